@@ -1,0 +1,161 @@
+//! What a chat makes of its host's reports.
+
+use super::{Agent, Cause, Chat, Ending, Fact, Failure};
+use crate::watchdog::Watchdog;
+use crate::{Event, Moment, Pane, PromptId, ReleaseReason, Resume, SessionId, Settings, Topic};
+
+impl Chat {
+    pub fn on_fact(&mut self, fact: Fact, now: Moment) {
+        if self.has_agent() {
+            self.at(now, |chat| chat.learn(fact));
+        }
+    }
+
+    fn learn(&mut self, fact: Fact) {
+        if !matches!(fact, Fact::Pane(_)) {
+            self.count_activity();
+        }
+        match fact {
+            Fact::Ready { session, resumed } => self.on_ready(session, resumed),
+            Fact::Adopted if self.agent == Agent::Starting => {
+                self.agent = Agent::Ready;
+                // The catch-up showed no sign of the prompt, so it never went in.
+                self.sent &= self.history.undelivered().is_none();
+            }
+            Fact::SessionChanged(id) if self.history.session.as_ref() != Some(&id) => {
+                self.log(Event::SessionChanged { session_id: Some(id) });
+            }
+            Fact::ModeChanged(mode) if self.history.settings.mode.as_ref() != Some(&mode) => {
+                let settings = Settings { mode: Some(mode), ..self.history.settings.clone() };
+                self.log(Event::SettingsChanged(settings));
+            }
+            Fact::Delivered if self.sent => self.mark_delivered(),
+            Fact::Typed { id, text } => self.on_typed(id, text),
+            Fact::SteerAnswered { id, taken } => self.on_steer_answered(id, taken),
+            Fact::Output(update) => self.log(Event::Update { update }),
+            Fact::ToolBegan { id, title } if self.sent => self.log(Event::ToolBegan { id, title }),
+            // Agents report a call that our cancel broke off as ended.
+            Fact::ToolEnded { id } if self.sent && self.stopping().is_none() => {
+                self.log(Event::ToolEnded { id });
+            }
+            Fact::PermissionAsked(permission) => {
+                self.log(Event::PermissionAsked(permission));
+                if self.stopping().is_some() {
+                    self.cancel_permissions()
+                } else {
+                    self.apply_policy()
+                }
+            }
+            Fact::PermissionSettled { id, decision } => {
+                if self.history.pending.iter().any(|open| open.id == id) {
+                    self.log(Event::PermissionAnswered { id, decision });
+                }
+            }
+            Fact::Blocked(blocked) => self.blocked = blocked,
+            Fact::TurnEnded(ending) if self.sent => self.end_turn(ending),
+            Fact::Warning(text) => self.log(Event::Warning { text }),
+            Fact::Pane(pane) => self.on_pane(pane),
+            Fact::Gone { failure, ended_processes } => self.on_gone(failure, &ended_processes),
+            Fact::Activity
+            | Fact::Adopted
+            | Fact::SessionChanged(_)
+            | Fact::ModeChanged(_)
+            | Fact::Delivered
+            | Fact::ToolBegan { .. }
+            | Fact::ToolEnded { .. }
+            | Fact::TurnEnded(_) => {}
+        }
+    }
+
+    /// NO-SILENT-AMNESIA: a conversation without its session is always logged as rehydrated.
+    fn on_ready(&mut self, session_id: Option<SessionId>, resumed: bool) {
+        if self.agent != Agent::Starting {
+            return;
+        }
+        self.agent = Agent::Ready;
+        let resume = match (resumed, self.history.has_conversation) {
+            (true, _) => Resume::Exact,
+            (false, true) => Resume::Rehydrated,
+            (false, false) => Resume::New,
+        };
+        self.log(Event::AgentStarted { resume, session_id });
+    }
+
+    fn on_typed(&mut self, id: PromptId, text: String) {
+        self.log(Event::Queued { prompt_id: id.clone(), text, not_before: None });
+        match self.history.running().cloned() {
+            Some(into) => self.log(Event::Steered { prompt_id: id, into }),
+            // A closing agent will not finish it, so it stays queued for the next one.
+            None if matches!(self.agent, Agent::Releasing(_)) => {}
+            None => {
+                self.log(Event::TurnStarted { prompt_id: id, typed: true });
+                self.sent = true;
+                self.mark_delivered();
+            }
+        }
+    }
+
+    fn on_steer_answered(&mut self, id: PromptId, taken: bool) {
+        // A turn that is being cut has its continuation written already, without this steer.
+        if self.steering.remove(&id)
+            && taken
+            && self.stopping().is_none()
+            && self.history.queue.get(&id).is_some()
+            && let Some(into) = self.history.running().cloned()
+        {
+            self.log(Event::Steered { prompt_id: id, into });
+        }
+    }
+
+    pub(super) fn apply_policy(&mut self) {
+        for open in self.history.pending.clone() {
+            if let Some(decision) = self.history.settings.policy.decide(&open.tool_kind) {
+                self.answer_permission(open.id, decision);
+            }
+        }
+    }
+
+    fn on_pane(&mut self, pane: Pane) {
+        let Some(reason) = self.watchdog.observe(&pane) else { return };
+        if matches!(self.agent, Agent::Releasing(_)) {
+            return;
+        }
+        self.end_turn(Ending::Failed(match pane {
+            Pane::Dead { last_lines } => Failure { tail: Some(last_lines), ..agent_exited() },
+            _ => Failure::new(Cause::AgentExit, "the agent's tmux pane disappeared"),
+        }));
+        self.release(reason);
+    }
+
+    fn on_gone(&mut self, failure: Option<Failure>, ended_processes: &[String]) {
+        let asked = match self.agent {
+            Agent::Releasing(reason) => Some(reason),
+            Agent::Absent | Agent::Starting | Agent::Ready => None,
+        };
+        self.agent = Agent::Absent;
+        if self.sent || (asked.is_none() && self.history.turn.is_some()) {
+            self.end_turn(Ending::Failed(failure.unwrap_or_else(agent_exited)));
+        } else if let Some(Failure { message, hint, .. }) = failure.filter(|_| asked.is_none()) {
+            let text = hint.map_or(message.clone(), |hint| format!("{message}; {hint}"));
+            self.log(Event::Warning { text });
+        }
+        self.cancel_permissions();
+        self.log(Event::AgentReleased { reason: asked.unwrap_or(ReleaseReason::ProviderExit) });
+        self.note_ended(ended_processes);
+        self.lease.stop();
+        self.steering.clear();
+        self.blocked = false;
+        self.watchdog = Watchdog::default();
+    }
+
+    pub(super) fn note_ended(&mut self, processes: &[String]) {
+        if !processes.is_empty() {
+            let text = format!("These processes of yours were ended: {}.", processes.join(", "));
+            self.log(Event::Note { topic: Topic::Processes, text });
+        }
+    }
+}
+
+fn agent_exited() -> Failure {
+    Failure::new(Cause::AgentExit, "the agent exited")
+}

@@ -1,0 +1,188 @@
+//! What goes into a chat, and what comes out.
+
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+
+use crate::lease::Generation;
+use crate::transfer::Custody;
+use crate::{Decision, Moment, Pane, Permission, PromptId, Record, RequestId, SessionId};
+
+/// The parts of the config that decisions depend on.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub idle_timeout: Duration,
+    /// Its length is the cap on attempts; empty turns continuations off.
+    pub resume_delays: Vec<Duration>,
+}
+
+/// What a host reports. Both hosts speak only this, so that no rule is written twice.
+#[derive(Clone, Debug)]
+pub enum Fact {
+    /// The agent can take a prompt. `resumed` is false if it could not get its session back.
+    Ready {
+        session: Option<SessionId>,
+        resumed: bool,
+    },
+    /// An agent that outlived the last daemon has been caught up with.
+    Adopted,
+    SessionChanged(SessionId),
+    ModeChanged(String),
+    /// The agent's first sign of the prompt.
+    Delivered,
+    /// A person submitted a prompt in the agent's own UI.
+    Typed {
+        id: PromptId,
+        text: String,
+    },
+    SteerAnswered {
+        id: PromptId,
+        taken: bool,
+    },
+    Output(Box<RawValue>),
+    /// A compaction counts as a tool call.
+    ToolBegan {
+        id: String,
+        title: String,
+    },
+    ToolEnded {
+        id: String,
+    },
+    PermissionAsked(Permission),
+    /// The request was settled without us: in the agent's own UI, or by the agent.
+    PermissionSettled {
+        id: RequestId,
+        decision: Decision,
+    },
+    /// A dialog or a person's draft is in the way, or no longer is.
+    Blocked(bool),
+    /// Something reached the agent that is not worth a record, such as a key press.
+    Activity,
+    TurnEnded(Ending),
+    Warning(String),
+    Pane(Pane),
+    /// NO-STRAYS: the agent and everything that it started are gone. Always a host's last fact.
+    Gone {
+        failure: Option<Failure>,
+        ended_processes: Vec<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Completed,
+    Cancelled,
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+    pub hint: Option<String>,
+    /// The agent's last lines.
+    pub tail: Option<String>,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Failure {
+        Failure { cause, message: message.into(), hint: None, tail: None }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Failure {
+        Failure { hint: Some(hint.into()), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Overload or a dropped connection.
+    Provider,
+    UsageLimit {
+        resets: Option<Moment>,
+    },
+    AgentExit,
+    SignIn,
+    /// Trying again would give the same answer.
+    Refused,
+}
+
+/// What the daemon does for a chat, once the step's records are on disk.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    StartAgent {
+        resume: Option<SessionId>,
+    },
+    /// With `primer`, the session is new and the conversation so far must go in front.
+    Deliver {
+        text: String,
+        primer: bool,
+    },
+    Steer {
+        id: PromptId,
+        text: String,
+    },
+    Answer {
+        id: RequestId,
+        decision: Decision,
+    },
+    Configure {
+        model: Option<String>,
+        mode: Option<String>,
+    },
+    Cancel,
+    /// End the agent's whole process tree, then report [`Fact::Gone`].
+    Release,
+}
+
+/// The result of some inputs. Records and custody are committed in one transaction.
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub records: Vec<Record>,
+    pub custody: Option<Custody>,
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    Lease(Generation),
+    /// Some other deadline; the chat looks at the time to see which.
+    Deadline,
+}
+
+/// What a new daemon found of a chat's last agent.
+#[derive(Clone, Debug)]
+pub enum Remains {
+    /// It still runs, in its pane. Only for a chat that [`super::Chat::may_adopt`].
+    Survivor,
+    Gone {
+        prompt_in_session: bool,
+        ended_processes: Vec<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the chat is not on this machine")]
+    NotHere,
+    #[error("the chat is already being moved")]
+    Moving,
+    #[error("a turn is running")]
+    TurnRunning,
+    #[error("the transfer is over or unknown")]
+    StaleTransfer,
+    #[error("the chat is sealed for another machine, which may be running it")]
+    Sealed,
+    #[error("prompt {0} is not in the queue")]
+    NotQueued(PromptId),
+    #[error("no such permission request is open")]
+    NoRequest,
+    #[error("the prompt is empty")]
+    EmptyPrompt,
+    #[error("the prompt is larger than {} MiB", super::MAX_PROMPT_BYTES >> 20)]
+    PromptTooLarge,
+    #[error("the queue is full, at {} prompts", super::MAX_QUEUE)]
+    QueueFull,
+    #[error("a prompt id has at most 128 bytes and cannot contain `~resume-`")]
+    ReservedId,
+}

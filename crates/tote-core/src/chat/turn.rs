@@ -1,0 +1,180 @@
+//! The life of a turn. ONE-OUTCOME: [`Chat::end_turn`] is the only way out of one.
+
+use super::{Agent, Cause, Chat, Effect, Ending, STOP_GRACE};
+use crate::continuation::{self, Plan};
+use crate::transfer::Custody;
+use crate::{Decision, Event, Moment, Outcome, PromptId, ReleaseReason, RequestId, ResumeReason};
+
+impl Chat {
+    pub(super) fn may_start_turn(&self) -> bool {
+        self.custody == Custody::Owned
+            && self.history.turn.is_none()
+            && self.history.leaving.is_none()
+            && self.steering.is_empty()
+            && !self.shutting_down
+    }
+
+    /// Releases, starts and feeds the agent, as the state calls for.
+    pub(super) fn advance_turn(&mut self) {
+        if !self.sent
+            && let Some(reason) = self.release_wanted.take()
+        {
+            self.release(reason);
+        }
+        if self.may_start_turn()
+            && let Some(next) = self.history.queue.next()
+            && next.not_before.is_none_or(|due| due <= self.now)
+        {
+            self.log(Event::TurnStarted { prompt_id: next.id.clone(), typed: false });
+        }
+        let waiting = self.history.turn.is_some() && !self.sent;
+        if self.history.leaving.is_none() && !self.shutting_down {
+            match self.agent {
+                Agent::Absent if waiting || self.agent_wanted => self.start_agent(),
+                Agent::Ready if waiting => self.deliver(),
+                // Input that meets a closing agent is never typed into it: it waits for the next.
+                Agent::Absent | Agent::Starting | Agent::Ready | Agent::Releasing(_) => {}
+            }
+        }
+        if self.history.turn.is_some() || !self.history.pending.is_empty() {
+            self.lease.pause();
+        } else if self.has_agent() {
+            self.lease.unpause(self.idle_deadline());
+        }
+    }
+
+    fn start_agent(&mut self) {
+        self.agent = Agent::Starting;
+        self.agent_wanted = false;
+        self.lease.renew();
+        self.count_activity();
+        self.effect(Effect::StartAgent { resume: self.history.resumable().cloned() });
+    }
+
+    fn deliver(&mut self) {
+        let Some(turn) = &self.history.turn else { return };
+        let notes = self.history.notes.values().filter(|_| turn.takes_notes());
+        let mut parts: Vec<String> = notes.map(|note| format!("[tote] {note}")).collect();
+        parts.push(turn.text.clone());
+        let primer = self.history.has_conversation && !self.history.session_used;
+        self.sent = true;
+        self.effect(Effect::Deliver { text: parts.join("\n\n"), primer });
+    }
+
+    pub(super) fn mark_delivered(&mut self) {
+        if let Some(turn) = self.history.turn.as_ref().filter(|turn| !turn.delivered) {
+            self.log(Event::TurnDelivered { prompt_id: turn.prompt.clone() });
+        }
+    }
+
+    /// Whether an agent has, or may have, the open turn's prompt.
+    pub(super) fn turn_is_under_way(&self) -> bool {
+        self.history.turn.as_ref().is_some_and(|turn| self.sent || turn.delivered)
+    }
+
+    /// Logs the continuation, then stops the turn and releases the agent, because a cancel alone
+    /// leaves some agents' tools running. A prompt that no agent has seen is left to be delivered.
+    pub(super) fn cut(&mut self, reason: ResumeReason, release: ReleaseReason) {
+        self.release_wanted = Some(release);
+        self.agent_wanted = false;
+        if self.turn_is_under_way() && self.stopping().is_none() {
+            self.schedule_continuation(reason, None);
+            self.interrupt(Outcome::Cut);
+        }
+    }
+
+    pub(super) fn stopping(&self) -> Option<Outcome> {
+        self.history.turn.as_ref()?.stopping
+    }
+
+    /// Asks the agent to end the open turn, which then gets `outcome`.
+    pub(super) fn interrupt(&mut self, outcome: Outcome) {
+        let Some(prompt_id) = self.history.running().cloned() else { return };
+        let already_asked = self.stopping().is_some();
+        self.log(Event::TurnStopping { prompt_id, outcome });
+        if !self.turn_is_under_way() {
+            self.end_turn(Ending::Cancelled);
+        } else if !already_asked {
+            self.effect(Effect::Cancel);
+            // Some agents do not finish cancelling while a request of theirs is open.
+            self.cancel_permissions();
+            self.stop_deadline = Some(self.now + STOP_GRACE);
+        }
+    }
+
+    pub(super) fn end_turn(&mut self, ending: Ending) {
+        let Some(turn) = &self.history.turn else { return };
+        let (prompt_id, stopping) = (turn.prompt.clone(), turn.stopping);
+        let (outcome, failure) = match (ending, stopping) {
+            (Ending::Completed, _) => (Outcome::Completed, None),
+            // An error on the way out is part of the interruption that we asked for.
+            (Ending::Cancelled | Ending::Failed(_), Some(outcome)) => (outcome, None),
+            (Ending::Cancelled, None) => (Outcome::Stopped, None),
+            (Ending::Failed(failure), None) => (Outcome::Failed, Some(failure)),
+        };
+        match failure.as_ref().map(|failure| failure.cause) {
+            Some(Cause::Provider) => self.schedule_continuation(ResumeReason::ProviderError, None),
+            Some(Cause::AgentExit) => self.schedule_continuation(ResumeReason::AgentExit, None),
+            Some(Cause::UsageLimit { resets }) => {
+                self.schedule_continuation(ResumeReason::UsageLimit, resets);
+            }
+            // An agent reads its login once, so only a new one sees that the user has signed in.
+            Some(Cause::SignIn) => {
+                self.release_wanted.get_or_insert(ReleaseReason::ProviderExit);
+            }
+            Some(Cause::Refused) => {}
+            None if outcome == Outcome::Cut => {}
+            None => self.withdraw_continuation(),
+        }
+        self.cancel_permissions();
+        let (error, tail, hint) = match failure {
+            Some(failure) => (Some(failure.message), failure.tail, failure.hint),
+            None => (None, None, None),
+        };
+        self.log(Event::TurnEnded { prompt_id, outcome, error, tail, hint });
+        self.sent = false;
+        self.stop_deadline = None;
+    }
+
+    /// Always logged before the turn's end, so that whoever sees the end knows what follows.
+    pub(super) fn schedule_continuation(&mut self, reason: ResumeReason, resets: Option<Moment>) {
+        let Some(turn) = &self.history.turn else { return };
+        let prompt_id = turn.prompt.clone();
+        match continuation::plan(turn, reason, resets, &self.rules.resume_delays, self.now) {
+            Plan::Off => {}
+            Plan::Exhausted => self.log(Event::AutoResumeExhausted { prompt_id }),
+            Plan::GoOn { id, text, not_before, attempts } => {
+                let continues = id.clone();
+                self.log(Event::AutoResumeScheduled { reason, prompt_id, continues, attempts });
+                self.log(Event::Queued { prompt_id: id.clone(), text, not_before });
+                self.put_first(id);
+            }
+        }
+    }
+
+    fn withdraw_continuation(&mut self) {
+        if let Some(prompt_id) = self.history.turn.as_ref().and_then(|t| t.continuation.clone()) {
+            self.log(Event::Dequeued { prompt_id });
+        }
+    }
+
+    pub(super) fn put_first(&mut self, first: PromptId) {
+        let mut prompt_ids = self.history.queue.ids();
+        prompt_ids.sort_by_key(|id| *id != first);
+        self.log(Event::QueueOrder { prompt_ids });
+    }
+
+    pub(super) fn cancel_permissions(&mut self) {
+        while let Some(open) = self.history.pending.first() {
+            self.answer_permission(open.id.clone(), Decision::Cancelled);
+        }
+    }
+
+    pub(super) fn answer_permission(&mut self, id: RequestId, decision: Decision) {
+        self.log(Event::PermissionAnswered { id: id.clone(), decision });
+        self.count_activity();
+        if self.has_agent() {
+            self.effect(Effect::Answer { id, decision });
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! A chat's durable state: the fold of its log. A restart and an arrival both begin here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::continuation::Task;
+use crate::queue::{Prompt, Queue};
+use crate::{
+    Event, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq, SessionId, Settings,
+    Topic, TransferId,
+};
+
+#[derive(Clone, Debug)]
+pub struct History {
+    pub settings: Settings,
+    pub pending: Vec<Permission>,
+    pub last_outcome: Option<Outcome>,
+    /// Why the agent was last released, while none runs.
+    pub released: Option<ReleaseReason>,
+    /// How the agent that runs came by its memory.
+    pub resume: Option<Resume>,
+    pub session: Option<SessionId>,
+    /// An agent writes a session only once it has had a prompt.
+    pub(crate) session_used: bool,
+    pub(crate) has_conversation: bool,
+    pub(crate) queue: Queue,
+    pub(crate) turn: Option<Turn>,
+    pub(crate) notes: BTreeMap<Topic, String>,
+    pub(crate) leaving: Option<Leaving>,
+    pub(crate) used_transfers: BTreeSet<TransferId>,
+    /// Where each prompt was first logged. ACKED-IS-KEPT: an id in here is never queued again.
+    pub(crate) prompts: BTreeMap<PromptId, Seq>,
+    /// The task behind each queued continuation.
+    tasks: BTreeMap<PromptId, Task>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Turn {
+    pub prompt: PromptId,
+    pub text: String,
+    pub task: Task,
+    pub typed: bool,
+    pub delivered: bool,
+    pub stopping: Option<Outcome>,
+    pub continuation: Option<PromptId>,
+    /// Calls that have begun and not ended.
+    pub tools: Vec<Tool>,
+    pub finished_a_tool: bool,
+}
+
+impl Turn {
+    /// Text put in front of a slash command would turn it into prose.
+    pub(crate) fn takes_notes(&self) -> bool {
+        let word = self.text.split_whitespace().next().and_then(|word| word.strip_prefix('/'));
+        !self.typed && word.is_none_or(|rest| rest.contains('/'))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tool {
+    pub id: String,
+    pub title: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Leaving {
+    pub transfer: TransferId,
+    /// `transfer_out` is logged: the agent is gone and the log is complete.
+    pub out: bool,
+}
+
+impl History {
+    /// `None` unless the first record is `created`. `update` records may be left out.
+    pub fn fold(records: impl IntoIterator<Item = Record>) -> Option<History> {
+        let mut records = records.into_iter();
+        let Event::Created(settings) = records.next()?.event else { return None };
+        let mut history = History {
+            settings,
+            pending: Vec::new(),
+            last_outcome: None,
+            released: None,
+            resume: None,
+            session: None,
+            session_used: false,
+            has_conversation: false,
+            queue: Queue::default(),
+            turn: None,
+            notes: BTreeMap::new(),
+            leaving: None,
+            used_transfers: BTreeSet::new(),
+            prompts: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+        };
+        records.for_each(|record| history.apply(&record));
+        Some(history)
+    }
+
+    pub fn queue(&self) -> &[Prompt] {
+        self.queue.prompts()
+    }
+
+    pub fn running(&self) -> Option<&PromptId> {
+        self.turn.as_ref().map(|turn| &turn.prompt)
+    }
+
+    /// The text of an open turn that the agent has shown no sign of.
+    pub fn undelivered(&self) -> Option<&str> {
+        self.turn.as_ref().filter(|turn| !turn.delivered).map(|turn| turn.text.as_str())
+    }
+
+    /// The session to resume, if the agent has written one.
+    pub fn resumable(&self) -> Option<&SessionId> {
+        self.session.as_ref().filter(|_| self.session_used)
+    }
+
+    pub(crate) fn apply(&mut self, record: &Record) {
+        match &record.event {
+            Event::SettingsChanged(settings) => self.settings = settings.clone(),
+
+            Event::Queued { prompt_id, text, not_before } => {
+                self.prompts.entry(prompt_id.clone()).or_insert(record.seq);
+                let (id, text) = (prompt_id.clone(), text.clone());
+                self.queue.push(Prompt { id, text, not_before: *not_before, held: false });
+            }
+            Event::Dequeued { prompt_id } => {
+                self.queue.remove(prompt_id);
+                self.tasks.remove(prompt_id);
+                if let Some(turn) = &mut self.turn {
+                    turn.continuation.take_if(|id| id == prompt_id);
+                }
+            }
+            Event::QueueOrder { prompt_ids } => self.queue.reorder(prompt_ids),
+            Event::QueueHeld => self.queue.hold(|_| true),
+            Event::QueueResumed => self.queue.release(),
+
+            Event::TurnStarted { prompt_id, typed } => self.start_turn(prompt_id, *typed),
+            Event::TurnEnded { outcome, .. } => self.end_turn(*outcome),
+            Event::TurnDelivered { .. }
+            | Event::Steered { .. }
+            | Event::TurnStopping { .. }
+            | Event::ToolBegan { .. }
+            | Event::ToolEnded { .. }
+            | Event::AutoResumeScheduled { .. } => self.apply_to_turn(&record.event),
+
+            Event::PermissionAsked(permission) => self.pending.push(permission.clone()),
+            Event::PermissionAnswered { id, .. } => self.pending.retain(|open| open.id != *id),
+
+            Event::AgentStarted { resume, session_id } => {
+                self.session_used &= *resume == Resume::Exact;
+                self.session = session_id.clone();
+                self.resume = Some(*resume);
+                self.released = None;
+            }
+            Event::SessionChanged { session_id } => {
+                // A session that replaces a known one is a fresh start that the user asked for.
+                if session_id.is_some() && self.session.is_some() {
+                    self.has_conversation = false;
+                }
+                self.session_used &= self.session.is_none();
+                self.session = session_id.clone();
+            }
+            Event::AgentReleased { reason } => {
+                self.resume = None;
+                self.released = Some(*reason);
+            }
+            Event::Note { topic, text } => drop(self.notes.insert(*topic, text.clone())),
+
+            Event::TransferBegun { transfer_id } => {
+                self.used_transfers.insert(transfer_id.clone());
+                self.leaving = Some(Leaving { transfer: transfer_id.clone(), out: false });
+            }
+            Event::TransferOut { transfer_id, .. } => {
+                self.leaving = Some(Leaving { transfer: transfer_id.clone(), out: true });
+            }
+            Event::TransferAborted { .. } => self.leaving = None,
+            Event::TransferredIn { settings, .. } => {
+                self.leaving = None;
+                self.settings = settings.clone();
+                self.notes.remove(&Topic::Move);
+            }
+
+            Event::Created(_)
+            | Event::Update { .. }
+            | Event::AutoResumeExhausted { .. }
+            | Event::Warning { .. }
+            | Event::Unknown => {}
+        }
+    }
+
+    fn start_turn(&mut self, id: &PromptId, typed: bool) {
+        let Some(Prompt { id, text, .. }) = self.queue.remove(id) else { return };
+        self.turn = Some(Turn {
+            task: self.tasks.remove(&id).unwrap_or_else(|| Task::new(id.clone(), text.clone())),
+            prompt: id,
+            text,
+            typed,
+            delivered: false,
+            stopping: None,
+            continuation: None,
+            tools: Vec::new(),
+            finished_a_tool: false,
+        });
+    }
+
+    fn end_turn(&mut self, outcome: Outcome) {
+        self.turn = None;
+        self.last_outcome = Some(outcome);
+        match outcome {
+            Outcome::Completed => self.queue.release(),
+            Outcome::Failed => self.queue.hold(|id| !id.is_continuation()),
+            Outcome::Stopped | Outcome::Cut => {}
+        }
+    }
+
+    fn apply_to_turn(&mut self, event: &Event) {
+        let Some(turn) = &mut self.turn else { return };
+        match event {
+            Event::TurnDelivered { .. } => {
+                turn.delivered = true;
+                self.session_used = true;
+                self.has_conversation = true;
+                if turn.takes_notes() {
+                    self.notes.clear();
+                }
+            }
+            Event::Steered { prompt_id, .. } => {
+                turn.task.steers.extend(self.queue.remove(prompt_id).map(|steer| steer.text));
+            }
+            Event::TurnStopping { outcome, .. } => turn.stopping = Some(*outcome),
+            Event::ToolBegan { id, title } => {
+                turn.tools.retain(|tool| tool.id != *id);
+                turn.tools.push(Tool { id: id.clone(), title: title.clone() });
+            }
+            Event::ToolEnded { id } => {
+                turn.tools.retain(|tool| tool.id != *id);
+                turn.finished_a_tool = true;
+            }
+            Event::AutoResumeScheduled { reason, continues, attempts, .. } => {
+                turn.continuation = Some(continues.clone());
+                self.tasks.insert(continues.clone(), turn.task.continued(*reason, *attempts));
+            }
+            _ => {}
+        }
+    }
+}

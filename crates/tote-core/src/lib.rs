@@ -1,0 +1,25 @@
+//! Every decision that tote makes, with no I/O and no clock.
+//!
+//! A [`chat::Chat`] takes an input and the time, and gives back records and effects. The daemon
+//! commits the records, then performs the effects. This crate is an internal part of the `tote`
+//! program: the stable interfaces are its commands and its socket.
+
+pub mod chat;
+mod continuation;
+mod history;
+mod ids;
+mod lease;
+mod policy;
+mod queue;
+mod record;
+mod time;
+pub mod transcript;
+pub mod transfer;
+mod watchdog;
+
+pub use history::History;
+pub use ids::{ChatId, InvalidName, MachineId, Name, PromptId, RequestId, SessionId, TransferId};
+pub use policy::{Decision, Policy, narrower_mode};
+pub use record::*;
+pub use time::Moment;
+pub use watchdog::Pane;
