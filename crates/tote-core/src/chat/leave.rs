@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Chat, Refusal};
+use super::{Agent, Chat, Ending, Refusal};
 use crate::transfer::{Bar, Custody, Interrupt, Seal};
 use crate::{
-    Event, MachineId, Moment, Outcome, PromptId, ReleaseReason, ResumeReason, Settings, Topic,
-    TransferId,
+    Event, MachineId, Moment, Name, Outcome, PromptId, ReleaseReason, ResumeReason, Settings,
+    Topic, TransferId,
 };
 
 /// How long `Interrupt::Safe` waits for a tool to finish.
@@ -65,8 +65,8 @@ pub struct Arrival {
     pub settings: Settings,
     /// For the agent: where it is now, and what did and did not come along.
     pub note: String,
-    /// A take-back made a fork of it here, which has its session and may have done its work.
-    pub forked: bool,
+    /// Without it, whatever session this machine has is missing the turns that ran elsewhere.
+    pub session_came: bool,
 }
 
 impl Chat {
@@ -216,27 +216,43 @@ impl Chat {
             let text = "The move did not happen: you are on the same machine, in the same folder.";
             self.log(Event::Note { topic: Topic::Move, text: text.into() });
         }
+        self.yield_to_fork();
     }
 
     /// Makes this machine the owner. The caller has checked [`crate::transfer::may_land`], and
     /// commits the step together with its ledger entry: that transaction decides the move.
     pub fn land(&mut self, arrival: Arrival, now: Moment) {
-        let Arrival { transfer, machine, settings, note, forked } = arrival;
+        let Arrival { transfer, machine, settings, note, session_came } = arrival;
         self.set_custody(Custody::Owned);
         self.at(now, |chat| {
             chat.log(Event::TransferredIn { transfer_id: transfer, machine, settings });
             chat.log(Event::Note { topic: Topic::Place, text: note });
             // An honest sender leaves neither of these open.
             chat.cancel_permissions();
-            if forked || chat.turn_is_under_way() {
-                chat.end_turn(super::Ending::Cancelled);
+            if chat.turn_is_under_way() {
+                chat.end_turn(Ending::Cancelled);
             }
-            if forked {
-                chat.log(Event::QueueHeld);
+            if !session_came && chat.history.resumable().is_some() {
                 chat.log(Event::SessionChanged { session_id: None });
             }
             chat.agent_wanted = true;
+            chat.yield_to_fork();
         });
+    }
+
+    /// A take-back made a fork of this chat, which has its name and session and may have done its
+    /// work. If this one comes back, it is held, under `name`.
+    pub fn displace(&mut self, name: Name) {
+        self.displaced = Some(name);
+    }
+
+    fn yield_to_fork(&mut self) {
+        let Some(name) = self.displaced.take() else { return };
+        self.end_turn(Ending::Cancelled);
+        self.log(Event::SettingsChanged(Settings { name, ..self.history.settings.clone() }));
+        self.log(Event::QueueHeld);
+        self.log(Event::SessionChanged { session_id: None });
+        self.agent_wanted = false;
     }
 
     /// Carries on from a copy of the log, under a new id, because its owner is gone for good.

@@ -19,7 +19,7 @@ pub use leave::{Arrival, Paused};
 use crate::lease::Lease;
 use crate::transfer::Custody;
 use crate::watchdog::Watchdog;
-use crate::{Event, History, Moment, PromptId, Record, ReleaseReason, Seq, Settings, Status};
+use crate::{Event, History, Moment, Name, PromptId, Record, ReleaseReason, Seq, Settings, Status};
 use leave::Departure;
 
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
@@ -57,6 +57,7 @@ pub struct Chat {
     blocked: bool,
     shutting_down: bool,
     departure: Option<Departure>,
+    displaced: Option<Name>,
     lease: Lease,
     watchdog: Watchdog,
 }
@@ -88,6 +89,7 @@ impl Chat {
             blocked: false,
             shutting_down: false,
             departure: None,
+            displaced: None,
             lease: Lease::default(),
             watchdog: Watchdog::default(),
         }
@@ -119,6 +121,11 @@ impl Chat {
 
     pub fn agent_is_ready(&self) -> bool {
         self.agent == Agent::Ready
+    }
+
+    /// Whether the agent is on its way out.
+    pub fn is_closing(&self) -> bool {
+        self.release_wanted.is_some() || matches!(self.agent, Agent::Releasing(_))
     }
 
     pub fn is_steering(&self, id: &PromptId) -> bool {

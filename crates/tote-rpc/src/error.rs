@@ -1,0 +1,131 @@
+//! The one error that crosses the API, with a code for programs and a next step for people.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+use tote_core::chat::{Failure, Refusal};
+use tote_core::transfer::Unfit;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Usage,
+    Config,
+    UnknownMethod,
+    Timeout,
+    NotFound,
+    Conflict,
+    InDoubt,
+    Unanswered,
+    Interrupted,
+    /// The connection failed, so the request may or may not have been carried out.
+    Unreachable,
+    /// Another machine has the chat.
+    Moved,
+    Busy,
+    Sealed,
+    Refused,
+    #[default]
+    #[serde(other)]
+    Failed,
+}
+
+impl Code {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Code::Usage | Code::Config => 2,
+            Code::Timeout => 3,
+            Code::NotFound => 4,
+            Code::Conflict => 5,
+            Code::InDoubt => 6,
+            Code::Unanswered => 7,
+            Code::Interrupted => 130,
+            Code::UnknownMethod
+            | Code::Unreachable
+            | Code::Moved
+            | Code::Busy
+            | Code::Sealed
+            | Code::Refused
+            | Code::Failed => 1,
+        }
+    }
+
+    pub fn error(self, message: impl Display) -> Error {
+        Error { code: self, message: message.to_string(), hint: None, files: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    pub hint: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+}
+
+impl Error {
+    pub fn hint(self, hint: impl Display) -> Error {
+        Error { hint: Some(hint.to_string()), ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Error {
+        let (code, hint) = match refusal {
+            Refusal::NotHere => (Code::Moved, "`tote ls` shows where it runs"),
+            Refusal::Moving => {
+                (Code::Busy, "wait for that move; `tote ls` shows where the chat is")
+            }
+            Refusal::TurnRunning => {
+                (Code::Busy, "wait for it with `tote wait`, or end it with `tote stop`")
+            }
+            Refusal::StaleTransfer => (Code::Refused, "start the move again"),
+            Refusal::Sealed => (Code::Sealed, "it settles once that machine can be reached"),
+            Refusal::NotQueued(_) => (Code::Failed, "`tote queue CHAT` lists the ids"),
+            Refusal::NoRequest => (Code::Failed, "`tote show CHAT` lists the open ones"),
+            Refusal::EmptyPrompt => (Code::Usage, "give some text, or `-` to read standard input"),
+            Refusal::PromptTooLarge => {
+                (Code::Usage, "put the text in a file and name it in the prompt")
+            }
+            Refusal::QueueFull => (Code::Busy, "wait, or remove some with `tote queue CHAT rm ID`"),
+            Refusal::ReservedId => (Code::Usage, "choose another --prompt-id"),
+        };
+        code.error(refusal).hint(hint)
+    }
+}
+
+impl From<Unfit> for Error {
+    fn from(unfit: Unfit) -> Error {
+        Code::Refused.error(unfit)
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(Failure { message, hint, tail, .. }: Failure) -> Error {
+        let message = tail.map_or(message.clone(), |tail| format!("{message}\n{tail}"));
+        Error { hint, ..Code::Failed.error(message) }
+    }
+}
+
+/// Turns any error into ours, saying what was being done.
+pub trait Context<T> {
+    fn context(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|cause| Code::Failed.error(format!("{doing}: {cause}")))
+    }
+}

@@ -1,0 +1,183 @@
+//! Bytes to messages and back, for agents, clients and links alike.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+
+use crate::{Code, Error, Result};
+
+/// The longest line that anyone may send.
+pub const MAX_LINE_BYTES: usize = 64 << 20;
+
+#[derive(Debug)]
+pub enum Line {
+    Message(Message),
+    /// Not JSON-RPC: a login banner, say, or an agent's own logging.
+    Noise(String),
+    /// The line passed the limit. The rest of it is skipped.
+    TooLong,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Message {
+    pub id: Option<Value>,
+    pub method: Option<String>,
+    pub params: Option<Box<RawValue>>,
+    #[serde(default, deserialize_with = "even_if_null")]
+    pub result: Option<Box<RawValue>>,
+    pub error: Option<Value>,
+}
+
+fn even_if_null<'de, D: serde::Deserializer<'de>>(d: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Deserialize::deserialize(d).map(Some)
+}
+
+pub struct Reader<R> {
+    source: BufReader<R>,
+    line: Vec<u8>,
+    skipping: bool,
+}
+
+impl<R: AsyncRead + Unpin> Reader<R> {
+    pub fn new(source: R) -> Self {
+        Reader { source: BufReader::with_capacity(32 << 10, source), line: vec![], skipping: false }
+    }
+
+    /// `None` at the end of the stream. Cancelling this loses nothing.
+    pub async fn next(&mut self) -> io::Result<Option<Line>> {
+        loop {
+            let bytes = self.source.fill_buf().await?;
+            if bytes.is_empty() {
+                return Ok(None);
+            }
+            let end = memchr::memchr(b'\n', bytes);
+            let taken = end.map_or(bytes.len(), |end| end + 1);
+            if !self.skipping {
+                self.line.extend_from_slice(&bytes[..taken]);
+            }
+            self.source.consume(taken);
+            if self.line.len() > MAX_LINE_BYTES {
+                self.line = Vec::new();
+                self.skipping = end.is_none();
+                return Ok(Some(Line::TooLong));
+            }
+            if end.is_some() && !std::mem::take(&mut self.skipping) {
+                return Ok(Some(parse(std::mem::take(&mut self.line))));
+            }
+        }
+    }
+}
+
+fn parse(mut bytes: Vec<u8>) -> Line {
+    mend_surrogates(&mut bytes);
+    let text = String::from_utf8_lossy(&bytes);
+    match serde_json::from_str::<Message>(&text) {
+        Ok(m) if m.method.is_some() || m.result.is_some() || m.error.is_some() => Line::Message(m),
+        _ => Line::Noise(text.trim_end().chars().take(500).collect()),
+    }
+}
+
+/// JavaScript agents cut strings between the halves of an emoji, and JSON parsers refuse that.
+fn mend_surrogates(line: &mut [u8]) {
+    let unit = |line: &[u8], at: usize| {
+        let digits = line.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let mut at = 0;
+    while let Some(found) = line.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += found;
+        at += match (unit(line, at), unit(line, at + 6)) {
+            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => 12,
+            (Some(0xD800..=0xDFFF), _) => {
+                line[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+}
+
+pub fn raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("API types have only string keys")
+}
+
+fn line(id: Option<&Value>, fields: std::fmt::Arguments<'_>) -> String {
+    let id = id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
+    let line = format!("{{\"jsonrpc\":\"2.0\",{id}{fields}}}\n");
+    if line.is_ascii() {
+        return line;
+    }
+    // Some readers take these for line ends.
+    line.replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029").replace('\u{85}', "\\u0085")
+}
+
+/// With no id, a notification.
+pub fn request(id: Option<u64>, method: &str, params: &RawValue) -> String {
+    line(
+        id.map(Value::from).as_ref(),
+        format_args!(r#""method":{},"params":{params}"#, json!(method)),
+    )
+}
+
+pub fn response(id: &Value, outcome: Result<Box<RawValue>>) -> String {
+    let error = match outcome {
+        Ok(result) => return line(Some(id), format_args!(r#""result":{result}"#)),
+        Err(error) => error,
+    };
+    let code = match error.code {
+        Code::UnknownMethod => -32601,
+        Code::Usage => -32602,
+        _ => 1,
+    };
+    let error = json!({"code": code, "message": error.message, "data": error});
+    line(Some(id), format_args!(r#""error":{error}"#))
+}
+
+pub(crate) fn error_of(mut error: Value) -> Error {
+    serde_json::from_value(error["data"].take())
+        .unwrap_or_else(|_| Code::Failed.error(&error["message"]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn read_all(bytes: &[u8]) -> Vec<String> {
+        let (mut reader, mut seen) = (Reader::new(bytes), Vec::new());
+        while let Some(line) = reader.next().await.unwrap() {
+            seen.push(match line {
+                Line::Message(m) => serde_json::from_str(m.result.unwrap().get()).unwrap(),
+                Line::Noise(_) => "noise".to_owned(),
+                Line::TooLong => "too long".to_owned(),
+            });
+        }
+        seen
+    }
+
+    #[tokio::test]
+    async fn whatever_is_not_json_rpc_is_noise() {
+        let bytes = b"migrating...\n\x1b[0m\n42\n{\"id\":1,\"level\":\"info\"}\n{\"id\":1,\"result\":\"ok\"}\r\n";
+        assert_eq!(read_all(bytes).await, ["noise", "noise", "noise", "noise", "ok"]);
+    }
+
+    #[tokio::test]
+    async fn broken_text_costs_one_character_and_not_the_message() {
+        let bytes = b"{\"result\":\"a\\ud83d b\xff \\ud83d\\ude00 \\\\ud83d \xe2\x80\xa8\"}\n";
+        assert_eq!(read_all(bytes).await, ["a\u{fffd} b\u{fffd} \u{1f600} \\ud83d \u{2028}"]);
+    }
+
+    #[tokio::test]
+    async fn a_line_past_the_limit_is_dropped_and_the_next_is_read() {
+        let mut bytes = vec![b'x'; MAX_LINE_BYTES + 100_000];
+        bytes.extend(b"\n{\"result\":\"next\"}\n");
+        assert_eq!(read_all(&bytes).await, ["too long", "next"]);
+    }
+
+    #[test]
+    fn unicode_line_separators_are_escaped_on_the_way_out() {
+        assert!(request(None, "m", &raw(&"\u{2028}\u{2029}\u{85}")).is_ascii());
+    }
+}
