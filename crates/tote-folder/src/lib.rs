@@ -1,1 +1,33 @@
+//! Carries a working folder and its git state from one machine to another. Knows nothing of chats.
+//!
+//! An [`Outgoing`] turns a folder into [`Part`]s, in rounds, each holding what changed since the
+//! last. An [`Incoming`] stages them, compares three ways (the last common snapshot, the disk, what
+//! came) and applies the result under a journal.
+//!
+//! NO-LOST-FILE: the source is only read, and on the target nothing is overwritten or unlinked.
+//! What must give way is renamed into a keep area. Everything here blocks.
 
+mod apply;
+mod disk;
+mod error;
+mod git;
+mod incoming;
+mod outgoing;
+mod plan;
+mod records;
+mod scan;
+mod snapshot;
+
+pub use apply::{Journal, Progress};
+pub use error::{Error, Result};
+pub use git::root_of;
+pub use incoming::{Incoming, Review};
+pub use outgoing::{Outgoing, Round};
+pub use plan::Resolution;
+pub use records::Records;
+pub use snapshot::{Holdings, Part, RelPath};
+
+/// Files, refs and index entries in one folder.
+pub const MAX_ENTRIES: usize = 4_000_000;
+/// One file, or one round's git objects.
+pub const MAX_FILE_BYTES: u64 = 16 << 30;

@@ -1,0 +1,211 @@
+//! Carrying out a plan so that it can be undone, also after a crash.
+//!
+//! New content waits in `new/`; what gives way is renamed into `old/`. Where each thing is shows
+//! how far the apply got, so the journal is written once and never updated.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk;
+use crate::error::{At, Error, Result};
+use crate::git::Repo;
+use crate::plan::GitChange;
+use crate::records::Records;
+use crate::snapshot::{GitKey, RelPath, Value};
+
+/// How far an apply has come, for tests that crash there.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress {
+    Journalled,
+    File,
+    Git,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Swap {
+    /// For the user.
+    pub name: String,
+    pub path: bstr::BString,
+    /// What must give way. If something else is found, it was edited since the plan.
+    pub old: Option<Value>,
+    /// Whether there is something in `new/` to take its place.
+    pub new: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Journal {
+    pub(crate) id: String,
+    pub(crate) root: PathBuf,
+    pub(crate) keep: PathBuf,
+    pub(crate) swaps: Vec<Swap>,
+    /// Folders to remove if they end up empty.
+    pub(crate) prune: Vec<RelPath>,
+    pub(crate) git: Vec<(RelPath, Vec<GitChange>)>,
+}
+
+impl Swap {
+    pub(crate) fn of(name: String, path: &Path, old: Option<Value>, new: bool) -> Swap {
+        Swap { name, path: path.as_os_str().as_encoded_bytes().into(), old, new }
+    }
+
+    fn path(&self) -> &Path {
+        Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&self.path))
+    }
+}
+
+impl Journal {
+    fn file(state: &Path, id: &str) -> PathBuf {
+        state.join("journals-1").join(id)
+    }
+
+    /// Applies that a crash interrupted. Each must be kept or undone.
+    pub fn unfinished(state: &Path) -> Result<Vec<Journal>> {
+        let files = fs::read_dir(Journal::file(state, "")).into_iter().flatten().flatten();
+        let read = |path: PathBuf| match postcard::from_bytes(&fs::read(&path).at(&path)?) {
+            Ok(journal) => Ok(Some(journal)),
+            // A journal is whole before anything is touched.
+            Err(_) => fs::remove_file(&path).at(&path).map(|()| None),
+        };
+        files.filter_map(|entry| read(entry.path()).transpose()).collect()
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Where displaced files are, for seven days.
+    pub fn keep_area(&self) -> &Path {
+        &self.keep
+    }
+
+    pub(crate) fn slot(keep: &Path, side: &str, number: usize, path: &Path) -> PathBuf {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        keep.join(side).join(format!("{number}-{}", &name[..name.floor_char_boundary(200)]))
+    }
+
+    fn slots(&self) -> impl DoubleEndedIterator<Item = (&Swap, PathBuf, PathBuf)> {
+        self.swaps.iter().enumerate().map(|(number, swap)| {
+            let slot = |side| Journal::slot(&self.keep, side, number, swap.path());
+            (swap, slot("old"), slot("new"))
+        })
+    }
+
+    /// On failure, the folder is as it was.
+    pub(crate) fn run(self, state: &Path, progress: &dyn Fn(Progress)) -> Result<Journal> {
+        let file = Journal::file(state, &self.id);
+        disk::make_parent(&file)?;
+        fs::write(&file, postcard::to_stdvec(&self).expect("journals serialise")).at(&file)?;
+        disk::sync(state, &[file])?;
+        progress(Progress::Journalled);
+        match self.forward(progress) {
+            Ok(()) => Ok(self),
+            Err(error) => self.undo(state).and(Err(error)),
+        }
+    }
+
+    pub(crate) fn forward(&self, progress: &dyn Fn(Progress)) -> Result<()> {
+        for (swap, old, new) in self.slots() {
+            let (path, late_edit) = (swap.path(), || Error::Conflict(vec![swap.name.clone()]));
+            if swap.old.is_some() {
+                fs::rename(path, &old).at(path)?;
+                let meta = fs::symlink_metadata(&old).at(&old)?;
+                if disk::read(&old, &meta).at(&old)? != swap.old {
+                    return Err(late_edit());
+                }
+            }
+            if swap.new {
+                self.make_parents(path)?;
+                match disk::rename_new(&new, path) {
+                    Err(e) if e.kind() == ErrorKind::AlreadyExists => return Err(late_edit()),
+                    other => other.at(path)?,
+                }
+            }
+            progress(Progress::File);
+        }
+        for (at, changes) in &self.git {
+            if let Some(repo) = Repo::at(&at.under(&self.root)) {
+                repo.write(changes)?;
+                progress(Progress::Git);
+            }
+        }
+        self.prune.iter().for_each(|folder| drop(fs::remove_dir(folder.under(&self.root))));
+        let touched: Vec<PathBuf> = self.swaps.iter().map(|swap| swap.path().to_owned()).collect();
+        disk::sync(&self.keep, &touched)
+    }
+
+    /// A symlink that an earlier swap put in place must not become a way out of the folder.
+    fn make_parents(&self, path: &Path) -> Result<()> {
+        let inside =
+            path.ancestors().skip(1).take_while(|p| p.starts_with(&self.root) && *p != self.root);
+        for parent in inside {
+            if disk::stat(parent)?.is_some_and(|meta| !meta.is_dir()) {
+                return Err(Error::Invalid(format!(
+                    "a path through the link or file {}",
+                    parent.display()
+                )));
+            }
+        }
+        disk::make_parent(path)
+    }
+
+    /// The chat did not land: puts everything back. Safe to repeat.
+    pub fn undo(self, state: &Path) -> Result<()> {
+        for (at, changes) in &self.git {
+            if let Some(repo) = Repo::at(&at.under(&self.root)) {
+                undo_git(&repo, changes)?;
+            }
+        }
+        for (swap, old, new) in self.slots().rev() {
+            let path = swap.path();
+            if swap.new && disk::stat(&new)?.is_none() && disk::stat(path)?.is_some() {
+                fs::rename(path, &new).at(path)?;
+                let made = path
+                    .ancestors()
+                    .skip(1)
+                    .take_while(|p| p.starts_with(&self.root) && *p != self.root);
+                made.for_each(|folder| drop(fs::remove_dir(folder)));
+            }
+            if disk::stat(&old)?.is_some() {
+                disk::make_parent(path)?;
+                match disk::rename_new(&old, path) {
+                    // Someone has written there since. Theirs stands, and ours stays in the keep area.
+                    Err(e) if e.kind() == ErrorKind::AlreadyExists => {}
+                    other => other.at(path)?,
+                }
+            }
+        }
+        Records::new(state, &self.root).discard(&self.id);
+        disk::remove_tree(&Journal::file(state, &self.id))
+    }
+
+    /// The chat landed: the apply stands, and its snapshot becomes the folder's base.
+    pub fn keep(self, state: &Path) -> Result<Records> {
+        let records = Records::new(state, &self.root);
+        records.confirm(&self.id)?;
+        disk::remove_tree(&Journal::file(state, &self.id))?;
+        for empty in [self.keep.join("new"), self.keep.join("old"), self.keep] {
+            let _ = fs::remove_dir(empty);
+        }
+        Ok(records)
+    }
+}
+
+/// Reverses those changes that took effect, and that nobody has built on since.
+fn undo_git(repo: &Repo, changes: &[GitChange]) -> Result<()> {
+    let mut now = repo.state()?;
+    now.extend(repo.index()?.into_iter().map(|(path, value)| (GitKey::Index(path), value)));
+    let reversed = changes.iter().filter_map(|GitChange { key, old, new }| {
+        let now = now.remove(key);
+        // The others take several steps to write, and may be found half written.
+        let ours_to_undo = now == *new || !matches!(key, GitKey::Ref(_));
+        (ours_to_undo && now != *old).then(|| GitChange {
+            key: key.clone(),
+            old: now,
+            new: old.clone(),
+        })
+    });
+    repo.write(&reversed.collect::<Vec<_>>())
+}

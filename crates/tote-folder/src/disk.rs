@@ -1,0 +1,96 @@
+//! Small file-system operations, including all that differ between Linux and macOS.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode as RawMode, OFlags, RenameFlags};
+
+use crate::error::{At, Result};
+use crate::snapshot::{Mode, Value};
+
+/// Above this many files, syncing the whole file system is quicker than syncing each.
+const MANY_FILES: usize = 200;
+
+/// Never follows a final symlink. `None` if nothing is there.
+pub(crate) fn stat(path: &Path) -> Result<Option<Metadata>> {
+    match fs::symlink_metadata(path) {
+        Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        other => other.map(Some).at(path),
+    }
+}
+
+/// Opens a file that may have become a symlink or a pipe since it was listed.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, RawMode::empty())?.into())
+}
+
+/// What is at `path`, given its metadata. Any folder reads as `Dir`; a socket or pipe as `None`.
+pub(crate) fn read(path: &Path, meta: &Metadata) -> io::Result<Option<Value>> {
+    Ok(if meta.is_file() {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(open(path)?)?;
+        let mode = Mode(meta.mode() & 0o777);
+        Some(Value::File { hash: hasher.finalize(), size: hasher.count(), mode })
+    } else if meta.is_symlink() {
+        Some(Value::Link(fs::read_link(path)?.into_os_string().into_vec().into()))
+    } else {
+        meta.is_dir().then_some(Value::Dir)
+    })
+}
+
+/// Fails if `to` exists.
+pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
+    match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // Network file systems lack the flag.
+        Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOTSUP) => match fs::symlink_metadata(to)
+        {
+            Ok(_) => Err(ErrorKind::AlreadyExists.into()),
+            Err(_) => fs::rename(from, to),
+        },
+        other => Ok(other?),
+    }
+}
+
+pub(crate) fn make_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
+}
+
+pub(crate) fn remove_tree(path: &Path) -> Result<()> {
+    match stat(path)? {
+        Some(meta) if meta.is_dir() => fs::remove_dir_all(path).at(path),
+        Some(_) => fs::remove_file(path).at(path),
+        None => Ok(()),
+    }
+}
+
+/// Makes `paths`, and their names, survive a power cut. `anchor` is a folder on their file system.
+pub(crate) fn sync(anchor: &Path, paths: &[PathBuf]) -> Result<()> {
+    let folder = File::open(anchor).at(anchor)?;
+    if paths.len() > MANY_FILES {
+        #[cfg(target_os = "linux")]
+        rustix::fs::syncfs(&folder).at(anchor)?;
+        #[cfg(not(target_os = "linux"))]
+        rustix::fs::sync();
+    } else {
+        let parents = paths.iter().filter_map(|path| path.parent());
+        let all: std::collections::BTreeSet<&Path> =
+            parents.chain(paths.iter().map(|p| &**p)).collect();
+        for path in all {
+            // A symlink, or a path that is gone, is covered by its parent.
+            if let Ok(file) = open(path) {
+                rustix::fs::fsync(file).at(path)?;
+            }
+        }
+    }
+    // On macOS only this flushes the drive's own cache.
+    folder.sync_all().at(anchor)
+}
+
+pub(crate) fn free_bytes(folder: &Path) -> Result<u64> {
+    let space = rustix::fs::statvfs(folder).at(folder)?;
+    Ok(space.f_bavail.saturating_mul(space.f_frsize))
+}

@@ -1,0 +1,78 @@
+//! Commits, trees and blobs, as packs.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use bstr::ByteSlice;
+
+use super::Repo;
+use crate::error::{At, Result};
+use crate::snapshot::Value;
+
+const GITLINK: u32 = 0o160000;
+
+/// The objects that a git entry may name. A rebase's files abbreviate some.
+pub(crate) fn object_ids(value: &Value) -> Vec<String> {
+    let ids_in = |text: &[u8]| -> Vec<String> {
+        let words = text.fields_with(|c| !c.is_ascii_alphanumeric());
+        let ids =
+            words.filter(|w| (7..=64).contains(&w.len()) && w.iter().all(u8::is_ascii_hexdigit));
+        ids.map(|id| id.to_str_lossy().into_owned()).collect()
+    };
+    match value {
+        Value::Text(text) => ids_in(text),
+        Value::List(lines) => lines.iter().flat_map(|line| ids_in(line)).collect(),
+        Value::Files(files) => files.values().flat_map(|content| ids_in(content)).collect(),
+        Value::Staged(entries) => {
+            entries.iter().filter(|entry| entry.mode != GITLINK).map(|e| e.oid.clone()).collect()
+        }
+        Value::File { .. } | Value::Link(_) | Value::Dir => Vec::new(),
+    }
+}
+
+impl Repo {
+    /// The full ids of those of `ids` that are here.
+    pub(crate) fn present(&self, ids: &[String]) -> Result<Vec<String>> {
+        let hex = ids.iter().filter(|id| id.bytes().all(|b| b.is_ascii_hexdigit()));
+        let input: String = hex.flat_map(|id| [id, "\n"]).collect();
+        if input.is_empty() {
+            return Ok(Vec::new());
+        }
+        let args = ["cat-file", "--buffer", "--batch-check=%(objectname)"];
+        let found = self.feed(&args, input.as_bytes())?;
+        let found = found.lines().filter(|line| super::rules::is_object_id(line));
+        Ok(found.map(|id| id.to_str_lossy().into_owned()).collect())
+    }
+
+    /// Lets `read` consume a pack of all that `wanted` reaches and `held` does not.
+    pub(crate) fn pack(
+        &self,
+        wanted: &[String],
+        held: &[String],
+        read: impl FnOnce(&mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
+        let wanted = wanted.iter().map(|id| format!("{id}\n"));
+        let revisions: String = wanted.chain(held.iter().map(|id| format!("^{id}\n"))).collect();
+        let args =
+            ["pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"];
+        let mut child = self.command(&args).spawn().at(&self.work_tree)?;
+        // git reads all its input before it writes anything.
+        let fed = child.stdin.take().expect("it is piped").write_all(revisions.as_bytes());
+        let consumed = read(&mut child.stdout.take().expect("it is piped"));
+        let output = child.wait_with_output().at(&self.work_tree)?;
+        consumed?;
+        if output.status.success() {
+            fed.at(&self.work_tree)
+        } else {
+            Err(self.failure(&args, &output.stderr))
+        }
+    }
+
+    /// Adds objects that nothing names yet, so no state of the repository changes.
+    pub(crate) fn unpack(&self, pack: &Path) -> Result<()> {
+        let args = ["index-pack", "--stdin", "--fix-thin"];
+        let output = self.command(&args).stdin(File::open(pack).at(pack)?).output().at(pack)?;
+        if output.status.success() { Ok(()) } else { Err(self.failure(&args, &output.stderr)) }
+    }
+}

@@ -1,0 +1,195 @@
+//! A repository's state, as snapshot entries.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use bstr::{BString, ByteSlice};
+
+use super::rules::{self, LINE_END_KEYS, META_FILES, OPERATION_FILES};
+use super::{Dirs, Repo};
+use crate::disk;
+use crate::error::{At, Error, Result};
+use crate::snapshot::{GitKey, IndexEntry, RelPath, Value};
+
+pub(crate) type Index = BTreeMap<RelPath, Value>;
+type State = BTreeMap<GitKey, Value>;
+
+const EMPTY_BLOBS: [&str; 2] = [
+    "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
+    "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813",
+];
+
+fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split_str("\0").filter(|record| !record.is_empty())
+}
+
+impl Repo {
+    /// Everything but the index.
+    pub(crate) fn state(&self) -> Result<State> {
+        let (mut state, dirs) = (State::new(), self.dirs()?);
+        self.read_config(&mut state)?;
+        self.read_refs(&mut state)?;
+        read_operation(&dirs, &mut state)?;
+        for name in META_FILES {
+            if let Ok(content) = fs::read(dirs.meta(name)) {
+                state.insert(GitKey::Meta(name.into()), Value::Text(content.into()));
+            }
+        }
+        Ok(state)
+    }
+
+    fn read_config(&self, state: &mut State) -> Result<()> {
+        let output = self.run(&["config", "--list", "--show-scope", "-z"])?;
+        let mut config: BTreeMap<String, Vec<BString>> = BTreeMap::new();
+        let mut format = &b"sha1"[..];
+        let mut fields = records(&output);
+        while let (Some(scope), Some(entry)) = (fields.next(), fields.next()) {
+            let (key, value) = entry.split_once_str("\n").unwrap_or((entry, b"true"));
+            let (key, own) = (key.to_str_lossy(), matches!(scope, b"local" | b"worktree"));
+            if own && (key == "extensions.partialclone" || key.ends_with(".promisor")) {
+                return Err(Error::Unsupported(format!(
+                    "{} is a partial clone, which lacks some of its own history",
+                    self.work_tree.display()
+                )));
+            } else if own && key == "extensions.objectformat" {
+                format = value;
+            } else if (own || LINE_END_KEYS.contains(&&*key)) && rules::config_travels(&key, value)
+            {
+                let values = config.entry(key.to_string()).or_default();
+                if key.starts_with("core.") {
+                    values.clear();
+                }
+                values.push(rules::without_credentials(value));
+            }
+        }
+        state.insert(GitKey::Format, Value::Text(format.into()));
+        state.extend(
+            config.into_iter().map(|(key, values)| (GitKey::Config(key), Value::List(values))),
+        );
+        Ok(())
+    }
+
+    fn read_refs(&self, state: &mut State) -> Result<()> {
+        let symbolic = |to: &[u8]| Value::Text([b"ref: ", to.trim_ascii_end()].concat().into());
+        let head = match self.ask(&["symbolic-ref", "--quiet", "HEAD"])? {
+            Some(branch) => symbolic(&branch),
+            None => Value::Text(self.run(&["rev-parse", "HEAD"])?.trim_ascii_end().into()),
+        };
+        state.insert(GitKey::Ref("HEAD".into()), head);
+        let refs = self.run(&["for-each-ref", "--format=%(refname) %(objectname) %(symref)"])?;
+        for line in refs.lines() {
+            let (name, value) = match line.split_str(" ").collect::<Vec<_>>()[..] {
+                [b"refs/stash", ..] => {
+                    let log = self.run(&[
+                        "log",
+                        "-g",
+                        "--no-show-signature",
+                        "--format=%H %gs",
+                        "refs/stash",
+                        "--",
+                    ])?;
+                    let stashes = log.lines().map(BString::from).collect::<Vec<_>>();
+                    state.insert(GitKey::Stash, Value::List(stashes.into_iter().rev().collect()));
+                    continue;
+                }
+                [name, id, b""] => (name, Value::Text(id.into())),
+                [name, _, to] => (name, symbolic(to)),
+                _ => continue,
+            };
+            state.insert(GitKey::Ref(name.into()), value);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn index(&self) -> Result<Index> {
+        let output = self.run(&["ls-files", "-z", "--stage", "-v"])?;
+        let any_empty = EMPTY_BLOBS.iter().any(|id| output.contains_str(id));
+        let intents = if any_empty {
+            self.paths(&["diff-files", "--diff-filter=A"])?
+        } else {
+            BTreeSet::new()
+        };
+        let mut index: Vec<(RelPath, Vec<IndexEntry>)> = Vec::new();
+        for record in records(&output) {
+            let unreadable = || self.failure(&["ls-files"], record);
+            let (path, mut entry) = index_entry(record).ok_or_else(unreadable)?;
+            entry.intent_to_add = intents.contains(&path);
+            match index.last_mut() {
+                Some((last, stages)) if *last == path => stages.push(entry),
+                _ => index.push((path, vec![entry])),
+            }
+        }
+        Ok(index.into_iter().map(|(path, stages)| (path, Value::Staged(stages.into()))).collect())
+    }
+
+    fn paths(&self, diff: &[&str]) -> Result<BTreeSet<RelPath>> {
+        let args =
+            [&diff[..1], &["--name-only", "-z", "--ignore-submodules=dirty"], &diff[1..]].concat();
+        Ok(records(&self.run(&args)?).map(|path| RelPath::default().join(path)).collect())
+    }
+
+    /// Tracked paths whose file differs from the index.
+    pub(crate) fn unstaged(&self) -> Result<BTreeSet<RelPath>> {
+        self.paths(&["diff", "--no-ext-diff", "--no-renames"])
+    }
+
+    /// Paths whose index entry differs from the last commit.
+    pub(crate) fn staged(&self) -> Result<BTreeSet<RelPath>> {
+        self.paths(&["diff", "--no-ext-diff", "--no-renames", "--cached"])
+    }
+
+    /// Branches that the repository's other worktrees have checked out.
+    pub(crate) fn branches_in_use(&self, own_head: Option<&Value>) -> Result<Vec<BString>> {
+        if !self.dirs()?.common.join("worktrees").exists() {
+            return Ok(Vec::new());
+        }
+        let list = self.run(&["worktree", "list", "--porcelain"])?;
+        let branches = list.lines().filter_map(|line| line.strip_prefix(b"branch "));
+        let own = |name: &&[u8]| matches!(own_head, Some(Value::Text(to)) if to.strip_prefix(b"ref: ") == Some(name));
+        Ok(branches.filter(|name| !own(name)).map(BString::from).collect())
+    }
+
+    /// The user's own ignore patterns, for all repositories.
+    pub(crate) fn exclude_files(&self) -> Result<Vec<std::path::PathBuf>> {
+        let global = ignore::gitignore::gitconfig_excludes_path();
+        Ok(global.into_iter().chain([self.dirs()?.meta("info/exclude")]).collect())
+    }
+}
+
+/// `TAG MODE ID STAGE<tab>PATH`, where a lower-case tag means assume-unchanged.
+fn index_entry(record: &[u8]) -> Option<(RelPath, IndexEntry)> {
+    let (fields, path) = record.split_once_str("\t")?;
+    let mut fields = fields.to_str().ok()?.split(' ');
+    let tag = fields.next()?.chars().next()?;
+    let entry = IndexEntry {
+        mode: u32::from_str_radix(fields.next()?, 8).ok()?,
+        oid: fields.next()?.to_owned(),
+        stage: fields.next()?.parse().ok()?,
+        assume_unchanged: tag.is_lowercase(),
+        skip_worktree: tag.eq_ignore_ascii_case(&'s'),
+        intent_to_add: false,
+    };
+    Some((RelPath::default().join(path), entry))
+}
+
+fn read_operation(dirs: &Dirs, state: &mut State) -> Result<()> {
+    let mut files = BTreeMap::new();
+    for top in OPERATION_FILES.map(|name| dirs.own.join(name)) {
+        if disk::stat(&top)?.is_none() {
+            continue;
+        }
+        for entry in walkdir::WalkDir::new(&top) {
+            let entry = entry.at(&top)?;
+            let path = entry.path();
+            if entry.file_type().is_file() && path.extension().is_none_or(|end| end != "lock") {
+                let name = path.strip_prefix(&dirs.own).unwrap_or(path).as_os_str();
+                let name = RelPath::default().join(name.as_encoded_bytes());
+                files.insert(name, fs::read(path).at(path)?.into());
+            }
+        }
+    }
+    if !files.is_empty() {
+        state.insert(GitKey::Operation, Value::Files(files));
+    }
+    Ok(())
+}

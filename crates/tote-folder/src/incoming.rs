@@ -1,0 +1,449 @@
+//! The receiving side: staging, review, and the apply.
+//!
+//! A folder that is new here is built beside its place, round by round, and renamed in. An existing
+//! one is not touched until the end.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use blake3::Hash;
+use bstr::ByteSlice;
+
+use crate::apply::{Journal, Progress, Swap};
+use crate::error::{At, Error, Result};
+use crate::git::{self, Repo};
+use crate::plan::{self, FileChange, Plan, Resolution, Sides};
+use crate::records::{Draft, Records};
+use crate::scan::Scanner;
+use crate::snapshot::{
+    Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, files_in, patch,
+};
+use crate::{MAX_ENTRIES, MAX_FILE_BYTES, disk};
+
+pub struct Incoming {
+    id: String,
+    records: Records,
+    stage: PathBuf,
+    /// Where a new folder is being built.
+    mirror: Option<PathBuf>,
+    resolution: Resolution,
+    base: Snapshot,
+    first_meeting: bool,
+    theirs: Snapshot,
+    draft: Draft,
+
+    delta: Delta,
+    spool: Option<(File, blake3::Hasher)>,
+    /// What the round declared and has not sent yet.
+    bytes_due: u64,
+    unsynced: Vec<PathBuf>,
+    left_behind: Vec<String>,
+}
+
+/// What an apply would do.
+#[derive(Clone, Debug, Default)]
+pub struct Review {
+    pub changed: Vec<RelPath>,
+    /// Conflicts that the chosen resolution settles.
+    pub resolved: Vec<String>,
+    /// Rebases that would run commands of the sender's choosing.
+    pub rebase_commands: Vec<String>,
+    pub left_behind: Vec<String>,
+    pub new_folder: bool,
+}
+
+impl Incoming {
+    /// `offered` are the ids of the snapshots that the source has on record.
+    pub fn new(
+        id: &str,
+        records: Records,
+        offered: &[String],
+        resolution: Resolution,
+    ) -> Result<(Incoming, Holdings)> {
+        let stage = records.stage()?;
+        disk::remove_tree(&stage.join("repos"))?;
+        fs::create_dir_all(stage.join("blobs")).at(&stage)?;
+        let mirror = disk::stat(&records.root)?.is_none().then(|| stage.join("folder"));
+        let root = mirror.as_ref().unwrap_or(&records.root);
+        fs::create_dir_all(root).at(root)?;
+        let emptied = fs::read_dir(root).at(root)?.next().is_none();
+        let common = records.base_ids().into_iter().find(|id| !emptied && offered.contains(id));
+
+        let mut holdings =
+            Holdings { base: common.clone(), blobs: intact_blobs(&stage)?, ..Holdings::default() };
+        let (base, ours) = match (&common, &mirror) {
+            (Some(id), _) => (records.load(id)?, None),
+            (None, Some(mirror)) => {
+                let left = leftovers(mirror)?;
+                (left.clone(), Some(left))
+            }
+            (None, None) => {
+                let ours = Scanner::new(root, &[])?.scan(&Snapshot::new())?.snapshot;
+                (plan::clean_part(root, &ours)?, Some(ours))
+            }
+        };
+        holdings.tips = tips(root, ours.as_ref().unwrap_or(&base))?;
+        let listed = |(key, _): &(Key, Value)| matches!(key, Key::File(_));
+        holdings.listing = ours.into_iter().flatten().filter(listed).collect();
+        let theirs = if common.is_some() { base.clone() } else { holdings.listing.clone() };
+        let incoming = Incoming {
+            id: id.to_owned(),
+            draft: records.draft(id, &theirs)?,
+            first_meeting: common.is_none() && mirror.is_none(),
+            delta: Delta::new(),
+            spool: None,
+            bytes_due: 0,
+            unsynced: Vec::new(),
+            left_behind: Vec::new(),
+            records,
+            stage,
+            mirror,
+            resolution,
+            base,
+            theirs,
+        };
+        Ok((incoming, holdings))
+    }
+
+    pub fn is_new_folder(&self) -> bool {
+        self.mirror.is_some()
+    }
+
+    fn root(&self) -> &Path {
+        self.mirror.as_ref().unwrap_or(&self.records.root)
+    }
+
+    fn blob(&self, hash: &Hash) -> PathBuf {
+        self.stage.join("blobs").join(hash.to_string())
+    }
+
+    pub fn accept(&mut self, part: Part) -> Result<()> {
+        match part {
+            Part::Begin { bytes } => {
+                let free = disk::free_bytes(&self.stage)?;
+                if bytes > free {
+                    let (needs, has) = (bytes >> 20, free >> 20);
+                    return Err(Error::Unsupported(format!(
+                        "the folder needs {needs} MiB and the disk has {has} MiB free"
+                    )));
+                }
+                self.bytes_due = bytes;
+                Ok(())
+            }
+            Part::Bytes(bytes) => self.spool(&bytes),
+            Part::Blob(bytes) => self.accept_blob(&bytes),
+            Part::Pack { repo, format } => {
+                self.spool.take().ok_or_else(|| Error::Invalid("an empty pack".into()))?;
+                let spooled = self.stage.join("spool");
+                self.object_store(&repo, &format)?.unpack(&spooled)?;
+                disk::remove_tree(&spooled)
+            }
+            Part::Delta(delta) => self.accept_delta(delta),
+            Part::End { left_behind } => {
+                self.left_behind = left_behind;
+                self.end_round()
+            }
+        }
+    }
+
+    fn spool(&mut self, bytes: &[u8]) -> Result<()> {
+        let path = self.stage.join("spool");
+        let (file, hasher) = match &mut self.spool {
+            Some(spool) => spool,
+            none => none.insert((File::create(&path).at(&path)?, blake3::Hasher::new())),
+        };
+        if hasher.update(bytes).count() > MAX_FILE_BYTES {
+            return Err(Error::Invalid(format!("a file larger than {} GiB", MAX_FILE_BYTES >> 30)));
+        }
+        file.write_all(bytes).at(&path)
+    }
+
+    fn accept_blob(&mut self, rest: &[u8]) -> Result<()> {
+        let size = self.spool.as_ref().map_or(0, |(_, hasher)| hasher.count()) + rest.len() as u64;
+        let too_much = || Error::Invalid("more data than it declared".into());
+        self.bytes_due = self.bytes_due.checked_sub(size).ok_or_else(too_much)?;
+        let Some((mut file, mut hasher)) = self.spool.take() else {
+            let blob = self.blob(&blake3::hash(rest));
+            self.unsynced.push(blob.clone());
+            return fs::write(&blob, rest).at(&blob);
+        };
+        let blob = self.blob(&hasher.update(rest).finalize());
+        self.unsynced.push(blob.clone());
+        file.write_all(rest).and_then(|()| fs::rename(self.stage.join("spool"), &blob)).at(&blob)
+    }
+
+    fn accept_delta(&mut self, delta: Delta) -> Result<()> {
+        for (key, value) in &delta {
+            let acceptable = match (key, value) {
+                (
+                    Key::File(path),
+                    None | Some(Value::File { .. } | Value::Link(_) | Value::Dir),
+                ) => !path.is_root(),
+                (Key::File(_), Some(_)) => false,
+                (Key::Git(_, key), value) => git::acceptable(key, value.as_ref()),
+            };
+            if !acceptable {
+                return Err(Error::Invalid(format!("something that never travels: {key}")));
+            }
+        }
+        self.delta.extend(delta);
+        if self.delta.len() + self.theirs.len() > 2 * MAX_ENTRIES {
+            return Err(Error::Invalid(format!("a folder of over {MAX_ENTRIES} entries")));
+        }
+        Ok(())
+    }
+
+    /// The repository at `at`, or a staged one that will be renamed there.
+    fn object_store(&self, at: &RelPath, format: &str) -> Result<Repo> {
+        let work_tree = at.under(self.root());
+        let direct = work_tree
+            .canonicalize()
+            .is_ok_and(|real| self.root().canonicalize().is_ok_and(|root| real == at.under(&root)));
+        if let Some(repo) = Repo::at(&work_tree).filter(|_| direct) {
+            return Ok(repo);
+        }
+        let dot_git = self.stage.join("repos").join(blake3::hash(at.as_bytes()).to_string());
+        match dot_git.exists() {
+            true => Ok(Repo { work_tree: dot_git.clone(), dot_git }),
+            false => Repo::init(&dot_git, if format == "sha256" { format } else { "sha1" }),
+        }
+    }
+
+    fn end_round(&mut self) -> Result<()> {
+        let delta = std::mem::take(&mut self.delta);
+        self.draft.append(&delta)?;
+        let (changed, large) = (!delta.is_empty(), delta.len() > 1000);
+        patch(&mut self.theirs, delta);
+        if let Some(mirror) = self.mirror.clone().filter(|_| changed) {
+            self.refuse_folded_names()?;
+            let journal = self.stage_plan(self.plan()?, &mirror, self.stage.join("scratch"))?;
+            journal.forward(&|_| ())?;
+            for (at, _) in journal.git.iter().filter(|_| large) {
+                Repo::at(&at.under(&mirror)).map_or(Ok(()), |repo| repo.refresh())?;
+            }
+            self.base = self.theirs.clone();
+        }
+        disk::sync(&self.stage, &std::mem::take(&mut self.unsynced))
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        plan::plan(&Sides {
+            root: self.root(),
+            base: &self.base,
+            theirs: &self.theirs,
+            first_meeting: self.first_meeting,
+            // Nothing in a mirror is the user's.
+            resolution: if self.mirror.is_some() { Resolution::Theirs } else { self.resolution },
+        })
+    }
+
+    fn refuse_folded_names(&self) -> Result<()> {
+        if !self.stage.join("BLOBS").exists() {
+            return Ok(());
+        }
+        let mut seen = HashMap::new();
+        for (path, _) in files_in(&self.theirs, &RelPath::default()) {
+            if let Some(twin) = seen.insert(path.as_bytes().to_str_lossy().to_lowercase(), path) {
+                return Err(Error::Unsupported(format!(
+                    "{twin} and {path} are one name on this disk"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails with [`Error::Conflict`] if an apply would.
+    pub fn review(&self) -> Result<Review> {
+        Ok(self.reviewed()?.0)
+    }
+
+    fn reviewed(&self) -> Result<(Review, Plan)> {
+        self.refuse_folded_names()?;
+        let plan = if self.mirror.is_some() { Plan::default() } else { self.plan()? };
+        let changed = match self.mirror {
+            Some(_) => {
+                files_in(&self.theirs, &RelPath::default()).map(|(path, _)| path.clone()).collect()
+            }
+            None => plan.files.iter().map(|change| change.path.clone()).collect(),
+        };
+        let git = self.theirs.range(Key::Git(RelPath::default(), GitKey::Format)..);
+        let rebases = git.filter(|(key, value)| {
+            git::runs_commands(value)
+                && (self.mirror.is_some() || self.base.get(key) != Some(value))
+        });
+        let review = Review {
+            changed,
+            resolved: plan.conflicts.clone(),
+            rebase_commands: rebases.map(|(key, _)| key.to_string()).collect(),
+            left_behind: self.left_behind.clone(),
+            new_folder: self.mirror.is_some(),
+        };
+        Ok((review, plan))
+    }
+
+    /// Changes the folder, if `approve` agrees. The caller must then keep or undo the journal.
+    pub fn apply<E: From<Error>>(
+        &mut self,
+        state: &Path,
+        approve: impl FnOnce(&Review) -> Result<(), E>,
+        progress: &dyn Fn(Progress),
+    ) -> Result<(Review, Journal), E> {
+        let (review, plan) = self.reviewed()?;
+        approve(&review)?;
+        let root = self.records.root.clone();
+        let mut journal = self.stage_plan(plan, &root, self.stage.join("keep").join(&self.id))?;
+        if let Some(mirror) = &self.mirror {
+            let slot = Journal::slot(&journal.keep, "new", 0, &root);
+            fs::rename(mirror, &slot).at(mirror)?;
+            self.unsynced.push(slot);
+            journal.swaps.push(Swap::of(root.display().to_string(), &root, None, true));
+        }
+        disk::sync(&self.stage, &std::mem::take(&mut self.unsynced))?;
+        let journal = journal.run(state, progress)?;
+        disk::remove_tree(&self.stage.join("blobs"))?;
+        Ok((review, journal))
+    }
+
+    /// Puts everything that the plan needs into `keep`, ready to be renamed into place.
+    fn stage_plan(&mut self, plan: Plan, root: &Path, keep: PathBuf) -> Result<Journal> {
+        disk::remove_tree(&keep)?;
+        ["old", "new"].iter().try_for_each(|side| fs::create_dir_all(keep.join(side)).at(&keep))?;
+        let mut uses: HashMap<Hash, usize> = HashMap::new();
+        let values = plan.files.iter().flat_map(|change| &change.new);
+        for value in values.chain(plan.losers.iter().map(|(_, value)| value)) {
+            if let Value::File { hash, .. } = value {
+                *uses.entry(*hash).or_default() += 1;
+            }
+        }
+        let mut swaps = Vec::new();
+        for change in &plan.files {
+            let path = change.path.under(root);
+            if let Some(value) = &change.new {
+                let slot = Journal::slot(&keep, "new", swaps.len(), &path);
+                self.materialise(value, &slot, &mut uses)?;
+                if change.merge {
+                    self.merge(change, &path, &slot)?;
+                }
+                self.unsynced.push(slot);
+            }
+            swaps.push(Swap::of(
+                change.path.to_string(),
+                &path,
+                change.old.clone(),
+                change.new.is_some(),
+            ));
+        }
+        for (number, (path, value)) in plan.losers.iter().enumerate() {
+            let slot = Journal::slot(&keep, "not-applied", number, path.as_path());
+            disk::make_parent(&slot)?;
+            self.materialise(value, &slot, &mut uses)?;
+        }
+        for (at, changes) in &plan.git {
+            let Some(Some(Value::Text(format))) =
+                changes.iter().find(|c| c.key == GitKey::Format).map(|c| &c.new)
+            else {
+                continue;
+            };
+            let (staged, path) =
+                (self.object_store(at, &format.to_str_lossy())?, at.under(root).join(".git"));
+            fs::rename(&staged.dot_git, Journal::slot(&keep, "new", swaps.len(), &path))
+                .at(&path)?;
+            swaps.push(Swap::of(at.join(b".git").to_string(), &path, None, true));
+        }
+        let git = plan.git.into_iter().filter(|(_, changes)| !changes.is_empty()).collect();
+        Ok(Journal {
+            id: self.id.clone(),
+            root: root.to_owned(),
+            keep,
+            swaps,
+            prune: self.vanished_folders(),
+            git,
+        })
+    }
+
+    /// Folders of the base that the source no longer has, innermost first.
+    fn vanished_folders(&self) -> Vec<RelPath> {
+        let top = RelPath::default();
+        let absent = |path: &RelPath| !self.theirs.contains_key(&Key::File(path.clone()));
+        let gone = files_in(&self.base, &top).filter(|(path, _)| absent(path));
+        let folders: BTreeSet<RelPath> = gone
+            .flat_map(|(path, value)| {
+                path.parents().chain((*value == Value::Dir).then(|| path.clone()))
+            })
+            .collect();
+        folders
+            .into_iter()
+            .rev()
+            .filter(|f| absent(f) && files_in(&self.theirs, f).next().is_none())
+            .collect()
+    }
+
+    fn materialise(&self, value: &Value, to: &Path, uses: &mut HashMap<Hash, usize>) -> Result<()> {
+        match value {
+            Value::File { hash, mode, .. } => {
+                let (blob, left) =
+                    (self.blob(hash), uses.entry(*hash).and_modify(|n| *n -= 1).or_default());
+                let placed =
+                    if *left == 0 { fs::rename(&blob, to) } else { fs::copy(&blob, to).map(drop) };
+                let file = placed.and_then(|()| File::open(to)).at(&blob)?;
+                // With an old time on it, build tools would trust their stale outputs.
+                file.set_modified(SystemTime::now()).at(to)?;
+                file.set_permissions(Permissions::from_mode(mode.0 & 0o777)).at(to)
+            }
+            Value::Link(target) => {
+                let target = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(target);
+                std::os::unix::fs::symlink(target, to).at(to)
+            }
+            _ => fs::create_dir(to).at(to),
+        }
+    }
+
+    fn merge(&self, change: &FileChange, ours: &Path, theirs: &Path) -> Result<()> {
+        let base = self.stage.join("merge-base");
+        fs::write(&base, self.records.original(&self.base, &change.path)).at(&base)?;
+        git::merge_file(ours, &base, theirs)?
+            .map_or(Ok(()), |merged| fs::write(theirs, merged).at(theirs))
+    }
+}
+
+/// Blobs of an earlier attempt, which may have been cut short.
+fn intact_blobs(stage: &Path) -> Result<Vec<Hash>> {
+    let mut intact = Vec::new();
+    for entry in fs::read_dir(stage.join("blobs")).at(stage)?.flatten() {
+        match entry.metadata().and_then(|meta| disk::read(&entry.path(), &meta)) {
+            Ok(Some(Value::File { hash, .. })) if entry.file_name() == *hash.to_hex() => {
+                intact.push(hash)
+            }
+            _ => disk::remove_tree(&entry.path())?,
+        }
+    }
+    Ok(intact)
+}
+
+/// What an earlier attempt built of a new folder. If that makes no sense, it is thrown away.
+fn leftovers(mirror: &Path) -> Result<Snapshot> {
+    match Scanner::new(mirror, &["*".into()])?.scan(&Snapshot::new()) {
+        Ok(scan) if !mirror.join(".git/index.lock").exists() => Ok(scan.snapshot),
+        _ => disk::remove_tree(mirror)
+            .and_then(|()| fs::create_dir(mirror).at(mirror))
+            .map(|()| Snapshot::new()),
+    }
+}
+
+/// The commits that `snapshot` names and this machine still has.
+fn tips(root: &Path, snapshot: &Snapshot) -> Result<BTreeMap<RelPath, Vec<String>>> {
+    let mut tips = BTreeMap::<RelPath, Vec<String>>::new();
+    for (key, value) in snapshot {
+        if let Key::Git(at, GitKey::Ref(_) | GitKey::Stash) = key {
+            tips.entry(at.clone()).or_default().extend(git::object_ids(value));
+        }
+    }
+    for (at, ids) in &mut tips {
+        *ids = Repo::at(&at.under(root)).map_or(Ok(Vec::new()), |repo| repo.present(ids))?;
+    }
+    Ok(tips)
+}

@@ -1,0 +1,197 @@
+//! The sending side. It only reads the folder.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::Read;
+use std::path::Path;
+
+use blake3::Hash;
+
+use crate::disk;
+use crate::error::{At, Error, Result};
+use crate::git::{Repo, object_ids};
+use crate::records::{Draft, Records};
+use crate::scan::Scanner;
+use crate::snapshot::{Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, diff, patch};
+
+const PIECE_BYTES: u64 = 256 << 10;
+const DELTA_ENTRIES: usize = 2000;
+const LEFT_BEHIND_NAMED: usize = 100;
+
+/// Takes a part, or says that nobody wants more.
+type Sink<'a> = &'a mut dyn FnMut(Part) -> Result<()>;
+
+pub struct Outgoing {
+    id: String,
+    records: Records,
+    scanner: Scanner,
+    /// What the target believes this folder to be.
+    sent: Snapshot,
+    /// Whether `sent` is a past state of this folder, rather than a listing of the target's own.
+    sent_is_ours: bool,
+    blobs_held: HashSet<Hash>,
+    tips_held: BTreeMap<RelPath, Vec<String>>,
+    draft: Option<Draft>,
+}
+
+/// What a round holds.
+#[derive(Clone, Debug, Default)]
+pub struct Round {
+    pub files: u64,
+    pub bytes: u64,
+    pub left_behind: Vec<String>,
+}
+
+impl Outgoing {
+    pub fn new(id: &str, records: Records, include: &[String], held: Holdings) -> Result<Outgoing> {
+        Ok(Outgoing {
+            id: id.to_owned(),
+            scanner: Scanner::new(&records.root, include)?,
+            sent_is_ours: held.base.is_some(),
+            sent: held.base.map_or(Ok(held.listing), |base| records.load(&base))?,
+            blobs_held: held.blobs.into_iter().collect(),
+            tips_held: held.tips,
+            draft: None,
+            records,
+        })
+    }
+
+    /// The files that differ from snapshot `base`, each `added`, `changed` or `deleted`.
+    pub fn changes_since(
+        records: &Records,
+        base: &str,
+        include: &[String],
+    ) -> Result<Vec<(String, &'static str)>> {
+        let base = records.load(base)?;
+        let now = Scanner::new(&records.root, include)?.scan(&base)?.snapshot;
+        let changes = diff(&base, &now).into_iter().filter_map(|(key, value)| {
+            let change = match (base.get(&key), &value) {
+                (Some(Value::Dir), None) | (None, Some(Value::Dir)) => return None,
+                (None, _) => "added",
+                (_, None) => "deleted",
+                _ => "changed",
+            };
+            matches!(key, Key::File(_) | Key::Git(_, GitKey::Ref(_)))
+                .then(|| (key.to_string(), change))
+        });
+        Ok(changes.collect())
+    }
+
+    /// What the next round would hold, without sending it.
+    pub fn measure(&mut self) -> Result<Round> {
+        Ok(self.look()?.1)
+    }
+
+    fn look(&mut self) -> Result<(Delta, Round)> {
+        let none = Snapshot::new();
+        let mut scan = self.scanner.scan(if self.sent_is_ours { &self.sent } else { &none })?;
+        let delta = diff(&self.sent, &scan.snapshot);
+        scan.left_behind.truncate(LEFT_BEHIND_NAMED);
+        let mut round = Round { left_behind: scan.left_behind, ..Round::default() };
+        for (key, value) in &delta {
+            round.files += u64::from(matches!(key, Key::File(_)));
+            if let Some(Value::File { hash, size, .. }) = value
+                && !self.blobs_held.contains(hash)
+            {
+                round.bytes += size;
+            }
+        }
+        Ok((delta, round))
+    }
+
+    /// Sends what has changed since the last round.
+    pub fn round(&mut self, sink: Sink) -> Result<Round> {
+        let (mut delta, round) = self.look()?;
+        sink(Part::Begin { bytes: round.bytes })?;
+        self.send_objects(&delta, sink)?;
+        // The target uses up a round's blobs, so none is counted on in the next.
+        let mut held = std::mem::take(&mut self.blobs_held);
+        for (key, value) in &mut delta {
+            if let (Key::File(path), Some(Value::File { hash, size, mode })) = (&*key, &*value)
+                && !held.contains(hash)
+            {
+                // The agent may be writing still. What counts is what was read just now.
+                let (mode, read) =
+                    (*mode, send_file(&path.under(&self.records.root), *size, sink)?);
+                held.extend(read.map(|(hash, _)| hash));
+                *value = read.map(|(hash, size)| Value::File { hash, size, mode });
+            }
+        }
+        delta.chunks(DELTA_ENTRIES).try_for_each(|piece| sink(Part::Delta(piece.to_vec())))?;
+        let draft = match &mut self.draft {
+            Some(draft) => draft,
+            none => none.insert(self.records.draft(&self.id, &self.sent)?),
+        };
+        draft.append(&delta)?;
+        patch(&mut self.sent, delta);
+        self.sent_is_ours = true;
+        sink(Part::End { left_behind: round.left_behind.clone() })?;
+        Ok(round)
+    }
+
+    fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<()> {
+        let mut named: BTreeMap<&RelPath, (Vec<String>, Vec<String>)> = BTreeMap::new();
+        for (key, value) in delta {
+            let (Key::Git(repo, key), Some(value)) = (key, value) else { continue };
+            let (tips, blobs) = named.entry(repo).or_default();
+            match key {
+                GitKey::Ref(_) | GitKey::Stash | GitKey::Operation => {
+                    tips.extend(object_ids(value))
+                }
+                GitKey::Index(_) => blobs.extend(object_ids(value)),
+                GitKey::Format | GitKey::Config(_) | GitKey::Meta(_) => {}
+            }
+        }
+        for (at, (tips, blobs)) in named {
+            let Some(repo) = Repo::at(&at.under(&self.records.root)) else { continue };
+            let (tips, held) =
+                (repo.present(&tips)?, self.tips_held.entry(at.clone()).or_default());
+            let wanted = [tips.clone(), repo.present(&blobs)?].concat();
+            let Some(length) = wanted.first().map(String::len) else { continue };
+            repo.pack(&wanted, &repo.present(held)?, |pack| {
+                let rest = send_pieces(pack, &repo.dot_git, sink, |_| ())?;
+                sink(Part::Bytes(rest.into()))
+            })?;
+            let format = if length == 64 { "sha256" } else { "sha1" };
+            sink(Part::Pack { repo: at.clone(), format: format.into() })?;
+            held.extend(tips);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.records.discard(&self.id);
+    }
+}
+
+/// Sends at most `size` bytes. `None` if the file is gone.
+fn send_file(path: &Path, size: u64, sink: Sink) -> Result<Option<(Hash, u64)>> {
+    let file = match disk::open(path) {
+        Ok(file) => file,
+        Err(_) if disk::stat(path)?.is_none_or(|meta| !meta.is_file()) => return Ok(None),
+        Err(cause) => return Err(Error::Io { path: path.to_owned(), cause }),
+    };
+    let mut hasher = blake3::Hasher::new();
+    let rest = send_pieces(&mut file.take(size), path, sink, |piece| _ = hasher.update(piece))?;
+    sink(Part::Blob(rest.into()))?;
+    Ok(Some((hasher.finalize(), hasher.count())))
+}
+
+/// Sends all but the last piece, and returns that.
+fn send_pieces(
+    from: &mut dyn Read,
+    path: &Path,
+    sink: Sink,
+    mut see: impl FnMut(&[u8]),
+) -> Result<Vec<u8>> {
+    loop {
+        let mut piece = Vec::with_capacity(16 << 10);
+        from.take(PIECE_BYTES).read_to_end(&mut piece).at(path)?;
+        see(&piece);
+        if (piece.len() as u64) < PIECE_BYTES {
+            return Ok(piece);
+        }
+        sink(Part::Bytes(piece.into()))?;
+    }
+}

@@ -1,0 +1,212 @@
+//! What this machine remembers about one folder: the snapshots of past moves, the files that the
+//! user includes, and the keep area.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use bstr::ByteSlice;
+
+use crate::disk;
+use crate::error::{At, Error, Result};
+use crate::git::Repo;
+use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, patch};
+
+const BASES_KEPT: usize = 16;
+const KEEP_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Past these, `--on-conflict merge` has no base for a file that git does not have either.
+const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
+const MAX_ORIGINALS_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Records {
+    pub(crate) root: PathBuf,
+    pub(crate) dir: PathBuf,
+}
+
+/// A snapshot on its way to becoming a base: one delta for each round, so that the pause writes
+/// only the last changes.
+pub(crate) struct Draft {
+    path: PathBuf,
+    file: File,
+}
+
+impl Draft {
+    pub(crate) fn append(&mut self, delta: &Delta) -> Result<()> {
+        let bytes = postcard::to_stdvec(delta).expect("snapshots serialise");
+        self.file.write_all(&bytes).and_then(|()| self.file.sync_data()).at(&self.path)
+    }
+}
+
+impl Records {
+    /// The records that `state` holds for the folder at `root`.
+    pub fn new(state: &Path, root: &Path) -> Records {
+        let name = blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex();
+        Records { root: root.to_owned(), dir: state.join(&name[..24]) }
+    }
+
+    /// Bases are filed by the folder's identity: one that was deleted and made again has none.
+    fn bases(&self) -> Option<PathBuf> {
+        let meta = fs::metadata(&self.root).ok()?;
+        let born = meta.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        Some(self.dir.join(format!(
+            "bases-1-{}-{}",
+            meta.ino(),
+            born.unwrap_or_default().as_nanos()
+        )))
+    }
+
+    /// From the newest back.
+    pub fn base_ids(&self) -> Vec<String> {
+        let entries = self.bases().and_then(|dir| fs::read_dir(dir).ok()).into_iter().flatten();
+        let mut found: Vec<_> = entries
+            .filter_map(|entry| {
+                let entry = entry.ok()?;
+                Some((
+                    entry.metadata().ok()?.modified().ok()?,
+                    entry.file_name().into_string().ok()?,
+                ))
+            })
+            .collect();
+        found.sort();
+        found.into_iter().rev().map(|(_, id)| id).collect()
+    }
+
+    pub(crate) fn load(&self, id: &str) -> Result<Snapshot> {
+        let missing = || Error::Invalid("a snapshot id that is not on record here".into());
+        let dir = self.bases().filter(|_| self.base_ids().iter().any(|known| known == id));
+        let path = dir.ok_or_else(missing)?.join(id);
+        let (bytes, mut snapshot) = (fs::read(&path).at(&path)?, Snapshot::new());
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            let (delta, more) =
+                postcard::take_from_bytes(rest).map_err(std::io::Error::other).at(&path)?;
+            patch(&mut snapshot, delta);
+            rest = more;
+        }
+        Ok(snapshot)
+    }
+
+    fn draft_path(&self, id: &str) -> PathBuf {
+        self.dir.join("drafts").join(id)
+    }
+
+    pub(crate) fn draft(&self, id: &str, start: &Snapshot) -> Result<Draft> {
+        let path = self.draft_path(id);
+        disk::make_parent(&path)?;
+        let mut draft = Draft { file: File::create(&path).at(&path)?, path };
+        draft.append(
+            &start.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect(),
+        )?;
+        Ok(draft)
+    }
+
+    /// Puts the snapshot of transfer `id` on record. It serves as a base only if both sides do so.
+    pub fn confirm(&self, id: &str) -> Result<()> {
+        let (draft, Some(bases)) = (self.draft_path(id), self.bases()) else { return Ok(()) };
+        if draft.exists() {
+            fs::create_dir_all(&bases)
+                .and_then(|()| fs::rename(&draft, bases.join(id)))
+                .at(&draft)?;
+            disk::sync(&bases, &[])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn discard(&self, id: &str) {
+        let _ = fs::remove_file(self.draft_path(id));
+    }
+
+    /// Adds to the patterns that are remembered for this folder, and returns them all.
+    pub fn include(&self, more: &[String]) -> Result<Vec<String>> {
+        let path = self.dir.join("include");
+        let known = fs::read_to_string(&path).unwrap_or_default();
+        let mut all: Vec<String> = known.lines().map(String::from).collect();
+        let count = all.len();
+        all.extend(more.iter().filter(|new| !known.lines().any(|old| old == *new)).cloned());
+        if all.len() > count {
+            disk::make_parent(&path)?;
+            fs::write(&path, all.join("\n")).at(&path)?;
+        }
+        Ok(all)
+    }
+
+    /// Housekeeping after a move, outside its pause: saves what a later merge needs, and drops old
+    /// snapshots and displaced files.
+    pub fn tidy(&self) -> Result<()> {
+        let ids = self.base_ids();
+        let (Some(bases), Some(newest)) = (self.bases(), ids.first()) else { return Ok(()) };
+        self.save_originals(&self.load(newest)?)?;
+        ids.iter().skip(BASES_KEPT).try_for_each(|id| disk::remove_tree(&bases.join(id)))?;
+        let old = |entry: &fs::DirEntry| {
+            entry
+                .metadata()
+                .and_then(|meta| meta.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEEP_FOR))
+        };
+        let areas = [self.stage()?.join("keep"), self.dir.join("drafts")];
+        let entries = areas.iter().flat_map(fs::read_dir).flatten().flatten();
+        entries.filter(old).try_for_each(|entry| disk::remove_tree(&entry.path()))
+    }
+
+    /// Copies the base's small files whose bytes git does not hold.
+    fn save_originals(&self, base: &Snapshot) -> Result<()> {
+        let (dir, top) = (self.dir.join("originals"), RelPath::default());
+        fs::create_dir_all(&dir).at(&dir)?;
+        let unstaged =
+            Repo::at(&self.root).map(|repo| repo.unstaged()).transpose()?.unwrap_or_default();
+        let (mut total, mut wanted) = (0, BTreeSet::new());
+        for (path, value) in files_in(base, &top) {
+            let Value::File { hash, size, .. } = value else { continue };
+            let tracked = base.contains_key(&Key::Git(top.clone(), GitKey::Index(path.clone())));
+            if (tracked && !unstaged.contains(path))
+                || *size > MAX_ORIGINAL_BYTES
+                || total > MAX_ORIGINALS_BYTES
+            {
+                continue;
+            }
+            total += size.max(&4096);
+            let copy = dir.join(hash.to_string());
+            if !copy.exists()
+                && let Ok(bytes) = fs::read(path.under(&self.root))
+                && blake3::hash(&bytes) == *hash
+            {
+                fs::write(&copy, bytes).at(&copy)?;
+            }
+            wanted.insert(copy);
+        }
+        let copies = fs::read_dir(&dir).at(&dir)?.flatten().map(|entry| entry.path());
+        copies.filter(|copy| !wanted.contains(copy)).try_for_each(|copy| disk::remove_tree(&copy))
+    }
+
+    /// The bytes that `path` had in `base`, or nothing if they are not to be had.
+    pub(crate) fn original(&self, base: &Snapshot, path: &RelPath) -> Vec<u8> {
+        let Some(Value::File { hash, .. }) = base.get(&Key::File(path.clone())) else {
+            return vec![];
+        };
+        let from_git = || {
+            let key = Key::Git(RelPath::default(), GitKey::Index(path.clone()));
+            let Value::Staged(entries) = base.get(&key)? else { return None };
+            let filters = format!("--path={}", path.as_bytes().to_str().ok()?);
+            Repo::at(&self.root)?
+                .ask(&["cat-file", "--filters", &filters, &entries.first()?.oid])
+                .ok()?
+        };
+        let saved = fs::read(self.dir.join("originals").join(hash.to_string())).ok();
+        saved.or_else(from_git).filter(|bytes| blake3::hash(bytes) == *hash).unwrap_or_default()
+    }
+
+    /// Staging must share the folder's file system, for renames to work.
+    pub(crate) fn stage(&self) -> Result<PathBuf> {
+        fs::create_dir_all(&self.dir).at(&self.dir)?;
+        let device = |path: &Path| fs::metadata(path).map(|meta| meta.dev()).at(path);
+        let nearest = self.root.ancestors().find(|path| path.exists()).unwrap_or(&self.root);
+        if device(nearest)? == device(&self.dir)? {
+            return Ok(self.dir.join("stage"));
+        }
+        Ok(nearest.join(crate::scan::STAGE_NAME).join(self.dir.file_name().unwrap_or_default()))
+    }
+}

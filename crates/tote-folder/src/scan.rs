@@ -1,0 +1,244 @@
+//! Reading a folder into a snapshot: what git tracks, what it does not ignore, what the user
+//! includes, and whatever travelled before.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::error::{At, Error, Result};
+use crate::git::{Index, Repo};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, is_dot_git};
+use crate::{MAX_ENTRIES, MAX_FILE_BYTES, disk};
+
+/// Our own staging folder, when it has to be inside the user's.
+pub(crate) const STAGE_NAME: &str = ".tote-stage";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stamp([i64; 7]);
+
+impl Stamp {
+    fn of(meta: &Metadata) -> Stamp {
+        let (size, inode, mode) = (meta.size() as i64, meta.ino() as i64, meta.mode().into());
+        Stamp([meta.ctime(), meta.ctime_nsec(), meta.mtime(), meta.mtime_nsec(), size, inode, mode])
+    }
+
+    /// A file can change again within its clock's tick and keep its stamp, so a fresh one proves
+    /// nothing later.
+    fn settled(self, now: i64) -> Option<Stamp> {
+        (now - self.0[0] > 2).then_some(self)
+    }
+}
+
+/// Remembers hashes between scans.
+pub(crate) struct Scanner {
+    root: PathBuf,
+    include: Gitignore,
+    /// The folders that the include patterns spell out, to be entered even if ignored.
+    include_paths: Vec<PathBuf>,
+    files: HashMap<RelPath, (Stamp, Value)>,
+    indexes: HashMap<RelPath, (Stamp, Arc<Index>)>,
+}
+
+pub(crate) struct Scan {
+    pub snapshot: Snapshot,
+    pub left_behind: Vec<String>,
+}
+
+/// What a folder inherits from those around it.
+#[derive(Clone, Default)]
+struct Scope {
+    repo: Option<(RelPath, Arc<Index>)>,
+    ignores: Vec<Arc<Gitignore>>,
+    ignored: bool,
+    included: bool,
+}
+
+struct Walk<'a> {
+    known: &'a Snapshot,
+    found: Vec<(Key, Value)>,
+    unread: Vec<(RelPath, Metadata)>,
+    left_behind: Vec<String>,
+}
+
+impl Scanner {
+    pub(crate) fn new(root: &Path, include: &[String]) -> Result<Scanner> {
+        let mut patterns = GitignoreBuilder::new(root);
+        let bad_glob = |e| Error::Unsupported(format!("cannot use an include pattern: {e}"));
+        for pattern in include {
+            patterns.add_line(None, pattern.trim_start_matches("./")).map_err(bad_glob)?;
+        }
+        Ok(Scanner {
+            root: root.to_owned(),
+            include: patterns.build().map_err(bad_glob)?,
+            include_paths: include.iter().map(|p| root.join(p.trim_start_matches('/'))).collect(),
+            files: HashMap::new(),
+            indexes: HashMap::new(),
+        })
+    }
+
+    /// A path in `known` is never dropped for being ignored or unreadable: that is no deletion.
+    pub(crate) fn scan(&mut self, known: &Snapshot) -> Result<Scan> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        let mut walk =
+            Walk { known, found: Vec::new(), unread: Vec::new(), left_behind: Vec::new() };
+        self.walk(&RelPath::default(), Scope::default(), &mut walk)?;
+        let unread = std::mem::take(&mut walk.unread);
+        let read = in_parallel(&unread, |(path, meta)| disk::read(&path.under(&self.root), meta));
+        for ((path, meta), value) in unread.into_iter().zip(read) {
+            match value {
+                Ok(Some(value)) => {
+                    if let Some(stamp) = Stamp::of(&meta).settled(now) {
+                        self.files.insert(path.clone(), (stamp, value.clone()));
+                    }
+                    walk.found.push((Key::File(path), value));
+                }
+                Err(e) if e.kind() == ErrorKind::NotFound => {}
+                Ok(None) | Err(_) => walk.pass_over(&path),
+            }
+        }
+        walk.left_behind.sort();
+        Ok(Scan { snapshot: BTreeMap::from_iter(walk.found), left_behind: walk.left_behind })
+    }
+
+    fn walk(&mut self, folder: &RelPath, mut scope: Scope, walk: &mut Walk) -> Result<()> {
+        let path = folder.under(&self.root);
+        let entries = match fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+            Ok(entries) => entries,
+            Err(e) if folder.is_root() => return Err(e).at(&path),
+            Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(_) => {
+                walk.pass_over(folder);
+                return Ok(());
+            }
+        };
+        let has = |name: &str| entries.iter().any(|entry| entry.file_name() == name);
+        if let Some(repo) = has(".git").then(|| Repo::at(&path)).flatten() {
+            let index = self.read_repo(folder, &repo, walk)?;
+            let ignores = vec![patterns(&path, repo.exclude_files()?)];
+            scope = Scope { repo: Some((folder.clone(), index)), ignores, ignored: false, ..scope };
+        }
+        if has(".gitignore") {
+            scope.ignores.push(patterns(&path, [path.join(".gitignore")]));
+        }
+        let before = walk.count();
+        for entry in &entries {
+            let name = entry.file_name();
+            if !is_dot_git(name.as_bytes()) && name != STAGE_NAME {
+                self.visit(folder.join(name.as_bytes()), entry, &scope, walk)?;
+            }
+        }
+        if walk.count() == before && !folder.is_root() {
+            walk.found.push((Key::File(folder.clone()), Value::Dir));
+        }
+        if walk.count() > MAX_ENTRIES {
+            return Err(Error::Unsupported(format!("the folder has over {MAX_ENTRIES} entries")));
+        }
+        Ok(())
+    }
+
+    fn visit(
+        &mut self,
+        path: RelPath,
+        entry: &fs::DirEntry,
+        scope: &Scope,
+        walk: &mut Walk,
+    ) -> Result<()> {
+        let (full, is_dir) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let verdict = scope
+            .ignores
+            .iter()
+            .rev()
+            .map(|file| file.matched(&full, is_dir))
+            .find(|m| !m.is_none());
+        let ignored = scope.ignored || verdict.is_some_and(|verdict| verdict.is_ignore());
+        let included = scope.included || self.include.matched(&full, is_dir).is_ignore();
+        if ignored && !included && !self.travels_anyway(&path, scope, walk.known) {
+            walk.left_behind.push(format!("{path}{}", if is_dir { "/" } else { "" }));
+            return Ok(());
+        }
+        if is_dir {
+            return self.walk(&path, Scope { ignored, included, ..scope.clone() }, walk);
+        }
+        match (entry.metadata(), self.files.get(&path)) {
+            (Ok(meta), _) if meta.len() > MAX_FILE_BYTES => {
+                return Err(Error::Unsupported(format!(
+                    "{path} is larger than {} GiB",
+                    MAX_FILE_BYTES >> 30
+                )));
+            }
+            (Ok(meta), Some((stamp, value))) if *stamp == Stamp::of(&meta) => {
+                walk.found.push((Key::File(path), value.clone()));
+            }
+            (Ok(meta), _) => walk.unread.push((path, meta)),
+            (Err(e), _) if e.kind() == ErrorKind::NotFound => {}
+            (Err(_), _) => walk.pass_over(&path),
+        }
+        Ok(())
+    }
+
+    fn travels_anyway(&self, path: &RelPath, scope: &Scope, known: &Snapshot) -> bool {
+        let tracked = |(repo, index): &(RelPath, Arc<Index>)| {
+            let inside = path.strip(repo).unwrap_or_default();
+            let below = index.range(inside.join(b"")..).next();
+            index.contains_key(&inside)
+                || below.is_some_and(|(next, _)| next.strip(&inside).is_some())
+        };
+        scope.repo.as_ref().is_some_and(tracked)
+            || known.contains_key(&Key::File(path.clone()))
+            || files_in(known, path).next().is_some()
+            || self.include_paths.iter().any(|spelled| spelled.starts_with(path.under(&self.root)))
+    }
+
+    fn read_repo(&mut self, at: &RelPath, repo: &Repo, walk: &mut Walk) -> Result<Arc<Index>> {
+        // git replaces the index by renaming, so its stamp changes with its inode.
+        let stamp = disk::stat(&repo.dirs()?.own.join("index"))?.as_ref().map(Stamp::of);
+        let index = match self.indexes.get(at) {
+            Some((known, index)) if Some(*known) == stamp => index.clone(),
+            _ => Arc::new(repo.index()?),
+        };
+        self.indexes.extend(stamp.map(|stamp| (at.clone(), (stamp, index.clone()))));
+        let entries =
+            index.iter().map(|(path, value)| (GitKey::Index(path.clone()), value.clone()));
+        let state = repo.state()?.into_iter().chain(entries);
+        walk.found.extend(state.map(|(key, value)| (Key::Git(at.clone(), key), value)));
+        Ok(index)
+    }
+}
+
+impl Walk<'_> {
+    fn count(&self) -> usize {
+        self.found.len() + self.unread.len()
+    }
+
+    fn pass_over(&mut self, path: &RelPath) {
+        let itself = self.known.get(&Key::File(path.clone())).map(|value| (path, value));
+        let known = files_in(self.known, path).chain(itself);
+        self.found.extend(known.map(|(path, value)| (Key::File(path.clone()), value.clone())));
+        self.left_behind.push(format!("{path} (unreadable)"));
+    }
+}
+
+/// Like git, this passes over files that are missing and patterns that make no sense.
+fn patterns(folder: &Path, files: impl IntoIterator<Item = PathBuf>) -> Arc<Gitignore> {
+    let mut builder = GitignoreBuilder::new(folder);
+    files.into_iter().for_each(|file| drop(builder.add(file)));
+    Arc::new(builder.build().unwrap_or_else(|_| Gitignore::empty()))
+}
+
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    std::thread::scope(|scope| {
+        let work = &work;
+        let share = |items| scope.spawn(move || <[T]>::iter(items).map(work).collect::<Vec<R>>());
+        let shares: Vec<_> =
+            items.chunks(items.len().div_ceil(threads).max(64)).map(share).collect();
+        shares.into_iter().flat_map(|share| share.join().expect("reading does not panic")).collect()
+    })
+}

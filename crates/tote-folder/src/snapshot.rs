@@ -1,0 +1,254 @@
+//! A folder as one flat map, so that files, refs and index entries share one diff and one merge.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use blake3::Hash;
+use bstr::{BString, ByteSlice};
+use serde::{Deserialize, Serialize};
+
+/// A path inside the folder; empty for the folder itself. One that was received cannot lead out of
+/// the folder or into a `.git`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "BString", into = "BString")]
+pub struct RelPath(Arc<[u8]>);
+
+impl RelPath {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn as_path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(&self.0))
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn under(&self, root: &Path) -> PathBuf {
+        if self.is_root() { root.to_owned() } else { root.join(self.as_path()) }
+    }
+
+    pub(crate) fn join(&self, rest: &[u8]) -> RelPath {
+        RelPath(if self.is_root() {
+            rest.into()
+        } else {
+            [&self.0, &b"/"[..], rest].concat().into()
+        })
+    }
+
+    /// From the outermost in, without the root or the path itself.
+    pub(crate) fn parents(&self) -> impl Iterator<Item = RelPath> {
+        self.0.find_iter("/").map(|end| RelPath(self.0[..end].into()))
+    }
+
+    pub(crate) fn strip(&self, folder: &RelPath) -> Option<RelPath> {
+        let rest = self.0.strip_prefix(folder.join(b"").as_bytes())?;
+        Some(RelPath(rest.into()))
+    }
+}
+
+/// Whether some file system would take `name` for `.git`.
+pub(crate) fn is_dot_git(name: &[u8]) -> bool {
+    let visible = |c: &char| !matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    name.chars().filter(visible).map(|c| c.to_ascii_lowercase()).eq(".git".chars())
+}
+
+impl TryFrom<BString> for RelPath {
+    type Error = String;
+
+    fn try_from(bytes: BString) -> Result<Self, String> {
+        let bad = |name: &[u8]| matches!(name, b"" | b"." | b"..") || is_dot_git(name);
+        if !bytes.is_empty() && (bytes.contains(&0) || bytes.split_str("/").any(bad)) {
+            return Err(format!("the path {bytes:?} leads outside the folder or into `.git`"));
+        }
+        Ok(RelPath(bytes.as_slice().into()))
+    }
+}
+
+impl From<RelPath> for BString {
+    fn from(path: RelPath) -> BString {
+        path.as_bytes().into()
+    }
+}
+
+impl fmt::Display for RelPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_bstr().fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Key {
+    File(RelPath),
+    /// Of the repository at this path.
+    Git(RelPath, GitKey),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GitKey {
+    /// The repository exists, with this hash function.
+    Format,
+    Config(String),
+    /// A file in the git directory, such as `info/exclude`.
+    Meta(String),
+    /// `HEAD` too.
+    Ref(BString),
+    Stash,
+    /// A merge or a rebase under way, as one unit.
+    Operation,
+    Index(RelPath),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Value {
+    File {
+        hash: Hash,
+        size: u64,
+        mode: Mode,
+    },
+    Link(BString),
+    /// Only an empty folder has an entry of its own.
+    Dir,
+    Text(BString),
+    /// A config key's values, or the stashes from the oldest on.
+    List(Vec<BString>),
+    Files(BTreeMap<RelPath, BString>),
+    /// One entry, or up to three in a conflict.
+    Staged(Arc<[IndexEntry]>),
+}
+
+/// Permission bits. They all travel, but only the owner's exec bit makes a change, or two machines
+/// with different umasks would disagree about every file.
+#[derive(Clone, Copy, Debug, Eq, Serialize, Deserialize)]
+pub struct Mode(pub(crate) u32);
+
+impl PartialEq for Mode {
+    fn eq(&self, other: &Mode) -> bool {
+        (self.0 ^ other.0) & 0o100 == 0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexEntry {
+    pub(crate) mode: u32,
+    pub(crate) oid: String,
+    pub(crate) stage: u8,
+    pub(crate) assume_unchanged: bool,
+    pub(crate) skip_worktree: bool,
+    pub(crate) intent_to_add: bool,
+}
+
+pub(crate) type Snapshot = BTreeMap<Key, Value>;
+pub(crate) type Delta = Vec<(Key, Option<Value>)>;
+
+/// What turns `from` into `to`, in key order.
+pub(crate) fn diff(from: &Snapshot, to: &Snapshot) -> Delta {
+    let mut delta = Delta::new();
+    let mut old = from.iter().peekable();
+    for (key, value) in to {
+        while let Some((gone, _)) = old.next_if(|(old, _)| *old < key) {
+            delta.push((gone.clone(), None));
+        }
+        if old.next_if(|(old, _)| *old == key).is_none_or(|(_, old)| old != value) {
+            delta.push((key.clone(), Some(value.clone())));
+        }
+    }
+    delta.extend(old.map(|(gone, _)| (gone.clone(), None)));
+    delta
+}
+
+pub(crate) fn patch(snapshot: &mut Snapshot, delta: Delta) {
+    for (key, value) in delta {
+        match value {
+            Some(value) => snapshot.insert(key, value),
+            None => snapshot.remove(&key),
+        };
+    }
+}
+
+/// The files below `folder`.
+pub(crate) fn files_in<'s>(
+    snapshot: &'s Snapshot,
+    folder: &RelPath,
+) -> impl Iterator<Item = (&'s RelPath, &'s Value)> {
+    let prefix = folder.join(b"");
+    snapshot.range(Key::File(prefix.clone())..).map_while(move |(key, value)| match key {
+        Key::File(path) if path.0.starts_with(&prefix.0) => Some((path, value)),
+        Key::File(_) | Key::Git(..) => None,
+    })
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (repo, key) = match self {
+            Key::File(path) => return path.fmt(f),
+            Key::Git(repo, key) => (repo, key),
+        };
+        let git = repo.join(b".git");
+        match key {
+            GitKey::Index(path) => write!(f, "{} (staged)", repo.join(&path.0)),
+            GitKey::Format => git.fmt(f),
+            GitKey::Config(name) => write!(f, "{git}/config ({name})"),
+            GitKey::Meta(name) => write!(f, "{git}/{name}"),
+            GitKey::Ref(name) => write!(f, "{git}/{name}"),
+            GitKey::Stash => write!(f, "{git}/refs/stash"),
+            GitKey::Operation => write!(f, "{git} (the merge or rebase under way)"),
+        }
+    }
+}
+
+/// One piece of a round, in the order sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Part {
+    /// A round begins, with this many bytes of files.
+    Begin {
+        bytes: u64,
+    },
+    /// Some of a large file or pack.
+    Bytes(BString),
+    /// The rest of a file. The receiver names it by its hash.
+    Blob(BString),
+    /// The bytes before this were a git pack.
+    Pack {
+        repo: RelPath,
+        format: String,
+    },
+    Delta(Delta),
+    End {
+        left_behind: Vec<String>,
+    },
+}
+
+/// What the target has already, so that it is not sent.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Holdings {
+    /// The newest snapshot that both sides have on record.
+    pub(crate) base: Option<String>,
+    /// With no base: the target's own files and index.
+    pub(crate) listing: Snapshot,
+    /// Left by an earlier attempt.
+    pub(crate) blobs: Vec<Hash>,
+    /// Per repository, objects that the target has with all their history.
+    pub(crate) tips: BTreeMap<RelPath, Vec<String>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_received_path_stays_inside_the_folder_and_outside_git() {
+        let accepted = |path: &str| RelPath::try_from(BString::from(path)).is_ok();
+        for bad in ["../x", "/etc/x", "a//b", "a/./b", ".git/config", "a/.GIT/x", ".g\u{200c}it/x"]
+        {
+            assert!(!accepted(bad), "{bad}");
+        }
+        assert!(accepted(".github/a b\n..c"));
+    }
+}
