@@ -1,0 +1,139 @@
+//! The handshake, and getting the agent into the chat's session with its model and mode.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tote_core::SessionId;
+use tote_core::chat::{Cause, Fact, Failure};
+
+use super::Acp;
+use crate::host::Open;
+use crate::{Place, failure};
+
+/// For starting, and for opening even a very large session.
+const PATIENCE: Duration = Duration::from_secs(120);
+const SIGN_IN_WAIT: Duration = Duration::from_secs(10);
+
+impl Acp {
+    async fn call(&mut self, method: &str, params: Value) -> Result<Result<Value, Value>, Failure> {
+        self.call_within(PATIENCE, method, params).await
+    }
+
+    pub(super) async fn initialize(&mut self) -> Result<(), Failure> {
+        let client = json!({"name": "tote", "version": env!("CARGO_PKG_VERSION")});
+        let params = json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": client});
+        self.hello =
+            self.call("initialize", params).await?.map_err(|error| self.failure(&error))?;
+        Ok(())
+    }
+
+    pub(super) async fn check_sign_in(&mut self) -> Result<Result<(), Failure>, Failure> {
+        if self.hello["agentCapabilities"]["_meta"]["authStatus"].is_object() {
+            let deadline = tokio::time::Instant::now() + SIGN_IN_WAIT;
+            while self.signed_in.is_none()
+                && let Ok(line) = tokio::time::timeout_at(deadline, self.pipe.next()).await
+            {
+                self.on_line(line?).await;
+            }
+            let signed_out = || failure::signed_out(&self.launch.agent, "it has no login or key");
+            return Ok(if self.signed_in == Some(false) { Err(signed_out()) } else { Ok(()) });
+        }
+        // The others say so only when asked for a session.
+        let params = json!({"cwd": self.launch.cwd, "mcpServers": []});
+        Ok(self.call("session/new", params).await?.map(drop).map_err(|error| self.failure(&error)))
+    }
+
+    pub(super) async fn open_session(&mut self, open: Open) -> Result<(), Failure> {
+        let resumed = match &open.resume {
+            Some(id) => self.resume(id, &open).await?,
+            None => false,
+        };
+        if !resumed {
+            let answer =
+                self.call("session/new", json!({"cwd": open.cwd, "mcpServers": []})).await?;
+            self.options = answer.map_err(|error| self.failure(&error))?;
+            let id = self.options["sessionId"].as_str().unwrap_or_default().parse();
+            self.session = Some(id.map_err(|e| {
+                Failure::new(Cause::Refused, format!("the agent's answer is unusable: {e}"))
+            })?);
+        }
+        for (category, wanted) in [("model", &open.model), ("mode", &open.mode)] {
+            match self.choose(category, wanted.as_deref()).await? {
+                Ok(()) => {}
+                // Work that is under way goes on with the default model, but never in a wider mode.
+                Err(problem) if category == "model" && open.resume.is_some() => {
+                    self.report(Fact::Warning(problem)).await
+                }
+                Err(problem) => {
+                    let hint = format!("choose another with `tote set CHAT --{category} NAME`");
+                    return Err(Failure::new(Cause::Refused, problem).hint(hint));
+                }
+            }
+        }
+        self.open = Some(open);
+        self.report(Fact::Ready { session: self.session.clone(), resumed }).await;
+        Ok(())
+    }
+
+    /// False if the agent cannot get the session back, or only claims to.
+    async fn resume(&mut self, id: &SessionId, open: &Open) -> Result<bool, Failure> {
+        let place = Place { env: &self.launch.env, cwd: &open.cwd, session: id };
+        let vouched_for = self.launch.agent.refuses_unknown_sessions()
+            || !self.launch.agent.session_files(place).is_empty();
+        let can_load = self.hello["agentCapabilities"]["loadSession"] == true;
+        // Loading is slower, but its replay shows whether anything was restored.
+        let load = can_load && !(vouched_for && self.can("resume"));
+        if !load && !self.can("resume") {
+            return Ok(false);
+        }
+        self.replayed = load.then_some(0);
+        let method = if load { "session/load" } else { "session/resume" };
+        let answer =
+            self.call(method, json!({"sessionId": id, "cwd": open.cwd, "mcpServers": []})).await?;
+        let problem = match (answer, self.replayed.take()) {
+            (Ok(_), Some(0)) if !vouched_for => "it replayed nothing".to_owned(),
+            (Ok(options), _) => {
+                self.options = options;
+                self.session = Some(id.clone());
+                return Ok(true);
+            }
+            (Err(error), _) if error["code"] == -32000 => return Err(self.failure(&error)),
+            (Err(error), _) => self.failure(&error).message,
+        };
+        self.report(Fact::Warning(format!("the agent could not resume its session: {problem}")))
+            .await;
+        Ok(false)
+    }
+
+    /// Sets the session's `model` or `mode`. The inner error is for the user.
+    pub(super) async fn choose(
+        &mut self,
+        category: &str,
+        wanted: Option<&str>,
+    ) -> Result<Result<(), String>, Failure> {
+        let Some(wanted) = wanted else { return Ok(Ok(())) };
+        let mut options = self.options["configOptions"].as_array().into_iter().flatten();
+        let option = options
+            .find(|option| option["category"] == category || option["id"] == category)
+            .cloned();
+        let (method, params) = match &option {
+            Some(option) => (
+                "session/set_config_option".to_owned(),
+                json!({"sessionId": self.session, "configId": option["id"], "value": wanted}),
+            ),
+            None => (
+                format!("session/set_{category}"),
+                json!({"sessionId": self.session, format!("{category}Id"): wanted}),
+            ),
+        };
+        let Err(error) = self.call(&method, params).await? else { return Ok(Ok(())) };
+        let choices = option.iter().filter_map(|option| option["options"].as_array()).flatten();
+        let choices: Vec<&str> = choices.filter_map(|choice| choice["value"].as_str()).collect();
+        let why = if choices.is_empty() {
+            self.failure(&error).message
+        } else {
+            format!("it has {}", choices.join(", "))
+        };
+        Ok(Err(format!("{} refused the {category} {wanted:?}: {why}", self.launch.agent.name)))
+    }
+}

@@ -1,0 +1,252 @@
+//! Prompts going in, and the agent's messages turned into facts.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
+use tote_core::transcript::Update;
+use tote_core::{Decision, Permission, PromptId, RequestId};
+use tote_rpc::Code;
+
+use super::Acp;
+use super::pipe::Heard;
+use crate::{Place, failure};
+
+/// Leaves room for the envelopes that carry it to viewers and to other machines.
+const MAX_UPDATE_BYTES: usize = 32 << 20;
+const MAX_TITLE_CHARS: usize = 1000;
+const MAX_OPEN_REQUESTS: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct State {
+    prompt: Option<u64>,
+    delivered: bool,
+    steers: HashMap<u64, PromptId>,
+    /// The titles of tool calls that have not ended.
+    tools: HashMap<String, String>,
+    requests: HashMap<RequestId, OpenRequest>,
+    /// What the agent has said since it flagged the turn as failed, while still ending it normally.
+    error_text: Option<String>,
+    /// When the agent last said that a usage limit resets.
+    pub limit_resets: Value,
+}
+
+struct OpenRequest {
+    rpc_id: Value,
+    options: Value,
+}
+
+fn short(title: &str) -> String {
+    title.chars().take(MAX_TITLE_CHARS).collect()
+}
+
+impl Acp {
+    pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Failure> {
+        let prompt = |text: String| json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
+        match effect {
+            Effect::Deliver { text, .. } => {
+                self.turn.prompt = Some(self.pipe.request("session/prompt", &prompt(text)));
+                self.turn.delivered = false;
+                self.turn.error_text = None;
+            }
+            Effect::Steer { id, text } if self.hello["_meta"]["steering"]["supported"] == true => {
+                let mut params = prompt(text);
+                // Otherwise a steer that just misses its turn starts one that nothing would end.
+                params["_meta"] = json!({"steering": {"idleBehavior": "promptRequired"}});
+                self.turn.steers.insert(self.pipe.request("_session/steering", &params), id);
+            }
+            Effect::Steer { id, .. } => self.report(Fact::SteerAnswered { id, taken: false }).await,
+            Effect::Cancel => {
+                self.tree.survey();
+                self.pipe.notify("session/cancel", &json!({"sessionId": self.session}));
+            }
+            Effect::Answer { id, decision } => self.answer(&id, decision),
+            Effect::Configure { model, mode } => {
+                for (category, wanted) in [("model", model), ("mode", mode)] {
+                    if let Err(problem) = self.choose(category, wanted.as_deref()).await? {
+                        self.report(Fact::Warning(problem)).await;
+                    }
+                }
+            }
+            Effect::StartAgent { .. } | Effect::Release => {}
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, id: &RequestId, decision: Decision) {
+        let Some(OpenRequest { rpc_id, options }) = self.turn.requests.remove(id) else { return };
+        let kinds: &[&str] = match decision {
+            Decision::Allow => &["allow_once", "allow_always"],
+            Decision::AllowAlways => &["allow_always", "allow_once"],
+            Decision::Deny => &["reject_once", "reject_always"],
+            Decision::Cancelled => &[],
+        };
+        let of_kind =
+            |kind: &&str| options.as_array()?.iter().find(|option| option["kind"] == *kind);
+        let outcome = match kinds.iter().find_map(of_kind) {
+            Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
+            None => json!({"outcome": "cancelled"}),
+        };
+        self.pipe.respond(&rpc_id, Ok(json!({"outcome": outcome})));
+    }
+
+    pub(super) async fn on_line(&mut self, heard: Heard) {
+        let parsed =
+            |params: &RawValue| serde_json::from_str::<Value>(params.get()).unwrap_or_default();
+        match heard {
+            Heard::Answer { id, outcome } if self.turn.prompt == Some(id) => {
+                self.on_turn_end(outcome).await
+            }
+            Heard::Answer { id, outcome } => {
+                if let Some(id) = self.turn.steers.remove(&id) {
+                    let taken = outcome.is_ok_and(|answer| answer["outcome"] == "injected");
+                    self.report(Fact::SteerAnswered { id, taken }).await;
+                }
+            }
+            Heard::Call { id, method, params } if params.get().len() <= MAX_UPDATE_BYTES => {
+                match (method.as_str(), id) {
+                    ("session/update", _) => self.on_update(&params).await,
+                    ("session/request_permission", Some(id)) => {
+                        self.on_request(id, parsed(&params)).await
+                    }
+                    ("$/cancel_request", _) => {
+                        self.on_request_withdrawn(&parsed(&params)["requestId"]).await
+                    }
+                    ("_auth/status_update", _) => {
+                        self.signed_in = Some(parsed(&params)["authStatus"]["kind"] != "none")
+                    }
+                    (_, Some(id)) => {
+                        self.pipe.respond(&id, Err(Code::UnknownMethod.error("Method not found")))
+                    }
+                    (_, None) => {}
+                }
+            }
+            Heard::Call { .. } | Heard::TooLong => {
+                self.report(Fact::Warning(
+                    "a message from the agent was over 32 MiB, and was dropped".into(),
+                ))
+                .await;
+            }
+        }
+    }
+
+    async fn saw_prompt(&mut self) {
+        if self.turn.prompt.is_some() && !std::mem::replace(&mut self.turn.delivered, true) {
+            self.report(Fact::Delivered).await;
+        }
+    }
+
+    async fn on_update(&mut self, params: &RawValue) {
+        #[derive(Deserialize)]
+        struct Params {
+            update: Box<RawValue>,
+        }
+        let Ok(Params { update: raw }) = serde_json::from_str(params.get()) else { return };
+        let update = Update::read(&raw);
+        let kind = update.session_update.as_str();
+        let is_work =
+            matches!(kind, "agent_message_chunk" | "agent_thought_chunk" | "tool_call" | "plan");
+        if let Some(count) = &mut self.replayed {
+            *count += usize::from(is_work || kind == "user_message_chunk");
+            return;
+        } else if self.session.is_none() {
+            return;
+        } else if is_work {
+            self.saw_prompt().await;
+        }
+        self.report(Fact::Output(raw)).await;
+        if update.meta["codex"]["threadStatus"]["type"] == "systemError" {
+            self.turn.error_text.get_or_insert_default();
+        } else if let (Some(error), Some(text)) = (&mut self.turn.error_text, update.said()) {
+            *error = short(&format!("{error}{text}"));
+        } else if let Some(resets) = update.meta["_claude/rateLimit"].get("resetsAt") {
+            self.turn.limit_resets = resets.clone();
+        }
+        if let Some(mode) = update.current_mode_id.clone().filter(|_| self.open.is_some()) {
+            self.report(Fact::ModeChanged(mode)).await;
+        }
+        self.on_tool(update).await;
+    }
+
+    async fn on_tool(&mut self, update: Update) {
+        let Some(id) = update.tool_call_id else { return };
+        let known = self.turn.tools.get(&id);
+        let title = update
+            .title
+            .as_deref()
+            .map(short)
+            .or(known.cloned())
+            .unwrap_or_else(|| "a tool".into());
+        if (known.is_some() || update.session_update == "tool_call") && known != Some(&title) {
+            self.turn.tools.insert(id.clone(), title.clone());
+            self.report(Fact::ToolBegan { id: id.clone(), title }).await;
+        }
+        if matches!(update.status.as_deref(), Some("completed" | "failed"))
+            && self.turn.tools.remove(&id).is_some()
+        {
+            self.report(Fact::ToolEnded { id }).await;
+        }
+    }
+
+    async fn on_request(&mut self, rpc_id: Value, mut params: Value) {
+        if self.turn.requests.len() >= MAX_OPEN_REQUESTS {
+            return self.pipe.respond(&rpc_id, Err(Code::Busy.error("too many open requests")));
+        }
+        self.saw_prompt().await;
+        let (options, call) = (params["options"].take(), &params["toolCall"]);
+        let tool_id = call["toolCallId"].as_str().map(String::from);
+        let known_title =
+            tool_id.as_ref().and_then(|id| self.turn.tools.get(id)).map(String::as_str);
+        let permission = Permission {
+            id: crate::host::request_id(),
+            title: short(call["title"].as_str().or(known_title).unwrap_or("a tool call")),
+            tool_kind: call["kind"].as_str().unwrap_or("other").to_owned(),
+            tool_id,
+        };
+        self.turn.requests.insert(permission.id.clone(), OpenRequest { rpc_id, options });
+        self.report(Fact::PermissionAsked(permission)).await;
+    }
+
+    async fn on_request_withdrawn(&mut self, rpc_id: &Value) {
+        let withdrawn = self.turn.requests.iter().find(|(_, open)| open.rpc_id == *rpc_id);
+        if let Some(id) = withdrawn.map(|(id, _)| id.clone()) {
+            self.answer(&id, Decision::Cancelled);
+            self.report(Fact::PermissionSettled { id, decision: Decision::Cancelled }).await;
+        }
+    }
+
+    async fn on_turn_end(&mut self, outcome: Result<Value, Value>) {
+        let ending = match &outcome {
+            Err(error) => Ending::Failed(self.failure(error)),
+            Ok(answer) if answer["stopReason"] == "cancelled" => Ending::Cancelled,
+            Ok(answer) if answer["stopReason"] == "refusal" => {
+                Ending::Failed(Failure::new(Cause::Refused, "the model refused the request"))
+            }
+            Ok(_) => self.disguised_failure().map_or(Ending::Completed, Ending::Failed),
+        };
+        if outcome.is_ok() && ending != Ending::Cancelled {
+            self.saw_prompt().await;
+        }
+        self.turn.prompt = None;
+        self.turn.tools.clear();
+        // A steer that is still unanswered has missed the turn, and must not hold up the queue.
+        for (_, id) in std::mem::take(&mut self.turn.steers) {
+            self.report(Fact::SteerAnswered { id, taken: false }).await;
+        }
+        self.report(Fact::TurnEnded(ending)).await;
+    }
+
+    fn disguised_failure(&mut self) -> Option<Failure> {
+        let place = Place {
+            env: &self.launch.env,
+            cwd: &self.open.as_ref()?.cwd,
+            session: self.session.as_ref()?,
+        };
+        let text =
+            self.turn.error_text.take().or_else(|| self.launch.agent.unreported_error(place))?;
+        let text = if text.trim().is_empty() { "the provider is unavailable" } else { &text };
+        Some(failure::classify(&self.launch.agent, text, ""))
+    }
+}

@@ -1,0 +1,86 @@
+//! The environment that agents run in.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+pub use tote_rpc::api::Env;
+
+use crate::tree::MARKER_VARIABLE;
+
+const LOGIN_SHELL_WAIT: Duration = Duration::from_secs(5);
+
+/// These say "you are inside an agent's session". An agent that inherits them refuses to start or
+/// saves no transcript, and a daemon that inherits our own marker would be ended as a stray.
+const SESSION_MARKERS: [&str; 14] = [
+    MARKER_VARIABLE,
+    "TOTE_CHAT",
+    "TOTE_SPOOL",
+    "CLAUDECODE",
+    "CLAUDE_CODE_CHILD_SESSION",
+    "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_CODE_SSE_PORT",
+    "CODEX_SANDBOX",
+    "CODEX_SANDBOX_NETWORK_DISABLED",
+    "CODEX_THREAD_ID",
+    "GEMINI_CLI",
+    "TMUX",
+    "TMUX_PANE",
+];
+
+pub fn without_markers(mut env: Env) -> Env {
+    env.retain(|name, _| !SESSION_MARKERS.contains(&name.as_str()));
+    env
+}
+
+/// This process's environment, fit to pass on.
+pub fn current() -> Env {
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
+    without_markers(std::env::vars_os().filter_map(text).collect())
+}
+
+/// This process's environment with what the user's interactive login shell adds. Under ssh or a
+/// service manager, that is where the agents' PATH and keys are set.
+pub async fn of_login_shell() -> Env {
+    let mut env = current();
+    let mut shell =
+        tokio::process::Command::new(env.get("SHELL").map_or("/bin/sh", String::as_str));
+    // The empty field parts the variables from anything that the start-up files print.
+    shell.args(["-l", "-i", "-c", r"printf '\0'; /usr/bin/env -0"]).kill_on_drop(true);
+    let output = shell.stdin(Stdio::null()).stderr(Stdio::null()).output();
+    let Ok(Ok(output)) = tokio::time::timeout(LOGIN_SHELL_WAIT, output).await else {
+        tracing::warn!("the login shell gave no environment; using the daemon's own");
+        return env;
+    };
+    let own_path = env.get("PATH").cloned().unwrap_or_default();
+    let text = String::from_utf8_lossy(&output.stdout);
+    let variables = text.split('\0').skip(1).filter_map(|entry| entry.split_once('='));
+    env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    // Some systems' profiles replace PATH outright.
+    env.entry("PATH".into()).and_modify(|path| *path = format!("{path}:{own_path}"));
+    without_markers(env)
+}
+
+pub fn home(env: &Env) -> PathBuf {
+    env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default()
+}
+
+/// Where `program` is, by the PATH in `env`.
+pub fn find(program: &str, env: &Env) -> Option<PathBuf> {
+    let runnable = |path: &PathBuf| {
+        path.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
+    if program.contains('/') {
+        return Some(expand(program, env)).filter(runnable);
+    }
+    std::env::split_paths(env.get("PATH")?).map(|folder| folder.join(program)).find(runnable)
+}
+
+/// Reads a leading `~` as the home folder.
+pub fn expand(path: &str, env: &Env) -> PathBuf {
+    Path::new(path).strip_prefix("~").map_or(path.into(), |rest| home(env).join(rest))
+}

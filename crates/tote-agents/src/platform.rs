@@ -1,0 +1,84 @@
+//! Listing processes: all that differs between Linux and macOS.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    /// With the pid, this tells a process from a later one that reuses the pid.
+    pub started: String,
+    pub name: String,
+}
+
+#[cfg(target_os = "linux")]
+mod os {
+    use super::Process;
+
+    pub(crate) fn processes() -> Vec<Process> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| process(entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    /// `None` for a zombie too.
+    pub(crate) fn process(pid: i32) -> Option<Process> {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split(' ').collect();
+        (!matches!(*fields.first()?, "Z" | "X")).then_some(Process {
+            pid,
+            parent: fields.get(1)?.parse().ok()?,
+            group: fields.get(2)?.parse().ok()?,
+            started: (*fields.get(19)?).to_owned(),
+            name: name.to_owned(),
+        })
+    }
+
+    pub(crate) fn carrying(variable: &str, among: &[Process]) -> Vec<i32> {
+        let carries = |pid: &i32| {
+            let environ = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            environ.split(|byte| *byte == 0).any(|entry| entry == variable.as_bytes())
+        };
+        among.iter().map(|process| process.pid).filter(carries).collect()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod os {
+    use super::Process;
+
+    const COLUMNS: &str = "pid=,ppid=,pgid=,state=,lstart=,ucomm=";
+
+    fn ps(args: &[&str]) -> String {
+        let output = std::process::Command::new("/bin/ps").args(args).env("LC_ALL", "C").output();
+        String::from_utf8_lossy(&output.map(|output| output.stdout).unwrap_or_default())
+            .into_owned()
+    }
+
+    fn parse(line: &str) -> Option<Process> {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        (!fields.get(3)?.starts_with('Z')).then_some(Process {
+            pid: fields[0].parse().ok()?,
+            parent: fields[1].parse().ok()?,
+            group: fields[2].parse().ok()?,
+            started: fields.get(4..9)?.join(" "),
+            name: fields.get(9..)?.join(" "),
+        })
+    }
+
+    pub(crate) fn processes() -> Vec<Process> {
+        ps(&["-ax", "-o", COLUMNS]).lines().filter_map(parse).collect()
+    }
+
+    pub(crate) fn process(pid: i32) -> Option<Process> {
+        parse(&ps(&["-p", &pid.to_string(), "-o", COLUMNS]))
+    }
+
+    pub(crate) fn carrying(variable: &str, _among: &[Process]) -> Vec<i32> {
+        let listing = ps(&["-axEww", "-o", "pid=,command="]);
+        let lines = listing.lines().filter(|line| line.split(' ').any(|word| word == variable));
+        lines.filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect()
+    }
+}
+
+pub(crate) use os::{carrying, process, processes};

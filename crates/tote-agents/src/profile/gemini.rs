@@ -1,0 +1,99 @@
+//! Gemini keeps `tmp/<slug>/chats/session-<minute>-<id[:8]>.jsonl`, and gives each folder its slug
+//! in `projects.json`.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::{Value, json};
+
+use super::{Basics, Place, Profile, children, file_name, replace_json};
+use crate::vault::write_native;
+
+pub(super) struct Gemini;
+
+/// Loading starts a new file named for this minute and the id, and so ruins a session from this
+/// minute. Under a name from the past it is safe.
+const LONG_AGO: &str = "2000-01-01T00-00";
+
+fn store(place: Place) -> PathBuf {
+    place.store("GEMINI_CLI_HOME", "").join(".gemini")
+}
+
+fn projects(place: Place) -> Value {
+    let content = fs::read(store(place).join("projects.json")).unwrap_or_default();
+    serde_json::from_slice(&content)
+        .ok()
+        .filter(|all: &Value| all["projects"].is_object())
+        .unwrap_or(json!({"projects": {}}))
+}
+
+/// The folder's slug, or the one that it would get.
+fn slug(place: Place, projects: &Value) -> String {
+    if let Some(known) = projects["projects"][&*place.cwd.to_string_lossy()].as_str() {
+        return known.to_owned();
+    }
+    let name = file_name(place.cwd).to_lowercase();
+    let words: Vec<&str> =
+        name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty()).collect();
+    let plain = if words.is_empty() { "project".to_owned() } else { words.join("-") };
+    let numbered = (1..).map(|number| format!("{plain}-{number}"));
+    let taken = |slug: &String| store(place).join("tmp").join(slug).exists();
+    std::iter::once(plain.clone()).chain(numbered).find(|slug| !taken(slug)).unwrap_or_default()
+}
+
+fn chats(place: Place) -> PathBuf {
+    store(place).join("tmp").join(slug(place, &projects(place))).join("chats")
+}
+
+fn ending(place: Place) -> String {
+    format!("-{}.jsonl", place.session.as_str().chars().take(8).collect::<String>())
+}
+
+fn copies(place: Place) -> impl Iterator<Item = PathBuf> {
+    children(&chats(place)).filter(move |path| file_name(path).ends_with(&ending(place)))
+}
+
+impl Profile for Gemini {
+    fn basics(&self) -> Basics {
+        Basics {
+            acp: &["gemini", "--acp"],
+            install: "run `npm install -g @google/gemini-cli`",
+            login: "run `gemini` and sign in, or set GEMINI_API_KEY",
+            starts_early: false,
+            verified: true,
+        }
+    }
+
+    /// A load leaves a nearly empty twin beside the real file.
+    fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
+        let fullest = copies(place).max_by_key(|path| path.metadata().map(|meta| meta.len()).ok());
+        fullest.map(|path| ("session.jsonl".to_owned(), path)).into_iter().collect()
+    }
+
+    fn session_path(&self, place: Place, name: &str) -> Option<PathBuf> {
+        (name == "session.jsonl")
+            .then(|| chats(place).join(format!("session-{LONG_AGO}{}", ending(place))))
+    }
+
+    fn import(&self, place: Place, name: &str, copy: &Path) -> io::Result<()> {
+        let mut all = projects(place);
+        let (cwd, slug) = (place.cwd.to_string_lossy(), slug(place, &all));
+        if all["projects"][&*cwd].is_null() {
+            write_native(
+                &store(place).join("tmp").join(&slug).join(".project_root"),
+                cwd.as_bytes(),
+            )?;
+            all["projects"][&*cwd] = slug.into();
+            replace_json(&store(place).join("projects.json"), &all)?;
+        }
+        let Some(path) = self.session_path(place, name) else { return Ok(()) };
+        for twin in copies(place).filter(|twin| *twin != path) {
+            fs::rename(&twin, twin.with_added_extension("displaced"))?;
+        }
+        write_native(&path, &fs::read(copy)?)
+    }
+
+    fn needs_import_to_resume(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,232 @@
+//! What is particular to each agent, one file for each.
+
+mod claude;
+mod codex;
+mod configured;
+mod cursor;
+mod gemini;
+mod opencode;
+mod pi;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+pub use configured::Custom;
+use tote_core::chat::{Cause, Failure};
+use tote_core::{Host, Name, SessionId};
+
+use crate::env::{self, Env};
+use crate::vault::write_native;
+
+/// One session, as it is or will be on this machine.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub env: &'a Env,
+    pub cwd: &'a Path,
+    pub session: &'a SessionId,
+}
+
+impl Place<'_> {
+    /// The folder that `variable` names, else `default` in the home folder.
+    fn store(&self, variable: &str, default: &str) -> PathBuf {
+        store(self.env, variable, default)
+    }
+}
+
+fn store(env: &Env, variable: &str, default: &str) -> PathBuf {
+    env.get(variable).map_or_else(|| env::home(env).join(default), PathBuf::from)
+}
+
+/// Takes a session file's name and content.
+type Sink<'a> = &'a mut dyn FnMut(&str, &[u8]) -> io::Result<()>;
+
+pub(crate) struct Basics {
+    acp: &'static [&'static str],
+    install: &'static str,
+    login: &'static str,
+    /// Its ACP process may be started in any folder, before the session has arrived.
+    starts_early: bool,
+    verified: bool,
+}
+
+pub(crate) trait Profile: Send + Sync {
+    fn basics(&self) -> Basics;
+
+    /// The session's files, each under a name that is the same on every machine.
+    fn session_files(&self, place: Place) -> Vec<(String, PathBuf)>;
+
+    /// Where the file called `name` belongs. `None` unless it is part of this very session: the
+    /// name may come from another machine.
+    fn session_path(&self, place: Place, name: &str) -> Option<PathBuf>;
+
+    fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
+        self.session_files(place).iter().try_for_each(|(name, path)| sink(name, &fs::read(path)?))
+    }
+
+    fn import(&self, place: Place, name: &str, copy: &Path) -> io::Result<()> {
+        self.session_path(place, name).map_or(Ok(()), |path| write_native(&path, &fs::read(copy)?))
+    }
+
+    /// Whether the session, as the agent left it, must go through our copy before a resume.
+    fn needs_import_to_resume(&self) -> bool {
+        false
+    }
+
+    /// The provider's error, where the agent ends a failed turn as if it had completed.
+    fn unreported_error(&self, _place: Place) -> Option<String> {
+        None
+    }
+}
+
+/// A built-in agent with the user's changes, or one that the config defines.
+#[derive(Clone)]
+pub struct Agent {
+    pub name: Name,
+    built_in: Option<Arc<dyn Profile>>,
+    custom: Arc<Custom>,
+}
+
+impl Agent {
+    pub const BUILT_IN: [&str; 6] = ["claude", "codex", "pi", "cursor", "gemini", "opencode"];
+
+    pub fn find(name: &Name, custom: Option<&Custom>) -> Option<Agent> {
+        let built_in: Option<Arc<dyn Profile>> = match name.as_str() {
+            "claude" => Some(Arc::new(claude::Claude)),
+            "codex" => Some(Arc::new(codex::Codex)),
+            "pi" => Some(Arc::new(pi::Pi)),
+            "cursor" => Some(Arc::new(cursor::Cursor)),
+            "gemini" => Some(Arc::new(gemini::Gemini)),
+            "opencode" => Some(Arc::new(opencode::OpenCode)),
+            _ => None,
+        };
+        let custom = Arc::new(custom.cloned().unwrap_or_default());
+        (built_in.is_some() || !custom.command.is_empty()).then(|| Agent {
+            name: name.clone(),
+            built_in,
+            custom,
+        })
+    }
+
+    pub(crate) fn profile(&self) -> &dyn Profile {
+        match &self.built_in {
+            Some(profile) if self.custom.session_files.is_empty() => &**profile,
+            _ => &*self.custom,
+        }
+    }
+
+    fn basics(&self) -> Basics {
+        self.built_in.as_deref().unwrap_or(&*self.custom).basics()
+    }
+
+    /// `base` with this agent's own settings on top.
+    pub fn env(&self, mut base: Env) -> Env {
+        base.extend(self.custom.env.clone());
+        base
+    }
+
+    pub fn starts_early(&self) -> bool {
+        self.basics().starts_early
+    }
+
+    pub fn is_verified(&self) -> bool {
+        self.basics().verified
+    }
+
+    pub fn hosts(&self) -> Vec<Host> {
+        vec![Host::Acp]
+    }
+
+    pub fn is_conversation(&self, _: &[String]) -> bool {
+        true
+    }
+    pub fn ui_program(&self, _: &Env) -> Result<PathBuf, Failure> {
+        Err(Failure::new(Cause::Refused, "no terminal host"))
+    }
+    pub fn trusts(&self, _: &Env, _: &Path) -> bool {
+        false
+    }
+    pub async fn check_terminal(&self, _: &Env) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    pub fn program(&self, host: Host, env: &Env) -> Result<(PathBuf, Vec<String>), Failure> {
+        match host {
+            Host::Acp => self.acp_program(env),
+            Host::Terminal => Err(Failure::new(Cause::Refused, "no terminal host")),
+        }
+    }
+
+    fn acp_program(&self, env: &Env) -> Result<(PathBuf, Vec<String>), Failure> {
+        let basics = self.basics();
+        let mut command = match self.custom.command.is_empty() {
+            true => basics.acp.iter().map(|word| (*word).to_owned()).collect(),
+            false => self.custom.command.clone(),
+        };
+        let program = self.locate(&command.remove(0), env, basics.install)?;
+        Ok((program, command))
+    }
+
+    fn locate(&self, program: &str, env: &Env, install: &str) -> Result<PathBuf, Failure> {
+        env::find(program, env).ok_or_else(|| {
+            Failure::new(
+                Cause::Refused,
+                format!("{} needs the program `{program}`, which is not on the PATH", self.name),
+            )
+            .hint(install)
+        })
+    }
+
+    pub(crate) fn login_hint(&self) -> &'static str {
+        self.basics().login
+    }
+
+    pub(crate) fn refuses_unknown_sessions(&self) -> bool {
+        self.built_in.is_some() && self.custom.command.is_empty()
+    }
+
+    pub fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
+        self.profile().session_files(place)
+    }
+
+    /// Whether `name` is a file of this session, and so may be written.
+    pub fn accepts_session_file(&self, place: Place, name: &str) -> bool {
+        self.profile().session_path(place, name).is_some()
+    }
+
+    pub(crate) fn unreported_error(&self, place: Place) -> Option<String> {
+        self.profile().unreported_error(place)
+    }
+}
+
+/// The entries of `dir`; none if it is missing.
+fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+fn newest(paths: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
+    paths
+        .filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)))
+        .max()
+        .map(|(_, path)| path)
+}
+
+/// Replaces one of an agent's own files in one step, since the agent may be reading it.
+fn replace_json(path: &Path, value: &serde_json::Value) -> io::Result<()> {
+    replace(path, &serde_json::to_vec_pretty(value)?)
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    // People keep these files in a dotfiles repository, behind a symlink.
+    let path = path.canonicalize().unwrap_or(path.to_owned());
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let draft = tempfile::NamedTempFile::new_in(folder)?;
+    fs::write(&draft, content)?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(&path).map(drop)?)
+}

@@ -1,0 +1,73 @@
+//! OpenCode keeps sessions in a database that also holds its logins, so only its own export of one
+//! session ever leaves.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::{Basics, Place, Profile, Sink};
+
+pub(super) struct OpenCode;
+
+const EXPORT: &str = "export.json";
+
+fn database(place: Place) -> PathBuf {
+    place.store("XDG_DATA_HOME", ".local/share").join("opencode/opencode.db")
+}
+
+/// Output goes to a file, because OpenCode exits before it has filled a pipe.
+fn run(place: Place, verb: &str, argument: &Path) -> io::Result<File> {
+    let output = tempfile::tempfile()?;
+    let mut command =
+        Command::new(crate::env::find("opencode", place.env).ok_or(io::ErrorKind::NotFound)?);
+    command.arg(verb).arg(argument).env_clear().envs(place.env).current_dir(place.cwd);
+    let done = command.stdin(Stdio::null()).stdout(output.try_clone()?).output()?;
+    match done.status.success() {
+        true => Ok(output),
+        false => Err(io::Error::other(format!(
+            "`opencode {verb}`: {}",
+            String::from_utf8_lossy(&done.stderr).trim()
+        ))),
+    }
+}
+
+impl Profile for OpenCode {
+    fn basics(&self) -> Basics {
+        Basics {
+            acp: &["opencode", "acp"],
+            install: "run `npm install -g opencode-ai`",
+            login: "run `opencode auth login`",
+            starts_early: false,
+            verified: true,
+        }
+    }
+
+    fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
+        Some((EXPORT.to_owned(), database(place)))
+            .filter(|(_, path)| path.exists())
+            .into_iter()
+            .collect()
+    }
+
+    fn session_path(&self, place: Place, name: &str) -> Option<PathBuf> {
+        (name == EXPORT).then(|| database(place))
+    }
+
+    fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
+        let (mut file, mut content) =
+            (run(place, "export", place.session.as_str().as_ref())?, Vec::new());
+        file.rewind()?;
+        file.read_to_end(&mut content)?;
+        sink(EXPORT, &content)
+    }
+
+    /// The session takes its folder from where the import runs.
+    fn import(&self, place: Place, _name: &str, copy: &Path) -> io::Result<()> {
+        let export: serde_json::Value = serde_json::from_slice(&std::fs::read(copy)?)?;
+        if export["info"]["id"] != place.session.as_str() {
+            return Err(io::Error::other("the export is of another session"));
+        }
+        run(place, "import", copy).map(drop)
+    }
+}

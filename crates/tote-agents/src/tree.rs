@@ -1,0 +1,111 @@
+//! NO-STRAYS: finding and ending everything that an agent started.
+//!
+//! Agents run their tools in new process sessions, so a group signal misses them. Each launch has a
+//! random marker in its environment instead. A process is signalled only if it carries the marker,
+//! or was seen to descend from one that does, and its start time still matches.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::env::Env;
+use crate::platform::{self, Process};
+
+pub(crate) const MARKER_VARIABLE: &str = "TOTE_LAUNCH";
+const TERM_GRACE: Duration = Duration::from_secs(2);
+/// A process stuck in the kernel survives even SIGKILL.
+const GIVE_UP: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Marker(pub String);
+
+impl Marker {
+    pub fn random() -> Marker {
+        Marker(uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    /// `env`, such that whatever runs in it can be found again.
+    pub fn on(&self, mut env: Env) -> Env {
+        env.insert(MARKER_VARIABLE.into(), self.0.clone());
+        env
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Tree {
+    marker: Marker,
+    root: Option<Process>,
+    known: Vec<Process>,
+}
+
+impl Tree {
+    pub fn new(marker: Marker, root_pid: Option<u32>) -> Tree {
+        let root = root_pid.and_then(|pid| platform::process(pid as i32));
+        Tree { marker, known: root.iter().cloned().collect(), root }
+    }
+
+    /// Notes who is in the tree. A tool that cleared its environment can be found only through its
+    /// parent, so this is worth doing before anything makes that parent exit.
+    pub(crate) fn survey(&mut self) {
+        let mut others = platform::processes();
+        others.retain(|process| process.pid != std::process::id() as i32);
+        let marked = platform::carrying(&format!("{MARKER_VARIABLE}={}", self.marker.0), &others);
+        let known = std::mem::take(&mut self.known);
+        let ours = |p: &mut Process| marked.contains(&p.pid) || known.iter().any(|k| same(k, p));
+        let mut found: Vec<Process> = others.extract_if(.., ours).collect();
+        while !found.is_empty() {
+            let is_child =
+                |p: &mut Process| found.iter().any(|f| f.pid == p.parent) && !is_daemon(p);
+            let children = others.extract_if(.., is_child).collect();
+            self.known.append(&mut std::mem::replace(&mut found, children));
+        }
+    }
+
+    /// Ends them all, TERM then KILL. Returns the names of those that were not the agent itself;
+    /// never their arguments, which may hold secrets.
+    pub async fn end(self) -> Vec<String> {
+        tokio::task::spawn_blocking(|| self.end_blocking()).await.unwrap_or_default()
+    }
+
+    fn end_blocking(mut self) -> Vec<String> {
+        let began = Instant::now();
+        self.survey();
+        let is_tool = |p: &&Process| self.root.as_ref().is_some_and(|root| root.group != p.group);
+        let mut names: Vec<String> =
+            self.known.iter().filter(is_tool).map(|p| p.name.clone()).collect();
+        while !self.known.is_empty() && began.elapsed() < GIVE_UP {
+            let (signal, until) = match began.elapsed() < TERM_GRACE {
+                true => (Signal::TERM, TERM_GRACE),
+                false => (Signal::KILL, began.elapsed() + Duration::from_millis(100)),
+            };
+            for pid in self.known.iter().filter(|p| alive(p)).filter_map(|p| Pid::from_raw(p.pid)) {
+                let _ = kill_process(pid, signal);
+            }
+            while self.known.iter().any(alive) && began.elapsed() < until {
+                std::thread::sleep(POLL);
+            }
+            self.survey();
+        }
+        if !self.known.is_empty() {
+            tracing::error!("these processes survived SIGKILL: {:?}", self.known);
+        }
+        names.sort();
+        names.dedup();
+        names.truncate(20);
+        names
+    }
+}
+
+/// An agent that runs `tote` may start a daemon, which is not the agent's to take down with it.
+fn is_daemon(process: &Process) -> bool {
+    process.name == "tote" && process.group == process.pid
+}
+
+fn same(a: &Process, b: &Process) -> bool {
+    a.pid == b.pid && a.started == b.started
+}
+
+fn alive(process: &Process) -> bool {
+    platform::process(process.pid).is_some_and(|now| same(&now, process))
+}

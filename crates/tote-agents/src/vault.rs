@@ -1,0 +1,116 @@
+//! Our own copy of an agent's session files. It is what a move carries, and it outlasts an agent's
+//! own clean-up of old sessions. Everything here blocks.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use tote_core::SessionId;
+
+use crate::{Agent, Place};
+
+#[derive(Clone, Debug)]
+pub struct Vault(PathBuf);
+
+impl Vault {
+    pub fn new(dir: PathBuf) -> Vault {
+        Vault(dir)
+    }
+
+    /// Where the file that agents' profiles call `name` is kept. `None` if the name leads outside.
+    pub fn path(&self, session: &SessionId, name: &str) -> Option<PathBuf> {
+        let inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        (inside && !name.is_empty()).then(|| self.0.join(session.as_str()).join(name))
+    }
+
+    pub fn files(&self, session: &SessionId) -> Vec<(String, PathBuf)> {
+        files_below(&self.0.join(session.as_str()))
+    }
+
+    pub fn sessions(&self) -> Vec<SessionId> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    pub fn copy_to(&self, other: &Vault) -> io::Result<()> {
+        files_below(&self.0).iter().try_for_each(|(name, path)| {
+            write_changed(&other.0.join(name), &fs::read(path)?).map(drop)
+        })
+    }
+
+    /// Brings our copy up to date with the agent's.
+    pub fn save(&self, agent: &Agent, place: Place) -> io::Result<()> {
+        agent.profile().export(place, &mut |name, bytes| {
+            self.path(place.session, name)
+                .map_or(Ok(()), |path| write_changed(&path, bytes).map(drop))
+        })
+    }
+
+    /// Puts our copy where the agent will look for it, and only there.
+    pub fn restore(&self, agent: &Agent, place: Place) -> io::Result<()> {
+        self.files(place.session)
+            .iter()
+            .try_for_each(|(name, path)| agent.profile().import(place, name, path))
+    }
+
+    /// Makes sure that the agent will find its session, which it may have deleted as old.
+    pub fn prepare_resume(&self, agent: &Agent, place: Place) -> io::Result<()> {
+        if agent.session_files(place).is_empty() {
+            self.restore(agent, place)
+        } else if agent.profile().needs_import_to_resume() {
+            self.save(agent, place).and_then(|()| self.restore(agent, place))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether the agent's session holds the start of `text`, as JSON would spell it.
+    pub fn mentions(&self, session: &SessionId, text: &str) -> bool {
+        let start: String = text.trim().chars().take(200).collect();
+        let quoted = serde_json::Value::from(start).to_string();
+        let holds =
+            |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(&quoted[1..quoted.len() - 1]);
+        self.files(session).iter().any(|(_, path)| fs::read(path).is_ok_and(holds))
+    }
+
+    pub fn remove(&self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// Regular files, each with its path from `dir`.
+pub(crate) fn files_below(dir: &Path) -> Vec<(String, PathBuf)> {
+    let entries =
+        walkdir::WalkDir::new(dir).into_iter().flatten().filter(|e| e.file_type().is_file());
+    entries
+        .filter_map(|e| {
+            Some((e.path().strip_prefix(dir).ok()?.to_str()?.to_owned(), e.into_path()))
+        })
+        .collect()
+}
+
+/// Sessions grow at the end, so only the part that differs is written. Returns the old content if
+/// some of it was lost.
+fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<Option<Vec<u8>>> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let old = fs::read(path).unwrap_or_default();
+    let kept = if bytes.starts_with(&old) { old.len() } else { 0 };
+    let file: File =
+        OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    file.write_all_at(&bytes[kept..], kept as u64)?;
+    file.set_len(bytes.len() as u64)?;
+    // Claude Code deletes sessions by their age.
+    file.set_modified(SystemTime::now())?;
+    file.sync_data()?;
+    Ok((kept < old.len()).then_some(old))
+}
+
+/// Writes into an agent's store. If the user went on with the session outside tote while the chat
+/// was away, their version is kept beside it.
+pub(crate) fn write_native(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write_changed(path, bytes)?.map_or(Ok(()), |old| {
+        write_changed(&path.with_added_extension("displaced"), &old).map(drop)
+    })
+}
