@@ -1,1 +1,41 @@
+//! tote's daemon: it commits the core's records, performs its effects, and serves the API.
 
+mod chats;
+mod config;
+mod daemon;
+mod failpoint;
+mod home;
+mod links;
+mod moves;
+mod requests;
+mod server;
+mod store;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use daemon::{Start, run};
+pub use home::Home;
+pub use links::remote_command;
+use tote_core::Moment;
+use tote_rpc::{Context, Result};
+
+fn now() -> Moment {
+    std::time::SystemTime::now().into()
+}
+
+fn random_id<Id: From<u64>>() -> Id {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    (high ^ low).into()
+}
+
+/// No holder of one of our locks leaves its value half changed, so a panic elsewhere is no reason
+/// to refuse it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("a background task")?
+}

@@ -1,0 +1,233 @@
+//! The chats that this machine owns or has a copy of.
+//!
+//! Each is a [`Slot`]. Its summary is always in memory, for listing and for waiting on. Its state
+//! machine is folded from the log when something first needs it.
+
+mod agent;
+mod notice;
+mod open;
+mod recovery;
+mod timer;
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
+
+pub(crate) use agent::{Launched, Spare};
+pub(crate) use open::{Extra, Open};
+pub(crate) use recovery::recover;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tote_core::chat::Chat;
+use tote_core::transfer::Custody;
+use tote_core::{ChatId, Name, Policy, Status, TransferId};
+use tote_rpc::api::ChatView;
+use tote_rpc::{Code, Result};
+
+use crate::daemon::Daemon;
+use crate::lock;
+use crate::store::tables::{self, Tip};
+
+pub(crate) const MAX_CHATS: usize = 10_000;
+
+/// What is stored about a chat beside its log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub id: ChatId,
+    pub custody: Custody,
+    pub tip: Tip,
+    /// As it last was here. None for a chat that has never been here, only on its way.
+    pub view: Option<ChatView>,
+    pub transfer: Option<TransferId>,
+    pub needs_recovery: bool,
+    pub local: Local,
+    /// A courier is at work on its transfer, so a seal is no cause for doubt.
+    #[serde(skip)]
+    pub attended: bool,
+    #[serde(skip)]
+    pub removed: bool,
+}
+
+/// Facts about this machine, which never travel.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Local {
+    /// The folder that last left here with the chat. Its cwd may be further in.
+    pub root: Option<std::path::PathBuf>,
+    /// The transfer that took it, which names that folder's snapshot.
+    pub left_by: Option<TransferId>,
+    /// For the agent's own UI.
+    pub args: Vec<String>,
+    pub temporary: bool,
+    /// A take-back made a fork of it here.
+    pub forked: bool,
+}
+
+impl Summary {
+    pub(crate) fn new(id: ChatId, custody: Custody) -> Summary {
+        let (tip, local) = Default::default();
+        Summary {
+            id,
+            custody,
+            tip,
+            view: None,
+            transfer: None,
+            needs_recovery: false,
+            local,
+            attended: false,
+            removed: false,
+        }
+    }
+
+    pub(crate) fn is_away(&self) -> bool {
+        matches!(self.custody, Custody::Away { .. })
+    }
+
+    /// Whether its name is in use on this machine.
+    pub(crate) fn is_listed(&self) -> bool {
+        !self.is_away() && !self.local.forked
+    }
+
+    pub(crate) fn view(&self) -> Result<ChatView> {
+        let mut view = self.view.clone().filter(|_| !self.removed).ok_or_else(gone)?;
+        view.status = match self.custody {
+            Custody::Owned => view.status,
+            Custody::Sealed { .. } if self.attended => Status::Moving,
+            Custody::Sealed { .. } => Status::InDoubt,
+            Custody::Away { .. } => Status::Unreachable,
+        };
+        Ok(view)
+    }
+
+    /// The widest policy and mode that it may come back with.
+    pub(crate) fn ceiling(&self) -> (Policy, Option<String>) {
+        self.view.as_ref().map_or_else(Default::default, |view| (view.policy, view.mode.clone()))
+    }
+}
+
+fn gone() -> tote_rpc::Error {
+    Code::NotFound.error("the chat has been removed").hint("`tote ls` lists the chats")
+}
+
+pub(crate) struct Slot {
+    pub id: ChatId,
+    pub daemon: Arc<Daemon>,
+    /// Changes after each commit, and only then.
+    summary: watch::Sender<Summary>,
+    state: Arc<tokio::sync::Mutex<open::State>>,
+    /// How many viewers are waiting for its next record.
+    pub viewers: AtomicUsize,
+}
+
+impl Slot {
+    pub(crate) fn summary(&self) -> Summary {
+        self.summary.borrow().clone()
+    }
+
+    pub(crate) fn peek<T>(&self, look: impl FnOnce(&Summary) -> T) -> T {
+        look(&self.summary.borrow())
+    }
+
+    pub(crate) fn view(&self) -> Result<ChatView> {
+        self.peek(Summary::view)
+    }
+
+    pub(crate) fn set_attended(&self, attended: bool) {
+        self.summary.send_modify(|summary| summary.attended = attended);
+    }
+
+    pub(crate) async fn until(&self, mut holds: impl FnMut(&Summary) -> bool) {
+        let _ =
+            self.summary.subscribe().wait_for(|summary| summary.removed || holds(summary)).await;
+    }
+
+    /// Like [`Slot::until`], for what only the state machine knows.
+    pub(crate) async fn until_chat<T>(
+        self: &Arc<Self>,
+        mut found: impl FnMut(&Chat) -> Option<T>,
+    ) -> Result<T> {
+        let mut changes = self.summary.subscribe();
+        loop {
+            changes.mark_unchanged();
+            if let Some(value) = found(self.open().await?.chat()) {
+                return Ok(value);
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// Ends its agent if it has one, and deletes it. Never its folder, nor the ledger.
+    pub(crate) async fn remove(self: &Arc<Self>) -> Result<()> {
+        let mut state = loop {
+            if self.peek(|summary| summary.custody == Custody::Owned) {
+                self.command(None, Chat::close).await?;
+                self.until_chat(|chat| (!chat.is_closing()).then_some(())).await?;
+            }
+            let state = self.state.lock().await;
+            if !state.has_agent() {
+                break state;
+            }
+        };
+        let id = self.id.clone();
+        self.daemon.store.write(move |db| tables::delete_chat(db, &id)).await?;
+        *state = open::State::default();
+        self.summary.send_modify(|summary| summary.removed = true);
+        lock(&self.daemon.chats.0).remove(&self.id);
+        self.daemon.home.vault(&self.id).remove();
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Chats(Mutex<HashMap<ChatId, Arc<Slot>>>);
+
+impl Chats {
+    pub(crate) fn get(&self, id: &ChatId) -> Option<Arc<Slot>> {
+        lock(&self.0).get(id).cloned()
+    }
+
+    pub(crate) fn matching(&self, test: impl Fn(&Summary) -> bool) -> Vec<Arc<Slot>> {
+        lock(&self.0).values().filter(|slot| slot.peek(&test)).cloned().collect()
+    }
+
+    /// The slot with this summary's id, which is made from it if there is none.
+    pub(crate) fn admit(&self, daemon: &Arc<Daemon>, summary: Summary) -> Result<Arc<Slot>> {
+        let mut slots = lock(&self.0);
+        if slots.len() >= MAX_CHATS && !slots.contains_key(&summary.id) {
+            return Err(Code::Refused
+                .error(format!("this machine has {MAX_CHATS} chats, the most it can"))
+                .hint("remove some with `tote rm`"));
+        }
+        let slot = slots.entry(summary.id.clone()).or_insert_with(|| {
+            let (id, daemon, (state, viewers)) =
+                (summary.id.clone(), daemon.clone(), Default::default());
+            Arc::new(Slot { id, daemon, summary: watch::Sender::new(summary), state, viewers })
+        });
+        Ok(slot.clone())
+    }
+
+    pub(crate) fn name_is_taken(&self, name: &Name, by_other_than: Option<&ChatId>) -> bool {
+        let named =
+            |summary: &Summary| summary.view.as_ref().is_some_and(|view| view.name == *name);
+        !self
+            .matching(|summary| {
+                summary.is_listed() && named(summary) && Some(&summary.id) != by_other_than
+            })
+            .is_empty()
+    }
+
+    /// `name`, or else the first of `name-2`, `name-3` and so on that no chat here has or left with.
+    pub(crate) fn free_name(&self, name: &Name) -> Name {
+        let slots = lock(&self.0);
+        let used: Vec<Name> = slots
+            .values()
+            .filter_map(|slot| slot.peek(|summary| Some(summary.view.as_ref()?.name.clone())))
+            .collect();
+        let stem = &name.as_str()[..name.as_str().floor_char_boundary(190)];
+        let numbered = (2..).filter_map(|number| format!("{stem}-{number}").parse().ok());
+        std::iter::once(name.clone())
+            .chain(numbered)
+            .find(|name| !used.contains(name))
+            .expect("there are fewer chats than numbers")
+    }
+}

@@ -1,0 +1,64 @@
+//! Running `notify_command` when a chat needs its owner.
+
+use std::process::Stdio;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tote_core::{Event, Outcome, Record, Status};
+use tote_rpc::api::ChatView;
+
+use super::Slot;
+
+const COMMAND_WAIT: Duration = Duration::from_secs(30);
+
+pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]) {
+    let config = slot.daemon.config.get();
+    let (Some((program, args)), Ok(after)) = (config.notify_command.split_first(), slot.view())
+    else {
+        return;
+    };
+    let watched = slot.viewers.load(Ordering::Relaxed) > 0;
+    let Some(news) = news(before.map(|view| view.status), &after, records, watched) else { return };
+    let mut command = tokio::process::Command::new(program);
+    command
+        .args(args)
+        .arg(format!("{} {news}", after.name))
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    let daemon = slot.daemon.clone();
+    tokio::spawn(async move {
+        match tokio::time::timeout(COMMAND_WAIT, command.envs(daemon.env().await).status()).await {
+            Ok(Ok(status)) if status.success() => {}
+            outcome => tracing::warn!("notify_command failed: {outcome:?}"),
+        }
+    });
+}
+
+fn news(
+    before: Option<Status>,
+    after: &ChatView,
+    records: &[Record],
+    watched: bool,
+) -> Option<String> {
+    let ending = records.iter().rev().find_map(|record| match &record.event {
+        Event::TurnEnded { outcome, error, .. } if !after.busy => {
+            Some((*outcome, error.as_deref()))
+        }
+        _ => None,
+    });
+    let became = |status| after.status == status && before != Some(status);
+    match ending {
+        Some((Outcome::Failed, error)) => Some(format!("failed: {}", error.unwrap_or_default())),
+        _ if became(Status::Waiting) => Some(
+            after
+                .pending
+                .first()
+                .map_or("is waiting for you".into(), |open| format!("asks: {}", open.title)),
+        ),
+        _ if became(Status::Held) => Some("is held".into()),
+        Some((Outcome::Completed, _)) if !watched && after.tmux.is_none() => {
+            Some("has finished".into())
+        }
+        _ => None,
+    }
+}

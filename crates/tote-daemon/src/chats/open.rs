@@ -1,0 +1,298 @@
+//! The one way to change a chat: lock it, give the state machine an input, commit the step's
+//! records, and only then perform its effects.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::Connection;
+use tokio::sync::OwnedMutexGuard;
+use tote_agents::env::Env;
+use tote_core::chat::{Chat, Effect, Refusal, Step};
+use tote_core::transfer::{Custody, extended};
+use tote_core::{Moment, Record, Settings, Status};
+use tote_rpc::api::{ChatView, HERE};
+use tote_rpc::{Code, Context, Error, Result};
+
+use super::agent::{Running, Spare};
+use super::timer::Alarm;
+use super::{Local, Slot, Summary, gone, notice};
+use crate::now;
+use crate::store::tables::{self, CHATS};
+
+/// How long a request waits for a move's pause to end.
+const PAUSE_WAIT: Duration = Duration::from_secs(600);
+const FULL_DISK_RETRY: Duration = Duration::from_secs(1);
+
+/// More for the step's transaction.
+pub(crate) type Extra = Box<dyn FnOnce(&Connection) -> rusqlite::Result<()> + Send>;
+
+#[derive(Default)]
+pub(super) struct State {
+    chat: Option<Chat>,
+    /// What the state machine has decided and the store has not taken yet.
+    unsaved: Step,
+    /// Of the local client that last prompted the chat. SECRETS-STAY: it is only ever in memory.
+    env: Option<Env>,
+    /// The environment of its latest agent, which says where that agent keeps its sessions.
+    pub agent_env: Option<Env>,
+    pub running: Option<Running>,
+    pub spare: Option<Spare>,
+    pub alarm: Alarm,
+}
+
+impl State {
+    pub(super) fn has_agent(&self) -> bool {
+        self.running.is_some()
+    }
+}
+
+/// A chat that is locked and folded.
+pub(crate) struct Open {
+    pub(super) slot: Arc<Slot>,
+    pub(super) state: OwnedMutexGuard<State>,
+    /// Saved with the next commit.
+    pub local: Local,
+}
+
+impl Slot {
+    pub(crate) async fn open(self: &Arc<Self>) -> Result<Open> {
+        let mut open = self.lock().await?;
+        let rules = self.daemon.config.get().rules();
+        if let Some(chat) = &mut open.state.chat {
+            chat.set_rules(rules);
+            return Ok(open);
+        }
+        let (id, Summary { tip, custody, .. }) = (self.id.clone(), self.summary());
+        let history = self.daemon.store.read(move |db| tables::history(db, &id)).await?;
+        let history =
+            history.ok_or_else(|| Code::Failed.error("the chat's log has no beginning"))?;
+        open.state.chat = Some(Chat::open(history, tip.seq, custody, rules));
+        Ok(open)
+    }
+
+    async fn lock(self: &Arc<Self>) -> Result<Open> {
+        let state = self.state.clone().lock_owned().await;
+        let local = self
+            .peek(|summary| (!summary.removed).then(|| summary.local.clone()))
+            .ok_or_else(gone)?;
+        Ok(Open { slot: self.clone(), state, local })
+    }
+
+    /// Gives an empty slot its first record.
+    pub(crate) async fn create(
+        self: &Arc<Self>,
+        settings: Settings,
+        env: Option<Env>,
+    ) -> Result<()> {
+        let mut open = self.lock().await?;
+        open.state.chat = Some(Chat::create(settings, self.daemon.config.get().rules(), now()));
+        open.set_env(env);
+        open.commit(None).await
+    }
+
+    /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end.
+    pub(crate) async fn command<T>(
+        self: &Arc<Self>,
+        env: Option<Env>,
+        mut request: impl FnMut(&mut Chat, Moment) -> Result<T, Refusal>,
+    ) -> Result<T> {
+        loop {
+            let mut open = self.open().await?;
+            open.set_env(env.clone());
+            match open.attempt(None, &mut request).await? {
+                Err(Refusal::Moving) => drop(open),
+                outcome => return Ok(outcome?),
+            }
+            let status = |summary: &Summary| summary.view().map(|view| view.status).ok();
+            let paused = self.until(|summary| status(summary) != Some(Status::Moving));
+            tokio::time::timeout(PAUSE_WAIT, paused).await.map_err(|_| Refusal::Moving)?;
+            if self.peek(status) == Some(Status::InDoubt) {
+                return Err(crate::moves::in_doubt(self.view()?.name));
+            }
+        }
+    }
+
+    /// Tells the chat of something that has happened. That cannot be taken back, so with a full
+    /// disk this waits, and so does whatever feeds it.
+    pub(crate) async fn observe(self: &Arc<Self>, input: impl FnOnce(&mut Open, Moment)) {
+        let mut input = Some(input);
+        loop {
+            let committed = match self.open().await {
+                Ok(mut open) => {
+                    input.take().into_iter().for_each(|input| input(&mut open, now()));
+                    open.commit(None).await
+                }
+                Err(error) => Err(error),
+            };
+            match committed {
+                Err(error) if error.code != Code::NotFound => {
+                    tracing::error!("chat {}: {error}", self.id)
+                }
+                _ => return,
+            }
+            tokio::time::sleep(FULL_DISK_RETRY).await;
+        }
+    }
+
+    /// Appends the owner's records to our read-only copy.
+    pub(crate) async fn extend_copy(self: &Arc<Self>, texts: Vec<String>) -> Result<()> {
+        let mut open = self.lock().await?;
+        let (mut summary, mut lines) = (self.summary(), Vec::new());
+        for text in texts {
+            // A line break in it would pass for two records, here and in every viewer.
+            let record = Record::parse(if text.contains(['\n', '\r']) { "" } else { &text })
+                .context("a record from the other machine")?;
+            summary.custody = extended(&summary.custody, summary.tip.seq, &record)?;
+            lines.push(summary.tip.advance(&record, text));
+        }
+        summary.transfer = None;
+        open.state.chat = None;
+        open.save(summary, lines, None).await
+    }
+}
+
+impl Open {
+    pub(crate) fn chat(&mut self) -> &mut Chat {
+        self.state.chat.as_mut().expect("an open chat is folded")
+    }
+
+    pub(crate) fn set_env(&mut self, env: Option<Env>) {
+        if let Some(env) = env {
+            self.state.env = Some(tote_agents::env::without_markers(env));
+        }
+    }
+
+    /// For the next agent, before that agent's own settings.
+    pub(crate) fn client_env(&self) -> Option<Env> {
+        self.state.env.clone()
+    }
+
+    /// ACKED-IS-KEPT: if the store does not take the step, the input never happened.
+    pub(crate) async fn attempt<T, E>(
+        &mut self,
+        extra: Option<Extra>,
+        input: impl FnOnce(&mut Chat, Moment) -> Result<T, E>,
+    ) -> Result<Result<T, E>> {
+        if !self.state.unsaved.records.is_empty() {
+            self.commit(None).await?;
+        }
+        let before = self.chat().clone();
+        if self.local.forked {
+            let name = self.slot.daemon.chats.free_name(&before.history().settings.name);
+            self.chat().displace(name);
+        }
+        let outcome = input(self.chat(), now());
+        if outcome.is_ok()
+            && let Err(error) = self.commit(extra).await
+        {
+            self.state.chat = Some(before);
+            self.state.unsaved = Step::default();
+            return Err(error);
+        }
+        Ok(outcome)
+    }
+
+    async fn commit(&mut self, extra: Option<Extra>) -> Result<()> {
+        let Step { records, effects, .. } = self.chat().take_step();
+        self.state.unsaved.records.extend(records);
+        self.state.unsaved.effects.extend(effects);
+
+        let (before, mut summary) = (self.slot.view().ok(), self.summarise());
+        let lines = self
+            .state
+            .unsaved
+            .records
+            .iter()
+            .map(|record| summary.tip.advance(record, record.to_line()))
+            .collect();
+        self.save(summary, lines, extra).await?;
+
+        let Step { records, effects, .. } = std::mem::take(&mut self.state.unsaved);
+        effects.into_iter().for_each(|effect| self.perform(effect));
+        self.set_alarm();
+        notice::consider(&self.slot, before, &records);
+        Ok(())
+    }
+
+    async fn save(
+        &mut self,
+        mut summary: Summary,
+        lines: Vec<tables::Line>,
+        extra: Option<Extra>,
+    ) -> Result<(), Error> {
+        let stored = summary.clone();
+        let unchanged =
+            self.slot.peek(|old| old.custody == stored.custody && old.local == stored.local);
+        // What else a summary holds follows from the log, or is of no use to the next daemon.
+        if !(unchanged && lines.is_empty() && extra.is_none()) {
+            let write = move |db: &Connection| {
+                tables::append(db, &stored.id, &lines)?;
+                CHATS.put(db, &stored.id, &stored)?;
+                extra.map_or(Ok(()), |extra| extra(db))
+            };
+            self.slot.daemon.store.write(write).await?;
+        }
+        self.slot.summary.send_modify(|old| {
+            summary.attended = old.attended;
+            *old = summary;
+        });
+        Ok(())
+    }
+
+    fn summarise(&mut self) -> Summary {
+        let (pid, tmux) = self
+            .state
+            .running
+            .as_ref()
+            .map(|running| (running.pid, running.tmux.clone()))
+            .unwrap_or_default();
+        let (old, local) = (self.slot.summary(), self.local.clone());
+        let chat = self.chat();
+        let history = chat.history();
+        let Settings { name, agent, host, cwd, policy, model, mode } = history.settings.clone();
+        let ids = |only_held: bool| {
+            history.queue().iter().filter(|p| p.held || !only_held).map(|p| p.id.clone()).collect()
+        };
+        let view = ChatView {
+            id: old.id.clone(),
+            name,
+            agent,
+            host,
+            cwd,
+            policy,
+            machine: HERE.into(),
+            status: chat.status(),
+            queue: ids(false),
+            pending: history.pending.clone(),
+            resume_at: chat.resume_at(),
+            pid,
+            tmux,
+            model,
+            mode,
+            turn: history.running().cloned(),
+            held: ids(true),
+            busy: chat.is_busy(),
+            last_outcome: history.last_outcome,
+            session_id: history.session.clone(),
+            resume: history.resume,
+            released: history.released,
+        };
+        let owned = *chat.custody() == Custody::Owned;
+        Summary {
+            custody: chat.custody().clone(),
+            // The far side writes the rest of a copy's log, and must not raise its own ceiling.
+            view: if owned { Some(view) } else { old.view.clone() },
+            transfer: chat.transfer().cloned(),
+            needs_recovery: chat.needs_recovery(),
+            local: Local { forked: local.forked && !owned, ..local },
+            ..old
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::StartAgent { resume } => self.start_agent(resume),
+            effect => self.state.running.iter().for_each(|running| running.order(effect.clone())),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Taking up the chats that the last daemon left. Each is on its own, so none holds up another.
+
+use std::sync::Arc;
+
+use tote_agents::{Marker, Tree};
+use tote_core::chat::Remains;
+use tote_rpc::Result;
+
+use super::{Launched, Open, Slot};
+use crate::daemon::Daemon;
+use crate::now;
+use crate::store::tables::{CHATS, LAUNCHES};
+
+/// Returns once every chat with something to recover is locked, so that no request gets to it first.
+pub(crate) async fn recover(daemon: &Arc<Daemon>) -> Result<()> {
+    let (summaries, mut launches) =
+        daemon.store.read(|db| Ok((CHATS.all(db)?, LAUNCHES.all(db)?))).await?;
+    for summary in summaries {
+        let (needs_recovery, temporary) = (summary.needs_recovery, summary.local.temporary);
+        let slot = daemon.chats.admit(daemon, summary)?;
+        if needs_recovery || temporary {
+            let own = launches.extract_if(.., |launched| launched.chat == slot.id).collect();
+            match slot.open().await {
+                Ok(open) => drop(tokio::spawn(take_up(slot, open, own))),
+                Err(error) => tracing::error!("chat {} cannot be recovered: {error}", slot.id),
+            }
+        }
+    }
+    let daemon = daemon.clone();
+    tokio::spawn(async move { end_all(&daemon, launches).await });
+    Ok(())
+}
+
+async fn end_all(daemon: &Daemon, launches: Vec<Launched>) -> Vec<String> {
+    let mut ended = Vec::new();
+    for marker in launches.into_iter().map(|launched| Marker(launched.marker)) {
+        ended.extend(Tree::new(marker.clone(), None).end().await);
+        daemon.forget_launch(marker).await;
+    }
+    ended
+}
+
+async fn take_up(slot: Arc<Slot>, mut open: Open, launches: Vec<Launched>) {
+    let ended_processes = end_all(&slot.daemon, launches).await;
+    let prompt_in_session = find_prompt(&slot, &mut open).await.unwrap_or_else(|error| {
+        tracing::warn!("chat {}: {error}", slot.id);
+        false
+    });
+    if open.local.temporary {
+        // Its client is gone, and with it the reason to go on.
+        open.chat().shut_down(now());
+    }
+    open.chat().recover(Remains::Gone { prompt_in_session, ended_processes }, now());
+    let temporary = open.local.temporary;
+    drop(open);
+    slot.observe(|_, _| ()).await;
+    if temporary && let Err(error) = slot.remove().await {
+        tracing::warn!("chat {}: {error}", slot.id);
+    }
+}
+
+/// Whether the agent got a prompt that it had shown no sign of.
+async fn find_prompt(slot: &Slot, open: &mut Open) -> Result<bool> {
+    let env = open.session_env().await?;
+    let history = open.chat().history();
+    let Some(session) = &history.session else { return Ok(false) };
+    let vault = slot.daemon.home.vault(&slot.id);
+    slot.daemon.save_session(&slot.id, &history.settings, session, env).await?;
+    Ok(history.undelivered().is_some_and(|text| vault.mentions(session, text)))
+}

@@ -1,0 +1,195 @@
+//! `config.toml`. It is read again whenever it has changed, so no setting needs a restart.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use tote_agents::{Agent, Custom};
+use tote_core::chat::Rules;
+use tote_core::{Name, Policy};
+use tote_rpc::{Code, Result};
+
+use crate::lock;
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub default_agent: Name,
+    #[serde(deserialize_with = "duration")]
+    pub idle_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub watchdog_interval: Duration,
+    #[serde(alias = "autoResumeDelaysMs")]
+    pub auto_resume_delays_ms: Vec<u64>,
+    pub notify_command: Vec<String>,
+    pub agents: BTreeMap<Name, Custom>,
+    pub folder: Folder,
+    pub receive: Receive,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Folder {
+    pub include: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Receive {
+    pub roots: Vec<String>,
+    pub max_policy: Policy,
+    pub on_arrival: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Config {
+        Config {
+            default_agent: "claude".parse().expect("it is a name"),
+            idle_timeout: Duration::from_secs(3 * 3600),
+            watchdog_interval: Duration::from_secs(5),
+            auto_resume_delays_ms: vec![10_000, 60_000, 300_000, 1_200_000],
+            notify_command: Vec::new(),
+            agents: BTreeMap::new(),
+            folder: Folder::default(),
+            receive: Receive::default(),
+        }
+    }
+}
+
+impl Default for Receive {
+    fn default() -> Receive {
+        Receive { roots: vec!["~".into()], max_policy: Policy::All, on_arrival: Vec::new() }
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let span = humantime::parse_duration(&text.to_lowercase()).ok().filter(|span| !span.is_zero());
+    span.ok_or_else(|| {
+        serde::de::Error::custom(
+            "expected a duration above zero, such as \"500ms\", \"30s\" or \"3h\"",
+        )
+    })
+}
+
+impl Config {
+    fn parse(path: &Path, text: &str) -> Result<Config> {
+        toml::from_str(text).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            let number = text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+            // Only the key: the value may be a secret.
+            let key = text
+                .lines()
+                .nth(number)
+                .and_then(|line| line.split('=').next())
+                .unwrap_or_default()
+                .trim();
+            let problem = format!(
+                "{}, line {} (`{key}`): {}",
+                path.display(),
+                number + 1,
+                error.message().trim()
+            );
+            Code::Config.error(problem).hint("correct that line, or remove it to get the default")
+        })
+    }
+
+    pub(crate) fn rules(&self) -> Rules {
+        let resume_delays =
+            self.auto_resume_delays_ms.iter().copied().map(Duration::from_millis).collect();
+        Rules { idle_timeout: self.idle_timeout, resume_delays }
+    }
+
+    pub(crate) fn agent_names(&self) -> Vec<Name> {
+        let built_in = Agent::BUILT_IN.iter().filter_map(|name| name.parse().ok());
+        let own = self.agents.keys().filter(|name| !Agent::BUILT_IN.contains(&name.as_str()));
+        built_in.chain(own.cloned()).collect()
+    }
+
+    pub(crate) fn agent(&self, name: &Name) -> Result<Agent> {
+        let known = self.agent_names();
+        let found = known.iter().find(|known| *known == name);
+        let found = found.or_else(|| {
+            known.iter().find(|known| known.as_str().eq_ignore_ascii_case(name.as_str()))
+        });
+        found.and_then(|name| Agent::find(name, self.agents.get(name))).ok_or_else(|| {
+            let known: Vec<&str> = known.iter().map(Name::as_str).collect();
+            let hint = format!(
+                "use one of {}, or give [agents.{name}] a `command` in config.toml",
+                known.join(", ")
+            );
+            Code::Usage.error(format!("there is no agent called {name}")).hint(hint)
+        })
+    }
+}
+
+pub(crate) struct ConfigFile {
+    path: PathBuf,
+    last_good: Mutex<(String, Arc<Config>)>,
+}
+
+impl ConfigFile {
+    pub(crate) fn open(path: &Path) -> Result<ConfigFile> {
+        let file = ConfigFile { path: path.to_owned(), last_good: Mutex::default() };
+        file.refresh().map(|()| file)
+    }
+
+    pub(crate) fn refresh(&self) -> Result<()> {
+        let text = match std::fs::read_to_string(&self.path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => String::new(),
+            other => other.map_err(|cause| {
+                Code::Config
+                    .error(format!("{}: {cause}", self.path.display()))
+                    .hint("save it as a readable UTF-8 file")
+            })?,
+        };
+        let mut last_good = lock(&self.last_good);
+        if last_good.0 != text {
+            let config = Config::parse(&self.path, &text)?;
+            *last_good = (text, Arc::new(config));
+        }
+        Ok(())
+    }
+
+    /// A typing mistake stops new commands, never the chats that run.
+    pub(crate) fn get(&self) -> Arc<Config> {
+        lock(&self.last_good).1.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(Path::new("config.toml"), text)
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let config = parse("\u{feff}idle_timeout = \"2H\"\r\nautoResumeDelaysMs = [5]\r\n[receive]\r\nmax_policy = \"Edits\"\r\n").unwrap();
+        assert_eq!(config.idle_timeout, Duration::from_secs(7200));
+        assert_eq!(config.auto_resume_delays_ms, [5]);
+        assert_eq!(config.receive.max_policy, Policy::Edits);
+    }
+
+    #[test]
+    fn an_error_names_the_file_the_line_and_the_key() {
+        for (text, expected) in [
+            (
+                "\nidle_timeout = \"soon\"",
+                "config.toml, line 2 (`idle_timeout`): expected a duration",
+            ),
+            (
+                "[receive]\n\nRoots = []",
+                "config.toml, line 3 (`Roots`): unknown field `Roots`, expected one of `roots`",
+            ),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.message.starts_with(expected), "{error}");
+        }
+    }
+}

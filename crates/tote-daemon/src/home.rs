@@ -1,0 +1,100 @@
+//! Where one daemon keeps its config, state and sockets.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use etcetera::base_strategy::{BaseStrategy, Xdg};
+use tote_core::ChatId;
+use tote_rpc::{Code, Context, Result};
+
+/// macOS allows 104 bytes for a socket's path, and the longest name in the folder takes 22.
+const MAX_SOCKET_FOLDER_BYTES: usize = 80;
+
+#[derive(Clone, Debug)]
+pub struct Home {
+    pub state: PathBuf,
+    pub config: PathBuf,
+}
+
+impl Home {
+    /// `TOTE_HOME`, else the XDG folders.
+    pub fn find() -> Result<Home> {
+        let xdg = Xdg::new().ok().map(|xdg| Home {
+            state: xdg.state_dir().unwrap_or_else(|| xdg.data_dir()).join("tote"),
+            config: xdg.config_dir().join("tote/config.toml"),
+        });
+        let Some(chosen) = std::env::var_os("TOTE_HOME").filter(|path| !path.is_empty()) else {
+            return xdg.ok_or_else(|| {
+                Code::Config.error("there is no home folder").hint("set HOME or TOTE_HOME")
+            });
+        };
+        let state = std::path::absolute(chosen).context("TOTE_HOME")?;
+        // Agents are always given TOTE_HOME, and their `tote` must read the same config as ours.
+        Ok(xdg
+            .filter(|xdg| xdg.state == state)
+            .unwrap_or(Home { config: state.join("config.toml"), state }))
+    }
+
+    /// Makes the folders, for this user alone.
+    pub fn prepare(&self) -> Result<()> {
+        for folder in [&self.state, &self.sockets()] {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(folder)
+                .context(folder.display())?;
+        }
+        self.check_sockets()
+    }
+
+    /// A folder in `/tmp` may have been made by someone else, to receive our clients' environments.
+    pub fn check_sockets(&self) -> Result<()> {
+        let folder = self.sockets();
+        match folder.symlink_metadata() {
+            Ok(meta)
+                if folder != self.state && meta.uid() != rustix::process::getuid().as_raw() =>
+            {
+                let problem = format!("{} belongs to another user", folder.display());
+                Err(Code::Config.error(problem).hint("set TOTE_HOME to a shorter path"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn sockets(&self) -> PathBuf {
+        let state = self.state.components().collect::<PathBuf>().into_os_string();
+        if state.len() <= MAX_SOCKET_FOLDER_BYTES {
+            return self.state.clone();
+        }
+        Path::new("/tmp")
+            .join(format!("tote-{}", &blake3::hash(state.as_encoded_bytes()).to_hex()[..24]))
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.sockets().join("tote.sock")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.state.join("daemon.log")
+    }
+
+    /// `None` if a daemon holds it. The kernel lets go of it however that daemon ends.
+    pub fn try_lock(&self) -> Result<Option<File>> {
+        let path = self.state.join("daemon.lock");
+        let file = File::options().create(true).append(true).open(&path).context(path.display())?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(cause).context(path.display()),
+        }
+    }
+
+    pub(crate) fn folders(&self) -> PathBuf {
+        self.state.join("folders")
+    }
+
+    pub(crate) fn vault(&self, chat: &ChatId) -> tote_agents::Vault {
+        tote_agents::Vault::new(self.state.join("sessions").join(chat.as_str()))
+    }
+}

@@ -1,0 +1,304 @@
+//! Other machines, and the connections that we dial to them.
+
+use std::collections::BTreeMap;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+use tote_agents::env::{self, Env};
+use tote_core::{MachineId, Name, Status};
+use tote_rpc::api::{ChatView, DaemonStatus, Hello, Identity, LINK_VERSION, List, Route};
+use tote_rpc::{Client, Code, Error, Result};
+
+use crate::lock;
+use crate::store::Store;
+use crate::store::tables::MACHINES;
+
+const DIAL_WAIT: Duration = Duration::from_secs(30);
+const PING_EVERY: Duration = Duration::from_secs(5);
+/// Pings in a row with no answer of any kind, after which the link counts as dead.
+const SILENT_PINGS: u32 = 6;
+/// `ls` should not hang on a machine that is off.
+const LIST_WAIT: Duration = Duration::from_secs(5);
+const STDERR_KEPT_BYTES: u64 = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Machine {
+    pub name: Name,
+    pub route: Route,
+    pub id: MachineId,
+    /// As it last listed them.
+    pub chats: Vec<ChatView>,
+}
+
+pub(crate) struct Link {
+    store: Store,
+    machine: Mutex<Machine>,
+    /// Of the latest local client, for its ssh agent.
+    env: Arc<Mutex<Option<Env>>>,
+    connection: tokio::sync::Mutex<Option<(Client, Identity)>>,
+}
+
+pub(crate) struct Links {
+    store: Store,
+    env: Arc<Mutex<Option<Env>>>,
+    by_name: Mutex<BTreeMap<Name, Arc<Link>>>,
+}
+
+impl Links {
+    pub(crate) async fn load(store: &Store) -> Result<Links> {
+        let links = Links { store: store.clone(), env: Arc::default(), by_name: Mutex::default() };
+        store
+            .read(|db| MACHINES.all(db))
+            .await?
+            .into_iter()
+            .for_each(|machine| drop(links.insert(machine, None)));
+        Ok(links)
+    }
+
+    fn insert(&self, machine: Machine, connection: Option<(Client, Identity)>) -> Arc<Link> {
+        let name = machine.name.clone();
+        let link = Arc::new(Link {
+            store: self.store.clone(),
+            machine: machine.into(),
+            env: self.env.clone(),
+            connection: connection.into(),
+        });
+        lock(&self.by_name).insert(name, link.clone());
+        link
+    }
+
+    pub(crate) fn remember_env(&self, env: Option<&Env>) {
+        if let Some(env) = env {
+            *lock(&self.env) = Some(env::without_markers(env.clone()));
+        }
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Link>> {
+        lock(&self.by_name).values().cloned().collect()
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Result<Arc<Link>> {
+        self.all().into_iter().find(|link| link.name().as_str() == name).ok_or_else(|| {
+            Code::NotFound
+                .error(format!("there is no machine called {name:?}"))
+                .hint("`tote machine ls` lists them, and `tote machine add` adds one")
+        })
+    }
+
+    pub(crate) fn with_id(&self, id: &MachineId) -> Option<Arc<Link>> {
+        self.all().into_iter().find(|link| link.id() == *id)
+    }
+
+    /// Adds the machine if it answers. A name that exists gets the new route.
+    pub(crate) async fn add(&self, me: &MachineId, name: Name, route: Route) -> Result<Arc<Link>> {
+        let env = lock(&self.env).clone();
+        let (client, identity) = dial(&name, &route, env).await?;
+        if identity.id == *me {
+            return Err(Code::Usage
+                .error(format!("{name} is this very daemon"))
+                .hint("give another machine, or another TOTE_HOME"));
+        } else if let Some(twin) = self.with_id(&identity.id).filter(|link| link.name() != name) {
+            return Err(Code::Usage
+                .error(format!("that machine is already known as {}", twin.name()))
+                .hint("use that name, or `tote machine rm` it first"));
+        }
+        let machine = Machine { name, route, id: identity.id.clone(), chats: Vec::new() };
+        let stored = machine.clone();
+        self.store.write(move |db| MACHINES.put(db, &stored.name, &stored)).await?;
+        Ok(self.insert(machine, Some((client, identity))))
+    }
+
+    pub(crate) async fn remove(&self, name: &Name) -> Result<()> {
+        let stored = self.named(name.as_str())?.name();
+        self.store.write(move |db| MACHINES.delete(db, stored)).await?;
+        lock(&self.by_name).remove(name);
+        Ok(())
+    }
+}
+
+impl Link {
+    pub(crate) fn name(&self) -> Name {
+        lock(&self.machine).name.clone()
+    }
+
+    pub(crate) fn id(&self) -> MachineId {
+        lock(&self.machine).id.clone()
+    }
+
+    pub(crate) fn route(&self) -> Route {
+        lock(&self.machine).route.clone()
+    }
+
+    pub(crate) async fn client(&self) -> Result<Client> {
+        Ok(self.connect().await?.0)
+    }
+
+    /// Dials if the last connection has closed.
+    pub(crate) async fn connect(&self) -> Result<(Client, Identity)> {
+        let mut connection = self.connection.lock().await;
+        if let Some(live) = connection.as_ref().filter(|(client, _)| !client.is_closed()) {
+            return Ok(live.clone());
+        }
+        let (name, env) = (self.name(), lock(&self.env).clone());
+        let (client, identity) = dial(&name, &self.route(), env).await?;
+        // ONE-OWNER: a machine that has lost its ledger cannot say what landed on the old one.
+        if identity.id != self.id() {
+            let hint = format!("if it was set up afresh, run `tote machine add {name} …` again");
+            return Err(Code::Unreachable
+                .error(format!("{name} is no longer the machine that was added"))
+                .hint(hint));
+        }
+        Ok(connection.insert((client, identity)).clone())
+    }
+
+    /// Its chats as it last listed them.
+    pub(crate) fn known_chats(&self) -> Vec<ChatView> {
+        lock(&self.machine).chats.clone()
+    }
+
+    /// Its chats now. If it does not answer: those that it last had, as unreachable.
+    pub(crate) async fn chats(self: Arc<Self>) -> Result<Vec<ChatView>, Vec<ChatView>> {
+        // The dial goes on past the wait, so a slow machine is there for the next command.
+        let link = self.clone();
+        let asking = tokio::spawn(async move { link.client().await?.call(&List {}).await });
+        let Ok(Ok(Ok(mut chats))) = tokio::time::timeout(LIST_WAIT, asking).await else {
+            return Err(self
+                .known_chats()
+                .into_iter()
+                .map(|view| ChatView { status: Status::Unreachable, ..view })
+                .collect());
+        };
+        chats.truncate(crate::chats::MAX_CHATS);
+        chats.iter_mut().for_each(|view| view.machine = self.name().to_string());
+        let names = |chats: &[ChatView]| {
+            chats.iter().map(|view| (view.id.clone(), view.name.clone())).collect::<Vec<_>>()
+        };
+        let before = std::mem::replace(&mut lock(&self.machine).chats, chats.clone());
+        if names(&before) != names(&chats) {
+            let machine = lock(&self.machine).clone();
+            // Only if it is still there: it may have been removed while we waited.
+            let update = move |db: &_| {
+                MACHINES.get(db, &machine.name)?.filter(|stored| stored.id == machine.id).map_or(
+                    Ok(()),
+                    |stored| {
+                        MACHINES.put(
+                            db,
+                            &machine.name,
+                            &Machine { route: stored.route, ..machine.clone() },
+                        )
+                    },
+                )
+            };
+            let _ = self.store.write(update).await;
+        }
+        Ok(chats)
+    }
+}
+
+/// Runs `tote` with these arguments over ssh, whatever the login shell and its PATH. They must be
+/// words that need no quoting.
+pub fn remote_command(arguments: &str) -> String {
+    format!(
+        "sh -c 'PATH=\"$PATH:$HOME/.local/bin:$HOME/.cargo/bin:/usr/local/bin:/opt/homebrew/bin\" exec tote {arguments}'"
+    )
+}
+
+fn command(route: &Route) -> Command {
+    let mut command = Command::new(if matches!(route, Route::Ssh { .. }) { "ssh" } else { "sh" });
+    match route {
+        Route::Ssh { target, options } => {
+            // ssh keeps the first value that it is given, so the user's options win.
+            command.args(options).args([
+                "-T",
+                "-oBatchMode=yes",
+                "-oConnectTimeout=10",
+                "-oClearAllForwardings=yes",
+                "-oForwardAgent=no",
+                "-oRemoteCommand=none",
+            ]);
+            command.args(["--", target, &remote_command("link")])
+        }
+        Route::Command(line) => command.args(["-c", line]),
+    };
+    command
+}
+
+async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, Identity)> {
+    let mut command = command(route);
+    // TOTE_HOME is about this machine, and would send a `--command` straight back here.
+    command
+        .env_clear()
+        .envs(env.unwrap_or_else(env::current))
+        .env_remove("TOTE_HOME")
+        .process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child =
+        command.spawn().map_err(|cause| unreachable(name, route, &cause.to_string()))?;
+    let (Some(stdin), Some(stdout), Some(mut stderr)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        unreachable!("they are piped")
+    };
+    let complaint = tokio::spawn(async move {
+        let mut text = Vec::new();
+        let _ = (&mut stderr).take(STDERR_KEPT_BYTES).read_to_end(&mut text).await;
+        tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
+        String::from_utf8_lossy(&text).trim().to_owned()
+    });
+    let client = Client::new(stdout, stdin);
+    let answer =
+        tokio::time::timeout(DIAL_WAIT, client.call(&Hello { link_version: LINK_VERSION })).await;
+    match answer.unwrap_or_else(|_| Err(Code::Unreachable.error("it did not answer within 30 s"))) {
+        Ok(identity) => {
+            tokio::spawn(watch_over(client.downgrade(), child));
+            Ok((client, identity))
+        }
+        Err(error) if error.code == Code::Unreachable => {
+            drop((client, child));
+            let said = tokio::time::timeout(Duration::from_secs(1), complaint)
+                .await
+                .ok()
+                .and_then(Result::ok);
+            Err(unreachable(
+                name,
+                route,
+                &said.filter(|said| !said.is_empty()).unwrap_or(error.message),
+            ))
+        }
+        Err(error) => Err(Error { message: format!("{name}: {error}"), ..error }),
+    }
+}
+
+fn unreachable(name: &Name, route: &Route, why: &str) -> Error {
+    let hint = match route {
+        _ if why.contains("tote: not found") || why.contains("tote: command not found") => {
+            "install tote there, on the PATH or in ~/.local/bin".to_owned()
+        }
+        Route::Ssh { target, .. } => format!(
+            "check that `ssh {target} true` works without asking anything; `ssh-add` loads a key's passphrase"
+        ),
+        Route::Command(_) => "check that the command runs `tote link` there".to_owned(),
+    };
+    Code::Unreachable.error(format!("cannot reach {name}: {why}")).hint(hint)
+}
+
+/// Closes a link that has gone quiet, as after a change of network, and then ends its process.
+async fn watch_over(client: tote_rpc::WeakClient, _child: tokio::process::Child) {
+    let (mut answers, mut silent) = (0, 0);
+    while let Some(client) = client.upgrade() {
+        silent = if client.answers() == answers { silent + 1 } else { 0 };
+        answers = client.answers();
+        if silent > SILENT_PINGS {
+            return client.close("the link has been silent for 30 s");
+        }
+        let pinger = client.clone();
+        tokio::spawn(async move { pinger.call(&DaemonStatus {}).await });
+        if tokio::time::timeout(PING_EVERY, client.closed()).await.is_ok() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,398 @@
+//! Runs the core's errands against the two ends of a move, either of which may be this machine.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tote_core::chat::Paused;
+use tote_core::transfer::{Answer, Courier, Errand, Seal};
+use tote_core::{MachineId, Name, Resume};
+use tote_rpc::api::{self, Moved, Phase, Progress, Request};
+use tote_rpc::{Client, Code, Error, Result};
+
+use super::protocol::{self, Chunk, Fetch, Finished, Outcome};
+use super::{Job, in_doubt};
+use crate::daemon::Daemon;
+use crate::{failpoint, server};
+
+/// Chunks on their way at once, to keep a long link full.
+const WINDOW: usize = 8;
+/// A round that took longer than this has left enough behind to be worth another before the pause.
+const QUICK_ROUND: Duration = Duration::from_millis(500);
+const MAX_ROUNDS: u32 = 4;
+const HOLD_EVERY: Duration = Duration::from_secs(3);
+/// After this many unanswered errands the user is told; the asking goes on.
+const PATIENCE: u32 = 3;
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
+const COMMIT_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) struct Trip {
+    pub daemon: Arc<Daemon>,
+    pub job: Job,
+    /// None for a job left by the last daemon, which is only settled.
+    request: Option<(api::Move, Name)>,
+    news: watch::Sender<Result<Progress>>,
+    /// The connections that hold the transfer's state: to the source, and to the target.
+    ends: Option<(Client, Client)>,
+    round: u32,
+    last_chunk: Option<Chunk>,
+    paused: Option<(Paused, Instant)>,
+    cwd: String,
+    outcome: Outcome,
+    trouble: Option<Error>,
+}
+
+impl Trip {
+    pub(super) fn new(
+        daemon: &Arc<Daemon>,
+        job: Job,
+        request: Option<(api::Move, Name)>,
+        news: watch::Sender<Result<Progress>>,
+    ) -> Trip {
+        let (ends, round, last_chunk, paused, cwd, outcome, trouble) = Default::default();
+        Trip {
+            daemon: daemon.clone(),
+            job,
+            request,
+            news,
+            ends,
+            round,
+            last_chunk,
+            paused,
+            cwd,
+            outcome,
+            trouble,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
+        let mut silences = 0;
+        while *courier.errand() != Errand::Done {
+            let errand = courier.errand().clone();
+            let answer = self.perform(&errand).await.unwrap_or_else(|error| {
+                // An end that has not answered may have done it; one that failed may yet do it.
+                let definite = error.code == Code::Sealed
+                    || (!matches!(errand, Errand::Abort(_)) && error.code != Code::Unreachable);
+                self.trouble.get_or_insert(error);
+                if definite { Answer::Refused } else { Answer::Silence }
+            });
+            courier.advance(answer);
+            if *courier.errand() == errand {
+                silences += 1;
+                if silences == PATIENCE {
+                    self.release().await;
+                    self.request.iter().for_each(|(_, name)| self.conclude(Err(in_doubt(name))));
+                }
+                tokio::time::sleep(
+                    (Duration::from_millis(50) * 2u32.pow(silences.min(10))).min(MAX_RETRY_DELAY),
+                )
+                .await;
+            }
+        }
+        self.release().await;
+        let trouble =
+            self.trouble.take().unwrap_or_else(|| Code::Failed.error("the move did not happen"));
+        self.conclude(Err(trouble));
+    }
+
+    async fn perform(&mut self, errand: &Errand) -> Result<Answer> {
+        let transfer_id = self.job.id.clone();
+        match errand {
+            Errand::Copy => return self.copy().await,
+            Errand::Begin => self.begin().await?,
+            Errand::Seal => return self.seal().await.map(Answer::Sealed),
+            Errand::Finish(seal) => {
+                failpoint::reach(&self.daemon.home, "carrying-seal");
+                let finish = protocol::Finish { seal: seal.clone(), chunk: self.last_chunk.take() };
+                let finished = self.ends()?.1.call(&finish).await?;
+                return Ok(self.hear(finished));
+            }
+            Errand::Forget => {
+                let finished =
+                    self.call(&self.job.target, &protocol::Forget { transfer_id }).await?;
+                return Ok(self.hear(finished));
+            }
+            Errand::Commit => self.commit().await?,
+            Errand::Abort(bar) => drop(
+                self.call(&self.job.source, &protocol::Abort { transfer_id, bar: bar.clone() })
+                    .await?,
+            ),
+            Errand::Done => {}
+        }
+        Ok(Answer::Done)
+    }
+
+    fn hear(&mut self, finished: Finished) -> Answer {
+        match finished {
+            Finished::Landed(Outcome { files_changed, left_behind, warnings }) => {
+                self.outcome.warnings.extend(warnings);
+                (self.outcome.files_changed, self.outcome.left_behind) =
+                    (files_changed, left_behind);
+                Answer::Done
+            }
+            Finished::Barred { bar, why } => {
+                self.trouble = why.or(self.trouble.take());
+                Answer::Barred(bar)
+            }
+        }
+    }
+
+    async fn connect(&self, machine: &MachineId) -> Result<Client> {
+        if *machine == self.daemon.id {
+            return Ok(server::loopback(&self.daemon));
+        }
+        let removed = || {
+            Code::Unreachable
+                .error("that machine has been removed")
+                .hint("add it again with `tote machine add`")
+        };
+        self.daemon.links.with_id(machine).ok_or_else(removed)?.client().await
+    }
+
+    /// For a step that any connection will do for.
+    async fn call<R: Request>(&self, machine: &MachineId, step: &R) -> Result<R::Reply> {
+        self.connect(machine).await?.call(step).await
+    }
+
+    fn ends(&self) -> Result<&(Client, Client)> {
+        self.ends.as_ref().ok_or_else(|| Code::Unreachable.error("the link was lost"))
+    }
+
+    fn report(&self, change: impl FnOnce(&mut Progress)) {
+        self.news.send_modify(|news| _ = news.as_mut().map(change));
+    }
+
+    /// The first conclusion stands.
+    fn conclude(&self, outcome: Result<Moved>) {
+        self.news.send_modify(|news| match (news.as_mut(), outcome) {
+            (Ok(progress), Ok(moved)) if progress.moved.is_none() => progress.moved = Some(moved),
+            (Ok(progress), Err(error)) if progress.moved.is_none() => *news = Err(error),
+            _ => {}
+        });
+    }
+
+    async fn copy(&mut self) -> Result<Answer> {
+        let Some((request, _)) = self.request.clone() else { return Ok(Answer::Refused) };
+        let (source, target) =
+            tokio::try_join!(self.connect(&self.job.source), self.connect(&self.job.target))?;
+        self.ends = Some((source.clone(), target.clone()));
+        let id = || self.job.id.clone();
+        let prepare = protocol::Prepare {
+            transfer_id: id(),
+            chat: self.job.chat.to_string(),
+            sync: !request.no_sync,
+            include: request.include,
+        };
+        let offer = source.call(&prepare).await?;
+        if (&offer.chat, &offer.source) != (&self.job.chat, &self.job.source) {
+            return Err(
+                Code::Refused.error("the other machine offered a chat that was not asked for")
+            );
+        }
+        let fetch = (self.job.target == self.daemon.id)
+            .then_some(Fetch { trust: request.trust, env: request.env });
+        let api::Move { cwd, policy, on_conflict, own_wish, dry_run, .. } = request;
+        let mut warnings = offer.warnings.clone();
+        let welcome = target
+            .call(&protocol::Receive {
+                transfer_id: id(),
+                offer,
+                cwd,
+                policy,
+                on_conflict,
+                fetch,
+                own_wish,
+            })
+            .await?;
+        let held_bytes = welcome.held.bytes();
+        let load = source
+            .call(&protocol::Plan { transfer_id: id(), held: welcome.held, folder_only: dry_run })
+            .await?;
+        self.report(|progress| {
+            *progress = Progress {
+                phase: Phase::Copying,
+                bytes_sent: held_bytes,
+                bytes_total: load.bytes,
+                ..Progress::default()
+            }
+        });
+        warnings.extend(welcome.warnings);
+        self.cwd = welcome.cwd;
+        self.outcome =
+            Outcome { files_changed: load.files, left_behind: load.left_behind, warnings };
+
+        // Nothing can conflict in a new folder, so a dry run has no need to copy it.
+        if !(dry_run && welcome.new_folder) {
+            let mut took = Duration::MAX;
+            while took > QUICK_ROUND && self.round < MAX_ROUNDS {
+                let began = Instant::now();
+                self.round += 1;
+                self.pump().await?;
+                took = began.elapsed();
+            }
+            self.outcome.files_changed = target
+                .call(&protocol::Check { transfer_id: self.job.id.clone() })
+                .await?
+                .files_changed;
+        }
+        if dry_run {
+            self.release().await;
+            self.conclude(Ok(Moved { bytes_sent: load.bytes, ..self.moved(None) }));
+        }
+        Ok(if dry_run { Answer::Refused } else { Answer::Done })
+    }
+
+    /// Carries the rest of the current round.
+    async fn pump(&self) -> Result<()> {
+        let read = protocol::Read { transfer_id: self.job.id.clone(), round: self.round };
+        let worker = || async {
+            while let Some(chunk) = self.ends()?.0.call(&read).await? {
+                let last = chunk.last;
+                self.write(chunk).await?;
+                if last {
+                    break;
+                }
+            }
+            Ok::<(), Error>(())
+        };
+        // Once one chunk has failed the others are stale, which is not the reason to report.
+        let errors =
+            join_all((0..WINDOW).map(|_| worker())).await.into_iter().filter_map(Result::err);
+        let stale = Error::from(tote_core::chat::Refusal::StaleTransfer).message;
+        errors.min_by_key(|error| error.message == stale).map_or(Ok(()), Err)
+    }
+
+    async fn write(&self, chunk: Chunk) -> Result<()> {
+        self.count(&chunk);
+        self.ends()?.1.call(&protocol::Write { transfer_id: self.job.id.clone(), chunk }).await
+    }
+
+    fn count(&self, chunk: &Chunk) {
+        self.report(|progress| {
+            progress.bytes_sent += chunk.pieces.bytes();
+            progress.bytes_done = progress.bytes_done.saturating_add(chunk.file_bytes);
+            progress.bytes_total = progress.bytes_total.max(progress.bytes_done);
+        });
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        self.report(|progress| progress.phase = Phase::WaitingForSafePoint);
+        let interrupt =
+            self.request.as_ref().map(|(request, _)| request.interrupt).unwrap_or_default();
+        let begin = protocol::Begin {
+            chat: self.job.chat.to_string(),
+            interrupt,
+            transfer_id: Some(self.job.id.clone()),
+        };
+        let (source, target) = self.ends()?;
+        // A turn is not worth cutting for a target that has gone meanwhile.
+        let paused = tokio::select! {
+            biased;
+            error = target.closed() => return Err(error),
+            paused = source.call(&begin) => paused?,
+        };
+        if paused.stranded {
+            self.outcome.warnings.push("its turn was cut and will not go on by itself (see auto_resume_delays_ms): send it a prompt".into());
+        }
+        self.paused = Some((paused, Instant::now()));
+        self.report(|progress| progress.phase = Phase::Paused);
+        Ok(())
+    }
+
+    async fn seal(&mut self) -> Result<Seal> {
+        self.round += 1;
+        let (source, transfer_id) = (&self.ends()?.0, self.job.id.clone());
+        let step = protocol::SealUp {
+            transfer_id: transfer_id.clone(),
+            target: self.job.target.clone(),
+            round: self.round,
+        };
+        let sealing = async {
+            let first = source.call(&step).await?;
+            let (None, Some(chunk)) = (&first.seal, first.chunk.clone()) else { return Ok(first) };
+            self.write(chunk).await?;
+            self.pump().await?;
+            source.call(&step).await
+        };
+        let holding = async {
+            loop {
+                tokio::time::sleep(HOLD_EVERY).await;
+                let _ = source.call(&protocol::Hold { transfer_id: transfer_id.clone() }).await;
+            }
+        };
+        let sealing = tokio::select! {
+            sealing = sealing => sealing?,
+            never = holding => never,
+        };
+        sealing.chunk.iter().for_each(|chunk| self.count(chunk));
+        self.last_chunk = sealing.chunk;
+        let seal = sealing.seal.filter(|seal| seal.transfer_id == self.job.id);
+        Ok(seal.ok_or(tote_core::chat::Refusal::StaleTransfer)?)
+    }
+
+    /// The move is decided, so the user hears of it even if the source cannot be told yet.
+    async fn commit(&mut self) -> Result<()> {
+        self.report(|progress| progress.phase = Phase::StartingAgent);
+        let (commit, settle) = (
+            protocol::Commit { transfer_id: self.job.id.clone() },
+            protocol::Settle { chat: self.job.chat.clone() },
+        );
+        let Some((_, name)) = &self.request else {
+            return self.call(&self.job.source, &commit).await;
+        };
+        let settled =
+            async { (self.call(&self.job.target, &settle).await, self.moved(None).pause_ms) };
+        let (committed, (settled, pause_ms)) = tokio::join!(
+            tokio::time::timeout(COMMIT_WAIT, self.call(&self.job.source, &commit)),
+            settled
+        );
+        let (resume, problem) = settled.map_or_else(
+            |error| (None, Some(error.message)),
+            |settled| (settled.resume, settled.problem),
+        );
+        self.outcome.warnings.extend(match resume {
+            None => Some(format!("its agent is not up yet ({}); `tote log {name}` says more", problem.as_deref().unwrap_or("it is slow, or waits for you"))),
+            Some(Resume::Rehydrated) => Some("the agent's own session could not be restored, so it was given the conversation from tote's log".into()),
+            Some(Resume::Exact | Resume::New) => None,
+        });
+        self.conclude(Ok(Moved { pause_ms, ..self.moved(resume) }));
+        self.request = None;
+        committed.map_err(|_| Code::Unreachable.error("the source did not answer"))?
+    }
+
+    fn moved(&self, resume: Option<Resume>) -> Moved {
+        let Outcome { files_changed, left_behind, warnings } = self.outcome.clone();
+        Moved {
+            transfer_id: self.job.id.clone(),
+            machine: self
+                .request
+                .as_ref()
+                .map(|(request, _)| request.to.to_string())
+                .unwrap_or_default(),
+            cwd: self.cwd.clone(),
+            continues: self.paused.as_ref().and_then(|(paused, _)| paused.continues.clone()),
+            resume,
+            pause_ms: self.paused.as_ref().map_or(0, |(paused, since)| {
+                paused.paused_ms.saturating_add(since.elapsed().as_millis() as u64)
+            }),
+            bytes_sent: self.news.borrow().as_ref().map_or(0, |progress| progress.bytes_sent),
+            left_behind,
+            files_changed,
+            warnings,
+        }
+    }
+
+    async fn release(&mut self) {
+        let (Some((source, target)), step) =
+            (self.ends.take(), protocol::Release { transfer_id: self.job.id.clone() })
+        else {
+            return;
+        };
+        let _ = tokio::time::timeout(COMMIT_WAIT, async {
+            tokio::join!(source.call(&step), target.call(&step))
+        })
+        .await;
+    }
+}

@@ -1,0 +1,170 @@
+//! Cutting a chat into chunks, a round at a time: its folder, its session and its log, and of each
+//! only what the target lacks. Everything here blocks.
+
+use std::path::PathBuf;
+
+use tokio::sync::mpsc;
+use tote_agents::env::Env;
+use tote_agents::{Agent, Place, Vault};
+use tote_core::{ChatId, Seq, SessionId};
+use tote_folder::{Outgoing, Part};
+use tote_rpc::{Code, Context, Result};
+
+use super::folder_error;
+use super::protocol::{Chunk, Packed, Piece, SessionFile};
+use crate::store::{Store, tables};
+
+const CHUNK_BYTES: usize = 512 << 10;
+
+pub(super) struct Feed {
+    pub chat: ChatId,
+    pub store: Store,
+    pub vault: Vault,
+    pub folder: Option<Outgoing>,
+    pub folder_only: bool,
+    pub log_sent: Seq,
+    pub session_sent: Vec<SessionFile>,
+    pub chunks_sent: u64,
+}
+
+/// The agent's session, as it is when a round begins.
+pub(super) struct Session {
+    pub id: SessionId,
+    pub agent: Agent,
+    pub env: Env,
+    pub cwd: PathBuf,
+}
+
+struct Packer<'a> {
+    pieces: Vec<Piece>,
+    bytes: usize,
+    file_bytes: u64,
+    index: &'a mut u64,
+    out: &'a mpsc::Sender<Result<Chunk>>,
+}
+
+impl Packer<'_> {
+    fn push(&mut self, piece: Piece) -> Result<()> {
+        self.bytes += match &piece {
+            Piece::Folder(Part::Bytes(bytes) | Part::Blob(bytes)) => {
+                self.file_bytes += bytes.len() as u64;
+                bytes.len() + 64
+            }
+            Piece::Folder(Part::Delta(entries)) => entries.len() * 100,
+            Piece::Session { bytes, .. } => bytes.len(),
+            Piece::Records(lines) => lines.iter().map(String::len).sum(),
+            Piece::Folder(_) | Piece::SessionEnd { .. } => 0,
+        };
+        self.pieces.push(piece);
+        if self.bytes >= CHUNK_BYTES { self.flush(false) } else { Ok(()) }
+    }
+
+    fn flush(&mut self, last: bool) -> Result<()> {
+        let pieces = Packed::of(&std::mem::take(&mut self.pieces))?;
+        let chunk = Chunk {
+            index: *self.index,
+            last,
+            file_bytes: std::mem::take(&mut self.file_bytes),
+            pieces,
+        };
+        *self.index += 1;
+        self.bytes = 0;
+        self.out
+            .blocking_send(Ok(chunk))
+            .map_err(|_| Code::Failed.error("the transfer was given up"))
+    }
+}
+
+impl Feed {
+    /// `paused` says that the agent is gone, so that its files hold still.
+    pub(super) fn round(
+        &mut self,
+        session: Option<&Session>,
+        paused: bool,
+        out: &mpsc::Sender<Result<Chunk>>,
+    ) -> Result<()> {
+        let mut packer = Packer {
+            pieces: Vec::new(),
+            bytes: 0,
+            file_bytes: 0,
+            index: &mut self.chunks_sent,
+            out,
+        };
+        let (vault, sent, session) =
+            (&self.vault, &mut self.session_sent, session.filter(|_| !self.folder_only));
+        let (folder, tails) = std::thread::scope(|scope| {
+            let tails = scope
+                .spawn(|| session.map(|session| tails(vault, session, sent, paused)).transpose());
+            let mut sink =
+                |part| packer.push(Piece::Folder(part)).map_err(|_| tote_folder::Error::Abandoned);
+            (self.folder.as_mut().map(|folder| folder.round(&mut sink)).transpose(), tails.join())
+        });
+        folder.map_err(folder_error)?;
+        let tails = tails.map_err(|_| Code::Failed.error("reading the session failed"))??;
+        let exists = tails.as_ref().is_some_and(|(files, _)| *files > 0);
+        tails
+            .into_iter()
+            .flat_map(|(_, pieces)| pieces)
+            .try_for_each(|piece| packer.push(piece))?;
+        packer.push(Piece::SessionEnd { exists })?;
+        // A log that is still growing is followed no further than a page that does not fill a chunk.
+        let mut more = !self.folder_only;
+        while more {
+            let lines = self
+                .store
+                .read_blocking(|db| tables::page(db, &self.chat, self.log_sent, CHUNK_BYTES))?;
+            more = !lines.is_empty()
+                && (paused || lines.iter().map(String::len).sum::<usize>() > CHUNK_BYTES / 2);
+            self.log_sent += lines.len() as u64;
+            packer.push(Piece::Records(lines))?;
+        }
+        packer.flush(true)
+    }
+}
+
+/// How many files the session has, and what the target lacks of them.
+fn tails(
+    vault: &Vault,
+    session: &Session,
+    sent: &mut Vec<SessionFile>,
+    paused: bool,
+) -> Result<(usize, Vec<Piece>)> {
+    let saved = vault
+        .save(&session.agent, Place { env: &session.env, cwd: &session.cwd, session: &session.id });
+    // While the agent runs, a file may go between listing it and reading it.
+    if paused {
+        saved.context("reading the agent's session")?;
+    }
+    let (files, mut pieces) = (vault.files(&session.id), Vec::new());
+    for (name, path) in &files {
+        let content = std::fs::read(path).context(path.display())?;
+        let held =
+            sent.extract_if(.., |file| file.session == session.id && file.name == *name).next();
+        let mut hasher = blake3::Hasher::new();
+        let start =
+            held.as_ref().and_then(|held| content.get(..held.length as usize)).unwrap_or_default();
+        let is_prefix = held.is_some_and(|held| hasher.update(start).finalize() == held.hash);
+        let from = if is_prefix { start.len() } else { hasher.reset().count() as usize };
+        let piece = |offset: usize, bytes: &[u8]| Piece::Session {
+            session: session.id.clone(),
+            name: name.clone(),
+            offset: offset as u64,
+            bytes: bytes.into(),
+        };
+        pieces.extend(
+            content[from..]
+                .chunks(CHUNK_BYTES)
+                .enumerate()
+                .map(|(n, bytes)| piece(from + n * CHUNK_BYTES, bytes)),
+        );
+        pieces.extend((content.is_empty() && !is_prefix).then(|| piece(0, &[])));
+        let hash = hasher.update(&content[from..]).finalize();
+        sent.push(SessionFile {
+            session: session.id.clone(),
+            name: name.clone(),
+            length: content.len() as u64,
+            hash,
+        });
+    }
+    Ok((files.len(), pieces))
+}

@@ -1,0 +1,238 @@
+//! What a receiver accepts. Every rule comes from its own config and records, never from the sender.
+
+use std::path::{Component, Path, PathBuf};
+
+use tote_agents::env::{self, Env};
+use tote_core::{Policy, Settings, narrower_mode};
+use tote_folder::Review;
+use tote_rpc::{Code, Error, Result};
+
+use super::protocol::Receive;
+use crate::chats::Summary;
+use crate::daemon::Daemon;
+
+/// Variables that put an agent's store somewhere other than a hidden folder in the home.
+const STORES: [&str; 7] = [
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "PI_CODING_AGENT_DIR",
+    "CURSOR_CONFIG_DIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "TOTE_HOME",
+];
+
+/// The folder that files go to, and the chat's own folder in it.
+pub(super) async fn folders(
+    daemon: &Daemon,
+    step: &Receive,
+    known: &Summary,
+    env: &Env,
+) -> Result<(PathBuf, PathBuf)> {
+    let (offer, home) = (&step.offer, daemon.user_home());
+    let within = Path::new(&offer.within);
+    if !within
+        .components()
+        .all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")))
+    {
+        return Err(Code::Refused.error(format!(
+            "the other machine named the subfolder {:?}, which leads outside",
+            offer.within
+        )));
+    }
+    let sync = offer.bases.is_some();
+    let (root, ours) = match (&step.cwd, &known.view) {
+        (Some(cwd), _) => {
+            let cwd = real(&home.join(env::expand(cwd, env)))?;
+            // Given the chat's own subfolder, go up to where the repository starts.
+            let above = cwd
+                .ancestors()
+                .nth(within.components().count())
+                .filter(|_| cwd.ends_with(within))
+                .map(Path::to_owned);
+            let confirmed =
+                step.fetch.is_none() || above == Some(super::source::root_of(&cwd, &home).await?);
+            (above.filter(|_| confirmed).unwrap_or(cwd), step.fetch.is_some())
+        }
+        (None, Some(view)) if !sync => (real(Path::new(&view.cwd))?, true),
+        (None, Some(view)) => {
+            let last = known.local.root.as_deref().unwrap_or(Path::new(&view.cwd));
+            (real(if within.as_os_str().is_empty() { Path::new(&view.cwd) } else { last })?, true)
+        }
+        (None, None) => (real(&env::expand(&offer.root, env))?, false),
+    };
+    if sync && home.starts_with(&root) {
+        return Err(refuse(daemon, &root, "it is a home folder, or holds one")
+            .hint("choose another with --cwd, or use --no-sync"));
+    } else if !ours {
+        check_named(daemon, &root, &home, sync, env)?;
+    }
+    let cwd = root.join(within).components().collect();
+    Ok((root, cwd))
+}
+
+fn refuse(daemon: &Daemon, path: &Path, why: &str) -> Error {
+    Code::Refused.error(format!(
+        "{} will not take the folder {}: {why}",
+        daemon.hostname,
+        path.display()
+    ))
+}
+
+fn check_named(daemon: &Daemon, path: &Path, home: &Path, sync: bool, env: &Env) -> Result<()> {
+    let config = daemon.config.get();
+    let roots = config
+        .receive
+        .roots
+        .iter()
+        .filter_map(|root| real(&home.join(env::expand(root, env))).ok());
+    let Some(root) = roots.filter(|root| path.starts_with(root)).max() else {
+        let hint = "choose a folder there with --cwd '~/PATH', or add to `receive.roots` in its config.toml";
+        return Err(refuse(daemon, path, "it is outside `receive.roots`").hint(hint));
+    };
+    let top = path
+        .strip_prefix(if path.starts_with(home) { home.max(&root) } else { &root })
+        .ok()
+        .and_then(|rest| rest.iter().next());
+    let hidden = top.is_some_and(|name| {
+        name.as_encoded_bytes().starts_with(b".") || name.eq_ignore_ascii_case("Library")
+    });
+    let mut stores = STORES.iter().filter_map(|name| real(Path::new(env.get(*name)?)).ok());
+    if hidden || stores.any(|store| path.starts_with(&store) || (sync && store.starts_with(path))) {
+        return Err(refuse(daemon, path, "settings and agents' stores are kept there")
+            .hint("choose another with --cwd"));
+    }
+    Ok(())
+}
+
+/// With every symlink resolved, as far as the path exists.
+pub(super) fn real(path: &Path) -> Result<PathBuf> {
+    let existing = path.ancestors().find(|part| part.symlink_metadata().is_ok());
+    let resolved =
+        existing.and_then(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
+    match resolved {
+        Some((start, rest))
+            if path.is_absolute()
+                && rest.components().all(|part| matches!(part, Component::Normal(_))) =>
+        {
+            Ok(start.join(rest).components().collect())
+        }
+        _ => Err(Code::Refused
+            .error(format!("{} is not a usable folder path", path.display()))
+            .hint("choose another with --cwd")),
+    }
+}
+
+/// The settings that the chat gets here, and what to tell the user about them.
+pub(super) fn settings(
+    daemon: &Daemon,
+    step: &Receive,
+    known: &Summary,
+    mut asked: Settings,
+) -> Result<(Settings, Vec<String>)> {
+    let mut warnings = Vec::new();
+    if asked.agent != step.offer.settings.agent
+        || [&asked.model, &asked.mode].into_iter().flatten().any(|word| word.starts_with('-'))
+    {
+        return Err(
+            Code::Refused.error("the chat's log does not match what the other machine offered")
+        );
+    }
+    if step.fetch.is_some() {
+        let (policy, mode) = known.ceiling();
+        if asked.policy > policy && step.policy.is_none() {
+            warnings.push(format!(
+                "its policy is {policy} here, not {}; --policy or `tote set` widens it",
+                asked.policy
+            ));
+        }
+        let allowed = narrower_mode(asked.mode.clone(), mode);
+        if let Some(lost) = asked.mode.filter(|asked| Some(asked) != allowed.as_ref()) {
+            warnings.push(format!(
+                "its mode {lost} does not come along; `tote set --mode` sets it again"
+            ));
+        }
+        asked = Settings { policy: asked.policy.min(policy), mode: allowed, ..asked };
+    }
+    asked.policy = step.policy.unwrap_or(asked.policy);
+    let config = daemon.config.get();
+    if asked.policy > config.receive.max_policy {
+        let (host, most) = (&daemon.hostname, config.receive.max_policy);
+        return Err(Code::Refused
+            .error(format!(
+                "{host} takes no policy above {most}, and the chat's is {}",
+                asked.policy
+            ))
+            .hint(format!("move it with --policy {most}")));
+    }
+    if step.fetch.is_none() && asked.policy == Policy::Ask && config.notify_command.is_empty() {
+        warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", daemon.hostname));
+    }
+    if !known.local.forked && daemon.chats.name_is_taken(&asked.name, Some(&known.id)) {
+        let hint = format!("rename one of them with `tote set {} --name NAME`", known.id);
+        return Err(Code::Refused
+            .error(format!("{} already has another chat called {}", daemon.hostname, asked.name))
+            .hint(hint));
+    }
+    Ok((asked, warnings))
+}
+
+/// A fetch needs `--trust` to change what an agent or git runs without asking.
+pub(super) fn files(step: &Receive, review: &Review) -> Result<()> {
+    if step.fetch.as_ref().is_none_or(|fetch| fetch.trust) {
+        return Ok(());
+    }
+    let changed = review
+        .changed
+        .iter()
+        .map(ToString::to_string)
+        .filter(|path| runs_unasked(&path.to_lowercase()));
+    let files: Vec<String> = changed.chain(review.rebase_commands.clone()).collect();
+    if files.is_empty() {
+        return Ok(());
+    }
+    let problem =
+        format!("the move would change what runs here without asking: {}", files.join(", "));
+    Err(Error {
+        files,
+        ..Code::Refused
+            .error(problem)
+            .hint("look at those on the other machine, then move again with --trust")
+    })
+}
+
+fn runs_unasked(path: &str) -> bool {
+    const AGENT_FOLDERS: [&str; 6] =
+        [".claude", ".codex", ".cursor", ".gemini", ".pi", ".opencode"];
+    const STEMS: [&str; 7] =
+        ["settings", "config", "hooks", "mcp", "extensions", "plugin", "opencode."];
+    let parts: Vec<&str> = path.split('/').collect();
+    let in_agent_folder = |(at, part): (usize, &&str)| {
+        // The folder itself changes only by becoming a symlink, which may lead to any settings.
+        AGENT_FOLDERS.contains(part)
+            && parts.get(at + 1).is_none_or(|next| STEMS.iter().any(|stem| next.starts_with(stem)))
+    };
+    matches!(parts.last(), Some(&(".mcp.json" | "opencode.json" | "opencode.jsonc")))
+        || parts.iter().enumerate().any(in_agent_folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_and_hooks_run_unasked_and_instructions_do_not() {
+        for path in [
+            ".claude/settings.local.json",
+            "app/.mcp.json",
+            ".claude",
+            ".pi/extensions/a.js",
+            ".codex/config.toml",
+        ] {
+            assert!(runs_unasked(path), "{path}");
+        }
+        for path in ["claude.md", ".claude/skills/a/skill.md", "src/settings.json"] {
+            assert!(!runs_unasked(path), "{path}");
+        }
+    }
+}

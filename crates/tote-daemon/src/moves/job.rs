@@ -1,0 +1,133 @@
+//! A move as the user sees it: a durable job of the daemon that dialled, which outlives the command.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tote_core::transfer::Custody;
+use tote_core::{ChatId, MachineId, TransferId};
+use tote_rpc::api::{self, FileChange, HERE, Progress};
+use tote_rpc::{Code, Result};
+
+use super::courier::Trip;
+use super::{in_doubt, protocol};
+use crate::daemon::Daemon;
+use crate::requests::route::{self, Place};
+use crate::server::Peer;
+use crate::store::tables::JOBS;
+use crate::{lock, random_id};
+
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+const REPORT_KEPT: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub id: TransferId,
+    pub chat: ChatId,
+    pub source: MachineId,
+    pub target: MachineId,
+}
+
+pub(super) struct Report {
+    chat: ChatId,
+    news: watch::Receiver<Result<Progress>>,
+}
+
+fn is_over(news: &Result<Progress>) -> bool {
+    !news.as_ref().is_ok_and(|progress| progress.moved.is_none())
+}
+
+pub(crate) async fn start(peer: &Peer, request: api::Move) -> Result<TransferId> {
+    let daemon = &peer.daemon;
+    daemon.links.remember_env(request.env.as_ref());
+    let target = if request.to.as_str() == HERE {
+        daemon.id.clone()
+    } else {
+        daemon.links.named(request.to.as_str())?.id()
+    };
+    let view = route::on_owner(peer, api::Show { chat: request.chat.clone() }).await?;
+    let source = if view.machine == HERE {
+        daemon.id.clone()
+    } else {
+        daemon.links.named(&view.machine)?.id()
+    };
+    if view.status == tote_core::Status::InDoubt {
+        return Err(in_doubt(view.name));
+    } else if source == target && view.status != tote_core::Status::Unreachable {
+        let there = if view.machine == HERE { HERE.into() } else { format!("on {}", view.machine) };
+        return Err(Code::Usage
+            .error(format!("{} is already {there}", view.name))
+            .hint("`tote ls` shows where each chat is"));
+    } else if source == target {
+        return Err(Code::Unreachable
+            .error(format!("the machine that has {} cannot be reached", view.name))
+            .hint("if it is gone for good, add --take-back"));
+    }
+    let job = Job { id: random_id(), chat: view.id, source, target };
+    let (news, report) = watch::channel(Ok(Progress::default()));
+    {
+        let mut reports = lock(&daemon.moves.reports);
+        if reports.values().any(|report| report.chat == job.chat && !is_over(&report.news.borrow()))
+        {
+            return Err(tote_core::chat::Refusal::Moving.into());
+        }
+        reports.insert(job.id.clone(), Report { chat: job.chat.clone(), news: report });
+    }
+    let stored = job.clone();
+    if let Err(error) = daemon.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await {
+        lock(&daemon.moves.reports).remove(&job.id);
+        return Err(error);
+    }
+    let id = job.id.clone();
+    carry(Trip::new(daemon, job, Some((request, view.name)), news));
+    Ok(id)
+}
+
+pub(crate) async fn resume_jobs(daemon: &Arc<Daemon>) -> Result<()> {
+    for job in daemon.store.read(|db| JOBS.all(db)).await? {
+        carry(Trip::new(daemon, job, None, watch::Sender::new(Ok(Progress::default()))));
+    }
+    Ok(())
+}
+
+fn carry(trip: Trip) {
+    tokio::spawn(async move {
+        let (daemon, id) = (trip.daemon.clone(), trip.job.id.clone());
+        trip.run().await;
+        // If this fails, the next daemon settles the transfer again, which changes nothing.
+        let done = id.clone();
+        let _ = daemon.store.write(move |db| JOBS.delete(db, done)).await;
+        tokio::time::sleep(REPORT_KEPT).await;
+        lock(&daemon.moves.reports).remove(&id);
+    });
+}
+
+pub(crate) async fn progress(daemon: &Daemon, id: &TransferId) -> Result<Progress> {
+    let unknown =
+        || Code::NotFound.error("that move is not known").hint("`tote ls` shows where the chat is");
+    let mut news = lock(&daemon.moves.reports).get(id).ok_or_else(unknown)?.news.clone();
+    let _ = tokio::time::timeout(PROGRESS_EVERY, news.wait_for(is_over)).await;
+    news.borrow().clone()
+}
+
+pub(crate) async fn diff(peer: &Peer, request: api::Diff) -> Result<Vec<FileChange>> {
+    let nothing = |why| {
+        Code::Usage
+            .error(why)
+            .hint("`tote diff` shows what a chat has changed on another machine since it left here")
+    };
+    let Place::Far(link, chat) = route::find(peer, &request.chat).await? else {
+        return Err(nothing("the chat is on this machine"));
+    };
+    let copy = peer
+        .daemon
+        .chats
+        .get(&chat)
+        .map(|slot| slot.summary())
+        .filter(|summary| summary.custody != Custody::Owned);
+    let since = copy
+        .and_then(|summary| summary.local.left_by)
+        .ok_or_else(|| nothing("the chat's folder did not come from here"))?;
+    link.client().await?.call(&protocol::Changes { chat, since }).await
+}

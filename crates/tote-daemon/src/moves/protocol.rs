@@ -1,0 +1,182 @@
+//! The steps of a move, in the order that a courier takes them.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tote_core::chat::Paused;
+use tote_core::transfer::{Bar, Interrupt, Seal};
+use tote_core::{ChatId, MachineId, Policy, Resume, SessionId, Settings, TransferId};
+use tote_folder::{Holdings, Part};
+use tote_rpc::api::{Env, FileChange, OnConflict};
+use tote_rpc::{Code, Context, Error, Result, data, methods};
+
+use crate::store::tables::Tip;
+
+/// The most that one message may grow to when it is unpacked.
+const MAX_UNPACKED_BYTES: u64 = 256 << 20;
+
+methods! {
+    "transfer_prepare" => pub(crate) struct Prepare { transfer_id: TransferId, chat: String, sync: bool, include: Vec<String> } -> Offer;
+    /// Every check that can refuse. The target starts its agent.
+    "transfer_receive" => pub(crate) struct Receive {
+        transfer_id: TransferId,
+        offer: Offer,
+        cwd: Option<String>,
+        policy: Option<Policy>,
+        on_conflict: OnConflict,
+        /// Only from the target's own courier.
+        fetch: Option<Fetch>,
+        /// The agent asked for this move itself.
+        own_wish: bool,
+    } -> Welcome;
+    /// Tells the source what the target has.
+    "transfer_plan" => pub(crate) struct Plan { transfer_id: TransferId, held: Packed, folder_only: bool } -> Load;
+    /// The next chunk of a round, which begins at its first read. Null once the round is over.
+    "transfer_read" => pub(crate) struct Read { transfer_id: TransferId, round: u32 } -> Option<Chunk>;
+    /// Chunks may be sent together; they are taken in the order of their index.
+    "transfer_write" => pub(crate) struct Write { transfer_id: TransferId, chunk: Chunk } -> ();
+    /// Whether what has come so far could be applied.
+    "transfer_check" => pub(crate) struct Check { transfer_id: TransferId } -> Outcome;
+    /// Answers once the chat is paused. It is taken back if this connection closes before the seal.
+    "transfer_begin" => pub(crate) struct Begin {
+        chat: String,
+        #[serde(default)] interrupt: Interrupt,
+        transfer_id: Option<TransferId>,
+    } -> Paused;
+    /// The courier is still at work.
+    "transfer_hold" => pub(crate) struct Hold { transfer_id: TransferId } -> ();
+    /// Reads from the last round, and seals if that is the end of it.
+    "transfer_seal" => pub(crate) struct SealUp { transfer_id: TransferId, target: MachineId, round: u32 } -> Sealing;
+    /// Decides the move.
+    "transfer_finish" => pub(crate) struct Finish { seal: Seal, chunk: Option<Chunk> } -> Finished;
+    /// Bars the transfer, unless it has landed.
+    "transfer_forget" => pub(crate) struct Forget { transfer_id: TransferId } -> Finished;
+    "transfer_commit" => pub(crate) struct Commit { transfer_id: TransferId } -> ();
+    "transfer_abort" => pub(crate) struct Abort { transfer_id: TransferId, bar: Option<Bar> } -> Aborted;
+    /// Answers once the agent of a chat that has landed is up, or has failed.
+    "transfer_settle" => pub(crate) struct Settle { chat: ChatId } -> Settled;
+    /// Frees what this connection holds for the transfer, as closing it would.
+    "transfer_release" => pub(crate) struct Release { transfer_id: TransferId } -> ();
+
+    /// How the chat's folder differs from the snapshot of a transfer.
+    "changes" => pub(crate) struct Changes { chat: ChatId, since: TransferId } -> Vec<FileChange>;
+}
+
+data! {
+    pub(crate) struct Offer {
+        chat: ChatId,
+        source: MachineId,
+        settings: Settings,
+        /// The folder that travels, with `~` for the source's home.
+        root: String,
+        /// From there to the chat's own folder.
+        within: String,
+        /// Snapshots on record, or null if files stay.
+        bases: Option<Vec<String>>,
+        /// The user has told the agent to trust the folder.
+        trusted: bool,
+        warnings: Vec<String>,
+    }
+
+    pub(crate) struct Fetch { trust: bool, env: Option<Env> }
+
+    pub(crate) struct Welcome { cwd: String, held: Packed, new_folder: bool, warnings: Vec<String> }
+
+    #[derive(Default)]
+    pub(crate) struct Load { files: u64, bytes: u64, left_behind: Vec<String> }
+
+    pub(crate) struct Chunk {
+        index: u64,
+        /// Of its round.
+        last: bool,
+        /// How much of the folder's files is in it.
+        file_bytes: u64,
+        pieces: Packed,
+    }
+
+    pub(crate) struct Sealing { seal: Option<Seal>, chunk: Option<Chunk> }
+
+    #[derive(Default)]
+    pub(crate) struct Outcome { files_changed: u64, left_behind: Vec<String>, warnings: Vec<String> }
+
+    pub(crate) struct Aborted { transfer_id: TransferId }
+
+    pub(crate) struct Settled { resume: Option<Resume>, problem: Option<String> }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Finished {
+    Landed(Outcome),
+    Barred { bar: Bar, why: Option<Error> },
+}
+
+/// What the target has of a chat already.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub log: Tip,
+    pub session: Vec<SessionFile>,
+    pub folder: Holdings,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SessionFile {
+    pub session: SessionId,
+    pub name: String,
+    pub length: u64,
+    pub hash: blake3::Hash,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Piece {
+    Folder(Part),
+    /// The file ends after these bytes, until a later piece says more.
+    Session {
+        session: SessionId,
+        name: String,
+        offset: u64,
+        bytes: bstr::BString,
+    },
+    /// Whether the source has any session to send.
+    SessionEnd {
+        exists: bool,
+    },
+    Records(Vec<String>),
+}
+
+/// Bulk data in JSON: postcard, then zstd, then base64.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Packed(String);
+
+impl Packed {
+    pub(crate) fn of(value: &impl Serialize) -> Result<Packed> {
+        let bytes = postcard::to_stdvec(value).context("packing")?;
+        Ok(Packed(BASE64_STANDARD.encode(zstd::bulk::compress(&bytes, 3).context("packing")?)))
+    }
+
+    pub(crate) fn open<T: DeserializeOwned>(&self) -> Result<T> {
+        use std::io::Read;
+        let unpack = || -> Result<T, Box<dyn std::error::Error>> {
+            let (packed, mut bytes) = (BASE64_STANDARD.decode(&self.0)?, Vec::new());
+            if zstd::Decoder::new(&packed[..])?.take(MAX_UNPACKED_BYTES).read_to_end(&mut bytes)?
+                as u64
+                == MAX_UNPACKED_BYTES
+            {
+                return Err("it unpacks to more than 256 MiB".into());
+            }
+            postcard::from_bytes(&bytes).map_err(|error| match error {
+                postcard::Error::SerdeDeCustom => {
+                    "it holds a path or a name that is not allowed".into()
+                }
+                other => other.into(),
+            })
+        };
+        unpack().map_err(|cause| {
+            Code::Refused.error(format!("the other machine's data was refused: {cause}"))
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0.len() as u64
+    }
+}

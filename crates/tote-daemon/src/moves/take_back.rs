@@ -1,0 +1,79 @@
+//! The way out when the machine that has a chat is gone for good: a fork of our copy, under a new
+//! id, so that no id ever has two owners.
+
+use tote_core::chat::Chat;
+use tote_core::transfer::Custody;
+use tote_core::{Settings, Status};
+use tote_rpc::api::{self, ChatView};
+use tote_rpc::{Code, Context, Error, Result};
+
+use crate::chats::{Local, Summary};
+use crate::requests::route::{find_here, on_owner};
+use crate::server::Peer;
+use crate::store::tables::{self, CHATS};
+use crate::{blocking, random_id};
+
+pub(crate) async fn take_back(peer: &Peer, request: api::TakeBack) -> Result<ChatView> {
+    let (daemon, original) =
+        (&peer.daemon, find_here(peer, request.chat.rsplit(':').next().unwrap_or_default())?);
+    let owner = on_owner(peer, api::Show { chat: original.id.to_string() }).await?;
+    if !matches!(owner.status, Status::InDoubt | Status::Unreachable) {
+        return Err(Code::Refused
+            .error(format!(
+                "{} is not lost: it is {} ({})",
+                owner.name, owner.status, owner.machine
+            ))
+            .hint("move it without --take-back"));
+    }
+    let _naming = daemon.naming.lock().await;
+    let mut open = original.open().await?;
+    let (old, view) = (original.summary(), original.view()?);
+    if old.custody == Custody::Owned || old.local.forked {
+        return Err(Code::Refused
+            .error(format!("{} is back already", view.name))
+            .hint("`tote ls` shows it"));
+    }
+    let name = if daemon.chats.name_is_taken(&view.name, Some(&old.id)) {
+        daemon.chats.free_name(&view.name)
+    } else {
+        view.name
+    };
+    // Part of a log may have come back since it left. What it runs, where and how is ours to say.
+    let settings = Settings {
+        name,
+        agent: view.agent,
+        host: view.host,
+        cwd: view.cwd,
+        policy: view.policy,
+        model: view.model,
+        mode: view.mode,
+    };
+
+    // A copy until its first commit, so that a crash on the way leaves nothing that runs.
+    let local = Local { args: old.local.args.clone(), ..Local::default() };
+    let fork = Summary {
+        tip: old.tip,
+        local,
+        ..Summary::new(random_id(), Custody::Away { owner: daemon.id.clone() })
+    };
+    let (from, to) = (daemon.home.vault(&old.id), daemon.home.vault(&fork.id));
+    blocking(move || from.copy_to(&to).context("copying the agent's session")).await?;
+    let stored = fork.clone();
+    open.local.forked = true;
+    let copy = move |db: &_| {
+        tables::copy_log(db, &old.id, &stored.id, old.tip)
+            .and_then(|()| CHATS.put(db, &stored.id, &stored))
+    };
+    open.attempt(Some(Box::new(copy)), |_, _| Ok::<(), Error>(())).await??;
+    drop(open);
+
+    let slot = daemon.chats.admit(daemon, fork)?;
+    let mut open = slot.open().await?;
+    open.set_env(request.env);
+    let begin = |chat: &mut Chat, now| {
+        chat.fork(settings, now);
+        Ok::<(), Error>(())
+    };
+    open.attempt(None, begin).await??;
+    slot.view()
+}

@@ -1,0 +1,326 @@
+//! The steps that the receiving machine serves while the chat is still the source's.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{OwnedMutexGuard, watch};
+use tote_agents::env::Env;
+use tote_agents::{Agent, Host, Launch, Place};
+use tote_core::SessionId;
+use tote_core::chat::Refusal;
+use tote_core::transfer::{Custody, Unfit};
+use tote_folder::{Incoming, Records, Resolution, Review};
+use tote_rpc::api::OnConflict;
+use tote_rpc::{Code, Context, Error, Result};
+
+use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, SessionFile, Welcome};
+use super::{folder_error, guard, neighbours};
+use crate::chats::{Slot, Summary};
+use crate::daemon::Daemon;
+use crate::server::Peer;
+use crate::{blocking, failpoint, lock};
+
+/// For another arrival in the same folder to end.
+const STAGING_WAIT: Duration = Duration::from_secs(60);
+/// For the chunks before this one to come and be taken.
+const TURN_WAIT: Duration = Duration::from_secs(30 * 60);
+const MAX_SESSION_BYTES: u64 = 4 << 30;
+const MAX_LOG_BYTES: u64 = 16 << 30;
+const MAX_SESSION_PIECES: u64 = 100_000;
+
+pub(super) struct Target {
+    pub slot: Arc<Slot>,
+    pub request: Receive,
+    pub agent: Agent,
+    pub env: Env,
+    pub root: PathBuf,
+    pub cwd: PathBuf,
+    pub staged: Mutex<Staged>,
+    /// The index of the chunk whose turn it is; `None` once one has failed.
+    turn: watch::Sender<Option<u64>>,
+    /// The agent, started ahead of its session.
+    pub spare: Mutex<Option<Host>>,
+    staging: Mutex<Option<OwnedMutexGuard<()>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Staged {
+    pub folder: Option<Incoming>,
+    pub has_session: bool,
+    /// The latest chunk ended a round.
+    pub whole: bool,
+    session_bytes: u64,
+    session_pieces: u64,
+    log_bytes: u64,
+}
+
+pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
+    let (daemon, id) = (&peer.daemon, step.offer.chat.clone());
+    step.fetch.take_if(|_| peer.is_link());
+    let unknown = || Summary::new(id.clone(), Custody::Away { owner: step.offer.source.clone() });
+    let known = daemon.chats.get(&id).map_or_else(unknown, |slot| slot.summary());
+    if known.custody == Custody::Owned {
+        return Err(Unfit::StillHere.into());
+    }
+    let here = |error: Error| Error {
+        message: format!("on {}: {error}", daemon.hostname),
+        code: Code::Refused,
+        ..error
+    };
+    let agent = daemon.config.get().agent(&step.offer.settings.agent).map_err(here)?;
+    let env = daemon
+        .agent_env(&id, &agent, step.fetch.as_ref().and_then(|fetch| fetch.env.clone()))
+        .await;
+    let (root, cwd) = guard::folders(daemon, &step, &known, &env).await?;
+    let (settings, mut warnings) =
+        guard::settings(daemon, &step, &known, step.offer.settings.clone())?;
+    crate::requests::check_program(&agent, settings.host, &env).map_err(here)?;
+    warnings.extend(neighbours(daemon, &id, &root));
+
+    let staging = Mutex::new(Some(reserve(daemon, &root).await?));
+    let slot = daemon.chats.admit(daemon, known)?;
+    let (staged, spare, turn) = (Mutex::default(), Mutex::default(), watch::Sender::new(Some(0)));
+    let target = Arc::new(Target {
+        slot,
+        request: step,
+        agent,
+        env,
+        root,
+        cwd,
+        staged,
+        turn,
+        spare,
+        staging,
+    });
+    peer.transfers.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
+    let surveyed = target.clone();
+    let (held, started) =
+        tokio::join!(blocking(move || surveyed.survey()), target.start_agent(settings.host));
+    started.map_err(here)?;
+    let new_folder = lock(&target.staged).folder.as_ref().is_some_and(Incoming::is_new_folder);
+    Ok(Welcome { cwd: target.cwd.to_string_lossy().into(), held: held?, new_folder, warnings })
+}
+
+async fn reserve(daemon: &Daemon, root: &Path) -> Result<OwnedMutexGuard<()>> {
+    let area = {
+        let mut areas = lock(&daemon.moves.staging);
+        areas.retain(|_, area| area.strong_count() > 0);
+        let area = areas.get(root).and_then(|area| area.upgrade()).unwrap_or_default();
+        areas.insert(root.to_owned(), Arc::downgrade(&area));
+        area
+    };
+    let busy = |_| {
+        Code::Busy
+            .error(format!("another chat is being moved into {}", root.display()))
+            .hint("try again when that move is done")
+    };
+    tokio::time::timeout(STAGING_WAIT, area.lock_owned()).await.map_err(busy)
+}
+
+impl Target {
+    pub(super) fn place<'a>(&'a self, session: &'a SessionId) -> Place<'a> {
+        Place { env: &self.env, cwd: &self.cwd, session }
+    }
+
+    /// What this machine has of the chat already.
+    fn survey(&self) -> Result<Packed> {
+        let (home, id) = (&self.slot.daemon.home, self.request.transfer_id.as_str());
+        let resolution = match self.request.on_conflict {
+            OnConflict::Stop => Resolution::Stop,
+            OnConflict::Merge => Resolution::Merge,
+            OnConflict::Source => Resolution::Theirs,
+            OnConflict::Target => Resolution::Ours,
+        };
+        let incoming = |bases: &Vec<String>| {
+            Incoming::new(id, Records::new(&home.folders(), &self.root), bases, resolution)
+        };
+        let (incoming, folder) = self
+            .request
+            .offer
+            .bases
+            .as_ref()
+            .map(incoming)
+            .transpose()
+            .map_err(folder_error)?
+            .unzip();
+        lock(&self.staged).folder = incoming;
+        let (vault, mut session) = (home.vault(&self.slot.id), Vec::new());
+        for id in vault.sessions() {
+            for (name, path) in vault.files(&id) {
+                let mut hasher = blake3::Hasher::new();
+                std::fs::File::open(&path)
+                    .and_then(|file| hasher.update_reader(file).map(drop))
+                    .context(path.display())?;
+                session.push(SessionFile {
+                    session: id.clone(),
+                    name,
+                    length: hasher.count(),
+                    hash: hasher.finalize(),
+                });
+            }
+        }
+        Packed::of(&Held {
+            log: self.slot.summary().tip,
+            session,
+            folder: folder.unwrap_or_default(),
+        })
+    }
+
+    /// Shows that the agent runs here and is signed in, before the source's is disturbed.
+    async fn start_agent(&self, kind: tote_core::Host) -> Result<()> {
+        let daemon = &self.slot.daemon;
+        if kind == tote_core::Host::Terminal {
+            return Ok(self.agent.check_terminal(&self.env).await?);
+        }
+        let (marker, cwd) =
+            (daemon.record_launch(&self.slot.id).await?, daemon.home.state.join("lobby"));
+        std::fs::create_dir_all(&cwd).context(cwd.display())?;
+        let mut host =
+            Host::acp(Launch { agent: self.agent.clone(), env: self.env.clone(), cwd, marker })?;
+        let verdict = host.check().await;
+        *lock(&self.spare) = Some(host);
+        if verdict.is_err() || !self.agent.starts_early() {
+            self.send_agent_away().await;
+        }
+        Ok(verdict?)
+    }
+
+    async fn send_agent_away(&self) {
+        let spare = lock(&self.spare).take();
+        if let Some(mut host) = spare {
+            host.end().await;
+            self.slot.daemon.forget_launch(host.marker).await;
+        }
+    }
+
+    pub(super) async fn close(&self) {
+        self.turn.send_replace(None);
+        self.send_agent_away().await;
+    }
+
+    /// The folder has been applied, so another chat may arrive in it.
+    pub(super) fn leave_staging(&self) {
+        self.turn.send_replace(None);
+        lock(&self.staging).take();
+    }
+
+    pub(super) async fn accept(self: &Arc<Self>, chunk: Chunk) -> Result<()> {
+        let (index, mut turn) = (chunk.index, self.turn.subscribe());
+        let waiting = async {
+            turn.wait_for(|turn| turn.is_none_or(|turn| turn >= index))
+                .await
+                .is_ok_and(|turn| *turn == Some(index))
+        };
+        if tokio::time::timeout(TURN_WAIT, waiting).await != Ok(true) {
+            return Err(Refusal::StaleTransfer.into());
+        }
+        let target = self.clone();
+        let mut outcome = Ok(());
+        match blocking(move || target.stage(&chunk)).await {
+            Ok(lines) if lines.is_empty() => {}
+            Ok(lines) => outcome = self.slot.extend_copy(lines).await,
+            Err(error) => outcome = Err(error),
+        }
+        self.turn.send_modify(|turn| *turn = turn.filter(|_| outcome.is_ok()).map(|turn| turn + 1));
+        outcome
+    }
+
+    /// Returns the chunk's records.
+    fn stage(&self, chunk: &Chunk) -> Result<Vec<String>> {
+        let (mut staged, mut lines) = (lock(&self.staged), Vec::new());
+        let too_much = |what| Code::Refused.error(format!("the other machine sent {what}"));
+        for piece in chunk.pieces.open::<Vec<Piece>>()? {
+            match piece {
+                Piece::Folder(part) => staged
+                    .folder
+                    .as_mut()
+                    .ok_or_else(|| too_much("files that it had not offered"))?
+                    .accept(part)
+                    .map_err(folder_error)?,
+                Piece::Session { session, name, offset, bytes } => {
+                    staged.session_bytes += bytes.len() as u64;
+                    staged.session_pieces += 1;
+                    if staged.session_bytes > MAX_SESSION_BYTES
+                        || staged.session_pieces > MAX_SESSION_PIECES
+                    {
+                        return Err(too_much("a session of over 4 GiB or 100,000 files"));
+                    }
+                    self.write_session(&session, &name, offset, &bytes)?;
+                }
+                Piece::SessionEnd { exists } => staged.has_session = exists,
+                Piece::Records(more) => lines.extend(more),
+            }
+        }
+        staged.whole = chunk.last;
+        staged.log_bytes += lines.iter().map(|line| line.len() as u64).sum::<u64>();
+        if staged.log_bytes > MAX_LOG_BYTES {
+            Err(too_much("a log of over 16 GiB"))
+        } else {
+            Ok(lines)
+        }
+    }
+
+    fn write_session(
+        &self,
+        session: &SessionId,
+        name: &str,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let Some(path) = self.slot.daemon.home.vault(&self.slot.id).path(session, name) else {
+            return Err(Code::Refused.error(format!(
+                "the other machine sent the session file {name:?}, which leads outside"
+            )));
+        };
+        let write = || {
+            std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
+            let file = OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(&path)?;
+            if offset > file.metadata()?.len() {
+                return Err(std::io::Error::other("the other machine left a gap in it"));
+            }
+            file.write_all_at(bytes, offset)?;
+            file.set_len(offset + bytes.len() as u64)?;
+            file.sync_data()
+        };
+        write().context(path.display())
+    }
+}
+
+pub(crate) async fn write(peer: &Peer, step: protocol::Write) -> Result<()> {
+    peer.transfers.get(&step.transfer_id, |end| end.target)?.accept(step.chunk).await?;
+    failpoint::reach(&peer.daemon.home, "staged");
+    Ok(())
+}
+
+pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome> {
+    let target = peer.transfers.get(&step.transfer_id, |end| end.target)?;
+    blocking(move || {
+        let review = lock(&target.staged)
+            .folder
+            .as_ref()
+            .map(Incoming::review)
+            .transpose()
+            .map_err(folder_error)?
+            .unwrap_or_default();
+        guard::files(&target.request, &review).map(|()| outcome(review))
+    })
+    .await
+}
+
+pub(super) fn outcome(review: Review) -> Outcome {
+    let warnings = (!review.resolved.is_empty())
+        .then(|| format!("changed on both machines: {}", review.resolved.join(", ")));
+    Outcome {
+        files_changed: review.changed.len() as u64,
+        left_behind: review.left_behind,
+        warnings: warnings.into_iter().collect(),
+    }
+}

@@ -1,0 +1,181 @@
+//! Requests about what there is: chats, agents and machines.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tote_agents::Agent;
+use tote_agents::env::{self, Env};
+use tote_core::transfer::Custody;
+use tote_core::{Host, Name, Settings, Status};
+use tote_rpc::api::{self, AgentView, ChatView, HERE, MachineView};
+use tote_rpc::{Code, Error, Result};
+
+use crate::chats::{Local, Summary};
+use crate::daemon::Daemon;
+use crate::links::Link;
+use crate::server::Peer;
+use crate::{lock, random_id};
+
+pub(super) fn name_taken(name: &Name) -> Error {
+    Code::Usage
+        .error(format!("there is already a chat called {name}"))
+        .hint("choose another name, or remove that chat with `tote rm`")
+}
+
+pub(crate) fn check_program(agent: &Agent, host: Host, env: &Env) -> Result<()> {
+    Ok(agent.program(host, env).map(drop)?)
+}
+
+pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> {
+    let daemon = &peer.daemon;
+    if let Some(machine) = request.on.take().filter(|name| name.as_str() != HERE && !peer.is_link())
+    {
+        daemon.links.remember_env(request.env.take().as_ref());
+        let link = daemon.links.named(machine.as_str())?;
+        let view = link.client().await?.call(&api::New { temporary: false, ..request }).await?;
+        let _ = link.chats().await;
+        return Ok(ChatView { machine: machine.to_string(), ..view });
+    }
+    let config = daemon.config.get();
+    let (id, host) = (random_id(), request.host.unwrap_or(Host::Acp));
+    let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
+    let env = daemon.agent_env(&id, &agent, request.env.clone()).await;
+    check_program(&agent, host, &env)?;
+    let cwd = folder(&request.cwd, &env)?;
+
+    let _naming = daemon.naming.lock().await;
+    let name = if request.unique { daemon.chats.free_name(&request.name) } else { request.name };
+    if daemon.chats.name_is_taken(&name, None) {
+        return Err(name_taken(&name));
+    }
+    let local = Local { args: request.args, temporary: request.temporary, ..Local::default() };
+    let slot = daemon.chats.admit(daemon, Summary { local, ..Summary::new(id, Custody::Owned) })?;
+    let policy = request.policy.unwrap_or_default();
+    let settings = Settings {
+        name,
+        agent: agent.name,
+        host,
+        cwd,
+        policy,
+        model: request.model,
+        mode: request.mode,
+    };
+    slot.create(settings, request.env).await?;
+    if request.temporary {
+        lock(&peer.temporary).push(slot.clone());
+    }
+    slot.view()
+}
+
+/// The real path, because agents file their sessions under it.
+fn folder(given: &str, env: &Env) -> Result<String> {
+    let unusable = |why: &dyn std::fmt::Display| {
+        Code::Usage
+            .error(format!("cannot work in {given}: {why}"))
+            .hint("give an existing folder with --cwd")
+    };
+    let path = env::home(env)
+        .join(env::expand(given, env))
+        .canonicalize()
+        .map_err(|cause| unusable(&cause))?;
+    if !path.is_dir() {
+        return Err(unusable(&"it is not a folder"));
+    }
+    path.into_os_string()
+        .into_string()
+        .map_err(|_| unusable(&"agents need a path that is valid UTF-8"))
+}
+
+pub(super) async fn list(peer: &Peer) -> Vec<ChatView> {
+    let daemon = &peer.daemon;
+    let links = if peer.is_link() { Vec::new() } else { daemon.links.all() };
+    let listings = join_all(links.iter().cloned().map(Link::chats)).await;
+    // Later entries for an id replace earlier ones, so the least certain come first.
+    let mut by_id = BTreeMap::new();
+    let mut add = |view: ChatView| by_id.insert(view.id.clone(), view);
+    for (link, stale) in links
+        .iter()
+        .zip(&listings)
+        .filter_map(|(link, listing)| Some((link, listing.as_ref().err()?)))
+    {
+        let sent_there =
+            daemon.chats.matching(|summary| summary.custody == Custody::Away { owner: link.id() });
+        let copies = sent_there.into_iter().filter_map(|slot| slot.view().ok());
+        for view in copies
+            .map(|view| ChatView { machine: link.name().to_string(), ..view })
+            .chain(stale.iter().cloned())
+        {
+            if !daemon
+                .chats
+                .get(&view.id)
+                .is_some_and(|slot| slot.peek(|summary| summary.local.forked))
+            {
+                add(view);
+            }
+        }
+    }
+    let here =
+        daemon.chats.matching(Summary::is_listed).into_iter().filter_map(|slot| slot.view().ok());
+    let mut live: Vec<ChatView> = listings.into_iter().flatten().flatten().chain(here).collect();
+    live.sort_by_key(|view| !matches!(view.status, Status::Moving | Status::InDoubt));
+    live.into_iter().for_each(|view| drop(add(view)));
+    let mut chats: Vec<ChatView> = by_id.into_values().collect();
+    chats.sort_by(|a, b| {
+        (a.machine != HERE, &a.machine, &a.name).cmp(&(b.machine != HERE, &b.machine, &b.name))
+    });
+    chats
+}
+
+pub(super) async fn agents(daemon: &Daemon, request: api::Agents) -> Result<Vec<AgentView>> {
+    let (config, mut views) = (daemon.config.get(), Vec::new());
+    let base = match request.env {
+        Some(env) => env,
+        None => daemon.env().await.clone(),
+    };
+    for agent in config.agent_names().iter().filter_map(|name| config.agent(name).ok()) {
+        let mut view = AgentView {
+            name: agent.name.clone(),
+            hosts: vec![],
+            install: vec![],
+            verified: agent.is_verified(),
+        };
+        for host in agent.hosts() {
+            match check_program(&agent, host, &agent.env(base.clone())) {
+                Ok(()) => view.hosts.push(host),
+                Err(error) => view.install.extend(error.hint),
+            }
+        }
+        view.install.dedup();
+        views.push(view);
+    }
+    Ok(views)
+}
+
+pub(super) async fn add_machine(daemon: &Daemon, request: api::MachineAdd) -> Result<MachineView> {
+    if request.name.as_str() == HERE {
+        return Err(Code::Usage
+            .error("`here` always means this machine")
+            .hint("choose another name"));
+    }
+    daemon.links.remember_env(request.env.as_ref());
+    let link = daemon.links.add(&daemon.id, request.name, request.route).await?;
+    let _ = link.clone().chats().await;
+    Ok(describe(link).await)
+}
+
+pub(super) async fn machines(daemon: &Daemon) -> Vec<MachineView> {
+    join_all(daemon.links.all().into_iter().map(describe)).await
+}
+
+async fn describe(link: Arc<Link>) -> MachineView {
+    let (identity, problem) = match link.connect().await {
+        Ok((_, identity)) => (Some(identity), None),
+        Err(error) => (None, Some(error.message)),
+    };
+    MachineView { name: link.name(), route: link.route(), identity, problem }
+}
+
+pub(super) async fn remove_machine(daemon: &Daemon, name: &Name) -> Result<()> {
+    daemon.links.remove(name).await
+}

@@ -1,0 +1,329 @@
+//! Requests about one chat, as its owner serves them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use tote_core::chat::{Chat, Refusal};
+use tote_core::transcript::Follower;
+use tote_core::{Event, Permission, PromptId, Settings};
+use tote_rpc::api::{self, ChatView, HERE, LastReply, Page, QueueEdit, QueuedPrompt, Sent};
+use tote_rpc::{Code, Context, Result};
+
+use super::catalogue::{check_program, name_taken};
+use super::route::{self, ChatRequest, Place};
+use crate::chats::{Slot, Summary};
+use crate::random_id;
+use crate::server::Peer;
+use crate::store::tables;
+
+const LOG_WAIT: Duration = Duration::from_secs(20);
+const PAGE_BYTES: usize = 2 << 20;
+/// For an agent to take a steer or turn it down.
+const STEER_WAIT: Duration = Duration::from_secs(10);
+
+/// The parts of [`ChatRequest`] that differ only in a field's presence.
+macro_rules! about_a_chat {
+    ($($extra:ident),*) => {
+        fn chat(&mut self) -> &mut String {
+            &mut self.chat
+        }
+        $(about_a_chat!(@$extra);)*
+    };
+    (@with_env) => {
+        fn strip(&mut self) {
+            self.env = None;
+        }
+    };
+    (@giving_its_view) => {
+        fn view(reply: &mut ChatView) -> Option<&mut ChatView> {
+            Some(reply)
+        }
+    };
+    (@or_its_copy) => {
+        fn accepts_a_copy(&self) -> bool {
+            true
+        }
+    };
+}
+
+impl ChatRequest for api::Show {
+    about_a_chat!(giving_its_view, or_its_copy);
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
+        slot.view()
+    }
+}
+
+impl ChatRequest for api::Send {
+    about_a_chat!(with_env);
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Sent> {
+        let prompt_id = self.prompt_id.unwrap_or_else(random_id);
+        let (accepted, offered) = slot
+            .command(self.env, |chat, now| {
+                Ok((
+                    chat.send(prompt_id.clone(), self.text.clone(), self.steer, now)?,
+                    chat.is_steering(&prompt_id),
+                ))
+            })
+            .await?;
+        if offered {
+            let _ = tokio::time::timeout(
+                STEER_WAIT,
+                slot.until_chat(|chat| (!chat.is_steering(&prompt_id)).then_some(())),
+            )
+            .await;
+        }
+        let steered = if self.steer {
+            Some(was_steered(slot, prompt_id.clone(), accepted.seq).await?)
+        } else {
+            None
+        };
+        Ok(Sent {
+            chat_id: slot.id.clone(),
+            prompt_id,
+            seq: accepted.seq,
+            repeated: accepted.repeated,
+            steered,
+        })
+    }
+}
+
+async fn was_steered(slot: &Slot, prompt: PromptId, queued_at: u64) -> Result<bool> {
+    let (id, mut found) = (slot.id.clone(), false);
+    let search = move |db: &_| {
+        tables::each_record(db, &id, queued_at, |record| {
+            found |= matches!(record.event, Event::Steered { prompt_id, .. } if prompt_id == prompt)
+        })?;
+        Ok(found)
+    };
+    slot.daemon.store.read(search).await
+}
+
+impl ChatRequest for api::Log {
+    about_a_chat!();
+
+    fn view(page: &mut Page) -> Option<&mut ChatView> {
+        Some(&mut page.chat)
+    }
+
+    fn accepts_a_copy(&self) -> bool {
+        !self.wait
+    }
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Page> {
+        if self.wait {
+            let changed = |summary: &Summary| {
+                self.status.is_some_and(|seen| summary.view().is_ok_and(|view| view.status != seen))
+            };
+            slot.viewers.fetch_add(1, Ordering::Relaxed);
+            let _ = tokio::time::timeout(
+                LOG_WAIT,
+                slot.until(|summary| {
+                    summary.tip.seq > self.after || summary.is_away() || changed(summary)
+                }),
+            )
+            .await;
+            slot.viewers.fetch_sub(1, Ordering::Relaxed);
+        }
+        // Taken first, so that the view is never ahead of the records that explain it.
+        let summary = slot.summary();
+        if self.wait && summary.is_away() {
+            return Err(Refusal::NotHere.into());
+        }
+        let (id, due) = (slot.id.clone(), summary.tip.seq.saturating_sub(self.after) as usize);
+        let lines = if due == 0 {
+            Vec::new()
+        } else {
+            slot.daemon.store.read(move |db| tables::page(db, &id, self.after, PAGE_BYTES)).await?
+        };
+        let records = lines
+            .into_iter()
+            .take(due)
+            .map(RawValue::from_string)
+            .collect::<Result<_, _>>()
+            .context("the chat's log")?;
+        Ok(Page { records, last_seq: summary.tip.seq, chat: summary.view()? })
+    }
+}
+
+impl ChatRequest for api::Last {
+    about_a_chat!(or_its_copy);
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<LastReply> {
+        let id = slot.id.clone();
+        let read = move |db: &_| {
+            let starts = tables::outline(db, &id)?.into_iter().rev().filter_map(|record| {
+                match record.event {
+                    Event::TurnStarted { prompt_id, .. } if !prompt_id.is_continuation() => {
+                        Some((record.seq, prompt_id))
+                    }
+                    _ => None,
+                }
+            });
+            for (seq, prompt_id) in starts {
+                let mut follower = Follower::new(prompt_id.clone());
+                tables::each_record(db, &id, seq - 1, |record| follower.read(&record))?;
+                if follower.done || !follower.reply.is_empty() {
+                    return Ok(LastReply {
+                        prompt_id: Some(prompt_id),
+                        outcome: follower.outcome().filter(|_| follower.done),
+                        reply: follower.reply,
+                    });
+                }
+            }
+            Ok(LastReply { prompt_id: None, outcome: None, reply: String::new() })
+        };
+        slot.daemon.store.read(read).await
+    }
+}
+
+impl ChatRequest for api::Queue {
+    about_a_chat!();
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Vec<QueuedPrompt>> {
+        if let Some(edit) = self.edit {
+            let apply = |chat: &mut Chat, now| match edit.clone() {
+                QueueEdit::Remove(id) => chat.dequeue(id, now),
+                QueueEdit::Top(id) => chat.promote(id, now),
+                QueueEdit::Resume => chat.resume_queue(now),
+            };
+            slot.command(None, apply).await?;
+        }
+        let mut open = slot.open().await?;
+        let prompts = open.chat().history().queue().iter().cloned();
+        // A thousand whole prompts would not fit in one answer.
+        let shown = |text: String| text.chars().take(10_000).collect();
+        Ok(prompts
+            .map(|p| QueuedPrompt {
+                prompt_id: p.id,
+                text: shown(p.text),
+                not_before: p.not_before,
+                held: p.held,
+            })
+            .collect())
+    }
+}
+
+impl ChatRequest for api::Answer {
+    about_a_chat!();
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Permission> {
+        slot.command(None, |chat, now| chat.answer(self.request.clone(), self.decision, now)).await
+    }
+}
+
+impl ChatRequest for api::Stop {
+    about_a_chat!();
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Option<PromptId>> {
+        let stopped = slot.command(None, Chat::stop).await?;
+        slot.until_chat(|chat| {
+            (stopped.is_none() || chat.history().running() != stopped.as_ref()).then_some(())
+        })
+        .await?;
+        Ok(stopped)
+    }
+}
+
+impl ChatRequest for api::Close {
+    about_a_chat!(giving_its_view);
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
+        slot.command(None, Chat::close).await?;
+        slot.until_chat(|chat| (!chat.is_closing()).then_some(())).await?;
+        slot.view()
+    }
+}
+
+impl ChatRequest for api::Wake {
+    about_a_chat!(giving_its_view, with_env);
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
+        slot.command(self.env, Chat::wake_agent).await?;
+        let up = |chat: &Chat| {
+            !chat.is_closing()
+                && slot.view().is_ok_and(|view| view.tmux.is_some() || chat.agent_is_ready())
+        };
+        slot.until_chat(|chat| (up(chat) || !chat.has_agent()).then_some(())).await?;
+        slot.view()
+    }
+}
+
+impl ChatRequest for api::Remove {
+    about_a_chat!(giving_its_view);
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
+        let view = slot.view()?;
+        // Waits out a move's pause, and refuses a chat in doubt.
+        slot.command(None, Chat::close).await?;
+        slot.remove().await.map(|()| view)
+    }
+}
+
+/// Removes the chat where it is, and our copy with it. `here:NAME` removes only a copy.
+pub(super) async fn remove(peer: &Peer, request: api::Remove) -> Result<ChatView> {
+    if let Place::Here(copy) = route::find(peer, &request.chat).await?
+        && !peer.is_link()
+        && copy.peek(|summary| summary.is_away() || summary.local.forked)
+    {
+        let view = copy.view()?;
+        return copy.remove().await.map(|()| view);
+    }
+    let view = route::on_owner(peer, request).await?;
+    if view.machine != HERE {
+        if let Some(copy) =
+            peer.daemon.chats.get(&view.id).filter(|slot| slot.peek(Summary::is_away))
+        {
+            copy.remove().await?;
+        }
+        let _ = peer.daemon.links.named(&view.machine)?.chats().await;
+    }
+    Ok(view)
+}
+
+impl ChatRequest for api::Set {
+    about_a_chat!(giving_its_view);
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
+        let daemon = &slot.daemon;
+        if let Some(name) =
+            self.name.as_ref().filter(|name| daemon.chats.name_is_taken(name, Some(&slot.id)))
+        {
+            return Err(name_taken(name));
+        }
+        if let Some(host) = self.host {
+            let env = slot.open().await?.session_env().await?;
+            check_program(&daemon.config.get().agent(&slot.view()?.agent)?, host, &env)?;
+        }
+        if [&self.model, &self.mode].into_iter().flatten().any(|word| word.starts_with('-')) {
+            return Err(Code::Usage.error("a model or a mode cannot begin with `-`"));
+        }
+        // An empty word goes back to the agent's default.
+        let choose = |new: &Option<String>, old: &Option<String>| {
+            new.clone().or(old.clone()).filter(|word| !word.is_empty())
+        };
+        let change = |chat: &mut Chat, now| {
+            let old = &chat.history().settings;
+            let new = Settings {
+                name: self.name.clone().unwrap_or(old.name.clone()),
+                policy: self.policy.unwrap_or(old.policy),
+                host: self.host.unwrap_or(old.host),
+                model: choose(&self.model, &old.model),
+                mode: choose(&self.mode, &old.mode),
+                ..old.clone()
+            };
+            let cleared = (old.model.is_some() && new.model.is_none())
+                || (old.mode.is_some() && new.mode.is_none());
+            let only_at_launch = new.host == tote_core::Host::Terminal
+                && (&new.model, &new.mode) != (&old.model, &old.mode);
+            let restart = new.host != old.host || cleared || only_at_launch;
+            chat.change(new, restart, now)
+        };
+        slot.command(None, change).await?;
+        slot.until_chat(|chat| (!chat.is_closing()).then_some(())).await?;
+        slot.view()
+    }
+}

@@ -1,0 +1,254 @@
+//! Finding a chat by what a person calls it, and getting a request to its owner.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tote_core::ChatId;
+use tote_core::transfer::Custody;
+use tote_rpc::api::{ChatView, HERE, Request};
+use tote_rpc::{Code, Error, Result};
+
+use crate::chats::{Slot, Summary};
+use crate::links::Link;
+use crate::server::Peer;
+
+/// A chat that moves faster than a request can follow it is not chased for ever.
+const MAX_HOPS: u32 = 8;
+
+/// A request about one chat.
+pub(crate) trait ChatRequest: Request + Clone {
+    fn chat(&mut self) -> &mut String;
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Self::Reply>;
+
+    /// SECRETS-STAY: removes what must not go to another machine.
+    fn strip(&mut self) {}
+
+    /// The part of the answer that says where the chat is.
+    fn view(_reply: &mut Self::Reply) -> Option<&mut ChatView> {
+        None
+    }
+
+    /// Whether an old copy is better than no answer.
+    fn accepts_a_copy(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) enum Place {
+    Here(Arc<Slot>),
+    Far(Arc<Link>, ChatId),
+}
+
+impl Place {
+    pub(crate) fn id(&self) -> &ChatId {
+        match self {
+            Place::Here(slot) => &slot.id,
+            Place::Far(_, id) => id,
+        }
+    }
+}
+
+pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Result<R::Reply> {
+    let mut place = find(peer, request.chat()).await?;
+    let id = place.id().clone();
+    *request.chat() = id.to_string();
+    for hop in 0..MAX_HOPS {
+        let copy = || {
+            peer.daemon
+                .chats
+                .get(&id)
+                .filter(|slot| request.accepts_a_copy() && !peer.is_link() && slot.view().is_ok())
+        };
+        let outcome = match &place {
+            Place::Here(slot) if slot.peek(Summary::is_away) && copy().is_none() => {
+                return Err(moved_away(slot));
+            }
+            Place::Here(slot) => request.clone().serve(slot).await,
+            Place::Far(link, _) => match (forward(link, request.clone()).await, copy()) {
+                (Err(error), Some(copy)) if error.code == Code::Unreachable => {
+                    located::<R>(link, request.clone().serve(&copy).await)
+                }
+                (outcome, _) => outcome,
+            },
+        };
+        let stale_address = |error: &Error| {
+            error.code == Code::Moved
+                || (error.code == Code::NotFound && hop == 0 && matches!(place, Place::Far(..)))
+        };
+        match outcome {
+            Err(error) if stale_address(&error) && !peer.is_link() => {}
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_millis(20) * hop).await;
+        place = search(peer, id.as_str(), None, hop > 0 || matches!(place, Place::Far(..))).await?;
+    }
+    Err(Code::Busy.error("the chat keeps moving").hint("try again"))
+}
+
+fn moved_away(slot: &Slot) -> Error {
+    let name = slot.view().map_or(slot.id.to_string(), |view| view.name.to_string());
+    let hint =
+        format!("use tote on the machine that has it; `tote rm here:{name}` deletes this copy");
+    Code::Moved.error(format!("{name} has moved to another machine")).hint(hint)
+}
+
+async fn forward<R: ChatRequest>(link: &Link, mut request: R) -> Result<R::Reply> {
+    request.strip();
+    located::<R>(link, link.client().await?.call(&request).await)
+}
+
+fn located<R: ChatRequest>(link: &Link, outcome: Result<R::Reply>) -> Result<R::Reply> {
+    let mut reply = outcome?;
+    R::view(&mut reply).into_iter().for_each(|view| view.machine = link.name().to_string());
+    Ok(reply)
+}
+
+/// `spec` is a name, an id prefix or an absolute path, with or without `MACHINE:` before it.
+pub(crate) async fn find(peer: &Peer, spec: &str) -> Result<Place> {
+    match spec.split_once(':').filter(|_| !spec.starts_with('/')) {
+        Some((HERE, spec)) => find_here(peer, spec).map(Place::Here),
+        Some((machine, spec)) if !peer.is_link() => {
+            search(peer, spec, Some(peer.daemon.links.named(machine)?), false).await
+        }
+        _ if peer.is_link() => find_here(peer, spec).map(Place::Here),
+        _ => search(peer, spec, None, false).await,
+    }
+}
+
+/// Among the chats and copies on this machine.
+pub(crate) fn find_here(peer: &Peer, spec: &str) -> Result<Arc<Slot>> {
+    let candidates = local(peer, spec)
+        .into_iter()
+        .map(|(fit, slot)| ((fit, slot.peek(Summary::is_listed)), Place::Here(slot)));
+    match best(spec, candidates.collect())? {
+        Place::Here(slot) => Ok(slot),
+        Place::Far(..) => unreachable!("every candidate is here"),
+    }
+}
+
+fn local(peer: &Peer, spec: &str) -> Vec<(usize, Arc<Slot>)> {
+    let fit = |summary: &Summary| fit(spec, summary.view.as_ref()?);
+    peer.daemon
+        .chats
+        .matching(|summary| fit(summary).is_some())
+        .into_iter()
+        .filter_map(|slot| Some((slot.peek(fit)?, slot)))
+        .collect()
+}
+
+/// Asks the other machines only when what we know gives no single answer, or is known to be `stale`.
+async fn search(peer: &Peer, spec: &str, only: Option<Arc<Link>>, stale: bool) -> Result<Place> {
+    if !stale && let Ok(place) = best(spec, candidates(peer, spec, only.as_ref(), &[])) {
+        return Ok(place);
+    }
+    let links = only.clone().map_or_else(|| peer.daemon.links.all(), |link| vec![link]);
+    let asked = join_all(
+        links.into_iter().map(|link| async { link.clone().chats().await.is_ok().then_some(link) }),
+    )
+    .await;
+    best(
+        spec,
+        candidates(peer, spec, only.as_ref(), &asked.into_iter().flatten().collect::<Vec<_>>()),
+    )
+}
+
+/// The machines in `heard` have just listed their chats, which outweighs where we last sent one.
+fn candidates(
+    peer: &Peer,
+    spec: &str,
+    only: Option<&Arc<Link>>,
+    heard: &[Arc<Link>],
+) -> Vec<((usize, bool), Place)> {
+    let daemon = &peer.daemon;
+    let mut found = Vec::new();
+    let listed_by = |id: &ChatId| {
+        heard.iter().find(|link| link.known_chats().iter().any(|view| view.id == *id))
+    };
+    for (fit, slot) in local(peer, spec) {
+        let Summary { custody, local, .. } = slot.summary();
+        let owner = match custody {
+            Custody::Away { owner } => listed_by(&slot.id).cloned().or_else(|| {
+                daemon
+                    .links
+                    .with_id(&owner)
+                    .filter(|link| !heard.iter().any(|h| Arc::ptr_eq(h, link)))
+            }),
+            Custody::Owned | Custody::Sealed { .. } => None,
+        };
+        let current = !local.forked && (owner.is_some() || !slot.peek(Summary::is_away));
+        match owner {
+            Some(link) => found.push(((fit, current), Place::Far(link, slot.id.clone()))),
+            // An old copy whose owner we cannot reach counts only once the others have been asked.
+            None if current || heard.len() == daemon.links.all().len() || fit == usize::MAX => {
+                found.push(((fit, current), Place::Here(slot)))
+            }
+            None => {}
+        }
+    }
+    // A far folder says nothing about the one that the user stands in.
+    for link in daemon.links.all().into_iter().filter(|_| !spec.starts_with('/')) {
+        for view in link.known_chats() {
+            let copy = daemon.chats.get(&view.id).map(|slot| slot.summary());
+            if let Some(fit) = fit(spec, &view)
+                && copy.as_ref().is_none_or(Summary::is_away)
+                && !found
+                    .iter()
+                    .any(|(_, place)| *place.id() == view.id && matches!(place, Place::Far(..)))
+            {
+                found.push((
+                    (fit, !copy.is_some_and(|copy| copy.local.forked)),
+                    Place::Far(link.clone(), view.id),
+                ));
+            }
+        }
+    }
+    found.retain(|(_, place)| {
+        only.is_none_or(|only| matches!(place, Place::Far(link, _) if Arc::ptr_eq(link, only)))
+    });
+    found
+}
+
+/// How well `spec` names the chat: a whole id beats a name, which beats an id prefix, and a nearer
+/// folder beats one further up.
+fn fit(spec: &str, view: &ChatView) -> Option<usize> {
+    if spec.starts_with('/') {
+        Path::new(spec).starts_with(&view.cwd).then_some(view.cwd.len())
+    } else if view.id.as_str() == spec {
+        Some(usize::MAX)
+    } else if view.name.as_str() == spec {
+        Some(2)
+    } else {
+        (!spec.is_empty() && view.id.as_str().starts_with(spec)).then_some(1)
+    }
+}
+
+fn best(spec: &str, mut candidates: Vec<((usize, bool), Place)>) -> Result<Place> {
+    let top = candidates.iter().map(|(rank, _)| *rank).max();
+    candidates.retain(|(rank, _)| Some(*rank) == top);
+    if candidates.len() > 1 {
+        let address = |(_, place): &(_, Place)| match place {
+            Place::Here(slot) => format!(
+                "{HERE}:{}",
+                slot.view().map_or(slot.id.to_string(), |view| view.name.to_string())
+            ),
+            Place::Far(link, id) => format!("{}:{id}", link.name()),
+        };
+        let mut all: Vec<String> = candidates.iter().take(10).map(address).collect();
+        all.sort();
+        return Err(Code::Usage
+            .error(format!("{spec:?} fits several chats: {}", all.join(", ")))
+            .hint("use one of those, or an id from `tote ls`"));
+    }
+    let missing = if spec.starts_with('/') {
+        format!("no chat works in {spec}")
+    } else {
+        format!("there is no chat called {spec:?}")
+    };
+    candidates
+        .pop()
+        .map(|(_, place)| place)
+        .ok_or_else(|| Code::NotFound.error(missing).hint("`tote ls` lists the chats"))
+}
