@@ -1,0 +1,183 @@
+//! Commands that change a chat: `queue`, `allow`, `deny`, `stop`, `close`, `rm` and `set`.
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+use tote_core::{Decision, Host, Name, Policy, PromptId, RequestId};
+use tote_rpc::Result;
+use tote_rpc::api::{self, QueueEdit, QueuedPrompt};
+
+use crate::connection::Tote;
+use crate::output::{brief, say, table};
+
+/// Show or edit the prompts that wait
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote queue parser top fix-docs")]
+pub(crate) struct Queue {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    #[command(subcommand)]
+    edit: Option<Edit>,
+}
+
+#[derive(Subcommand)]
+enum Edit {
+    /// Withdraw a prompt
+    Rm { id: PromptId },
+    /// Put a prompt first
+    Top { id: PromptId },
+    /// Release the prompts that a failed turn has held
+    Resume,
+}
+
+#[derive(Args)]
+pub(super) struct Request {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    /// [default: the oldest]
+    request: Option<RequestId>,
+}
+
+/// Allow what the agent asks
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote allow parser")]
+pub(crate) struct Allow {
+    #[command(flatten)]
+    pub(super) request: Request,
+    /// Have the agent remember it, where it can
+    #[arg(long)]
+    pub(super) always: bool,
+}
+
+/// Refuse what the agent asks
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote deny parser")]
+pub(crate) struct Deny {
+    #[command(flatten)]
+    pub(super) request: Request,
+}
+
+/// End the running turn; the queue goes on
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote stop parser")]
+pub(crate) struct Stop {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+}
+
+/// End the agent and keep the chat; the next prompt resumes it
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote close parser")]
+pub(crate) struct Close {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+}
+
+/// Delete a chat, never its folder
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote rm parser")]
+pub(crate) struct Rm {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+}
+
+/// Change a chat
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote set parser --policy all")]
+pub(crate) struct Set {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    #[command(flatten)]
+    changes: Changes,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+struct Changes {
+    #[arg(long)]
+    name: Option<Name>,
+    /// ask, reads, edits, all or none
+    #[arg(long)]
+    policy: Option<Policy>,
+    /// '' goes back to the agent's default
+    #[arg(long)]
+    model: Option<String>,
+    /// '' goes back to the agent's default
+    #[arg(long)]
+    mode: Option<String>,
+    /// acp, or terminal for the agent's own UI
+    #[arg(long, value_parser = super::word::<Host>)]
+    host: Option<Host>,
+}
+
+impl Queue {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let edit = self.edit.map(|edit| match edit {
+            Edit::Rm { id } => QueueEdit::Remove(id),
+            Edit::Top { id } => QueueEdit::Top(id),
+            Edit::Resume => QueueEdit::Resume,
+        });
+        let row = |prompt: QueuedPrompt| {
+            let state = prompt
+                .not_before
+                .map_or(if prompt.held { "held" } else { "queued" }.into(), |due| {
+                    format!("at {due}")
+                });
+            [prompt.prompt_id.to_string(), state, brief(&prompt.text, 60)]
+        };
+        tote.report(tote.call(&api::Queue { chat: self.chat, edit }).await?, |queue| {
+            match queue.is_empty() {
+                true => say("The queue is empty."),
+                false => table(["ID", "STATE", "PROMPT"], queue.into_iter().map(row)),
+            }
+        })
+    }
+}
+
+impl Request {
+    pub(super) async fn answer(self, tote: &Tote, decision: Decision) -> Result<()> {
+        let answered =
+            tote.call(&api::Answer { chat: self.chat, request: self.request, decision }).await?;
+        tote.report(answered, |open| {
+            say(format_args!(
+                "{}: {}",
+                if decision == Decision::Deny { "Denied" } else { "Allowed" },
+                open.title
+            ))
+        })
+    }
+}
+
+impl Stop {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let stopped = tote.call(&api::Stop { chat: self.chat }).await?;
+        tote.report(json!({"stopped": stopped}), |_| {
+            say(stopped.map_or("No turn was running.".into(), |id| format!("Stopped {id}.")))
+        })
+    }
+}
+
+impl Close {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        tote.report(tote.call(&api::Close { chat: self.chat }).await?, |chat| {
+            say(format_args!("Closed {}. Its next prompt resumes it.", chat.name))
+        })
+    }
+}
+
+impl Rm {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        tote.report(tote.call(&api::Remove { chat: self.chat }).await?, |chat| {
+            say(format_args!("Removed {}. Its folder stays.", chat.name))
+        })
+    }
+}
+
+impl Set {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let Changes { name, policy, model, mode, host } = self.changes;
+        tote.report(
+            tote.call(&api::Set { chat: self.chat, name, policy, model, mode, host }).await?,
+            |chat| say(format_args!("Changed {}.", chat.name)),
+        )
+    }
+}

@@ -1,0 +1,204 @@
+//! Commands that only look: `ls`, `show`, `last`, `log` and `wait`.
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use tote_core::{Outcome, Seq, Status};
+use tote_rpc::api::{self, ChatView, HERE, Page};
+use tote_rpc::{Code, Result};
+
+use crate::connection::{Tote, patiently};
+use crate::follow::{Tail, records};
+use crate::output::{Stream, Style, brief, homely, json_line, say, table};
+use crate::transcript::Printer;
+
+/// List the chats on every machine
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote ls --json")]
+pub(crate) struct Ls {}
+
+/// Show one chat
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote show .")]
+pub(crate) struct Show {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+}
+
+/// Print a chat's last reply
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote last parser > review.md")]
+pub(crate) struct Last {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+}
+
+/// Print a chat's transcript
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote log parser --follow")]
+pub(crate) struct Log {
+    #[arg(value_parser = super::chat)]
+    pub chat: String,
+    /// Start after this record
+    #[arg(long, value_name = "SEQ", default_value_t = 0)]
+    pub after: Seq,
+    /// Go on printing as it grows, wherever the chat moves
+    #[arg(long, short)]
+    pub follow: bool,
+}
+
+/// Wait until a chat is idle, or needs a person
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote wait parser --timeout 1h && tote move parser here")]
+pub(crate) struct Wait {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Until::Idle)]
+    until: Until,
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Until {
+    /// No turn runs and none is due
+    Idle,
+    Permission,
+}
+
+fn folder(chat: &ChatView) -> String {
+    if chat.machine == HERE { homely(&chat.cwd) } else { chat.cwd.clone() }
+}
+
+/// What a person would want to know beside the status.
+fn detail(chat: &ChatView) -> String {
+    let asks = chat.pending.first().map(|open| format!("asks: {}", brief(&open.title, 50)));
+    let retry = chat.resume_at.map(|at| format!("goes on at {at}"));
+    let failed = (chat.last_outcome == Some(Outcome::Failed) && !chat.busy)
+        .then(|| "last turn failed".to_owned());
+    let queued = (!chat.queue.is_empty()).then(|| format!("{} queued", chat.queue.len()));
+    [asks, retry, failed, queued].into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+impl Ls {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        tote.report(tote.call(&api::List {}).await?, |chats| {
+            if chats.is_empty() {
+                return say("No chats yet. Start one with `tote claude` or `tote new NAME`, or see `tote --help`.");
+            }
+            let row = |chat: &ChatView| [chat.name.to_string(), chat.machine.clone(), chat.agent.to_string(), chat.status.to_string(), folder(chat), detail(chat)];
+            table(["NAME", "MACHINE", "AGENT", "STATUS", "FOLDER", ""], chats.iter().map(row));
+        })
+    }
+}
+
+impl Show {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        tote.report(tote.call(&api::Show { chat: self.chat }).await?, |chat| {
+            let field = |name: &str, value: Option<String>| {
+                value
+                    .filter(|value| !value.is_empty())
+                    .into_iter()
+                    .for_each(|value| say(format_args!("{name:9} {value}")))
+            };
+            field("name", Some(chat.name.to_string()));
+            field("id", Some(chat.id.to_string()));
+            field("machine", Some(chat.machine.clone()));
+            field("folder", Some(folder(&chat)));
+            field("agent", Some(format!("{} ({})", chat.agent, chat.host)));
+            field("model", chat.model.clone());
+            field("mode", chat.mode.clone());
+            field("policy", Some(chat.policy.to_string()));
+            field("status", Some(format!("{} {}", chat.status, detail(&chat)).trim_end().into()));
+            field("turn", chat.turn.as_ref().map(ToString::to_string));
+            field(
+                "queue",
+                Some(chat.queue.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")),
+            );
+            chat.pending
+                .iter()
+                .for_each(|open| field("request", Some(format!("{}  {}", open.id, open.title))));
+            field("pid", chat.pid.map(|pid| pid.to_string()));
+            field("resume", chat.resume.map(|resume| resume.to_string()));
+            field("released", chat.released.map(|reason| reason.to_string()));
+        })
+    }
+}
+
+impl Last {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        tote.report(tote.call(&api::Last { chat: self.chat }).await?, |last| {
+            match last.reply.trim_end() {
+                "" => Stream::Err.line(Style::Dim, "There is no reply yet."),
+                reply => say(reply),
+            }
+        })
+    }
+}
+
+impl Log {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let chat = tote.call(&api::Show { chat: self.chat }).await?.id;
+        let (mut tail, mut printer) = (Tail::new(tote, chat, self.after), Printer::of_log());
+        let mut print = |page: &Page| match tote.json {
+            true => Stream::Out.raw(&page.records.iter().map(json_line).collect::<String>()),
+            false => {
+                records(page).for_each(|record| printer.print(&record));
+                printer.flush();
+            }
+        };
+        let mut page = tail.page().await?;
+        let end = page.last_seq;
+        loop {
+            print(&page);
+            page = match self.follow {
+                true => tail.next().await?,
+                false if tail.after < end && !page.records.is_empty() => tail.page().await?,
+                false => break,
+            };
+        }
+        printer.end_line();
+        if page.chat.status == Status::Unreachable && !tote.json {
+            crate::output::warn(
+                "the machine that has this chat cannot be reached, so this is the copy from when it left",
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Wait {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let reached = |chat: &ChatView| match self.until {
+            Until::Idle => !chat.busy && matches!(chat.status, Status::Idle | Status::Held),
+            Until::Permission => chat.status == Status::Waiting,
+        };
+        let waiting = async {
+            let mut page = tote
+                .call(&api::Log {
+                    chat: self.chat.clone(),
+                    after: Seq::MAX,
+                    wait: false,
+                    status: None,
+                })
+                .await?;
+            let mut tail = Tail::new(tote, page.chat.id.clone(), 0);
+            tail.status = Some(page.chat.status);
+            while !reached(&page.chat) {
+                tail.after = page.last_seq;
+                page = tail.next().await?;
+            }
+            Ok(page.chat)
+        };
+        let chat = patiently(self.timeout, "the chat goes on", waiting).await?;
+        tote.report(&chat, |chat| {
+            chat.pending.iter().for_each(|open| say(format_args!("{}  {}", open.id, open.title)))
+        })?;
+        if self.until == Until::Idle && chat.last_outcome == Some(Outcome::Failed) {
+            return Err(Code::Failed
+                .error("the last turn failed")
+                .hint(format!("`tote log {}` says why", chat.name)));
+        }
+        Ok(())
+    }
+}

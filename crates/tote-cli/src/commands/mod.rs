@@ -1,0 +1,134 @@
+//! The commands, in files by what they are about.
+
+mod agent;
+pub(crate) mod agent_ui;
+mod attach;
+mod control;
+pub(crate) mod daemon;
+mod inspect;
+mod link;
+mod machine;
+mod moving;
+mod new;
+mod send;
+
+use std::time::Duration;
+
+use clap::Subcommand;
+use tote_core::Decision;
+use tote_rpc::Result;
+
+use crate::connection::Tote;
+use crate::demo;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    Claude(agent_ui::AgentUi),
+    Codex(agent_ui::AgentUi),
+    Pi(agent_ui::AgentUi),
+    Cursor(agent_ui::AgentUi),
+    New(new::New),
+    Send(send::Send),
+    Run(send::Run),
+    Attach(attach::Attach),
+    Move(moving::Move),
+    Ls(inspect::Ls),
+    Show(inspect::Show),
+    Last(inspect::Last),
+    Log(inspect::Log),
+    Wait(inspect::Wait),
+    Diff(moving::Diff),
+    Queue(control::Queue),
+    Allow(control::Allow),
+    Deny(control::Deny),
+    Stop(control::Stop),
+    Close(control::Close),
+    Rm(control::Rm),
+    Set(control::Set),
+    #[command(subcommand)]
+    Machine(machine::Machine),
+    #[command(subcommand)]
+    Agent(agent::Agent),
+    #[command(subcommand)]
+    Daemon(daemon::Daemon),
+    Link(link::Link),
+    Demo(demo::Demo),
+    #[command(subcommand, hide = true)]
+    Session(moving::Session),
+    #[command(hide = true)]
+    ScriptedAgent(demo::ScriptedAgent),
+}
+
+impl Default for Command {
+    fn default() -> Command {
+        Command::Ls(inspect::Ls {})
+    }
+}
+
+impl Command {
+    pub(crate) fn is_the_daemon(&self) -> bool {
+        matches!(self, Command::Daemon(daemon::Daemon::Run { .. }))
+    }
+
+    pub(crate) async fn run(self, tote: &Tote) -> Result<()> {
+        match self {
+            Command::Claude(command) => command.run(tote, "claude").await,
+            Command::Codex(command) => command.run(tote, "codex").await,
+            Command::Pi(command) => command.run(tote, "pi").await,
+            Command::Cursor(command) => command.run(tote, "cursor").await,
+            Command::New(command) => command.run(tote).await,
+            Command::Send(command) => command.run(tote).await,
+            Command::Run(command) => command.run(tote).await,
+            Command::Attach(command) => command.run(tote).await,
+            Command::Move(command) | Command::Session(moving::Session::Move(command)) => {
+                command.run(tote).await
+            }
+            Command::Ls(command) => command.run(tote).await,
+            Command::Show(command) => command.run(tote).await,
+            Command::Last(command) => command.run(tote).await,
+            Command::Log(command) => command.run(tote).await,
+            Command::Wait(command) => command.run(tote).await,
+            Command::Diff(command) => command.run(tote).await,
+            Command::Queue(command) => command.run(tote).await,
+            Command::Allow(command) => {
+                command
+                    .request
+                    .answer(
+                        tote,
+                        if command.always { Decision::AllowAlways } else { Decision::Allow },
+                    )
+                    .await
+            }
+            Command::Deny(command) => command.request.answer(tote, Decision::Deny).await,
+            Command::Stop(command) => command.run(tote).await,
+            Command::Close(command) => command.run(tote).await,
+            Command::Rm(command) => command.run(tote).await,
+            Command::Set(command) => command.run(tote).await,
+            Command::Machine(command) => command.run(tote).await,
+            Command::Agent(command) => command.run(tote).await,
+            Command::Daemon(command) => command.run(tote).await,
+            Command::Link(command) => command.run(tote).await,
+            Command::Demo(command) => command.run(tote).await,
+            Command::ScriptedAgent(command) => command.run().await,
+        }
+    }
+}
+
+/// The daemon knows `.` by the folder's real path.
+fn chat(word: &str) -> std::io::Result<String> {
+    Ok(if word == "." { std::env::current_dir()?.to_string_lossy().into() } else { word.into() })
+}
+
+fn duration(word: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(&word.to_lowercase())
+        .map_err(|_| "write a duration such as 500ms, 30s or 3h")
+}
+
+/// One of the API's fixed words, in any letter case.
+fn word<T: serde::de::DeserializeOwned>(word: &str) -> serde_json::Result<T> {
+    serde_json::from_value(word.to_lowercase().into())
+}
+
+fn env() -> Option<tote_rpc::api::Env> {
+    Some(tote_agents::env::current())
+}

@@ -1,0 +1,243 @@
+//! `move` and `diff`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use serde_json::json;
+use tote_core::transfer::Interrupt;
+use tote_core::{Name, Policy, TransferId};
+use tote_rpc::api::{self, ChatView, HERE, Moved, OnConflict, Phase};
+use tote_rpc::{Code, Context, Result};
+
+use crate::connection::{Tote, patiently};
+use crate::output::{say, warn};
+
+/// Move a chat to another machine, with its folder, its queue and the agent's memory
+#[derive(Args)]
+#[command(
+    allow_missing_positional = true,
+    after_help = "Example:\n  tote move parser cloud\n  tote move parser here"
+)]
+pub(crate) struct Move {
+    #[arg(value_parser = super::chat, required_unless_present = "all", conflicts_with = "all")]
+    chat: Option<String>,
+    /// A name from `tote machine ls`, or here
+    #[arg(required = true)]
+    machine: Name,
+    /// Move every busy chat
+    #[arg(long, conflicts_with_all = ["cwd", "take_back"])]
+    all: bool,
+    /// Cut the turn at once, without waiting up to 30 s for a running tool
+    #[arg(long)]
+    interrupt: bool,
+    /// Let the turn finish first
+    #[arg(long, conflicts_with = "interrupt")]
+    after_turn: bool,
+    /// Carry the folder [default]
+    #[arg(long)]
+    sync: bool,
+    /// Leave the files where they are
+    #[arg(long, overrides_with = "sync")]
+    no_sync: bool,
+    /// The folder there [default: the one it last had, else the same path from the home]
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// Its policy from then on: ask, reads, edits, all or none
+    #[arg(long)]
+    policy: Option<Policy>,
+    /// Carry these ignored files too; remembered for the folder
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// For files changed on both machines: stop, merge, source or target
+    #[arg(long, value_name = "HOW", value_parser = super::word::<OnConflict>, default_value = "stop")]
+    on_conflict: OnConflict,
+    /// Accept changes to what an agent or git runs here without asking
+    #[arg(long)]
+    trust: bool,
+    /// Make every check, and move nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Carry on from this machine's copy, because the other machine is gone for good
+    #[arg(long, conflicts_with = "dry_run")]
+    take_back: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Session {
+    Move(Move),
+}
+
+/// List what a chat has changed on another machine since it left here
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote diff parser")]
+pub(crate) struct Diff {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+}
+
+impl Move {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let Some(chat) = self.chat.clone() else { return self.move_all(tote).await };
+        if self.take_back {
+            return self.take_back(tote, chat).await;
+        }
+        let chat = tote.call(&api::Show { chat }).await?;
+        let own_wish =
+            std::env::var("TOTE_CHAT").is_ok_and(|own| own == chat.id.as_str()) && !self.dry_run;
+        let transfer_id = tote.call(&self.request(&chat, own_wish)?).await?;
+        if own_wish {
+            // The move waits for a moment with no tool running, and this command is one.
+            return tote.report(
+                json!({"transferId": transfer_id, "machine": self.machine}),
+                |_| {
+                    say(format_args!(
+                        "This chat moves to {} once this command has ended.",
+                        self.machine
+                    ))
+                },
+            );
+        }
+        tote.report(watch(tote, transfer_id).await?, |moved| self.describe(&chat, &moved))
+    }
+
+    async fn move_all(&self, tote: &Tote) -> Result<()> {
+        let mut chats = tote.call(&api::List {}).await?;
+        let from_here = self.machine.as_str() != HERE;
+        chats.retain(|chat| chat.busy && (chat.machine == HERE) == from_here);
+        let (mut all, mut first_error) = (Vec::new(), None);
+        for chat in &chats {
+            match async { watch(tote, tote.call(&self.request(chat, false)?).await?).await }.await {
+                Ok(moved) if tote.json => all.push(moved),
+                Ok(moved) => self.describe(chat, &moved),
+                Err(error) if error.code == Code::Interrupted => return Err(error),
+                Err(error) => {
+                    (!tote.json).then(|| warn(format_args!("{} did not move: {error}", chat.name)));
+                    first_error.get_or_insert(tote_rpc::Error {
+                        message: format!("{}: {error}", chat.name),
+                        ..error
+                    });
+                }
+            }
+        }
+        tote.report(all, |_| {
+            chats.is_empty().then(|| say("No chat is busy, so none was moved.")).unwrap_or_default()
+        })?;
+        first_error.map_or(Ok(()), Err)
+    }
+
+    async fn take_back(&self, tote: &Tote, chat: String) -> Result<()> {
+        if self.machine.as_str() != HERE {
+            return Err(Code::Usage
+                .error("--take-back brings a chat here")
+                .hint("run `tote move CHAT here --take-back`"));
+        }
+        tote.report(tote.call(&api::TakeBack { chat, env: super::env() }).await?, |chat| {
+            warn("what the chat did on the other machine is not here, so work may be repeated");
+            say(format_args!("{} runs here again, under the new id {}.", chat.name, chat.id));
+        })
+    }
+
+    fn request(&self, chat: &ChatView, own_wish: bool) -> Result<api::Move> {
+        let cwd = match &self.cwd {
+            Some(cwd) if self.machine.as_str() == HERE && !cwd.starts_with("~") => {
+                Some(std::path::absolute(cwd).context("--cwd")?)
+            }
+            other => other.clone(),
+        };
+        let interrupt = match (self.interrupt, self.after_turn) {
+            (true, _) => Interrupt::Now,
+            (_, true) => Interrupt::AfterTurn,
+            _ => Interrupt::Safe,
+        };
+        Ok(api::Move {
+            chat: chat.id.to_string(),
+            to: self.machine.clone(),
+            interrupt,
+            no_sync: self.no_sync,
+            cwd: cwd.map(|cwd| cwd.to_string_lossy().into()),
+            policy: self.policy,
+            include: self.include.clone(),
+            on_conflict: self.on_conflict,
+            trust: self.trust,
+            dry_run: self.dry_run,
+            own_wish,
+            env: super::env(),
+        })
+    }
+
+    fn describe(&self, chat: &ChatView, moved: &Moved) {
+        moved.warnings.iter().for_each(warn);
+        let place =
+            if moved.machine == HERE { HERE.into() } else { format!("on {}", moved.machine) };
+        let behind = match (self.no_sync, &moved.left_behind[..]) {
+            (true, _) => " Its files stayed behind.".into(),
+            (false, []) => String::new(),
+            (false, names) if names.len() > 8 => {
+                format!(" Left behind: {} and more.", names[..8].join(", "))
+            }
+            (false, names) => format!(" Left behind: {}.", names.join(", ")),
+        };
+        let (files, bytes) = (moved.files_changed, HumanBytes(moved.bytes_sent));
+        if self.dry_run {
+            return say(format_args!(
+                "{} would run {place}, in {}, with {files} files changed ({bytes}).{behind} Nothing was moved.",
+                chat.name, moved.cwd
+            ));
+        }
+        let goes_on = moved
+            .continues
+            .as_ref()
+            .map(|id| format!(" Its turn goes on as {id}."))
+            .unwrap_or_default();
+        say(format_args!(
+            "Sent {bytes}, changed {files} files, paused for {} ms.{goes_on}",
+            moved.pause_ms
+        ));
+        say(format_args!("{} runs {place}, in {}.{behind}", chat.name, moved.cwd));
+    }
+}
+
+pub(super) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved> {
+    let bar = if tote.json { ProgressBar::hidden() } else { ProgressBar::new(0) };
+    bar.enable_steady_tick(Duration::from_millis(100));
+    let watching = async {
+        loop {
+            let progress =
+                tote.call(&api::MoveProgress { transfer_id: transfer_id.clone() }).await?;
+            if let Some(moved) = progress.moved {
+                return Ok(moved);
+            }
+            let template = match progress.phase {
+                Phase::Checking => "{spinner} Checking both machines",
+                Phase::Copying => {
+                    "{spinner} Copying while the agent works {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left"
+                }
+                Phase::WaitingForSafePoint => "{spinner} Waiting for a good moment to pause",
+                Phase::Paused => "{spinner} Paused: sending the last changes",
+                Phase::StartingAgent => "{spinner} Starting the agent there",
+            };
+            bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+            bar.set_length(progress.bytes_total);
+            bar.set_position(progress.bytes_done);
+        }
+    };
+    let outcome =
+        patiently(None, "the move goes on: `tote ls` shows where the chat is", watching).await;
+    bar.finish_and_clear();
+    outcome
+}
+
+impl Diff {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        tote.report(tote.call(&api::Diff { chat: self.chat }).await?, |changes| {
+            match changes.is_empty() {
+                true => say("Nothing has changed since it left."),
+                false => changes
+                    .iter()
+                    .for_each(|file| say(format_args!("{:8} {}", file.change, file.path))),
+            }
+        })
+    }
+}

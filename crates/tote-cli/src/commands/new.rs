@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use clap::Args;
+use tote_core::{Host, Name, Policy};
+use tote_rpc::api::{self, HERE};
+use tote_rpc::{Context, Result};
+
+use crate::connection::Tote;
+use crate::output::{homely, say};
+
+/// Create a chat
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote new parser --agent codex --policy edits")]
+pub(crate) struct New {
+    name: Name,
+    #[command(flatten)]
+    options: Options,
+    /// Create it on another machine, in the same folder relative to the home
+    #[arg(long, value_name = "MACHINE")]
+    on: Option<Name>,
+}
+
+#[derive(Args, Default)]
+pub(super) struct Options {
+    /// claude, codex, pi, cursor, gemini, opencode, or one from config.toml
+    #[arg(long)]
+    pub agent: Option<Name>,
+    /// The folder to work in [default: this one]
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<PathBuf>,
+    /// Run the agent's own UI, in tmux
+    #[arg(long)]
+    pub terminal: bool,
+    /// Which permission requests answer themselves: ask, reads, edits, all or none [default: ask]
+    #[arg(long)]
+    pub policy: Option<Policy>,
+    #[arg(long)]
+    pub model: Option<String>,
+    /// One of the agent's own modes, such as plan
+    #[arg(long)]
+    pub mode: Option<String>,
+}
+
+impl Options {
+    pub(super) fn request(self, name: Name, on: Option<Name>) -> Result<api::New> {
+        let on = on.filter(|machine| machine.as_str() != HERE);
+        let here = || std::env::current_dir().context("this folder");
+        let cwd = match self.cwd {
+            Some(cwd) if on.is_some() || cwd.starts_with("~") || cwd.is_absolute() => cwd,
+            None if on.is_some() => homely(&here()?.to_string_lossy()).into(),
+            relative => here()?.join(relative.unwrap_or_default()),
+        };
+        Ok(api::New {
+            name,
+            agent: self.agent,
+            host: self.terminal.then_some(Host::Terminal),
+            cwd: cwd.to_string_lossy().into(),
+            policy: self.policy,
+            model: self.model,
+            mode: self.mode,
+            args: Vec::new(),
+            unique: false,
+            temporary: false,
+            on,
+            env: super::env(),
+        })
+    }
+}
+
+impl New {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let mut chat = tote.call(&self.options.request(self.name, self.on)?).await?;
+        if chat.host == Host::Terminal {
+            chat = tote.call(&api::Wake { chat: chat.id.to_string(), env: super::env() }).await?;
+        }
+        tote.report(chat, |chat| {
+            let next = if chat.host == Host::Terminal {
+                format!("attach {}", chat.name)
+            } else {
+                format!("send {} TEXT", chat.name)
+            };
+            say(format_args!(
+                "Created {} ({}, in {}). Next: tote {next}",
+                chat.name,
+                chat.agent,
+                homely(&chat.cwd)
+            ));
+        })
+    }
+}

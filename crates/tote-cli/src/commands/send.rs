@@ -1,0 +1,244 @@
+//! `send` and `run`: one prompt, followed to its last outcome.
+
+use std::io::{IsTerminal, Read};
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tote_core::chat::{MAX_PROMPT_BYTES, Refusal};
+use tote_core::transcript::Follower;
+use tote_core::{Decision, Event, Outcome, Permission, PromptId, Record};
+use tote_rpc::api::{self, ChatView, Sent};
+use tote_rpc::{Code, Context, Error, Result};
+
+use super::new::Options;
+use crate::connection::{Tote, patiently};
+use crate::follow::{Tail, records};
+use crate::output::{Stream, Style, say};
+use crate::transcript::Printer;
+
+/// Queue a prompt and stream its reply
+#[derive(Args)]
+#[command(after_help = "Example:\n  git diff | tote send parser -")]
+pub(crate) struct Send {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    /// The prompt, or - for standard input
+    text: String,
+    /// Return once the prompt is on disk
+    #[arg(long)]
+    no_wait: bool,
+    /// Add it to the running turn, or else put it first in the queue
+    #[arg(long)]
+    steer: bool,
+    /// A prompt with this id runs once, however often it is sent
+    #[arg(long, value_name = "ID")]
+    prompt_id: Option<PromptId>,
+    /// Stop waiting after this long; the turn goes on
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    timeout: Option<Duration>,
+}
+
+/// Run one turn in a temporary chat
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote run 'Explain this repository' --policy reads")]
+pub(crate) struct Run {
+    /// The prompt, or - for standard input
+    text: String,
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn prompt_text(text: String) -> Result<String> {
+    if text != "-" {
+        return Ok(text);
+    }
+    let mut bytes = Vec::new();
+    if std::io::stdin()
+        .take(MAX_PROMPT_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .context("standard input")?
+        > MAX_PROMPT_BYTES
+    {
+        return Err(Refusal::PromptTooLarge.into());
+    }
+    let text = String::from_utf8(bytes).map_err(|cause| {
+        Code::Usage.error(format!("the prompt is not UTF-8 text: {cause}")).hint("save it as UTF-8")
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+impl Send {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let request = api::Send {
+            chat: self.chat,
+            text: prompt_text(self.text)?,
+            prompt_id: self.prompt_id,
+            steer: self.steer,
+            env: super::env(),
+        };
+        let hint = "a prompt that was queued goes on: `tote log CHAT --follow` shows it, and `tote stop CHAT` ends it";
+        patiently(self.timeout, hint, async {
+            let sent = tote.call(&request).await?;
+            if sent.steered == Some(false) && !tote.json {
+                Stream::Err.line(
+                    Style::Dim,
+                    "It could not enter a running turn, so it goes first in the queue.",
+                );
+            }
+            match self.no_wait {
+                true => tote.report(sent, |sent| say(sent.prompt_id)),
+                false => follow(tote, sent, Unattended::Wait).await,
+            }
+        })
+        .await
+    }
+}
+
+impl Run {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let (text, name) = (prompt_text(self.text)?, "run".parse().expect("it is a name"));
+        let chat = tote
+            .call(&api::New { unique: true, temporary: true, ..self.options.request(name, None)? })
+            .await?
+            .id
+            .to_string();
+        let turn = async {
+            let sent = tote
+                .call(&api::Send {
+                    chat: chat.clone(),
+                    text,
+                    prompt_id: None,
+                    steer: false,
+                    env: super::env(),
+                })
+                .await?;
+            follow(tote, sent, Unattended::Fail).await
+        };
+        let outcome = patiently(
+            self.timeout,
+            "the turn was stopped; a chat from `tote new` would have gone on",
+            turn,
+        )
+        .await;
+        // The daemon does this too when the connection closes, but not before the command returns.
+        let _ = tote.call(&api::Remove { chat }).await;
+        outcome
+    }
+}
+
+/// What a permission request does when there is no terminal to ask on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unattended {
+    Wait,
+    Fail,
+}
+
+async fn follow(tote: &Tote, sent: Sent, unattended: Unattended) -> Result<()> {
+    let interactive = std::io::stdin().is_terminal() && Stream::Err.is_terminal();
+    let (mut tail, mut follower) = (
+        Tail::new(tote, sent.chat_id.clone(), sent.seq.saturating_sub(1)),
+        Follower::new(sent.prompt_id.clone()),
+    );
+    let (mut printer, mut keyboard) =
+        (Printer::of_reply(), BufReader::new(tokio::io::stdin()).lines());
+    let mut asking: Option<Permission> = None;
+    while !follower.done {
+        let page = tokio::select! {
+            page = tail.next() => page?,
+            Ok(Some(line)) = keyboard.next_line(), if interactive && asking.is_some() => {
+                answer(tote, &sent, asking.as_ref(), &line).await;
+                continue;
+            }
+        };
+        for record in records(&page) {
+            follower.read(&record);
+            if follower.under_way() && !tote.json {
+                printer.print(&record);
+            }
+        }
+        printer.flush();
+        if follower.done || tail.after < page.last_seq {
+            continue;
+        } else if page.chat.held.contains(follower.current()) {
+            let hint = format!(
+                "`tote log {0}` shows why, and `tote queue {0} resume` releases it",
+                page.chat.name
+            );
+            return Err(Code::Failed.error("the prompt is held in the queue").hint(hint));
+        }
+        if page.chat.pending.first() != asking.as_ref() {
+            asking = page.chat.pending.first().cloned();
+            if let Some(open) = &asking {
+                printer.end_line();
+                ask(tote, &page.chat, open, (!interactive).then_some(unattended))?;
+            }
+        }
+    }
+    printer.end_line();
+    tote.report(json!({"promptId": sent.prompt_id, "outcome": follower.outcome(), "reply": follower.reply, "steered": sent.steered}), drop)?;
+    verdict(follower.ended)
+}
+
+fn ask(
+    tote: &Tote,
+    chat: &ChatView,
+    open: &Permission,
+    unattended: Option<Unattended>,
+) -> Result<()> {
+    match unattended {
+        None => Stream::Err
+            .write(Style::Yellow, format_args!("Allow {}? [y]es, [a]lways, [n]o: ", open.title)),
+        Some(Unattended::Wait) if tote.json => {}
+        Some(Unattended::Wait) => Stream::Err.line(
+            Style::Yellow,
+            format_args!(
+                "Waiting for `tote allow {0}` or `tote deny {0}`: {1}",
+                chat.name, open.title
+            ),
+        ),
+        Some(Unattended::Fail) => {
+            return Err(Code::Unanswered
+                .error(format!("nobody is there to allow: {}", open.title))
+                .hint("give a --policy, such as reads, edits or all"));
+        }
+    }
+    Ok(())
+}
+
+async fn answer(tote: &Tote, sent: &Sent, open: Option<&Permission>, line: &str) {
+    let decision = match line.trim().to_lowercase().as_str() {
+        "y" | "yes" => Decision::Allow,
+        "a" | "always" => Decision::AllowAlways,
+        "n" | "no" => Decision::Deny,
+        _ => return Stream::Err.write(Style::Yellow, "Type y, a or n: "),
+    };
+    if let Err(error) = tote
+        .call(&api::Answer {
+            chat: sent.chat_id.to_string(),
+            request: open.map(|open| open.id.clone()),
+            decision,
+        })
+        .await
+    {
+        crate::output::warn(error);
+    }
+}
+
+fn verdict(ended: Option<Record>) -> Result<()> {
+    let Some(Event::TurnEnded { outcome, error, tail, hint, .. }) =
+        ended.map(|record| record.event)
+    else {
+        return Err(Code::Failed.error("the prompt was removed from the queue"));
+    };
+    let problem = match outcome {
+        Outcome::Completed => return Ok(()),
+        Outcome::Stopped => "the turn was stopped".into(),
+        Outcome::Cut => "the turn was cut, and does not go on by itself".into(),
+        Outcome::Failed => [error, tail].into_iter().flatten().collect::<Vec<_>>().join("\n"),
+    };
+    Err(Error { hint, ..Code::Failed.error(problem) })
+}

@@ -1,0 +1,161 @@
+//! Printing. Agents' and other machines' text goes through [`plain`], so it stays text.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use tote_rpc::Error;
+
+/// With every control character but line feed and tab made visible.
+pub(crate) fn plain(text: impl Display) -> String {
+    let visible = |c: char| match c {
+        '\n' | '\t' => Some(c),
+        '\r' => None,
+        '\0'..='\x1f' => char::from_u32(0x2400 + u32::from(c)),
+        '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => Some('\u{fffd}'),
+        _ => Some(c),
+    };
+    text.to_string().chars().filter_map(visible).collect()
+}
+
+/// The start of `text`, on one line.
+pub(crate) fn brief(text: &str, chars: usize) -> String {
+    let mut line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    if let Some((cut, _)) = line.char_indices().nth(chars) {
+        line.replace_range(cut.., "…");
+    }
+    line
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stream {
+    Out,
+    Err,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Style {
+    Normal = 0,
+    Bold = 1,
+    Dim = 2,
+    Red = 31,
+    Yellow = 33,
+}
+
+impl Stream {
+    pub(crate) fn is_terminal(self) -> bool {
+        match self {
+            Stream::Out => std::io::stdout().is_terminal(),
+            Stream::Err => std::io::stderr().is_terminal(),
+        }
+    }
+
+    pub(crate) fn write(self, style: Style, text: impl Display) {
+        let coloured = || {
+            self.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        };
+        match style {
+            Style::Normal => self.raw(&plain(text)),
+            _ if !coloured() => self.raw(&plain(text)),
+            _ => self.raw(&format!("\x1b[{}m{}\x1b[0m", style as u8, plain(text))),
+        }
+    }
+
+    pub(crate) fn line(self, style: Style, text: impl Display) {
+        self.write(style, text);
+        self.raw("\n");
+    }
+
+    pub(crate) fn raw(self, text: &str) {
+        let mut out = std::io::stdout().lock();
+        if self == Stream::Err {
+            let _ = std::io::stderr().write_all(text.as_bytes());
+        } else if out.write_all(text.as_bytes()).and_then(|()| out.flush()).is_err() {
+            // As if by SIGPIPE: the reader, such as `head`, has had enough.
+            std::process::exit(141);
+        }
+    }
+}
+
+pub(crate) fn say(text: impl Display) {
+    Stream::Out.line(Style::Normal, text);
+}
+
+pub(crate) fn warn(text: impl Display) {
+    Stream::Err.line(Style::Yellow, format_args!("warning: {text}"));
+}
+
+/// One line. JSON itself lets DEL and the C1 controls through, which a terminal would obey.
+pub(crate) fn json_line(value: &impl Serialize) -> String {
+    let text = serde_json::to_string(value).expect("output has only string keys");
+    let escaped =
+        |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    let obeyed = |c: char| c >= '\x7f' && c.is_control();
+    (if text.contains(obeyed) {
+        text.split_inclusive(obeyed)
+            .map(|part| part.replace(obeyed, &part.chars().last().map(escaped).unwrap_or_default()))
+            .collect()
+    } else {
+        text
+    }) + "\n"
+}
+
+pub(crate) fn fail(error: &Error, json: bool) -> ExitCode {
+    if json {
+        Stream::Err.raw(&json_line(&serde_json::json!({"error": error})));
+    } else {
+        Stream::Err.write(Style::Red, "error: ");
+        Stream::Err.line(Style::Normal, error);
+        error
+            .files
+            .iter()
+            .for_each(|file| Stream::Err.line(Style::Normal, format_args!("  {file}")));
+        error
+            .hint
+            .iter()
+            .for_each(|hint| Stream::Err.line(Style::Dim, format_args!("hint: {hint}")));
+    }
+    error.code.exit_status().into()
+}
+
+/// The first row is the heading.
+pub(crate) fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) {
+    let rows: Vec<[String; N]> = std::iter::once(heading.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect::<String>()
+            .trim_end()
+            .to_owned()
+            + "\n"
+    };
+    Stream::Out.write(Style::Dim, line(&rows[0]));
+    Stream::Out.write(Style::Normal, rows[1..].iter().map(line).collect::<String>());
+}
+
+/// With `~` for this machine's home folder.
+pub(crate) fn homely(path: &str) -> String {
+    let rest = std::env::home_dir()
+        .and_then(|home| Path::new(path).strip_prefix(home.canonicalize().ok()?).ok());
+    rest.map_or(path.into(), |rest| format!("~/{}", rest.display()).trim_end_matches('/').into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_escape_sequence_reaches_the_terminal() {
+        assert_eq!(plain("a\x1b[2J\u{9b}b\r\n\t\x07"), "a␛[2J\u{fffd}b\n\t␇");
+        assert_eq!(json_line(&"a\x1b\u{9b}é"), "\"a\\u001b\\u009bé\"\n");
+    }
+}

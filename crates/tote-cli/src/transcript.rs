@@ -1,0 +1,149 @@
+//! A log, as lines that a person can read while they come.
+
+use std::collections::HashMap;
+
+use tote_core::transcript::Update;
+use tote_core::{Decision, Event, Outcome, PromptId, Record, Resume, ResumeReason};
+
+use crate::output::{Stream, Style, brief};
+
+pub(crate) struct Printer {
+    /// Where everything but the agent's words goes, if anywhere.
+    asides: Option<Stream>,
+    /// Prompts and housekeeping too, which the sender of one prompt has no need of.
+    whole: bool,
+    mid_line: bool,
+    unprinted: String,
+    prompts: HashMap<PromptId, String>,
+    /// A call's title often improves right after it begins, so the line waits for what comes next.
+    tool: Option<(String, String)>,
+}
+
+impl Printer {
+    pub(crate) fn of_log() -> Printer {
+        Printer {
+            asides: Some(Stream::Out),
+            whole: true,
+            mid_line: false,
+            unprinted: String::new(),
+            prompts: HashMap::new(),
+            tool: None,
+        }
+    }
+
+    /// Standard output gets the reply alone, so it can be piped.
+    pub(crate) fn of_reply() -> Printer {
+        Printer {
+            asides: Stream::Err.is_terminal().then_some(Stream::Err),
+            whole: false,
+            ..Printer::of_log()
+        }
+    }
+
+    pub(crate) fn print(&mut self, record: &Record) {
+        match &record.event {
+            Event::Update { update } => self.print_update(&Update::read(update)),
+            Event::ToolBegan { id, title } => {
+                self.tool.take_if(|(pending, _)| pending == id);
+                self.flush_tool();
+                self.tool = Some((id.clone(), title.clone()));
+            }
+            Event::Queued { prompt_id, text, not_before } => {
+                self.prompts.insert(prompt_id.clone(), text.clone());
+                if let Some(due) = not_before {
+                    self.aside(Style::Dim, format!("· It tries again at {due}"));
+                }
+            }
+            Event::TurnStarted { prompt_id, .. } | Event::Steered { prompt_id, .. }
+                if self.whole =>
+            {
+                let text = self.prompts.remove(prompt_id).unwrap_or_default();
+                match prompt_id.is_continuation() {
+                    true => self.aside(Style::Dim, format!("· The turn goes on, as {prompt_id}")),
+                    false => self.aside(
+                        Style::Bold,
+                        format!("\n> {}\n", text.trim_end().replace('\n', "\n> ")),
+                    ),
+                }
+            }
+            event => self
+                .describe(event)
+                .into_iter()
+                .for_each(|(style, text)| self.aside(style, format!("· {text}"))),
+        }
+    }
+
+    fn print_update(&mut self, update: &Update) {
+        if let Some(text) = update.said().filter(|text| !text.is_empty()) {
+            self.flush_tool();
+            self.unprinted += text;
+            self.mid_line = !text.ends_with('\n');
+        } else if update.status.as_deref() == Some("failed") {
+            self.aside(Style::Dim, "  (failed)".into());
+        }
+        for entry in update.entries.as_array().into_iter().flatten() {
+            let mark = if entry["status"] == "completed" { "x" } else { " " };
+            self.aside(
+                Style::Dim,
+                format!("  [{mark}] {}", entry["content"].as_str().unwrap_or_default()),
+            );
+        }
+    }
+
+    fn describe(&self, event: &Event) -> Option<(Style, String)> {
+        Some(match event {
+            Event::PermissionAsked(open) if self.whole => (Style::Yellow, format!("Asks permission: {} ({})", open.title, open.id)),
+            Event::PermissionAnswered { decision: Decision::Deny, .. } => (Style::Dim, "Denied".into()),
+            Event::PermissionAnswered { decision: Decision::Allow | Decision::AllowAlways, .. } if self.whole => (Style::Dim, "Allowed".into()),
+            Event::TurnEnded { outcome: Outcome::Failed, error, tail, .. } if self.whole => {
+                (Style::Red, format!("Failed: {}", [error, tail].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n")))
+            }
+            Event::TurnEnded { outcome: Outcome::Stopped, .. } if self.whole => (Style::Dim, "Stopped".into()),
+            Event::AutoResumeScheduled { reason, .. } => (Style::Dim, format!("Interrupted {}", cause(*reason))),
+            Event::AutoResumeExhausted { .. } => (Style::Yellow, "Interrupted too often to go on by itself".into()),
+            Event::AgentStarted { resume: Resume::Rehydrated, .. } => {
+                (Style::Yellow, "The agent's own session could not be restored, so it was given the conversation from tote's log".into())
+            }
+            Event::AgentReleased { reason } if self.whole => (Style::Dim, format!("Agent released ({reason})")),
+            Event::TransferredIn { machine, settings, .. } => (Style::Dim, format!("Moved to {machine}, in {}", settings.cwd)),
+            Event::TransferAborted { .. } => (Style::Dim, "The move did not happen".into()),
+            Event::Warning { text } => (Style::Yellow, text.clone()),
+            _ => return None,
+        })
+    }
+
+    fn flush_tool(&mut self) {
+        if let Some((_, title)) = self.tool.take() {
+            self.aside(Style::Dim, format!("  $ {}", brief(&title, 200)));
+        }
+    }
+
+    fn aside(&mut self, style: Style, text: String) {
+        self.end_line();
+        self.asides.iter().for_each(|stream| stream.line(style, &text));
+    }
+
+    /// Call after each batch of records.
+    pub(crate) fn flush(&mut self) {
+        self.flush_tool();
+        Stream::Out.write(Style::Normal, std::mem::take(&mut self.unprinted));
+    }
+
+    pub(crate) fn end_line(&mut self) {
+        if std::mem::take(&mut self.mid_line) {
+            self.unprinted.push('\n');
+        }
+        self.flush();
+    }
+}
+
+fn cause(reason: ResumeReason) -> &'static str {
+    match reason {
+        ResumeReason::Moved => "for a move",
+        ResumeReason::DaemonRestart => "by a restart of tote",
+        ResumeReason::AgentExit => "because the agent exited",
+        ResumeReason::ProviderError => "by an error at the provider",
+        ResumeReason::UsageLimit => "by a usage limit",
+        ResumeReason::Adopted => "to bring it into tote",
+    }
+}
