@@ -1,1 +1,61 @@
+//! What tote's tests stand on: a stand-in model, throwaway machines, and ways to connect them.
+//!
+//! Nothing here lets tote or an agent see the real home folder, the real environment or the network.
 
+mod agents;
+pub mod folder;
+mod link;
+mod machine;
+mod model;
+mod sshd;
+
+use std::time::{Duration, Instant};
+
+pub use link::{Fate, Link, Message};
+pub use machine::{Client, Machine, Records, Run};
+pub use model::{Model, Request};
+pub use sshd::Sshd;
+
+/// Only a hung test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits until `look` finds something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(
+            (began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+pub fn is_alive(pid: u64) -> bool {
+    let state = std::process::Command::new("ps")
+        .args(["-o", "state=", "-p", &pid.to_string()])
+        .output()
+        .unwrap()
+        .stdout;
+    !state.is_empty() && !state.trim_ascii().starts_with(b"Z")
+}
+
+/// For a process that the test itself has caused to start.
+pub fn signal(pid: u64, signal: rustix::process::Signal) {
+    let _ =
+        rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal);
+}
+
+pub use rustix::process::Signal;
+
+fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}

@@ -48,17 +48,12 @@ impl Machine {
         if !real_agent {
             env.insert("HOME".into(), dir.to_string_lossy().into());
         }
-        let mut config: toml::Table = user_config.parse().unwrap_or_default();
-        config.retain(|key, _| real_agent && key == "agents");
-        let own = format!(
-            "[receive]\nroots = {}\n[agents.scripted]\ncommand = {}\nsession_files = [\"~/{}/{{session}}.jsonl\"]\n",
-            json!([dir]),
-            json!([program()?, "scripted-agent"]),
-            scripted::SESSIONS,
-        );
-        std::fs::create_dir_all(&state)
-            .and_then(|()| std::fs::write(state.join("config.toml"), format!("{config}\n{own}")))
-            .context(state.display())?;
+        let user_config: Value = toml::from_str(user_config).unwrap_or_default();
+        let mut agents = user_config["agents"].as_object().filter(|_| real_agent).cloned().unwrap_or_default();
+        let session_file = format!("~/{}/{{session}}.jsonl", scripted::SESSIONS);
+        agents.insert("scripted".into(), json!({"command": [program()?, "scripted-agent"], "session_files": [session_file]}));
+        let config = toml::to_string(&json!({"receive": {"roots": [dir]}, "agents": agents})).context("the demo's config")?;
+        std::fs::create_dir_all(&state).and_then(|()| std::fs::write(state.join("config.toml"), config)).context(state.display())?;
         Ok(Machine { dir, env })
     }
 

@@ -1,0 +1,58 @@
+//! The real `tote` program, run as users run it, on throwaway machines.
+
+mod chats;
+mod continuations;
+mod daemon;
+mod moves;
+mod real_agents;
+
+use serde_json::Value;
+use tote_testkit::Machine;
+
+/// A step that runs until its machine has the file `~/open`.
+const GATE: &str = "run: echo $$ > ~/tool.pid; until [ -e ~/open ]; do sleep 0.02; done";
+
+fn machine(name: &str) -> Machine {
+    Machine::new(env!("CARGO_BIN_EXE_tote"), name)
+}
+
+/// A machine with the chat `c`.
+fn laptop() -> Machine {
+    let laptop = machine("laptop");
+    laptop.tote("new c");
+    laptop
+}
+
+/// A laptop with the chat `c`, and a server that it knows as `cloud`.
+fn pair() -> (Machine, Machine) {
+    let (laptop, server) = (laptop(), machine("server"));
+    std::fs::remove_dir(&server.project).unwrap();
+    laptop.add_machine("cloud", &server.link_command());
+    (laptop, server)
+}
+
+/// Starts the turn `p` of the chat `c`, and gives the pid of its tool once that waits at the gate.
+fn start_turn(machine: &Machine) -> u64 {
+    let _ = std::fs::remove_file(machine.path("~/tool.pid"));
+    machine.queue("c", "p", &format!("{GATE}\nsay: through"));
+    machine.await_record("c", serde_json::json!({"kind": "tool_began"}));
+    machine.pid_in("~/tool.pid")
+}
+
+fn open_gate(machine: &Machine) {
+    machine.write("~/open", "");
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+#[track_caller]
+fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(
+        text.contains(part),
+        "{part:?} is not in: {}",
+        text.chars().take(3000).collect::<String>()
+    );
+}

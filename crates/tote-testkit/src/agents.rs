@@ -1,0 +1,83 @@
+//! Settings that point each real agent at the stand-in model, with a dummy key and no onboarding.
+
+use serde_json::json;
+
+use crate::{Machine, Model};
+
+const KEY: &str = "dummy-key-for-the-stand-in-model";
+
+impl Machine {
+    /// No folder is marked as trusted.
+    pub fn install(&mut self, agent: &str, model: &Model) {
+        let program =
+            format!("{}/../../.cache/agents/node_modules/.bin/{agent}", env!("CARGO_MANIFEST_DIR"));
+        assert!(
+            std::fs::exists(program).unwrap(),
+            "the real agents are not installed: run scripts/test"
+        );
+        let (url, v1) = (model.url(), format!("{}/v1", model.url()));
+        let variables: &[(&str, &str)] = match agent {
+            "claude" => {
+                // In its default mode the model rules on each command, which a stand-in cannot do.
+                self.write(
+                    "~/.claude/settings.json",
+                    json!({"permissions": {"defaultMode": "default"}}).to_string(),
+                );
+                let approved = json!({"approved": [&KEY[KEY.len() - 20..]], "rejected": []});
+                self.write(
+                    "~/.claude.json",
+                    json!({"hasCompletedOnboarding": true, "customApiKeyResponses": approved})
+                        .to_string(),
+                );
+                &[
+                    ("ANTHROPIC_BASE_URL", &url),
+                    ("ANTHROPIC_API_KEY", KEY),
+                    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+                    ("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false"),
+                    ("CLAUDE_CODE_MAX_RETRIES", "0"),
+                ]
+            }
+            "codex" => {
+                // Later models offer a script tool in place of the shell.
+                let config = [
+                    "model = 'gpt-5.5'\nmodel_provider = 'local'\ncheck_for_update_on_startup = false",
+                    "analytics.enabled = false\nfeatures.plugins = false",
+                    &format!(
+                        "[model_providers.local]\nname = 'local'\nbase_url = '{v1}'\nwire_api = 'responses'\nenv_key = 'LOCAL_KEY'"
+                    ),
+                    "request_max_retries = 0\nstream_max_retries = 0\n",
+                ];
+                self.write("~/.codex/config.toml", config.join("\n"));
+                &[("LOCAL_KEY", KEY)]
+            }
+            "pi" => {
+                let provider = json!({"baseUrl": v1, "api": "openai-completions", "apiKey": KEY, "models": [{"id": "local"}]});
+                self.write(
+                    "~/.pi/agent/models.json",
+                    json!({"providers": {"local": provider}}).to_string(),
+                );
+                let settings = json!({"defaultProvider": "local", "defaultModel": "local", "quietStartup": true, "retry": {"enabled": false}});
+                self.write("~/.pi/agent/settings.json", settings.to_string());
+                &[("PI_OFFLINE", "1"), ("npm_config_offline", "true")]
+            }
+            "opencode" => {
+                let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": v1, "apiKey": KEY}, "models": {"local": {}}});
+                let config = json!({"model": "local/local", "provider": {"local": provider}, "enabled_providers": ["local"], "autoupdate": false});
+                self.write("~/.config/opencode/opencode.json", config.to_string());
+                &[("OPENCODE_DISABLE_MODELS_FETCH", "1"), ("npm_config_offline", "true")]
+            }
+            "gemini" => {
+                let settings = json!({
+                    "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}},
+                    "general": {"enableAutoUpdate": false},
+                    "privacy": {"usageStatisticsEnabled": false},
+                    "model": {"name": "gemini-2.5-pro"},
+                });
+                self.write("~/.gemini/settings.json", settings.to_string());
+                &[("GEMINI_API_KEY", KEY), ("GOOGLE_GEMINI_BASE_URL", &url)]
+            }
+            _ => panic!("{agent} cannot be installed"),
+        };
+        variables.iter().for_each(|(name, value)| self.set_env(name, value));
+    }
+}

@@ -1,0 +1,378 @@
+//! A throwaway machine: a home folder, an environment, and the daemon that the tests start in it.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{fs, ops};
+
+use serde_json::{Value, json};
+
+use crate::{PATIENCE, Signal, eventually, quoted, until};
+
+pub struct Machine {
+    pub home: PathBuf,
+    /// Where commands run.
+    pub project: PathBuf,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) program: PathBuf,
+    _scratch: tempfile::TempDir,
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(child: Child) -> Run {
+        let (pid, (done, output)) = (child.id(), std::sync::mpsc::channel());
+        std::thread::spawn(move || done.send(child.wait_with_output().unwrap()));
+        let Ok(output) = output.recv_timeout(PATIENCE) else {
+            crate::signal(pid.into(), Signal::KILL);
+            panic!("a command hung");
+        };
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Run {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+}
+
+impl Machine {
+    /// Its default agent is the scripted one.
+    pub fn new(program: impl AsRef<Path>, name: &str) -> Machine {
+        let scratch = tempfile::Builder::new().prefix("tote").tempdir().unwrap();
+        let home = scratch.path().canonicalize().unwrap().join(name);
+        let cache = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.cache");
+        let system = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin";
+        let path = format!(
+            "{0}/.local/bin:{1}/node/bin:{1}/agents/node_modules/.bin:{system}",
+            home.display(),
+            cache.display()
+        );
+        let mut machine = Machine {
+            project: home.join("project"),
+            home,
+            env: BTreeMap::new(),
+            program: program.as_ref().into(),
+            _scratch: scratch,
+        };
+        for folder in ["project", ".local/bin", ".tmp"] {
+            fs::create_dir_all(machine.home.join(folder)).unwrap();
+        }
+        std::os::unix::fs::symlink(&machine.program, machine.home.join(".local/bin/tote")).unwrap();
+        let inside =
+            |path: &str| machine.home.join(path).to_string_lossy().trim_end_matches('/').to_owned();
+        for (name, value) in [
+            ("HOME", inside("")),
+            ("TOTE_HOME", inside(".tote")),
+            ("TMPDIR", inside(".tmp")),
+            ("PATH", path),
+        ] {
+            machine.set_env(name, &value);
+        }
+        for (name, value) in [
+            ("SHELL", "/bin/sh"),
+            ("LANG", "C.UTF-8"),
+            ("TERM", "xterm-256color"),
+            ("GIT_CONFIG_NOSYSTEM", "1"),
+        ] {
+            machine.set_env(name, value);
+        }
+        machine.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol.file]\nallow = always\n");
+        machine.configure("");
+        machine
+    }
+
+    /// For its commands, and for its login shell, which is where a far daemon looks.
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.env.insert(name.into(), value.into());
+        self.write(
+            "~/.profile",
+            self.env
+                .iter()
+                .map(|(name, value)| format!("export {name}={}\n", quoted(value)))
+                .collect::<String>(),
+        );
+    }
+
+    pub fn configure(&self, settings: &str) {
+        self.configure_agent(settings, &["tote", "scripted-agent"]);
+    }
+
+    pub fn configure_agent(&self, settings: &str, command: &[&str]) {
+        let agent = format!(
+            "[agents.scripted]\ncommand = {}\nsession_files = [\"~/.scripted-agent/{{session}}.jsonl\"]",
+            json!(command)
+        );
+        self.write(
+            "~/.tote/config.toml",
+            format!("default_agent = \"scripted\"\n{settings}\n{agent}\n"),
+        );
+    }
+
+    /// From the project, or from the home with `~/`.
+    pub fn path(&self, path: &str) -> PathBuf {
+        path.strip_prefix("~/").map_or_else(|| self.project.join(path), |rest| self.home.join(rest))
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let (path, draft) = (self.path(path), tempfile::NamedTempFile::new_in(&self.home).unwrap());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, content).unwrap();
+        draft.persist(path).unwrap();
+    }
+
+    /// Empty if it is missing.
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap_or_default()
+    }
+
+    /// The number that some tool is about to write to this file.
+    #[track_caller]
+    pub fn pid_in(&self, path: &str) -> u64 {
+        eventually(path, || self.read(path).trim().parse().ok())
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.env).current_dir(if self.project.exists() {
+            &self.project
+        } else {
+            &self.home
+        });
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let run = Run::of(self.command("sh").args(["-ec", script]).spawn().unwrap());
+        assert_eq!(run.code, 0, "{script}: {run:?}");
+        run.stdout
+    }
+
+    /// `line` is split as a shell would split it.
+    pub fn spawn(&self, line: &str) -> Child {
+        self.command("sh")
+            .args(["-c", &format!("exec {} {line}", quoted(&self.program))])
+            .spawn()
+            .unwrap()
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        Run::of(self.spawn(line))
+    }
+
+    /// Runs a command that must succeed, and gives its JSON.
+    #[track_caller]
+    pub fn tote(&self, line: &str) -> Value {
+        let run = self.run(&format!("--json {line}"));
+        assert_eq!(run.code, 0, "tote {line}: {run:?}");
+        serde_json::from_str(&run.stdout).unwrap()
+    }
+
+    /// Runs a command that must fail with this exit code, and gives its error.
+    #[track_caller]
+    pub fn fails(&self, code: i32, line: &str) -> Value {
+        let run = self.run(&format!("--json {line}"));
+        assert_eq!(run.code, code, "tote {line}: {run:?}");
+        serde_json::from_str::<Value>(&run.stderr).unwrap()["error"].take()
+    }
+
+    /// Sends a prompt and gives its reply.
+    #[track_caller]
+    pub fn ask(&self, chat: &str, text: &str) -> String {
+        self.tote(&format!("send {chat} -- {}", quoted(text)))["reply"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn queue(&self, chat: &str, id: &str, text: &str) {
+        self.tote(&format!("send {chat} --no-wait --prompt-id {id} -- {}", quoted(text)));
+    }
+
+    #[track_caller]
+    pub fn log(&self, chat: &str) -> Records {
+        let run = self.run(&format!("log {chat} --json"));
+        assert_eq!(run.code, 0, "{run:?}");
+        let records: Vec<Value> =
+            run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        assert!(
+            records.iter().zip(1..).all(|(record, seq)| record["seq"] == seq),
+            "the log has a gap"
+        );
+        Records(records)
+    }
+
+    /// Waits for a record that has all of these fields.
+    #[track_caller]
+    pub fn await_record(&self, chat: &str, fields: Value) -> Value {
+        let fits = |record: &Value| {
+            fields.as_object().unwrap().iter().all(|(key, value)| record[key] == *value)
+        };
+        eventually(&fields.to_string(), || self.log(chat).0.into_iter().find(fits))
+    }
+
+    #[track_caller]
+    pub fn await_status(&self, chat: &str, status: &str) -> Value {
+        eventually(&format!("{chat} to be {status}"), || {
+            Some(self.tote(&format!("show {chat}"))).filter(|view| view["status"] == status)
+        })
+    }
+
+    /// A shell command that runs `tote link` here.
+    pub fn link_command(&self) -> String {
+        let variables = ["HOME", "TOTE_HOME", "TMPDIR", "PATH", "SHELL", "GIT_CONFIG_NOSYSTEM"]
+            .map(|name| quoted(format!("{name}={}", self.env[name])));
+        format!("exec env -i {} {} link", variables.join(" "), quoted(&self.program))
+    }
+
+    pub fn add_machine(&self, name: &str, command: &str) {
+        self.tote(&format!("machine add {name} --command {}", quoted(command)));
+    }
+
+    pub fn daemon_pid(&self) -> Option<u64> {
+        serde_json::from_str::<Value>(&self.run("daemon status --json").stdout).ok()?["pid"]
+            .as_u64()
+    }
+
+    pub fn kill_daemon(&self) {
+        if let Some(pid) = self.daemon_pid() {
+            crate::signal(pid, Signal::KILL);
+            until("the daemon to die", || !crate::is_alive(pid));
+        }
+    }
+
+    pub fn connect(&self) -> Client {
+        let stream =
+            UnixStream::connect(self.tote("daemon status")["socket"].as_str().unwrap()).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Client(BufReader::new(stream))
+    }
+
+    /// Processes that have this machine's home in their environment, and `text` there or in their command.
+    pub fn processes(&self, text: &str) -> Vec<u64> {
+        let flags = if cfg!(target_os = "linux") { "axeww" } else { "-axEww" };
+        let listing =
+            Command::new("ps").args([flags, "-o", "pid=,command="]).output().unwrap().stdout;
+        let home = format!("HOME={}", self.home.display());
+        let listing = String::from_utf8_lossy(&listing);
+        listing
+            .lines()
+            .filter(|line| line.contains(text) && line.split(' ').any(|word| word == home))
+            .filter_map(|line| line.split_whitespace().next()?.parse().ok())
+            .collect()
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{}", self.home.display(), self.read("~/.tote/daemon.log"));
+            let chats: Value =
+                serde_json::from_str(&self.run("ls --json").stdout).unwrap_or_default();
+            for chat in
+                chats.as_array().into_iter().flatten().filter(|chat| chat["machine"] == "here")
+            {
+                let log = self.run(&format!("log --json {}", chat["id"])).stdout;
+                let lines: Vec<String> = log
+                    .lines()
+                    .filter(|line| !line.contains(r#""kind":"update""#))
+                    .map(|line| line.chars().take(400).collect())
+                    .collect();
+                eprintln!("{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+                if let Some(socket) = chat["tmux"]["socket"].as_str() {
+                    eprintln!(
+                        "{}",
+                        Run::of(
+                            self.command("tmux")
+                                .args(["-N", "-S", socket, "capture-pane", "-p"])
+                                .spawn()
+                                .unwrap()
+                        )
+                        .stdout
+                        .trim_end()
+                    );
+                }
+            }
+        }
+        // A temporary home in its environment proves that a process is this test's.
+        for _ in 0..100 {
+            let left = self.processes("");
+            left.iter().for_each(|pid| crate::signal(*pid, Signal::KILL));
+            if left.is_empty() {
+                break;
+            }
+        }
+    }
+}
+
+/// A chat's log.
+#[derive(Debug)]
+pub struct Records(pub Vec<Value>);
+
+impl ops::Deref for Records {
+    type Target = [Value];
+
+    fn deref(&self) -> &[Value] {
+        &self.0
+    }
+}
+
+impl Records {
+    /// This field of each record of this kind.
+    pub fn field(&self, kind: &str, field: &str) -> Vec<&str> {
+        self.iter()
+            .filter(|record| record["kind"] == kind)
+            .map(|record| record[field].as_str().unwrap_or("null"))
+            .collect()
+    }
+
+    /// Each turn that has ended, as `PROMPT_ID OUTCOME`.
+    pub fn turns(&self) -> Vec<String> {
+        self.field("turn_ended", "promptId")
+            .iter()
+            .zip(self.field("turn_ended", "outcome"))
+            .map(|(id, outcome)| format!("{id} {outcome}"))
+            .collect()
+    }
+
+    pub fn text_of(&self, prompt: &str) -> &str {
+        self.iter()
+            .find(|record| record["kind"] == "queued" && record["promptId"] == prompt)
+            .unwrap()["text"]
+            .as_str()
+            .unwrap()
+    }
+}
+
+/// A program on the daemon's socket.
+pub struct Client(BufReader<UnixStream>);
+
+impl Client {
+    pub fn send(&mut self, method: &str, params: Value) {
+        self.send_line(&json!({"jsonrpc": "2.0", "id": 1, "method": format!("_tote/{method}"), "params": params}).to_string());
+    }
+
+    pub fn send_line(&mut self, line: &str) {
+        writeln!(self.0.get_mut(), "{line}").unwrap();
+    }
+
+    pub fn answer(&mut self) -> Result<Value, Value> {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        let mut answer: Value = serde_json::from_str(&line).unwrap();
+        answer.get("result").cloned().ok_or_else(|| answer["error"]["data"].take())
+    }
+
+    pub fn call(&mut self, method: &str, params: Value) -> Result<Value, Value> {
+        self.send(method, params);
+        self.answer()
+    }
+}

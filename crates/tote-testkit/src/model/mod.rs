@@ -1,0 +1,146 @@
+//! A stand-in for a model provider, on loopback. The lines of the user's prompt script its replies:
+//!
+//! | Line | Reply |
+//! |---|---|
+//! | `say: TEXT` | The text |
+//! | `run: COMMAND` | A call of the agent's own shell tool; the script goes on after its result |
+//! | `tool: NAME JSON` | A call of any tool |
+//! | `stream: TEXT` | The text and then a dot every 10 ms until the agent hangs up; in a continuation, just the text |
+//! | `fail: STATUS [MESSAGE]` | That HTTP status; in a continuation, nothing |
+//!
+//! A continuation quotes its prompt, so its script starts again.
+
+mod script;
+mod wire;
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use script::Reply;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub at: Instant,
+    pub body: String,
+    /// The message whose script it was answered from.
+    pub prompt: String,
+    /// How many tool results follow that message.
+    pub results: usize,
+    /// When the agent broke off the reply.
+    pub hung_up: Option<Instant>,
+}
+
+pub struct Model {
+    port: u16,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Model {
+    pub fn start() -> Model {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let model = Model { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
+        let requests = model.requests.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let requests = requests.clone();
+                std::thread::spawn(move || serve(&stream, &requests));
+            }
+        });
+        model
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    /// Those that offer tools: the conversation, without requests for titles and summaries.
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+
+    /// The first request of each turn whose prompt has this text.
+    pub fn turns_with(&self, text: &str) -> Vec<Request> {
+        self.requests()
+            .into_iter()
+            .filter(|request| request.results == 0 && request.prompt.contains(text))
+            .collect()
+    }
+}
+
+fn serve(mut stream: &TcpStream, requests: &Mutex<Vec<Request>>) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut reader = BufReader::new(stream);
+    let head: Vec<String> =
+        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let at = Instant::now();
+    let length = head
+        .iter()
+        .find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
+    let mut body = String::new();
+    reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
+    let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
+    let request: Value = serde_json::from_str(&body).unwrap_or_default();
+    let reply = Reply::to(&request);
+    if path.ends_with("okens") {
+        return whole(stream, 200, &json!({"input_tokens": 10, "totalTokens": 10}));
+    }
+    let number = reply.scripted_by.clone().map(|(prompt, results)| {
+        let mut requests = requests.lock().unwrap();
+        requests.push(Request { at, body, prompt, results, hung_up: None });
+        requests.len() - 1
+    });
+    let Some(format) = wire::Format::of(path) else { return whole(stream, 404, &json!({})) };
+    if let Some((status, message)) = &reply.failure {
+        return whole(
+            stream,
+            *status,
+            &json!({"type": "error", "error": {"type": "api_error", "code": status, "message": message}}),
+        );
+    } else if request["stream"] != true && !path.contains(":stream") {
+        return whole(stream, 200, &format.unstreamed(&reply.text));
+    }
+    stream.write_all(
+        b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n",
+    )?;
+    let mut send = |events: Vec<Value>| {
+        stream.write_all(events.iter().map(wire::frame).collect::<String>().as_bytes())
+    };
+    let model = &request["model"];
+    send(format.opening(model))?;
+    send(format.text(&reply.text))?;
+    if !reply.endless {
+        return send(format.closing(&reply));
+    }
+    until_hang_up(stream, || {
+        (&*stream)
+            .write_all(format.text(".").iter().map(wire::frame).collect::<String>().as_bytes())
+    })?;
+    number
+        .into_iter()
+        .for_each(|number| requests.lock().unwrap()[number].hung_up = Some(Instant::now()));
+    Ok(())
+}
+
+fn until_hang_up(
+    mut stream: &TcpStream,
+    mut tick: impl FnMut() -> io::Result<()>,
+) -> io::Result<()> {
+    stream.set_read_timeout(Some(Duration::from_millis(10)))?;
+    while stream.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        && tick().is_ok()
+    {}
+    Ok(())
+}
+
+fn whole(mut stream: &TcpStream, status: u16, body: &Value) -> io::Result<()> {
+    let body = body.to_string();
+    write!(
+        stream,
+        "HTTP/1.1 {status} Scripted\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}",
+        body.len()
+    )
+}

@@ -1,0 +1,136 @@
+//! Deciding a reply from a request in any of the four formats.
+
+use serde_json::{Value, json};
+
+const SHELL_TOOLS: [&str; 5] =
+    ["Bash", "bash", "exec_command", "shell_command", "run_shell_command"];
+const VERBS: [&str; 5] = ["say", "run", "tool", "stream", "fail"];
+
+#[derive(Default)]
+pub(super) struct Reply {
+    pub text: String,
+    pub endless: bool,
+    pub call: Option<(String, Value)>,
+    pub failure: Option<(u16, String)>,
+    /// The prompt, and how many tool results have come since. None for a side request.
+    pub scripted_by: Option<(String, usize)>,
+}
+
+enum Item<'a> {
+    User(&'a str),
+    Said,
+    Call,
+    Result,
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn items(request: &Value) -> Vec<Item<'_>> {
+    let mut items = Vec::new();
+    for message in ["messages", "input", "contents"].iter().flat_map(|key| list(&request[key])) {
+        let text = |text| match message["role"].as_str() {
+            Some("user") => Some(Item::User(text)),
+            Some("assistant" | "model") => Some(Item::Said),
+            Some("tool") => Some(Item::Result),
+            _ => None,
+        };
+        items.extend(message["content"].as_str().and_then(text));
+        for block in ["content", "parts", "tool_calls"]
+            .iter()
+            .flat_map(|key| list(&message[key]))
+            .chain([message])
+        {
+            items.extend(match block["type"].as_str() {
+                Some("tool_result" | "function_call_output") => Some(Item::Result),
+                Some("tool_use" | "function" | "function_call") => Some(Item::Call),
+                _ if block["functionResponse"].is_object() => Some(Item::Result),
+                _ if block["functionCall"].is_object() => Some(Item::Call),
+                _ => block["text"].as_str().and_then(text),
+            });
+        }
+    }
+    items
+}
+
+fn steps(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let own = text.rsplit("</conversation>").next().unwrap_or_default();
+    own.lines()
+        .filter_map(|line| line.trim().split_once(": "))
+        .filter(|(verb, _)| VERBS.contains(verb))
+}
+
+/// The user's message that the turn is about. Agents put context of their own in the user's name.
+fn prompt(request: &Value) -> (&str, usize) {
+    let (mut results, mut unscripted, mut before_call) = (0, "", false);
+    for item in items(request).into_iter().rev() {
+        match item {
+            Item::User(text) if steps(text).next().is_some() => return (text, results),
+            Item::User(text) if unscripted.is_empty() && !text.trim_start().starts_with('<') => {
+                unscripted = text
+            }
+            Item::Result => results += 1,
+            Item::Said if !before_call => break,
+            Item::Call => before_call = true,
+            Item::User(_) => before_call = false,
+            Item::Said => {}
+        }
+    }
+    (unscripted, results)
+}
+
+fn shell_call(request: &Value, command: &str) -> Option<(String, Value)> {
+    let tools = list(&request["tools"])
+        .flat_map(|tool| list(&tool["functionDeclarations"]).chain([tool, &tool["function"]]));
+    let tool =
+        tools.into_iter().find(|tool| SHELL_TOOLS.iter().any(|name| tool["name"] == *name))?;
+    let takes = |key: &str| {
+        ["input_schema", "parameters", "parametersJsonSchema"]
+            .iter()
+            .any(|schema| tool[schema]["properties"][key].is_object())
+    };
+    // Without `yield_time_ms`, Codex leaves a command behind after 10 s.
+    let mut arguments = json!({"command": command, "cmd": command, "description": "Run a command", "yield_time_ms": 30_000});
+    arguments.as_object_mut()?.retain(|key, _| takes(key));
+    Some((tool["name"].as_str()?.into(), arguments))
+}
+
+impl Reply {
+    pub(super) fn to(request: &Value) -> Reply {
+        let mut reply = Reply::default();
+        if list(&request["tools"]).next().is_some() {
+            let (prompt, results) = prompt(request);
+            reply.scripted_by = Some((prompt.into(), results));
+            reply.follow(request, prompt, results);
+        }
+        if reply.text.is_empty() && reply.call.is_none() {
+            reply.text = "ok".into();
+        }
+        reply
+    }
+
+    fn follow(&mut self, request: &Value, prompt: &str, mut calls_done: usize) {
+        let continued = prompt.contains("[tote] Your last turn");
+        for (verb, rest) in steps(prompt) {
+            let (first, others) = rest.split_once(' ').unwrap_or((rest, ""));
+            match verb {
+                "run" | "tool" if calls_done > 0 => calls_done -= 1,
+                _ if calls_done > 0 => {}
+                "run" => return self.call = shell_call(request, rest),
+                "tool" => {
+                    return self.call = Some((first.into(), serde_json::from_str(others).unwrap()));
+                }
+                "fail" if continued => {}
+                "fail" => {
+                    return self.failure =
+                        Some((first.parse().unwrap(), format!("scripted failure {rest}")));
+                }
+                _ => {
+                    self.text += rest;
+                    self.endless |= verb == "stream" && !continued;
+                }
+            }
+        }
+    }
+}

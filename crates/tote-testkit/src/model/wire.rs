@@ -1,0 +1,144 @@
+//! The providers' streaming formats, with as little in them as the agents accept.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::UNIX_EPOCH;
+
+use serde_json::{Value, json};
+
+use super::script::Reply;
+
+pub(super) struct Format {
+    kind: Kind,
+    /// Agents drop a message or a call whose id they have seen, in this session's past too.
+    id: String,
+}
+
+enum Kind {
+    Anthropic,
+    Responses,
+    Completions,
+    Gemini,
+}
+
+pub(super) fn frame(event: &Value) -> String {
+    match (event["type"].as_str(), event.as_str()) {
+        (Some(name), _) => format!("event: {name}\ndata: {event}\n\n"),
+        (_, Some(bare)) => format!("data: {bare}\n\n"),
+        _ => format!("data: {event}\n\n"),
+    }
+}
+
+fn candidate(part: Value, finish: Option<&str>) -> Value {
+    let usage = json!({"promptTokenCount": 10, "candidatesTokenCount": 1, "totalTokenCount": 11});
+    json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": finish}], "usageMetadata": usage})
+}
+
+impl Format {
+    pub(super) fn of(path: &str) -> Option<Format> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let endings = [
+            ("/messages", Kind::Anthropic),
+            ("/responses", Kind::Responses),
+            ("/completions", Kind::Completions),
+            ("enerateContent", Kind::Gemini),
+        ];
+        let (_, kind) = endings.into_iter().find(|(ending, _)| path.ends_with(ending))?;
+        Some(Format {
+            kind,
+            id: format!(
+                "{:x}{:x}",
+                UNIX_EPOCH.elapsed().ok()?.as_nanos(),
+                COUNT.fetch_add(1, Ordering::Relaxed)
+            ),
+        })
+    }
+
+    fn message(&self, model: &Value, content: Value) -> Value {
+        let usage = json!({"input_tokens": 10, "output_tokens": 1});
+        json!({"id": format!("msg_{}", self.id), "type": "message", "role": "assistant", "model": model, "content": content, "usage": usage})
+    }
+
+    fn choice(&self, delta: Value, finish: Option<&str>) -> Value {
+        json!({"id": self.id, "object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+    }
+
+    pub(super) fn unstreamed(&self, text: &str) -> Value {
+        match self.kind {
+            Kind::Gemini => candidate(json!({"text": text}), Some("STOP")),
+            _ => self.message(&"stand-in".into(), json!([{"type": "text", "text": text}])),
+        }
+    }
+
+    pub(super) fn opening(&self, model: &Value) -> Vec<Value> {
+        match self.kind {
+            Kind::Anthropic => vec![
+                json!({"type": "message_start", "message": self.message(model, json!([]))}),
+                json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
+            ],
+            Kind::Responses => vec![
+                json!({"type": "response.created", "response": {"id": self.id}}),
+                json!({"type": "response.output_item.added", "output_index": 0, "item": self.message(model, json!([]))}),
+            ],
+            Kind::Completions | Kind::Gemini => vec![],
+        }
+    }
+
+    pub(super) fn text(&self, text: &str) -> Vec<Value> {
+        let event = match self.kind {
+            Kind::Anthropic => {
+                json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}})
+            }
+            Kind::Responses => {
+                json!({"type": "response.output_text.delta", "item_id": format!("msg_{}", self.id), "output_index": 0, "content_index": 0, "delta": text})
+            }
+            Kind::Completions => self.choice(json!({"role": "assistant", "content": text}), None),
+            Kind::Gemini => candidate(json!({"text": text}), None),
+        };
+        if text.is_empty() { vec![] } else { vec![event] }
+    }
+
+    pub(super) fn closing(&self, reply: &Reply) -> Vec<Value> {
+        let (mut events, call_id) = (Vec::new(), format!("call_{}", self.id));
+        let call =
+            reply.call.as_ref().map(|(name, arguments)| (name, arguments, arguments.to_string()));
+        match self.kind {
+            Kind::Anthropic => {
+                events.push(json!({"type": "content_block_stop", "index": 0}));
+                if let Some((name, _, text)) = &call {
+                    let block = json!({"type": "tool_use", "id": format!("toolu_{}", self.id), "name": name, "input": {}});
+                    events.push(
+                        json!({"type": "content_block_start", "index": 1, "content_block": block}),
+                    );
+                    events.push(json!({"type": "content_block_delta", "index": 1, "delta": {"type": "input_json_delta", "partial_json": text}}));
+                    events.push(json!({"type": "content_block_stop", "index": 1}));
+                }
+                let stop = if call.is_some() { "tool_use" } else { "end_turn" };
+                events.extend([json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 1}}), json!({"type": "message_stop"})]);
+            }
+            Kind::Responses => {
+                let said = self
+                    .message(&Value::Null, json!([{"type": "output_text", "text": reply.text}]));
+                let called = call.map(|(name, _, text)| json!({"type": "function_call", "call_id": call_id, "name": name, "arguments": text}));
+                events.extend([said].into_iter().chain(called).zip(0..).map(|(item, index)| json!({"type": "response.output_item.done", "output_index": index, "item": item})));
+                let usage = json!({"input_tokens": 10, "output_tokens": 1, "total_tokens": 11});
+                events.push(json!({"type": "response.completed", "response": {"id": self.id, "usage": usage}}));
+            }
+            Kind::Completions => {
+                let finish = if call.is_some() { "tool_calls" } else { "stop" };
+                let called = call.map(|(name, _, text)| json!({"index": 0, "id": call_id, "type": "function", "function": {"name": name, "arguments": text}}));
+                events.extend(called.map(|called| {
+                    self.choice(json!({"role": "assistant", "tool_calls": [called]}), None)
+                }));
+                events.extend([self.choice(json!({}), Some(finish)), "[DONE]".into()]);
+            }
+            Kind::Gemini => events.push(candidate(
+                call.map_or(
+                    json!({"text": ""}),
+                    |(name, args, _)| json!({"functionCall": {"name": name, "args": args}}),
+                ),
+                Some("STOP"),
+            )),
+        }
+        events
+    }
+}
