@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use tokio::sync::{mpsc, oneshot};
 use tote_core::chat::{Effect, Fact, Failure};
 use tote_core::{RequestId, SessionId};
+use tote_rpc::api::Tmux;
 
 use crate::env::Env;
 use crate::tree::Marker;
-use crate::{Agent, acp};
+use crate::{Agent, Booth, acp, terminal};
 
 /// When this many facts wait for the store, the agent's output waits in its pipe.
 const FACT_BACKLOG: usize = 1024;
@@ -28,6 +29,21 @@ pub struct Open {
     pub resume: Option<SessionId>,
     pub model: Option<String>,
     pub mode: Option<String>,
+    /// As an editor described them over ACP.
+    pub mcp_servers: Vec<serde_json::Value>,
+}
+
+/// Facts that are committed together.
+pub struct Report {
+    pub facts: Vec<Fact>,
+    /// How far a terminal host has got with these facts, for a new daemon to go on from.
+    pub bookmark: Option<String>,
+}
+
+impl From<Fact> for Report {
+    fn from(fact: Fact) -> Report {
+        Report { facts: vec![fact], bookmark: None }
+    }
 }
 
 pub(crate) enum Order {
@@ -37,20 +53,21 @@ pub(crate) enum Order {
     Do(Effect),
 }
 
-/// Dropping it releases the agent.
+/// Dropping it releases an ACP agent, and leaves a terminal one to the next daemon.
 pub struct Host {
     orders: mpsc::UnboundedSender<Order>,
     release: Option<oneshot::Sender<()>>,
     /// Ends with [`Fact::Gone`].
-    pub facts: mpsc::Receiver<Fact>,
+    pub reports: mpsc::Receiver<Report>,
     pub marker: Marker,
     pub pid: Option<u32>,
+    pub tmux: Option<Tmux>,
 }
 
 /// The host task's ends of the same channels.
 pub(crate) struct Ports {
     pub orders: mpsc::UnboundedReceiver<Order>,
-    pub facts: mpsc::Sender<Fact>,
+    pub reports: mpsc::Sender<Report>,
 }
 
 impl Host {
@@ -61,12 +78,33 @@ impl Host {
         Ok(host)
     }
 
+    /// Starts the agent's own UI in tmux, in its session. `args` are the user's, for that UI.
+    pub async fn terminal(
+        launch: Launch,
+        booth: Booth,
+        open: Open,
+        args: Vec<String>,
+    ) -> Result<Host, Failure> {
+        let (mut host, ports, released) = Host::new(launch.marker.clone());
+        host.tmux = Some(booth.address());
+        host.pid = terminal::start(launch, booth, open, args, ports, released).await?;
+        Ok(host)
+    }
+
+    /// Takes over the pane that the last daemon left, or what remains of it.
+    pub async fn adopt(launch: Launch, booth: Booth, bookmark: &str) -> Result<Host, Failure> {
+        let (mut host, ports, released) = Host::new(launch.marker.clone());
+        host.tmux = Some(booth.address());
+        host.pid = terminal::adopt(launch, booth, bookmark, ports, released).await?;
+        Ok(host)
+    }
+
     fn new(marker: Marker) -> (Host, Ports, oneshot::Receiver<()>) {
         let (orders, their_orders) = mpsc::unbounded_channel();
-        let (their_facts, facts) = mpsc::channel(FACT_BACKLOG);
+        let (their_reports, reports) = mpsc::channel(FACT_BACKLOG);
         let (release, released) = oneshot::channel();
-        let host = Host { orders, release: Some(release), facts, marker, pid: None };
-        (host, Ports { orders: their_orders, facts: their_facts }, released)
+        let host = Host { orders, release: Some(release), reports, marker, pid: None, tmux: None };
+        (host, Ports { orders: their_orders, reports: their_reports }, released)
     }
 
     /// Whether the agent starts and is signed in.
@@ -85,7 +123,7 @@ impl Host {
 
     pub fn perform(&mut self, effect: Effect) {
         match effect {
-            Effect::Release => self.release = None,
+            Effect::Release => drop(self.release.take().map(|release| release.send(()))),
             effect => drop(self.orders.send(Order::Do(effect))),
         }
     }
@@ -93,8 +131,8 @@ impl Host {
     /// Releases the agent and waits until it is gone. Returns why it failed, if it did.
     pub async fn end(&mut self) -> Option<Failure> {
         self.perform(Effect::Release);
-        while let Some(fact) = self.facts.recv().await {
-            if let Fact::Gone { failure, .. } = fact {
+        while let Some(mut report) = self.reports.recv().await {
+            if let Some(Fact::Gone { failure, .. }) = report.facts.pop() {
                 return failure;
             }
         }
@@ -106,4 +144,8 @@ impl Host {
 pub(crate) fn request_id() -> RequestId {
     let random = uuid::Uuid::new_v4().simple().to_string();
     random[..8].parse().expect("hex digits make an id")
+}
+
+pub(crate) fn prompt_id() -> tote_core::PromptId {
+    uuid::Uuid::new_v4().as_u64_pair().0.into()
 }

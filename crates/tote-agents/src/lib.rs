@@ -6,10 +6,13 @@ mod failure;
 mod host;
 mod platform;
 mod profile;
+mod signal;
+mod terminal;
 mod tree;
 mod vault;
 
-pub use host::{Host, Launch, Open};
+pub use host::{Host, Launch, Open, Report};
 pub use profile::{Agent, Custom, Place};
+pub use terminal::{Booth, hook, quoted};
 pub use tree::{Marker, Tree};
 pub use vault::Vault;

@@ -5,6 +5,7 @@ mod connection;
 mod demo;
 mod follow;
 mod output;
+mod prompt;
 mod transcript;
 
 use std::process::ExitCode;

@@ -48,7 +48,7 @@ impl Printer {
                 self.flush_tool();
                 self.tool = Some((id.clone(), title.clone()));
             }
-            Event::Queued { prompt_id, text, not_before } => {
+            Event::Queued { prompt_id, text, not_before, .. } => {
                 self.prompts.insert(prompt_id.clone(), text.clone());
                 if let Some(due) = not_before {
                     self.aside(Style::Dim, format!("· It tries again at {due}"));

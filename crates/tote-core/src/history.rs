@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::continuation::Task;
 use crate::queue::{Prompt, Queue};
 use crate::{
-    Event, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq, SessionId, Settings,
-    Topic, TransferId,
+    Event, Extras, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq, SessionId,
+    Settings, Topic, TransferId,
 };
 
 #[derive(Clone, Debug)]
@@ -37,6 +37,7 @@ pub struct History {
 pub(crate) struct Turn {
     pub prompt: PromptId,
     pub text: String,
+    pub extras: Extras,
     pub task: Task,
     pub typed: bool,
     pub delivered: bool,
@@ -51,7 +52,7 @@ impl Turn {
     /// Text put in front of a slash command would turn it into prose.
     pub(crate) fn takes_notes(&self) -> bool {
         let word = self.text.split_whitespace().next().and_then(|word| word.strip_prefix('/'));
-        !self.typed && word.is_none_or(|rest| rest.contains('/'))
+        !self.typed && !self.extras.command && word.is_none_or(|rest| rest.contains('/'))
     }
 }
 
@@ -116,10 +117,10 @@ impl History {
         match &record.event {
             Event::SettingsChanged(settings) => self.settings = settings.clone(),
 
-            Event::Queued { prompt_id, text, not_before } => {
+            Event::Queued { prompt_id, text, not_before, extras } => {
                 self.prompts.entry(prompt_id.clone()).or_insert(record.seq);
-                let (id, text) = (prompt_id.clone(), text.clone());
-                self.queue.push(Prompt { id, text, not_before: *not_before, held: false });
+                let (id, text, extras) = (prompt_id.clone(), text.clone(), extras.clone());
+                self.queue.push(Prompt { id, text, extras, not_before: *not_before, held: false });
             }
             Event::Dequeued { prompt_id } => {
                 self.queue.remove(prompt_id);
@@ -133,6 +134,7 @@ impl History {
             Event::QueueResumed => self.queue.release(),
 
             Event::TurnStarted { prompt_id, typed } => self.start_turn(prompt_id, *typed),
+            Event::TurnDeferred { .. } => self.defer_turn(),
             Event::TurnEnded { outcome, .. } => self.end_turn(*outcome),
             Event::TurnDelivered { .. }
             | Event::Steered { .. }
@@ -145,7 +147,8 @@ impl History {
             Event::PermissionAnswered { id, .. } => self.pending.retain(|open| open.id != *id),
 
             Event::AgentStarted { resume, session_id } => {
-                self.session_used &= *resume == Resume::Exact;
+                self.session_used = *resume == Resume::Exact;
+                self.has_conversation |= self.session_used;
                 self.session = session_id.clone();
                 self.resume = Some(*resume);
                 self.released = None;
@@ -187,11 +190,12 @@ impl History {
     }
 
     fn start_turn(&mut self, id: &PromptId, typed: bool) {
-        let Some(Prompt { id, text, .. }) = self.queue.remove(id) else { return };
+        let Some(Prompt { id, text, extras, .. }) = self.queue.remove(id) else { return };
         self.turn = Some(Turn {
             task: self.tasks.remove(&id).unwrap_or_else(|| Task::new(id.clone(), text.clone())),
             prompt: id,
             text,
+            extras,
             typed,
             delivered: false,
             stopping: None,
@@ -199,6 +203,12 @@ impl History {
             tools: Vec::new(),
             finished_a_tool: false,
         });
+    }
+
+    fn defer_turn(&mut self) {
+        let Some(Turn { prompt: id, text, extras, task, .. }) = self.turn.take() else { return };
+        self.tasks.insert(id.clone(), task);
+        self.queue.put_back(Prompt { id, text, extras, not_before: None, held: false });
     }
 
     fn end_turn(&mut self, outcome: Outcome) {

@@ -1,11 +1,12 @@
 //! Prompts that have not started yet.
 
-use crate::{Moment, PromptId};
+use crate::{Extras, Moment, PromptId};
 
 #[derive(Clone, Debug)]
 pub struct Prompt {
     pub id: PromptId,
     pub text: String,
+    pub extras: Extras,
     pub not_before: Option<Moment>,
     /// Set aside after a failure, so that one outage does not burn every prompt.
     pub held: bool,
@@ -38,6 +39,10 @@ impl Queue {
             self.0.iter_mut().for_each(|earlier| earlier.not_before = None);
         }
         self.0.push(prompt);
+    }
+
+    pub(crate) fn put_back(&mut self, prompt: Prompt) {
+        self.0.insert(0, prompt);
     }
 
     pub(crate) fn remove(&mut self, id: &PromptId) -> Option<Prompt> {

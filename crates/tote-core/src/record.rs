@@ -50,6 +50,8 @@ pub enum Event {
         prompt_id: PromptId,
         text: String,
         not_before: Option<Moment>,
+        #[serde(flatten)]
+        extras: Extras,
     },
     Dequeued {
         prompt_id: PromptId,
@@ -67,6 +69,10 @@ pub enum Event {
         typed: bool,
     },
     TurnDelivered {
+        prompt_id: PromptId,
+    },
+    /// A person's own turn got into the agent's UI first, so this one is back at the queue's head.
+    TurnDeferred {
         prompt_id: PromptId,
     },
     /// A queued prompt entered the running turn.
@@ -163,6 +169,12 @@ pub enum Event {
     Unknown,
 }
 
+impl Event {
+    pub(crate) fn queued(prompt_id: PromptId, text: String) -> Event {
+        Event::Queued { prompt_id, text, not_before: None, extras: Extras::default() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     pub name: Name,
@@ -182,6 +194,29 @@ pub struct Permission {
     /// ACP's tool kind, such as `read`, `edit` or `execute`.
     pub tool_kind: String,
     pub tool_id: Option<String>,
+    /// For a question rather than a tool call: the JSON Schema of its answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub form: Option<serde_json::Value>,
+}
+
+/// What a prompt may have beside its text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extras {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Attachment>,
+    /// The agent's own UI is to obey it, as with `/clear` or `!ls`, and not take it for text.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub command: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attachment {
+    pub name: Name,
+    pub mime_type: String,
+    /// Base64.
+    pub data: std::sync::Arc<str>,
 }
 
 macro_rules! words {

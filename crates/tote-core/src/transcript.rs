@@ -81,6 +81,7 @@ impl Follower {
         match &record.event {
             _ if self.done => {}
             Event::TurnStarted { prompt_id, .. } => self.running = *prompt_id == self.current,
+            Event::TurnDeferred { .. } => self.running = false,
             Event::Steered { prompt_id, into } if *prompt_id == self.current => {
                 self.current = into.clone();
                 self.running = true;
@@ -124,6 +125,7 @@ pub struct Primer {
     text: String,
     queued: Vec<(PromptId, String)>,
     agent_speaking: bool,
+    has_session: bool,
     tools: Vec<(String, String)>,
 }
 
@@ -141,6 +143,14 @@ impl Primer {
                     let (_, text) = self.queued.remove(at);
                     self.line(&format!("User: {text}"));
                 }
+            }
+            Event::AgentStarted { session_id, .. } => self.has_session = session_id.is_some(),
+            Event::SessionChanged { session_id } => {
+                // The user cleared the conversation, and would not want it back.
+                if self.has_session && session_id.is_some() {
+                    self.text.clear();
+                }
+                self.has_session = session_id.is_some();
             }
             Event::ToolBegan { id, title } => {
                 self.tools.retain(|(known, _)| known != id);

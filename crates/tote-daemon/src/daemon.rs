@@ -37,6 +37,8 @@ pub(crate) struct Daemon {
     pub home: Home,
     pub id: MachineId,
     pub hostname: String,
+    /// Found at the start: after an upgrade, the system names only the deleted file.
+    pub program: std::path::PathBuf,
     pub config: ConfigFile,
     pub store: Store,
     pub chats: Chats,
@@ -86,6 +88,7 @@ pub async fn run(home: Home, start: Start) -> Result<()> {
     let daemon = Arc::new(Daemon {
         id: store.read(tables::identity).await?,
         hostname: rustix::system::uname().nodename().to_string_lossy().into(),
+        program: std::env::current_exe().context("finding the tote program")?,
         config: ConfigFile::open(&home.config)?,
         links: Links::load(&store).await?,
         chats: Chats::default(),
@@ -112,9 +115,11 @@ pub async fn run(home: Home, start: Start) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     let _ = std::fs::remove_file(daemon.home.socket());
-    let active = daemon
-        .chats
-        .matching(|summary| summary.needs_recovery && summary.custody == Custody::Owned);
+    let active = daemon.chats.matching(|summary| {
+        summary.needs_recovery
+            && summary.custody == Custody::Owned
+            && !summary.outlives_the_daemon()
+    });
     let _ = tokio::time::timeout(SHUTDOWN_WAIT, join_all(active.iter().map(put_down))).await;
     Ok(())
 }

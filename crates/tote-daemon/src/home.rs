@@ -90,6 +90,11 @@ impl Home {
         }
     }
 
+    /// Where `tote agent install` puts its packages.
+    pub fn packages(&self) -> PathBuf {
+        self.state.join("agents")
+    }
+
     pub(crate) fn folders(&self) -> PathBuf {
         self.state.join("folders")
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tote_core::transfer::Interrupt;
 use tote_core::{
-    ChatId, Decision, Host, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId,
+    ChatId, Decision, Extras, Host, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId,
     ReleaseReason, RequestId, Resume, Seq, SessionId, Status, TransferId,
 };
 
@@ -86,6 +86,7 @@ methods! {
         text: String,
         prompt_id: Option<PromptId>,
         #[serde(default)] steer: bool,
+        #[serde(flatten)] extras: Extras,
         env: Option<Env>,
     } -> Sent;
     /// With `wait`, answers once there are records after `after` or the status is no longer
@@ -103,6 +104,8 @@ methods! {
         chat: String,
         request: Option<RequestId>,
         decision: Decision,
+        /// The answer to a question, as its `form` describes it.
+        content: Option<serde_json::Value>,
     } -> Permission;
     /// Answers once the turn has ended, with its prompt's id.
     "stop" => pub struct Stop { chat: String } -> Option<PromptId>;
@@ -118,6 +121,8 @@ methods! {
         model: Option<String>,
         mode: Option<String>,
         host: Option<Host>,
+        /// It gets the conversation from the log.
+        agent: Option<Name>,
     } -> ChatView;
 
     "machine_add" => pub struct MachineAdd { name: Name, route: Route, env: Option<Env> } -> MachineView;

@@ -99,6 +99,9 @@ impl From<Refusal> for Error {
             Refusal::PromptTooLarge => {
                 (Code::Usage, "put the text in a file and name it in the prompt")
             }
+            Refusal::FilesTooLarge => {
+                (Code::Usage, "put them in the chat's folder and name them in the prompt")
+            }
             Refusal::QueueFull => (Code::Busy, "wait, or remove some with `tote queue CHAT rm ID`"),
             Refusal::ReservedId => (Code::Usage, "choose another --prompt-id"),
         };

@@ -71,9 +71,14 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     }
 }
 
-fn parse(mut bytes: Vec<u8>) -> Line {
+/// An agent's JSON, such that a broken character costs only itself.
+pub fn text(mut bytes: Vec<u8>) -> String {
     mend_surrogates(&mut bytes);
-    let text = String::from_utf8_lossy(&bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn parse(bytes: Vec<u8>) -> Line {
+    let text = text(bytes);
     match serde_json::from_str::<Message>(&text) {
         Ok(m) if m.method.is_some() || m.result.is_some() || m.error.is_some() => Line::Message(m),
         _ => Line::Noise(text.trim_end().chars().take(500).collect()),

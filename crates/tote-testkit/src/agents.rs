@@ -7,6 +7,27 @@ use crate::{Machine, Model};
 const KEY: &str = "dummy-key-for-the-stand-in-model";
 
 impl Machine {
+    /// As if the user had said yes to the agent's question about the project.
+    pub fn trust_project(&self, agent: &str) {
+        let project = self.project.to_str().unwrap();
+        match agent {
+            "claude" => {
+                let mut state: serde_json::Value =
+                    serde_json::from_str(&self.read("~/.claude.json")).unwrap();
+                state["projects"][project]["hasTrustDialogAccepted"] = true.into();
+                self.write("~/.claude.json", state.to_string());
+            }
+            "codex" => self.write(
+                "~/.codex/config.toml",
+                format!(
+                    "{}[projects.{project:?}]\ntrust_level = 'trusted'\n",
+                    self.read("~/.codex/config.toml")
+                ),
+            ),
+            _ => self.write("~/.pi/agent/trust.json", json!({project: true}).to_string()),
+        }
+    }
+
     /// No folder is marked as trusted.
     pub fn install(&mut self, agent: &str, model: &Model) {
         let program =

@@ -7,6 +7,7 @@ pub mod folder;
 mod link;
 mod machine;
 mod model;
+mod pane;
 mod sshd;
 
 use std::time::{Duration, Instant};
@@ -14,10 +15,13 @@ use std::time::{Duration, Instant};
 pub use link::{Fate, Link, Message};
 pub use machine::{Client, Machine, Records, Run};
 pub use model::{Model, Request};
+pub use pane::Pane;
 pub use sshd::Sshd;
 
-/// Only a hung test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Only a hung test waits this long. `PATIENCE=20` makes one fail sooner while you work on it.
+fn patience() -> Duration {
+    Duration::from_secs(std::env::var("PATIENCE").map_or(120, |seconds| seconds.parse().unwrap()))
+}
 
 /// Waits until `look` finds something.
 #[track_caller]
@@ -27,7 +31,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < patience(), "gave up waiting for {what}");
         std::thread::sleep(
             (began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)),
         );
@@ -56,6 +60,6 @@ pub fn signal(pid: u64, signal: rustix::process::Signal) {
 
 pub use rustix::process::Signal;
 
-fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
+pub fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
     format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
 }

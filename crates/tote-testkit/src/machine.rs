@@ -9,7 +9,7 @@ use std::{fs, ops};
 
 use serde_json::{Value, json};
 
-use crate::{PATIENCE, Signal, eventually, quoted, until};
+use crate::{Signal, eventually, patience, quoted, until};
 
 pub struct Machine {
     pub home: PathBuf,
@@ -31,7 +31,7 @@ impl Run {
     pub fn of(child: Child) -> Run {
         let (pid, (done, output)) = (child.id(), std::sync::mpsc::channel());
         std::thread::spawn(move || done.send(child.wait_with_output().unwrap()));
-        let Ok(output) = output.recv_timeout(PATIENCE) else {
+        let Ok(output) = output.recv_timeout(patience()) else {
             crate::signal(pid.into(), Signal::KILL);
             panic!("a command hung");
         };
@@ -252,7 +252,7 @@ impl Machine {
     pub fn connect(&self) -> Client {
         let stream =
             UnixStream::connect(self.tote("daemon status")["socket"].as_str().unwrap()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(patience())).unwrap();
         Client(BufReader::new(stream))
     }
 
@@ -302,7 +302,15 @@ impl Drop for Machine {
                 }
             }
         }
-        // A temporary home in its environment proves that a process is this test's.
+        self.power_off();
+    }
+}
+
+impl Machine {
+    /// Kills all that runs on it. A temporary home in its environment proves that a process is this test's.
+    pub fn power_off(&self) {
+        // Or the daemon might see the others die, and act on it.
+        self.processes("daemon run").iter().for_each(|pid| crate::signal(*pid, Signal::KILL));
         for _ in 0..100 {
             let left = self.processes("");
             left.iter().for_each(|pid| crate::signal(*pid, Signal::KILL));

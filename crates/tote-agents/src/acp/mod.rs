@@ -44,7 +44,7 @@ pub(crate) fn start(
     ports: Ports,
     released: oneshot::Receiver<()>,
 ) -> Result<Option<u32>, Failure> {
-    let (program, args) = launch.agent.program(tote_core::Host::Acp, &launch.env)?;
+    let (program, args) = launch.agent.acp_program(&launch.env)?;
     let mut command = tokio::process::Command::new(&program);
     command
         .args(args)
@@ -160,7 +160,7 @@ impl Acp {
     }
 
     async fn report(&self, fact: Fact) {
-        let _ = self.ports.facts.send(fact).await;
+        let _ = self.ports.reports.send(fact.into()).await;
     }
 
     fn failure(&self, error: &Value) -> Failure {

@@ -21,7 +21,7 @@ impl Acp {
 
     pub(super) async fn initialize(&mut self) -> Result<(), Failure> {
         let client = json!({"name": "tote", "version": env!("CARGO_PKG_VERSION")});
-        let params = json!({"protocolVersion": 1, "clientCapabilities": {}, "clientInfo": client});
+        let params = json!({"protocolVersion": 1, "clientCapabilities": {"elicitation": {"form": {}}}, "clientInfo": client});
         self.hello =
             self.call("initialize", params).await?.map_err(|error| self.failure(&error))?;
         Ok(())
@@ -49,8 +49,9 @@ impl Acp {
             None => false,
         };
         if !resumed {
-            let answer =
-                self.call("session/new", json!({"cwd": open.cwd, "mcpServers": []})).await?;
+            let answer = self
+                .call("session/new", json!({"cwd": open.cwd, "mcpServers": open.mcp_servers}))
+                .await?;
             self.options = answer.map_err(|error| self.failure(&error))?;
             let id = self.options["sessionId"].as_str().unwrap_or_default().parse();
             self.session = Some(id.map_err(|e| {
@@ -71,8 +72,33 @@ impl Acp {
             }
         }
         self.open = Some(open);
+        self.report_choices().await;
         self.report(Fact::Ready { session: self.session.clone(), resumed }).await;
         Ok(())
+    }
+
+    /// Logs the session's models and modes as an update, so that every face can offer them.
+    async fn report_choices(&self) {
+        let mut options = self.options["configOptions"].as_array().cloned().unwrap_or_default();
+        for (category, list, current, id) in [
+            ("mode", "availableModes", "currentModeId", "id"),
+            ("model", "availableModels", "currentModelId", "modelId"),
+        ] {
+            let state = &self.options[format!("{category}s")];
+            if let Some(choices) = state[list].as_array()
+                && !options.iter().any(|option| option["category"] == category)
+            {
+                let choices: Vec<Value> = choices
+                    .iter()
+                    .map(|choice| json!({"value": choice[id], "name": choice["name"]}))
+                    .collect();
+                options.push(json!({"id": category, "name": category, "category": category, "type": "select", "currentValue": state[current], "options": choices}));
+            }
+        }
+        if !options.is_empty() {
+            let update = json!({"sessionUpdate": "config_option_update", "configOptions": options});
+            self.report(Fact::Output(tote_rpc::wire::raw(&update))).await;
+        }
     }
 
     /// False if the agent cannot get the session back, or only claims to.
@@ -88,8 +114,9 @@ impl Acp {
         }
         self.replayed = load.then_some(0);
         let method = if load { "session/load" } else { "session/resume" };
-        let answer =
-            self.call(method, json!({"sessionId": id, "cwd": open.cwd, "mcpServers": []})).await?;
+        let answer = self
+            .call(method, json!({"sessionId": id, "cwd": open.cwd, "mcpServers": open.mcp_servers}))
+            .await?;
         let problem = match (answer, self.replayed.take()) {
             (Ok(_), Some(0)) if !vouched_for => "it replayed nothing".to_owned(),
             (Ok(options), _) => {

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::Update;
-use tote_core::{Decision, Permission, PromptId, RequestId};
+use tote_core::{Attachment, Decision, Permission, PromptId, RequestId};
 use tote_rpc::Code;
 
 use super::Acp;
@@ -35,7 +35,17 @@ pub(super) struct State {
 
 struct OpenRequest {
     rpc_id: Value,
-    options: Value,
+    /// None for a question.
+    options: Option<Value>,
+}
+
+fn block(file: &Attachment) -> Value {
+    match file.mime_type.starts_with("image/") {
+        true => json!({"type": "image", "mimeType": file.mime_type, "data": file.data}),
+        false => {
+            json!({"type": "resource", "resource": {"uri": format!("attachment:{}", file.name), "mimeType": file.mime_type, "blob": file.data}})
+        }
+    }
 }
 
 fn short(title: &str) -> String {
@@ -46,8 +56,13 @@ impl Acp {
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Failure> {
         let prompt = |text: String| json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
         match effect {
-            Effect::Deliver { text, .. } => {
-                self.turn.prompt = Some(self.pipe.request("session/prompt", &prompt(text)));
+            Effect::Deliver { text, extras, .. } => {
+                let mut params = prompt(text);
+                params["prompt"]
+                    .as_array_mut()
+                    .into_iter()
+                    .for_each(|blocks| blocks.extend(extras.files.iter().map(block)));
+                self.turn.prompt = Some(self.pipe.request("session/prompt", &params));
                 self.turn.delivered = false;
                 self.turn.error_text = None;
             }
@@ -62,7 +77,7 @@ impl Acp {
                 self.tree.survey();
                 self.pipe.notify("session/cancel", &json!({"sessionId": self.session}));
             }
-            Effect::Answer { id, decision } => self.answer(&id, decision),
+            Effect::Answer { id, decision, content } => self.answer(&id, decision, content),
             Effect::Configure { model, mode } => {
                 for (category, wanted) in [("model", model), ("mode", mode)] {
                     if let Err(problem) = self.choose(category, wanted.as_deref()).await? {
@@ -75,8 +90,18 @@ impl Acp {
         Ok(())
     }
 
-    fn answer(&mut self, id: &RequestId, decision: Decision) {
+    fn answer(&mut self, id: &RequestId, decision: Decision, content: Option<Value>) {
         let Some(OpenRequest { rpc_id, options }) = self.turn.requests.remove(id) else { return };
+        let Some(options) = options else {
+            let answer = match decision {
+                Decision::Allow | Decision::AllowAlways => {
+                    json!({"action": "accept", "content": content.unwrap_or(json!({}))})
+                }
+                Decision::Deny => json!({"action": "decline"}),
+                Decision::Cancelled => json!({"action": "cancel"}),
+            };
+            return self.pipe.respond(&rpc_id, Ok(answer));
+        };
         let kinds: &[&str] = match decision {
             Decision::Allow => &["allow_once", "allow_always"],
             Decision::AllowAlways => &["allow_always", "allow_once"],
@@ -108,7 +133,7 @@ impl Acp {
             Heard::Call { id, method, params } if params.get().len() <= MAX_UPDATE_BYTES => {
                 match (method.as_str(), id) {
                     ("session/update", _) => self.on_update(&params).await,
-                    ("session/request_permission", Some(id)) => {
+                    ("session/request_permission" | "elicitation/create", Some(id)) => {
                         self.on_request(id, parsed(&params)).await
                     }
                     ("$/cancel_request", _) => {
@@ -195,15 +220,25 @@ impl Acp {
             return self.pipe.respond(&rpc_id, Err(Code::Busy.error("too many open requests")));
         }
         self.saw_prompt().await;
-        let (options, call) = (params["options"].take(), &params["toolCall"]);
-        let tool_id = call["toolCallId"].as_str().map(String::from);
+        let form = Some(params["requestedSchema"].take()).filter(Value::is_object);
+        let (options, call) =
+            (form.is_none().then(|| params["options"].take()), &params["toolCall"]);
+        let tool_id =
+            call["toolCallId"].as_str().or(params["toolCallId"].as_str()).map(String::from);
         let known_title =
             tool_id.as_ref().and_then(|id| self.turn.tools.get(id)).map(String::as_str);
         let permission = Permission {
             id: crate::host::request_id(),
-            title: short(call["title"].as_str().or(known_title).unwrap_or("a tool call")),
+            title: short(
+                call["title"]
+                    .as_str()
+                    .or(params["message"].as_str())
+                    .or(known_title)
+                    .unwrap_or("a tool call"),
+            ),
             tool_kind: call["kind"].as_str().unwrap_or("other").to_owned(),
             tool_id,
+            form,
         };
         self.turn.requests.insert(permission.id.clone(), OpenRequest { rpc_id, options });
         self.report(Fact::PermissionAsked(permission)).await;
@@ -212,7 +247,7 @@ impl Acp {
     async fn on_request_withdrawn(&mut self, rpc_id: &Value) {
         let withdrawn = self.turn.requests.iter().find(|(_, open)| open.rpc_id == *rpc_id);
         if let Some(id) = withdrawn.map(|(id, _)| id.clone()) {
-            self.answer(&id, Decision::Cancelled);
+            self.answer(&id, Decision::Cancelled, None);
             self.report(Fact::PermissionSettled { id, decision: Decision::Cancelled }).await;
         }
     }

@@ -1,9 +1,17 @@
 //! Claude Code keeps `projects/<folder>/<id>.jsonl`, and beside it `<id>/` for subagents and large
 //! tool results.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Basics, Place, Profile, children, newest};
+use serde_json::{Value, json};
+use tote_core::Decision;
+
+use super::{Basics, Place, Profile, children, newest, read_json, set_json, store};
+use crate::env::Env;
+use crate::host::Open;
+use crate::signal::{Signal, Tool, string, text_of};
+use crate::terminal::{Booth, Composer, Habits, Reply, Screen, Ui, options};
 use crate::vault::files_below;
 
 pub(super) struct Claude;
@@ -16,7 +24,7 @@ impl Profile for Claude {
     fn basics(&self) -> Basics {
         Basics {
             acp: &["claude-agent-acp"],
-            install: "run `npm install -g @agentclientprotocol/claude-agent-acp`",
+            packages: &["@agentclientprotocol/claude-agent-acp"],
             login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
             starts_early: true,
             verified: true,
@@ -37,6 +45,252 @@ impl Profile for Claude {
         let rest = name.strip_prefix(place.session.as_str())?;
         (rest == ".jsonl" || rest.starts_with('/'))
             .then(|| projects(place).join(project_name(place.cwd)).join(name))
+    }
+
+    fn read_entry(&self, entry: &Value) -> Vec<Signal> {
+        let (message, mut signals) = (&entry["message"], Vec::new());
+        let text = text_of(&message["content"]);
+        match entry["type"].as_str() {
+            _ if ["isSidechain", "isMeta", "isCompactSummary"]
+                .iter()
+                .any(|key| entry[key] == true) =>
+            {
+                return signals;
+            }
+            Some("assistant") if entry["isApiErrorMessage"] == true => {
+                signals.push(Signal::Failed(text))
+            }
+            Some("assistant") if message["model"] == "<synthetic>" => return signals,
+            Some("assistant") => signals.push(Signal::Said(text)),
+            Some("user") if text.starts_with("[Request interrupted by user") => {
+                signals.push(Signal::Interrupted)
+            }
+            // Its own notes about commands come in the user's name.
+            Some("user")
+                if !text.is_empty()
+                    && !["<command-", "<local-command", "<bash-", "<task-"]
+                        .iter()
+                        .any(|tag| text.starts_with(tag)) =>
+            {
+                signals.push(Signal::Prompt(text))
+            }
+            _ => {}
+        }
+        signals.extend(message["content"].as_array().into_iter().flatten().filter_map(|block| {
+            match block["type"].as_str()? {
+                "tool_use" => Some(Signal::ToolBegan(Tool {
+                    id: string(&block["id"]),
+                    name: string(&block["name"]),
+                    input: block["input"].clone(),
+                })),
+                "tool_result" => Some(Signal::ToolEnded {
+                    id: string(&block["tool_use_id"]),
+                    failed: block["is_error"] == true,
+                    output: text_of(&block["content"]),
+                }),
+                _ => None,
+            }
+        }));
+        signals.extend(
+            (message["stop_reason"] == "end_turn" && !text_of(&message["content"]).is_empty())
+                .then_some(Signal::Completed { last: None }),
+        );
+        signals
+    }
+}
+
+/// Onboarding and trust are kept here, not with the settings.
+fn state_file(env: &Env) -> PathBuf {
+    store(env, "CLAUDE_CONFIG_DIR", "").join(".claude.json")
+}
+
+/// What the process says of itself: `status` is `idle`, `busy` or `waiting`.
+fn presence(screen: &Screen, env: &Env) -> Value {
+    read_json(
+        &store(env, "CLAUDE_CONFIG_DIR", ".claude").join(format!("sessions/{}.json", screen.pid)),
+    )
+}
+
+impl Ui for Claude {
+    fn habits(&self) -> Habits {
+        Habits {
+            program: "claude",
+            package: Some("@anthropic-ai/claude-code"),
+            other_uses: &[
+                "-p",
+                "--print",
+                "agents",
+                "attach",
+                "auth",
+                "auto-mode",
+                "config",
+                "doctor",
+                "gateway",
+                "import",
+                "install",
+                "logs",
+                "mcp",
+                "plugin",
+                "plugins",
+                "purge",
+                "respawn",
+                "rm",
+                "setup-token",
+                "stop",
+                "kill",
+                "ultrareview",
+                "update",
+                "upgrade",
+            ],
+            lasting_switches: &[
+                "--dangerously-skip-permissions",
+                "--strict-mcp-config",
+                "--verbose",
+                "--chrome",
+                "--ide",
+            ],
+            lasting_options: &[
+                "--model",
+                "--permission-mode",
+                "--effort",
+                "--add-dir",
+                "--agent",
+                "--allowedTools",
+                "--allowed-tools",
+                "--disallowedTools",
+                "--disallowed-tools",
+                "--tools",
+                "--mcp-config",
+                "--plugin-dir",
+                "--append-system-prompt",
+                "--system-prompt",
+                "--settings",
+                "--setting-sources",
+            ],
+            announces_start: true,
+            distrusts_long_pastes: true,
+            steers_only_in_tools: true,
+            ..Habits::default()
+        }
+    }
+
+    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
+        // It reads only one `--settings`, so the user's and ours become one.
+        let (mut user, mut settings) = (user.to_vec(), json!({}));
+        if let Some(at) = user.windows(2).position(|pair| pair[0] == "--settings") {
+            let given = user.drain(at..at + 2).next_back().unwrap_or_default();
+            let text = if given.starts_with('{') {
+                given
+            } else {
+                std::fs::read_to_string(open.cwd.join(given))?
+            };
+            settings = Value::Object(serde_json::from_str(&text)?);
+        }
+        let mut hooks = settings["hooks"].as_object().cloned().unwrap_or_default();
+        for event in [
+            "SessionStart",
+            "UserPromptSubmit",
+            "PreToolUse",
+            "PostToolUse",
+            "PostToolUseFailure",
+            "PermissionRequest",
+            "PreCompact",
+            "PostCompact",
+            "Stop",
+            "StopFailure",
+        ] {
+            let hook = match event {
+                // As long as its timers go: a request waits for a person.
+                "PermissionRequest" => {
+                    json!({"type": "command", "command": format!("{} --wait", booth.hook_command()), "timeout": 2_000_000})
+                }
+                _ => json!({"type": "command", "command": booth.hook_command()}),
+            };
+            hooks
+                .entry(event)
+                .or_insert(json!([]))
+                .as_array_mut()
+                .into_iter()
+                .for_each(|list| list.push(json!({"hooks": [hook]})));
+        }
+        settings["hooks"] = hooks.into();
+        let settings = booth.put("settings.json", settings.to_string())?;
+        let ours = options([
+            ("--settings", settings.to_str()),
+            ("--resume", open.resume.as_ref().map(|id| id.as_str())),
+            ("--model", open.model.as_deref()),
+            ("--permission-mode", open.mode.as_deref()),
+        ]);
+        Ok([ours, user].concat())
+    }
+
+    fn composer(&self, screen: &Screen, env: &Env) -> Composer {
+        if presence(screen, env)["status"] == "waiting" {
+            Composer::Dialog
+        } else if screen.row(0) == "❯" && screen.row(1).starts_with('─') {
+            Composer::Empty
+        } else if (1..screen.rows.len() as isize).any(|below| screen.row(below).starts_with('─'))
+        {
+            Composer::Draft
+        } else {
+            Composer::Dialog
+        }
+    }
+
+    fn is_busy(&self, screen: &Screen, env: &Env) -> Option<bool> {
+        presence(screen, env)["status"].as_str().map(|status| status == "busy")
+    }
+
+    fn is_asking(&self, screen: &Screen, env: &Env) -> bool {
+        presence(screen, env)["status"] == "waiting"
+    }
+
+    fn reply(&self, decision: Decision) -> Reply {
+        let decision = match decision {
+            Decision::Allow | Decision::AllowAlways => json!({"behavior": "allow"}),
+            Decision::Deny => json!({"behavior": "deny", "message": "The user refused this."}),
+            Decision::Cancelled => return Reply::Hook(String::new()),
+        };
+        Reply::Hook(json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}).to_string())
+    }
+
+    fn mode(&self, event: &Value) -> Option<String> {
+        event["permission_mode"].as_str().map(String::from)
+    }
+
+    fn obstacle(&self, env: &Env, run: &dyn Fn(&[&str]) -> (bool, String)) -> Option<String> {
+        let state = read_json(&state_file(env));
+        let answered = |key: &String| {
+            let ending = &key[key.floor_char_boundary(key.len().saturating_sub(20))..];
+            ["approved", "rejected"].iter().any(|list| {
+                state["customApiKeyResponses"][list]
+                    .as_array()
+                    .is_some_and(|keys| keys.contains(&ending.into()))
+            })
+        };
+        if state["hasCompletedOnboarding"] != true
+            || env.get("ANTHROPIC_API_KEY").is_some_and(|key| !answered(key))
+        {
+            return Some(
+                "it has first-run questions: run `claude` there once, and answer them".into(),
+            );
+        }
+        (!run(&["auth", "status"]).0).then(|| "it has no login or key".into())
+    }
+
+    fn trusts(&self, env: &Env, cwd: &Path) -> bool {
+        let state = read_json(&state_file(env));
+        cwd.ancestors().any(|folder| {
+            state["projects"][&*folder.to_string_lossy()]["hasTrustDialogAccepted"] == true
+        })
+    }
+
+    fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()> {
+        set_json(
+            &state_file(env),
+            &["projects", &cwd.to_string_lossy(), "hasTrustDialogAccepted"],
+            true.into(),
+        )
     }
 }
 

@@ -30,7 +30,7 @@ impl Profile for Custom {
     fn basics(&self) -> Basics {
         Basics {
             acp: &[],
-            install: "install it, or correct its `command` in config.toml",
+            packages: &[],
             login: "sign in with the agent's own command",
             starts_early: false,
             verified: true,

@@ -57,7 +57,7 @@ impl Profile for Gemini {
     fn basics(&self) -> Basics {
         Basics {
             acp: &["gemini", "--acp"],
-            install: "run `npm install -g @google/gemini-cli`",
+            packages: &["@google/gemini-cli"],
             login: "run `gemini` and sign in, or set GEMINI_API_KEY",
             starts_early: false,
             verified: true,

@@ -6,6 +6,7 @@ mod configured;
 mod cursor;
 mod gemini;
 mod opencode;
+mod own_ui;
 mod pi;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ use tote_core::chat::{Cause, Failure};
 use tote_core::{Host, Name, SessionId};
 
 use crate::env::{self, Env};
+use crate::signal::Signal;
+use crate::terminal::Ui;
 use crate::vault::write_native;
 
 /// One session, as it is or will be on this machine.
@@ -43,7 +46,8 @@ type Sink<'a> = &'a mut dyn FnMut(&str, &[u8]) -> io::Result<()>;
 
 pub(crate) struct Basics {
     acp: &'static [&'static str],
-    install: &'static str,
+    /// The npm packages that give it its ACP program.
+    packages: &'static [&'static str],
     login: &'static str,
     /// Its ACP process may be started in any folder, before the session has arrived.
     starts_early: bool,
@@ -73,6 +77,11 @@ pub(crate) trait Profile: Send + Sync {
         false
     }
 
+    /// What one entry of its session file tells.
+    fn read_entry(&self, _entry: &serde_json::Value) -> Vec<Signal> {
+        Vec::new()
+    }
+
     /// The provider's error, where the agent ends a failed turn as if it had completed.
     fn unreported_error(&self, _place: Place) -> Option<String> {
         None
@@ -84,6 +93,7 @@ pub(crate) trait Profile: Send + Sync {
 pub struct Agent {
     pub name: Name,
     built_in: Option<Arc<dyn Profile>>,
+    ui: Option<Arc<dyn Ui>>,
     custom: Arc<Custom>,
 }
 
@@ -100,10 +110,18 @@ impl Agent {
             "opencode" => Some(Arc::new(opencode::OpenCode)),
             _ => None,
         };
+        let ui: Option<Arc<dyn Ui>> = match name.as_str() {
+            "claude" => Some(Arc::new(claude::Claude)),
+            "codex" => Some(Arc::new(codex::Codex)),
+            "pi" => Some(Arc::new(pi::Pi)),
+            "cursor" => Some(Arc::new(cursor::Cursor)),
+            _ => None,
+        };
         let custom = Arc::new(custom.cloned().unwrap_or_default());
         (built_in.is_some() || !custom.command.is_empty()).then(|| Agent {
             name: name.clone(),
             built_in,
+            ui,
             custom,
         })
     }
@@ -115,8 +133,22 @@ impl Agent {
         }
     }
 
+    /// Whatever the config says about where its sessions are.
+    pub(crate) fn profile_of_its_kind(&self) -> &dyn Profile {
+        self.built_in.as_deref().unwrap_or(&*self.custom)
+    }
+
     fn basics(&self) -> Basics {
-        self.built_in.as_deref().unwrap_or(&*self.custom).basics()
+        self.profile_of_its_kind().basics()
+    }
+
+    /// What npm installs for it.
+    pub fn packages(&self, with_ui: bool) -> Vec<&'static str> {
+        let ui = self
+            .ui()
+            .and_then(|ui| ui.habits().package)
+            .filter(|package| with_ui && !self.basics().packages.contains(package));
+        self.basics().packages.iter().copied().chain(ui).collect()
     }
 
     /// `base` with this agent's own settings on top.
@@ -134,36 +166,48 @@ impl Agent {
     }
 
     pub fn hosts(&self) -> Vec<Host> {
-        vec![Host::Acp]
+        [Host::Acp].into_iter().chain(self.ui.as_ref().map(|_| Host::Terminal)).collect()
     }
 
-    pub fn is_conversation(&self, _: &[String]) -> bool {
-        true
-    }
-    pub fn ui_program(&self, _: &Env) -> Result<PathBuf, Failure> {
-        Err(Failure::new(Cause::Refused, "no terminal host"))
-    }
-    pub fn trusts(&self, _: &Env, _: &Path) -> bool {
-        false
-    }
-    pub async fn check_terminal(&self, _: &Env) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    pub fn program(&self, host: Host, env: &Env) -> Result<(PathBuf, Vec<String>), Failure> {
+    /// Fails, with what to do, if a program that this host needs is missing.
+    pub fn check_programs(&self, host: Host, env: &Env) -> Result<(), Failure> {
         match host {
-            Host::Acp => self.acp_program(env),
-            Host::Terminal => Err(Failure::new(Cause::Refused, "no terminal host")),
+            Host::Acp => self.acp_program(env).map(drop),
+            Host::Terminal => {
+                self.ui_program(env)?;
+                self.locate("tmux", env, "install tmux with your package manager")?;
+                let no_hooks = || {
+                    Failure::new(
+                        Cause::Refused,
+                        format!("{} lacks the hooks that tote follows its turns by", self.name),
+                    )
+                };
+                self.require_ui()?.has_hooks(env).then_some(()).ok_or_else(|| {
+                    no_hooks().hint(format!(
+                        "`tote agent install {}` adds them to its settings",
+                        self.name
+                    ))
+                })
+            }
         }
     }
 
-    fn acp_program(&self, env: &Env) -> Result<(PathBuf, Vec<String>), Failure> {
+    pub(crate) fn acp_program(&self, env: &Env) -> Result<(PathBuf, Vec<String>), Failure> {
         let basics = self.basics();
         let mut command = match self.custom.command.is_empty() {
             true => basics.acp.iter().map(|word| (*word).to_owned()).collect(),
             false => self.custom.command.clone(),
         };
-        let program = self.locate(&command.remove(0), env, basics.install)?;
+        let install = match (self.custom.command.is_empty(), basics.packages) {
+            (false, _) => "install it, or correct its `command` in config.toml".into(),
+            (true, []) => self.ui_install_hint(),
+            (true, packages) => format!(
+                "run `tote agent install {}`, or `npm install -g {}`",
+                self.name,
+                packages.join(" ")
+            ),
+        };
+        let program = self.locate(&command.remove(0), env, &install)?;
         Ok((program, command))
     }
 
@@ -213,6 +257,26 @@ fn newest(paths: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
         .filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)))
         .max()
         .map(|(_, path)| path)
+}
+
+/// Null if it is missing or broken.
+fn read_json(path: &Path) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
+}
+
+/// Sets one value in an agent's settings. A file that cannot be understood is left alone.
+fn set_json(path: &Path, keys: &[&str], value: serde_json::Value) -> io::Result<()> {
+    let mut all = if path.exists() {
+        serde_json::from_slice(&fs::read(path)?)?
+    } else {
+        serde_json::json!({})
+    };
+    let place = keys.iter().try_fold(&mut all, |outer, key| {
+        (outer.is_object() || outer.is_null()).then(|| &mut outer[key])
+    });
+    *place.ok_or_else(|| io::Error::other(format!("{} has an unknown shape", path.display())))? =
+        value;
+    replace_json(path, &all)
 }
 
 /// Replaces one of an agent's own files in one step, since the agent may be reading it.

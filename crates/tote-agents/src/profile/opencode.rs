@@ -36,7 +36,7 @@ impl Profile for OpenCode {
     fn basics(&self) -> Basics {
         Basics {
             acp: &["opencode", "acp"],
-            install: "run `npm install -g opencode-ai`",
+            packages: &["opencode-ai"],
             login: "run `opencode auth login`",
             starts_early: false,
             verified: true,

@@ -6,8 +6,13 @@ use std::{fs, io};
 
 use serde_json::Value;
 
-use super::{Basics, Place, Profile, Sink, children, file_name, newest};
-use crate::env;
+use super::{
+    Basics, Place, Profile, Sink, children, file_name, newest, read_json, set_json, store,
+};
+use crate::env::{self, Env};
+use crate::host::Open;
+use crate::signal::{Signal, Tool, string, text_of};
+use crate::terminal::{Booth, Composer, Habits, Screen, Ui, options};
 use crate::vault::write_native;
 
 pub(super) struct Pi;
@@ -31,7 +36,7 @@ impl Profile for Pi {
     fn basics(&self) -> Basics {
         Basics {
             acp: &["pi-acp"],
-            install: "run `npm install -g @earendil-works/pi-coding-agent pi-acp`",
+            packages: &["@earendil-works/pi-coding-agent", "pi-acp"],
             login: "run `pi`, then type /login",
             starts_early: false,
             verified: true,
@@ -68,6 +73,41 @@ impl Profile for Pi {
         forget_location(place)
     }
 
+    fn read_entry(&self, entry: &Value) -> Vec<Signal> {
+        let message = &entry["message"];
+        let text = text_of(&message["content"]);
+        let calls = message["content"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|block| block["type"] == "toolCall");
+        let calls = calls.map(|call| {
+            Signal::ToolBegan(Tool {
+                id: string(&call["id"]),
+                name: string(&call["name"]),
+                input: call["arguments"].clone(),
+            })
+        });
+        let ending = match message["stopReason"].as_str() {
+            Some("stop" | "length") => Some(Signal::Completed { last: None }),
+            Some("aborted") => Some(Signal::Interrupted),
+            Some("error") => Some(Signal::Failed(string(&message["errorMessage"]))),
+            _ => None,
+        };
+        match message["role"].as_str() {
+            Some("user") => vec![Signal::Prompt(text)],
+            Some("assistant") => {
+                [Signal::Said(text)].into_iter().chain(calls).chain(ending).collect()
+            }
+            Some("toolResult") => vec![Signal::ToolEnded {
+                id: string(&message["toolCallId"]),
+                failed: message["isError"] == true,
+                output: text,
+            }],
+            _ => Vec::new(),
+        }
+    }
+
     fn unreported_error(&self, place: Place) -> Option<String> {
         let content = fs::read_to_string(self.session_files(place).pop()?.1).ok()?;
         let entries =
@@ -75,6 +115,91 @@ impl Profile for Pi {
         let last = entries.map(|mut entry| entry["message"].take()).find(Value::is_object)?;
         (last["stopReason"] == "error")
             .then(|| last["errorMessage"].as_str().unwrap_or_default().to_owned())
+    }
+}
+
+fn trust_file(env: &Env) -> PathBuf {
+    store(env, "PI_CODING_AGENT_DIR", ".pi/agent").join("trust.json")
+}
+
+impl Ui for Pi {
+    fn habits(&self) -> Habits {
+        Habits {
+            program: "pi",
+            package: Some("@earendil-works/pi-coding-agent"),
+            other_uses: &[
+                "-p",
+                "--print",
+                "--mode",
+                "--export",
+                "--list-models",
+                "install",
+                "remove",
+                "uninstall",
+                "update",
+                "list",
+                "config",
+                "auth",
+                "mcp",
+            ],
+            lasting_switches: &[
+                "--offline",
+                "--no-extensions",
+                "--no-skills",
+                "--no-tools",
+                "--verbose",
+            ],
+            lasting_options: &[
+                "--provider",
+                "--model",
+                "--thinking",
+                "--tools",
+                "-e",
+                "--extension",
+                "--skill",
+                "--system-prompt",
+                "--append-system-prompt",
+            ],
+            announces_start: true,
+            has_inbox: true,
+            ..Habits::default()
+        }
+    }
+
+    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
+        let extension = booth.put("tote.mjs", include_str!("pi-extension.mjs"))?;
+        let ours = options([
+            ("-e", extension.to_str()),
+            ("--session", open.resume.as_ref().map(|id| id.as_str())),
+            ("--model", open.model.as_deref()),
+            ("--thinking", open.mode.as_deref()),
+        ]);
+        Ok([&ours, user].concat())
+    }
+
+    fn composer(&self, screen: &Screen, _: &Env) -> Composer {
+        match [-1, 1].map(|below| screen.row(below).starts_with('─')) {
+            [true, true] if screen.row(0).is_empty() => Composer::Empty,
+            [false, false] => Composer::Dialog,
+            _ => Composer::Draft,
+        }
+    }
+
+    fn obstacle(&self, _: &Env, run: &dyn Fn(&[&str]) -> (bool, String)) -> Option<String> {
+        run(&["--offline", "--list-models"])
+            .1
+            .contains("No models available")
+            .then(|| "it has no model to use".into())
+    }
+
+    fn trusts(&self, env: &Env, cwd: &Path) -> bool {
+        let decisions = read_json(&trust_file(env));
+        cwd.ancestors().find_map(|folder| decisions[&*folder.to_string_lossy()].as_bool())
+            == Some(true)
+    }
+
+    fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()> {
+        set_json(&trust_file(env), &[&cwd.to_string_lossy()], true.into())
     }
 }
 

@@ -1,9 +1,12 @@
 use clap::Subcommand;
-use tote_rpc::Result;
+use serde_json::json;
+use tote_agents::env;
+use tote_core::Name;
 use tote_rpc::api::{self, AgentView};
+use tote_rpc::{Code, Context, Result};
 
 use crate::connection::Tote;
-use crate::output::table;
+use crate::output::{say, table};
 
 /// The agents that tote can run
 #[derive(Subcommand)]
@@ -11,10 +14,73 @@ pub(crate) enum Agent {
     /// List the agents, and how each can run here
     #[command(after_help = "Example:\n  tote agent ls")]
     Ls,
+    /// Install an agent's ACP adapter with npm, in tote's own folder; for Cursor, add tote's hooks
+    #[command(after_help = "Example:\n  tote agent install claude")]
+    Install {
+        agent: Name,
+        /// Install the agent's own program too, for its UI and its login
+        #[arg(long)]
+        with_ui: bool,
+    },
+}
+
+pub(super) fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
+    let unknown = || {
+        Code::Usage
+            .error(format!("tote cannot install {name}"))
+            .hint(format!("it knows {}", tote_agents::Agent::BUILT_IN.join(", ")))
+    };
+    let built_in = name
+        .as_str()
+        .to_lowercase()
+        .parse()
+        .ok()
+        .and_then(|name| tote_agents::Agent::find(&name, None));
+    let (agent, env) = (built_in.ok_or_else(unknown)?, env::current());
+    agent
+        .install_hooks(&env, &std::env::current_exe().context("finding the tote program")?)
+        .context("adding the hooks")?;
+    let packages = agent.packages(with_ui);
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let no_npm = || {
+        Code::Failed
+            .error("the agents come from npm, which is not on the PATH")
+            .hint("install Node 22 or later: https://nodejs.org/en/download")
+    };
+    let (mut npm, folder) = (
+        std::process::Command::new(env::find("npm", &env).ok_or_else(no_npm)?),
+        tote.home.packages(),
+    );
+    tote.home.prepare()?;
+    std::fs::create_dir_all(&folder).context(folder.display())?;
+    if !folder.join("package.json").exists() {
+        // These two fetch their programs in an install script, which npm skips unless it is told.
+        let manifest = json!({"private": true, "allowScripts": {"@anthropic-ai/claude-code": true, "opencode-ai": true}});
+        std::fs::write(folder.join("package.json"), manifest.to_string())
+            .context(folder.display())?;
+    }
+    npm.args(["install", "--no-audit", "--no-fund", "--prefix"])
+        .arg(&folder)
+        .args(packages)
+        .stdout(std::io::stderr());
+    match npm.status().context("running npm")?.success() {
+        true => Ok(()),
+        false => Err(Code::Failed
+            .error(format!("npm could not install {name}"))
+            .hint("its output is above; the agents need Node 22 or later")),
+    }
 }
 
 impl Agent {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        if let Agent::Install { agent, with_ui } = self {
+            install(tote, &agent, with_ui)?;
+            return tote.report(json!({"installed": agent}), |_| {
+                say(format_args!("Installed {agent}. `tote doctor` checks its login."))
+            });
+        }
         let row = |agent: AgentView| {
             let hosts: Vec<String> = agent.hosts.iter().map(ToString::to_string).collect();
             let notes: Vec<String> = (!agent.verified)

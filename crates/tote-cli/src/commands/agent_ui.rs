@@ -46,13 +46,7 @@ impl AgentUi {
             return Err(std::process::Command::new(&program).args(self.args).exec())
                 .context(program.display());
         }
-        let folder = std::env::current_dir().context("this folder")?;
-        let words = folder
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-");
-        let chat_name = words.trim_start_matches(['-', '.']).parse().unwrap_or(name.clone());
+        let chat_name = super::new::folder_name()?;
         let request =
             Options { agent: Some(name), ..Options::default() }.request(chat_name, None)?;
         let chat = tote

@@ -3,12 +3,12 @@ use std::process::Command;
 use std::time::Duration;
 
 use clap::Args;
-use tote_core::{Host, Status};
+use tote_core::{Event, Host, Status};
 use tote_rpc::api::{self, ChatView, HERE, Route};
 use tote_rpc::{Code, Context, Result};
 
 use crate::connection::Tote;
-use crate::follow::Tail;
+use crate::follow::{Tail, records};
 use crate::output::say;
 
 /// For the daemon to notice that a pane has ended.
@@ -37,6 +37,9 @@ impl Attach {
                 .error("attaching needs a terminal")
                 .hint(format!("`tote log {} --follow` needs none", chat.name)));
         }
+        let end =
+            api::Log { chat: chat.id.to_string(), after: u64::MAX, wait: false, status: None };
+        let seen = tote.call(&end).await?.last_seq;
         loop {
             // Only an agent on this machine may have this shell's environment, and the daemon sees to that.
             chat = tote
@@ -45,6 +48,13 @@ impl Attach {
                     env: super::env().filter(|_| !self.quiet),
                 })
                 .await?;
+            if chat.tmux.is_none() {
+                return Err(Code::Failed.error(
+                    last_warning(tote, &chat, seen)
+                        .await
+                        .unwrap_or("the agent did not start".into()),
+                ));
+            }
             let status = viewer(tote, &chat).await?.status().context("running tmux or ssh")?;
             if self.quiet {
                 return Ok(());
@@ -54,6 +64,11 @@ impl Attach {
                 say(format_args!("Following {} to {}.", after.name, after.machine));
                 continue;
             }
+            if after.tmux.is_none()
+                && let Some(warning) = last_warning(tote, &after, seen).await
+            {
+                crate::output::warn(warning);
+            }
             let state = if after.tmux.is_some() { "goes on" } else { "is closed" };
             say(format_args!("{0} {state}. `tote attach {0}` returns to it.", after.name));
             return Ok(());
@@ -61,13 +76,17 @@ impl Attach {
     }
 }
 
+/// What the agent printed as it died has gone with its pane.
+async fn last_warning(tote: &Tote, chat: &ChatView, after: u64) -> Option<String> {
+    let page = Tail::new(tote, chat.id.clone(), after).page().await.ok()?;
+    let warnings = records(&page).filter_map(|record| {
+        if let Event::Warning { text } = record.event { Some(text) } else { None }
+    });
+    warnings.last()
+}
+
 async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
-    let Some(pane) = &chat.tmux else {
-        return Err(Code::Failed
-            .error("the agent did not start")
-            .hint(format!("`tote log {}` says why", chat.name)));
-    };
-    if chat.machine == HERE {
+    if let Some(pane) = chat.tmux.as_ref().filter(|_| chat.machine == HERE) {
         let mut tmux = Command::new("tmux");
         // Without TMUX it attaches from inside the user's own tmux too.
         tmux.args(["-u", "-N", "-S", &pane.socket, "attach", "-t", &pane.pane]).env_remove("TMUX");

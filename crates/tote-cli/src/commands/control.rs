@@ -107,6 +107,9 @@ struct Changes {
     /// acp, or terminal for the agent's own UI
     #[arg(long, value_parser = super::word::<Host>)]
     host: Option<Host>,
+    /// Hand the conversation to another agent, which gets it from tote's log
+    #[arg(long)]
+    agent: Option<Name>,
 }
 
 impl Queue {
@@ -135,8 +138,9 @@ impl Queue {
 
 impl Request {
     pub(super) async fn answer(self, tote: &Tote, decision: Decision) -> Result<()> {
-        let answered =
-            tote.call(&api::Answer { chat: self.chat, request: self.request, decision }).await?;
+        let answered = tote
+            .call(&api::Answer { chat: self.chat, request: self.request, decision, content: None })
+            .await?;
         tote.report(answered, |open| {
             say(format_args!(
                 "{}: {}",
@@ -174,10 +178,14 @@ impl Rm {
 
 impl Set {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let Changes { name, policy, model, mode, host } = self.changes;
+        let Changes { name, policy, model, mode, host, agent } = self.changes;
+        let handed_over = agent.is_some();
         tote.report(
-            tote.call(&api::Set { chat: self.chat, name, policy, model, mode, host }).await?,
-            |chat| say(format_args!("Changed {}.", chat.name)),
+tote.call(&api::Set { chat: self.chat, name, policy, model, mode, host, agent }).await?,
+|chat| match handed_over {
+true => say(format_args!("{} now runs on {}, which gets the conversation from tote's log, without the tools' output.", chat.name, chat.agent)),
+false => say(format_args!("Changed {}.", chat.name)),
+},
         )
     }
 }

@@ -16,10 +16,11 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use tote_core::Decision;
-use tote_rpc::Result;
+use tote_rpc::{Context, Result};
 
 use crate::connection::Tote;
 use crate::demo;
+use crate::output::Stream;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -57,6 +58,12 @@ pub(crate) enum Command {
     Session(moving::Session),
     #[command(hide = true)]
     ScriptedAgent(demo::ScriptedAgent),
+    /// What the hooks of an agent's own UI run
+    #[command(hide = true)]
+    Hook {
+        #[arg(long)]
+        wait: bool,
+    },
 }
 
 impl Default for Command {
@@ -110,6 +117,9 @@ impl Command {
             Command::Link(command) => command.run(tote).await,
             Command::Demo(command) => command.run(tote).await,
             Command::ScriptedAgent(command) => command.run().await,
+            Command::Hook { wait } => tote_agents::hook(std::io::stdin(), wait)
+                .map(|answer| Stream::Out.raw(&answer))
+                .context("the hook"),
         }
     }
 }

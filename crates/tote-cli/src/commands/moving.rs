@@ -122,7 +122,9 @@ impl Move {
             }
         }
         tote.report(all, |_| {
-            chats.is_empty().then(|| say("No chat is busy, so none was moved.")).unwrap_or_default()
+            if chats.is_empty() {
+                say("No chat is busy, so none was moved.");
+            }
         })?;
         first_error.map_or(Ok(()), Err)
     }

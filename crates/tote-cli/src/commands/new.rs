@@ -41,6 +41,12 @@ pub(super) struct Options {
     pub mode: Option<String>,
 }
 
+/// For a chat that the user gave no name.
+pub(super) fn folder_name() -> Result<Name> {
+    let folder = std::env::current_dir().context("this folder")?;
+    Ok(crate::prompt::name_like(&folder.file_name().unwrap_or_default().to_string_lossy()))
+}
+
 impl Options {
     pub(super) fn request(self, name: Name, on: Option<Name>) -> Result<api::New> {
         let on = on.filter(|machine| machine.as_str() != HERE);

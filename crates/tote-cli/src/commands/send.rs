@@ -1,21 +1,22 @@
 //! `send` and `run`: one prompt, followed to its last outcome.
 
-use std::io::{IsTerminal, Read};
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use clap::Args;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tote_core::chat::{MAX_PROMPT_BYTES, Refusal};
+
 use tote_core::transcript::Follower;
-use tote_core::{Decision, Event, Outcome, Permission, PromptId, Record};
+use tote_core::{Decision, Event, Extras, Outcome, Permission, PromptId, Record};
 use tote_rpc::api::{self, ChatView, Sent};
-use tote_rpc::{Code, Context, Error, Result};
+use tote_rpc::{Code, Error, Result};
 
 use super::new::Options;
 use crate::connection::{Tote, patiently};
 use crate::follow::{Tail, records};
 use crate::output::{Stream, Style, say};
+use crate::prompt;
 use crate::transcript::Printer;
 
 /// Queue a prompt and stream its reply
@@ -32,6 +33,12 @@ pub(crate) struct Send {
     /// Add it to the running turn, or else put it first in the queue
     #[arg(long)]
     steer: bool,
+    /// Send this image or file along; may be repeated
+    #[arg(long, value_name = "FILE")]
+    file: Vec<std::path::PathBuf>,
+    /// On a terminal chat, have the agent's UI obey it, as with /clear or !ls
+    #[arg(long, conflicts_with_all = ["file", "steer"])]
+    command: bool,
     /// A prompt with this id runs once, however often it is sent
     #[arg(long, value_name = "ID")]
     prompt_id: Option<PromptId>,
@@ -52,30 +59,15 @@ pub(crate) struct Run {
     options: Options,
 }
 
-fn prompt_text(text: String) -> Result<String> {
-    if text != "-" {
-        return Ok(text);
-    }
-    let mut bytes = Vec::new();
-    if std::io::stdin()
-        .take(MAX_PROMPT_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .context("standard input")?
-        > MAX_PROMPT_BYTES
-    {
-        return Err(Refusal::PromptTooLarge.into());
-    }
-    let text = String::from_utf8(bytes).map_err(|cause| {
-        Code::Usage.error(format!("the prompt is not UTF-8 text: {cause}")).hint("save it as UTF-8")
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
-
 impl Send {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let (mut text, mut extras) =
+            (prompt::text(self.text)?, Extras { files: Vec::new(), command: self.command });
+        self.file.iter().try_for_each(|path| prompt::attach(path, &mut text, &mut extras))?;
         let request = api::Send {
             chat: self.chat,
-            text: prompt_text(self.text)?,
+            text,
+            extras,
             prompt_id: self.prompt_id,
             steer: self.steer,
             env: super::env(),
@@ -100,7 +92,7 @@ impl Send {
 
 impl Run {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let (text, name) = (prompt_text(self.text)?, "run".parse().expect("it is a name"));
+        let (text, name) = (prompt::text(self.text)?, "run".parse().expect("it is a name"));
         let chat = tote
             .call(&api::New { unique: true, temporary: true, ..self.options.request(name, None)? })
             .await?
@@ -112,6 +104,7 @@ impl Run {
                     chat: chat.clone(),
                     text,
                     prompt_id: None,
+                    extras: Extras::default(),
                     steer: false,
                     env: super::env(),
                 })
@@ -221,6 +214,7 @@ async fn answer(tote: &Tote, sent: &Sent, open: Option<&Permission>, line: &str)
             chat: sent.chat_id.to_string(),
             request: open.map(|open| open.id.clone()),
             decision,
+            content: None,
         })
         .await
     {

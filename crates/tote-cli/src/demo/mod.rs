@@ -2,13 +2,14 @@
 
 mod scripted;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 pub(crate) use scripted::ScriptedAgent;
 use serde_json::{Value, json};
 use tote_agents::env::{self, Env};
+use tote_agents::quoted;
 use tote_core::Name;
 use tote_daemon::Home;
 use tote_rpc::{Code, Context, Error, Result};
@@ -49,11 +50,18 @@ impl Machine {
             env.insert("HOME".into(), dir.to_string_lossy().into());
         }
         let user_config: Value = toml::from_str(user_config).unwrap_or_default();
-        let mut agents = user_config["agents"].as_object().filter(|_| real_agent).cloned().unwrap_or_default();
+        let mut agents =
+            user_config["agents"].as_object().filter(|_| real_agent).cloned().unwrap_or_default();
         let session_file = format!("~/{}/{{session}}.jsonl", scripted::SESSIONS);
-        agents.insert("scripted".into(), json!({"command": [program()?, "scripted-agent"], "session_files": [session_file]}));
-        let config = toml::to_string(&json!({"receive": {"roots": [dir]}, "agents": agents})).context("the demo's config")?;
-        std::fs::create_dir_all(&state).and_then(|()| std::fs::write(state.join("config.toml"), config)).context(state.display())?;
+        agents.insert(
+            "scripted".into(),
+            json!({"command": [program()?, "scripted-agent"], "session_files": [session_file]}),
+        );
+        let config = toml::to_string(&json!({"receive": {"roots": [dir]}, "agents": agents}))
+            .context("the demo's config")?;
+        std::fs::create_dir_all(&state)
+            .and_then(|()| std::fs::write(state.join("config.toml"), config))
+            .context(state.display())?;
         Ok(Machine { dir, env })
     }
 
@@ -91,10 +99,6 @@ impl Machine {
 
 fn program() -> Result<PathBuf> {
     std::env::current_exe().context("finding the tote program")
-}
-
-fn quoted(path: &Path) -> String {
-    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
 }
 
 impl Demo {
@@ -152,9 +156,9 @@ impl Show {
         self.typed("machine add server --command '… tote link'");
         let link = format!(
             "HOME={} TOTE_HOME={} exec {} link",
-            quoted(&env::home(&server.env)),
-            quoted(&server.dir.join(".tote")),
-            quoted(&program()?)
+            quoted(env::home(&server.env)),
+            quoted(server.dir.join(".tote")),
+            quoted(program()?)
         );
         laptop.tote(&["machine", "add", "server", "--command", &link]).await?;
         self.typed(&format!("new counter --agent {agent} --policy all"));

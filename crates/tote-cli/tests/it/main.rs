@@ -5,6 +5,8 @@ mod continuations;
 mod daemon;
 mod moves;
 mod real_agents;
+mod terminal;
+mod terminal_faults;
 
 use serde_json::Value;
 use tote_testkit::Machine;

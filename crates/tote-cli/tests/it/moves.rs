@@ -99,7 +99,9 @@ fn a_working_turn_survives_ten_moves_and_still_quotes_its_prompt() {
 fn with_continuations_off_or_used_up_a_move_warns_and_nothing_goes_on() {
     for (delays, moves) in [("[]", &["cloud"][..]), ("[1]", &["cloud", "here"])] {
         let (laptop, server) = pair();
-        [&laptop, &server].iter().for_each(|machine| machine.configure(&format!("auto_resume_delays_ms = {delays}")));
+        [&laptop, &server]
+            .iter()
+            .for_each(|machine| machine.configure(&format!("auto_resume_delays_ms = {delays}")));
         start_turn(&laptop);
         let moved = moves.iter().map(|to| {
             (*to == "here").then(|| server.pid_in("~/tool.pid"));

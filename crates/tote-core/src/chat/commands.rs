@@ -1,10 +1,12 @@
 //! What users and the daemon ask of a chat.
 
-use super::{Agent, Chat, Effect, Ending, MAX_PROMPT_BYTES, MAX_QUEUE, Refusal, Remains};
+use super::{
+    Agent, Chat, Effect, Ending, MAX_FILES_BYTES, MAX_PROMPT_BYTES, MAX_QUEUE, Refusal, Remains,
+};
 use crate::transfer::Custody;
 use crate::{
-    Decision, Event, Moment, Outcome, Permission, PromptId, ReleaseReason, RequestId, ResumeReason,
-    Seq, Settings,
+    Decision, Event, Extras, Moment, Outcome, Permission, PromptId, ReleaseReason, RequestId,
+    ResumeReason, Seq, Settings,
 };
 
 /// A prompt that is on record.
@@ -36,6 +38,7 @@ impl Chat {
         &mut self,
         id: PromptId,
         text: String,
+        extras: Extras,
         steer: bool,
         now: Moment,
     ) -> Result<Accepted, Refusal> {
@@ -43,24 +46,34 @@ impl Chat {
             if let Some(&seq) = chat.history.prompts.get(&id) {
                 return Ok(Accepted { seq, repeated: true });
             }
-            chat.check_prompt(&id, &text)?;
-            chat.log(Event::Queued { prompt_id: id.clone(), text: text.clone(), not_before: None });
+            chat.check_prompt(&id, &text, &extras)?;
+            let only_text = extras == Extras::default();
+            chat.log(Event::Queued {
+                prompt_id: id.clone(),
+                text: text.clone(),
+                not_before: None,
+                extras,
+            });
             let seq = chat.last_seq;
             chat.count_activity();
             if steer {
-                chat.steer(id, text);
+                chat.steer(id, only_text.then_some(text));
             }
             Ok(Accepted { seq, repeated: false })
         })
     }
 
-    fn check_prompt(&self, id: &PromptId, text: &str) -> Result<(), Refusal> {
+    fn check_prompt(&self, id: &PromptId, text: &str, extras: &Extras) -> Result<(), Refusal> {
+        let file_bytes =
+            extras.files.iter().map(|file| file.data.trim_end_matches('=').len() * 3 / 4);
         if !id.may_be_chosen() {
             Err(Refusal::ReservedId)
         } else if text.trim().is_empty() {
             Err(Refusal::EmptyPrompt)
         } else if text.len() > MAX_PROMPT_BYTES {
             Err(Refusal::PromptTooLarge)
+        } else if file_bytes.sum::<usize>() > MAX_FILES_BYTES {
+            Err(Refusal::FilesTooLarge)
         } else if self.history.queue().len() >= MAX_QUEUE {
             Err(Refusal::QueueFull)
         } else {
@@ -68,11 +81,16 @@ impl Chat {
         }
     }
 
-    fn steer(&mut self, id: PromptId, text: String) {
+    /// Only plain `text` can enter a running turn.
+    fn steer(&mut self, id: PromptId, text: Option<String>) {
         let mut prompt_ids = self.history.queue.ids();
         prompt_ids.sort_by_key(|queued| (!queued.is_continuation(), *queued != id));
         self.log(Event::QueueOrder { prompt_ids });
-        if self.agent == Agent::Ready && self.sent && self.stopping().is_none() {
+        if let Some(text) = text
+            && self.agent == Agent::Ready
+            && self.sent
+            && self.stopping().is_none()
+        {
             self.steering.insert(id.clone());
             self.effect(Effect::Steer { id, text });
         }
@@ -144,12 +162,13 @@ impl Chat {
         &mut self,
         id: Option<RequestId>,
         decision: Decision,
+        content: Option<serde_json::Value>,
         now: Moment,
     ) -> Result<Permission, Refusal> {
         self.serve(now, |chat| {
             let named = |open: &&Permission| id.as_ref().is_none_or(|id| *id == open.id);
             let open = chat.history.pending.iter().find(named).ok_or(Refusal::NoRequest)?.clone();
-            chat.answer_permission(open.id.clone(), decision);
+            chat.answer_permission(open.id.clone(), decision, content);
             Ok(open)
         })
     }
@@ -163,6 +182,9 @@ impl Chat {
             }
             if new != old {
                 chat.log(Event::SettingsChanged(new.clone()));
+            }
+            if new.agent != old.agent {
+                chat.log(Event::SessionChanged { session_id: None });
             }
             if restart {
                 chat.release_wanted = Some(ReleaseReason::ExplicitClose);

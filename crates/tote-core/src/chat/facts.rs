@@ -2,7 +2,9 @@
 
 use super::{Agent, Cause, Chat, Ending, Fact, Failure};
 use crate::watchdog::Watchdog;
-use crate::{Event, Moment, Pane, PromptId, ReleaseReason, Resume, SessionId, Settings, Topic};
+use crate::{
+    Event, Moment, Pane, PromptId, ReleaseReason, Resume, ResumeReason, SessionId, Settings, Topic,
+};
 
 impl Chat {
     pub fn on_fact(&mut self, fact: Fact, now: Moment) {
@@ -17,10 +19,15 @@ impl Chat {
         }
         match fact {
             Fact::Ready { session, resumed } => self.on_ready(session, resumed),
-            Fact::Adopted if self.agent == Agent::Starting => {
-                self.agent = Agent::Ready;
-                // The catch-up showed no sign of the prompt, so it never went in.
+            Fact::CaughtUp { alive } if self.agent == Agent::Starting => {
+                // With no sign of the prompt by now, it never went in.
                 self.sent &= self.history.undelivered().is_none();
+                if alive {
+                    self.agent = Agent::Ready;
+                } else {
+                    self.cut(ResumeReason::DaemonRestart, ReleaseReason::DaemonStop);
+                    self.release(ReleaseReason::DaemonStop);
+                }
             }
             Fact::SessionChanged(id) if self.history.session.as_ref() != Some(&id) => {
                 self.log(Event::SessionChanged { session_id: Some(id) });
@@ -57,7 +64,7 @@ impl Chat {
             Fact::Pane(pane) => self.on_pane(pane),
             Fact::Gone { failure, ended_processes } => self.on_gone(failure, &ended_processes),
             Fact::Activity
-            | Fact::Adopted
+            | Fact::CaughtUp { .. }
             | Fact::SessionChanged(_)
             | Fact::ModeChanged(_)
             | Fact::Delivered
@@ -82,9 +89,21 @@ impl Chat {
     }
 
     fn on_typed(&mut self, id: PromptId, text: String) {
-        self.log(Event::Queued { prompt_id: id.clone(), text, not_before: None });
+        // ACKED-IS-KEPT: a prompt that has not gone in must not end with a turn that is not its own.
+        if let Some(turn) = self.history.turn.as_ref().filter(|turn| !turn.delivered) {
+            match turn.stopping {
+                Some(_) => self.end_turn(Ending::Cancelled),
+                None => self.log(Event::TurnDeferred { prompt_id: turn.prompt.clone() }),
+            }
+            self.sent = false;
+        }
+        self.log(Event::queued(id.clone(), text));
         match self.history.running().cloned() {
-            Some(into) => self.log(Event::Steered { prompt_id: id, into }),
+            Some(into) if self.stopping().is_none() => {
+                self.log(Event::Steered { prompt_id: id, into })
+            }
+            // It goes down with the turn that is being stopped, so it stays queued.
+            Some(_) => {}
             // A closing agent will not finish it, so it stays queued for the next one.
             None if matches!(self.agent, Agent::Releasing(_)) => {}
             None => {
@@ -108,9 +127,9 @@ impl Chat {
     }
 
     pub(super) fn apply_policy(&mut self) {
-        for open in self.history.pending.clone() {
+        for open in self.history.pending.clone().into_iter().filter(|open| open.form.is_none()) {
             if let Some(decision) = self.history.settings.policy.decide(&open.tool_kind) {
-                self.answer_permission(open.id, decision);
+                self.answer_permission(open.id, decision, None);
             }
         }
     }

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use crate::lease::Generation;
 use crate::transfer::Custody;
-use crate::{Decision, Moment, Pane, Permission, PromptId, Record, RequestId, SessionId};
+use crate::{Decision, Extras, Moment, Pane, Permission, PromptId, Record, RequestId, SessionId};
 
 /// The parts of the config that decisions depend on.
 #[derive(Clone, Debug)]
@@ -24,8 +24,10 @@ pub enum Fact {
         session: Option<SessionId>,
         resumed: bool,
     },
-    /// An agent that outlived the last daemon has been caught up with.
-    Adopted,
+    /// What the last daemon's agent did meanwhile has been reported. It may not have lasted.
+    CaughtUp {
+        alive: bool,
+    },
     SessionChanged(SessionId),
     ModeChanged(String),
     /// The agent's first sign of the prompt.
@@ -115,7 +117,9 @@ pub enum Effect {
     },
     /// With `primer`, the session is new and the conversation so far must go in front.
     Deliver {
+        id: PromptId,
         text: String,
+        extras: Extras,
         primer: bool,
     },
     Steer {
@@ -125,6 +129,8 @@ pub enum Effect {
     Answer {
         id: RequestId,
         decision: Decision,
+        /// The answer to a question.
+        content: Option<serde_json::Value>,
     },
     Configure {
         model: Option<String>,
@@ -153,7 +159,7 @@ pub enum Timer {
 /// What a new daemon found of a chat's last agent.
 #[derive(Clone, Debug)]
 pub enum Remains {
-    /// It still runs, in its pane. Only for a chat that [`super::Chat::may_adopt`].
+    /// It had a pane, and may still run there. Only for a chat that [`super::Chat::may_adopt`].
     Survivor,
     Gone {
         prompt_in_session: bool,
@@ -181,6 +187,8 @@ pub enum Refusal {
     EmptyPrompt,
     #[error("the prompt is larger than {} MiB", super::MAX_PROMPT_BYTES >> 20)]
     PromptTooLarge,
+    #[error("the prompt's files are larger than {} MiB", super::MAX_FILES_BYTES >> 20)]
+    FilesTooLarge,
     #[error("the queue is full, at {} prompts", super::MAX_QUEUE)]
     QueueFull,
     #[error("a prompt id has at most 128 bytes and cannot contain `~resume-`")]

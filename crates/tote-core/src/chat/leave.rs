@@ -146,7 +146,7 @@ impl Chat {
     }
 
     /// No tool is running. One that waits for permission is not running.
-    fn at_safe_point(&self) -> bool {
+    pub fn at_safe_point(&self) -> bool {
         let pending = &self.history.pending;
         let mut tools = self.history.turn.iter().flat_map(|turn| &turn.tools);
         self.steering.is_empty()

@@ -23,6 +23,7 @@ use crate::{Event, History, Moment, Name, PromptId, Record, ReleaseReason, Seq, 
 use leave::Departure;
 
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
+pub const MAX_FILES_BYTES: usize = 16 << 20;
 pub const MAX_QUEUE: usize = 1000;
 /// How long an agent may ignore a Stop before it is ended.
 const STOP_GRACE: Duration = Duration::from_secs(10);

@@ -3,7 +3,9 @@
 use super::{Agent, Cause, Chat, Effect, Ending, STOP_GRACE};
 use crate::continuation::{self, Plan};
 use crate::transfer::Custody;
-use crate::{Decision, Event, Moment, Outcome, PromptId, ReleaseReason, RequestId, ResumeReason};
+use crate::{
+    Decision, Event, Extras, Moment, Outcome, PromptId, ReleaseReason, RequestId, ResumeReason,
+};
 
 impl Chat {
     pub(super) fn may_start_turn(&self) -> bool {
@@ -56,9 +58,15 @@ impl Chat {
         let notes = self.history.notes.values().filter(|_| turn.takes_notes());
         let mut parts: Vec<String> = notes.map(|note| format!("[tote] {note}")).collect();
         parts.push(turn.text.clone());
-        let primer = self.history.has_conversation && !self.history.session_used;
+        let primer =
+            self.history.has_conversation && !self.history.session_used && !turn.extras.command;
         self.sent = true;
-        self.effect(Effect::Deliver { text: parts.join("\n\n"), primer });
+        self.effect(Effect::Deliver {
+            id: turn.prompt.clone(),
+            text: parts.join("\n\n"),
+            extras: turn.extras.clone(),
+            primer,
+        });
     }
 
     pub(super) fn mark_delivered(&mut self) {
@@ -145,8 +153,10 @@ impl Chat {
             Plan::Exhausted => self.log(Event::AutoResumeExhausted { prompt_id }),
             Plan::GoOn { id, text, not_before, attempts } => {
                 let continues = id.clone();
+                // Files that the agent never got are not in its session.
+                let extras = if turn.delivered { Extras::default() } else { turn.extras.clone() };
                 self.log(Event::AutoResumeScheduled { reason, prompt_id, continues, attempts });
-                self.log(Event::Queued { prompt_id: id.clone(), text, not_before });
+                self.log(Event::Queued { prompt_id: id.clone(), text, not_before, extras });
                 self.put_first(id);
             }
         }
@@ -166,15 +176,20 @@ impl Chat {
 
     pub(super) fn cancel_permissions(&mut self) {
         while let Some(open) = self.history.pending.first() {
-            self.answer_permission(open.id.clone(), Decision::Cancelled);
+            self.answer_permission(open.id.clone(), Decision::Cancelled, None);
         }
     }
 
-    pub(super) fn answer_permission(&mut self, id: RequestId, decision: Decision) {
+    pub(super) fn answer_permission(
+        &mut self,
+        id: RequestId,
+        decision: Decision,
+        content: Option<serde_json::Value>,
+    ) {
         self.log(Event::PermissionAnswered { id: id.clone(), decision });
         self.count_activity();
         if self.has_agent() {
-            self.effect(Effect::Answer { id, decision });
+            self.effect(Effect::Answer { id, decision, content });
         }
     }
 }

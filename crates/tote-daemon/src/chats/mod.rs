@@ -4,6 +4,7 @@
 //! machine is folded from the log when something first needs it.
 
 mod agent;
+mod life;
 mod notice;
 mod open;
 mod recovery;
@@ -58,6 +59,8 @@ pub(crate) struct Local {
     pub left_by: Option<TransferId>,
     /// For the agent's own UI.
     pub args: Vec<String>,
+    /// How far the log has followed the pane of a terminal chat.
+    pub bookmark: Option<String>,
     pub temporary: bool,
     /// A take-back made a fork of it here.
     pub forked: bool,
@@ -81,6 +84,10 @@ impl Summary {
 
     pub(crate) fn is_away(&self) -> bool {
         matches!(self.custody, Custody::Away { .. })
+    }
+
+    pub(crate) fn outlives_the_daemon(&self) -> bool {
+        self.view.as_ref().is_some_and(|view| view.tmux.is_some()) && !self.local.temporary
     }
 
     /// Whether its name is in use on this machine.

@@ -49,7 +49,8 @@ fn news(
     let became = |status| after.status == status && before != Some(status);
     match ending {
         Some((Outcome::Failed, error)) => Some(format!("failed: {}", error.unwrap_or_default())),
-        _ if became(Status::Waiting) => Some(
+        // A menu that a person has opened in an idle chat is no news to them.
+        _ if became(Status::Waiting) && (after.busy || !after.pending.is_empty()) => Some(
             after
                 .pending
                 .first()

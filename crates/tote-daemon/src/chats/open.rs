@@ -37,6 +37,8 @@ pub(super) struct State {
     pub agent_env: Option<Env>,
     pub running: Option<Running>,
     pub spare: Option<Spare>,
+    /// From an editor. They may hold keys, so these too are only in memory.
+    pub mcp_servers: Vec<serde_json::Value>,
     pub alarm: Alarm,
 }
 

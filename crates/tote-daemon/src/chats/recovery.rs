@@ -35,12 +35,28 @@ async fn end_all(daemon: &Daemon, launches: Vec<Launched>) -> Vec<String> {
     let mut ended = Vec::new();
     for marker in launches.into_iter().map(|launched| Marker(launched.marker)) {
         ended.extend(Tree::new(marker.clone(), None).end().await);
+        let booth = daemon.booth(&marker);
+        if booth.exists() {
+            booth.clear(daemon.env().await).await;
+        }
         daemon.forget_launch(marker).await;
     }
     ended
 }
 
-async fn take_up(slot: Arc<Slot>, mut open: Open, launches: Vec<Launched>) {
+async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {
+    let has_pane =
+        |launched: &mut Launched| slot.daemon.booth(&Marker(launched.marker.clone())).exists();
+    if !open.local.temporary
+        && open.chat().may_adopt()
+        && let Some(survivor) = launches.pop_if(has_pane)
+    {
+        end_all(&slot.daemon, launches).await;
+        open.chat().recover(Remains::Survivor, now());
+        open.adopt_agent(Marker(survivor.marker));
+        drop(open);
+        return slot.observe(|_, _| ()).await;
+    }
     let ended_processes = end_all(&slot.daemon, launches).await;
     let prompt_in_session = find_prompt(&slot, &mut open).await.unwrap_or_else(|error| {
         tracing::warn!("chat {}: {error}", slot.id);

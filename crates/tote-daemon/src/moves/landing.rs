@@ -98,7 +98,9 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
         open.set_spare(Spare {
             host: lock(&target.spare).take(),
             new_folder: review.new_folder,
-            trusted: target.request.offer.trusted && target.request.fetch.is_none(),
+            // A far machine's word is not enough to make this one trust a folder.
+            trusted: target.request.offer.trusted
+                && target.request.fetch.as_ref().is_none_or(|fetch| fetch.trust),
         });
         let id = seal.transfer_id.clone();
         let ledger: Extra = Box::new(move |db| LEDGER.put(db, id, &Verdict::Landed));

@@ -173,7 +173,7 @@ impl Target {
     async fn start_agent(&self, kind: tote_core::Host) -> Result<()> {
         let daemon = &self.slot.daemon;
         if kind == tote_core::Host::Terminal {
-            return Ok(self.agent.check_terminal(&self.env).await?);
+            return Ok(self.agent.check_ui(&self.env).await?);
         }
         let (marker, cwd) =
             (daemon.record_launch(&self.slot.id).await?, daemon.home.state.join("lobby"));

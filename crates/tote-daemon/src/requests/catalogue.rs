@@ -24,7 +24,7 @@ pub(super) fn name_taken(name: &Name) -> Error {
 }
 
 pub(crate) fn check_program(agent: &Agent, host: Host, env: &Env) -> Result<()> {
-    Ok(agent.program(host, env).map(drop)?)
+    Ok(agent.check_programs(host, env)?)
 }
 
 pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> {
@@ -129,10 +129,7 @@ pub(super) async fn list(peer: &Peer) -> Vec<ChatView> {
 
 pub(super) async fn agents(daemon: &Daemon, request: api::Agents) -> Result<Vec<AgentView>> {
     let (config, mut views) = (daemon.config.get(), Vec::new());
-    let base = match request.env {
-        Some(env) => env,
-        None => daemon.env().await.clone(),
-    };
+
     for agent in config.agent_names().iter().filter_map(|name| config.agent(name).ok()) {
         let mut view = AgentView {
             name: agent.name.clone(),
@@ -140,8 +137,9 @@ pub(super) async fn agents(daemon: &Daemon, request: api::Agents) -> Result<Vec<
             install: vec![],
             verified: agent.is_verified(),
         };
+        let env = daemon.agent_env(&random_id(), &agent, request.env.clone()).await;
         for host in agent.hosts() {
-            match check_program(&agent, host, &agent.env(base.clone())) {
+            match check_program(&agent, host, &env) {
                 Ok(()) => view.hosts.push(host),
                 Err(error) => view.install.extend(error.hint),
             }

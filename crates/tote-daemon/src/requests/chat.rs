@@ -64,7 +64,13 @@ impl ChatRequest for api::Send {
         let (accepted, offered) = slot
             .command(self.env, |chat, now| {
                 Ok((
-                    chat.send(prompt_id.clone(), self.text.clone(), self.steer, now)?,
+                    chat.send(
+                        prompt_id.clone(),
+                        self.text.clone(),
+                        self.extras.clone(),
+                        self.steer,
+                        now,
+                    )?,
                     chat.is_steering(&prompt_id),
                 ))
             })
@@ -211,7 +217,10 @@ impl ChatRequest for api::Answer {
     about_a_chat!();
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<Permission> {
-        slot.command(None, |chat, now| chat.answer(self.request.clone(), self.decision, now)).await
+        slot.command(None, |chat, now| {
+            chat.answer(self.request.clone(), self.decision, self.content.clone(), now)
+        })
+        .await
     }
 }
 
@@ -294,16 +303,22 @@ impl ChatRequest for api::Set {
         {
             return Err(name_taken(name));
         }
-        if let Some(host) = self.host {
-            let env = slot.open().await?.session_env().await?;
-            check_program(&daemon.config.get().agent(&slot.view()?.agent)?, host, &env)?;
+        let view = slot.view()?;
+        let agent = daemon.config.get().agent(self.agent.as_ref().unwrap_or(&view.agent))?;
+        if self.host.is_some() || self.agent.is_some() {
+            let client = slot.open().await?.client_env();
+            let env = daemon.agent_env(&slot.id, &agent, client).await;
+            check_program(&agent, self.host.unwrap_or(view.host), &env)?;
         }
         if [&self.model, &self.mode].into_iter().flatten().any(|word| word.starts_with('-')) {
             return Err(Code::Usage.error("a model or a mode cannot begin with `-`"));
         }
         // An empty word goes back to the agent's default.
+        // So does another agent, whose models and modes have other names.
         let choose = |new: &Option<String>, old: &Option<String>| {
-            new.clone().or(old.clone()).filter(|word| !word.is_empty())
+            new.clone()
+                .or(old.clone().filter(|_| agent.name == view.agent))
+                .filter(|word| !word.is_empty())
         };
         let change = |chat: &mut Chat, now| {
             let old = &chat.history().settings;
@@ -311,6 +326,7 @@ impl ChatRequest for api::Set {
                 name: self.name.clone().unwrap_or(old.name.clone()),
                 policy: self.policy.unwrap_or(old.policy),
                 host: self.host.unwrap_or(old.host),
+                agent: agent.name.clone(),
                 model: choose(&self.model, &old.model),
                 mode: choose(&self.mode, &old.mode),
                 ..old.clone()
@@ -319,10 +335,14 @@ impl ChatRequest for api::Set {
                 || (old.mode.is_some() && new.mode.is_none());
             let only_at_launch = new.host == tote_core::Host::Terminal
                 && (&new.model, &new.mode) != (&old.model, &old.mode);
-            let restart = new.host != old.host || cleared || only_at_launch;
+            let restart =
+                new.host != old.host || new.agent != old.agent || cleared || only_at_launch;
             chat.change(new, restart, now)
         };
         slot.command(None, change).await?;
+        if agent.name != view.agent {
+            slot.observe(|open, _| open.local.args.clear()).await;
+        }
         slot.until_chat(|chat| (!chat.is_closing()).then_some(())).await?;
         slot.view()
     }

@@ -1,0 +1,72 @@
+// Joins Pi's own UI to tote: events go to the spool as hooks' would, and prompts come from files.
+
+import { appendFileSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+
+const POLL_MS = 30;
+const MAX_TOOL_OUTPUT = 65536;
+
+/** @param {import("@earendil-works/pi-coding-agent").ExtensionAPI} pi */
+export default function tote(pi) {
+  const booth = process.env.TOTE_SPOOL;
+  if (!booth) return;
+  const inbox = join(booth, "inbox");
+  /** @type {ReturnType<typeof setInterval> | undefined} */
+  let polling;
+  /** @type {string | undefined} */
+  let failure;
+
+  /** @type {(name: string, fields?: object) => void} */
+  const tell = (name, fields) => {
+    const line = JSON.stringify({ hook_event_name: name, ...fields }, (_, value) =>
+      typeof value === "string" ? value.toWellFormed() : value,
+    );
+    if (existsSync(booth)) appendFileSync(join(booth, "spool"), `\n${line}\n`);
+  };
+
+  /** @type {(blocks: readonly {type: string, text?: string}[]) => string} */
+  const textOf = (blocks) => blocks.map((block) => block.text ?? "").join("");
+
+  pi.on("session_start", (_, context) => {
+    const session = context.sessionManager;
+    const resumed = session.getEntries().some((entry) => entry.type === "message");
+    tell("SessionStart", { session_id: session.getSessionId(), source: resumed ? "resume" : "new" });
+    clearInterval(polling);
+    polling = setInterval(() => {
+      for (const name of existsSync(inbox) ? readdirSync(inbox).sort() : []) {
+        const { kind, text } = JSON.parse(readFileSync(join(inbox, name), "utf8"));
+        rmSync(join(inbox, name));
+        if (kind === "abort") context.abort();
+        else pi.sendUserMessage(text, { deliverAs: "steer" });
+      }
+    }, POLL_MS).unref();
+  });
+  pi.on("session_shutdown", () => clearInterval(polling));
+
+  pi.on("input", ({ text }) => tell("UserPromptSubmit", { prompt: text }));
+  pi.on("message_end", ({ message }) => {
+    if (message.role !== "assistant") return;
+    failure = message.stopReason === "error" ? (message.errorMessage ?? "") : undefined;
+    tell("Said", { text: textOf(message.content) });
+  });
+  pi.on("tool_execution_start", ({ toolCallId, toolName, args }) =>
+    tell("PreToolUse", { tool_use_id: toolCallId, tool_name: toolName, tool_input: args }),
+  );
+  pi.on("tool_execution_end", ({ toolCallId, result, isError }) =>
+    tell(isError ? "PostToolUseFailure" : "PostToolUse", {
+      tool_use_id: toolCallId,
+      tool_response: textOf(result?.content ?? []).slice(0, MAX_TOOL_OUTPUT),
+    }),
+  );
+  pi.on("session_before_compact", () => tell("PreCompact"));
+  pi.on("session_compact", () => tell("PostCompact"));
+  pi.on("session_compact_failed", () => tell("PostCompact"));
+  pi.on("ui_prompt_start", () => tell("Dialog", { open: true }));
+  pi.on("ui_prompt_end", () => tell("Dialog", { open: false }));
+  pi.on("agent_settled", ({ aborted }) => {
+    if (aborted) tell("Interrupted");
+    else if (failure === undefined) tell("Stop");
+    else tell("StopFailure", { last_assistant_message: failure, error: "provider" });
+    failure = undefined;
+  });
+}

@@ -1,0 +1,101 @@
+//! Where one launch of an agent's UI lives: its tmux socket, and a folder that it shares with the
+//! host. Both outlast the daemon.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+use tote_core::Attachment;
+use tote_rpc::api;
+
+use super::tmux::{PANE, Tmux};
+use crate::env::Env;
+use crate::tree::Marker;
+
+pub(super) const VARIABLE: &str = "TOTE_SPOOL";
+/// Hooks append a line for each event, and the host one before it types.
+pub(super) const SPOOL: &str = "spool";
+/// The host holds this while it types a steer, and hooks wait for it, so that no dialog can open.
+pub(super) const TYPING: &str = "typing";
+
+#[derive(Clone, Debug)]
+pub struct Booth {
+    pub(crate) dir: PathBuf,
+    socket: PathBuf,
+    /// The program that the hooks run.
+    pub(crate) tote: PathBuf,
+    pub(super) watch_every: Duration,
+}
+
+impl Booth {
+    pub fn new(
+        state: &Path,
+        sockets: &Path,
+        marker: &Marker,
+        tote: PathBuf,
+        watch_every: Duration,
+    ) -> Booth {
+        let socket = sockets.join(format!("tmux-{:.12}", marker.0));
+        Booth { dir: state.join("panes").join(&marker.0), socket, tote, watch_every }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.dir.exists()
+    }
+
+    pub(crate) fn address(&self) -> api::Tmux {
+        api::Tmux { socket: self.socket.to_string_lossy().into(), pane: PANE.into() }
+    }
+
+    pub(super) fn tmux(&self, env: &Env) -> Tmux {
+        Tmux { socket: self.socket.clone(), env: env.clone() }
+    }
+
+    /// A shell command.
+    pub(crate) fn hook_command(&self) -> String {
+        format!("{} hook", quoted(&self.tote))
+    }
+
+    /// Makes the file appear whole, for a reader that is watching for it.
+    pub(crate) fn put(&self, name: &str, content: impl AsRef<[u8]>) -> io::Result<PathBuf> {
+        let (path, draft) = (self.dir.join(name), self.dir.join("draft"));
+        fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
+        fs::write(&draft, content)?;
+        fs::rename(draft, &path).map(|()| path)
+    }
+
+    pub(super) fn put_attachment(&self, file: &Attachment) -> io::Result<PathBuf> {
+        let bytes = BASE64_STANDARD.decode(&*file.data).map_err(io::Error::other)?;
+        self.put(&format!("files/{}/{}", crate::host::request_id(), file.name), bytes)
+    }
+
+    /// Ends the tmux server, if there is one, and removes what it used.
+    pub async fn clear(&self, env: &Env) {
+        if self.socket.exists() {
+            let _ = self.tmux(env).run(&["kill-server"]).await;
+        }
+        let _ = fs::remove_file(&self.socket);
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+/// In one write, so that lines from several processes do not mix.
+pub(super) fn append(dir: &Path, event: &Value) -> io::Result<()> {
+    File::options()
+        .create(true)
+        .append(true)
+        .open(dir.join(SPOOL))?
+        .write_all(format!("\n{event}\n").as_bytes())
+}
+
+pub(super) fn answer_name(request: &str) -> String {
+    format!("answers/{request}")
+}
+
+/// As one word of a POSIX shell.
+pub fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
+    format!("'{}'", word.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}

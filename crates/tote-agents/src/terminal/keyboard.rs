@@ -1,0 +1,415 @@
+//! Getting prompts, steers, answers and stops into the UI. Text goes only into an empty composer,
+//! and only once: what is tried again is the Enter.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
+use tote_core::{Decision, Extras, PromptId, RequestId};
+
+use super::story::{Expected, gist};
+use super::tmux::Sight;
+use super::{Composer, Reply, Terminal, booth};
+
+const RETRY: Duration = Duration::from_millis(100);
+const SUBMIT_WAIT: Duration = Duration::from_secs(20);
+const ENTER_AGAIN: Duration = Duration::from_millis(700);
+/// Two in quick succession open a menu.
+const ESCAPE_AGAIN: Duration = Duration::from_secs(3);
+/// A tool that has run this long is past asking for permission.
+const TOOL_UNDER_WAY: Duration = Duration::from_secs(1);
+const STEER_WAIT: Duration = Duration::from_secs(5);
+/// A command that has started no work by then has had its effect.
+const COMMAND_WAIT: Duration = Duration::from_secs(2);
+const SHORT_PASTE_BYTES: usize = 700;
+const MAX_PIECEMEAL_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub(super) struct Errands {
+    prompt: Option<Prompt>,
+    steers: VecDeque<(PromptId, String, Instant)>,
+    /// Keys for dialogs that may not be showing yet.
+    answers: VecDeque<&'static str>,
+    /// The turn is to end, and when Esc was last pressed for that.
+    stop: Option<Option<Instant>>,
+    /// An interrupted prompt may come back into the composer.
+    sweep: bool,
+    command_since: Option<Instant>,
+    tool_since: Option<Instant>,
+    tried: Option<Instant>,
+    in_the_way: bool,
+}
+
+struct Prompt {
+    id: PromptId,
+    text: String,
+    extras: Extras,
+}
+
+impl Errands {
+    pub(super) fn is_empty(&self) -> bool {
+        self.prompt.is_none()
+            && self.steers.is_empty()
+            && self.answers.is_empty()
+            && self.stop.is_none()
+    }
+
+    pub(super) fn waits_for_keyboard(&self) -> bool {
+        self.prompt.is_some() && self.in_the_way
+    }
+
+    pub(super) fn hear(&mut self, facts: &[Fact]) {
+        for fact in facts {
+            match fact {
+                // The chat puts its prompt back in the queue.
+                Fact::Typed { .. } => self.prompt = None,
+                Fact::ToolBegan { .. } => self.tool_since = Some(Instant::now()),
+                Fact::TurnEnded(_) => (self.stop, self.command_since) = (None, None),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Such that a UI takes it for text, whatever it begins or ends with.
+fn as_text(text: &str) -> String {
+    let obeyed = text.trim_start().starts_with(['!', '/', '&'])
+        || ["exit", "quit", ":q", ":q!", ":wq", ":wq!"].contains(&&*text.trim().to_lowercase());
+    // After a space, Enter neither picks a completion nor continues a line.
+    format!("{}{text} ", if obeyed { "> " } else { "" })
+}
+
+/// An escape sequence could end the paste, and make keys of the rest.
+fn without_controls(text: &str) -> String {
+    text.replace("\r\n", "\n")
+        .replace('\r', "\n")
+        .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+}
+
+/// At most two lines each.
+fn short_pastes(mut text: &str) -> Vec<&str> {
+    let mut pastes = Vec::new();
+    while !text.is_empty() {
+        let most = &text[..text.floor_char_boundary(SHORT_PASTE_BYTES)];
+        let (paste, rest) =
+            text.split_at(most.match_indices('\n').nth(1).map_or(most.len(), |(at, _)| at + 1));
+        pastes.push(paste);
+        text = rest;
+    }
+    pastes
+}
+
+impl Terminal {
+    pub(super) fn take(&mut self, effect: Effect) {
+        self.errands.tried = None;
+        match effect {
+            // A turn that a person began has crossed with this order, and the chat will give it again.
+            Effect::Deliver { id, .. }
+                if self.story.in_turn || self.story.last_delivered.as_ref() == Some(&id) => {}
+            Effect::Deliver { id, text, extras, .. } => {
+                self.errands.prompt = Some(Prompt { id, text, extras });
+                self.errands.in_the_way = false;
+            }
+            Effect::Steer { id, text } => self.errands.steers.push_back((id, text, Instant::now())),
+            Effect::Cancel if self.errands.prompt.take().is_some() => {
+                self.facts.push(Fact::TurnEnded(Ending::Cancelled))
+            }
+            Effect::Cancel => self.errands.stop = self.story.in_turn.then_some(None),
+            Effect::Answer { id, decision, .. } => self.answer(id, decision),
+            Effect::StartAgent { .. } | Effect::Configure { .. } | Effect::Release => {}
+        }
+    }
+
+    fn answer(&mut self, id: RequestId, decision: Decision) {
+        let open = self.story.requests.extract_if(.., |(open, _)| *open == id).next();
+        self.errands.tool_since = Some(Instant::now());
+        match self.ui.reply(decision) {
+            Reply::Hook(answer) => {
+                if let Err(cause) = self.booth.put(&booth::answer_name(id.as_str()), answer) {
+                    self.facts.push(Fact::Warning(format!(
+                        "the answer did not reach the agent: {cause}"
+                    )));
+                }
+            }
+            Reply::Key(key) if open.is_some() && decision != Decision::Cancelled => {
+                self.errands.answers.push_back(key)
+            }
+            Reply::Key(_) => {}
+        }
+        // No hook tells of a call that was refused.
+        if let Some((_, Some(tool))) = open.filter(|_| decision == Decision::Deny) {
+            self.story.end_tool(tool, true, "", &mut self.facts);
+        }
+    }
+
+    pub(super) async fn run_errands(&mut self) {
+        if self.errands.tried.is_some_and(|at| at.elapsed() < RETRY) || !self.story.ready {
+            return;
+        }
+        self.errands.tried = Some(Instant::now());
+        self.press_answer().await;
+        self.interrupt().await;
+        self.finish_command().await;
+        if let Some((id, text, since)) = self.errands.steers.pop_front() {
+            match self.steer(&id, &text).await {
+                None if since.elapsed() < STEER_WAIT => {
+                    self.errands.steers.push_front((id, text, since))
+                }
+                taken => self.facts.push(Fact::SteerAnswered { id, taken: taken == Some(true) }),
+            }
+        } else if self.errands.prompt.is_some() {
+            self.deliver().await;
+        }
+    }
+
+    /// And whether the agent is busy.
+    async fn composer(&self) -> (Composer, bool) {
+        match self.tmux.look().await {
+            Sight::Alive(screen) => (
+                self.ui.composer(&screen, &self.launch.env),
+                self.ui.is_busy(&screen, &self.launch.env) == Some(true),
+            ),
+            _ => (Composer::Dialog, false),
+        }
+    }
+
+    async fn is_asking(&self) -> bool {
+        matches!(self.tmux.look().await, Sight::Alive(screen) if self.ui.is_asking(&screen, &self.launch.env))
+    }
+
+    async fn press_answer(&mut self) {
+        if !self.story.in_turn {
+            self.errands.answers.clear();
+        } else if let Some(key) = self.errands.answers.front()
+            && self.is_asking().await
+        {
+            self.tmux.press(key).await;
+            self.errands.answers.pop_front();
+            // The next answer must not meet this one's dialog.
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    async fn interrupt(&mut self) {
+        if self
+            .errands
+            .stop
+            .is_some_and(|pressed| pressed.is_none_or(|at| at.elapsed() > ESCAPE_AGAIN))
+        {
+            self.errands.stop = Some(Some(Instant::now()));
+            if self.ui.habits().has_inbox {
+                let _ = self.post("abort", "");
+            } else {
+                self.errands.sweep =
+                    self.composer().await.0 != Composer::Draft && self.story.is_unanswered();
+                self.tmux.press("Escape").await;
+            }
+        } else if !self.story.in_turn && std::mem::take(&mut self.errands.sweep) {
+            self.clear_composer().await;
+        }
+    }
+
+    /// Only for text that is ours. On an empty composer the same key would begin to quit.
+    async fn clear_composer(&self) {
+        if self.composer().await == (Composer::Draft, false) {
+            self.tmux.press("C-c").await;
+        }
+    }
+
+    async fn finish_command(&mut self) {
+        if self.errands.command_since.is_some_and(|since| since.elapsed() > COMMAND_WAIT)
+            && !self.story.expected.is_empty()
+            && !self.composer().await.1
+        {
+            self.catch_up().await;
+            if self.errands.command_since.is_some()
+                && !std::mem::take(&mut self.story.expected).is_empty()
+            {
+                self.story.end_turn(Ending::Completed, &mut self.facts);
+            }
+        }
+    }
+
+    fn post(&self, kind: &str, text: &str) -> std::io::Result<()> {
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        self.booth
+            .put(&format!("inbox/{now}"), json!({"kind": kind, "text": text}).to_string())
+            .map(drop)
+    }
+
+    /// On record before the text is typed, so that even a new daemon knows its hook for ours.
+    async fn expect(
+        &mut self,
+        id: &PromptId,
+        steer: bool,
+        text: Option<&str>,
+    ) -> Result<(), String> {
+        let typed = Expected { id: id.clone(), steer, gist: text.map(gist) };
+        booth::append(&self.booth.dir, &json!({"typing": typed}))
+            .map_err(|cause| cause.to_string())?;
+        self.catch_up().await;
+        Ok(())
+    }
+
+    fn is_expected(&self, id: &PromptId) -> bool {
+        self.story.expected.iter().any(|typed| typed.id == *id)
+    }
+
+    /// Takes back a prompt that was typed and never went in.
+    pub(super) async fn withdraw_prompt(&mut self) {
+        if let Some(id) =
+            self.story.expected.iter().find(|typed| !typed.steer).map(|typed| typed.id.clone())
+        {
+            let _ = self.expect(&id, false, None).await;
+            let _ = std::fs::remove_dir_all(self.booth.dir.join("inbox"));
+            if !self.ui.habits().has_inbox {
+                self.clear_composer().await;
+            }
+        }
+    }
+
+    async fn deliver(&mut self) {
+        let typed = !self.ui.habits().has_inbox
+            || self.errands.prompt.as_ref().is_some_and(|prompt| prompt.extras.command);
+        let (composer, busy) = if typed { self.composer().await } else { (Composer::Empty, false) };
+        self.catch_up().await;
+        self.errands.in_the_way = composer != Composer::Empty;
+        if self.errands.in_the_way || busy || self.story.dialog || self.story.in_turn {
+            return;
+        }
+        let Some(prompt) = self.errands.prompt.take() else { return };
+        if let Err(problem) = self.submit(prompt, typed).await {
+            self.withdraw_prompt().await;
+            // A pane that has died, or a person who got in first, settles the turn another way.
+            if !self.story.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
+                let failure =
+                    Failure::new(Cause::Refused, format!("the prompt did not go in: {problem}"));
+                self.facts.push(Fact::TurnEnded(Ending::Failed(
+                    failure.hint("`tote attach` shows the agent's screen"),
+                )));
+            }
+        }
+    }
+
+    async fn submit(
+        &mut self,
+        Prompt { id, mut text, extras }: Prompt,
+        typed: bool,
+    ) -> Result<(), String> {
+        for file in &extras.files {
+            let path = self.booth.put_attachment(file).map_err(|cause| cause.to_string())?;
+            text += &format!("\n\nThe user attached the file {}", path.display());
+        }
+        let text = if typed { without_controls(&text) } else { text };
+        self.expect(&id, false, Some(&text)).await?;
+        if !typed {
+            self.post("prompt", &text).map_err(|cause| cause.to_string())?;
+        } else if extras.command {
+            // Before its effects are read: after `/clear`, the new session has had no prompt.
+            self.story.delivered(id.clone(), &mut self.facts);
+            self.story.in_turn = true;
+            self.errands.command_since = Some(Instant::now());
+            return self
+                .enter(&id, &format!("{text} "))
+                .await
+                .inspect_err(|_| self.story.in_turn = false);
+        } else {
+            self.enter(&id, &as_text(&text)).await?;
+        }
+        let began = Instant::now();
+        while self.is_expected(&id) {
+            if began.elapsed() > SUBMIT_WAIT {
+                return Err("the agent did not acknowledge it within 20 s".into());
+            }
+            tokio::time::sleep(super::POLL_AT_WORK).await;
+            self.catch_up().await;
+        }
+        Ok(())
+    }
+
+    /// Returns once the text has left the composer.
+    async fn enter(&mut self, id: &PromptId, text: &str) -> Result<(), String> {
+        let piecemeal = self.ui.habits().distrusts_long_pastes && text.len() <= MAX_PIECEMEAL_BYTES;
+        for paste in if piecemeal { short_pastes(text) } else { vec![text] } {
+            self.tmux.paste(paste).await?;
+        }
+        let (began, mut pressed) = (Instant::now(), None::<Instant>);
+        while began.elapsed() < SUBMIT_WAIT {
+            let Sight::Alive(screen) = self.tmux.look().await else {
+                return Err("the agent's pane is gone".into());
+            };
+            match self.ui.composer(&screen, &self.launch.env) {
+                Composer::Draft if pressed.is_none_or(|at| at.elapsed() > ENTER_AGAIN) => {
+                    self.tmux.press("Enter").await;
+                    pressed = Some(Instant::now());
+                }
+                Composer::Empty | Composer::Dialog if pressed.is_some() => return Ok(()),
+                _ => tokio::time::sleep(super::POLL_AT_WORK).await,
+            }
+            if pressed.is_some() {
+                self.catch_up().await;
+                if !self.is_expected(id) {
+                    return Ok(());
+                }
+            }
+        }
+        Err("the agent did not take it within 20 s".into())
+    }
+
+    /// Whether the steer went in, or None if it may yet.
+    async fn steer(&mut self, id: &PromptId, text: &str) -> Option<bool> {
+        let habits = self.ui.habits();
+        let lock = File::create(self.booth.dir.join(booth::TYPING)).ok()?;
+        lock.try_lock().ok()?;
+        self.catch_up().await;
+        if !self.story.in_turn || self.errands.stop.is_some() || !self.story.requests.is_empty() {
+            return Some(false);
+        } else if habits.has_inbox {
+            return Some(
+                self.expect(id, true, Some(text)).await.is_ok() && self.post("steer", text).is_ok(),
+            );
+        }
+        let good_moment = match self.story.tools.is_empty() {
+            true => !habits.steers_only_in_tools,
+            false => self.errands.tool_since.is_none_or(|since| since.elapsed() > TOOL_UNDER_WAY),
+        };
+        if !good_moment || self.composer().await.0 != Composer::Empty {
+            return None;
+        }
+        let text = &without_controls(text);
+        let taken = self.expect(id, true, Some(text)).await.is_ok()
+            && self.enter(id, &as_text(text)).await.is_ok();
+        if !taken {
+            let _ = self.expect(id, true, None).await;
+        }
+        Some(taken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_ui_would_obey_is_quoted_and_cannot_leave_its_paste() {
+        assert_eq!(
+            ["!rm x", " /clear", "Exit", "exit now \\"].map(as_text),
+            ["> !rm x ", ">  /clear ", "> Exit ", "exit now \\ "]
+        );
+        assert_eq!(without_controls("a\x1b[201~\r\n\tb\x03"), "a\u{fffd}[201~\n\tb\u{fffd}");
+    }
+
+    #[test]
+    fn short_pastes_add_up_to_the_text() {
+        let text = format!("a\nb\nc\n{}", "é".repeat(1000));
+        let pastes = short_pastes(&text);
+        assert_eq!(pastes.concat(), text);
+        assert!(
+            pastes
+                .iter()
+                .all(|paste| paste.len() <= SHORT_PASTE_BYTES && paste.matches('\n').count() <= 2)
+        );
+    }
+}

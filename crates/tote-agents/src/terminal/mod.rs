@@ -1,0 +1,226 @@
+//! The terminal host: an agent's own UI, in a tmux server of its own that outlives the daemon.
+
+mod booth;
+mod hook;
+mod keyboard;
+mod screen;
+mod story;
+mod tmux;
+mod ui;
+mod watch;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use booth::{Booth, quoted};
+pub use hook::hook;
+pub(crate) use screen::{Composer, Screen};
+use tokio::sync::oneshot;
+use tote_core::chat::{Cause, Fact, Failure};
+pub(crate) use ui::{Habits, Reply, Ui, options};
+
+use crate::host::{Launch, Open, Order, Ports, Report};
+use crate::tree::{MARKER_VARIABLE, Tree};
+use story::{Progress, Story};
+use tmux::{PANE, Sight, Tmux};
+
+const POLL_AT_WORK: Duration = Duration::from_millis(20);
+const POLL_AT_REST: Duration = Duration::from_millis(200);
+/// For an agent to write a turn's last words to its transcript.
+const TRANSCRIPT_WAIT: Duration = Duration::from_secs(2);
+/// For the hook of a prompt that the last daemon submitted just as it died.
+const HOOK_WAIT: Duration = Duration::from_secs(2);
+
+struct Terminal {
+    launch: Launch,
+    ui: Arc<dyn Ui>,
+    booth: Booth,
+    tmux: Tmux,
+    ports: Ports,
+    /// How it was started. None for a pane that was adopted.
+    opened: Option<(Open, Vec<String>)>,
+    story: Story,
+    reported: Story,
+    facts: Vec<Fact>,
+    awaiting_transcript: Option<Instant>,
+    errands: keyboard::Errands,
+    watch: watch::Watch,
+}
+
+pub(crate) async fn start(
+    launch: Launch,
+    booth: Booth,
+    open: Open,
+    args: Vec<String>,
+    ports: Ports,
+    released: oneshot::Receiver<()>,
+) -> Result<Option<u32>, Failure> {
+    let mut terminal = Terminal::new(launch, booth, Story::default(), ports)?;
+    terminal.opened = Some((open, args));
+    if let Err(problem) = terminal.open_pane(false).await {
+        terminal.booth.clear(&terminal.launch.env).await;
+        return Err(Failure::new(
+            Cause::Refused,
+            format!("cannot start {}: {problem}", terminal.launch.agent.name),
+        ));
+    }
+    let pid = terminal.watch.pid;
+    tokio::spawn(terminal.live(released));
+    Ok(pid)
+}
+
+pub(crate) async fn adopt(
+    launch: Launch,
+    booth: Booth,
+    bookmark: &str,
+    ports: Ports,
+    released: oneshot::Receiver<()>,
+) -> Result<Option<u32>, Failure> {
+    let mut terminal =
+        Terminal::new(launch, booth, serde_json::from_str(bookmark).unwrap_or_default(), ports)?;
+    let sight = terminal.tmux.look().await;
+    let pid = if let Sight::Alive(screen) = &sight { Some(screen.pid) } else { None };
+    terminal.watch.pid = pid;
+    tokio::spawn(async move {
+        terminal.catch_up().await;
+        if pid.is_some() && terminal.story.expected.iter().any(|typed| !typed.steer) {
+            tokio::time::sleep(HOOK_WAIT).await;
+            terminal.catch_up().await;
+            terminal.withdraw_prompt().await;
+        }
+        // One that never got ready has nothing to lose, and is started afresh.
+        let alive = terminal.story.ready && matches!(sight, Sight::Alive(_) | Sight::Unknown);
+        terminal.facts.push(Fact::CaughtUp { alive });
+        terminal.live(released).await;
+    });
+    Ok(pid)
+}
+
+impl Terminal {
+    fn new(launch: Launch, booth: Booth, story: Story, ports: Ports) -> Result<Terminal, Failure> {
+        let (opened, facts, awaiting_transcript, errands) = Default::default();
+        Ok(Terminal {
+            ui: launch.agent.require_ui()?,
+            tmux: booth.tmux(&launch.env),
+            reported: story.clone(),
+            watch: watch::Watch::new(),
+            launch,
+            booth,
+            ports,
+            opened,
+            story,
+            facts,
+            awaiting_transcript,
+            errands,
+        })
+    }
+
+    /// The command goes through a script, because tmux limits and rewrites its own arguments.
+    async fn open_pane(&mut self, again: bool) -> Result<(), String> {
+        let Some((open, args)) = &self.opened else { return Ok(()) };
+        self.story.resuming = open.resume.clone();
+        let program =
+            self.launch.agent.ui_program(&self.launch.env).map_err(|failure| failure.message)?;
+        let words =
+            self.ui.arguments(&self.booth, open, args).map_err(|cause| cause.to_string())?;
+        let script = format!(
+            "export {MARKER_VARIABLE}={} {}={}\ncd {} && exec {} {}\n",
+            self.launch.marker.0,
+            booth::VARIABLE,
+            quoted(&self.booth.dir),
+            quoted(&open.cwd),
+            quoted(program),
+            words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+        );
+        let put = |name, content: &str| {
+            self.booth
+                .put(name, content)
+                .map(|path| path.to_string_lossy().into_owned())
+                .map_err(|cause| cause.to_string())
+        };
+        let (script, config) =
+            (put("launch", &script)?, put("tmux.conf", include_str!("tmux.conf"))?);
+        let start: &[&str] = match again {
+            true => &["-N", "respawn-pane", "-k", "-t", PANE],
+            false => &["-f", &config, "new-session", "-d", "-s", "tote", "-x", "120", "-y", "40"],
+        };
+        let command = ["/bin/sh", &script, ";", "display", "-p", "-t", PANE, "#{pane_pid}"];
+        self.watch.pid =
+            self.tmux.call(&[start, &command].concat(), b"").await?.trim().parse().ok();
+        Ok(())
+    }
+
+    async fn live(mut self, mut released: oneshot::Receiver<()>) {
+        loop {
+            self.catch_up().await;
+            self.watch().await;
+            self.run_errands().await;
+            self.report().await;
+            let at_rest = self.story.ready && !self.story.in_turn && self.errands.is_empty();
+            tokio::select! {
+                biased;
+                verdict = &mut released => match verdict {
+                    Ok(()) => return self.close().await,
+                    Err(_) => return,
+                },
+                Some(Order::Do(effect)) = self.ports.orders.recv() => self.take(effect),
+                () = tokio::time::sleep(if at_rest { POLL_AT_REST } else { POLL_AT_WORK }) => {}
+            }
+        }
+    }
+
+    async fn catch_up(&mut self) {
+        loop {
+            let patient =
+                self.awaiting_transcript.is_none_or(|since| since.elapsed() < TRANSCRIPT_WAIT);
+            let progress = self.story.read(
+                &self.launch.agent,
+                &self.booth.dir.join(booth::SPOOL),
+                patient,
+                &mut self.facts,
+            );
+            self.report().await;
+            match progress {
+                Progress::UpToDate => return self.awaiting_transcript = None,
+                Progress::More => self.awaiting_transcript = None,
+                Progress::AwaitingTranscript => {
+                    self.awaiting_transcript.get_or_insert_with(Instant::now);
+                    tokio::time::sleep(POLL_AT_WORK).await;
+                }
+            }
+        }
+    }
+
+    async fn report(&mut self) {
+        if self.facts.is_empty() {
+            return;
+        }
+        self.errands.hear(&self.facts);
+        for fact in &self.facts {
+            // Its hook may be waiting still.
+            if let Fact::PermissionSettled { id, .. } = fact {
+                let _ = self.booth.put(&booth::answer_name(id.as_str()), "");
+            }
+        }
+        let bookmark =
+            (self.story != self.reported).then(|| tote_rpc::wire::raw(&self.story).to_string());
+        self.reported = self.story.clone();
+        let _ = self
+            .ports
+            .reports
+            .send(Report { facts: std::mem::take(&mut self.facts), bookmark })
+            .await;
+    }
+
+    async fn close(mut self) {
+        // Only a pid that tmux vouches for now is known to be the agent's.
+        let root =
+            if let Sight::Alive(screen) = self.tmux.look().await { Some(screen.pid) } else { None };
+        let ended_processes = Tree::new(self.launch.marker.clone(), root).end().await;
+        // A person may have submitted something at the last moment.
+        self.catch_up().await;
+        self.booth.clear(&self.launch.env).await;
+        self.facts.push(Fact::Gone { failure: None, ended_processes });
+        self.report().await;
+    }
+}

@@ -1,0 +1,76 @@
+//! What a pane shows. It decides only whether typing is safe, never where a turn begins or ends.
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Screen {
+    pub pid: u32,
+    /// Changes, at most once a second, when the pane prints anything, such as the echo of a key.
+    pub last_output: String,
+    /// Column and row.
+    pub cursor: (usize, usize),
+    pub cursor_shown: bool,
+    pub title: String,
+    /// Without dim text, which is how the agents show placeholders and suggestions.
+    pub rows: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Composer {
+    Empty,
+    Draft,
+    /// Something else has the keyboard, and might take Enter for a yes.
+    Dialog,
+}
+
+impl Screen {
+    /// The row that is `below` rows under the cursor.
+    pub(crate) fn row(&self, below: isize) -> &str {
+        self.cursor
+            .1
+            .checked_add_signed(below)
+            .and_then(|row| self.rows.get(row))
+            .map_or("", |row| row.trim_end())
+    }
+
+    pub(crate) fn shows(&self, text: &str) -> bool {
+        self.rows.iter().any(|row| row.contains(text))
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.rows.iter().all(|row| row.trim().is_empty())
+    }
+}
+
+/// From `capture-pane -e`.
+pub(super) fn rows(captured: &str) -> Vec<String> {
+    let (mut text, mut dim) = (String::new(), false);
+    for (number, part) in captured.split("\x1b[").enumerate() {
+        let (codes, shown) =
+            if number == 0 { ("22", part) } else { part.split_once('m').unwrap_or_default() };
+        let mut codes = codes.split(';');
+        while let Some(code) = codes.next() {
+            match code {
+                "2" => dim = true,
+                "" | "0" | "22" => dim = false,
+                // A colour's own numbers are no attributes.
+                "38" | "48" | "58" => {
+                    let skipped = if codes.next() == Some("2") { 2 } else { 0 };
+                    codes.nth(skipped);
+                }
+                _ => {}
+            }
+        }
+        text.extend(shown.chars().map(|c| if dim && !matches!(c, '\n' | '─') { ' ' } else { c }));
+    }
+    text.lines().map(String::from).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dim_suggestion_is_no_draft_and_a_coloured_draft_is_one() {
+        assert_eq!(rows("> \x1b[2mTry\nthis\x1b[0m!"), [">    ", "    !"]);
+        assert_eq!(rows("> \x1b[38;2;2;2;2mmine\x1b[38;5;2m too"), ["> mine too"]);
+    }
+}

@@ -1,0 +1,301 @@
+//! Reading the spool and the agent's transcript, in the order that things happened, as facts.
+//!
+//! All of its state is the bookmark that is committed with those facts, so a new daemon misses
+//! nothing and repeats nothing.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tote_core::chat::{Ending, Fact};
+use tote_core::{Decision, Permission, PromptId, RequestId, SessionId};
+
+use crate::signal::{self, Signal, entries};
+use crate::{Agent, failure};
+
+/// So that a long absence is caught up with in steps.
+const EVENTS_PER_READ: usize = 500;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Story {
+    spool_read: u64,
+    transcript: Option<(PathBuf, u64)>,
+    session: Option<SessionId>,
+    /// The session that the agent was told to resume.
+    pub resuming: Option<SessionId>,
+    /// Whether the session that the agent first announced had a past.
+    pub started: Option<bool>,
+    /// `Ready` has been reported.
+    pub ready: bool,
+    pub in_turn: bool,
+    pub dialog: bool,
+    /// What the host has typed and the agent has not acknowledged.
+    pub expected: Vec<Expected>,
+    pub last_delivered: Option<PromptId>,
+    /// Id and title.
+    pub tools: Vec<(String, String)>,
+    pub requests: Vec<(RequestId, Option<String>)>,
+    mode: Option<String>,
+    /// The gist of the agent's latest words since its last tool call.
+    said: String,
+    /// The gist of words that a hook gave us before the transcript did.
+    heard_early: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Expected {
+    pub id: PromptId,
+    pub steer: bool,
+    /// None withdraws it.
+    pub gist: Option<String>,
+}
+
+/// Enough to know a text by, whatever a UI does to its white space.
+pub(super) fn gist(text: &str) -> String {
+    squeeze(text).take(200).collect()
+}
+
+fn squeeze(text: &str) -> impl Iterator<Item = char> {
+    text.chars().filter(|c| {
+        !c.is_whitespace() && !c.is_control() && !matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}')
+    })
+}
+
+pub(super) enum Progress {
+    UpToDate,
+    More,
+    /// A turn has ended, and its last words are not in the transcript yet.
+    AwaitingTranscript,
+}
+
+impl Story {
+    pub(super) fn read(
+        &mut self,
+        agent: &Agent,
+        spool: &Path,
+        patient: bool,
+        facts: &mut Vec<Fact>,
+    ) -> Progress {
+        // Measured first: whatever is written later may follow an event that we have not seen.
+        let written = self
+            .transcript
+            .as_ref()
+            .and_then(|(path, _)| Some((path.clone(), path.metadata().ok()?.len())));
+        for (count, (event, end)) in entries(spool, self.spool_read).enumerate() {
+            if count == EVENTS_PER_READ {
+                return Progress::More;
+            }
+            let signal = agent.ui().and_then(|ui| ui.hook_signal(&event));
+            if signal.is_some() {
+                self.place(agent, &event, facts);
+            }
+            if let Some(Signal::Completed { last: Some(last) }) = &signal
+                && !self.find_words(agent, last, facts)
+            {
+                if patient {
+                    return Progress::AwaitingTranscript;
+                }
+                self.on(agent, Signal::Said(last.clone()), None, facts);
+                self.heard_early = Some(gist(last));
+            }
+            if let Ok(typed) = Expected::deserialize(&event["typing"]) {
+                self.expected.retain(|earlier| earlier.id != typed.id);
+                self.expected.extend(typed.gist.is_some().then_some(typed));
+            }
+            signal
+                .into_iter()
+                .for_each(|signal| self.on(agent, signal, event["request"].as_str(), facts));
+            self.spool_read = end;
+        }
+        if let Some((path, length)) = written
+            && self.transcript.as_ref().is_some_and(|(now, _)| *now == path)
+        {
+            self.read_transcript(agent, |_, read| read >= length, facts);
+        }
+        Progress::UpToDate
+    }
+
+    /// Catches up with all that came before a hook's event, and notes its session and mode.
+    fn place(&mut self, agent: &Agent, event: &Value, facts: &mut Vec<Fact>) {
+        // A subagent has a transcript of its own.
+        if event["agent_id"].is_string() {
+            return;
+        }
+        let length = event["transcript_bytes"].as_u64().unwrap_or(0);
+        match event["transcript_path"].as_str().map(PathBuf::from) {
+            Some(path) if self.transcript.as_ref().is_none_or(|(known, _)| *known != path) => {
+                self.transcript = Some((path, length))
+            }
+            _ => self.read_transcript(agent, |_, read| read >= length, facts),
+        }
+        let session = ["session_id", "conversation_id"]
+            .iter()
+            .find_map(|key| event[key].as_str()?.parse().ok());
+        if session.is_some() && session != self.session {
+            self.session = session.clone();
+            facts.extend(session.filter(|_| self.ready).map(Fact::SessionChanged));
+        }
+        if let Some(mode) = agent.ui().and_then(|ui| ui.mode(event))
+            && self.mode.replace(mode.clone()).is_some_and(|old| old != mode)
+        {
+            facts.push(Fact::ModeChanged(mode));
+        }
+    }
+
+    fn find_words(&mut self, agent: &Agent, words: &str, facts: &mut Vec<Fact>) -> bool {
+        let squeezed: String = squeeze(words).collect();
+        // A message with several blocks comes as several entries.
+        let found = |story: &Story| {
+            squeezed.is_empty() || (!story.said.is_empty() && squeezed.contains(&story.said))
+        };
+        self.read_transcript(agent, |story, _| found(story), facts);
+        found(self)
+    }
+
+    fn read_transcript(
+        &mut self,
+        agent: &Agent,
+        enough: impl Fn(&Story, u64) -> bool,
+        facts: &mut Vec<Fact>,
+    ) {
+        let Some((path, read)) = self.transcript.clone().filter(|(_, read)| !enough(self, *read))
+        else {
+            return;
+        };
+        for (entry, end) in entries(&path, read) {
+            self.transcript = Some((path.clone(), end));
+            for signal in agent.profile_of_its_kind().read_entry(&entry) {
+                match signal {
+                    Signal::Said(text)
+                        if self.heard_early.take().is_some_and(|early| early == gist(&text)) => {}
+                    Signal::Said(_) | Signal::Interrupted => self.on(agent, signal, None, facts),
+                    Signal::Completed { .. } | Signal::Failed(_)
+                        if agent.ui().is_some_and(|ui| ui.habits().ends_turns_in_transcript) =>
+                    {
+                        self.on(agent, signal, None, facts)
+                    }
+                    // Hooks tell of the rest, and sooner.
+                    _ => {}
+                }
+            }
+            if enough(self, end) {
+                break;
+            }
+        }
+    }
+
+    fn on(&mut self, agent: &Agent, signal: Signal, request: Option<&str>, facts: &mut Vec<Fact>) {
+        match signal {
+            Signal::Started { resumed } => drop(self.started.get_or_insert(resumed)),
+            Signal::Prompt(text) => self.on_prompt(text, facts),
+            Signal::Said(text) if text.trim().is_empty() => {}
+            Signal::Said(text) => {
+                let gap = if self.said.is_empty() { "" } else { "\n\n" };
+                facts.push(signal::said(&format!("{gap}{text}")));
+                self.said = gist(&text);
+            }
+            Signal::ToolBegan(tool) => {
+                self.said.clear();
+                facts.extend(tool.began());
+                self.tools.push((tool.id.clone(), tool.title()));
+            }
+            Signal::ToolEnded { id, failed, output } => self.end_tool(id, failed, &output, facts),
+            Signal::Asked(tool) => {
+                let Some(id) = request.and_then(|id| id.parse::<RequestId>().ok()) else { return };
+                let tool_id = self
+                    .tools
+                    .iter()
+                    .rfind(|(_, title)| *title == tool.title())
+                    .or(self.tools.last())
+                    .map(|(id, _)| id.clone());
+                self.requests.push((id.clone(), tool_id.clone()));
+                facts.push(Fact::PermissionAsked(Permission {
+                    id,
+                    title: tool.title(),
+                    tool_kind: tool.kind().into(),
+                    tool_id,
+                    form: None,
+                }));
+            }
+            Signal::Dialog(open) => self.dialog = open,
+            Signal::Completed { .. } => self.end_turn(Ending::Completed, facts),
+            Signal::Interrupted => self.end_turn(Ending::Cancelled, facts),
+            Signal::Failed(message) => {
+                self.end_turn(Ending::Failed(failure::classify(agent, &message, "")), facts)
+            }
+        }
+    }
+
+    fn on_prompt(&mut self, text: String, facts: &mut Vec<Fact>) {
+        // An agent that was given its first prompt as an argument is past its dialogs.
+        self.announce(facts);
+        let squeezed: String = squeeze(&text).collect();
+        let ours = self
+            .expected
+            .iter()
+            .position(|typed| typed.gist.as_ref().is_some_and(|gist| squeezed.contains(gist)));
+        match ours.map(|at| self.expected.remove(at)) {
+            Some(Expected { id, steer: false, .. }) => self.delivered(id, facts),
+            Some(Expected { id, .. }) if self.in_turn => {
+                facts.push(Fact::SteerAnswered { id, taken: true })
+            }
+            // A steer that just missed its turn has started one of its own.
+            _ => facts.push(Fact::Typed { id: crate::host::prompt_id(), text }),
+        }
+        if !std::mem::replace(&mut self.in_turn, true) {
+            self.said.clear();
+        }
+    }
+
+    /// Reports that the agent is ready, once.
+    pub(super) fn announce(&mut self, facts: &mut Vec<Fact>) {
+        if !std::mem::replace(&mut self.ready, true) {
+            self.session = self.session.take().or(self.resuming.clone());
+            let resumed = self.started == Some(true)
+                || (self.session.is_some() && self.session == self.resuming);
+            facts.push(Fact::Ready { session: self.session.clone(), resumed });
+        }
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.said.is_empty() && self.tools.is_empty()
+    }
+
+    pub(super) fn delivered(&mut self, id: PromptId, facts: &mut Vec<Fact>) {
+        self.last_delivered = Some(id);
+        facts.push(Fact::Delivered);
+    }
+
+    pub(super) fn end_tool(
+        &mut self,
+        id: String,
+        failed: bool,
+        output: &str,
+        facts: &mut Vec<Fact>,
+    ) {
+        let settled = self.requests.extract_if(.., |(_, tool)| tool.as_ref() == Some(&id));
+        facts.extend(
+            settled.map(|(id, _)| Fact::PermissionSettled { id, decision: Decision::Allow }),
+        );
+        if self.tools.extract_if(.., |(open, _)| *open == id).count() > 0 {
+            facts.extend(signal::tool_ended(id, failed, output));
+        }
+    }
+
+    /// ONE-OUTCOME: an end that no open turn of ours explains is not passed on to the next one.
+    pub(super) fn end_turn(&mut self, ending: Ending, facts: &mut Vec<Fact>) {
+        self.tools.clear();
+        self.said.clear();
+        facts.extend(
+            self.requests
+                .drain(..)
+                .map(|(id, _)| Fact::PermissionSettled { id, decision: Decision::Cancelled }),
+        );
+        if std::mem::take(&mut self.in_turn) {
+            // A command has no hook of its own.
+            self.expected.retain(|typed| Some(&typed.id) != self.last_delivered.as_ref());
+            facts.push(Fact::TurnEnded(ending));
+        }
+    }
+}

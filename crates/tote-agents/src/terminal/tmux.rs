@@ -1,0 +1,151 @@
+//! One chat's private tmux server. Every call has a deadline, and none but the first can start one.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tote_core::Pane;
+
+use super::screen::Screen;
+use crate::env::{self, Env};
+
+/// The server's first pane. An id is exact, where a name would match by prefix.
+pub(super) const PANE: &str = "%0";
+const DEADLINE: Duration = Duration::from_secs(10);
+const LAST_LINES: usize = 20;
+const FORMAT: &str = "#{pane_id} #{pane_dead} #{pane_pid} #{window_activity} #{cursor_x} #{cursor_y} #{cursor_flag} #{pane_dead_status}#{pane_dead_signal} #{pane_title}";
+
+pub(super) struct Tmux {
+    pub socket: PathBuf,
+    pub env: Env,
+}
+
+pub(super) enum Sight {
+    Alive(Screen),
+    Dead { last_lines: String, quit: bool },
+    Missing,
+    Unknown,
+}
+
+impl From<Sight> for Pane {
+    fn from(sight: Sight) -> Pane {
+        match sight {
+            Sight::Alive(_) => Pane::Alive,
+            Sight::Dead { last_lines, .. } => Pane::Dead { last_lines },
+            Sight::Missing => Pane::Missing,
+            Sight::Unknown => Pane::Unknown,
+        }
+    }
+}
+
+impl Tmux {
+    /// The error is what tmux said.
+    pub(super) async fn call(&self, args: &[&str], input: &[u8]) -> Result<String, String> {
+        let mut command = tokio::process::Command::new(
+            env::find("tmux", &self.env).ok_or("tmux is not on the PATH")?,
+        );
+        command.arg("-u").arg("-S").arg(&self.socket).args(args);
+        command.env_clear().envs(&self.env).current_dir("/").kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let run = async {
+            let mut child = command.spawn()?;
+            // If tmux stops reading, its exit status says why.
+            let _ = child.stdin.take().expect("it is piped").write_all(input).await;
+            child.wait_with_output().await
+        };
+        let output = tokio::time::timeout(DEADLINE, run)
+            .await
+            .map_err(|_| "tmux did not answer within 10 s")?;
+        let output = output.map_err(|cause| format!("cannot run tmux: {cause}"))?;
+        match output.status.success() {
+            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            false => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+        }
+    }
+
+    pub(super) async fn run(&self, args: &[&str]) -> Result<String, String> {
+        self.call(&[&["-N"], args].concat(), b"").await
+    }
+
+    pub(super) async fn look(&self) -> Sight {
+        let both =
+            ["display", "-p", "-t", PANE, FORMAT, ";", "capture-pane", "-p", "-e", "-t", PANE];
+        let text = match self.run(&both).await {
+            Ok(text) => text,
+            Err(said) => {
+                let gone = [
+                    "can't find pane",
+                    "no server running",
+                    "No such file or directory",
+                    "no current target",
+                ];
+                return if gone.iter().any(|words| said.contains(words)) {
+                    Sight::Missing
+                } else {
+                    Sight::Unknown
+                };
+            }
+        };
+        let (head, body) = text.split_once('\n').unwrap_or_default();
+        let number = |field: &str| field.parse().unwrap_or_default();
+        match head.splitn(9, ' ').collect::<Vec<_>>()[..] {
+            [PANE, "1", _, _, _, _, _, status, _] => Sight::Dead {
+                last_lines: self.last_lines().await,
+                quit: matches!(status, "0" | ""),
+            },
+            [PANE, "0", pid, activity, x, y, shown, _, title] => Sight::Alive(Screen {
+                pid: number(pid),
+                last_output: activity.to_owned(),
+                cursor: (number(x) as usize, number(y) as usize),
+                cursor_shown: shown == "1",
+                title: title.to_owned(),
+                rows: super::screen::rows(body),
+            }),
+            _ => Sight::Unknown,
+        }
+    }
+
+    async fn last_lines(&self) -> String {
+        let text = self
+            .run(&["capture-pane", "-p", "-J", "-S", "-200", "-t", PANE])
+            .await
+            .unwrap_or_default();
+        let lines: Vec<&str> = text
+            .lines()
+            .map(str::trim_end)
+            .filter(|line| !line.is_empty() && !line.starts_with("Pane is dead"))
+            .collect();
+        lines[lines.len().saturating_sub(LAST_LINES)..].join("\n")
+    }
+
+    /// The text goes in on standard input, so tmux never parses it. Pasting into a dead pane
+    /// crashes tmux 3.3, and in copy mode a paste loses its brackets.
+    pub(super) async fn paste(&self, text: &str) -> Result<(), String> {
+        let paste = format!("copy-mode -q -t {PANE} ; paste-buffer -p -r -d -b tote -t {PANE}");
+        let args = [
+            "-N",
+            "load-buffer",
+            "-b",
+            "tote",
+            "-",
+            ";",
+            "if",
+            "-F",
+            "-t",
+            PANE,
+            "#{pane_dead}",
+            "",
+            &paste,
+        ];
+        self.call(&args, text.as_bytes()).await.map(drop)
+    }
+
+    pub(super) async fn press(&self, key: &str) {
+        if let Err(said) =
+            self.run(&["copy-mode", "-q", "-t", PANE, ";", "send-keys", "-t", PANE, key]).await
+        {
+            tracing::warn!("pressing {key}: {said}");
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What the terminal host needs to know about an agent's own UI.
+
+use std::io;
+use std::path::Path;
+
+use serde_json::Value;
+use tote_core::Decision;
+
+use super::{Booth, Composer, Screen};
+use crate::env::Env;
+use crate::host::Open;
+use crate::signal::Signal;
+
+type Words = &'static [&'static str];
+
+#[derive(Default)]
+pub(crate) struct Habits {
+    pub program: &'static str,
+    /// On npm.
+    pub package: Option<&'static str>,
+    /// Subcommands and flags with which it holds no conversation.
+    pub other_uses: Words,
+    /// The user's flags that still apply when the session is resumed.
+    pub lasting_switches: Words,
+    pub lasting_options: Words,
+    /// A hook says that it has started, before any prompt.
+    pub announces_start: bool,
+    pub ends_turns_in_transcript: bool,
+    /// Our extension takes prompts from files, so none has to be typed.
+    pub has_inbox: bool,
+    /// It marks a long paste as not the user's own words.
+    pub distrusts_long_pastes: bool,
+    /// At any other time, what is typed waits for a turn of its own.
+    pub steers_only_in_tools: bool,
+}
+
+/// How a permission request gets its answer.
+pub(crate) enum Reply {
+    /// The hook that raised it is waiting to print this.
+    Hook(String),
+    /// For its dialog.
+    Key(&'static str),
+}
+
+pub(crate) trait Ui: Send + Sync {
+    fn habits(&self) -> Habits;
+
+    /// What makes it run our hooks, in this session. The user's own arguments are among the result.
+    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>>;
+
+    /// False while it lacks hooks that no argument can give it.
+    fn has_hooks(&self, _env: &Env) -> bool {
+        true
+    }
+
+    /// Adds those to its settings, when the user asks for that.
+    fn install_hooks(&self, _env: &Env, _command: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn composer(&self, screen: &Screen, env: &Env) -> Composer;
+
+    /// Whether it says that it is at work, where it says so at all.
+    fn is_busy(&self, _screen: &Screen, _env: &Env) -> Option<bool> {
+        None
+    }
+
+    /// Whether the dialog for a permission request is on the screen.
+    fn is_asking(&self, _screen: &Screen, _env: &Env) -> bool {
+        false
+    }
+
+    fn reply(&self, _decision: Decision) -> Reply {
+        Reply::Hook(String::new())
+    }
+
+    fn hook_signal(&self, event: &Value) -> Option<Signal> {
+        Signal::of_hook(event)
+    }
+
+    /// The mode that a hook's event shows, by its ACP name.
+    fn mode(&self, _event: &Value) -> Option<String> {
+        None
+    }
+
+    /// Why it could not work with nobody at the keyboard. `run` gives a command's success and output.
+    fn obstacle(&self, env: &Env, run: &dyn Fn(&[&str]) -> (bool, String)) -> Option<String>;
+
+    /// Whether the user has told it to trust the folder.
+    fn trusts(&self, env: &Env, cwd: &Path) -> bool;
+
+    fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()>;
+}
+
+/// `--flag value` for each value that is there.
+pub(crate) fn options<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Vec<String> {
+    pairs
+        .into_iter()
+        .filter_map(|(flag, value)| Some([flag.to_owned(), value?.to_owned()]))
+        .flatten()
+        .collect()
+}
+
+impl Habits {
+    pub(crate) fn is_conversation(&self, args: &[String]) -> bool {
+        let mut flags = args
+            .iter()
+            .take_while(|word| *word != "--")
+            .enumerate()
+            .filter(|(at, word)| *at == 0 || word.starts_with('-'));
+        !flags.any(|(_, word)| {
+            let word = word.split('=').next().unwrap_or_default();
+            self.other_uses.contains(&word)
+                || ["-h", "--help", "-v", "-V", "--version"].contains(&word)
+        })
+    }
+
+    /// Without a first prompt, a choice of session, or anything else that must happen only once.
+    pub(crate) fn lasting(&self, args: &[String]) -> Vec<String> {
+        let (mut words, mut kept) = (args.iter().take_while(|word| *word != "--"), Vec::new());
+        while let Some(word) = words.next() {
+            let known = |words: Words, word: &str| words.contains(&word);
+            if known(self.lasting_options, word) {
+                kept.extend(
+                    words.next().into_iter().flat_map(|value| [word.clone(), value.clone()]),
+                );
+            } else if known(self.lasting_switches, word)
+                || word.split_once('=').is_some_and(|(flag, _)| known(self.lasting_options, flag))
+            {
+                kept.push(word.clone());
+            }
+        }
+        kept
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn words(line: &str) -> Vec<String> {
+        line.split(' ').map(String::from).collect()
+    }
+
+    #[test]
+    fn a_first_prompt_is_not_given_again_on_resume() {
+        let habits = Habits {
+            lasting_switches: &["--fast"],
+            lasting_options: &["--model"],
+            ..Habits::default()
+        };
+        assert_eq!(
+            habits.lasting(&words("--fast fix-it --resume abc --model m --model=n -- --fast")),
+            words("--fast --model m --model=n")
+        );
+    }
+
+    #[test]
+    fn subcommands_and_one_shot_flags_are_no_conversation() {
+        let habits = Habits { other_uses: &["mcp", "-p"], ..Habits::default() };
+        let verdicts = ["mcp list", "--model m -p hi", "--version", "--model mcp", "-- -p"]
+            .map(|line| habits.is_conversation(&words(line)));
+        assert_eq!(verdicts, [false, false, false, true, true]);
+    }
+}

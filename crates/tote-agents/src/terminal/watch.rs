@@ -1,0 +1,147 @@
+//! Looking at the pane, for what no hook tells: its death, keys, dialogs and some interruptions.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, test_kill_process};
+use tote_core::chat::{Ending, Fact};
+use tote_core::{Decision, Pane};
+
+use super::tmux::Sight;
+use super::{Composer, Screen, Terminal};
+
+const LOOK_AT_WORK: Duration = Duration::from_millis(500);
+const LOOK_WHILE_STARTING: Duration = Duration::from_millis(30);
+/// A screen that is being drawn may look like anything for a moment.
+const SETTLED: Duration = Duration::from_millis(1500);
+
+pub(super) struct Watch {
+    pub pid: Option<u32>,
+    looked: Option<Instant>,
+    /// When the chat last heard of a pane that was not alive.
+    doubted: Option<Instant>,
+    screen: Screen,
+    still_since: Instant,
+    idle_since: Option<Instant>,
+    saw_request: bool,
+    blocked: bool,
+}
+
+impl Watch {
+    pub(super) fn new() -> Watch {
+        let (pid, looked, doubted, screen, idle_since, saw_request, blocked) = Default::default();
+        Watch {
+            pid,
+            looked,
+            doubted,
+            screen,
+            still_since: Instant::now(),
+            idle_since,
+            saw_request,
+            blocked,
+        }
+    }
+}
+
+impl Terminal {
+    pub(super) async fn watch(&mut self) {
+        let exited = self.watch.pid.take_if(|pid| {
+            Pid::from_raw(*pid as i32).is_some_and(|pid| test_kill_process(pid).is_err())
+        });
+        let at_work = self.story.in_turn || !self.errands.is_empty();
+        let every = match self.story.ready {
+            false if !self.watch.blocked => LOOK_WHILE_STARTING,
+            true if !at_work && !self.watch.blocked => self.booth.watch_every,
+            _ => LOOK_AT_WORK.min(self.booth.watch_every),
+        };
+        if exited.is_none() && self.watch.looked.is_some_and(|at| at.elapsed() < every) {
+            return;
+        }
+        self.watch.looked = Some(Instant::now());
+        let sight = self.tmux.look().await;
+        // ONE-OUTCOME: what the agent said before this goes first.
+        self.catch_up().await;
+        match sight {
+            Sight::Alive(screen) => {
+                self.facts.extend(self.watch.doubted.take().map(|_| Fact::Pane(Pane::Alive)));
+                self.study(screen);
+            }
+            Sight::Dead { last_lines, quit } => self.on_death(last_lines, quit).await,
+            // Two misses count only if they are a whole poll apart.
+            _ if self.watch.doubted.is_some_and(|at| at.elapsed() < self.booth.watch_every) => {}
+            other => {
+                self.watch.doubted = Some(Instant::now());
+                self.facts.push(Fact::Pane(other.into()));
+            }
+        }
+    }
+
+    async fn on_death(&mut self, last_lines: String, quit: bool) {
+        let lost_session = !self.story.ready
+            && !self.watch.blocked
+            && self.opened.as_mut().and_then(|(open, _)| open.resume.take()).is_some();
+        if lost_session && self.open_pane(true).await.is_ok() {
+            return self.facts.push(Fact::Warning(format!(
+                "the agent could not resume its session: {last_lines}"
+            )));
+        }
+        if !self.story.in_turn && self.errands.is_empty() && !(quit && self.story.ready) {
+            self.facts
+                .push(Fact::Warning(format!("{} ended: {last_lines}", self.launch.agent.name)));
+        }
+        self.facts.push(Fact::Pane(Pane::Dead { last_lines }));
+    }
+
+    fn study(&mut self, screen: Screen) {
+        let (env, watch, story) = (&self.launch.env, &mut self.watch, &mut self.story);
+        let (composer, busy) = (self.ui.composer(&screen, env), self.ui.is_busy(&screen, env));
+        if screen.rows != watch.screen.rows {
+            watch.still_since = Instant::now();
+        }
+        // BUSY-NEVER-EXPIRES, also for keys, and for work that goes on after its turn.
+        if !story.in_turn && (screen != watch.screen || busy == Some(true)) {
+            self.facts.push(Fact::Activity);
+        }
+        let habits = self.ui.habits();
+        if if habits.announces_start {
+            story.started.is_some()
+        } else {
+            composer == Composer::Empty
+        } {
+            story.announce(&mut self.facts);
+        }
+
+        let asking = self.ui.is_asking(&screen, env);
+        if std::mem::replace(&mut watch.saw_request, asking && !story.requests.is_empty())
+            && !asking
+        {
+            // Answered at the keyboard. A refusal ends the turn, which says the rest.
+            let decision = if busy == Some(true) { Decision::Allow } else { Decision::Deny };
+            self.facts.extend(
+                story.requests.drain(..).map(|(id, _)| Fact::PermissionSettled { id, decision }),
+            );
+        }
+
+        // An Esc before the first token leaves no other trace.
+        let idle = story.in_turn
+            && busy == Some(false)
+            && composer != Composer::Dialog
+            && !habits.ends_turns_in_transcript;
+        watch.idle_since = idle.then(|| watch.idle_since.unwrap_or_else(Instant::now));
+        if watch.idle_since.is_some_and(|since| since.elapsed() > SETTLED) {
+            story.end_turn(Ending::Cancelled, &mut self.facts);
+        }
+
+        let settled = watch.blocked || watch.still_since.elapsed() > SETTLED;
+        let blocked = story.dialog
+            || match composer {
+                _ if !story.ready => settled && !screen.is_blank(),
+                Composer::Dialog => settled && story.requests.is_empty() && !habits.has_inbox,
+                Composer::Draft => self.errands.waits_for_keyboard(),
+                Composer::Empty => false,
+            };
+        if std::mem::replace(&mut watch.blocked, blocked) != blocked {
+            self.facts.push(Fact::Blocked(blocked));
+        }
+        watch.screen = screen;
+    }
+}

@@ -1,0 +1,78 @@
+//! Reading a prompt, and the files that go with it.
+
+use std::io::Read;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tote_core::chat::{MAX_FILES_BYTES, MAX_PROMPT_BYTES, Refusal};
+use tote_core::{Attachment, Extras, Name};
+use tote_rpc::{Code, Result};
+
+fn read(
+    from: std::io::Result<impl Read>,
+    what: &Path,
+    limit: usize,
+    refusal: Refusal,
+) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let count = from.and_then(|from| from.take(limit as u64 + 1).read_to_end(&mut bytes));
+    let count = count.map_err(|cause| {
+        Code::Usage
+            .error(format!("cannot read {}: {cause}", what.display()))
+            .hint("give a readable file")
+    })?;
+    if count > limit { Err(refusal.into()) } else { Ok(bytes) }
+}
+
+fn clean(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}
+
+/// The argument itself, or for `-` standard input.
+pub(crate) fn text(argument: String) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let bytes = read(
+        Ok(std::io::stdin()),
+        "standard input".as_ref(),
+        MAX_PROMPT_BYTES,
+        Refusal::PromptTooLarge,
+    )?;
+    let text = str::from_utf8(&bytes).map_err(|cause| {
+        Code::Usage.error(format!("the prompt is not UTF-8 text: {cause}")).hint("save it as UTF-8")
+    })?;
+    Ok(clean(text))
+}
+
+/// A text file joins the text, which every agent can take. Anything else is attached.
+pub(crate) fn attach(path: &Path, text: &mut String, extras: &mut Extras) -> Result<()> {
+    let bytes = read(std::fs::File::open(path), path, MAX_FILES_BYTES, Refusal::FilesTooLarge)?;
+    let name = name_like(&path.file_name().unwrap_or_default().to_string_lossy());
+    let mime_type = mime_guess::from_path(path).first_or_octet_stream();
+    match str::from_utf8(&bytes) {
+        Ok(content) if !content.contains('\0') => {
+            *text += &format!("\n\n<file name=\"{name}\">\n{}\n</file>", clean(content).trim_end())
+        }
+        Ok(_) | Err(_) if mime_type.type_() == "text" => {
+            return Err(Code::Usage
+                .error(format!("{} is not UTF-8 text", path.display()))
+                .hint("save it as UTF-8"));
+        }
+        _ => extras.files.push(Attachment {
+            name,
+            mime_type: mime_type.to_string(),
+            data: BASE64_STANDARD.encode(bytes).into(),
+        }),
+    }
+    Ok(())
+}
+
+/// The nearest valid name.
+pub(crate) fn name_like(words: &str) -> Name {
+    let plain = words.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-");
+    let end = &plain[plain.ceil_char_boundary(plain.len().saturating_sub(100))..];
+    end.trim_start_matches(['-', '.'])
+        .parse()
+        .unwrap_or_else(|_| "unnamed".parse().expect("it is a name"))
+}
