@@ -150,9 +150,7 @@ impl Ui for Claude {
                 "--ide",
             ],
             lasting_options: &[
-                "--model",
-                "--permission-mode",
-                "--effort",
+                "--model", "--effort",
                 "--add-dir",
                 "--agent",
                 "--allowedTools",

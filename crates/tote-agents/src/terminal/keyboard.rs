@@ -23,6 +23,7 @@ const TOOL_UNDER_WAY: Duration = Duration::from_secs(1);
 const STEER_WAIT: Duration = Duration::from_secs(5);
 /// A command that has started no work by then has had its effect.
 const COMMAND_WAIT: Duration = Duration::from_secs(2);
+const DIALOG_OPENED: &str = "a dialog opened as it was typed";
 const SHORT_PASTE_BYTES: usize = 700;
 const MAX_PIECEMEAL_BYTES: usize = 256 << 10;
 
@@ -34,7 +35,7 @@ pub(super) struct Errands {
     answers: VecDeque<&'static str>,
     /// The turn is to end, and when Esc was last pressed for that.
     stop: Option<Option<Instant>>,
-    /// An interrupted prompt may come back into the composer.
+    /// A prompt of ours that was interrupted may be in the composer.
     sweep: bool,
     command_since: Option<Instant>,
     tool_since: Option<Instant>,
@@ -42,6 +43,7 @@ pub(super) struct Errands {
     in_the_way: bool,
 }
 
+#[derive(Clone)]
 struct Prompt {
     id: PromptId,
     text: String,
@@ -206,16 +208,18 @@ impl Terminal {
                     self.composer().await.0 != Composer::Draft && self.story.is_unanswered();
                 self.tmux.press("Escape").await;
             }
-        } else if !self.story.in_turn && std::mem::take(&mut self.errands.sweep) {
+        } else if !self.story.in_turn && self.errands.sweep {
             self.clear_composer().await;
         }
     }
 
     /// Only for text that is ours. On an empty composer the same key would begin to quit.
-    async fn clear_composer(&self) {
-        if self.composer().await == (Composer::Draft, false) {
-            self.tmux.press("C-c").await;
-        }
+    async fn clear_composer(&mut self) {
+        let (composer, busy) = self.composer().await;
+if composer == Composer::Draft && !busy {
+self.tmux.press("C-c").await;
+}
+self.errands.sweep = composer == Composer::Dialog || busy;
     }
 
     async fn finish_command(&mut self) {
@@ -276,14 +280,16 @@ impl Terminal {
         let (composer, busy) = if typed { self.composer().await } else { (Composer::Empty, false) };
         self.catch_up().await;
         self.errands.in_the_way = composer != Composer::Empty;
-        if self.errands.in_the_way || busy || self.story.dialog || self.story.in_turn {
+        if self.errands.in_the_way || self.errands.sweep || busy || self.story.dialog || self.story.in_turn {
             return;
         }
         let Some(prompt) = self.errands.prompt.take() else { return };
-        if let Err(problem) = self.submit(prompt, typed).await {
-            self.withdraw_prompt().await;
-            // A pane that has died, or a person who got in first, settles the turn another way.
-            if !self.story.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
+        if let Err(problem) = self.submit(prompt.clone(), typed).await {
+self.withdraw_prompt().await;
+if problem == DIALOG_OPENED && !prompt.extras.command {
+self.errands.prompt = (!self.story.in_turn).then_some(prompt);
+// A pane that has died, or a person who got in first, settles the turn another way.
+} else if !self.story.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
                 let failure =
                     Failure::new(Cause::Refused, format!("the prompt did not go in: {problem}"));
                 self.facts.push(Fact::TurnEnded(Ending::Failed(
@@ -346,7 +352,8 @@ impl Terminal {
                     pressed = Some(Instant::now());
                 }
                 Composer::Empty | Composer::Dialog if pressed.is_some() => return Ok(()),
-                _ => tokio::time::sleep(super::POLL_AT_WORK).await,
+                Composer::Dialog if began.elapsed() > ENTER_AGAIN * 2 => return Err(DIALOG_OPENED.into()),
+_ => tokio::time::sleep(super::POLL_AT_WORK).await,
             }
             if pressed.is_some() {
                 self.catch_up().await;

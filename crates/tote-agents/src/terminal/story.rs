@@ -137,7 +137,7 @@ impl Story {
             facts.extend(session.filter(|_| self.ready).map(Fact::SessionChanged));
         }
         if let Some(mode) = agent.ui().and_then(|ui| ui.mode(event))
-            && self.mode.replace(mode.clone()).is_some_and(|old| old != mode)
+            && self.mode.replace(mode.clone()).is_none_or(|old| old != mode)
         {
             facts.push(Fact::ModeChanged(mode));
         }

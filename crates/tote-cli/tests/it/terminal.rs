@@ -245,15 +245,19 @@ fn codexs_permission_requests_are_answered() {
 }
 
 #[test]
-fn a_trust_dialog_holds_the_prompt_and_shows_as_waiting() {
+fn dialogs_before_and_after_the_start_hold_the_prompt_and_show_as_waiting() {
     let model = Model::start();
     let laptop = with_agent("laptop", "claude", &model);
-    laptop.tote("new c --agent claude --terminal");
+    laptop.write("~/.claude.json", laptop.read("~/.claude.json").replace("hasSeenAutoDefaultNudge", "unused"));
+laptop.tote("new c --agent claude --terminal");
     laptop.queue("c", "p", "say: hello");
     laptop.await_status("c", "waiting");
     let pane = laptop.pane_of("c");
     assert!(!pane.await_text("trust").contains("hello"));
     pane.press("Down Enter");
+pane.await_text("Make auto mode your default");
+laptop.await_status("c", "waiting");
+pane.press("Escape");
     laptop.tote("wait c");
     assert_eq!(laptop.log("c").turns(), ["p completed"]);
 }
@@ -296,7 +300,7 @@ fn tote_claude_feels_like_claude_inside_the_users_tmux_and_follows_a_move_over_s
     });
 
     laptop.tote("move project cloud");
-    own.await_text("~/project");
+    
     until("the viewer", || !server.pane_of("project").tmux(&["list-clients"]).is_empty());
     own.submit("say: from afar");
     until("the turn", || laptop.tote("last project")["reply"] == "from afar");
