@@ -1,0 +1,48 @@
+//! Two machines, their couriers and a chat, on the real core with a fake clock, store, link and agent.
+//!
+//! `SEEDS=1000000` runs more, and `SEEDS=7..8` one again.
+
+mod agent;
+mod machine;
+mod promises;
+mod world;
+
+use std::ops::Range;
+
+use world::World;
+
+const STEPS: usize = 400;
+
+fn seeds() -> Range<u64> {
+    let wanted = std::env::var("SEEDS").unwrap_or("20000".into());
+    let (from, to) = wanted.split_once("..").unwrap_or(("0", &wanted));
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+/// Returns how many moves landed and how many were given up.
+fn run(seed: u64) -> (usize, usize) {
+    let story = || {
+        let mut world = World::new(seed);
+        (0..STEPS).for_each(|_| world.step(true));
+        world.heal_and_settle();
+        promises::at_rest(&world)
+    };
+    std::panic::catch_unwind(story)
+        .unwrap_or_else(|_| panic!("seed {seed} failed: SEEDS={seed}..{}", seed + 1))
+}
+
+#[test]
+fn every_promise_holds_through_every_fault_and_all_settles_afterwards() {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let add = |a: (usize, usize), b: (usize, usize)| (a.0 + b.0, a.1 + b.1);
+    let (landed, aborted) = std::thread::scope(|scope| {
+        let share = |first| {
+            scope.spawn(move || seeds().skip(first).step_by(threads).map(run).fold((0, 0), add))
+        };
+        let shares: Vec<_> = (0..threads).map(share).collect();
+        shares.into_iter().map(|share| share.join().unwrap()).fold((0, 0), add)
+    });
+    println!("seeds {:?}: {landed} moves landed, {aborted} were given up after the cut", seeds());
+    let few = seeds().count() / 4;
+    assert!(landed >= few && aborted >= few, "the faults leave too little to check");
+}
