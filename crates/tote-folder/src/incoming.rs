@@ -31,6 +31,7 @@ pub struct Incoming {
     /// Where a new folder is being built.
     mirror: Option<PathBuf>,
     resolution: Resolution,
+    machines: [String; 2],
     base: Snapshot,
     first_meeting: bool,
     theirs: Snapshot,
@@ -57,12 +58,14 @@ pub struct Review {
 }
 
 impl Incoming {
-    /// `offered` are the ids of the snapshots that the source has on record.
+    /// `offered` are the ids of the snapshots that the source has on record. `machines` are the
+    /// source's name and the target's.
     pub fn new(
         id: &str,
         records: Records,
         offered: &[String],
         resolution: Resolution,
+        machines: [String; 2],
     ) -> Result<(Incoming, Holdings)> {
         let stage = records.stage()?;
         disk::remove_tree(&stage.join("repos"))?;
@@ -103,6 +106,7 @@ impl Incoming {
             stage,
             mirror,
             resolution,
+            machines,
             base,
             theirs,
         };
@@ -236,6 +240,7 @@ impl Incoming {
             base: &self.base,
             theirs: &self.theirs,
             first_meeting: self.first_meeting,
+            machines: &self.machines,
             // Nothing in a mirror is the user's.
             resolution: if self.mirror.is_some() { Resolution::Theirs } else { self.resolution },
         })

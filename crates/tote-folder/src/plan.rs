@@ -59,6 +59,8 @@ pub(crate) struct Sides<'a> {
     /// The base was made up from what is clean here, so it says nothing about refs.
     pub first_meeting: bool,
     pub resolution: Resolution,
+    /// The source's name and the target's, for the refs that keep a loser's commits.
+    pub machines: &'a [String; 2],
 }
 
 pub(crate) fn plan(sides: &Sides) -> Result<Plan> {
@@ -242,6 +244,11 @@ impl Planner<'_> {
                 repo.index()?.into_iter().map(|(path, value)| (GitKey::Index(path), value)),
             );
         }
+        let mut refs_taken: BTreeSet<GitKey> =
+            ours.keys().filter(|key| matches!(key, GitKey::Ref(_))).cloned().collect();
+        refs_taken.extend(
+            changes.iter().map(|(key, _)| key).filter(|key| matches!(key, GitKey::Ref(_))).cloned(),
+        );
         let head = GitKey::Ref("HEAD".into());
         let in_use = repo.branches_in_use(ours.get(&head))?;
         let (our_head, their_head) = (ours.get(&head).cloned(), theirs.get(&key(&head)));
@@ -263,7 +270,10 @@ impl Planner<'_> {
                     Judgement::Conflict => {
                         self.plan.conflicts.push(key(&name).to_string());
                         let we_win = self.sides.resolution == Resolution::Ours;
-                        planned.extend(keepsake(&name, if we_win { &theirs } else { &ours }));
+                        let [source, target] = self.sides.machines;
+                        let (machine, loser) =
+                            if we_win { (source, &theirs) } else { (target, &ours) };
+                        planned.extend(keepsake(machine, &name, loser, &refs_taken));
                         if we_win {
                             continue;
                         }
@@ -348,11 +358,22 @@ fn merge_stashes(sides: [Option<&Value>; 3]) -> Option<Value> {
 }
 
 /// A ref that keeps the commits of a branch that lost a conflict.
-fn keepsake(key: &GitKey, loser: &Option<Value>) -> Option<GitChange> {
+fn keepsake(
+    machine: &str,
+    key: &GitKey,
+    loser: &Option<Value>,
+    taken: &BTreeSet<GitKey>,
+) -> Option<GitChange> {
     let (GitKey::Ref(name), Some(Value::Text(id))) = (key, loser) else { return None };
-    let branch = name.strip_prefix(b"refs/heads/").unwrap_or(name).as_bstr();
-    let name = format!("refs/tote/{}/{branch}", id.get(..12)?.as_bstr());
-    let change = GitChange { key: GitKey::Ref(name.into()), old: None, new: loser.clone() };
+    let machine = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let name = format!(
+        "refs/tote/{machine}/{}",
+        name.strip_prefix(b"refs/heads/").unwrap_or(name).as_bstr()
+    );
+    let names = [name.clone(), format!("{name}-{}", id.get(..12)?.as_bstr())];
+    let key =
+        names.into_iter().map(|name| GitKey::Ref(name.into())).find(|key| !taken.contains(key))?;
+    let change = GitChange { key, old: None, new: loser.clone() };
     points_to(loser.as_ref()).is_none().then_some(change)
 }
 

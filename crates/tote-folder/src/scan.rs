@@ -44,6 +44,7 @@ pub(crate) struct Scanner {
     include_paths: Vec<PathBuf>,
     files: HashMap<RelPath, (Stamp, Value)>,
     indexes: HashMap<RelPath, (Stamp, Arc<Index>)>,
+    max_entries: usize,
 }
 
 pub(crate) struct Scan {
@@ -80,6 +81,7 @@ impl Scanner {
             include_paths: include.iter().map(|p| root.join(p.trim_start_matches('/'))).collect(),
             files: HashMap::new(),
             indexes: HashMap::new(),
+            max_entries: MAX_ENTRIES,
         })
     }
 
@@ -137,8 +139,11 @@ impl Scanner {
         if walk.count() == before && !folder.is_root() {
             walk.found.push((Key::File(folder.clone()), Value::Dir));
         }
-        if walk.count() > MAX_ENTRIES {
-            return Err(Error::Unsupported(format!("the folder has over {MAX_ENTRIES} entries")));
+        if walk.count() > self.max_entries {
+            return Err(Error::Unsupported(format!(
+                "the folder has over {} entries",
+                self.max_entries
+            )));
         }
         Ok(())
     }
@@ -241,4 +246,20 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
             items.chunks(items.len().div_ceil(threads).max(64)).map(share).collect();
         shares.into_iter().flat_map(|share| share.join().expect("reading does not panic")).collect()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_refused_one_entry_past_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut scanner = Scanner { max_entries: 2, ..Scanner::new(folder.path(), &[]).unwrap() };
+        let accepted = ["a", "b", "c"].map(|name| {
+            fs::write(folder.path().join(name), "").unwrap();
+            scanner.scan(&Snapshot::new()).is_ok()
+        });
+        assert_eq!(accepted, [true, true, false]);
+    }
 }

@@ -63,7 +63,7 @@ impl Machine {
                 let config = [
                     "model = 'gpt-5.5'\nmodel_provider = 'local'\ncheck_for_update_on_startup = false",
                     "analytics.enabled = false\nfeatures.plugins = false",
-"notice.model_migrations = { 'gpt-5.5' = 'gpt-6-sol' }",
+                    "notice.model_migrations = { 'gpt-5.5' = 'gpt-6-sol' }",
                     &format!(
                         "[model_providers.local]\nname = 'local'\nbase_url = '{v1}'\nwire_api = 'responses'\nenv_key = 'LOCAL_KEY'"
                     ),

@@ -8,6 +8,7 @@ mod link;
 mod machine;
 mod model;
 mod pane;
+mod soak;
 mod sshd;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub use link::{Fate, Link, Message};
 pub use machine::{Client, Machine, Records, Run};
 pub use model::{Model, Request};
 pub use pane::Pane;
+pub use soak::{Soak, soak};
 pub use sshd::Sshd;
 
 /// Only a hung test waits this long. `PATIENCE=20` makes one fail sooner while you work on it.

@@ -249,6 +249,27 @@ impl Machine {
         }
     }
 
+    /// Waits until no move of the chat is unsettled here or on `far`, and says whether it is here.
+    #[track_caller]
+    pub fn settled_with(&self, far: &Machine, chat: &str) -> bool {
+        let held = |machine: &Machine| {
+            let view: Value =
+                serde_json::from_str(&machine.run(&format!("show --json here:{chat}")).stdout)
+                    .ok()?;
+            Some(view["status"].as_str()?.to_owned())
+        };
+        eventually("the move to settle", || {
+            match [held(self)?, held(far).unwrap_or("unreachable".into())]
+                .each_ref()
+                .map(String::as_str)
+            {
+                ["running" | "idle", "unreachable"] => Some(true),
+                ["unreachable", "running" | "idle"] => Some(false),
+                _ => None,
+            }
+        })
+    }
+
     pub fn connect(&self) -> Client {
         let stream =
             UnixStream::connect(self.tote("daemon status")["socket"].as_str().unwrap()).unwrap();
@@ -292,7 +313,17 @@ impl Drop for Machine {
                         "{}",
                         Run::of(
                             self.command("tmux")
-                                .args(["-N", "-S", socket, "capture-pane", "-p"])
+                                .args([
+                                    "-N",
+                                    "-S",
+                                    socket,
+                                    "capture-pane",
+                                    "-p",
+                                    ";",
+                                    "display",
+                                    "-p",
+                                    "cursor #{cursor_x},#{cursor_y},#{cursor_flag} #{pane_title}"
+                                ])
                                 .spawn()
                                 .unwrap()
                         )

@@ -150,7 +150,8 @@ impl Ui for Claude {
                 "--ide",
             ],
             lasting_options: &[
-                "--model", "--effort",
+                "--model",
+                "--effort",
                 "--add-dir",
                 "--agent",
                 "--allowedTools",

@@ -210,7 +210,7 @@ impl Ui for Codex {
     fn composer(&self, screen: &Screen, _: &Env) -> Composer {
         match screen.row(0) {
             _ if !screen.cursor_shown || screen.is_blank() => Composer::Dialog,
-            "›" if screen.row(1).is_empty() => Composer::Empty,
+            "›" if screen.row(1).trim_matches('─').is_empty() => Composer::Empty,
             _ => Composer::Draft,
         }
     }

@@ -58,6 +58,11 @@ impl Errands {
             && self.stop.is_none()
     }
 
+    /// A command of ours is the turn, and has a way of its own to end.
+    pub(super) fn is_commanding(&self) -> bool {
+        self.command_since.is_some() && self.stop.is_none()
+    }
+
     pub(super) fn waits_for_keyboard(&self) -> bool {
         self.prompt.is_some() && self.in_the_way
     }
@@ -216,19 +221,18 @@ impl Terminal {
     /// Only for text that is ours. On an empty composer the same key would begin to quit.
     async fn clear_composer(&mut self) {
         let (composer, busy) = self.composer().await;
-if composer == Composer::Draft && !busy {
-self.tmux.press("C-c").await;
-}
-self.errands.sweep = composer == Composer::Dialog || busy;
+        if composer == Composer::Draft && !busy {
+            self.tmux.press("C-c").await;
+        }
+        self.errands.sweep = composer == Composer::Dialog || busy;
     }
 
     async fn finish_command(&mut self) {
         if self.errands.command_since.is_some_and(|since| since.elapsed() > COMMAND_WAIT)
-            && !self.story.expected.is_empty()
             && !self.composer().await.1
         {
             self.catch_up().await;
-            if self.errands.command_since.is_some()
+            if self.errands.command_since.take().is_some()
                 && !std::mem::take(&mut self.story.expected).is_empty()
             {
                 self.story.end_turn(Ending::Completed, &mut self.facts);
@@ -280,16 +284,21 @@ self.errands.sweep = composer == Composer::Dialog || busy;
         let (composer, busy) = if typed { self.composer().await } else { (Composer::Empty, false) };
         self.catch_up().await;
         self.errands.in_the_way = composer != Composer::Empty;
-        if self.errands.in_the_way || self.errands.sweep || busy || self.story.dialog || self.story.in_turn {
+        if self.errands.in_the_way
+            || self.errands.sweep
+            || busy
+            || self.story.dialog
+            || self.story.in_turn
+        {
             return;
         }
         let Some(prompt) = self.errands.prompt.take() else { return };
         if let Err(problem) = self.submit(prompt.clone(), typed).await {
-self.withdraw_prompt().await;
-if problem == DIALOG_OPENED && !prompt.extras.command {
-self.errands.prompt = (!self.story.in_turn).then_some(prompt);
-// A pane that has died, or a person who got in first, settles the turn another way.
-} else if !self.story.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
+            self.withdraw_prompt().await;
+            if problem == DIALOG_OPENED && !prompt.extras.command {
+                self.errands.prompt = (!self.story.in_turn).then_some(prompt);
+            // A pane that has died, or a person who got in first, settles the turn another way.
+            } else if !self.story.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
                 let failure =
                     Failure::new(Cause::Refused, format!("the prompt did not go in: {problem}"));
                 self.facts.push(Fact::TurnEnded(Ending::Failed(
@@ -352,8 +361,10 @@ self.errands.prompt = (!self.story.in_turn).then_some(prompt);
                     pressed = Some(Instant::now());
                 }
                 Composer::Empty | Composer::Dialog if pressed.is_some() => return Ok(()),
-                Composer::Dialog if began.elapsed() > ENTER_AGAIN * 2 => return Err(DIALOG_OPENED.into()),
-_ => tokio::time::sleep(super::POLL_AT_WORK).await,
+                Composer::Dialog if began.elapsed() > ENTER_AGAIN * 2 => {
+                    return Err(DIALOG_OPENED.into());
+                }
+                _ => tokio::time::sleep(super::POLL_AT_WORK).await,
             }
             if pressed.is_some() {
                 self.catch_up().await;

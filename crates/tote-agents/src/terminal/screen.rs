@@ -42,7 +42,9 @@ impl Screen {
 
 /// From `capture-pane -e`.
 pub(super) fn rows(captured: &str) -> Vec<String> {
-    let (mut text, mut dim) = (String::new(), false);
+    let (mut text, mut dim, mut inverse) = (String::new(), false, false);
+    // Where a cursor that the program drew itself, in inverse, has just been.
+    let mut drawn_cursor = None;
     for (number, part) in captured.split("\x1b[").enumerate() {
         let (codes, shown) =
             if number == 0 { ("22", part) } else { part.split_once('m').unwrap_or_default() };
@@ -50,7 +52,9 @@ pub(super) fn rows(captured: &str) -> Vec<String> {
         while let Some(code) = codes.next() {
             match code {
                 "2" => dim = true,
-                "" | "0" | "22" => dim = false,
+                "22" => dim = false,
+                "7" | "27" => inverse = code == "7",
+                "" | "0" => (dim, inverse) = (false, false),
                 // A colour's own numbers are no attributes.
                 "38" | "48" | "58" => {
                     let skipped = if codes.next() == Some("2") { 2 } else { 0 };
@@ -58,6 +62,13 @@ pub(super) fn rows(captured: &str) -> Vec<String> {
                 }
                 _ => {}
             }
+        }
+        if !shown.is_empty() {
+            // It stands on the first letter of the placeholder.
+            if let Some(at) = drawn_cursor.filter(|_| dim) {
+                text.replace_range(at.., " ");
+            }
+            drawn_cursor = (inverse && shown.chars().count() == 1).then_some(text.len());
         }
         text.extend(shown.chars().map(|c| if dim && !matches!(c, '\n' | '─') { ' ' } else { c }));
     }
@@ -71,6 +82,7 @@ mod tests {
     #[test]
     fn a_dim_suggestion_is_no_draft_and_a_coloured_draft_is_one() {
         assert_eq!(rows("> \x1b[2mTry\nthis\x1b[0m!"), [">    ", "    !"]);
+        assert_eq!(rows("> \x1b[7mT\x1b[0;2mry\n\x1b[0m> \x1b[7mx\x1b[0m"), [">    ", "> x"]);
         assert_eq!(rows("> \x1b[38;2;2;2;2mmine\x1b[38;5;2m too"), ["> mine too"]);
     }
 }

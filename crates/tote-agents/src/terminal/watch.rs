@@ -125,6 +125,7 @@ impl Terminal {
         let idle = story.in_turn
             && busy == Some(false)
             && composer != Composer::Dialog
+            && !self.errands.is_commanding()
             && !habits.ends_turns_in_transcript;
         watch.idle_since = idle.then(|| watch.idle_since.unwrap_or_else(Instant::now));
         if watch.idle_since.is_some_and(|since| since.elapsed() > SETTLED) {

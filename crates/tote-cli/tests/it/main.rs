@@ -2,14 +2,19 @@
 
 mod chats;
 mod continuations;
+mod crashes;
 mod daemon;
+mod folders;
+mod guard;
+mod limits;
 mod moves;
+mod pipes;
 mod real_agents;
 mod terminal;
 mod terminal_faults;
 
 use serde_json::Value;
-use tote_testkit::Machine;
+use tote_testkit::{Link, Machine};
 
 /// A step that runs until its machine has the file `~/open`.
 const GATE: &str = "run: echo $$ > ~/tool.pid; until [ -e ~/open ]; do sleep 0.02; done";
@@ -57,4 +62,13 @@ fn assert_has(text: impl ToString, part: &str) {
         "{part:?} is not in: {}",
         text.chars().take(3000).collect::<String>()
     );
+}
+
+/// The same, with the test in the middle of the link.
+fn linked_pair() -> (Machine, Machine, Link) {
+    let (laptop, server) = (laptop(), machine("server"));
+    std::fs::remove_dir(&server.project).unwrap();
+    let link = Link::to(&server);
+    laptop.add_machine("cloud", &link.command());
+    (laptop, server, link)
 }

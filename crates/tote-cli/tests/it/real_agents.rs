@@ -148,3 +148,27 @@ fn the_demo_runs_with_a_real_agent() {
         "exact"
     );
 }
+
+#[test]
+fn claude_codes_subagents_large_results_and_compacted_session_travel_and_no_other_chats() {
+    let model = Model::start();
+    let (laptop, server) =
+        (with_agent("laptop", "claude", &model), with_agent("server", "claude", &model));
+    laptop.add_machine("cloud", &server.link_command());
+    // Claude Code files both folders under one name.
+    laptop.sh("mkdir -p my_repo.v2/'é 日本' my_repo.v2/'é 中国'; ln -s my_repo.v2/'é 日本' link");
+    laptop.tote("new c --agent claude --policy all --cwd link");
+    laptop.tote("new other --agent claude --cwd 'my_repo.v2/é 中国'");
+    laptop.ask("other", "say: private");
+    let subagent = json!({"description": "Help", "prompt": "say: helped", "subagent_type": "general-purpose", "run_in_background": false});
+    laptop.ask("c", &format!("tool: Agent {subagent}\nrun: seq 30000\nsay: plum"));
+    laptop.ask("c", "/compact");
+    laptop.sh("find ~/.claude/projects -type f -exec touch -t 202001010000 {} +");
+
+    assert_eq!(laptop.tote("move c cloud")["resume"], "exact");
+    let files = server.sh("cd ~/.claude/projects; find . -type f -mtime -1");
+    ["/subagents/", "/tool-results/"].iter().for_each(|part| assert_has(&files, part));
+    assert_eq!(server.sh("grep -rl 'say: private' ~/.claude ~/.tote || true"), "");
+    assert_eq!(laptop.ask("c", "say: after"), "after");
+    assert_has(&model.turns_with("say: after")[0].body, "continued from a previous conversation");
+}

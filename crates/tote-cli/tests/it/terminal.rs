@@ -248,16 +248,24 @@ fn codexs_permission_requests_are_answered() {
 fn dialogs_before_and_after_the_start_hold_the_prompt_and_show_as_waiting() {
     let model = Model::start();
     let laptop = with_agent("laptop", "claude", &model);
-    laptop.write("~/.claude.json", laptop.read("~/.claude.json").replace("hasSeenAutoDefaultNudge", "unused"));
-laptop.tote("new c --agent claude --terminal");
+    laptop.write(
+        "~/.claude.json",
+        laptop.read("~/.claude.json").replace("hasSeenAutoDefaultNudge", "unused"),
+    );
+    laptop.tote("new c --agent claude --terminal");
     laptop.queue("c", "p", "say: hello");
     laptop.await_status("c", "waiting");
     let pane = laptop.pane_of("c");
     assert!(!pane.await_text("trust").contains("hello"));
     pane.press("Down Enter");
-pane.await_text("Make auto mode your default");
-laptop.await_status("c", "waiting");
-pane.press("Escape");
+    pane.await_text("Make auto mode your default");
+    laptop.await_status("c", "waiting");
+    // It ignores keys for a moment after it opens.
+    until("the dialog to close", || {
+        let open = pane.screen().contains("Make auto mode");
+        open.then(|| pane.press("Enter"));
+        !open
+    });
     laptop.tote("wait c");
     assert_eq!(laptop.log("c").turns(), ["p completed"]);
 }
@@ -300,7 +308,7 @@ fn tote_claude_feels_like_claude_inside_the_users_tmux_and_follows_a_move_over_s
     });
 
     laptop.tote("move project cloud");
-    
+
     until("the viewer", || !server.pane_of("project").tmux(&["list-clients"]).is_empty());
     own.submit("say: from afar");
     until("the turn", || laptop.tote("last project")["reply"] == "from afar");

@@ -32,15 +32,14 @@ pub(crate) async fn finish(peer: &Peer, step: protocol::Finish) -> Result<Finish
         target = staging.accept(chunk).await.and(target);
     }
     let _deciding = daemon.moves.deciding.lock().await;
-    let why = match (verdict(daemon, id).await?, target) {
-        (Some(_), _) => None,
-        (None, Err(error)) => Some(error),
-        (None, Ok(target)) => match land(&target, &step.seal).await {
+    let why = match target {
+        Err(error) => error,
+        Ok(target) => match land(&target, &step.seal).await {
             Ok(outcome) => return Ok(Finished::Landed(outcome)),
-            Err(error) => Some(error),
+            Err(error) => error,
         },
     };
-    bar(daemon, id, why).await
+    bar(daemon, id, Some(why)).await
 }
 
 pub(crate) async fn forget(peer: &Peer, step: protocol::Forget) -> Result<Finished> {
@@ -69,7 +68,8 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
     let _naming = daemon.naming.lock().await;
     let mut open = slot.open().await?;
     let known = slot.summary();
-    may_land(seal, &daemon.id, None, &known.custody, known.tip.seq)?;
+    let settled = verdict(daemon, &seal.transfer_id).await?;
+    may_land(seal, &daemon.id, settled, &known.custody, known.tip.seq)?;
     let history = open.chat().history();
     let (settings, _) = guard::settings(daemon, &target.request, &known, history.settings.clone())?;
     // A fork that was taken back works on in the same session, which is not ours to overwrite.

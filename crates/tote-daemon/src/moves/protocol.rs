@@ -66,6 +66,7 @@ data! {
     pub(crate) struct Offer {
         chat: ChatId,
         source: MachineId,
+        hostname: String,
         settings: Settings,
         /// The folder that travels, with `~` for the source's home.
         root: String,

@@ -61,6 +61,7 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
         trusted: daemon.config.get().agent(&settings.agent)?.trusts(&env, &cwd),
         chat: slot.id.clone(),
         source: daemon.id.clone(),
+        hostname: daemon.hostname.clone(),
         settings,
         root: root
             .strip_prefix(&home)

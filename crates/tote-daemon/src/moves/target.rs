@@ -135,7 +135,14 @@ impl Target {
             OnConflict::Target => Resolution::Ours,
         };
         let incoming = |bases: &Vec<String>| {
-            Incoming::new(id, Records::new(&home.folders(), &self.root), bases, resolution)
+            let machines = [self.request.offer.hostname.clone(), self.slot.daemon.hostname.clone()];
+            Incoming::new(
+                id,
+                Records::new(&home.folders(), &self.root),
+                bases,
+                resolution,
+                machines,
+            )
         };
         let (incoming, folder) = self
             .request

@@ -1,0 +1,100 @@
+//! The folder, as the commands carry it.
+
+use serde_json::json;
+
+use crate::{assert_has, machine, pair, start_turn};
+
+#[test]
+fn a_conflict_gives_the_chat_back_and_each_way_out_settles_it() {
+    for (way, result) in [
+        ("merge", "here\n2\n3\nthere\n"),
+        ("source", "1\n2\n3\nthere\n"),
+        ("target", "here\n2\n3\n4\n"),
+    ] {
+        let (laptop, server) = pair();
+        laptop.write("file", "1\n2\n3\n4\n");
+        laptop.sh("git init -q; git add .; git commit -qm first");
+        laptop.tote("move c cloud");
+        laptop.write("file", "here\n2\n3\n4\n");
+        server.write("file", "1\n2\n3\nthere\n");
+
+        assert_eq!(laptop.fails(5, "move c here")["files"], json!(["file"]));
+        assert_eq!(laptop.tote("show c")["machine"], "cloud");
+        assert_has(
+            &laptop.tote(&format!("move c here --on-conflict {way}"))["warnings"],
+            "changed on both machines: file",
+        );
+        assert_eq!(laptop.read("file"), result);
+        assert_has(laptop.ask("c", "recall:"), "changed on both machines: file");
+    }
+}
+
+#[test]
+fn diff_lists_what_has_changed_since_the_chat_left() {
+    let (laptop, _server) = pair();
+    laptop.sh("touch edited gone same");
+    laptop.tote("move c cloud");
+    laptop.ask("c", "run: echo x > edited; rm gone; touch new");
+    assert_eq!(laptop.run("diff c").stdout, "changed  edited\ndeleted  gone\nadded    new\n");
+}
+
+#[test]
+fn included_files_travel_and_the_folder_remembers_them() {
+    let (laptop, server) = pair();
+    laptop.sh(
+        "printf '.env*\\nnode_modules\\n' > .gitignore; mkdir node_modules; touch .env .env.local",
+    );
+    laptop.configure("[folder]\ninclude = ['.env.local']");
+    assert_eq!(
+        laptop.tote("move c cloud --dry-run")["leftBehind"],
+        json!([".env", "node_modules/"])
+    );
+    laptop.tote("move c cloud --include '.env.*' --include .env");
+    laptop.tote("move c here");
+    laptop.write(".env.test", "later");
+    assert_eq!(laptop.tote("move c cloud")["leftBehind"], json!(["node_modules/"]));
+    assert_eq!(server.sh("ls -A"), ".env\n.env.local\n.env.test\n.gitignore\n");
+}
+
+#[test]
+fn chats_that_share_a_folder_move_one_after_another() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; mkdir app; touch app/x; tote new d --cwd app");
+    start_turn(&laptop);
+    let moved = laptop.tote("move d cloud");
+    assert_has(&moved["warnings"], "the chat c is still at work");
+    assert_eq!(moved["cwd"], json!(server.path("app")));
+
+    laptop.write("from-c", "");
+    laptop.ask("d", "run: touch from-d");
+    laptop.tote("move c cloud --interrupt");
+    laptop.tote("move d here");
+    [&laptop, &server].iter().for_each(|machine| {
+        assert!(machine.path("from-c").exists() && machine.path("app/from-d").exists())
+    });
+}
+
+#[test]
+fn a_home_folder_is_refused_with_the_way_around() {
+    let (laptop, _server) = pair();
+    laptop.tote("new home --cwd ~");
+    assert_has(&laptop.fails(1, "move home cloud")["hint"], "--no-sync");
+    laptop.tote("move home cloud --no-sync");
+}
+
+#[test]
+fn a_far_login_may_use_fish_print_a_banner_and_have_a_bare_path() {
+    let (laptop, server) = (crate::laptop(), machine("server"));
+    let login = format!(
+        "env -i HOME={0} TOTE_HOME={0}/.tote SHELL=/bin/sh PATH=/usr/bin:/bin $(command -v fish)",
+        server.home.display()
+    );
+    laptop.write(
+        "~/.local/bin/ssh",
+        format!("#!/bin/sh\nprintf 'Welcome!'; for last; do :; done; exec {login} -c \"$last\""),
+    );
+    laptop.sh("chmod +x ~/.local/bin/ssh");
+    laptop.tote("machine add cloud me@server");
+    laptop.tote("move c cloud");
+    assert_eq!(laptop.ask("c", "say: hello"), "hello");
+}

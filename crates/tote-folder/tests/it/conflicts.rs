@@ -1,0 +1,184 @@
+//! NO-LOST-FILE: edits on both sides.
+
+use std::collections::BTreeSet;
+
+use tote_folder::{Error, Resolution};
+use tote_testkit::folder::contents;
+
+use crate::{REPO, Side};
+
+/// The folder has gone to the server, and each side has then done its work.
+fn apart(setup: &str, here: &str, there: &str) -> (Side, Side) {
+    let (laptop, server) = (Side::new(setup), Side::bare());
+    laptop.carry(&server);
+    laptop.sh(here);
+    server.sh(there);
+    (laptop, server)
+}
+
+#[test]
+fn edits_to_different_files_are_both_kept() {
+    let (laptop, server) = apart(
+        REPO,
+        "echo here > a; git branch mine",
+        "echo there > b; git commit -q --amend -am amended",
+    );
+    server.carry(&laptop);
+    assert_eq!(
+        laptop.sh("cat a b; git log --format=%s; git branch; git status --short"),
+        "here\nthere\namended\n* main\n  mine\n M a\n"
+    );
+}
+
+#[test]
+fn a_conflict_names_its_files_and_changes_nothing() {
+    for (here, there, names) in [
+        ("echo here > a", "echo there > a; echo there > b", &["a"][..]),
+        ("rm a; echo here > b", "echo there > a; rm b", &["a", "b"]),
+        ("echo secret > .env; echo .env > .git/info/exclude", "echo there > .env", &[".env"]),
+        ("ln -s /tmp d", "mkdir d; echo there > d/x", &["d"]),
+        ("mkdir d; echo here > d/x", "echo there > d", &["d"]),
+        (
+            "git commit -q --allow-empty -m here",
+            "git commit -q --allow-empty -m there",
+            &[".git/refs/heads/main"],
+        ),
+        ("git rm -q --cached a", "git update-index --chmod=+x a", &["a (staged)"]),
+    ] {
+        let (laptop, server) = apart(REPO, here, there);
+        let before = laptop.describe();
+        let Err(Error::Conflict(found)) = server.carry_with(&laptop, Resolution::Stop) else {
+            panic!("no conflict after {here}")
+        };
+        assert_eq!(found, names);
+        assert_eq!(laptop.describe(), before);
+    }
+}
+
+#[test]
+fn merge_joins_lines_and_marks_those_that_clash() {
+    for setup in [REPO, &format!("{REPO} rm -rf .git")] {
+        let (laptop, server) = apart(
+            setup,
+            "printf 'top\\n2\\n3\\n4\\n5\\n' > a; echo here > b",
+            "echo end >> a; echo there > b",
+        );
+        assert_eq!(server.carry_with(&laptop, Resolution::Merge).unwrap().resolved, ["a", "b"]);
+        assert_eq!(laptop.read("a"), "top\n2\n3\n4\n5\nend\n");
+        assert_eq!(
+            laptop.read("b"),
+            "<<<<<<< this machine\nhere\n=======\nthere\n>>>>>>> moved here\n"
+        );
+    }
+}
+
+#[test]
+fn the_side_that_loses_keeps_its_files_and_its_commits() {
+    for (resolution, winner, loser) in
+        [(Resolution::Theirs, "there", "here"), (Resolution::Ours, "here", "there")]
+    {
+        let (laptop, server) = apart(
+            REPO,
+            "echo here > a; git commit -qam here",
+            "echo there > a; git commit -qam there",
+        );
+        server.carry_with(&laptop, resolution).unwrap();
+        assert_eq!(laptop.sh(&format!("cat a; git status --short; git log -1 --format=%s; git log -1 --format=%s tote/{loser}/main")), format!("{winner}\n{winner}\n{loser}\n"));
+        assert!(contents(&laptop.state()).values().any(|kept| *kept == format!("{loser}\\n")));
+
+        // The branch may lose again, to a ref of the same name.
+        server.sh("git commit -q --amend -m again");
+        laptop.sh("git commit -q --amend -m anew");
+        server.carry_with(&laptop, resolution).unwrap();
+        assert_eq!(laptop.sh("git for-each-ref refs/tote").lines().count(), 2);
+    }
+}
+
+#[test]
+fn an_undone_apply_leaves_the_folder_as_it_was() {
+    let (laptop, server) = apart(
+        REPO,
+        "",
+        "git checkout -qb far; git rm -q a; mkdir a; echo x > a/x; git commit -qm far; echo y > b; git stash -q; echo z > c",
+    );
+    let before = laptop.describe();
+    drop(server.apply_to(&laptop, Resolution::Stop, || ()).unwrap());
+    assert_eq!(laptop.describe(), server.describe());
+    for journal in tote_folder::Journal::unfinished(&laptop.state()).unwrap() {
+        journal.undo(&laptop.state()).unwrap();
+    }
+    assert_eq!(laptop.describe(), before);
+    server.carry_exactly(&laptop);
+}
+
+/// Returns a shell script. Every content that it writes is unique.
+fn random_edits(rng: &mut fastrand::Rng) -> String {
+    let mut edit = |_| {
+        let (path, other) = [(); 2]
+            .map(|()| rng.choice(["a", "b", "d", "d/x", "d/y", "d/x/z", "ignored"]).unwrap())
+            .into();
+        let (content, room) = (rng.u64(..), format!("rm -rf {path}; mkdir -p $(dirname {path})"));
+        let edit = match rng.u8(..8) {
+            0 => format!("rm -rf {path}"),
+            1 => format!("{room}; ln -s to-{content} {path}"),
+            2 => format!("mv {other} {path}"),
+            3 => format!("{room}; mkdir {path}"),
+            4 => format!("{room}; echo {content} > {path}; chmod +x {path}"),
+            _ => format!("{room}; echo {content} > {path}"),
+        };
+        format!("({edit}) 2>/dev/null || true\n")
+    };
+    (0..4).map(&mut edit).collect()
+}
+
+#[test]
+fn whatever_both_sides_do_no_content_is_lost() {
+    let texts = |side: &Side, root: &str| {
+        contents(&side.machine.path(root)).into_values().collect::<BTreeSet<_>>()
+    };
+    for seed in 0..std::env::var("SEEDS").map_or(60, |seeds| seeds.parse().unwrap()) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut to, mut from) = apart("echo a > a; echo ignored > .gitignore", "", "");
+        let mut shared = texts(&to, "");
+        for _ in 0..4 {
+            [&from, &to].iter().for_each(|side| drop(side.sh(&random_edits(&mut rng))));
+            let (source, before) = (contents(&from.machine.project), contents(&to.machine.project));
+            let resolution = rng
+                .choice([Resolution::Stop, Resolution::Merge, Resolution::Theirs, Resolution::Ours])
+                .unwrap();
+            let outcome = from.carry_with(&to, resolution);
+            let after = contents(&to.machine.project);
+
+            assert_eq!(
+                contents(&from.machine.project),
+                source,
+                "seed {seed}: the source was altered"
+            );
+            match outcome {
+                Err(Error::Conflict(_)) if resolution == Resolution::Stop => {
+                    assert_eq!(after, before, "seed {seed}: a conflict changed something");
+                    continue;
+                }
+                other => drop(other.unwrap_or_else(|error| panic!("seed {seed}: {error}"))),
+            }
+            // Without the user's leave, the keep area is no place for what only the target had.
+            let on_target = texts(&to, if resolution == Resolution::Stop { "" } else { "~/" });
+            let in_source = source.iter().filter(|(path, _)| {
+                !path.ends_with("ignored") && !path.iter().any(|part| part == "ignored")
+            });
+            for content in before
+                .values()
+                .chain(in_source.map(|(_, content)| content))
+                .filter(|content| !shared.contains(*content))
+            {
+                let bytes = content.trim_start_matches("exec ");
+                assert!(
+                    on_target.iter().any(|kept| kept.contains(bytes)),
+                    "seed {seed}: {content} is lost"
+                );
+            }
+            shared.extend(source.into_values());
+            (from, to) = (to, from);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Each kind of folder goes there and back with equal bytes, status, index, refs and stashes.
+
+use crate::{REPO, Side};
+
+const WORK: &str = "echo far >> b; echo new > far-file";
+const COMMIT: &str =
+    "echo far >> b; git commit -qm far b; echo staged > s; git add s; echo unstaged >> s";
+const DIVERGE: &str = "git checkout -qb topic; echo topic > a; git commit -qam topic; echo more > c; git commit -qam more; git checkout -q main; echo main > a; git commit -qam main\n";
+
+fn there_and_back(setup: &[&str], far_work: &str) -> Side {
+    let (laptop, server) = (Side::new(&setup.concat()), Side::bare());
+    laptop.carry_exactly(&server);
+    server.sh(far_work);
+    server.carry_exactly(&laptop);
+    laptop
+}
+
+macro_rules! states {
+    ($($name:ident: $setup:expr, $far_work:expr;)+) => {$(
+        #[test]
+        fn $name() {
+            there_and_back(&$setup, $far_work);
+        }
+    )+};
+}
+
+states! {
+    ordinary_edits: [REPO, r#"echo staged > a; git add a; echo more >> a; rm b; chmod +x c; ln -s nowhere link; mkdir -p empty .agents
+        printf '\0\377' > .agents/x; echo odd > "$(printf 'a\nb "é" *')"; echo dash > -n"#], "git checkout -qb far; git add -A; git commit -qm far; rm link; mkdir link; echo x > link/x; chmod -x c";
+    intent_to_add: [REPO, "echo new > new; git add -N new; touch empty; git add empty"], "echo x > other; git add -N other";
+    assume_unchanged: [REPO, "git update-index --assume-unchanged a; echo hidden >> a"], "git update-index --no-assume-unchanged a; git update-index --assume-unchanged b";
+    skip_worktree: [REPO, "git update-index --skip-worktree a; echo hidden >> a"], "echo more >> a";
+    tracked_but_ignored: [REPO, "printf 'a\\nbuild/\\n' > .gitignore; mkdir build; echo kept > build/x; git add -f build/x; echo edit >> a"], "echo far >> build/x";
+    stashes: [REPO, "echo one > a; git stash -qm one; echo two > new; git stash -qu"], "git stash pop -q; echo three > b; git stash -q";
+    mid_merge: [REPO, DIVERGE, "git merge topic || true"], "echo settled > a; git commit -qam merged";
+    merge_begun_there: [REPO, DIVERGE], "git merge topic || true";
+    mid_rebase: [REPO, DIVERGE, "git rebase main topic || true"], "echo settled > a; git add a; GIT_EDITOR=true git rebase --continue";
+    autocrlf: [REPO, "git config core.autocrlf true; rm a b; git checkout -q .; printf 'new\\r\\n' >> a"], "printf 'far\\r\\n' >> b; git add b";
+    text_auto: [REPO, "echo '* text=auto' > .gitattributes; printf 'x\\r\\ny\\r\\n' > crlf; git add .; git commit -qm crlf"], COMMIT;
+    no_commits: ["git init -q; echo a > a; git add a; echo b > b"], "git add b; git commit -qm first";
+    sha_256: ["export GIT_DEFAULT_HASH=sha256\n", REPO, "echo edit >> a"], COMMIT;
+    shallow: ["mkdir ~/origin; cd ~/origin\n", REPO, "echo two > a; git commit -qam two; git clone -q --depth 1 file://$PWD ~/project"], COMMIT;
+    dirty_submodule: ["mkdir ~/lib; cd ~/lib\n", REPO, "cd ~/project\n", REPO, "git submodule -q add ~/lib lib; git commit -qm lib; echo dirty >> lib/a"], "cd lib; git commit -qam far; echo again >> b";
+    nested_repository: [REPO, "mkdir inner; cd inner\n", REPO, "echo dirty >> a"], "cd inner; git commit -qam far";
+    sparse: [REPO, "mkdir in out; echo i > in/i; echo o > out/o; git add .; git commit -qm more; git sparse-checkout set in"], "echo far >> in/i; git commit -qam far";
+    no_git: ["mkdir -p deep/er; echo a > deep/er/a; echo b > b"], "rm -r deep; echo file > deep";
+    detached_head: [REPO, "git checkout -q --detach; echo x > a; git commit -qam loose; git tag -am note v1"], "git commit -q --amend -m amended";
+}
+
+#[test]
+fn linked_worktree() {
+    let laptop = there_and_back(
+        &[
+            "mkdir ~/main; cd ~/main\n",
+            REPO,
+            "git worktree add -qb topic ~/project; echo edit >> ~/project/a",
+        ],
+        COMMIT,
+    );
+    assert_eq!(
+        laptop.sh(
+            "test -f .git; cd ~/main; git status --short --branch; git log -1 --format=%s topic"
+        ),
+        "## main\nfar\n"
+    );
+}
+
+#[test]
+fn large_file_storage() {
+    let (laptop, server) = (Side::new("git lfs install --skip-repo"), Side::bare());
+    server.sh("git lfs install --skip-repo");
+    laptop.sh(&[
+        REPO,
+        "git lfs track '*.bin'; printf '\\0big' > x.bin; git add .; git commit -qm big",
+    ]
+    .concat());
+    laptop.carry_exactly(&server);
+    server.sh(WORK);
+    server.carry_exactly(&laptop);
+    assert_eq!(server.read("x.bin"), "\0big");
+}
+
+#[test]
+fn a_partial_clone_is_refused_by_name() {
+    let laptop = Side::new(&[REPO, "git config remote.origin.promisor true"].concat());
+    let refusal = laptop.carry_with(&Side::bare(), tote_folder::Resolution::Stop).unwrap_err();
+    assert!(refusal.to_string().contains("partial clone"), "{refusal}");
+}
+
+#[test]
+fn an_older_clone_is_brought_up_to_date_and_keeps_what_is_its_own() {
+    let (laptop, server) = (Side::new(REPO), Side::bare());
+    server.sh(&format!(
+        "git clone -q {} ~/project; cd ~/project; git branch own; echo own > own",
+        laptop.machine.project.display()
+    ));
+    laptop.sh("git rm -q c; echo new > a; git commit -qam second; echo edit >> b");
+    laptop.carry(&server);
+    let state = "git log --format=%s; git status --short; ls";
+    assert_eq!(
+        server.sh(&format!("git rev-parse -q --verify own >/dev/null; rm own; {state}")),
+        laptop.sh(state)
+    );
+}
+
+#[test]
+fn ignored_files_hooks_and_credentials_stay_behind() {
+    let setup = "printf '.env\\ntarget/\\n' > .gitignore; echo key > .env; mkdir target; touch target/x .git/hooks/pre-commit
+        git config core.fsmonitor evil; git remote add origin https://me:token@example.com/r";
+    let (laptop, server) = (Side::new(&[REPO, setup].concat()), Side::bare());
+    assert_eq!(laptop.carry(&server).left_behind, [".env", "target/"]);
+    assert_eq!(server.sh("ls -A; test ! -e .git/hooks/pre-commit; ! git config core.fsmonitor; git remote get-url origin"), ".git\n.gitignore\na\nb\nc\nhttps://example.com/r\n");
+}
+
+#[test]
+fn edits_and_a_commit_between_rounds_arrive() {
+    let (laptop, server) = (Side::new(REPO), Side::bare());
+    // The same size, within the same tick of the clock.
+    let meanwhile =
+        || drop(laptop.sh(&format!("{COMMIT}; printf 'A1\\n2\\n3\\n4\\n5\\n' > a; rm c")));
+    laptop.apply_to(&server, tote_folder::Resolution::Stop, meanwhile).unwrap();
+    assert_eq!(server.describe(), laptop.describe());
+}
