@@ -4,6 +4,7 @@ mod acp;
 pub mod env;
 mod failure;
 mod host;
+mod past;
 mod platform;
 mod profile;
 mod signal;
@@ -12,6 +13,7 @@ mod tree;
 mod vault;
 
 pub use host::{Host, Launch, Open, Report};
+pub use past::Past;
 pub use profile::{Agent, Custom, Place};
 pub use terminal::{Booth, hook, quoted};
 pub use tree::{Marker, Tree};

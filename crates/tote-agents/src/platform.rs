@@ -34,6 +34,21 @@ mod os {
         })
     }
 
+    /// The processes that have `path` open, or work in it.
+    pub(crate) fn using(path: &std::path::Path) -> Vec<Process> {
+        let uses = |process: &Process| {
+            let own = std::path::PathBuf::from(format!("/proc/{}", process.pid));
+            let open = std::fs::read_dir(own.join("fd"))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            open.chain([own.join("cwd")])
+                .any(|link| link.read_link().is_ok_and(|target| target == path))
+        };
+        processes().into_iter().filter(uses).collect()
+    }
+
     pub(crate) fn carrying(variable: &str, among: &[Process]) -> Vec<i32> {
         let carries = |pid: &i32| {
             let environ = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
@@ -74,6 +89,16 @@ mod os {
         parse(&ps(&["-p", &pid.to_string(), "-o", COLUMNS]))
     }
 
+    pub(crate) fn using(path: &std::path::Path) -> Vec<Process> {
+        let output =
+            std::process::Command::new("/usr/sbin/lsof").args(["-t", "--"]).arg(path).output();
+        let pids = output.map(|output| output.stdout).unwrap_or_default();
+        String::from_utf8_lossy(&pids)
+            .lines()
+            .filter_map(|pid| process(pid.parse().ok()?))
+            .collect()
+    }
+
     pub(crate) fn carrying(variable: &str, _among: &[Process]) -> Vec<i32> {
         let listing = ps(&["-axEww", "-o", "pid=,command="]);
         let lines = listing.lines().filter(|line| line.split(' ').any(|word| word == variable));
@@ -81,4 +106,4 @@ mod os {
     }
 }
 
-pub(crate) use os::{carrying, process, processes};
+pub(crate) use os::{carrying, process, processes, using};

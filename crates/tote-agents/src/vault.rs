@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
+use bstr::ByteSlice;
 use tote_core::SessionId;
 
 use crate::{Agent, Place};
@@ -38,6 +39,28 @@ impl Vault {
         files_below(&self.0).iter().try_for_each(|(name, path)| {
             write_changed(&other.0.join(name), &fs::read(path)?).map(drop)
         })
+    }
+
+    /// Keeps a session's files under a new id, so that two chats never share one. None for an agent
+    /// whose files are not known to survive that.
+    pub fn save_as_new(
+        &self,
+        agent: &Agent,
+        old: &SessionId,
+        files: Vec<(String, Vec<u8>)>,
+    ) -> io::Result<Option<SessionId>> {
+        if files.is_empty() || !agent.is_verified() || uuid::Uuid::try_parse(old.as_str()).is_err()
+        {
+            return Ok(None);
+        }
+        let new: SessionId = uuid::Uuid::new_v4().to_string().parse().map_err(io::Error::other)?;
+        for (name, content) in files {
+            let path = self
+                .path(&new, &name.replace(old.as_str(), new.as_str()))
+                .ok_or(io::ErrorKind::InvalidFilename)?;
+            write_changed(&path, &content.replace(old.as_str(), new.as_str()))?;
+        }
+        Ok(Some(new))
     }
 
     /// Brings our copy up to date with the agent's.

@@ -1,8 +1,8 @@
 //! Reaching the daemon, and starting it if there is none.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -11,8 +11,8 @@ use serde::Serialize;
 use tokio::net::UnixStream;
 use tote_agents::env;
 use tote_daemon::{Home, Start};
-use tote_rpc::api::Request;
-use tote_rpc::{Client, Code, Context, Error, Result};
+use tote_rpc::api::{DaemonStatus, Request};
+use tote_rpc::{Calls, Client, Code, Context, Error, Result};
 
 use crate::output::{self, Stream};
 
@@ -25,6 +25,20 @@ pub(crate) struct Tote {
     pub home: Home,
     pub json: bool,
     client: RefCell<Option<Client>>,
+    greeted: Cell<bool>,
+}
+
+/// For a viewer: starts a daemon again that has crashed, and leaves one that was stopped on
+/// purpose, which took its socket along.
+pub(crate) struct Patient<'a>(pub &'a Tote);
+
+impl Calls for Patient<'_> {
+    async fn call<R: Request>(&self, request: &R) -> Result<R::Reply> {
+        match self.0.home.socket().exists() {
+            true => self.0.call(request).await,
+            false => Err(Code::Unreachable.error("the daemon is stopped")),
+        }
+    }
 }
 
 impl Tote {
@@ -33,13 +47,13 @@ impl Tote {
     }
 
     pub(crate) fn at(home: Home, json: bool) -> Tote {
-        Tote { home, json, client: RefCell::default() }
+        Tote { home, json, client: RefCell::default(), greeted: Cell::default() }
     }
 
     pub(crate) async fn call<R: Request>(&self, request: &R) -> Result<R::Reply> {
         let client = match self.running().await? {
             Some(client) => client,
-            None => self.adopt(self.start(Start::FromShell).await?),
+            None => self.adopt(self.start(Start::FromShell, "{}").await?),
         };
         client.call(request).await
     }
@@ -50,7 +64,20 @@ impl Tote {
             return Ok(Some(client));
         }
         self.home.check_sockets()?;
-        Ok(UnixStream::connect(self.home.socket()).await.ok().map(|stream| self.adopt(stream)))
+        let Ok(stream) = UnixStream::connect(self.home.socket()).await else { return Ok(None) };
+        let client = self.adopt(stream);
+        if !self.json
+            && Stream::Err.is_terminal()
+            && !self.greeted.replace(true)
+            && let Ok(daemon) = client.call(&DaemonStatus {}).await
+            && daemon.version != env!("CARGO_PKG_VERSION")
+        {
+            output::warn(format_args!(
+                "the daemon is tote {}; `tote daemon restart` brings it up to date",
+                daemon.version
+            ));
+        }
+        Ok(Some(client))
     }
 
     fn adopt(&self, stream: UnixStream) -> Client {
@@ -59,14 +86,15 @@ impl Tote {
     }
 
     /// Any number of commands may race here: the home's lock lets one daemon through.
-    pub(crate) async fn start(&self, start: Start) -> Result<UnixStream> {
+    /// `inherited` is what the last one handed over, as JSON.
+    pub(crate) async fn start(&self, start: Start, inherited: &str) -> Result<UnixStream> {
         self.home.prepare()?;
         let (began, mut daemon) = (Instant::now(), None::<Child>);
         while began.elapsed() < START_WAIT {
             if let Ok(stream) = UnixStream::connect(self.home.socket()).await {
                 return Ok(stream);
             }
-            let mut child = daemon.take().map_or_else(|| self.spawn(start), Ok)?;
+            let mut child = daemon.take().map_or_else(|| self.spawn(start, inherited), Ok)?;
             if child.try_wait().context("the daemon")?.is_none() {
                 daemon = Some(child);
             } else {
@@ -84,7 +112,7 @@ impl Tote {
             .hint(format!("see {}", self.home.log().display())))
     }
 
-    fn spawn(&self, start: Start) -> Result<Child> {
+    fn spawn(&self, start: Start, inherited: &str) -> Result<Child> {
         let path = self.home.log();
         if path.metadata().is_ok_and(|meta| meta.len() > MAX_LOG_BYTES) {
             let _ = std::fs::rename(&path, path.with_extension("old.log"));
@@ -105,12 +133,15 @@ impl Tote {
             .envs(env::current())
             .env("TOTE_HOME", &self.home.state)
             .current_dir("/");
-        command
-            .stdin(Stdio::null())
+        let mut daemon = command
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(log)
             .spawn()
-            .context("starting the daemon")
+            .context("starting the daemon")?;
+        // If it stops reading, its last words say why.
+        let _ = daemon.stdin.take().expect("it is piped").write_all(inherited.as_bytes());
+        Ok(daemon)
     }
 
     /// A detached daemon that cannot start says why on its standard output.

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use tote_core::{ChatId, Record, Seq, Status};
+use tote_core::{ChatId, Seq, Status};
 use tote_rpc::api::{Log, Page};
-use tote_rpc::{Code, Result};
+use tote_rpc::{Calls, Code, Result};
 
-use crate::connection::Tote;
+use crate::connection::{Patient, Tote};
 use crate::output::{Stream, Style};
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
@@ -32,13 +32,7 @@ impl Tail<'_> {
     pub(crate) async fn next(&mut self) -> Result<Page> {
         let mut delay = Duration::from_millis(50);
         loop {
-            // A daemon that was stopped on purpose took its socket along, and is left stopped.
-            let stopped = !self.tote.home.socket().exists();
-            match if stopped {
-                Err(Code::Unreachable.error("the daemon is stopped"))
-            } else {
-                self.ask(true).await
-            } {
+            match self.ask(true).await {
                 Err(error) if matches!(error.code, Code::Unreachable | Code::Busy) => {
                     if delay == Duration::from_millis(800) && Stream::Err.is_terminal() {
                         Stream::Err.line(Style::Dim, format_args!("({error}; still trying)"));
@@ -52,8 +46,7 @@ impl Tail<'_> {
     }
 
     async fn ask(&mut self, wait: bool) -> Result<Page> {
-        let page = self
-            .tote
+        let page = Patient(self.tote)
             .call(&Log {
                 chat: self.chat.to_string(),
                 after: self.after,
@@ -65,8 +58,4 @@ impl Tail<'_> {
         self.status = Some(page.chat.status);
         Ok(page)
     }
-}
-
-pub(crate) fn records(page: &Page) -> impl Iterator<Item = Record> {
-    page.records.iter().filter_map(|raw| Record::parse(raw.get()).ok())
 }

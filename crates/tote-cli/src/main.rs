@@ -3,6 +3,7 @@
 mod commands;
 mod connection;
 mod demo;
+mod editor;
 mod follow;
 mod output;
 mod prompt;
@@ -26,7 +27,7 @@ Example:
   tote send parser --no-wait 'Make the tests pass'
   tote move parser cloud
 
-CHAT is a name or an id prefix, on any machine. MACHINE:NAME settles a tie, and . is the chat in this folder.
+Plain `tote` shows every chat. CHAT is a name or an id prefix, on any machine. MACHINE:NAME settles a tie, and . is the chat in this folder.
 `tote demo` shows a move with nothing set up."
 )]
 struct Cli {
@@ -38,12 +39,13 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    commands::completions::answer_the_shell();
     let words: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
     let (json, outcome) = match commands::agent_ui::intercept(&words)
         .map_or_else(Cli::try_parse, |command| Ok(Cli { json: false, command: Some(command) }))
     {
-        Ok(Cli { json, command }) => (json, run(command.unwrap_or_default(), json)),
+        Ok(Cli { json, command }) => (json, run(command, json)),
         Err(error) if error.use_stderr() && words.iter().any(|word| word == "--json") => {
             let text = error.to_string();
             let problem =
@@ -55,14 +57,36 @@ fn main() -> ExitCode {
     outcome.map_or_else(|error| output::fail(&error, json), |()| ExitCode::SUCCESS)
 }
 
-fn run(command: Command, json: bool) -> Result<()> {
-    let mut builder = match command.is_the_daemon() {
+fn run(command: Option<Command>, json: bool) -> Result<()> {
+    let mut builder = match command.as_ref().is_some_and(Command::is_the_daemon) {
         true => tokio::runtime::Builder::new_multi_thread(),
         false => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = builder.worker_threads(2).enable_all().build().context("starting")?;
-    let outcome = runtime.block_on(async { command.run(&connection::Tote::new(json)?).await });
+    let tote = connection::Tote::new(json)?;
+    let outcome = match command {
+        Some(command) => runtime.block_on(command.run(&tote)),
+        None => runtime.block_on(commands::home(&tote)),
+    };
     // A read of standard input cannot be called off, so nothing is waited for.
     runtime.shutdown_background();
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    fn lacking_examples(command: &clap::Command) -> Vec<String> {
+        let lacks =
+            !command.get_after_help().is_some_and(|help| help.to_string().contains("Example:\n  "));
+        let below =
+            command.get_subcommands().filter(|sub| !sub.is_hide_set()).flat_map(lacking_examples);
+        lacks.then(|| command.get_name().to_owned()).into_iter().chain(below).collect()
+    }
+
+    #[test]
+    fn every_help_has_an_example() {
+        assert_eq!(lacking_examples(&super::Cli::command()), [""; 0]);
+    }
 }

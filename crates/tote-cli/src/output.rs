@@ -6,28 +6,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use serde::Serialize;
+pub(crate) use tote_core::scene::{brief, plain};
 use tote_rpc::Error;
-
-/// With every control character but line feed and tab made visible.
-pub(crate) fn plain(text: impl Display) -> String {
-    let visible = |c: char| match c {
-        '\n' | '\t' => Some(c),
-        '\r' => None,
-        '\0'..='\x1f' => char::from_u32(0x2400 + u32::from(c)),
-        '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => Some('\u{fffd}'),
-        _ => Some(c),
-    };
-    text.to_string().chars().filter_map(visible).collect()
-}
-
-/// The start of `text`, on one line.
-pub(crate) fn brief(text: &str, chars: usize) -> String {
-    let mut line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    if let Some((cut, _)) = line.char_indices().nth(chars) {
-        line.replace_range(cut.., "…");
-    }
-    line
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stream {
@@ -85,6 +65,13 @@ pub(crate) fn say(text: impl Display) {
 
 pub(crate) fn warn(text: impl Display) {
     Stream::Err.line(Style::Yellow, format_args!("warning: {text}"));
+}
+
+/// A line from the person at the terminal. None if there is nobody.
+pub(crate) fn ask(question: impl Display) -> Option<String> {
+    (std::io::stdin().is_terminal() && Stream::Err.is_terminal()).then_some(())?;
+    Stream::Err.write(Style::Bold, format_args!("{question} "));
+    std::io::stdin().lines().next()?.ok().map(|line| line.trim().to_lowercase())
 }
 
 /// One line. JSON itself lets DEL and the C1 controls through, which a terminal would obey.

@@ -68,6 +68,10 @@ pub(crate) fn attach(path: &Path, text: &mut String, extras: &mut Extras) -> Res
     Ok(())
 }
 
+pub(crate) fn name_for_folder(folder: &str) -> Name {
+    name_like(&Path::new(folder).file_name().unwrap_or_default().to_string_lossy())
+}
+
 /// The nearest valid name.
 pub(crate) fn name_like(words: &str) -> Name {
     let plain = words.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-");

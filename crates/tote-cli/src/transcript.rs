@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use tote_core::scene::{Tone, describe};
 use tote_core::transcript::Update;
-use tote_core::{Decision, Event, Outcome, PromptId, Record, Resume, ResumeReason};
+use tote_core::{Event, PromptId, Record};
 
 use crate::output::{Stream, Style, brief};
 
@@ -48,11 +49,8 @@ impl Printer {
                 self.flush_tool();
                 self.tool = Some((id.clone(), title.clone()));
             }
-            Event::Queued { prompt_id, text, not_before, .. } => {
-                self.prompts.insert(prompt_id.clone(), text.clone());
-                if let Some(due) = not_before {
-                    self.aside(Style::Dim, format!("· It tries again at {due}"));
-                }
+            Event::Queued { prompt_id, text, not_before: None, .. } => {
+                drop(self.prompts.insert(prompt_id.clone(), text.clone()))
             }
             Event::TurnStarted { prompt_id, .. } | Event::Steered { prompt_id, .. }
                 if self.whole =>
@@ -66,10 +64,12 @@ impl Printer {
                     ),
                 }
             }
-            event => self
-                .describe(event)
+            // The sender of a prompt hears of these in its own way.
+            Event::PermissionAsked(_) | Event::TurnEnded { .. } | Event::AgentReleased { .. }
+                if !self.whole => {}
+            event => describe(event)
                 .into_iter()
-                .for_each(|(style, text)| self.aside(style, format!("· {text}"))),
+                .for_each(|(tone, text)| self.aside(style(tone), format!("· {text}"))),
         }
     }
 
@@ -88,28 +88,6 @@ impl Printer {
                 format!("  [{mark}] {}", entry["content"].as_str().unwrap_or_default()),
             );
         }
-    }
-
-    fn describe(&self, event: &Event) -> Option<(Style, String)> {
-        Some(match event {
-            Event::PermissionAsked(open) if self.whole => (Style::Yellow, format!("Asks permission: {} ({})", open.title, open.id)),
-            Event::PermissionAnswered { decision: Decision::Deny, .. } => (Style::Dim, "Denied".into()),
-            Event::PermissionAnswered { decision: Decision::Allow | Decision::AllowAlways, .. } if self.whole => (Style::Dim, "Allowed".into()),
-            Event::TurnEnded { outcome: Outcome::Failed, error, tail, .. } if self.whole => {
-                (Style::Red, format!("Failed: {}", [error, tail].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n")))
-            }
-            Event::TurnEnded { outcome: Outcome::Stopped, .. } if self.whole => (Style::Dim, "Stopped".into()),
-            Event::AutoResumeScheduled { reason, .. } => (Style::Dim, format!("Interrupted {}", cause(*reason))),
-            Event::AutoResumeExhausted { .. } => (Style::Yellow, "Interrupted too often to go on by itself".into()),
-            Event::AgentStarted { resume: Resume::Rehydrated, .. } => {
-                (Style::Yellow, "The agent's own session could not be restored, so it was given the conversation from tote's log".into())
-            }
-            Event::AgentReleased { reason } if self.whole => (Style::Dim, format!("Agent released ({reason})")),
-            Event::TransferredIn { machine, settings, .. } => (Style::Dim, format!("Moved to {machine}, in {}", settings.cwd)),
-            Event::TransferAborted { .. } => (Style::Dim, "The move did not happen".into()),
-            Event::Warning { text } => (Style::Yellow, text.clone()),
-            _ => return None,
-        })
     }
 
     fn flush_tool(&mut self) {
@@ -137,13 +115,10 @@ impl Printer {
     }
 }
 
-fn cause(reason: ResumeReason) -> &'static str {
-    match reason {
-        ResumeReason::Moved => "for a move",
-        ResumeReason::DaemonRestart => "by a restart of tote",
-        ResumeReason::AgentExit => "because the agent exited",
-        ResumeReason::ProviderError => "by an error at the provider",
-        ResumeReason::UsageLimit => "by a usage limit",
-        ResumeReason::Adopted => "to bring it into tote",
+fn style(tone: Tone) -> Style {
+    match tone {
+        Tone::Quiet | Tone::Move => Style::Dim,
+        Tone::Warning => Style::Yellow,
+        Tone::Error => Style::Red,
     }
 }

@@ -161,6 +161,10 @@ impl History {
                 self.session_used &= self.session.is_none();
                 self.session = session_id.clone();
             }
+            Event::Forked { session_id } => {
+                (self.session, self.session_used) = (session_id.clone(), session_id.is_some());
+                (self.resume, self.released, self.leaving) = (None, None, None);
+            }
             Event::AgentReleased { reason } => {
                 self.resume = None;
                 self.released = Some(*reason);

@@ -8,7 +8,7 @@ use crate::{Decision, Moment, Name, Policy, PromptId, RequestId, SessionId, Tran
 /// A record's place in its chat's log, from 1, across machines.
 pub type Seq = u64;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Record {
     pub seq: Seq,
     pub at: Moment,
@@ -40,7 +40,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
 pub enum Event {
     Created(Settings),
@@ -136,6 +136,10 @@ pub enum Event {
     AgentReleased {
         reason: ReleaseReason,
     },
+    /// The records before this are another chat's. With no id, the agent has no session for them.
+    Forked {
+        session_id: Option<SessionId>,
+    },
     /// Told to the agent with its next prompt. A later note on the same topic replaces it.
     Note {
         topic: Topic,
@@ -175,7 +179,7 @@ impl Event {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Settings {
     pub name: Name,
     pub agent: Name,
@@ -186,7 +190,7 @@ pub struct Settings {
     pub mode: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Permission {
     pub id: RequestId,
@@ -200,7 +204,7 @@ pub struct Permission {
 }
 
 /// What a prompt may have beside its text.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Extras {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -210,7 +214,7 @@ pub struct Extras {
     pub command: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Attachment {
     pub name: Name,
@@ -222,7 +226,7 @@ pub struct Attachment {
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
         pub enum $name {
             $(#[serde(rename = $word)] $variant),+
         }

@@ -17,6 +17,9 @@ pub struct Update {
     pub status: Option<String>,
     pub current_mode_id: Option<String>,
     pub entries: Value,
+    pub used: Option<u64>,
+    pub size: Option<u64>,
+    pub config_options: Vec<Value>,
     #[serde(rename = "_meta")]
     pub meta: Value,
 }

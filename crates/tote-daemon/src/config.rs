@@ -24,7 +24,8 @@ pub(crate) struct Config {
     pub watchdog_interval: Duration,
     #[serde(alias = "autoResumeDelaysMs")]
     pub auto_resume_delays_ms: Vec<u64>,
-    pub notify_command: Vec<String>,
+    /// None is a desktop notice, and an empty list none at all.
+    pub notify_command: Option<Vec<String>>,
     pub agents: BTreeMap<Name, Custom>,
     pub folder: Folder,
     pub receive: Receive,
@@ -51,7 +52,7 @@ impl Default for Config {
             idle_timeout: Duration::from_secs(3 * 3600),
             watchdog_interval: Duration::from_secs(5),
             auto_resume_delays_ms: vec![10_000, 60_000, 300_000, 1_200_000],
-            notify_command: Vec::new(),
+            notify_command: None,
             agents: BTreeMap::new(),
             folder: Folder::default(),
             receive: Receive::default(),

@@ -1,5 +1,6 @@
 //! One daemon's shared state, its start and its end.
 
+use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
@@ -10,9 +11,10 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, OnceCell};
 use tote_agents::env::{self, Env};
-use tote_core::MachineId;
+use tote_core::chat::SAFE_POINT_WAIT;
 use tote_core::transfer::Custody;
-use tote_rpc::api::{Identity, LINK_VERSION};
+use tote_core::{ChatId, MachineId};
+use tote_rpc::api::{Identity, LINK_VERSION, Surroundings};
 use tote_rpc::{Code, Context, Result};
 
 use crate::chats::{self, Chats, Slot};
@@ -44,6 +46,7 @@ pub(crate) struct Daemon {
     pub chats: Chats,
     pub links: Links,
     pub moves: Moves,
+    pub web: crate::web::Web,
     /// Held from checking that a name is free until the chat has it.
     pub naming: tokio::sync::Mutex<()>,
     pub stop: Notify,
@@ -62,6 +65,14 @@ impl Daemon {
         self.env.get_or_init(ask).await
     }
 
+    /// What tells the user that a chat needs them. Empty if nothing can.
+    pub(crate) async fn notify_command(&self) -> Vec<String> {
+        match &self.config.get().notify_command {
+            Some(command) => command.clone(),
+            None => crate::platform::desktop_notice(self.env().await),
+        }
+    }
+
     pub(crate) fn identity(&self) -> Identity {
         Identity {
             id: self.id.clone(),
@@ -74,8 +85,12 @@ impl Daemon {
     }
 }
 
-/// Serves `home` until it is told to stop.
-pub async fn run(home: Home, start: Start) -> Result<()> {
+/// Serves `home` until it is told to stop. `inherited` is what the last daemon handed over.
+pub async fn run(
+    home: Home,
+    start: Start,
+    inherited: BTreeMap<ChatId, Surroundings>,
+) -> Result<()> {
     home.prepare()?;
     let running = || {
         Code::Busy
@@ -93,6 +108,7 @@ pub async fn run(home: Home, start: Start) -> Result<()> {
         links: Links::load(&store).await?,
         chats: Chats::default(),
         moves: Moves::default(),
+        web: Default::default(),
         naming: tokio::sync::Mutex::default(),
         stop: Notify::new(),
         env: OnceCell::new(),
@@ -104,7 +120,8 @@ pub async fn run(home: Home, start: Start) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt()).context("signals")?;
     let listener = listen(&daemon.home)?;
     moves::settle_journals(&daemon).await?;
-    chats::recover(&daemon).await?;
+    chats::recover(&daemon, inherited).await?;
+    crate::web::resume(daemon.clone()).await;
     moves::resume_jobs(&daemon).await?;
     tracing::info!("tote {} is serving {}", env!("CARGO_PKG_VERSION"), daemon.home.state.display());
 
@@ -115,13 +132,38 @@ pub async fn run(home: Home, start: Start) -> Result<()> {
         _ = interrupt.recv() => {}
     }
     let _ = std::fs::remove_file(daemon.home.socket());
-    let active = daemon.chats.matching(|summary| {
+    let _ =
+        tokio::time::timeout(SHUTDOWN_WAIT, join_all(mortal(&daemon).iter().map(put_down))).await;
+    Ok(())
+}
+
+/// The chats whose agents end with the daemon.
+fn mortal(daemon: &Daemon) -> Vec<Arc<Slot>> {
+    daemon.chats.matching(|summary| {
         summary.needs_recovery
             && summary.custody == Custody::Owned
             && !summary.outlives_the_daemon()
-    });
-    let _ = tokio::time::timeout(SHUTDOWN_WAIT, join_all(active.iter().map(put_down))).await;
-    Ok(())
+    })
+}
+
+/// Stops each turn when it has no tool running. The caller then stops the daemon.
+pub(crate) async fn hand_over(daemon: &Daemon) -> BTreeMap<ChatId, Surroundings> {
+    let wind_down = async |slot: &Arc<Slot>| {
+        let safe = slot.until_chat(|chat| chat.at_safe_point().then_some(()));
+        let _ = tokio::time::timeout(SAFE_POINT_WAIT, safe).await;
+        slot.observe(|open, now| open.chat().shut_down(now)).await;
+    };
+    let mortal = mortal(daemon);
+    join_all(mortal.iter().map(wind_down)).await;
+    let mut all = BTreeMap::new();
+    for slot in daemon.chats.matching(|summary| summary.custody == Custody::Owned) {
+        all.extend(
+            Some(slot.surroundings().await)
+                .filter(|held| held.env.is_some())
+                .map(|held| (slot.id.clone(), held)),
+        );
+    }
+    all
 }
 
 fn listen(home: &Home) -> Result<UnixListener> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 use tote_core::ChatId;
+use tote_rpc::api::Env;
 use tote_rpc::{Code, Context, Result};
 
 /// macOS allows 104 bytes for a socket's path, and the longest name in the folder takes 22.
@@ -93,6 +94,15 @@ impl Home {
     /// Where `tote agent install` puts its packages.
     pub fn packages(&self) -> PathBuf {
         self.state.join("agents")
+    }
+
+    /// With the programs of those packages at the end of its PATH.
+    pub fn with_packages(&self, mut env: Env) -> Env {
+        let installed = self.packages().join("node_modules/.bin");
+        if installed.exists() {
+            *env.entry("PATH".into()).or_default() += &format!(":{}", installed.display());
+        }
+        env
     }
 
     pub(crate) fn folders(&self) -> PathBuf {

@@ -7,15 +7,17 @@ mod failpoint;
 mod home;
 mod links;
 mod moves;
+pub mod platform;
 mod requests;
 mod server;
 mod store;
+mod web;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use daemon::{Start, run};
 pub use home::Home;
-pub use links::remote_command;
+pub use links::{NO_TOTE, ssh};
 use tote_core::Moment;
 use tote_rpc::{Context, Result};
 

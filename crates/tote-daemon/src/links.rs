@@ -17,6 +17,8 @@ use crate::lock;
 use crate::store::Store;
 use crate::store::tables::MACHINES;
 
+/// The end of the error for a machine that answers, and lacks the program.
+pub const NO_TOTE: &str = "has no tote on its PATH";
 const DIAL_WAIT: Duration = Duration::from_secs(30);
 const PING_EVERY: Duration = Duration::from_secs(5);
 /// Pings in a row with no answer of any kind, after which the link counts as dead.
@@ -199,32 +201,38 @@ impl Link {
     }
 }
 
-/// Runs `tote` with these arguments over ssh, whatever the login shell and its PATH. They must be
-/// words that need no quoting.
-pub fn remote_command(arguments: &str) -> String {
+/// Runs a script over ssh, whatever the login shell and its PATH. Fish and csh read some characters
+/// inside quotes, so it must be one line with no `'`, `\` or `!`.
+fn remote_command(script: &str) -> String {
     format!(
-        "sh -c 'PATH=\"$PATH:$HOME/.local/bin:$HOME/.cargo/bin:/usr/local/bin:/opt/homebrew/bin\" exec tote {arguments}'"
+        "sh -c 'PATH=\"$PATH:$HOME/.local/bin:$HOME/.cargo/bin:/usr/local/bin:/opt/homebrew/bin\"; {script}'"
     )
 }
 
+/// ssh keeps the first value that it is given, so the user's `options` win over `ours`.
+pub fn ssh(target: &str, options: &[String], ours: &[&str], script: &str) -> std::process::Command {
+    let mut command = std::process::Command::new("ssh");
+    command.args(options).args(ours).args([
+        "-oConnectTimeout=10",
+        "-oClearAllForwardings=yes",
+        "-oRemoteCommand=none",
+    ]);
+    command.args(["--", target, &remote_command(script)]);
+    command
+}
+
 fn command(route: &Route) -> Command {
-    let mut command = Command::new(if matches!(route, Route::Ssh { .. }) { "ssh" } else { "sh" });
     match route {
         Route::Ssh { target, options } => {
-            // ssh keeps the first value that it is given, so the user's options win.
-            command.args(options).args([
-                "-T",
-                "-oBatchMode=yes",
-                "-oConnectTimeout=10",
-                "-oClearAllForwardings=yes",
-                "-oForwardAgent=no",
-                "-oRemoteCommand=none",
-            ]);
-            command.args(["--", target, &remote_command("link")])
+            ssh(target, options, &["-T", "-oBatchMode=yes", "-oForwardAgent=no"], "exec tote link")
+                .into()
         }
-        Route::Command(line) => command.args(["-c", line]),
-    };
-    command
+        Route::Command(line) => {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", line]);
+            shell
+        }
+    }
 }
 
 async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, Identity)> {
@@ -276,7 +284,9 @@ async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, I
 fn unreachable(name: &Name, route: &Route, why: &str) -> Error {
     let hint = match route {
         _ if why.contains("tote: not found") || why.contains("tote: command not found") => {
-            "install tote there, on the PATH or in ~/.local/bin".to_owned()
+            return Code::Unreachable
+                .error(format!("{name} {NO_TOTE}"))
+                .hint("for a machine that ssh reaches, `tote machine add` with --yes installs it");
         }
         Route::Ssh { target, .. } => format!(
             "check that `ssh {target} true` works without asking anything; `ssh-add` loads a key's passphrase"

@@ -8,7 +8,9 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixListener;
 use tokio::sync::{Semaphore, mpsc, watch};
-use tote_rpc::api::{Hello, Request};
+use tokio::time::timeout;
+use tote_core::ChatId;
+use tote_rpc::api::{Hello, Remove, Request};
 use tote_rpc::wire::{self, Line, Reader};
 use tote_rpc::{Client, Code};
 
@@ -19,6 +21,8 @@ use crate::{lock, requests};
 
 /// Past this, a connection's next request waits in its socket.
 const MAX_OPEN_REQUESTS: usize = 1024;
+/// The machine that dialled pings every 5 s, so this much silence is a link that died without closing.
+const LINK_SILENCE: Duration = Duration::from_secs(120);
 const PIPE_BYTES: usize = 1 << 20;
 
 /// The other end of a connection, and what exists only as long as it does.
@@ -26,7 +30,9 @@ pub(crate) struct Peer {
     pub daemon: Arc<Daemon>,
     link: AtomicBool,
     pub transfers: Ends,
-    pub temporary: Mutex<Vec<Arc<Slot>>>,
+    /// To be removed when it leaves, on whichever machine they are.
+    pub temporary: Mutex<Vec<ChatId>>,
+    pub parked: Mutex<Vec<Arc<Slot>>>,
     gone: watch::Sender<bool>,
 }
 
@@ -60,12 +66,17 @@ pub(crate) async fn accept(daemon: &Arc<Daemon>, listener: UnixListener) {
 pub(crate) fn loopback(daemon: &Arc<Daemon>) -> Client {
     let ((client_to, server_from), (server_to, client_from)) =
         (tokio::io::duplex(PIPE_BYTES), tokio::io::duplex(PIPE_BYTES));
-    serve_boxed(daemon.clone(), server_from, server_to);
+    tokio::spawn(serve_boxed(daemon.clone(), server_from, server_to));
     Client::new(client_from, client_to)
 }
 
-fn serve_boxed(daemon: Arc<Daemon>, from: tokio::io::DuplexStream, to: tokio::io::DuplexStream) {
-    tokio::spawn(serve(daemon, from, to));
+/// Boxed, because a request can lead here again, and the compiler cannot see through that circle.
+fn serve_boxed(
+    daemon: Arc<Daemon>,
+    from: tokio::io::DuplexStream,
+    to: tokio::io::DuplexStream,
+) -> futures_util::future::BoxFuture<'static, ()> {
+    Box::pin(serve(daemon, from, to))
 }
 
 async fn serve(
@@ -73,8 +84,8 @@ async fn serve(
     from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Send + Unpin + 'static,
 ) {
-    let (link, transfers, temporary, gone) = Default::default();
-    let peer = Arc::new(Peer { daemon, link, transfers, temporary, gone });
+    let (link, transfers, temporary, parked, gone) = Default::default();
+    let peer = Arc::new(Peer { daemon, link, transfers, temporary, parked, gone });
     let (answers, mut lines) = mpsc::channel::<String>(16);
     tokio::spawn(async move {
         while let Some(line) = lines.recv().await
@@ -83,7 +94,8 @@ async fn serve(
     });
     let (mut reader, open) = (Reader::new(from), Arc::new(Semaphore::new(MAX_OPEN_REQUESTS)));
     while let Ok(permit) = open.clone().acquire_owned().await
-        && let Ok(Some(line)) = reader.next().await
+        && let Ok(Ok(Some(line))) =
+            timeout(if peer.is_link() { LINK_SILENCE } else { Duration::MAX }, reader.next()).await
     {
         let (id, method, params) = match line {
             Line::Message(wire::Message { id, method: Some(method), params, .. }) => {
@@ -116,7 +128,11 @@ async fn serve(
     peer.gone.send_replace(true);
     let _ = open.acquire_many(MAX_OPEN_REQUESTS as u32).await;
     peer.transfers.abandon().await;
-    for slot in std::mem::take(&mut *lock(&peer.temporary)) {
-        tokio::spawn(async move { slot.remove().await });
+    let (temporary, parked) = (lock(&peer.temporary).clone(), lock(&peer.parked).clone());
+    for slot in parked {
+        slot.observe(|open, now| open.chat().unpark(now)).await;
+    }
+    for chat in temporary {
+        let _ = requests::remove(&peer, Remove { chat: chat.to_string() }).await;
     }
 }

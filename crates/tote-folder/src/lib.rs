@@ -20,7 +20,7 @@ mod snapshot;
 
 pub use apply::{Journal, Progress};
 pub use error::{Error, Result};
-pub use git::root_of;
+pub use git::{add_worktree, root_of};
 pub use incoming::{Incoming, Review};
 pub use outgoing::{Outgoing, Round};
 pub use plan::Resolution;

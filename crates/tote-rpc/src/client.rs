@@ -26,6 +26,11 @@ pub struct Client {
     shared: Arc<Shared>,
 }
 
+/// A way to the daemon that outlasts any one connection.
+pub trait Calls {
+    fn call<R: Request>(&self, request: &R) -> impl Future<Output = Result<R::Reply>>;
+}
+
 /// Does not keep the connection open.
 pub struct WeakClient {
     outgoing: mpsc::WeakSender<String>,

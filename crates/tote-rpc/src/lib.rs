@@ -9,5 +9,5 @@ mod client;
 mod error;
 pub mod wire;
 
-pub use client::{Client, WeakClient};
+pub use client::{Calls, Client, WeakClient};
 pub use error::{Code, Context, Error, Result};

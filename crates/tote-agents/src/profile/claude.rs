@@ -7,17 +7,36 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tote_core::Decision;
 
-use super::{Basics, Place, Profile, children, newest, read_json, set_json, store};
+use super::{
+    Basics, Place, Profile, children, file_name, keys, newest, read_json, set_json, store, text,
+};
 use crate::env::Env;
 use crate::host::Open;
+use crate::past::Setup;
 use crate::signal::{Signal, Tool, string, text_of};
 use crate::terminal::{Booth, Composer, Habits, Reply, Screen, Ui, options};
 use crate::vault::files_below;
 
 pub(super) struct Claude;
 
+fn home(env: &Env) -> PathBuf {
+    store(env, "CLAUDE_CONFIG_DIR", ".claude")
+}
+
 fn projects(place: Place) -> PathBuf {
-    place.store("CLAUDE_CONFIG_DIR", ".claude").join("projects")
+    home(place.env).join("projects")
+}
+
+/// What it remembers of each project in the home folder, and where that belongs in another home.
+pub(super) fn memories(home: &Path, far_home: &Path) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    let (near, far) = (project_name(home) + "-", project_name(far_home));
+    children(&home.join(".claude/projects")).filter_map(move |project| {
+        Some((
+            project.join("memory"),
+            format!(".claude/projects/{far}-{}/memory", file_name(&project).strip_prefix(&near)?)
+                .into(),
+        ))
+    })
 }
 
 impl Profile for Claude {
@@ -26,6 +45,14 @@ impl Profile for Claude {
             acp: &["claude-agent-acp"],
             packages: &["@agentclientprotocol/claude-agent-acp"],
             login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
+            sign_in: &["claude", "auth", "login"],
+            personal: &[
+                ".claude/CLAUDE.md",
+                ".claude/skills",
+                ".claude/commands",
+                ".claude/agents",
+                ".claude/rules",
+            ],
             starts_early: true,
             verified: true,
         }
@@ -45,6 +72,32 @@ impl Profile for Claude {
         let rest = name.strip_prefix(place.session.as_str())?;
         (rest == ".jsonl" || rest.starts_with('/'))
             .then(|| projects(place).join(project_name(place.cwd)).join(name))
+    }
+
+    fn setup(&self, entry: &Value) -> Setup {
+        let model = text(&entry["message"]["model"]).filter(|model| model != "<synthetic>");
+        Setup { cwd: text(&entry["cwd"]), model, mode: text(&entry["permissionMode"]) }
+    }
+
+    fn candidates(&self, env: &Env, cwd: &Path) -> Vec<PathBuf> {
+        children(&home(env).join("projects").join(project_name(cwd))).collect()
+    }
+
+    fn holder(&self, place: Place, _file: &Path) -> Option<i32> {
+        let running = children(&home(place.env).join("sessions")).map(|path| read_json(&path));
+        let mut pids = running
+            .filter(|process| process["sessionId"] == place.session.as_str())
+            .filter_map(|process| process["pid"].as_i64());
+        pids.find_map(|pid| crate::platform::process(pid as i32)).map(|process| process.pid)
+    }
+
+    fn mcp_servers(&self, env: &Env, cwd: &Path) -> Vec<String> {
+        let state = read_json(&state_file(env));
+        [
+            keys(&state["mcpServers"]),
+            keys(&state["projects"][&*cwd.to_string_lossy()]["mcpServers"]),
+        ]
+        .concat()
     }
 
     fn read_entry(&self, entry: &Value) -> Vec<Signal> {
@@ -106,9 +159,7 @@ fn state_file(env: &Env) -> PathBuf {
 
 /// What the process says of itself: `status` is `idle`, `busy` or `waiting`.
 fn presence(screen: &Screen, env: &Env) -> Value {
-    read_json(
-        &store(env, "CLAUDE_CONFIG_DIR", ".claude").join(format!("sessions/{}.json", screen.pid)),
-    )
+    read_json(&home(env).join(format!("sessions/{}.json", screen.pid)))
 }
 
 impl Ui for Claude {

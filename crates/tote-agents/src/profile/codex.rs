@@ -8,16 +8,24 @@ use sha2::{Digest, Sha256};
 use toml_edit::DocumentMut;
 use tote_core::Decision;
 
-use super::{Basics, Place, Profile, children, file_name, replace, store};
+use super::{Basics, Place, Profile, children, file_name, replace, store, text};
 use crate::env::Env;
 use crate::host::Open;
+use crate::past::Setup;
 use crate::signal::{Signal, Tool, string, text_of};
 use crate::terminal::{Booth, Composer, Habits, Reply, Screen, Ui, options};
 
 pub(super) struct Codex;
 
-fn sessions(place: Place) -> PathBuf {
-    place.store("CODEX_HOME", ".codex").join("sessions")
+fn sessions(env: &Env) -> PathBuf {
+    store(env, "CODEX_HOME", ".codex").join("sessions")
+}
+
+fn rollouts(env: &Env) -> impl Iterator<Item = PathBuf> {
+    children(&sessions(env))
+        .flat_map(|year| children(&year))
+        .flat_map(|month| children(&month))
+        .flat_map(|day| children(&day))
 }
 
 fn is_rollout(place: Place, file: &str) -> bool {
@@ -30,18 +38,17 @@ impl Profile for Codex {
             acp: &["codex-acp"],
             packages: &["@agentclientprotocol/codex-acp"],
             login: "run `codex login`",
+            sign_in: &["codex", "login", "--device-auth"],
+            personal: &[".codex/AGENTS.md", ".codex/prompts", ".codex/skills", ".agents/skills"],
             starts_early: true,
             verified: true,
         }
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
-        let root = sessions(place);
-        let days =
-            children(&root).flat_map(|year| children(&year)).flat_map(|month| children(&month));
-        let rollouts =
-            days.flat_map(|day| children(&day)).filter(|path| is_rollout(place, file_name(path)));
-        rollouts
+        let root = sessions(place.env);
+        rollouts(place.env)
+            .filter(|path| is_rollout(place, file_name(path)))
             .filter_map(|path| Some((path.strip_prefix(&root).ok()?.to_str()?.to_owned(), path)))
             .collect()
     }
@@ -49,7 +56,41 @@ impl Profile for Codex {
     fn session_path(&self, place: Place, name: &str) -> Option<PathBuf> {
         let (date, file) = name.rsplit_once('/')?;
         let dated = date.split('/').all(|part| part.parse::<u16>().is_ok());
-        (dated && is_rollout(place, file)).then(|| sessions(place).join(name))
+        (dated && is_rollout(place, file)).then(|| sessions(place.env).join(name))
+    }
+
+    fn setup(&self, entry: &Value) -> Setup {
+        let item = &entry["payload"];
+        let mode =
+            match (item["sandbox_policy"]["type"].as_str(), item["approvals_reviewer"].as_str()) {
+                (Some("danger-full-access"), _) => Some("agent-full-access"),
+                (Some("workspace-write"), Some("auto_review")) => Some("agent"),
+                (mode, _) => mode.filter(|mode| ["read-only", "workspace-write"].contains(mode)),
+            };
+        match entry["type"].as_str() {
+            // A subagent's session has an object for its source.
+            Some("session_meta") if !item["source"].is_object() => {
+                Setup { cwd: text(&item["cwd"]), ..Setup::default() }
+            }
+            Some("turn_context") => {
+                Setup { cwd: None, model: text(&item["model"]), mode: mode.map(String::from) }
+            }
+            _ => Setup::default(),
+        }
+    }
+
+    fn candidates(&self, env: &Env, _cwd: &Path) -> Vec<PathBuf> {
+        rollouts(env).collect()
+    }
+
+    fn mcp_servers(&self, env: &Env, _cwd: &Path) -> Vec<String> {
+        let config = config(env).unwrap_or_default();
+        let servers = config.get("mcp_servers").and_then(|servers| servers.as_table_like());
+        servers
+            .into_iter()
+            .flat_map(|servers| servers.iter())
+            .map(|(name, _)| name.into())
+            .collect()
     }
 
     fn read_entry(&self, entry: &Value) -> Vec<Signal> {

@@ -32,6 +32,8 @@ impl Profile for Custom {
             acp: &[],
             packages: &[],
             login: "sign in with the agent's own command",
+            sign_in: &[],
+            personal: &[],
             starts_early: false,
             verified: true,
         }

@@ -45,6 +45,8 @@ impl Profile for Cursor {
             acp: &["cursor-agent", "acp"],
             packages: &[],
             login: "run `cursor-agent login`, or set CURSOR_API_KEY",
+            sign_in: &["cursor-agent", "login"],
+            personal: &[".cursor/skills"],
             starts_early: false,
             verified: false,
         }

@@ -6,7 +6,8 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use super::{Basics, Place, Profile, children, file_name, replace_json};
+use super::{Basics, Place, Profile, children, file_name, keys, read_json, replace_json};
+use crate::env::Env;
 use crate::vault::write_native;
 
 pub(super) struct Gemini;
@@ -59,6 +60,8 @@ impl Profile for Gemini {
             acp: &["gemini", "--acp"],
             packages: &["@google/gemini-cli"],
             login: "run `gemini` and sign in, or set GEMINI_API_KEY",
+            sign_in: &["gemini"],
+            personal: &[".gemini/GEMINI.md", ".gemini/commands", ".gemini/skills"],
             starts_early: false,
             verified: true,
         }
@@ -91,6 +94,12 @@ impl Profile for Gemini {
             fs::rename(&twin, twin.with_added_extension("displaced"))?;
         }
         write_native(&path, &fs::read(copy)?)
+    }
+
+    fn mcp_servers(&self, env: &Env, _cwd: &Path) -> Vec<String> {
+        keys(
+            &read_json(&super::store(env, "GEMINI_CLI_HOME", "").join(".gemini/settings.json"))["mcpServers"],
+        )
     }
 
     fn needs_import_to_resume(&self) -> bool {

@@ -18,6 +18,7 @@ use tote_core::chat::{Cause, Failure};
 use tote_core::{Host, Name, SessionId};
 
 use crate::env::{self, Env};
+use crate::past::Setup;
 use crate::signal::Signal;
 use crate::terminal::Ui;
 use crate::vault::write_native;
@@ -49,6 +50,10 @@ pub(crate) struct Basics {
     /// The npm packages that give it its ACP program.
     packages: &'static [&'static str],
     login: &'static str,
+    /// The command that signs the user in.
+    sign_in: &'static [&'static str],
+    /// The user's own instructions and skills, from the home folder.
+    personal: &'static [&'static str],
     /// Its ACP process may be started in any folder, before the session has arrived.
     starts_early: bool,
     verified: bool,
@@ -79,6 +84,28 @@ pub(crate) trait Profile: Send + Sync {
 
     /// What one entry of its session file tells.
     fn read_entry(&self, _entry: &serde_json::Value) -> Vec<Signal> {
+        Vec::new()
+    }
+
+    fn setup(&self, _entry: &serde_json::Value) -> Setup {
+        Setup::default()
+    }
+
+    /// Session files among which are all those of this folder.
+    fn candidates(&self, _env: &Env, _cwd: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// The process that has the session open, whose main file is `file`.
+    fn holder(&self, _place: Place, file: &Path) -> Option<i32> {
+        crate::platform::using(&file.canonicalize().ok()?)
+            .iter()
+            .map(|process| process.pid)
+            .find(|pid| *pid != std::process::id() as i32)
+    }
+
+    /// The names of the MCP servers that the user has set up for it outside the folder.
+    fn mcp_servers(&self, _env: &Env, _cwd: &Path) -> Vec<String> {
         Vec::new()
     }
 
@@ -155,6 +182,31 @@ impl Agent {
     pub fn env(&self, mut base: Env) -> Env {
         base.extend(self.custom.env.clone());
         base
+    }
+
+    /// Whether it is installed, and has made its folder in the user's home.
+    pub fn is_in_use(&self, env: &Env) -> bool {
+        let Basics { sign_in, personal, .. } = self.basics();
+        let folder = personal.first().and_then(|path| Path::new(path).parent());
+        sign_in.first().is_some_and(|program| env::find(program, env).is_some())
+            && folder.is_some_and(|folder| env::home(env).join(folder).exists())
+    }
+
+    pub fn sign_in_command(&self) -> &'static [&'static str] {
+        self.basics().sign_in
+    }
+
+    /// The user's instructions, skills and project memory: each file or folder, with its path from a
+    /// home folder at `far_home`.
+    pub fn personal_files(&self, home: &Path, far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let listed = self.basics().personal.iter().map(|path| (home.join(path), path.into()));
+        listed
+            .chain(claude::memories(home, far_home).filter(|_| self.name.as_str() == "claude"))
+            .collect()
+    }
+
+    pub fn mcp_servers(&self, env: &Env, cwd: &Path) -> Vec<String> {
+        self.profile_of_its_kind().mcp_servers(env, cwd)
     }
 
     pub fn starts_early(&self) -> bool {
@@ -257,6 +309,14 @@ fn newest(paths: impl Iterator<Item = PathBuf>) -> Option<PathBuf> {
         .filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)))
         .max()
         .map(|(_, path)| path)
+}
+
+fn keys(object: &serde_json::Value) -> Vec<String> {
+    object.as_object().into_iter().flat_map(|object| object.keys().cloned()).collect()
+}
+
+fn text(value: &serde_json::Value) -> Option<String> {
+    value.as_str().map(String::from)
 }
 
 /// Null if it is missing or broken.

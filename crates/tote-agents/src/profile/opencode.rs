@@ -38,6 +38,8 @@ impl Profile for OpenCode {
             acp: &["opencode", "acp"],
             packages: &["opencode-ai"],
             login: "run `opencode auth login`",
+            sign_in: &["opencode", "auth", "login"],
+            personal: &[".config/opencode/AGENTS.md", ".config/opencode/skills"],
             starts_early: false,
             verified: true,
         }

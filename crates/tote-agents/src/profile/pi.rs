@@ -7,18 +7,26 @@ use std::{fs, io};
 use serde_json::Value;
 
 use super::{
-    Basics, Place, Profile, Sink, children, file_name, newest, read_json, set_json, store,
+    Basics, Place, Profile, Sink, children, file_name, newest, read_json, set_json, store, text,
 };
 use crate::env::{self, Env};
 use crate::host::Open;
+use crate::past::Setup;
 use crate::signal::{Signal, Tool, string, text_of};
 use crate::terminal::{Booth, Composer, Habits, Screen, Ui, options};
 use crate::vault::write_native;
 
 pub(super) struct Pi;
 
-fn sessions(place: Place) -> PathBuf {
-    place.store("PI_CODING_AGENT_DIR", ".pi/agent").join("sessions")
+fn sessions(env: &Env) -> PathBuf {
+    store(env, "PI_CODING_AGENT_DIR", ".pi/agent").join("sessions")
+}
+
+fn sessions_of(env: &Env, cwd: &Path) -> PathBuf {
+    sessions(env).join(format!(
+        "--{}--",
+        cwd.to_string_lossy().trim_start_matches('/').replace(['/', '\\', ':'], "-")
+    ))
 }
 
 fn is_session(place: Place, file: &str) -> bool {
@@ -38,21 +46,26 @@ impl Profile for Pi {
             acp: &["pi-acp"],
             packages: &["@earendil-works/pi-coding-agent", "pi-acp"],
             login: "run `pi`, then type /login",
+            sign_in: &["pi"],
+            personal: &[
+                ".pi/agent/AGENTS.md",
+                ".pi/agent/prompts",
+                ".pi/agent/skills",
+                ".agents/skills",
+            ],
             starts_early: false,
             verified: true,
         }
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
-        let all = children(&sessions(place)).flat_map(|folder| children(&folder));
+        let all = children(&sessions(place.env)).flat_map(|folder| children(&folder));
         let found = newest(all.filter(|path| is_session(place, file_name(path))));
         found.map(|path| (file_name(&path).to_owned(), path)).into_iter().collect()
     }
 
     fn session_path(&self, place: Place, name: &str) -> Option<PathBuf> {
-        let folder =
-            place.cwd.to_string_lossy().trim_start_matches('/').replace(['/', '\\', ':'], "-");
-        is_session(place, name).then(|| sessions(place).join(format!("--{folder}--")).join(name))
+        is_session(place, name).then(|| sessions_of(place.env, place.cwd).join(name))
     }
 
     /// With no folder in it, every machine's copy is a prefix of the next.
@@ -71,6 +84,25 @@ impl Profile for Pi {
         }
         write_native(&path, &with_cwd(&fs::read(copy)?, place.cwd)?)?;
         forget_location(place)
+    }
+
+    fn setup(&self, entry: &Value) -> Setup {
+        let model = text(&entry["provider"])
+            .zip(text(&entry["modelId"]))
+            .map(|(provider, model)| format!("{provider}/{model}"));
+        Setup { cwd: text(&entry["cwd"]), model, mode: text(&entry["thinkingLevel"]) }
+    }
+
+    fn candidates(&self, env: &Env, cwd: &Path) -> Vec<PathBuf> {
+        children(&sessions_of(env, cwd)).collect()
+    }
+
+    /// It leaves no sign of which session it has, so any Pi in the folder counts.
+    fn holder(&self, place: Place, _file: &Path) -> Option<i32> {
+        crate::platform::using(place.cwd)
+            .iter()
+            .find(|process| process.name == "pi")
+            .map(|process| process.pid)
     }
 
     fn read_entry(&self, entry: &Value) -> Vec<Signal> {

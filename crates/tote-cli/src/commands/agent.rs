@@ -1,3 +1,5 @@
+use std::os::unix::process::CommandExt;
+
 use clap::Subcommand;
 use serde_json::json;
 use tote_agents::env;
@@ -10,6 +12,7 @@ use crate::output::{say, table};
 
 /// The agents that tote can run
 #[derive(Subcommand)]
+#[command(after_help = "Example:\n  tote agent ls")]
 pub(crate) enum Agent {
     /// List the agents, and how each can run here
     #[command(after_help = "Example:\n  tote agent ls")]
@@ -22,24 +25,52 @@ pub(crate) enum Agent {
         #[arg(long)]
         with_ui: bool,
     },
+    /// Run the agent's own login
+    #[command(after_help = "Example:\n  tote agent login codex")]
+    Login { agent: Name },
 }
 
-pub(super) fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
+fn built_in(name: &Name) -> Result<tote_agents::Agent> {
     let unknown = || {
         Code::Usage
-            .error(format!("tote cannot install {name}"))
-            .hint(format!("it knows {}", tote_agents::Agent::BUILT_IN.join(", ")))
+            .error(format!("{name} is not a built-in agent"))
+            .hint(format!("those are {}", tote_agents::Agent::BUILT_IN.join(", ")))
     };
-    let built_in = name
-        .as_str()
+    name.as_str()
         .to_lowercase()
         .parse()
         .ok()
-        .and_then(|name| tote_agents::Agent::find(&name, None));
-    let (agent, env) = (built_in.ok_or_else(unknown)?, env::current());
-    agent
-        .install_hooks(&env, &std::env::current_exe().context("finding the tote program")?)
-        .context("adding the hooks")?;
+        .and_then(|name| tote_agents::Agent::find(&name, None))
+        .ok_or_else(unknown)
+}
+
+/// Over ssh, only the login shell knows where Node is.
+async fn env_with_node(tote: &Tote) -> env::Env {
+    let env = env::current();
+    tote.home.with_packages(if env::find("npm", &env).is_some() {
+        env
+    } else {
+        env::of_login_shell().await
+    })
+}
+
+async fn login(tote: &Tote, name: &Name) -> Result<()> {
+    let (words, env) = (built_in(name)?.sign_in_command(), env_with_node(tote).await);
+    let missing = || {
+        Code::Failed
+            .error(format!("`{}` is not on the PATH", words[0]))
+            .hint(format!("run `tote agent install {name} --with-ui`"))
+    };
+    Err(std::process::Command::new(env::find(words[0], &env).ok_or_else(missing)?)
+        .args(&words[1..])
+        .envs(env)
+        .exec())
+    .context(words[0])
+}
+
+async fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
+    let (agent, env) = (built_in(name)?, env_with_node(tote).await);
+    agent.install_hooks(&env, &super::program()?).context("adding the hooks")?;
     let packages = agent.packages(with_ui);
     if packages.is_empty() {
         return Ok(());
@@ -64,6 +95,7 @@ pub(super) fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
     npm.args(["install", "--no-audit", "--no-fund", "--prefix"])
         .arg(&folder)
         .args(packages)
+        .envs(env)
         .stdout(std::io::stderr());
     match npm.status().context("running npm")?.success() {
         true => Ok(()),
@@ -75,8 +107,10 @@ pub(super) fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
 
 impl Agent {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        if let Agent::Install { agent, with_ui } = self {
-            install(tote, &agent, with_ui)?;
+        if let Agent::Login { agent } = &self {
+            return login(tote, agent).await;
+        } else if let Agent::Install { agent, with_ui } = self {
+            install(tote, &agent, with_ui).await?;
             return tote.report(json!({"installed": agent}), |_| {
                 say(format_args!("Installed {agent}. `tote doctor` checks its login."))
             });

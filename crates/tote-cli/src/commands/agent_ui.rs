@@ -1,7 +1,6 @@
 //! `tote claude` and its like: the agent's own UI, as a chat. They are safe to alias, so whatever is
 //! not a conversation in a terminal runs the plain agent.
 
-use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 
 use clap::Args;
@@ -16,6 +15,7 @@ use crate::connection::Tote;
 
 /// The agent's own UI, as a chat named for this folder
 #[derive(Args)]
+#[command(after_help = "Example:\n  alias claude='tote claude'")]
 pub(crate) struct AgentUi {
     /// Passed on to the agent
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -38,17 +38,13 @@ impl AgentUi {
     pub(super) async fn run(self, tote: &Tote, agent: &str) -> Result<()> {
         let name: Name = agent.parse().expect("built-in agents have valid names");
         let agent = Agent::find(&name, None).expect("it is built in");
-        if !(std::io::stdin().is_terminal()
-            && std::io::stdout().is_terminal()
-            && agent.is_conversation(&self.args))
-        {
+        if !(super::attach::has_terminal() && agent.is_conversation(&self.args)) {
             let program = agent.ui_program(&tote_agents::env::current())?;
             return Err(std::process::Command::new(&program).args(self.args).exec())
                 .context(program.display());
         }
         let chat_name = super::new::folder_name()?;
-        let request =
-            Options { agent: Some(name), ..Options::default() }.request(chat_name, None)?;
+        let request = Options { agent: Some(name), ..Options::default() }.request(chat_name)?;
         let chat = tote
             .call(&api::New {
                 host: Some(Host::Terminal),

@@ -7,14 +7,14 @@ use tote_core::{Event, Host, Status};
 use tote_rpc::api::{self, ChatView, HERE, Route};
 use tote_rpc::{Code, Context, Result};
 
-use crate::connection::Tote;
-use crate::follow::{Tail, records};
+use crate::connection::{Patient, Tote};
+use crate::follow::Tail;
 use crate::output::say;
 
 /// For the daemon to notice that a pane has ended.
 const SETTLE_WAIT: Duration = Duration::from_secs(1);
 
-/// Open a terminal chat's own UI, wherever it runs; on any other chat, follow its transcript
+/// Open a terminal chat's own UI, wherever it runs; any other chat opens in the TUI
 #[derive(Args)]
 #[command(after_help = "Example:\n  tote attach parser\n\nCtrl-\\ detaches, and the chat goes on.")]
 pub(crate) struct Attach {
@@ -25,18 +25,42 @@ pub(crate) struct Attach {
     pub quiet: bool,
 }
 
+pub(super) fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal()
+}
+
+/// The TUI, until the user quits. It steps aside for an agent's own UI, and comes back.
+pub(super) async fn tui(tote: &Tote, chat: Option<ChatView>) -> Result<()> {
+    tote.call(&api::DaemonStatus {}).await?;
+    let mut start = tote_tui::Start {
+        chat: chat.map(|chat| chat.id),
+        cwd: super::this_folder()?,
+        env: super::env(),
+        problem: None,
+    };
+    while let Some(chat) = tote_tui::run(&Patient(tote), start.clone()).await? {
+        start.chat = Some(chat.id.clone());
+        start.problem = Attach { chat: String::new(), quiet: false }.own_ui(tote, chat).await.err();
+    }
+    Ok(())
+}
+
 impl Attach {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let mut chat = tote.call(&api::Show { chat: self.chat }).await?;
-        if chat.host == Host::Acp {
-            return super::inspect::Log { chat: chat.id.to_string(), after: 0, follow: true }
-                .run(tote)
-                .await;
-        } else if !std::io::stdin().is_terminal() {
+        let chat = tote.call(&api::Show { chat: self.chat.clone() }).await?;
+        if !has_terminal() {
             return Err(Code::Usage
                 .error("attaching needs a terminal")
                 .hint(format!("`tote log {} --follow` needs none", chat.name)));
         }
+        if chat.host == Host::Acp {
+            tui(tote, Some(chat)).await
+        } else {
+            self.own_ui(tote, chat).await
+        }
+    }
+
+    async fn own_ui(self, tote: &Tote, mut chat: ChatView) -> Result<()> {
         let end =
             api::Log { chat: chat.id.to_string(), after: u64::MAX, wait: false, status: None };
         let seen = tote.call(&end).await?.last_seq;
@@ -46,6 +70,7 @@ impl Attach {
                 .call(&api::Wake {
                     chat: chat.id.to_string(),
                     env: super::env().filter(|_| !self.quiet),
+                    mcp_servers: None,
                 })
                 .await?;
             if chat.tmux.is_none() {
@@ -79,7 +104,7 @@ impl Attach {
 /// What the agent printed as it died has gone with its pane.
 async fn last_warning(tote: &Tote, chat: &ChatView, after: u64) -> Option<String> {
     let page = Tail::new(tote, chat.id.clone(), after).page().await.ok()?;
-    let warnings = records(&page).filter_map(|record| {
+    let warnings = page.parsed().filter_map(|record| {
         if let Event::Warning { text } = record.event { Some(text) } else { None }
     });
     warnings.last()
@@ -92,25 +117,18 @@ async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
         tmux.args(["-u", "-N", "-S", &pane.socket, "attach", "-t", &pane.pane]).env_remove("TMUX");
         return Ok(tmux);
     }
-    let machines = tote.call(&api::MachineList {}).await?;
-    let Some(Route::Ssh { target, options }) = machines
-        .into_iter()
-        .find(|machine| machine.name.as_str() == chat.machine)
-        .map(|machine| machine.route)
+    let Route::Ssh { target, options } = super::machine::route_of(tote, &chat.machine).await?
     else {
         return Err(Code::Usage
             .error(format!("{} is not reached over ssh", chat.machine))
             .hint(format!("run `tote attach {}` there", chat.name)));
     };
-    let mut ssh = Command::new("ssh");
-    ssh.args(options).args([
-        "-t",
-        "-oRemoteCommand=none",
-        "--",
+    Ok(tote_daemon::ssh(
         &target,
-        &tote_daemon::remote_command(&format!("attach --quiet {}", chat.id)),
-    ]);
-    Ok(ssh)
+        &options,
+        &["-t"],
+        &format!("exec tote attach --quiet {}", chat.id),
+    ))
 }
 
 /// The chat once any move that ended its pane is over.

@@ -2,9 +2,9 @@
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use tote_core::{Decision, Host, Name, Policy, PromptId, RequestId};
-use tote_rpc::Result;
+use tote_core::{Decision, Host, Name, Policy, PromptId, RequestId, question};
 use tote_rpc::api::{self, QueueEdit, QueuedPrompt};
+use tote_rpc::{Code, Result};
 
 use crate::connection::Tote;
 use crate::output::{brief, say, table};
@@ -22,10 +22,13 @@ pub(crate) struct Queue {
 #[derive(Subcommand)]
 enum Edit {
     /// Withdraw a prompt
+    #[command(after_help = "Example:\n  tote queue parser rm fix-docs")]
     Rm { id: PromptId },
     /// Put a prompt first
+    #[command(after_help = "Example:\n  tote queue parser top fix-docs")]
     Top { id: PromptId },
     /// Release the prompts that a failed turn has held
+    #[command(after_help = "Example:\n  tote queue parser resume")]
     Resume,
 }
 
@@ -39,13 +42,16 @@ pub(super) struct Request {
 
 /// Allow what the agent asks
 #[derive(Args)]
-#[command(after_help = "Example:\n  tote allow parser")]
+#[command(after_help = "Example:\n  tote allow parser\n  tote allow parser --answer Postgres")]
 pub(crate) struct Allow {
     #[command(flatten)]
-    pub(super) request: Request,
+    request: Request,
     /// Have the agent remember it, where it can
     #[arg(long)]
-    pub(super) always: bool,
+    always: bool,
+    /// For a question: one for each of its fields, in the order of `tote show`
+    #[arg(long, value_name = "TEXT")]
+    answer: Vec<String>,
 }
 
 /// Refuse what the agent asks
@@ -136,10 +142,41 @@ impl Queue {
     }
 }
 
+impl Allow {
+    pub(super) async fn run(mut self, tote: &Tote) -> Result<()> {
+        let pending = tote.call(&api::Show { chat: self.request.chat.clone() }).await?.pending;
+        let open = pending
+            .into_iter()
+            .find(|open| self.request.request.as_ref().is_none_or(|id| *id == open.id));
+        let content = open
+            .as_ref()
+            .and_then(|open| Some(question::answer(open.form.as_ref()?, &self.answer)))
+            .transpose();
+        let content = content.map_err(|problem| {
+            Code::Usage
+                .error(problem)
+                .hint("give one --answer for each field that `tote show` lists")
+        })?;
+        self.request.request = self.request.request.or(open.map(|open| open.id));
+        self.request
+            .answer(
+                tote,
+                if self.always { Decision::AllowAlways } else { Decision::Allow },
+                content,
+            )
+            .await
+    }
+}
+
 impl Request {
-    pub(super) async fn answer(self, tote: &Tote, decision: Decision) -> Result<()> {
+    pub(super) async fn answer(
+        self,
+        tote: &Tote,
+        decision: Decision,
+        content: Option<serde_json::Value>,
+    ) -> Result<()> {
         let answered = tote
-            .call(&api::Answer { chat: self.chat, request: self.request, decision, content: None })
+            .call(&api::Answer { chat: self.chat, request: self.request, decision, content })
             .await?;
         tote.report(answered, |open| {
             say(format_args!(

@@ -2,17 +2,18 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use serde_json::json;
-use tote_daemon::Start;
-use tote_rpc::api::{DaemonStatus, Shutdown};
+use tote_daemon::{Start, platform};
+use tote_rpc::api::{DaemonStatus, HandOver, Shutdown};
 use tote_rpc::{Context, Result};
 
 use crate::connection::{Tote, patiently};
-use crate::output::{Stream, json_line, say};
+use crate::output::{Stream, json_line, say, warn};
 
 const STOP_WAIT: Duration = Duration::from_secs(40);
 
 /// The background process, which any command starts when it is needed
 #[derive(Subcommand)]
+#[command(after_help = "Example:\n  tote daemon status")]
 pub(crate) enum Daemon {
     /// Run it in the foreground
     #[command(after_help = "Example:\n  tote daemon run")]
@@ -26,12 +27,15 @@ pub(crate) enum Daemon {
     /// Stop it; turns that this cuts go on at its next start
     #[command(after_help = "Example:\n  tote daemon stop")]
     Stop,
-    /// Stop it and start it again, as after an upgrade
+    /// Start it afresh once no tool is running, as after an upgrade; turns go on
     #[command(after_help = "Example:\n  tote daemon restart")]
     Restart,
     /// Say whether it runs, without starting it
     #[command(after_help = "Example:\n  tote daemon status --json")]
     Status,
+    /// Have systemd or launchd start it, so that cut turns go on after a reboot
+    #[command(after_help = "Example:\n  tote daemon install")]
+    Install,
 }
 
 impl Daemon {
@@ -48,21 +52,45 @@ impl Daemon {
                 })
             }
             Daemon::Restart => {
+                let inherited = json_line(&tote.call(&HandOver {}).await?);
                 stop(tote).await?;
-                tote.call(&DaemonStatus {}).await?;
+                // Over ssh, this shell has none of what the user's login gives an agent.
+                let start = if std::env::var_os("SSH_CONNECTION").is_some() {
+                    Start::Unattended
+                } else {
+                    Start::FromShell
+                };
+                tote.start(start, &inherited).await?;
                 status(tote).await
             }
             Daemon::Status => status(tote).await,
+            Daemon::Install => {
+                let (file, advice) = platform::install_service(&tote.home, &super::program()?)?;
+                tote.report(json!({"installed": file.to_string_lossy(), "advice": advice}), |_| {
+                    advice.into_iter().for_each(warn);
+                    say(format_args!(
+                        "Installed {}. The daemon now starts by itself after a reboot.",
+                        file.display()
+                    ));
+                })
+            }
         }
     }
 }
 
 async fn serve(tote: &Tote, start: Start, detach: bool) -> Result<()> {
+    let mut inherited = Default::default();
     if detach {
         rustix::process::setsid().context("leaving the terminal")?;
+        inherited = serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default();
     }
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    tote_daemon::run(tote.home.clone(), start).await.inspect_err(|error| {
+    // On a full disk, a complaint about the log would itself fail, and panic.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    tote_daemon::run(tote.home.clone(), start, inherited).await.inspect_err(|error| {
         // For the command that started us.
         detach.then(|| Stream::Out.raw(&json_line(error)));
     })

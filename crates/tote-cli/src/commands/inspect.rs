@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use tote_core::{Outcome, Seq, Status};
+use tote_core::{Outcome, Seq, Status, question};
 use tote_rpc::api::{self, ChatView, HERE, Page};
 use tote_rpc::{Code, Result};
 
 use crate::connection::{Tote, patiently};
-use crate::follow::{Tail, records};
+use crate::follow::Tail;
 use crate::output::{Stream, Style, brief, homely, json_line, say, table};
 use crate::transcript::Printer;
 
@@ -115,9 +115,12 @@ impl Show {
                 "queue",
                 Some(chat.queue.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")),
             );
-            chat.pending
-                .iter()
-                .for_each(|open| field("request", Some(format!("{}  {}", open.id, open.title))));
+            for open in &chat.pending {
+                field("request", Some(format!("{}  {}", open.id, open.title)));
+                open.form.iter().flat_map(question::fields).for_each(|asked| {
+                    field("  field", Some(format!("{}  {}", asked.title, asked.menu())))
+                });
+            }
             field("pid", chat.pid.map(|pid| pid.to_string()));
             field("resume", chat.resume.map(|resume| resume.to_string()));
             field("released", chat.released.map(|reason| reason.to_string()));
@@ -143,7 +146,7 @@ impl Log {
         let mut print = |page: &Page| match tote.json {
             true => Stream::Out.raw(&page.records.iter().map(json_line).collect::<String>()),
             false => {
-                records(page).for_each(|record| printer.print(&record));
+                page.parsed().for_each(|record| printer.print(&record));
                 printer.flush();
             }
         };

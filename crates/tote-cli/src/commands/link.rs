@@ -17,7 +17,8 @@ pub(crate) struct Link {}
 
 impl Link {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let mut daemon = tote.start(Start::Unattended).await?.into_std().context("the socket")?;
+        let mut daemon =
+            tote.start(Start::Unattended, "{}").await?.into_std().context("the socket")?;
         daemon.set_nonblocking(false).context("the socket")?;
         // Whatever the other end says first, the daemon knows it for another machine.
         let hello =

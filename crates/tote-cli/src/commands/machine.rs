@@ -1,16 +1,18 @@
 use clap::Subcommand;
 use serde_json::json;
 use tote_core::Name;
-use tote_rpc::Result;
 use tote_rpc::api::{self, MachineView, Route};
+use tote_rpc::{Code, Result};
 
+use super::setup::Choices;
 use crate::connection::Tote;
 use crate::output::{brief, say, table};
 
 /// Other machines that chats can move to
 #[derive(Subcommand)]
+#[command(after_help = "Example:\n  tote machine add cloud me@server")]
 pub(crate) enum Machine {
-    /// Add a machine that has tote installed
+    /// Add a machine, and offer to set it up
     #[command(
         after_help = "Example:\n  tote machine add cloud me@server\n  tote machine add box me@box -- -p 2222\n  tote machine add pod --command 'kubectl exec -i POD -- tote link'"
     )]
@@ -22,33 +24,53 @@ pub(crate) enum Machine {
         /// Any shell command that runs `tote link` there
         #[arg(long, conflicts_with = "ssh_target")]
         command: Option<String>,
+        #[command(flatten)]
+        setup: Choices,
         /// Passed on to ssh
         #[arg(last = true, conflicts_with = "command")]
         ssh_options: Vec<String>,
+    },
+    /// Install tote, the agents and the service on a machine over ssh, and sign the agents in
+    #[command(after_help = "Example:\n  tote machine setup cloud")]
+    Setup {
+        #[arg(value_name = "MACHINE")]
+        name: Name,
+        #[command(flatten)]
+        setup: Choices,
     },
     /// List the machines, and whether they answer
     #[command(after_help = "Example:\n  tote machine ls")]
     Ls,
     /// Forget a machine; its chats stay there
     #[command(after_help = "Example:\n  tote machine rm cloud")]
-    Rm { name: Name },
+    Rm {
+        #[arg(value_name = "MACHINE")]
+        name: Name,
+    },
 }
 
 impl Machine {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         match self {
-            Machine::Add { name, ssh_target, command, ssh_options } => {
+            Machine::Add { name, ssh_target, command, ssh_options, setup } => {
                 let route = command.map_or_else(
                     || Route::Ssh { target: ssh_target.unwrap_or_default(), options: ssh_options },
                     Route::Command,
                 );
-                let added = tote.call(&api::MachineAdd { name, route, env: super::env() }).await?;
+                let added = setup.add(tote, name, route).await?;
                 tote.report(added, |added| {
                     say(format_args!(
                         "Added {0} ({1}). Next: tote move CHAT {0}",
                         added.name,
                         state(&added)
                     ))
+                })
+            }
+            Machine::Setup { name, setup } => {
+                let done =
+                    setup.set_up(tote, name.clone(), route_of(tote, name.as_str()).await?).await?;
+                tote.report(done, |_| {
+                    say(format_args!("`tote doctor --on {name}` checks it again."))
                 })
             }
             Machine::Ls => tote.report(tote.call(&api::MachineList {}).await?, |machines| {
@@ -72,6 +94,20 @@ impl Machine {
             }
         }
     }
+}
+
+pub(super) async fn route_of(tote: &Tote, name: &str) -> Result<Route> {
+    let found = tote
+        .call(&api::MachineList {})
+        .await?
+        .into_iter()
+        .find(|machine| machine.name.as_str() == name);
+    let unknown = || {
+        Code::NotFound
+            .error(format!("there is no machine called {name:?}"))
+            .hint(format!("`tote machine add {name} SSH_TARGET` adds it and sets it up"))
+    };
+    Ok(found.ok_or_else(unknown)?.route)
 }
 
 fn route(machine: &MachineView) -> String {

@@ -1,20 +1,28 @@
 //! The commands, in files by what they are about.
 
+mod adopt;
 mod agent;
 pub(crate) mod agent_ui;
 mod attach;
+pub(crate) mod completions;
 mod control;
+mod copies;
 pub(crate) mod daemon;
+mod doctor;
 mod inspect;
 mod link;
 mod machine;
-mod moving;
+pub(crate) mod moving;
 mod new;
+mod search;
 mod send;
+mod setup;
+mod web;
 
 use std::time::Duration;
 
 use clap::Subcommand;
+pub(crate) use send::verdict;
 use tote_core::Decision;
 use tote_rpc::{Context, Result};
 
@@ -29,6 +37,7 @@ pub(crate) enum Command {
     Pi(agent_ui::AgentUi),
     Cursor(agent_ui::AgentUi),
     New(new::New),
+    Adopt(adopt::Adopt),
     Send(send::Send),
     Run(send::Run),
     Attach(attach::Attach),
@@ -46,12 +55,21 @@ pub(crate) enum Command {
     Close(control::Close),
     Rm(control::Rm),
     Set(control::Set),
+    Search(search::Search),
+    Fork(copies::Fork),
+    Export(copies::Export),
+    Import(copies::Import),
+    Web(web::Web),
+    Acp(crate::editor::Acp),
     #[command(subcommand)]
     Machine(machine::Machine),
     #[command(subcommand)]
     Agent(agent::Agent),
     #[command(subcommand)]
     Daemon(daemon::Daemon),
+    Doctor(doctor::Doctor),
+    Completions(completions::Completions),
+    Man(completions::Man),
     Link(link::Link),
     Demo(demo::Demo),
     #[command(subcommand, hide = true)]
@@ -66,9 +84,11 @@ pub(crate) enum Command {
     },
 }
 
-impl Default for Command {
-    fn default() -> Command {
-        Command::Ls(inspect::Ls {})
+/// Plain `tote`: the TUI, or with no terminal the list.
+pub(crate) async fn home(tote: &Tote) -> Result<()> {
+    match attach::has_terminal() && !tote.json {
+        true => attach::tui(tote, None).await,
+        false => inspect::Ls {}.run(tote).await,
     }
 }
 
@@ -97,16 +117,18 @@ impl Command {
             Command::Wait(command) => command.run(tote).await,
             Command::Diff(command) => command.run(tote).await,
             Command::Queue(command) => command.run(tote).await,
-            Command::Allow(command) => {
-                command
-                    .request
-                    .answer(
-                        tote,
-                        if command.always { Decision::AllowAlways } else { Decision::Allow },
-                    )
-                    .await
-            }
-            Command::Deny(command) => command.request.answer(tote, Decision::Deny).await,
+            Command::Allow(command) => command.run(tote).await,
+            Command::Adopt(command) => command.run(tote).await,
+            Command::Search(command) => command.run(tote).await,
+            Command::Fork(command) => command.run(tote).await,
+            Command::Export(command) => command.run(tote).await,
+            Command::Import(command) => command.run(tote).await,
+            Command::Web(command) => command.run(tote).await,
+            Command::Acp(command) => command.run(tote).await,
+            Command::Doctor(command) => command.run(tote).await,
+            Command::Completions(command) => command.run(),
+            Command::Man(command) => command.run(),
+            Command::Deny(command) => command.request.answer(tote, Decision::Deny, None).await,
             Command::Stop(command) => command.run(tote).await,
             Command::Close(command) => command.run(tote).await,
             Command::Rm(command) => command.run(tote).await,
@@ -139,6 +161,14 @@ fn word<T: serde::de::DeserializeOwned>(word: &str) -> serde_json::Result<T> {
     serde_json::from_value(word.to_lowercase().into())
 }
 
-fn env() -> Option<tote_rpc::api::Env> {
+pub(crate) fn program() -> Result<std::path::PathBuf> {
+    std::env::current_exe().context("finding the tote program")
+}
+
+pub(crate) fn this_folder() -> Result<String> {
+    Ok(std::env::current_dir().context("this folder")?.to_string_lossy().into())
+}
+
+pub(crate) fn env() -> Option<tote_rpc::api::Env> {
     Some(tote_agents::env::current())
 }

@@ -99,7 +99,9 @@ impl Move {
                 },
             );
         }
-        tote.report(watch(tote, transfer_id).await?, |moved| self.describe(&chat, &moved))
+        tote.report(watch(tote, transfer_id).await?, |moved| {
+            describe(&chat, &moved, self.no_sync, self.dry_run)
+        })
     }
 
     async fn move_all(&self, tote: &Tote) -> Result<()> {
@@ -110,7 +112,7 @@ impl Move {
         for chat in &chats {
             match async { watch(tote, tote.call(&self.request(chat, false)?).await?).await }.await {
                 Ok(moved) if tote.json => all.push(moved),
-                Ok(moved) => self.describe(chat, &moved),
+                Ok(moved) => describe(chat, &moved, self.no_sync, self.dry_run),
                 Err(error) if error.code == Code::Interrupted => return Err(error),
                 Err(error) => {
                     (!tote.json).then(|| warn(format_args!("{} did not move: {error}", chat.name)));
@@ -164,62 +166,69 @@ impl Move {
             on_conflict: self.on_conflict,
             trust: self.trust,
             dry_run: self.dry_run,
+            pre_copy: false,
             own_wish,
             env: super::env(),
         })
     }
-
-    fn describe(&self, chat: &ChatView, moved: &Moved) {
-        moved.warnings.iter().for_each(warn);
-        let place =
-            if moved.machine == HERE { HERE.into() } else { format!("on {}", moved.machine) };
-        let behind = match (self.no_sync, &moved.left_behind[..]) {
-            (true, _) => " Its files stayed behind.".into(),
-            (false, []) => String::new(),
-            (false, names) if names.len() > 8 => {
-                format!(" Left behind: {} and more.", names[..8].join(", "))
-            }
-            (false, names) => format!(" Left behind: {}.", names.join(", ")),
-        };
-        let (files, bytes) = (moved.files_changed, HumanBytes(moved.bytes_sent));
-        if self.dry_run {
-            return say(format_args!(
-                "{} would run {place}, in {}, with {files} files changed ({bytes}).{behind} Nothing was moved.",
-                chat.name, moved.cwd
-            ));
-        }
-        let goes_on = moved
-            .continues
-            .as_ref()
-            .map(|id| format!(" Its turn goes on as {id}."))
-            .unwrap_or_default();
-        say(format_args!(
-            "Sent {bytes}, changed {files} files, paused for {} ms.{goes_on}",
-            moved.pause_ms
-        ));
-        say(format_args!("{} runs {place}, in {}.{behind}", chat.name, moved.cwd));
-    }
 }
 
-pub(super) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved> {
+pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: bool) {
+    let place = if moved.machine == HERE { HERE.into() } else { format!("on {}", moved.machine) };
+    let behind = match (no_sync, &moved.left_behind[..]) {
+        (true, _) => " Its files stayed behind.".into(),
+        (false, []) => String::new(),
+        (false, names) if names.len() > 8 => {
+            format!(" Left behind: {} and more.", names[..8].join(", "))
+        }
+        (false, names) => format!(" Left behind: {}.", names.join(", ")),
+    };
+    let (files, bytes) = (moved.files_changed, HumanBytes(moved.bytes_sent));
+    if dry_run {
+        return say(format_args!(
+            "{} would run {place}, in {}, with {files} files changed ({bytes}).{behind} Nothing was moved.",
+            chat.name, moved.cwd
+        ));
+    }
+    let goes_on = moved
+        .continues
+        .as_ref()
+        .map(|id| format!(" Its turn goes on as {id}."))
+        .unwrap_or_default();
+    say(format_args!(
+        "Sent {bytes}, changed {files} files, paused for {} ms.{goes_on}",
+        moved.pause_ms
+    ));
+    say(format_args!("{} runs {place}, in {}.{behind}", chat.name, moved.cwd));
+}
+
+/// Shows its progress, and each warning as soon as it is known.
+pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved> {
     let bar = if tote.json { ProgressBar::hidden() } else { ProgressBar::new(0) };
     bar.enable_steady_tick(Duration::from_millis(100));
     let watching = async {
+        let mut warned = 0;
         loop {
             let progress =
                 tote.call(&api::MoveProgress { transfer_id: transfer_id.clone() }).await?;
+            let warnings =
+                progress.moved.as_ref().map_or(&progress.warnings, |moved| &moved.warnings);
+            warnings
+                .iter()
+                .skip(warned)
+                .filter(|_| !tote.json)
+                .for_each(|warning| bar.suspend(|| warn(warning)));
+            warned = warnings.len();
             if let Some(moved) = progress.moved {
                 return Ok(moved);
             }
             let template = match progress.phase {
-                Phase::Checking => "{spinner} Checking both machines",
                 Phase::Copying => {
-                    "{spinner} Copying while the agent works {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left"
+                    "{spinner} {msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left"
                 }
-                Phase::WaitingForSafePoint => "{spinner} Waiting for a good moment to pause",
-                Phase::Paused => "{spinner} Paused: sending the last changes",
-                Phase::StartingAgent => "{spinner} Starting the agent there",
+                _ => "{spinner} {msg}",
             };
+            bar.set_message(progress.phase.words());
             bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
             bar.set_length(progress.bytes_total);
             bar.set_position(progress.bytes_done);

@@ -15,9 +15,6 @@ pub(crate) struct New {
     name: Name,
     #[command(flatten)]
     options: Options,
-    /// Create it on another machine, in the same folder relative to the home
-    #[arg(long, value_name = "MACHINE")]
-    on: Option<Name>,
 }
 
 #[derive(Args, Default)]
@@ -39,17 +36,22 @@ pub(super) struct Options {
     /// One of the agent's own modes, such as plan
     #[arg(long)]
     pub mode: Option<String>,
+    /// Create it on another machine, in the same folder relative to the home
+    #[arg(long, value_name = "MACHINE")]
+    pub on: Option<Name>,
+    /// Work in a new git worktree beside the repository, on a branch with the chat's name
+    #[arg(long)]
+    pub worktree: bool,
 }
 
 /// For a chat that the user gave no name.
 pub(super) fn folder_name() -> Result<Name> {
-    let folder = std::env::current_dir().context("this folder")?;
-    Ok(crate::prompt::name_like(&folder.file_name().unwrap_or_default().to_string_lossy()))
+    Ok(crate::prompt::name_for_folder(&super::this_folder()?))
 }
 
 impl Options {
-    pub(super) fn request(self, name: Name, on: Option<Name>) -> Result<api::New> {
-        let on = on.filter(|machine| machine.as_str() != HERE);
+    pub(super) fn request(self, name: Name) -> Result<api::New> {
+        let on = self.on.filter(|machine| machine.as_str() != HERE);
         let here = || std::env::current_dir().context("this folder");
         let cwd = match self.cwd {
             Some(cwd) if on.is_some() || cwd.starts_with("~") || cwd.is_absolute() => cwd,
@@ -57,27 +59,30 @@ impl Options {
             relative => here()?.join(relative.unwrap_or_default()),
         };
         Ok(api::New {
-            name,
             agent: self.agent,
             host: self.terminal.then_some(Host::Terminal),
-            cwd: cwd.to_string_lossy().into(),
             policy: self.policy,
             model: self.model,
             mode: self.mode,
-            args: Vec::new(),
-            unique: false,
-            temporary: false,
+            worktree: self.worktree,
             on,
             env: super::env(),
+            ..api::New::named(name, cwd.to_string_lossy().into())
         })
     }
 }
 
 impl New {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let mut chat = tote.call(&self.options.request(self.name, self.on)?).await?;
+        let mut chat = tote.call(&self.options.request(self.name)?).await?;
         if chat.host == Host::Terminal {
-            chat = tote.call(&api::Wake { chat: chat.id.to_string(), env: super::env() }).await?;
+            chat = tote
+                .call(&api::Wake {
+                    chat: chat.id.to_string(),
+                    env: super::env(),
+                    mcp_servers: None,
+                })
+                .await?;
         }
         tote.report(chat, |chat| {
             let next = if chat.host == Host::Terminal {

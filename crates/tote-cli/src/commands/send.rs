@@ -14,10 +14,11 @@ use tote_rpc::{Code, Error, Result};
 
 use super::new::Options;
 use crate::connection::{Tote, patiently};
-use crate::follow::{Tail, records};
-use crate::output::{Stream, Style, say};
+use crate::follow::Tail;
+use crate::output::{Stream, Style, say, warn};
 use crate::prompt;
 use crate::transcript::Printer;
+use tote_core::question::{self, Field};
 
 /// Queue a prompt and stream its reply
 #[derive(Args)]
@@ -94,21 +95,12 @@ impl Run {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let (text, name) = (prompt::text(self.text)?, "run".parse().expect("it is a name"));
         let chat = tote
-            .call(&api::New { unique: true, temporary: true, ..self.options.request(name, None)? })
+            .call(&api::New { unique: true, temporary: true, ..self.options.request(name)? })
             .await?
             .id
             .to_string();
         let turn = async {
-            let sent = tote
-                .call(&api::Send {
-                    chat: chat.clone(),
-                    text,
-                    prompt_id: None,
-                    extras: Extras::default(),
-                    steer: false,
-                    env: super::env(),
-                })
-                .await?;
+            let sent = tote.call(&api::Send::text(chat.clone(), text, super::env())).await?;
             follow(tote, sent, Unattended::Fail).await
         };
         let outcome = patiently(
@@ -138,16 +130,18 @@ async fn follow(tote: &Tote, sent: Sent, unattended: Unattended) -> Result<()> {
     );
     let (mut printer, mut keyboard) =
         (Printer::of_reply(), BufReader::new(tokio::io::stdin()).lines());
-    let mut asking: Option<Permission> = None;
+    let (mut asking, mut typed) = (None::<Permission>, Vec::new());
     while !follower.done {
         let page = tokio::select! {
             page = tail.next() => page?,
             Ok(Some(line)) = keyboard.next_line(), if interactive && asking.is_some() => {
-                answer(tote, &sent, asking.as_ref(), &line).await;
+                if let Some(open) = &asking {
+                    answer(tote, &sent, open, line, &mut typed).await;
+                }
                 continue;
             }
         };
-        for record in records(&page) {
+        for record in page.parsed() {
             follower.read(&record);
             if follower.under_way() && !tote.json {
                 printer.print(&record);
@@ -164,7 +158,7 @@ async fn follow(tote: &Tote, sent: Sent, unattended: Unattended) -> Result<()> {
             return Err(Code::Failed.error("the prompt is held in the queue").hint(hint));
         }
         if page.chat.pending.first() != asking.as_ref() {
-            asking = page.chat.pending.first().cloned();
+            (asking, typed) = (page.chat.pending.first().cloned(), Vec::new());
             if let Some(open) = &asking {
                 printer.end_line();
                 ask(tote, &page.chat, open, (!interactive).then_some(unattended))?;
@@ -183,8 +177,10 @@ fn ask(
     unattended: Option<Unattended>,
 ) -> Result<()> {
     match unattended {
-        None => Stream::Err
-            .write(Style::Yellow, format_args!("Allow {}? [y]es, [a]lways, [n]o: ", open.title)),
+        None => {
+            (open.form.is_some()).then(|| Stream::Err.line(Style::Yellow, &open.title));
+            ask_next(open, 0);
+        }
         Some(Unattended::Wait) if tote.json => {}
         Some(Unattended::Wait) => Stream::Err.line(
             Style::Yellow,
@@ -202,27 +198,55 @@ fn ask(
     Ok(())
 }
 
-async fn answer(tote: &Tote, sent: &Sent, open: Option<&Permission>, line: &str) {
-    let decision = match line.trim().to_lowercase().as_str() {
-        "y" | "yes" => Decision::Allow,
-        "a" | "always" => Decision::AllowAlways,
-        "n" | "no" => Decision::Deny,
-        _ => return Stream::Err.write(Style::Yellow, "Type y, a or n: "),
+fn fields(open: &Permission) -> Vec<Field> {
+    open.form.iter().flat_map(question::fields).collect()
+}
+
+fn ask_next(open: &Permission, answered: usize) {
+    let question = fields(open)
+        .get(answered)
+        .map(|field| format!("{} {}", field.title, field.menu()).trim_end().to_owned());
+    Stream::Err.write(
+        Style::Yellow,
+        question.unwrap_or(format!("Allow {}? [y]es, [a]lways, [n]o", open.title)) + ": ",
+    );
+}
+
+/// `typed` holds the lines for a question's earlier fields.
+async fn answer(
+    tote: &Tote,
+    sent: &Sent,
+    open: &Permission,
+    line: String,
+    typed: &mut Vec<String>,
+) {
+    let fields = fields(open);
+    let decision = match (fields.get(typed.len()), line.trim().to_lowercase().as_str()) {
+        (Some(field), _) => {
+            field.read(&line).map_or_else(warn, |_| typed.push(line));
+            (typed.len() == fields.len()).then_some(Decision::Allow)
+        }
+        (None, "y" | "yes") => Some(Decision::Allow),
+        (None, "a" | "always") => Some(Decision::AllowAlways),
+        (None, "n" | "no") => Some(Decision::Deny),
+        _ => None,
     };
+    let Some(decision) = decision else { return ask_next(open, typed.len()) };
+    let content = open.form.as_ref().and_then(|form| question::answer(form, typed).ok());
     if let Err(error) = tote
         .call(&api::Answer {
             chat: sent.chat_id.to_string(),
-            request: open.map(|open| open.id.clone()),
+            request: Some(open.id.clone()),
             decision,
-            content: None,
+            content,
         })
         .await
     {
-        crate::output::warn(error);
+        warn(error);
     }
 }
 
-fn verdict(ended: Option<Record>) -> Result<()> {
+pub(crate) fn verdict(ended: Option<Record>) -> Result<()> {
     let Some(Event::TurnEnded { outcome, error, tail, hint, .. }) =
         ended.map(|record| record.event)
     else {

@@ -14,7 +14,7 @@ use tote_core::Name;
 use tote_daemon::Home;
 use tote_rpc::{Code, Context, Error, Result};
 
-use crate::commands::daemon;
+use crate::commands::{daemon, program};
 use crate::connection::{Tote, patiently};
 use crate::output::{Stream, Style};
 
@@ -95,10 +95,6 @@ impl Machine {
             .map(String::from)
             .collect()
     }
-}
-
-fn program() -> Result<PathBuf> {
-    std::env::current_exe().context("finding the tote program")
 }
 
 impl Demo {

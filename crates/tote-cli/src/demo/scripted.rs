@@ -5,6 +5,7 @@
 //! | `say: TEXT` | Replies with the text |
 //! | `run: COMMAND` | Runs a shell command, as a tool call |
 //! | `ask: KIND TITLE` | Asks permission, and says the answer |
+//! | `question: TEXT` | Asks the user to choose red or green, and says the answer |
 //! | `recall:` | Says all that its session holds |
 //! | `fail: MESSAGE` | Fails the turn |
 //! | `flood: N` | Replies with N chunks |
@@ -58,7 +59,7 @@ fn params(message: &Message) -> Value {
 fn steps_in(text: &str) -> impl Iterator<Item = (String, String)> {
     let steps = text.lines().filter_map(|line| line.split_once(':'));
     let known = steps.filter(|(verb, _)| {
-        ["say", "run", "ask", "recall", "fail", "flood", "emit"].contains(verb)
+        ["say", "run", "ask", "question", "recall", "fail", "flood", "emit"].contains(verb)
     });
     known.map(|(verb, rest)| (verb.to_owned(), rest.trim().to_owned()))
 }
@@ -115,9 +116,10 @@ impl Agent {
                 self.session = params["sessionId"]
                     .as_str()
                     .map_or_else(|| uuid::Uuid::new_v4().to_string(), String::from);
+                let modes = ["default", "plan"].map(|mode| json!({"id": mode, "name": mode}));
                 let found = method == "session/new" || self.file().exists();
                 found
-                    .then(|| json!({"sessionId": self.session}))
+                    .then(|| json!({"sessionId": self.session, "modes": {"currentModeId": "default", "availableModes": modes}}))
                     .ok_or_else(|| Code::NotFound.error("no such session"))
             }
             "session/set_model" | "session/set_mode" => {
@@ -186,6 +188,7 @@ impl Agent {
             let done = match verb.as_str() {
                 "run" => self.run_tool(&rest).await?,
                 "ask" => self.ask(&rest).await,
+                "question" => self.question(&rest).await,
                 other => self.step(other, &rest).map(Ok)?,
             };
             if done.is_err() {
@@ -261,14 +264,28 @@ impl Agent {
         let options = ["allow_once", "allow_always", "reject_once"]
             .map(|kind| json!({"optionId": kind, "kind": kind, "name": kind}));
         let params = json!({"sessionId": self.session, "toolCall": {"toolCallId": "asked", "kind": kind, "title": title}, "options": options});
-        send(&wire::request(Some(1), "session/request_permission", &wire::raw(&params)));
-        let answer: Value = self
+        let answer = self.call("session/request_permission", params).await?;
+        self.say(answer["outcome"]["optionId"].as_str().ok_or(Cancelled)?);
+        Ok(())
+    }
+
+    async fn question(&mut self, message: &str) -> Result<(), Cancelled> {
+        let form = json!({"type": "object", "properties": {"colour": {"type": "string", "enum": ["red", "green"]}}, "required": ["colour"]});
+        let answer = self.call("elicitation/create", json!({"sessionId": self.session, "mode": "form", "message": message, "requestedSchema": form})).await?;
+        self.say(&format!(
+            "You chose {}.",
+            answer["content"]["colour"].as_str().unwrap_or("nothing")
+        ));
+        Ok(())
+    }
+
+    async fn call(&mut self, method: &str, params: Value) -> Result<Value, Cancelled> {
+        send(&wire::request(Some(1), method, &wire::raw(&params)));
+        Ok(self
             .listen()
             .await?
             .result
             .and_then(|raw| serde_json::from_str(raw.get()).ok())
-            .unwrap_or_default();
-        self.say(answer["outcome"]["optionId"].as_str().ok_or(Cancelled)?);
-        Ok(())
+            .unwrap_or_default())
     }
 }

@@ -41,10 +41,13 @@ fn a_queue_has_1000_prompts() {
 #[test]
 fn a_machine_has_10000_chats() {
     let laptop = laptop();
-    let mut client = laptop.connect();
-    (1..10_000).for_each(|n| {
-        drop(client.call("new", json!({"name": format!("c{n}"), "cwd": laptop.project})).unwrap())
-    });
+    laptop.tote("daemon stop");
+    let copies = "WITH RECURSIVE n(i) AS (SELECT 2 UNION SELECT i + 1 FROM n WHERE i < 10000)
+    INSERT INTO chats SELECT 'x' || i, json_set(value, '$.id', 'x' || i, '$.view.id', 'x' || i, '$.view.name', 'x' || i) FROM n, chats";
+    rusqlite::Connection::open(laptop.path("~/.tote/tote.db"))
+        .unwrap()
+        .execute(copies, [])
+        .unwrap();
     assert_has(laptop.fails(1, "new more"), "10000 chats");
     laptop.tote("rm c");
     laptop.tote("new more");

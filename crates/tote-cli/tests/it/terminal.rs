@@ -260,10 +260,11 @@ fn dialogs_before_and_after_the_start_hold_the_prompt_and_show_as_waiting() {
     pane.press("Down Enter");
     pane.await_text("Make auto mode your default");
     laptop.await_status("c", "waiting");
-    // It ignores keys for a moment after it opens.
+    // It ignores a key that comes soon after its opening, or after another key.
     until("the dialog to close", || {
         let open = pane.screen().contains("Make auto mode");
         open.then(|| pane.press("Enter"));
+        std::thread::sleep(Duration::from_secs(2));
         !open
     });
     laptop.tote("wait c");

@@ -13,7 +13,7 @@ impl Chat {
         }
     }
 
-    fn learn(&mut self, fact: Fact) {
+    pub(super) fn learn(&mut self, fact: Fact) {
         if !matches!(fact, Fact::Pane(_)) {
             self.count_activity();
         }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// How long `Interrupt::Safe` waits for a tool to finish.
-const SAFE_POINT_WAIT: Duration = Duration::from_secs(30);
+pub const SAFE_POINT_WAIT: Duration = Duration::from_secs(30);
 /// How long a paused chat waits to hear from its courier.
 const COURIER_SILENCE: Duration = Duration::from_secs(15);
 
@@ -47,7 +47,7 @@ impl Departure {
 }
 
 /// The answer to `transfer_begin`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Paused {
     pub transfer_id: TransferId,
@@ -253,16 +253,5 @@ impl Chat {
         self.log(Event::QueueHeld);
         self.log(Event::SessionChanged { session_id: None });
         self.agent_wanted = false;
-    }
-
-    /// Carries on from a copy of the log, under a new id, because its owner is gone for good.
-    pub fn fork(&mut self, settings: Settings, now: Moment) {
-        self.set_custody(Custody::Owned);
-        self.now = now;
-        self.log(Event::SettingsChanged(settings));
-        let text = "taken back from a machine that could not be reached: work may be repeated";
-        self.log(Event::Warning { text: text.into() });
-        let remains = super::Remains::Gone { prompt_in_session: false, ended_processes: vec![] };
-        self.recover(remains, now);
     }
 }

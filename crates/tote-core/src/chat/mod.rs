@@ -7,6 +7,7 @@ mod commands;
 mod facts;
 mod io;
 mod leave;
+mod origin;
 mod turn;
 
 use std::collections::BTreeSet;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 pub use commands::Accepted;
 pub use io::*;
-pub use leave::{Arrival, Paused};
+pub use leave::{Arrival, Paused, SAFE_POINT_WAIT};
 
 use crate::lease::Lease;
 use crate::transfer::Custody;
@@ -57,6 +58,8 @@ pub struct Chat {
     steering: BTreeSet<PromptId>,
     blocked: bool,
     shutting_down: bool,
+    /// No turn starts, because the chat is about to be moved.
+    parked: bool,
     departure: Option<Departure>,
     displaced: Option<Name>,
     lease: Lease,
@@ -89,6 +92,7 @@ impl Chat {
             steering: BTreeSet::new(),
             blocked: false,
             shutting_down: false,
+            parked: false,
             departure: None,
             displaced: None,
             lease: Lease::default(),

@@ -14,6 +14,7 @@ impl Chat {
             && self.history.leaving.is_none()
             && self.steering.is_empty()
             && !self.shutting_down
+            && !self.parked
     }
 
     /// Releases, starts and feeds the agent, as the state calls for.

@@ -12,7 +12,7 @@ use crate::{MachineId, Seq, TransferId};
 
 /// Who may run a chat. This is a local fact, kept outside the log, so that every copy of a log
 /// stays a true prefix of the owner's.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Custody {
     Owned,
@@ -40,7 +40,7 @@ impl Custody {
 }
 
 /// The source's word that it will not run the chat again unless `target` bars the transfer.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Seal {
     pub transfer_id: TransferId,
@@ -49,7 +49,7 @@ pub struct Seal {
 }
 
 /// The target's word that this transfer has not landed and never will.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Bar {
     pub transfer_id: TransferId,
@@ -57,8 +57,11 @@ pub struct Bar {
 }
 
 /// How a move treats a running turn. In JSON: `false`, `true`, `"safe"` or `"after_turn"`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(try_from = "serde_json::Value", into = "serde_json::Value")]
+#[schemars(!try_from, !into, with = "serde_json::Value")]
 pub enum Interrupt {
     #[default]
     Never,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Booth, Host, Marker, Place};
+use tote_agents::{Agent, Booth, Host, Launch, Marker, Place};
 use tote_core::chat::Effect;
 use tote_core::{ChatId, SessionId, Settings};
 use tote_rpc::api::Tmux;
@@ -51,17 +51,33 @@ impl Running {
 impl Daemon {
     /// What an agent of this chat runs with: `client`'s environment, or else ours.
     pub(crate) async fn agent_env(&self, chat: &ChatId, agent: &Agent, client: Option<Env>) -> Env {
-        let mut env = match client {
+        let mut env = self.home.with_packages(match client {
             Some(env) => env,
             None => self.env().await.clone(),
-        };
-        let installed = self.home.packages().join("node_modules/.bin");
-        if installed.exists() {
-            *env.entry("PATH".into()).or_default() += &format!(":{}", installed.display());
-        }
+        });
         env.insert("TOTE_CHAT".into(), chat.to_string());
         env.insert("TOTE_HOME".into(), self.home.state.to_string_lossy().into());
         agent.env(env)
+    }
+
+    /// Starts an agent with no session, to show that it runs here and is signed in. The caller
+    /// keeps it for the chat, or dismisses it.
+    pub(crate) async fn audition(&self, chat: &ChatId, agent: &Agent, env: &Env) -> Result<Host> {
+        let (marker, cwd) = (self.record_launch(chat).await?, self.home.state.join("lobby"));
+        std::fs::create_dir_all(&cwd).context(cwd.display())?;
+        let mut host = Host::acp(Launch { agent: agent.clone(), env: env.clone(), cwd, marker })?;
+        match host.check().await {
+            Ok(()) => Ok(host),
+            Err(failure) => {
+                self.dismiss(host).await;
+                Err(failure.into())
+            }
+        }
+    }
+
+    pub(crate) async fn dismiss(&self, mut host: Host) {
+        host.end().await;
+        self.forget_launch(host.marker).await;
     }
 
     pub(crate) fn booth(&self, marker: &Marker) -> Booth {
@@ -124,8 +140,10 @@ impl Open {
     }
 
     pub(super) fn start_agent(&mut self, resume: Option<SessionId>) {
-        let (spare, mcp_servers) =
-            (self.state.spare.take().unwrap_or_default(), self.state.mcp_servers.clone());
+        let (spare, mcp_servers) = (
+            self.state.spare.take().unwrap_or_default(),
+            self.state.surroundings.mcp_servers.clone(),
+        );
         self.begin_life(Birth::Launch {
             resume,
             spare: spare.into(),

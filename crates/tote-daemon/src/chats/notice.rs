@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tote_core::scene::{brief, plain};
 use tote_core::{Event, Outcome, Record, Status};
 use tote_rpc::api::ChatView;
 
@@ -12,21 +13,16 @@ use super::Slot;
 const COMMAND_WAIT: Duration = Duration::from_secs(30);
 
 pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]) {
-    let config = slot.daemon.config.get();
-    let (Some((program, args)), Ok(after)) = (config.notify_command.split_first(), slot.view())
-    else {
-        return;
-    };
+    let Ok(after) = slot.view() else { return };
     let watched = slot.viewers.load(Ordering::Relaxed) > 0;
     let Some(news) = news(before.map(|view| view.status), &after, records, watched) else { return };
-    let mut command = tokio::process::Command::new(program);
-    command
-        .args(args)
-        .arg(format!("{} {news}", after.name))
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
     let daemon = slot.daemon.clone();
     tokio::spawn(async move {
+        let words = daemon.notify_command().await;
+        let Some((program, args)) = words.split_first() else { return };
+        let mut command = tokio::process::Command::new(program);
+        let message = plain(brief(&format!("{} {news}", after.name), 300));
+        command.args(args).arg(message).stdin(Stdio::null()).kill_on_drop(true);
         match tokio::time::timeout(COMMAND_WAIT, command.envs(daemon.env().await).status()).await {
             Ok(Ok(status)) if status.success() => {}
             outcome => tracing::warn!("notify_command failed: {outcome:?}"),

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 use tokio::sync::OwnedMutexGuard;
-use tote_agents::env::Env;
+use tote_agents::env::{Env, without_markers};
 use tote_core::chat::{Chat, Effect, Refusal, Step};
 use tote_core::transfer::{Custody, extended};
 use tote_core::{Moment, Record, Settings, Status};
-use tote_rpc::api::{ChatView, HERE};
+use tote_rpc::api::{ChatView, HERE, Surroundings};
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::agent::{Running, Spare};
@@ -31,14 +31,13 @@ pub(super) struct State {
     chat: Option<Chat>,
     /// What the state machine has decided and the store has not taken yet.
     unsaved: Step,
-    /// Of the local client that last prompted the chat. SECRETS-STAY: it is only ever in memory.
-    env: Option<Env>,
+    /// From the local client that last prompted the chat. SECRETS-STAY: it is only ever in memory.
+    pub surroundings: Surroundings,
     /// The environment of its latest agent, which says where that agent keeps its sessions.
     pub agent_env: Option<Env>,
     pub running: Option<Running>,
     pub spare: Option<Spare>,
-    /// From an editor. They may hold keys, so these too are only in memory.
-    pub mcp_servers: Vec<serde_json::Value>,
+
     pub alarm: Alarm,
 }
 
@@ -80,16 +79,28 @@ impl Slot {
         Ok(Open { slot: self.clone(), state, local })
     }
 
-    /// Gives an empty slot its first record.
+    /// Gives an empty slot its first records.
     pub(crate) async fn create(
         self: &Arc<Self>,
         settings: Settings,
-        env: Option<Env>,
+        past: impl FnOnce(&mut Chat, Moment),
     ) -> Result<()> {
         let mut open = self.lock().await?;
-        open.state.chat = Some(Chat::create(settings, self.daemon.config.get().rules(), now()));
-        open.set_env(env);
+        past(
+            open.state.chat.insert(Chat::create(settings, self.daemon.config.get().rules(), now())),
+            now(),
+        );
         open.commit(None).await
+    }
+
+    pub(crate) async fn surroundings(&self) -> Surroundings {
+        self.state.lock().await.surroundings.clone()
+    }
+
+    /// For its next agent.
+    pub(crate) async fn surround(&self, held: Surroundings) {
+        self.state.lock().await.surroundings =
+            Surroundings { env: held.env.map(without_markers), ..held };
     }
 
     /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end.
@@ -160,13 +171,13 @@ impl Open {
 
     pub(crate) fn set_env(&mut self, env: Option<Env>) {
         if let Some(env) = env {
-            self.state.env = Some(tote_agents::env::without_markers(env));
+            self.state.surroundings.env = Some(without_markers(env));
         }
     }
 
     /// For the next agent, before that agent's own settings.
     pub(crate) fn client_env(&self) -> Option<Env> {
-        self.state.env.clone()
+        self.state.surroundings.env.clone()
     }
 
     /// ACKED-IS-KEPT: if the store does not take the step, the input never happened.

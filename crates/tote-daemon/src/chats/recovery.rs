@@ -1,10 +1,13 @@
 //! Taking up the chats that the last daemon left. Each is on its own, so none holds up another.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tote_agents::{Marker, Tree};
+use tote_core::ChatId;
 use tote_core::chat::Remains;
 use tote_rpc::Result;
+use tote_rpc::api::Surroundings;
 
 use super::{Launched, Open, Slot};
 use crate::daemon::Daemon;
@@ -12,12 +15,18 @@ use crate::now;
 use crate::store::tables::{CHATS, LAUNCHES};
 
 /// Returns once every chat with something to recover is locked, so that no request gets to it first.
-pub(crate) async fn recover(daemon: &Arc<Daemon>) -> Result<()> {
+pub(crate) async fn recover(
+    daemon: &Arc<Daemon>,
+    mut inherited: BTreeMap<ChatId, Surroundings>,
+) -> Result<()> {
     let (summaries, mut launches) =
         daemon.store.read(|db| Ok((CHATS.all(db)?, LAUNCHES.all(db)?))).await?;
     for summary in summaries {
         let (needs_recovery, temporary) = (summary.needs_recovery, summary.local.temporary);
         let slot = daemon.chats.admit(daemon, summary)?;
+        if let Some(held) = inherited.remove(&slot.id) {
+            slot.surround(held).await;
+        }
         if needs_recovery || temporary {
             let own = launches.extract_if(.., |launched| launched.chat == slot.id).collect();
             match slot.open().await {

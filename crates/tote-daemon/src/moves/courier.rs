@@ -68,7 +68,8 @@ impl Trip {
 
     pub(super) async fn run(mut self) {
         let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
-        let mut silences = 0;
+        let (mut silences, mut awake) =
+            (0, self.request.as_ref().and_then(|_| crate::platform::keep_awake()));
         while *courier.errand() != Errand::Done {
             let errand = courier.errand().clone();
             let answer = self.perform(&errand).await.unwrap_or_else(|error| {
@@ -82,6 +83,7 @@ impl Trip {
             if *courier.errand() == errand {
                 silences += 1;
                 if silences == PATIENCE {
+                    awake.take();
                     self.release().await;
                     self.request.iter().for_each(|(_, name)| self.conclude(Err(in_doubt(name))));
                 }
@@ -184,6 +186,7 @@ impl Trip {
             chat: self.job.chat.to_string(),
             sync: !request.no_sync,
             include: request.include,
+            dry_run: request.dry_run,
         };
         let offer = source.call(&prepare).await?;
         if (&offer.chat, &offer.source) != (&self.job.chat, &self.job.source) {
@@ -193,7 +196,7 @@ impl Trip {
         }
         let fetch = (self.job.target == self.daemon.id)
             .then_some(Fetch { trust: request.trust, env: request.env });
-        let api::Move { cwd, policy, on_conflict, own_wish, dry_run, .. } = request;
+        let api::Move { cwd, policy, on_conflict, own_wish, dry_run, pre_copy, .. } = request;
         let mut warnings = offer.warnings.clone();
         let welcome = target
             .call(&protocol::Receive {
@@ -210,21 +213,23 @@ impl Trip {
         let load = source
             .call(&protocol::Plan { transfer_id: id(), held: welcome.held, folder_only: dry_run })
             .await?;
+        warnings.extend(welcome.warnings);
+        warnings.extend(missed(&load.left_behind));
         self.report(|progress| {
             *progress = Progress {
                 phase: Phase::Copying,
                 bytes_sent: held_bytes,
                 bytes_total: load.bytes,
+                warnings: warnings.clone(),
                 ..Progress::default()
             }
         });
-        warnings.extend(welcome.warnings);
         self.cwd = welcome.cwd;
         self.outcome =
             Outcome { files_changed: load.files, left_behind: load.left_behind, warnings };
 
         // Nothing can conflict in a new folder, so a dry run has no need to copy it.
-        if !(dry_run && welcome.new_folder) {
+        if !dry_run || pre_copy || !welcome.new_folder {
             let mut took = Duration::MAX;
             while took > QUICK_ROUND && self.round < MAX_ROUNDS {
                 let began = Instant::now();
@@ -395,4 +400,18 @@ impl Trip {
         })
         .await;
     }
+}
+
+/// A warning about the ignored files that an agent is likely to miss.
+fn missed(left_behind: &[String]) -> Option<String> {
+    let matters = |path: &&str| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        name.starts_with(".env")
+            || name.contains(".local.")
+            || name == ".mcp.json"
+            || [".claude/", ".codex/", ".pi/"].contains(path)
+    };
+    let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
+    (!names.is_empty())
+        .then(|| format!("the agent will lack {}; --include carries them", names.join(", ")))
 }

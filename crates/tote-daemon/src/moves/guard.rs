@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use tote_agents::env::{self, Env};
-use tote_core::{Policy, Settings, narrower_mode};
+use tote_core::{Settings, narrower_mode};
 use tote_folder::Review;
 use tote_rpc::{Code, Error, Result};
 
@@ -165,9 +165,7 @@ pub(super) fn settings(
             ))
             .hint(format!("move it with --policy {most}")));
     }
-    if step.fetch.is_none() && asked.policy == Policy::Ask && config.notify_command.is_empty() {
-        warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", daemon.hostname));
-    }
+
     if !known.local.forked && daemon.chats.name_is_taken(&asked.name, Some(&known.id)) {
         let hint = format!("rename one of them with `tote set {} --name NAME`", known.id);
         return Err(Code::Refused

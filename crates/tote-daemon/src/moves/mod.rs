@@ -36,6 +36,8 @@ pub(crate) struct Moves {
     deciding: tokio::sync::Mutex<()>,
     /// A folder has one staging area, so it takes one arrival at a time.
     staging: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
+    /// Each chat's latest attempt to come here.
+    arriving: Mutex<HashMap<ChatId, Weak<target::Target>>>,
 }
 
 /// This machine's ends of the transfers that one connection is carrying.

@@ -16,7 +16,7 @@ use crate::store::tables::Tip;
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
 methods! {
-    "transfer_prepare" => pub(crate) struct Prepare { transfer_id: TransferId, chat: String, sync: bool, include: Vec<String> } -> Offer;
+    "transfer_prepare" => pub(crate) struct Prepare { transfer_id: TransferId, chat: String, sync: bool, include: Vec<String>, dry_run: bool } -> Offer;
     /// Every check that can refuse. The target starts its agent.
     "transfer_receive" => pub(crate) struct Receive {
         transfer_id: TransferId,
@@ -76,6 +76,8 @@ data! {
         bases: Option<Vec<String>>,
         /// The user has told the agent to trust the folder.
         trusted: bool,
+        /// By name: those that the agent has from outside the folder.
+        mcp_servers: Vec<String>,
         warnings: Vec<String>,
     }
 
@@ -105,7 +107,7 @@ data! {
     pub(crate) struct Settled { resume: Option<Resume>, problem: Option<String> }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Finished {
     Landed(Outcome),
@@ -146,7 +148,7 @@ pub(crate) enum Piece {
 }
 
 /// Bulk data in JSON: postcard, then zstd, then base64.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub(crate) struct Packed(String);
 
 impl Packed {

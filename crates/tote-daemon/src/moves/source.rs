@@ -47,7 +47,7 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
         Custody::Away { .. } => return Err(Refusal::NotHere.into()),
         Custody::Sealed { .. } if !slot.summary().attended => return Err(in_doubt(settings.name)),
         _ if open.chat().transfer().is_some() => return Err(Refusal::Moving.into()),
-        _ if open.local.temporary => {
+        _ if open.local.temporary && !step.dry_run => {
             return Err(Code::Usage
                 .error("a chat of `tote run` cannot be moved")
                 .hint("use `tote new` and `tote send`"));
@@ -57,8 +57,16 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
     let (cwd, home) = (PathBuf::from(&settings.cwd), daemon.user_home());
     let root = if step.sync { root_of(&cwd, &home).await? } else { cwd.clone() };
     let folder = step.sync.then(|| travelling(daemon, &root, &step.include)).transpose()?;
+    let agent = daemon.config.get().agent(&settings.agent)?;
+    let from_editor = slot
+        .surroundings()
+        .await
+        .mcp_servers
+        .into_iter()
+        .filter_map(|server| server["name"].as_str().map(String::from));
     let offer = Offer {
-        trusted: daemon.config.get().agent(&settings.agent)?.trusts(&env, &cwd),
+        trusted: agent.trusts(&env, &cwd),
+        mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
         chat: slot.id.clone(),
         source: daemon.id.clone(),
         hostname: daemon.hostname.clone(),

@@ -71,7 +71,7 @@ pub(crate) async fn take_back(peer: &Peer, request: api::TakeBack) -> Result<Cha
     let mut open = slot.open().await?;
     open.set_env(request.env);
     let begin = |chat: &mut Chat, now| {
-        chat.fork(settings, now);
+        chat.replace_lost(settings, now);
         Ok::<(), Error>(())
     };
     open.attempt(None, begin).await??;

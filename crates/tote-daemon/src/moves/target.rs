@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedMutexGuard, watch};
 use tote_agents::env::Env;
-use tote_agents::{Agent, Host, Launch, Place};
-use tote_core::SessionId;
+use tote_agents::{Agent, Host, Place};
 use tote_core::chat::Refusal;
 use tote_core::transfer::{Custody, Unfit};
+use tote_core::{ChatId, Policy, SessionId};
 use tote_folder::{Incoming, Records, Resolution, Review};
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
@@ -79,7 +79,29 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
         guard::settings(daemon, &step, &known, step.offer.settings.clone())?;
     crate::requests::check_program(&agent, settings.host, &env).map_err(here)?;
     warnings.extend(neighbours(daemon, &id, &root));
+    if step.fetch.is_none()
+        && settings.policy == Policy::Ask
+        && daemon.notify_command().await.is_empty()
+    {
+        warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", daemon.hostname));
+    }
+    let known_here = agent.mcp_servers(&env, &cwd);
+    let lacking: Vec<&str> = step
+        .offer
+        .mcp_servers
+        .iter()
+        .filter(|name| !known_here.contains(name))
+        .map(String::as_str)
+        .collect();
+    if !lacking.is_empty() {
+        warnings.push(format!(
+            "on {} the agent will lack these MCP servers: {}",
+            daemon.hostname,
+            lacking.join(", ")
+        ));
+    }
 
+    supersede(daemon, &id).await?;
     let staging = Mutex::new(Some(reserve(daemon, &root).await?));
     let slot = daemon.chats.admit(daemon, known)?;
     let (staged, spare, turn) = (Mutex::default(), Mutex::default(), watch::Sender::new(Some(0)));
@@ -96,12 +118,28 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
         staging,
     });
     peer.transfers.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
+    lock(&daemon.moves.arriving).insert(id, Arc::downgrade(&target));
     let surveyed = target.clone();
     let (held, started) =
         tokio::join!(blocking(move || surveyed.survey()), target.start_agent(settings.host));
     started.map_err(here)?;
     let new_folder = lock(&target.staged).folder.as_ref().is_some_and(Incoming::is_new_folder);
     Ok(Welcome { cwd: target.cwd.to_string_lossy().into(), held: held?, new_folder, warnings })
+}
+
+/// Ends an earlier attempt to bring this chat, whose connection may have died without closing.
+async fn supersede(daemon: &Daemon, chat: &ChatId) -> Result<()> {
+    let Some(old) = lock(&daemon.moves.arriving).remove(chat).and_then(|old| old.upgrade()) else {
+        return Ok(());
+    };
+    old.close().await;
+    let _deciding = daemon.moves.deciding.lock().await;
+    blocking(move || {
+        *lock(&old.staged) = Staged::default();
+        old.leave_staging();
+        Ok(())
+    })
+    .await
 }
 
 async fn reserve(daemon: &Daemon, root: &Path) -> Result<OwnedMutexGuard<()>> {
@@ -182,24 +220,18 @@ impl Target {
         if kind == tote_core::Host::Terminal {
             return Ok(self.agent.check_ui(&self.env).await?);
         }
-        let (marker, cwd) =
-            (daemon.record_launch(&self.slot.id).await?, daemon.home.state.join("lobby"));
-        std::fs::create_dir_all(&cwd).context(cwd.display())?;
-        let mut host =
-            Host::acp(Launch { agent: self.agent.clone(), env: self.env.clone(), cwd, marker })?;
-        let verdict = host.check().await;
+        let host = daemon.audition(&self.slot.id, &self.agent, &self.env).await?;
         *lock(&self.spare) = Some(host);
-        if verdict.is_err() || !self.agent.starts_early() {
+        if !self.agent.starts_early() {
             self.send_agent_away().await;
         }
-        Ok(verdict?)
+        Ok(())
     }
 
     async fn send_agent_away(&self) {
         let spare = lock(&self.spare).take();
-        if let Some(mut host) = spare {
-            host.end().await;
-            self.slot.daemon.forget_launch(host.marker).await;
+        if let Some(host) = spare {
+            self.slot.daemon.dismiss(host).await;
         }
     }
 

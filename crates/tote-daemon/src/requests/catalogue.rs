@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tote_agents::Agent;
-use tote_agents::env::{self, Env};
+use tote_agents::env::Env;
 use tote_core::transfer::Custody;
-use tote_core::{Host, Name, Settings, Status};
+use tote_core::{Host, Name, Status};
 use tote_rpc::api::{self, AgentView, ChatView, HERE, MachineView};
 use tote_rpc::{Code, Error, Result};
 
-use crate::chats::{Local, Summary};
+use crate::chats::Summary;
 use crate::daemon::Daemon;
 use crate::links::Link;
+use crate::random_id;
 use crate::server::Peer;
-use crate::{lock, random_id};
 
 pub(super) fn name_taken(name: &Name) -> Error {
     Code::Usage
@@ -25,66 +25,6 @@ pub(super) fn name_taken(name: &Name) -> Error {
 
 pub(crate) fn check_program(agent: &Agent, host: Host, env: &Env) -> Result<()> {
     Ok(agent.check_programs(host, env)?)
-}
-
-pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> {
-    let daemon = &peer.daemon;
-    if let Some(machine) = request.on.take().filter(|name| name.as_str() != HERE && !peer.is_link())
-    {
-        daemon.links.remember_env(request.env.take().as_ref());
-        let link = daemon.links.named(machine.as_str())?;
-        let view = link.client().await?.call(&api::New { temporary: false, ..request }).await?;
-        let _ = link.chats().await;
-        return Ok(ChatView { machine: machine.to_string(), ..view });
-    }
-    let config = daemon.config.get();
-    let (id, host) = (random_id(), request.host.unwrap_or(Host::Acp));
-    let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
-    let env = daemon.agent_env(&id, &agent, request.env.clone()).await;
-    check_program(&agent, host, &env)?;
-    let cwd = folder(&request.cwd, &env)?;
-
-    let _naming = daemon.naming.lock().await;
-    let name = if request.unique { daemon.chats.free_name(&request.name) } else { request.name };
-    if daemon.chats.name_is_taken(&name, None) {
-        return Err(name_taken(&name));
-    }
-    let local = Local { args: request.args, temporary: request.temporary, ..Local::default() };
-    let slot = daemon.chats.admit(daemon, Summary { local, ..Summary::new(id, Custody::Owned) })?;
-    let policy = request.policy.unwrap_or_default();
-    let settings = Settings {
-        name,
-        agent: agent.name,
-        host,
-        cwd,
-        policy,
-        model: request.model,
-        mode: request.mode,
-    };
-    slot.create(settings, request.env).await?;
-    if request.temporary {
-        lock(&peer.temporary).push(slot.clone());
-    }
-    slot.view()
-}
-
-/// The real path, because agents file their sessions under it.
-fn folder(given: &str, env: &Env) -> Result<String> {
-    let unusable = |why: &dyn std::fmt::Display| {
-        Code::Usage
-            .error(format!("cannot work in {given}: {why}"))
-            .hint("give an existing folder with --cwd")
-    };
-    let path = env::home(env)
-        .join(env::expand(given, env))
-        .canonicalize()
-        .map_err(|cause| unusable(&cause))?;
-    if !path.is_dir() {
-        return Err(unusable(&"it is not a folder"));
-    }
-    path.into_os_string()
-        .into_string()
-        .map_err(|_| unusable(&"agents need a path that is valid UTF-8"))
 }
 
 pub(super) async fn list(peer: &Peer) -> Vec<ChatView> {
@@ -147,6 +87,7 @@ pub(super) async fn agents(daemon: &Daemon, request: api::Agents) -> Result<Vec<
         view.install.dedup();
         views.push(view);
     }
+    views.sort_by_key(|view| view.name != config.default_agent);
     Ok(views)
 }
 

@@ -205,6 +205,7 @@ impl ChatRequest for api::Queue {
         Ok(prompts
             .map(|p| QueuedPrompt {
                 prompt_id: p.id,
+                whole: p.text.len() <= 10_000 && p.extras == Default::default(),
                 text: shown(p.text),
                 not_before: p.not_before,
                 held: p.held,
@@ -248,9 +249,16 @@ impl ChatRequest for api::Close {
 }
 
 impl ChatRequest for api::Wake {
-    about_a_chat!(giving_its_view, with_env);
+    about_a_chat!(giving_its_view);
+
+    fn strip(&mut self) {
+        (self.env, self.mcp_servers) = (None, None);
+    }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
+        if let Some(mcp_servers) = self.mcp_servers {
+            slot.surround(api::Surroundings { mcp_servers, ..slot.surroundings().await }).await;
+        }
         slot.command(self.env, Chat::wake_agent).await?;
         let up = |chat: &Chat| {
             !chat.is_closing()
@@ -273,7 +281,7 @@ impl ChatRequest for api::Remove {
 }
 
 /// Removes the chat where it is, and our copy with it. `here:NAME` removes only a copy.
-pub(super) async fn remove(peer: &Peer, request: api::Remove) -> Result<ChatView> {
+pub(crate) async fn remove(peer: &Peer, request: api::Remove) -> Result<ChatView> {
     if let Place::Here(copy) = route::find(peer, &request.chat).await?
         && !peer.is_link()
         && copy.peek(|summary| summary.is_away() || summary.local.forked)

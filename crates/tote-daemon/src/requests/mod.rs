@@ -2,7 +2,11 @@
 
 mod catalogue;
 mod chat;
+mod copies;
+mod create;
+mod doctor;
 pub(crate) mod route;
+mod search;
 
 use std::sync::Arc;
 
@@ -13,6 +17,7 @@ use tote_rpc::{Code, Result, wire};
 use crate::moves::{self, protocol};
 use crate::server::Peer;
 pub(crate) use catalogue::check_program;
+pub(crate) use chat::remove;
 use route::on_owner;
 
 pub(crate) async fn dispatch(
@@ -65,7 +70,11 @@ pub(crate) async fn dispatch(
     daemon.config.refresh()?;
     serve! {
         api::Agents as request => catalogue::agents(daemon, request).await,
-        api::New as request => catalogue::new(peer, request).await,
+        api::New as request => create::new(peer, request).await,
+        api::Fork as request => on_owner(peer, request).await,
+        api::Export as request => on_owner(peer, request).await,
+        api::Search as request => search::search(peer, request).await,
+        api::Doctor as request => doctor::examine(peer, request).await,
         api::List as _ => Ok(catalogue::list(peer).await),
         api::Show as request => on_owner(peer, request).await,
         api::Send as request => on_owner(peer, request).await,
@@ -81,7 +90,7 @@ pub(crate) async fn dispatch(
         protocol::Changes as request => moves::source::changes(peer, request).await,
     }
 
-    // Another machine has no say over our links.
+    // Another machine has no say over our links, and no sight of our environments.
     if !peer.is_link() {
         serve! {
             api::MachineAdd as request => catalogue::add_machine(daemon, request).await,
@@ -90,6 +99,11 @@ pub(crate) async fn dispatch(
             api::Move as request => moves::start(peer, request).await,
             api::TakeBack as request => moves::take_back(peer, request).await,
             api::Diff as request => moves::diff(peer, request).await,
+            api::Conversations as request => create::conversations(daemon, request).await,
+            api::Adopt as request => create::adopt(peer, request).await,
+            api::Import as request => copies::import(daemon, request).await,
+            api::Web as request => crate::web::change(daemon, request).await,
+            api::HandOver as _ => Ok(crate::daemon::hand_over(daemon).await),
         }
     }
     Err(Code::UnknownMethod
@@ -105,4 +119,47 @@ fn greet(peer: &Peer, hello: &api::Hello) -> Result<api::Identity> {
             .hint("install the same version of tote on both machines"));
     }
     Ok(peer.daemon.identity())
+}
+
+#[cfg(test)]
+mod tests {
+    use schemars::generate::SchemaSettings;
+    use serde_json::{Map, json};
+
+    use super::*;
+
+    /// `UPDATE=1` writes the file instead.
+    #[test]
+    fn the_published_schema_is_that_of_the_types() {
+        let generator = |settings: SchemaSettings, path: &'static str| {
+            settings.with(|settings| settings.definitions_path = path.into()).into_generator()
+        };
+        let mut params = generator(SchemaSettings::draft2020_12(), "/$defs/params/$defs");
+        let mut results =
+            generator(SchemaSettings::draft2020_12().for_serialize(), "/$defs/results/$defs");
+        let describe = |(name, of_params, of_result): &api::Described| {
+            (
+                name.to_string(),
+                json!({"params": of_params(&mut params), "result": of_result(&mut results)}),
+            )
+        };
+        let methods: Map<_, _> =
+            api::METHODS.iter().chain(protocol::METHODS).map(describe).collect();
+        let schema = json!({
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            "title": "tote's socket API",
+            "methods": methods,
+            "record": results.subschema_for::<tote_core::Record>(),
+            "error": results.subschema_for::<tote_rpc::Error>(),
+            "$defs": {"params": {"$defs": params.definitions()}, "results": {"$defs": results.definitions()}},
+        });
+        let (path, text) = (
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/api.schema.json"),
+            format!("{schema:#}\n"),
+        );
+        if std::env::var_os("UPDATE").is_some() {
+            std::fs::write(path, &text).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == text, "run this test with UPDATE=1");
+    }
 }

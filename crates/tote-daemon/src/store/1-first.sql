@@ -23,3 +23,10 @@ CREATE TABLE ledger (id TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT R
 CREATE TABLE launches (id TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE machines (id TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
 CREATE TABLE jobs (id TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
+
+-- Whole messages, and in `searched` the last record of each chat that has gone into them.
+CREATE VIRTUAL TABLE messages USING fts5 (text, chat UNINDEXED, seq UNINDEXED);
+CREATE TABLE searched (id TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;
+
+-- What the user has switched on by a command, as JSON.
+CREATE TABLE services (id TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;

@@ -1,5 +1,6 @@
 //! SQLite in WAL mode with full sync. One thread writes, and commits whatever is waiting together.
 
+pub(crate) mod search;
 pub(crate) mod tables;
 
 use std::path::{Path, PathBuf};

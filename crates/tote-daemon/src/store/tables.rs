@@ -1,4 +1,4 @@
-//! Every statement that the daemon runs.
+//! The statements for chats and their logs.
 
 use std::fmt::Display;
 use std::marker::PhantomData;
@@ -19,6 +19,9 @@ pub(crate) const LEDGER: Table<Verdict> = Table("ledger", PhantomData);
 pub(crate) const LAUNCHES: Table<Launched> = Table("launches", PhantomData);
 pub(crate) const MACHINES: Table<Machine> = Table("machines", PhantomData);
 pub(crate) const JOBS: Table<Job> = Table("jobs", PhantomData);
+
+pub(crate) const SEARCHED: Table<Seq> = Table("searched", PhantomData);
+pub(crate) const WEB: Table<crate::web::Site> = Table("services", PhantomData);
 
 const PAGE_RECORDS: u32 = 5000;
 
@@ -177,5 +180,6 @@ pub(crate) fn copy_log(db: &Connection, from: &ChatId, to: &ChatId, through: Tip
 
 pub(crate) fn delete_chat(db: &Connection, chat: &ChatId) -> Result<()> {
     db.execute("DELETE FROM records WHERE chat = ?", [chat.as_str()])?;
+    super::search::forget(db, chat)?;
     CHATS.delete(db, chat)
 }

@@ -134,6 +134,17 @@ pub fn root_of(cwd: &Path, home: &Path) -> PathBuf {
     folders.find_map(Repo::at).filter(holds_cwd).map_or(cwd.to_owned(), |repo| repo.work_tree)
 }
 
+/// Makes a linked worktree beside the repository that holds `cwd`, on a new branch, and returns the
+/// place in it that matches `cwd`.
+pub fn add_worktree(cwd: &Path, branch: &str) -> Result<PathBuf> {
+    let outside = || Error::Unsupported(format!("{} is not in a git repository", cwd.display()));
+    let repo = cwd.ancestors().find_map(Repo::at).ok_or_else(outside)?;
+    let root = format!("{}-{branch}", repo.work_tree.display());
+    repo.run(&["worktree", "add", "--quiet", "-b", branch, "--", &root])?;
+    let place = Path::new(&root).join(cwd.strip_prefix(&repo.work_tree).unwrap_or(cwd));
+    Ok(if place.is_dir() { place.components().collect() } else { root.into() })
+}
+
 /// Where a repository keeps what is its own, and what it shares with its linked worktrees.
 pub(crate) struct Dirs {
     pub own: PathBuf,

@@ -99,7 +99,8 @@ fn shell_call(request: &Value, command: &str) -> Option<(String, Value)> {
 impl Reply {
     pub(super) fn to(request: &Value) -> Reply {
         let mut reply = Reply::default();
-        if list(&request["tools"]).next().is_some() {
+        // Codex asks for a title with its tools on offer, and with a format for the answer.
+        if list(&request["tools"]).next().is_some() && request["text"]["format"].is_null() {
             let (prompt, results) = prompt(request);
             reply.scripted_by = Some((prompt.into(), results));
             reply.follow(request, prompt, results);

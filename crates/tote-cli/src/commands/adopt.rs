@@ -1,0 +1,180 @@
+use std::time::Duration;
+
+use clap::Args;
+use tote_core::{Host, Name, Policy, SessionId};
+use tote_rpc::api::{self, Conversation, HERE};
+use tote_rpc::{Code, Result};
+
+use super::moving;
+use crate::connection::{Tote, patiently};
+use crate::output::{Stream, Style, ask, homely, say};
+
+const LOOK_EVERY: Duration = Duration::from_millis(300);
+
+/// Make a chat of a conversation that began in plain Claude Code, Codex or Pi
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote adopt --to cloud")]
+pub(crate) struct Adopt {
+    /// [default: this folder's newest]
+    session_id: Option<SessionId>,
+    /// Choose among this folder's conversations
+    #[arg(long, conflicts_with = "session_id")]
+    pick: bool,
+    /// Look only at this agent's conversations
+    #[arg(long)]
+    agent: Option<Name>,
+    /// [default: the folder's]
+    #[arg(long)]
+    name: Option<Name>,
+    /// Move it there before it goes on
+    #[arg(long, value_name = "MACHINE")]
+    to: Option<Name>,
+    /// ask, reads, edits, all or none [default: ask]
+    #[arg(long)]
+    policy: Option<Policy>,
+    /// Go on in the agent's own UI
+    #[arg(long)]
+    terminal: bool,
+}
+
+impl Adopt {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let mut found =
+            self.choose(find(tote, self.agent.clone(), self.session_id.clone()).await?)?;
+        let (to, host) =
+            (self.to.filter(|to| to.as_str() != HERE), self.terminal.then_some(Host::Terminal));
+        let name = self.name.clone().unwrap_or_else(|| crate::prompt::name_for_folder(&found.cwd));
+
+        if let Some(to) = to.as_ref().filter(|_| found.pid.is_some()) {
+            // An empty chat in the same folder finds what would refuse the move, and sends the files ahead.
+            let scout = api::New {
+                agent: Some(found.agent.clone()),
+                host,
+                policy: self.policy,
+                unique: true,
+                temporary: true,
+                env: super::env(),
+                ..api::New::named(name.clone(), found.cwd.clone())
+            };
+            let chat = tote.call(&scout).await?.id.to_string();
+            moving::watch(
+                tote,
+                tote.call(&api::Move {
+                    dry_run: true,
+                    pre_copy: true,
+                    ..api::Move::to(chat.clone(), to.clone(), super::env())
+                })
+                .await?,
+            )
+            .await?;
+            tote.call(&api::Remove { chat }).await?;
+        }
+        let go_on = patiently(None, "nothing was adopted", await_quit(tote, &mut found)).await?;
+
+        let (unique, park) = (self.name.is_none(), to.is_some());
+        let chat = tote
+            .call(&api::Adopt {
+                agent: found.agent,
+                session_id: found.session_id,
+                name,
+                unique,
+                host,
+                policy: self.policy,
+                go_on,
+                park,
+                env: super::env(),
+            })
+            .await?;
+        let goes_on = if chat.busy { " Its unfinished turn goes on." } else { "" };
+        (!tote.json).then(|| {
+            say(format_args!(
+                "Adopted {:?} as {} ({}, in {}).{goes_on}",
+                found.title,
+                chat.name,
+                chat.agent,
+                homely(&chat.cwd)
+            ))
+        });
+        let Some(to) = to else {
+            return tote.report(&chat, |chat| say(format_args!("Next: tote attach {}", chat.name)));
+        };
+
+        let moved = moving::watch(
+            tote,
+            tote.call(&api::Move::to(chat.id.to_string(), to, super::env())).await?,
+        )
+        .await?;
+        tote.report(tote.call(&api::Show { chat: chat.id.to_string() }).await?, |chat| {
+            moving::describe(&chat, &moved, false, false)
+        })
+    }
+
+    fn choose(&self, mut found: Vec<Conversation>) -> Result<Conversation> {
+        if found.is_empty() {
+            let problem = self.session_id.as_ref().map_or(
+                "this folder has no conversation that is not a chat already".into(),
+                |id| format!("there is no conversation {id}"),
+            );
+            return Err(Code::NotFound
+                .error(problem)
+                .hint("run this in the folder where you used claude, codex or pi"));
+        } else if !self.pick {
+            return Ok(found.remove(0));
+        }
+        for (one, number) in found.iter().zip(1..) {
+            Stream::Err.line(
+                Style::Normal,
+                format_args!(
+                    "{number:2}  {:6}  {:.16}  {}  {}",
+                    one.agent,
+                    one.updated_at.to_string(),
+                    one.session_id,
+                    one.title
+                ),
+            );
+        }
+        let chosen = ask("Which one?").and_then(|number| {
+            found.into_iter().nth(number.parse::<usize>().ok()?.checked_sub(1)?)
+        });
+        chosen.ok_or_else(|| {
+            Code::Usage
+                .error("none was chosen")
+                .hint("type its number, or run `tote adopt SESSION_ID`")
+        })
+    }
+}
+
+async fn find(
+    tote: &Tote,
+    agent: Option<Name>,
+    session_id: Option<SessionId>,
+) -> Result<Vec<Conversation>> {
+    tote.call(&api::Conversations {
+        cwd: super::this_folder()?,
+        agent,
+        session_id,
+        env: super::env(),
+    })
+    .await
+}
+
+/// Two processes never share a session. Returns whether the user quit in the middle of a turn.
+async fn await_quit(tote: &Tote, found: &mut Conversation) -> Result<bool> {
+    let Some(pid) = found.pid else { return Ok(false) };
+    Stream::Err.line(
+        Style::Yellow,
+        format_args!(
+            "{} (process {pid}) still has this conversation open. Quit it, and tote takes over.",
+            found.agent
+        ),
+    );
+    let mid_turn = found.unfinished;
+    while found.pid.is_some() {
+        tokio::time::sleep(LOOK_EVERY).await;
+        *found = find(tote, Some(found.agent.clone()), Some(found.session_id.clone()))
+            .await?
+            .pop()
+            .ok_or_else(|| Code::NotFound.error("the conversation is gone"))?;
+    }
+    Ok(mid_turn)
+}

@@ -1,0 +1,87 @@
+//! `fork`, `export` and `import`.
+
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::json;
+use tote_core::Name;
+use tote_rpc::{Context, Result, api};
+
+use crate::connection::Tote;
+use crate::follow::Tail;
+use crate::output::{homely, say};
+
+/// Start another chat from this one's past, in the same folder
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote fork parser other-idea")]
+pub(crate) struct Fork {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    name: Name,
+}
+
+/// Save a chat and the agent's memory of it, without its folder
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote export parser parser.tote")]
+pub(crate) struct Export {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    file: PathBuf,
+}
+
+/// Make a fork of an exported chat, in this folder
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote import parser.tote")]
+pub(crate) struct Import {
+    file: PathBuf,
+    /// [default: the one it had]
+    #[arg(long)]
+    name: Option<Name>,
+}
+
+impl Fork {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        tote.report(tote.call(&api::Fork { chat: self.chat, name: self.name }).await?, |chat| {
+            say(format_args!("Forked into {}, which works in the same folder.", chat.name))
+        })
+    }
+}
+
+impl Export {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let (chat, path) = (
+            tote.call(&api::Show { chat: self.chat }).await?,
+            std::path::absolute(&self.file).context("FILE")?,
+        );
+        let draft =
+            tempfile::NamedTempFile::new_in(path.with_file_name("")).context(path.display())?;
+        let (mut out, mut tail) = (BufWriter::new(&draft), Tail::new(tote, chat.id.clone(), 0));
+        writeln!(out, "{}", tote.call(&api::Export { chat: chat.id.to_string() }).await?)
+            .context(path.display())?;
+        let mut end = u64::MAX;
+        while tail.after < end {
+            let page = tail.page().await?;
+            end = end.min(page.last_seq);
+            page.records
+                .iter()
+                .try_for_each(|record| writeln!(out, "{record}"))
+                .context(path.display())?;
+        }
+        out.into_inner().context(path.display())?;
+        draft.persist(&path).context(path.display())?;
+        tote.report(json!({"file": path.to_string_lossy(), "records": tail.after}), |_| {
+            say(format_args!("Exported {} to {}.", chat.name, self.file.display()))
+        })
+    }
+}
+
+impl Import {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let path = std::path::absolute(self.file).context("FILE")?.to_string_lossy().into();
+        tote.report(
+            tote.call(&api::Import { path, name: self.name, cwd: super::this_folder()? }).await?,
+            |chat| say(format_args!("Imported {}, to work in {}.", chat.name, homely(&chat.cwd))),
+        )
+    }
+}

@@ -1,0 +1,55 @@
+use clap::Args;
+use tote_core::Name;
+use tote_rpc::api::{self, Health};
+use tote_rpc::{Code, Result};
+
+use crate::connection::Tote;
+use crate::output::{Stream, Style, brief};
+
+/// Check git, tmux, the agents and their logins, the links and the service
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote doctor --on cloud")]
+pub(crate) struct Doctor {
+    #[arg(long, value_name = "MACHINE")]
+    on: Option<Name>,
+}
+
+impl Doctor {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let version = tote.call(&api::DaemonStatus {}).await?.version;
+        let current = version == env!("CARGO_PKG_VERSION");
+        let mut findings = vec![api::Finding {
+            subject: "daemon".into(),
+            health: if current { Health::Ok } else { Health::Broken },
+            detail: format!("tote {version}"),
+            fix: (!current).then(|| "run `tote daemon restart`".into()),
+        }];
+        findings.extend(tote.call(&api::Doctor { on: self.on, env: super::env() }).await?);
+        let problems = findings
+            .iter()
+            .filter(|finding| matches!(finding.health, Health::SignedOut | Health::Broken))
+            .count();
+        tote.report(findings, |findings| findings.iter().for_each(print))?;
+        if problems == 0 {
+            Ok(())
+        } else {
+            Err(Code::Failed
+                .error(format!("{problems} of the checks failed"))
+                .hint("each has its fix below it"))
+        }
+    }
+}
+
+fn print(finding: &api::Finding) {
+    let (style, mark) = match finding.health {
+        Health::Ok => (Style::Normal, '✓'),
+        Health::Absent => (Style::Dim, '-'),
+        Health::SignedOut | Health::Broken => (Style::Red, '✗'),
+    };
+    Stream::Out
+        .line(style, format_args!("{mark} {:9} {}", finding.subject, brief(&finding.detail, 300)));
+    finding
+        .fix
+        .iter()
+        .for_each(|fix| Stream::Out.line(Style::Dim, format_args!("{:11} {fix}", "")));
+}

@@ -1,0 +1,255 @@
+//! One chat's log, passed to the editor as session updates and requests, wherever the chat runs.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+use tokio::sync::{Notify, oneshot};
+use tokio::task::spawn_local;
+use tote_core::scene::{Tone, describe};
+use tote_core::transcript::{Follower, Update};
+use tote_core::{Decision, Event, Outcome, Permission, PromptId, Record, RequestId};
+use tote_rpc::api::{self, ChatView, HERE};
+use tote_rpc::{Result, wire};
+
+use super::Editor;
+use crate::follow::Tail;
+use crate::output::Stream;
+
+pub(super) struct Relay {
+    session: String,
+    closed: Notify,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The editor's prompts that have no last outcome yet.
+    awaited: HashMap<PromptId, (Follower, oneshot::Sender<Option<Record>>)>,
+    /// Prompts from elsewhere, to be shown when they start.
+    queued: HashMap<PromptId, String>,
+    /// Open requests, with the ids that the editor knows them by.
+    asked: HashMap<RequestId, u64>,
+    agent_options: Vec<Value>,
+}
+
+impl Relay {
+    /// Returns once it has caught up.
+    pub(super) async fn start(
+        editor: Rc<Editor>,
+        session: String,
+        chat: ChatView,
+        replay: bool,
+    ) -> Result<Rc<Relay>> {
+        let relay = Rc::new(Relay { session, closed: Notify::new(), state: RefCell::default() });
+        let (mut tail, mut end) = (Tail::new(&editor.tote, chat.id.clone(), 0), u64::MAX);
+        while tail.after < end {
+            let page = tail.page().await?;
+            end = end.min(page.last_seq);
+            page.parsed().for_each(|record| relay.pass_on(&record, replay));
+        }
+        let (after, following) = (tail.after, relay.clone());
+        spawn_local(async move {
+            let mut tail = Tail::new(&editor.tote, chat.id, after);
+            let mut news = tail.page().await;
+            while let Ok(page) = news {
+                page.parsed().for_each(|record| following.pass_on(&record, true));
+                following.ask_about(&editor, &page.chat.pending);
+                news = tokio::select! {
+                    page = tail.next() => page,
+                    () = following.closed.notified() => break,
+                };
+            }
+            following.state.borrow_mut().awaited.clear();
+        });
+        Ok(relay)
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.notify_one();
+    }
+
+    fn update(&self, update: impl serde::Serialize) {
+        Stream::Out.raw(&wire::request(
+            None,
+            "session/update",
+            &wire::raw(&json!({"sessionId": self.session, "update": update})),
+        ));
+    }
+
+    fn chunk(&self, kind: &str, text: &str) {
+        self.update(json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}}));
+    }
+
+    pub(super) fn tell(&self, text: &str) {
+        self.chunk("agent_message_chunk", &format!("\n\n> tote: {text}\n\n"));
+    }
+
+    fn pass_on(&self, record: &Record, aloud: bool) {
+        let mut state = self.state.borrow_mut();
+        match &record.event {
+            Event::Update { update } => match Update::read(update) {
+                options if options.session_update == "config_option_update" => {
+                    state.agent_options = options.config_options
+                }
+                _ => drop(aloud.then(|| self.update(update))),
+            },
+            Event::Queued { prompt_id, text, .. }
+                if !prompt_id.is_continuation() && !state.awaited.contains_key(prompt_id) =>
+            {
+                state.queued.insert(prompt_id.clone(), text.clone());
+            }
+            Event::TurnStarted { prompt_id, .. } | Event::Steered { prompt_id, .. } => {
+                state
+                    .queued
+                    .remove(prompt_id)
+                    .filter(|_| aloud)
+                    .inspect(|text| self.chunk("user_message_chunk", text));
+            }
+            // The editor shows these in its own way.
+            Event::PermissionAsked(_) | Event::TurnEnded { .. } => {}
+            event => drop(
+                describe(event)
+                    .filter(|(tone, _)| aloud && *tone != Tone::Quiet)
+                    .inspect(|(_, text)| self.tell(text)),
+            ),
+        }
+        state.awaited.values_mut().for_each(|(follower, _)| follower.read(record));
+        for (_, (follower, reply)) in state.awaited.extract_if(|_, (follower, _)| follower.done) {
+            let _ = reply.send(follower.ended);
+        }
+    }
+
+    fn ask_about(&self, editor: &Rc<Editor>, pending: &[Permission]) {
+        let asked = &mut self.state.borrow_mut().asked;
+        for (_, id) in
+            asked.extract_if(|request, _| !pending.iter().any(|open| open.id == *request))
+        {
+            if editor.asked.borrow_mut()[id as usize].take().is_some() {
+                Stream::Out.raw(&wire::request(
+                    None,
+                    "$/cancel_request",
+                    &wire::raw(&json!({"requestId": id})),
+                ));
+            }
+        }
+        for open in pending {
+            asked.entry(open.id.clone()).or_insert_with(|| self.ask(editor.clone(), open.clone()));
+        }
+    }
+
+    fn ask(&self, editor: Rc<Editor>, open: Permission) -> u64 {
+        let options =
+            [("allow_once", "Allow"), ("allow_always", "Always allow"), ("reject_once", "Deny")]
+                .map(|(kind, name)| json!({"optionId": kind, "kind": kind, "name": name}));
+        let call = json!({"toolCallId": open.tool_id.unwrap_or(open.id.to_string()), "title": open.title, "kind": open.tool_kind});
+        let (id, answer) = match &open.form {
+            Some(form) => editor.ask("elicitation/create", &json!({"sessionId": self.session, "mode": "form", "message": open.title, "requestedSchema": form})),
+            None => editor.ask("session/request_permission", &json!({"sessionId": self.session, "toolCall": call, "options": options})),
+        };
+        let chat = self.session.clone();
+        spawn_local(async move {
+            let answer = answer.await.unwrap_or_default();
+            let decision =
+                match answer["outcome"]["optionId"].as_str().or(answer["action"].as_str()) {
+                    Some("allow_once" | "accept") => Decision::Allow,
+                    Some("allow_always") => Decision::AllowAlways,
+                    Some("reject_once" | "decline") => Decision::Deny,
+                    // It stays open, for another face.
+                    _ => return,
+                };
+            let _ = editor
+                .tote
+                .call(&api::Answer {
+                    chat,
+                    request: Some(open.id),
+                    decision,
+                    content: answer.get("content").cloned(),
+                })
+                .await;
+        });
+        id
+    }
+
+    pub(super) async fn prompt(&self, editor: &Editor, send: api::Send) -> Result<Value> {
+        let (id, (reply, ended)) =
+            (PromptId::from(uuid::Uuid::new_v4().as_u64_pair().0), oneshot::channel());
+        self.state.borrow_mut().awaited.insert(id.clone(), (Follower::new(id.clone()), reply));
+        editor
+            .tote
+            .call(&api::Send { prompt_id: Some(id.clone()), ..send })
+            .await
+            .inspect_err(|_| drop(self.state.borrow_mut().awaited.remove(&id)))?;
+        match ended.await.ok().flatten() {
+            failed @ Some(Record {
+                event: Event::TurnEnded { outcome: Outcome::Failed | Outcome::Completed, .. },
+                ..
+            }) => crate::commands::verdict(failed).map(|()| json!({"stopReason": "end_turn"})),
+            _ => Ok(json!({"stopReason": "cancelled"})),
+        }
+    }
+
+    /// Also withdraws the editor's prompts that have not started.
+    pub(super) async fn cancel(&self, editor: &Editor) -> Result<Value> {
+        let ours: Vec<PromptId> = self.state.borrow().awaited.keys().cloned().collect();
+        for id in ours {
+            let _ = editor
+                .tote
+                .call(&api::Queue {
+                    chat: self.session.clone(),
+                    edit: Some(api::QueueEdit::Remove(id)),
+                })
+                .await;
+        }
+        editor.tote.call(&api::Stop { chat: self.session.clone() }).await.map(|_| json!({}))
+    }
+
+    /// The config options, and the modes in the older form.
+    pub(super) async fn options(&self, editor: &Editor) -> Result<(Vec<Value>, Value)> {
+        let chat = editor.tote.call(&api::Show { chat: self.session.clone() }).await?;
+        let machines = editor
+            .tote
+            .call(&api::MachineList {})
+            .await?
+            .into_iter()
+            .map(|machine| machine.name.to_string());
+        let select = |id: &str, name: &str, current: String, values: Vec<String>| {
+            let values: Vec<Value> =
+                values.iter().map(|value| json!({"value": value, "name": value})).collect();
+            json!({"id": id, "name": name, "type": "select", "currentValue": current, "options": values})
+        };
+        let of_agent = |(category, chosen): (&str, Option<String>)| {
+            let mut option = self
+                .state
+                .borrow()
+                .agent_options
+                .iter()
+                .find(|option| option["category"] == category)?
+                .clone();
+            option["id"] = category.into();
+            chosen.into_iter().for_each(|chosen| option["currentValue"] = chosen.into());
+            Some(option)
+        };
+        let [mode, model] = [("mode", chat.mode), ("model", chat.model)].map(of_agent);
+        let modes = mode.as_ref().map(|mode| {
+            let available = mode["options"].as_array().into_iter().flatten().map(|one| json!({"id": one["value"], "name": one["name"]}));
+            json!({"currentModeId": mode["currentValue"], "availableModes": available.collect::<Vec<_>>()})
+        });
+        let own = [
+            select(
+                "policy",
+                "Policy",
+                chat.policy.to_string(),
+                tote_core::Policy::NAMES.map(|(_, name)| name.into()).into(),
+            ),
+            select(
+                "machine",
+                "Machine",
+                chat.machine,
+                [HERE.into()].into_iter().chain(machines).collect(),
+            ),
+        ];
+        Ok((mode.into_iter().chain(model).chain(own).collect(), modes.into()))
+    }
+}

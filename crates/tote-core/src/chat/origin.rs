@@ -1,0 +1,51 @@
+//! Chats that begin with a past: adopted from outside tote, or copied from another chat.
+
+use super::{Agent, Chat, Ending, Fact, Remains};
+use crate::transfer::Custody;
+use crate::{Event, Moment, ReleaseReason, ResumeReason, SessionId, Settings};
+
+impl Chat {
+    /// Logs a conversation as if its host had reported it, and cuts a turn that is still open.
+    /// The chat then stays parked until [`Chat::unpark`].
+    pub fn adopt(&mut self, session: SessionId, past: impl IntoIterator<Item = Fact>, now: Moment) {
+        (self.now, self.parked, self.agent) = (now, true, Agent::Starting);
+        self.learn(Fact::Ready { session: Some(session), resumed: true });
+        past.into_iter().for_each(|fact| self.learn(fact));
+        self.cut(ResumeReason::Adopted, ReleaseReason::ExplicitClose);
+        self.release(ReleaseReason::ExplicitClose);
+        self.learn(Fact::Gone { failure: None, ended_processes: Vec::new() });
+        self.release_wanted = None;
+        self.step.effects.clear();
+    }
+
+    pub fn unpark(&mut self, now: Moment) {
+        self.at(now, |chat| chat.parked = false);
+    }
+
+    /// Makes a chat of a copy of another's log. The other's turn and queue stay the other's.
+    pub fn fork(&mut self, settings: Settings, session_id: Option<SessionId>, now: Moment) {
+        self.take_over(settings, now);
+        self.end_turn(Ending::Cancelled);
+        self.cancel_permissions();
+        self.history
+            .queue
+            .ids()
+            .into_iter()
+            .for_each(|prompt_id| self.log(Event::Dequeued { prompt_id }));
+        self.log(Event::Forked { session_id });
+    }
+
+    /// Carries on from a copy of the log, under a new id, because its owner is gone for good.
+    pub fn replace_lost(&mut self, settings: Settings, now: Moment) {
+        self.take_over(settings, now);
+        let text = "taken back from a machine that could not be reached: work may be repeated";
+        self.log(Event::Warning { text: text.into() });
+        self.recover(Remains::Gone { prompt_in_session: false, ended_processes: vec![] }, now);
+    }
+
+    fn take_over(&mut self, settings: Settings, now: Moment) {
+        self.set_custody(Custody::Owned);
+        self.now = now;
+        self.log(Event::SettingsChanged(settings));
+    }
+}

@@ -1,0 +1,217 @@
+//! A log as the TUI and the page show it: a list of items, of which only the last few ever change.
+
+mod words;
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+pub use words::{Tone, brief, describe, plain};
+
+use crate::transcript::Update;
+use crate::{Event, PromptId, Record, Seq};
+
+/// A long reply becomes several items, so that a new chunk never means laying out all of it again.
+const ITEM_BYTES: usize = 16 << 10;
+/// Of a prompt, a tool's output, or each side of a diff. The log has the rest.
+const SHOWN_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug, Default)]
+pub struct Scene {
+    /// Each with the record that last changed it.
+    pub items: Vec<(Seq, Item)>,
+    pub last_seq: Seq,
+    /// Each step, and its ACP status.
+    pub plan: Vec<(String, String)>,
+    /// Tokens used, and the size of the context.
+    pub usage: Option<(u64, u64)>,
+    /// The agent's ACP config options.
+    pub options: Vec<Value>,
+    queued: HashMap<PromptId, String>,
+    tools: HashMap<String, usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Item {
+    Prompt {
+        text: String,
+    },
+    /// Markdown.
+    Reply {
+        text: String,
+    },
+    Thought {
+        text: String,
+    },
+    Tool(Tool),
+    Notice {
+        tone: Tone,
+        text: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Tool {
+    pub title: String,
+    /// ACP's word, or `cut`.
+    pub status: String,
+    pub output: String,
+    /// Each line begins with `+`, `-`, a space, or `@` before a path.
+    pub diff: Vec<String>,
+}
+
+fn shown(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(SHOWN_BYTES)];
+    format!(
+        "{start}{}",
+        if start.len() < text.len() { "\n… (`tote log --json` has the rest)" } else { "" }
+    )
+}
+
+impl Scene {
+    /// A record that it has had already changes nothing.
+    pub fn read(&mut self, record: &Record) {
+        if record.seq <= self.last_seq {
+            return;
+        }
+        self.last_seq = record.seq;
+        match &record.event {
+            Event::Update { update } => self.update(Update::read(update)),
+            Event::Queued { prompt_id, text, extras, .. } if !prompt_id.is_continuation() => {
+                let files = extras.files.iter().map(|file| format!("\n[{}]", file.name));
+                self.queued.insert(prompt_id.clone(), shown(text) + &files.collect::<String>());
+            }
+            Event::TurnStarted { prompt_id, .. } | Event::Steered { prompt_id, .. } => {
+                match self.queued.remove(prompt_id) {
+                    Some(text) => self.push(Item::Prompt { text }),
+                    None if prompt_id.is_continuation() => self
+                        .push(Item::Notice { tone: Tone::Quiet, text: "The turn goes on".into() }),
+                    None => {}
+                }
+            }
+            Event::TurnEnded { .. } => {
+                for (_, at) in self.tools.drain() {
+                    if let (changed, Item::Tool(tool)) = &mut self.items[at]
+                        && !matches!(tool.status.as_str(), "completed" | "failed")
+                    {
+                        (*changed, tool.status) = (record.seq, "cut".into());
+                    }
+                }
+            }
+            _ => {}
+        }
+        describe(&record.event)
+            .into_iter()
+            .for_each(|(tone, text)| self.push(Item::Notice { tone, text }));
+    }
+
+    /// The values and names that the agent offers for `model` or `mode`.
+    pub fn choices(&self, category: &str) -> Vec<(String, String)> {
+        let options = self.options.iter().filter(|option| option["category"] == category);
+        let listed = options.flat_map(|option| list(&option["options"]));
+        let choices = listed.flat_map(|choice| list(&choice["options"]).chain([choice]));
+        choices
+            .filter_map(|choice| {
+                Some((choice["value"].as_str()?.into(), choice["name"].as_str()?.into()))
+            })
+            .collect()
+    }
+
+    fn push(&mut self, item: Item) {
+        self.items.push((self.last_seq, item));
+    }
+
+    fn update(&mut self, update: Update) {
+        match update.session_update.as_str() {
+            kind @ ("agent_message_chunk" | "agent_thought_chunk") => {
+                let mut rest = update.content["text"].as_str().unwrap_or_default();
+                while !rest.is_empty() {
+                    let (piece, more) = rest.split_at(rest.floor_char_boundary(ITEM_BYTES));
+                    self.append(kind == "agent_thought_chunk", piece);
+                    rest = more;
+                }
+            }
+            "tool_call" | "tool_call_update" => self.tool(update),
+            "plan" => {
+                self.plan = list(&update.entries)
+                    .map(|step| (word(&step["content"]).into(), word(&step["status"]).into()))
+                    .collect()
+            }
+            "usage_update" => self.usage = update.used.zip(update.size),
+            "config_option_update" => self.options = update.config_options,
+            _ => {}
+        }
+    }
+
+    fn append(&mut self, thought: bool, piece: &str) {
+        let has_room = |text: &str| {
+            let may_break =
+                || text.ends_with('\n') && text.matches("```").count().is_multiple_of(2);
+            text.len() < ITEM_BYTES || (text.len() < SHOWN_BYTES && !may_break())
+        };
+        match (self.items.last_mut(), thought) {
+            (Some((changed, Item::Reply { text })), false)
+            | (Some((changed, Item::Thought { text })), true)
+                if has_room(text) =>
+            {
+                *changed = self.last_seq;
+                text.push_str(piece);
+            }
+            (_, false) => self.push(Item::Reply { text: piece.into() }),
+            (_, true) => self.push(Item::Thought { text: piece.into() }),
+        }
+    }
+
+    fn tool(&mut self, update: Update) {
+        let id = update.tool_call_id.unwrap_or_default();
+        if update.session_update == "tool_call" && !self.tools.contains_key(&id) {
+            self.tools.insert(id.clone(), self.items.len());
+            self.push(Item::Tool(Tool::default()));
+        }
+        let Some((changed, Item::Tool(tool))) = self.tools.get(&id).map(|at| &mut self.items[*at])
+        else {
+            return;
+        };
+        *changed = self.last_seq;
+        update.title.iter().for_each(|title| tool.title = shown(title));
+        update.status.into_iter().for_each(|status| tool.status = status);
+        let output: String =
+            list(&update.content).map(|part| word(&part["content"]["text"])).collect();
+        if !output.is_empty() {
+            tool.output =
+                shown(output.trim().trim_start_matches("```console").trim_matches(['`', '\n']));
+        }
+        if list(&update.content).any(|part| part["type"] == "diff") {
+            tool.diff = list(&update.content)
+                .filter(|part| part["type"] == "diff")
+                .flat_map(diff)
+                .collect();
+        }
+    }
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn word(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn diff(part: &Value) -> Vec<String> {
+    let (old, new) = (shown(word(&part["oldText"])), shown(word(&part["newText"])));
+    let diff = TextDiff::from_lines(&old, &new);
+    let operations = diff.grouped_ops(2).concat();
+    let lines =
+        operations.iter().flat_map(|operation| diff.iter_changes(operation)).map(|change| {
+            let sign = match change.tag() {
+                ChangeTag::Delete => '-',
+                ChangeTag::Insert => '+',
+                ChangeTag::Equal => ' ',
+            };
+            format!("{sign}{}", change.value().trim_end_matches('\n'))
+        });
+    [format!("@ {}", word(&part["path"]))].into_iter().chain(lines).collect()
+}

@@ -1,0 +1,74 @@
+//! What every face says about a record or a chat, and how foreign text is made safe to show.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use crate::{Decision, Event, Outcome, ReleaseReason, Resume, ResumeReason};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tone {
+    Quiet,
+    Move,
+    Warning,
+    Error,
+}
+
+/// A line for the transcript, if this is news to a person.
+pub fn describe(event: &Event) -> Option<(Tone, String)> {
+    Some(match event {
+        Event::Queued { not_before: Some(due), .. } => (Tone::Quiet, format!("It tries again at {due}")),
+        Event::PermissionAsked(open) if open.form.is_some() => (Tone::Warning, format!("Asks: {}", open.title)),
+        Event::PermissionAsked(open) => (Tone::Quiet, format!("Asks permission: {}", open.title)),
+        Event::PermissionAnswered { decision: Decision::Deny, .. } => (Tone::Quiet, "Denied".into()),
+        Event::PermissionAnswered { decision: Decision::Allow | Decision::AllowAlways, .. } => (Tone::Quiet, "Allowed".into()),
+        Event::TurnEnded { outcome: Outcome::Failed, error, tail, hint, .. } => {
+            (Tone::Error, format!("Failed: {}", [error, tail, hint].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n")))
+        }
+        Event::TurnEnded { outcome: Outcome::Stopped, .. } => (Tone::Quiet, "Stopped".into()),
+        Event::AutoResumeScheduled { reason, .. } => (Tone::Quiet, format!("Interrupted {}", cause(*reason))),
+        Event::AutoResumeExhausted { .. } => (Tone::Warning, "Interrupted too often to go on by itself".into()),
+        Event::AgentStarted { resume: Resume::Rehydrated, .. } => {
+            (Tone::Warning, "The agent's own session could not be restored, so it was given the conversation from tote's log".into())
+        }
+        Event::AgentReleased { reason } if *reason != ReleaseReason::Moved => (Tone::Quiet, format!("Agent released ({reason})")),
+        Event::Forked { .. } => (Tone::Move, "Forked from here on".into()),
+        Event::TransferredIn { machine, settings, .. } => (Tone::Move, format!("Moved to {machine}, in {}", settings.cwd)),
+        Event::TransferAborted { .. } => (Tone::Warning, "The move did not happen".into()),
+        Event::Warning { text } => (Tone::Warning, text.clone()),
+        _ => return None,
+    })
+}
+
+fn cause(reason: ResumeReason) -> &'static str {
+    match reason {
+        ResumeReason::Moved => "for a move",
+        ResumeReason::DaemonRestart => "by a restart of tote",
+        ResumeReason::AgentExit => "because the agent exited",
+        ResumeReason::ProviderError => "by an error at the provider",
+        ResumeReason::UsageLimit => "by a usage limit",
+        ResumeReason::Adopted => "to bring it into tote",
+    }
+}
+
+/// With every control character but line feed and tab made visible.
+pub fn plain(text: impl Display) -> String {
+    let visible = |c: char| match c {
+        '\n' | '\t' => Some(c),
+        '\r' => None,
+        '\0'..='\x1f' => char::from_u32(0x2400 + u32::from(c)),
+        '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => Some('\u{fffd}'),
+        _ => Some(c),
+    };
+    text.to_string().chars().filter_map(visible).collect()
+}
+
+/// The start of `text`, on one line.
+pub fn brief(text: &str, chars: usize) -> String {
+    let mut line = text.split_whitespace().take(chars).collect::<Vec<_>>().join(" ");
+    if let Some((cut, _)) = line.char_indices().nth(chars) {
+        line.replace_range(cut.., "…");
+    }
+    line
+}

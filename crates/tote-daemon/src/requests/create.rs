@@ -1,0 +1,209 @@
+//! New chats: from nothing, or from a conversation that began outside tote.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tote_agents::env::{self, Env};
+use tote_core::chat::{Chat, Ending, Fact};
+use tote_core::transfer::Custody;
+use tote_core::{Host, Moment, Name, SessionId, Settings};
+use tote_rpc::api::{self, ChatView, Conversation, HERE, Surroundings};
+use tote_rpc::{Code, Context, Result};
+
+use super::catalogue::{check_program, name_taken};
+use crate::chats::{Local, Slot, Summary};
+use crate::daemon::Daemon;
+use crate::server::Peer;
+use crate::{blocking, lock, random_id};
+
+const MAX_CONVERSATIONS: usize = 20;
+
+pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> {
+    let temporary = request.temporary;
+    let view = match request.on.take().filter(|name| name.as_str() != HERE && !peer.is_link()) {
+        None => new_here(&peer.daemon, request).await?,
+        Some(machine) => {
+            peer.daemon.links.remember_env(request.env.take().as_ref());
+            let link = peer.daemon.links.named(machine.as_str())?;
+            let view =
+                link.client().await?.call(&api::New { mcp_servers: Vec::new(), ..request }).await?;
+            let _ = link.chats().await;
+            ChatView { machine: machine.to_string(), ..view }
+        }
+    };
+    lock(&peer.temporary).extend(temporary.then(|| view.id.clone()));
+    Ok(view)
+}
+
+async fn new_here(daemon: &Arc<Daemon>, request: api::New) -> Result<ChatView> {
+    let (config, host) = (daemon.config.get(), request.host.unwrap_or(Host::Acp));
+    let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
+    let env = daemon.agent_env(&random_id(), &agent, request.env.clone()).await;
+    if !request.temporary {
+        check_program(&agent, host, &env)?;
+    }
+    let mut cwd = folder(&request.cwd, &env)?;
+
+    let _naming = daemon.naming.lock().await;
+    let name = free(daemon, request.name, request.unique)?;
+    if request.worktree {
+        let (from, branch) = (cwd, name.to_string());
+        let added = blocking(move || {
+            tote_folder::add_worktree(Path::new(&from), &branch).map_err(|error| Code::Usage.error(error).hint("--worktree needs a git repository with a commit, and a name that no branch has"))
+        });
+        cwd = added.await?.to_string_lossy().into();
+    }
+    let settings = Settings {
+        name,
+        agent: agent.name,
+        host,
+        cwd,
+        policy: request.policy.unwrap_or_default(),
+        model: request.model,
+        mode: request.mode,
+    };
+    let local = Local { args: request.args, temporary: request.temporary, ..Local::default() };
+    create(
+        daemon,
+        settings,
+        local,
+        Surroundings { env: request.env, mcp_servers: request.mcp_servers },
+        |_, _| (),
+    )
+    .await?
+    .view()
+}
+
+/// The caller holds `naming` until the chat has the name.
+pub(super) fn free(daemon: &Daemon, name: Name, may_number: bool) -> Result<Name> {
+    match may_number {
+        true => Ok(daemon.chats.free_name(&name)),
+        false if daemon.chats.name_is_taken(&name, None) => Err(name_taken(&name)),
+        false => Ok(name),
+    }
+}
+
+async fn create(
+    daemon: &Arc<Daemon>,
+    settings: Settings,
+    local: Local,
+    surroundings: Surroundings,
+    past: impl FnOnce(&mut Chat, Moment),
+) -> Result<Arc<Slot>> {
+    let slot = daemon
+        .chats
+        .admit(daemon, Summary { local, ..Summary::new(random_id(), Custody::Owned) })?;
+    slot.surround(surroundings).await;
+    slot.create(settings, past).await.map(|()| slot)
+}
+
+/// The real path, because agents file their sessions under it.
+pub(super) fn folder(given: &str, env: &Env) -> Result<String> {
+    let unusable = |why: &dyn std::fmt::Display| {
+        Code::Usage
+            .error(format!("cannot work in {given}: {why}"))
+            .hint("give an existing folder with --cwd")
+    };
+    let path = env::home(env)
+        .join(env::expand(given, env))
+        .canonicalize()
+        .map_err(|cause| unusable(&cause))?;
+    if !path.is_dir() {
+        return Err(unusable(&"it is not a folder"));
+    }
+    path.into_os_string()
+        .into_string()
+        .map_err(|_| unusable(&"agents need a path that is valid UTF-8"))
+}
+
+/// The chat that has this session, here or on its travels.
+fn chat_of(daemon: &Daemon, session: &SessionId) -> Option<Name> {
+    let has_it = |summary: &Summary| {
+        summary.view.as_ref().is_some_and(|view| view.session_id.as_ref() == Some(session))
+    };
+    Some(daemon.chats.matching(has_it).pop()?.view().ok()?.name)
+}
+
+pub(super) async fn conversations(
+    daemon: &Arc<Daemon>,
+    request: api::Conversations,
+) -> Result<Vec<Conversation>> {
+    let (config, mut agents) = (daemon.config.get(), Vec::new());
+    for name in request.agent.map_or_else(|| config.agent_names(), |name| vec![name]) {
+        let agent = config.agent(&name)?;
+        agents.push((daemon.agent_env(&random_id(), &agent, request.env.clone()).await, agent));
+    }
+    let daemon = daemon.clone();
+    blocking(move || {
+        if let Some(session) = &request.session_id {
+            return Ok(agents
+                .iter()
+                .filter_map(|(env, agent)| Some(agent.past(env, session)?.conversation))
+                .collect());
+        }
+        let cwd = Path::new(&request.cwd).canonicalize().context(&request.cwd)?;
+        let mut found = Vec::new();
+        for (env, agent) in &agents {
+            found.extend(
+                agent
+                    .sessions_in(env, &cwd)
+                    .into_iter()
+                    .map(|(changed, session)| (changed, session, env, agent)),
+            );
+        }
+        found.sort_by_key(|(changed, ..)| std::cmp::Reverse(*changed));
+        let foreign = found.iter().filter(|(_, session, ..)| chat_of(&daemon, session).is_none());
+        Ok(foreign
+            .filter_map(|(_, session, env, agent)| Some(agent.past(env, session)?.conversation))
+            .take(MAX_CONVERSATIONS)
+            .collect())
+    })
+    .await
+}
+
+pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> {
+    let (daemon, session, host) =
+        (&peer.daemon, request.session_id, request.host.unwrap_or(Host::Acp));
+    let agent = daemon.config.get().agent(&request.agent)?;
+    let env = daemon.agent_env(&random_id(), &agent, request.env.clone()).await;
+    if !request.park {
+        check_program(&agent, host, &env)?;
+    }
+    let reading = (agent.clone(), env.clone(), session.clone());
+    let unknown = || {
+        Code::NotFound
+            .error(format!("{} has no conversation {session}", agent.name))
+            .hint("`tote adopt --pick` lists those of this folder")
+    };
+    let mut past =
+        blocking(move || Ok(reading.0.past(&reading.1, &reading.2))).await?.ok_or_else(unknown)?;
+
+    let _naming = daemon.naming.lock().await;
+    if let Some(name) = chat_of(daemon, &session) {
+        return Err(Code::Usage
+            .error(format!("that conversation is already the chat {name}"))
+            .hint(format!("`tote attach {name}` opens it")));
+    } else if let Some(pid) = past.conversation.pid {
+        return Err(Code::Busy
+            .error(format!("process {pid} still has that conversation open"))
+            .hint("quit it first"));
+    }
+    past.facts.pop_if(|fact| request.go_on && matches!(fact, Fact::TurnEnded(Ending::Cancelled)));
+    let settings = Settings {
+        name: free(daemon, request.name, request.unique)?,
+        agent: agent.name,
+        host,
+        cwd: folder(&past.conversation.cwd, &env)?,
+        policy: request.policy.unwrap_or_default(),
+        model: past.model,
+        mode: past.mode,
+    };
+    let surroundings = Surroundings { env: request.env, ..Surroundings::default() };
+    let adopt = |chat: &mut Chat, now| {
+        chat.adopt(session.clone(), past.facts, now);
+        (!request.park).then(|| chat.unpark(now));
+    };
+    let slot = create(daemon, settings, Local::default(), surroundings, adopt).await?;
+    lock(&peer.parked).extend(request.park.then(|| slot.clone()));
+    slot.view()
+}

@@ -1,0 +1,94 @@
+//! Keeping the page up: its address and token are stored, so it comes back with each daemon.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tote_rpc::{Code, Context, Result, api};
+
+use crate::daemon::Daemon;
+use crate::server;
+use crate::store::tables::WEB;
+
+const KEY: &str = "web";
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8683";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Site {
+    on: bool,
+    listen: Option<String>,
+    token: String,
+    hosts: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Web(tokio::sync::Mutex<Option<Serving>>);
+
+struct Serving {
+    site: Site,
+    task: JoinHandle<()>,
+    /// Browsers keep their connections, so ending those takes ending the page's way to the daemon.
+    client: tote_rpc::Client,
+}
+
+pub(crate) async fn resume(daemon: Arc<Daemon>) {
+    if daemon
+        .store
+        .read(|db| WEB.get(db, KEY))
+        .await
+        .is_ok_and(|site| site.is_some_and(|site| site.on))
+        && let Err(error) = change(
+            &daemon,
+            api::Web { listen: None, hosts: Vec::new(), rotate: false, stop: false },
+        )
+        .await
+    {
+        tracing::error!("the page: {error}");
+    }
+}
+
+pub(crate) async fn change(daemon: &Arc<Daemon>, request: api::Web) -> Result<Option<String>> {
+    let mut serving = daemon.web.0.lock().await;
+    let mut site = daemon.store.read(|db| WEB.get(db, KEY)).await?.unwrap_or_default();
+    (site.on, site.listen) = (!request.stop, request.listen.or(site.listen));
+    site.hosts.extend(request.hosts);
+    if request.rotate || site.token.is_empty() {
+        site.token = uuid::Uuid::new_v4().simple().to_string();
+    }
+    if let Some(old) = serving.take_if(|serving| serving.site != site) {
+        old.client.close("the page has been stopped");
+        old.task.abort();
+        let _ = old.task.await;
+    }
+    if site.on && serving.is_none() {
+        let listener = listen(site.listen.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
+        site.listen = Some(listener.local_addr().context("the page")?.to_string());
+        let (client, hosts) = (
+            server::loopback(daemon),
+            [site.hosts.clone(), vec![daemon.hostname.clone()]].concat(),
+        );
+        let task =
+            tokio::spawn(tote_web::serve(listener, client.clone(), site.token.clone(), hosts));
+        *serving = Some(Serving { site: site.clone(), task, client });
+    }
+    let address = site
+        .listen
+        .as_ref()
+        .and_then(|address| address.parse::<SocketAddr>().ok())
+        .filter(|_| site.on);
+    let url = address.map(|address| match address.ip().is_unspecified() {
+        true => format!("http://{}:{}/{}/", daemon.hostname, address.port(), site.token),
+        false => format!("http://{address}/{}/", site.token),
+    });
+    daemon.store.write(move |db| WEB.put(db, KEY, &site)).await.map(|()| url)
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|cause| {
+        Code::Usage
+            .error(format!("cannot listen on {address}: {cause}"))
+            .hint("choose an address and a port, as in --listen 127.0.0.1:9000")
+    })
+}

@@ -1,0 +1,63 @@
+//! The TUI: a client of the API, like any other. It uses only the terminal's own palette, so it
+//! suits light and dark themes alike.
+
+mod app;
+mod dialog;
+mod draw;
+mod keys;
+mod transcript;
+
+use std::io::stdout;
+use std::time::Duration;
+
+use app::App;
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, EventStream};
+use crossterm::execute;
+use futures_util::StreamExt;
+use tote_core::ChatId;
+use tote_rpc::api::{ChatView, Env};
+use tote_rpc::{Calls, Context, Error, Result};
+
+/// However fast an agent streams, the screen is drawn no more often than this.
+const FRAME: Duration = Duration::from_millis(16);
+
+#[derive(Clone)]
+pub struct Start {
+    /// The chat to open.
+    pub chat: Option<ChatId>,
+    /// Where new chats work.
+    pub cwd: String,
+    pub env: Option<Env>,
+    pub problem: Option<Error>,
+}
+
+/// Runs until the user quits, or asks for a chat's own UI: that chat is returned.
+pub async fn run(daemon: &impl Calls, start: Start) -> Result<Option<ChatView>> {
+    let mut terminal = ratatui::try_init().context("the terminal")?;
+    let _ = execute!(stdout(), EnableBracketedPaste);
+    let (mut app, mut events) = (App::new(daemon, start), EventStream::new());
+    let outcome = loop {
+        if let Err(cause) = terminal.draw(|frame| draw::screen(&mut app, frame)) {
+            break Err(cause);
+        }
+        tokio::select! {
+            event = events.next() => match event {
+                Some(Ok(event)) => app.on_event(event),
+                _ => break Ok(None),
+            },
+            Some(news) = app.errands.next() => {
+                news(&mut app);
+                let frame = tokio::time::Instant::now() + FRAME;
+                while let Ok(Some(news)) = tokio::time::timeout_at(frame, app.errands.next()).await {
+                    news(&mut app);
+                }
+            }
+        }
+        if let Some(exit) = app.exit.take() {
+            break Ok(exit);
+        }
+    };
+    let _ = execute!(stdout(), DisableBracketedPaste);
+    ratatui::restore();
+    outcome.context("the terminal")
+}

@@ -1,0 +1,90 @@
+//! What has changed in a chat since the record that a browser last saw.
+//!
+//! Items are sent whole, under their numbers, so an answer that is lost or repeated does no harm.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+use tote_core::scene::{Item, Scene};
+use tote_core::{ChatId, Seq, Status, question};
+use tote_rpc::{Client, Result, api};
+
+const SCENES_KEPT: usize = 8;
+
+#[derive(Deserialize)]
+pub(crate) struct Query {
+    chat: ChatId,
+    after: Seq,
+    /// With one, the answer waits for news.
+    status: Option<Status>,
+    /// How many of the last items the browser shows.
+    most: usize,
+}
+
+/// The latest to be looked at is last.
+#[derive(Default)]
+pub(crate) struct Scenes(Mutex<Vec<(ChatId, Arc<Mutex<Scene>>)>>);
+
+impl Scenes {
+    async fn of(&self, chat: &ChatId) -> Arc<Mutex<Scene>> {
+        let mut all = self.0.lock().await;
+        let scene = all
+            .extract_if(.., |(id, _)| id == chat)
+            .next()
+            .map(|(_, scene)| scene)
+            .unwrap_or_default();
+        all.push((chat.clone(), scene.clone()));
+        (all.len() > SCENES_KEPT).then(|| all.remove(0));
+        scene
+    }
+
+    pub(crate) async fn view(&self, daemon: &Client, query: Query) -> Result<Value> {
+        let (shared, mut status) = (self.of(&query.chat).await, query.status);
+        let (scene, chat) = loop {
+            let after = shared.lock().await.last_seq;
+            let page = daemon
+                .call(&api::Log {
+                    chat: query.chat.to_string(),
+                    after,
+                    wait: status.is_some() && after == query.after,
+                    status: status.take(),
+                })
+                .await?;
+            let mut scene = shared.lock().await;
+            page.parsed().for_each(|record| scene.read(&record));
+            if scene.last_seq >= page.last_seq || page.records.is_empty() {
+                break (scene, page.chat);
+            }
+        };
+        let first = scene.items.len().saturating_sub(query.most);
+        let changed = scene
+            .items
+            .iter()
+            .enumerate()
+            .skip(first)
+            .filter(|(_, (changed, _))| *changed > query.after);
+        let items = changed.map(|(number, (_, item))| {
+            let html = if let Item::Reply { text } = item {
+                Some(crate::markdown::to_html(text))
+            } else {
+                None
+            };
+            (
+                number,
+                html.map_or_else(|| json!(item), |html| json!({"kind": "reply", "html": html})),
+            )
+        });
+        Ok(json!({
+            "fields": chat.pending.first().and_then(|open| open.form.as_ref()).map(question::fields),
+            "chat": chat,
+            "lastSeq": scene.last_seq,
+            "first": first,
+            "items": items.collect::<Vec<_>>(),
+            "plan": scene.plan,
+            "usage": scene.usage,
+            "choices": {"model": scene.choices("model"), "mode": scene.choices("mode")},
+        }))
+    }
+}
