@@ -12,24 +12,39 @@ pub struct Sshd {
 }
 
 impl Sshd {
-    pub fn serving(far: &Machine) -> Sshd {
-        let dir = far.path("~/.sshd");
-        far.sh("mkdir ~/.sshd; cd ~/.sshd; for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
-        let (at, home) = (dir.display(), far.home.display());
+    /// Its sessions start with a bare PATH, and the rest of their environment is in `~/.profile`.
+pub fn serving(far: &Machine) -> Sshd {
+    Sshd::start(far, |name| ["HOME", "TOTE_HOME", "TMPDIR", "SHELL", "GIT_CONFIG_NOSYSTEM"].contains(&name))
+}
+
+/// Empties the home. Only the agents, and their way to the model, are there for every user.
+pub fn serving_a_new_user(far: &mut Machine) -> Sshd {
+    far.fake_systemd();
+    far.set_env("CODEX_HOME", &far.path("~/../codex").to_string_lossy());
+    far.sh("cd; [ ! -e .codex ] || mv .codex ../codex; find . -mindepth 1 -delete");
+    far.env.remove("TMPDIR");
+    Sshd::start(far, |_| true)
+}
+
+fn start(far: &Machine, passes: impl Fn(&str) -> bool) -> Sshd {
+    let dir = far.home.with_file_name("sshd");
+    far.sh("mkdir ~/../sshd; cd ~/../sshd; for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
+    let variables = far.env.iter().filter(|(name, _)| passes(name)).map(|(name, value)| format!(" {name}={value}"));
+    let (at, variables) = (dir.display(), variables.collect::<String>());
         // Another test may take the port between our finding it and sshd binding it.
         let server = eventually("sshd to find a port", || {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             let server = [
                 format!("ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nPidFile none"),
-                format!("SetEnv HOME={home} TOTE_HOME={home}/.tote TMPDIR={home}/.tmp SHELL=/bin/sh GIT_CONFIG_NOSYSTEM=1"),
+                format!("SetEnv{variables}"),
                 "StrictModes no\nUsePAM no\nPermitUserRC no\nPasswordAuthentication no\nPrintLastLog no\nPrintMotd no".into(),
             ];
             let client = [
                 format!("Host far\nHostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nUserKnownHostsFile {at}/known"),
                 "IdentitiesOnly yes\nIdentityAgent none\nStrictHostKeyChecking accept-new\nLogLevel error".into(),
             ];
-            far.write("~/.sshd/server", server.join("\n"));
-            far.write("~/.sshd/client", client.join("\n"));
+            far.write("~/../sshd/server", server.join("\n"));
+            far.write("~/../sshd/client", client.join("\n"));
             let mut server = far
                 .command("/usr/sbin/sshd")
                 .args(["-D", "-q", "-f"])

@@ -32,7 +32,7 @@ fn a_waiting_send_follows_its_turn_through_a_stop_and_a_crash_of_the_daemon() {
     start_turn(&laptop);
     let waiting = laptop.spawn("send c 'say: after' --prompt-id next");
     laptop.await_record("c", json!({"kind": "queued", "promptId": "next"}));
-    laptop.tote("daemon restart");
+    laptop.tote("daemon stop");
     laptop.await_record("c", json!({"kind": "turn_delivered", "promptId": "p~resume-1"}));
     laptop.kill_daemon();
     laptop.await_record("c", json!({"kind": "turn_delivered", "promptId": "p~resume-2"}));

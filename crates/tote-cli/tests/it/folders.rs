@@ -84,16 +84,13 @@ fn a_home_folder_is_refused_with_the_way_around() {
 
 #[test]
 fn a_far_login_may_use_fish_print_a_banner_and_have_a_bare_path() {
-    let (laptop, server) = (crate::laptop(), machine("server"));
+    let (mut laptop, server) = (machine("laptop"), machine("server"));
     let login = format!(
         "env -i HOME={0} TOTE_HOME={0}/.tote SHELL=/bin/sh PATH=/usr/bin:/bin $(command -v fish)",
         server.home.display()
     );
-    laptop.write(
-        "~/.local/bin/ssh",
-        format!("#!/bin/sh\nprintf 'Welcome!'; for last; do :; done; exec {login} -c \"$last\""),
-    );
-    laptop.sh("chmod +x ~/.local/bin/ssh");
+    laptop.fake("ssh", &format!("printf 'Welcome!'; for last; do :; done; exec {login} -c \"$last\""));
+laptop.tote("new c");
     laptop.tote("machine add cloud me@server");
     laptop.tote("move c cloud");
     assert_eq!(laptop.ask("c", "say: hello"), "hello");

@@ -1,6 +1,11 @@
 //! The real `tote` program, run as users run it, on throwaway machines.
 
+mod adopt;
 mod chats;
+mod daily;
+mod editor;
+mod tui;
+mod web;
 mod continuations;
 mod crashes;
 mod daemon;

@@ -19,7 +19,7 @@ fn with_cursor(name: &str) -> Machine {
     machine
 }
 
-fn laptop() -> Machine {
+pub(crate) fn laptop() -> Machine {
     let laptop = with_cursor("laptop");
     laptop.tote("new c --agent cursor --terminal");
     laptop

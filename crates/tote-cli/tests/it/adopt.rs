@@ -1,0 +1,124 @@
+//! From a bare server and a plain agent's conversation to a chat that runs there.
+
+use serde_json::json;
+use tote_testkit::{Machine, Model, Run, Sshd, until};
+
+use crate::real_agents::{WORK, with_agent};
+use crate::{assert_has, machine, text};
+
+fn converse(laptop: &Machine, agent: &str, word: &str) {
+    let program = match agent {
+        "claude" => "claude --model haiku --permission-mode acceptEdits -p",
+        "codex" => "codex exec --skip-git-repo-check --sandbox workspace-write",
+        _ => "pi -p",
+    };
+    laptop.sh(&format!("{program} 'Remember {word}.\nsay: noted'"));
+}
+
+fn two_commands_get_it_running_on_a_bare_server(agent: &str, instructions: &str) {
+    let model = Model::start();
+    let (laptop, mut server) = (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
+    let sshd = Sshd::serving_a_new_user(&mut server);
+    assert_eq!(server.sh("ls -A ~; command -v tote || true"), "");
+    let skills = format!("~/.{agent}/skills/deploy");
+    for file in ["notes", instructions, &format!("{skills}/SKILL.md"), &format!("{skills}/.env"), &format!("{skills}/credentials.json")] {
+        laptop.write(file, "mine");
+    }
+    converse(&laptop, agent, "plum");
+
+    let add = |flags: &str| format!("machine add cloud {flags} {}", sshd.arguments);
+    assert_has(&laptop.fails(1, &add(""))["hint"], "--yes");
+    assert_has(laptop.run(&add("--yes")).stderr, "linger is off");
+    let chat = laptop.tote("adopt --to cloud");
+
+    assert_eq!([&chat["machine"], &chat["resume"], &chat["agent"]], ["cloud", "exact", agent]);
+    assert_eq!(text(&chat["mode"]), if agent == "claude" { "acceptEdits" } else { "workspace-write" });
+    assert_eq!(laptop.ask("project", "say: far"), "far");
+    let request: serde_json::Value = serde_json::from_str(&model.turns_with("say: far")[0].body).unwrap();
+    assert_has(&request, "Remember plum");
+    assert_eq!(request["model"], chat["model"]);
+    assert_has(laptop.run("log project").stdout, "> Remember plum.\n> say: noted\n\nnoted\n");
+
+    assert_eq!([server.read("~/project/notes"), server.read(instructions), server.sh(&format!("ls -A {skills}; git config user.name"))], ["mine", "mine", "SKILL.md\nTest\n"]);
+    assert_has(server.read("~/.config/systemd/user/tote.service"), ".local/bin/tote\" daemon run");
+    laptop.tote("machine setup cloud");
+}
+
+#[test]
+fn two_commands_move_a_claude_conversation_to_a_bare_server() {
+    two_commands_get_it_running_on_a_bare_server("claude", "~/.claude/CLAUDE.md");
+}
+
+#[test]
+fn two_commands_move_a_codex_conversation_to_a_bare_server() {
+    two_commands_get_it_running_on_a_bare_server("codex", "~/.codex/AGENTS.md");
+}
+
+#[test]
+fn a_server_of_another_kind_gets_an_instruction_or_cargo() {
+    let (laptop, mut server) = (machine("laptop"), machine("server"));
+    server.fake("uname", "echo Plan9 mips");
+    server.fake("cargo", &format!("echo \"$@\" > ~/cargo; mkdir -p ~/.local/bin; ln -s {} ~/.local/bin", env!("CARGO_BIN_EXE_tote")));
+    let sshd = Sshd::serving_a_new_user(&mut server);
+    assert_has(laptop.fails(1, &format!("machine add cloud --yes {}", sshd.arguments)), "it is Plan9 mips");
+    laptop.tote(&format!("machine add cloud --yes --git 'file:///a b' {}", sshd.arguments));
+    assert_has(server.read("~/cargo"), "--git file:///a b tote-cli");
+}
+
+#[test]
+fn the_newest_a_given_or_a_picked_conversation_is_adopted_once() {
+    let model = Model::start();
+    let laptop = with_agent("laptop", "pi", &model);
+    laptop.fails(4, "adopt");
+    ["plum", "fig", "pear"].iter().for_each(|word| converse(&laptop, "pi", word));
+
+    let newest = laptop.tote("adopt --name c");
+    assert_eq!(newest["model"], "local/local");
+    laptop.ask("c", "say: again");
+    assert_has(&model.turns_with("say: again")[0].body, "Remember pear");
+    assert_has(laptop.fails(2, &format!("adopt {}", newest["sessionId"])), "already the chat c");
+    laptop.tote("close c");
+
+    let picker = laptop.terminal((120, 10), "tote adopt --pick --agent pi");
+    let fig = picker.await_text("Which one?").split_whitespace().nth(3).unwrap().to_owned();
+    picker.press("2 Enter");
+    picker.await_text("Adopted \"Remember plum");
+    assert_has(laptop.run(&format!("adopt {fig}")).stdout, "Adopted \"Remember fig");
+}
+
+fn it_waits_for_the_original_to_quit_and_its_turn_goes_on_there(agent: &str, program: &str) {
+    let model = Model::start();
+    let (laptop, server) = (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
+    std::fs::remove_dir(&server.project).unwrap();
+    laptop.trust_project(agent);
+    laptop.add_machine("cloud", &server.link_command());
+    laptop.write("work.sh", WORK);
+    let original = laptop.terminal((100, 30), &format!("{program} 'run: sh work.sh'"));
+    until("the tool to run", || !laptop.read("edit.txt").is_empty());
+
+    let adopting = laptop.spawn("adopt --to cloud --policy all 2> ~/said");
+    until("the request to quit", || laptop.read("~/said").contains("Quit it"));
+    assert_has(server.sh("find ~/.tote/folders -name edit.txt"), "edit.txt");
+    assert_eq!(laptop.tote("ls"), json!([]));
+    original.tmux(&["kill-server"]);
+    assert_eq!(Run::of(adopting).code, 0, "{}", laptop.read("~/said"));
+
+    assert_eq!(laptop.tote("wait project")["machine"], "cloud");
+    assert_has(server.read("found.txt"), "found before-the-cut");
+    assert_eq!(laptop.log("project").field("auto_resume_scheduled", "reason"), ["adopted"]);
+}
+
+#[test]
+fn a_running_claude_is_waited_for() {
+    it_waits_for_the_original_to_quit_and_its_turn_goes_on_there("claude", "claude --allowedTools=Bash");
+}
+
+#[test]
+fn a_running_codex_is_waited_for() {
+    it_waits_for_the_original_to_quit_and_its_turn_goes_on_there("codex", "codex --no-daemon");
+}
+
+#[test]
+fn a_running_pi_is_waited_for() {
+    it_waits_for_the_original_to_quit_and_its_turn_goes_on_there("pi", "pi");
+}
