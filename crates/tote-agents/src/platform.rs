@@ -52,7 +52,7 @@ mod os {
     pub(crate) fn carrying(variable: &str, among: &[Process]) -> Vec<i32> {
         let carries = |pid: &i32| {
             let environ = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            environ.split(|byte| *byte == 0).any(|entry| entry == variable.as_bytes())
+            environ.split(|byte| *byte == 0).any(|entry| entry.starts_with(variable.as_bytes()))
         };
         among.iter().map(|process| process.pid).filter(carries).collect()
     }
@@ -101,7 +101,8 @@ mod os {
 
     pub(crate) fn carrying(variable: &str, _among: &[Process]) -> Vec<i32> {
         let listing = ps(&["-axEww", "-o", "pid=,command="]);
-        let lines = listing.lines().filter(|line| line.split(' ').any(|word| word == variable));
+        let lines =
+            listing.lines().filter(|line| line.split(' ').any(|word| word.starts_with(variable)));
         lines.filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect()
     }
 }

@@ -2,7 +2,7 @@
 //! own clean-up of old sessions. Everything here blocks.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
@@ -71,6 +71,25 @@ impl Vault {
         })
     }
 
+    /// [`Vault::save`] at the cost of what has been added since the last one. False if it takes more.
+    pub fn save_additions(&self, agent: &Agent, place: Place) -> bool {
+        let pair = |(name, native): &(String, PathBuf)| {
+            self.path(place.session, name).is_some_and(|copy| append_rest(native, &copy).is_ok())
+        };
+        agent.profile().is_verbatim() && agent.session_files(place).iter().all(pair)
+    }
+
+    /// The same for [`Vault::restore`].
+    pub fn restore_additions(&self, agent: &Agent, place: Place) -> bool {
+        let pair = |(name, copy): &(String, PathBuf)| {
+            agent
+                .profile()
+                .session_path(place, name)
+                .is_some_and(|native| append_rest(copy, &native).is_ok())
+        };
+        agent.profile().is_verbatim() && self.files(place.session).iter().all(pair)
+    }
+
     /// Puts our copy where the agent will look for it, and only there.
     pub fn restore(&self, agent: &Agent, place: Place) -> io::Result<()> {
         self.files(place.session)
@@ -136,4 +155,26 @@ pub(crate) fn write_native(path: &Path, bytes: &[u8]) -> io::Result<()> {
     write_changed(path, bytes)?.map_or(Ok(()), |old| {
         write_changed(&path.with_added_extension("displaced"), &old).map(drop)
     })
+}
+
+/// Extends a copy that was equal to `from` a moment ago. Only JSON Lines files are taken to grow at
+/// the end alone, and only while the copy's end still matches; any other must be equal in full.
+fn append_rest(from: &Path, to: &Path) -> io::Result<()> {
+    const SEAM_BYTES: u64 = 16 << 10;
+    let (mut source, mut copy) =
+        (File::open(from)?, OpenOptions::new().read(true).append(true).open(to)?);
+    let length = copy.metadata()?.len();
+    let seam = if [from, to].iter().any(|path| path.extension().is_some_and(|end| end == "jsonl")) {
+        length.min(SEAM_BYTES)
+    } else {
+        length
+    };
+    let [mut theirs, mut ours] = [(); 2].map(|()| vec![0; seam as usize]);
+    source.seek(SeekFrom::Start(length - seam))?;
+    source.read_exact(&mut theirs)?;
+    copy.read_exact_at(&mut ours, length - seam)?;
+    if theirs != ours {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    if io::copy(&mut source, &mut copy)? > 0 { copy.sync_data() } else { Ok(()) }
 }

@@ -20,7 +20,8 @@ use crate::plan::{self, FileChange, Plan, Resolution, Sides};
 use crate::records::{Draft, Records};
 use crate::scan::Scanner;
 use crate::snapshot::{
-    Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, files_in, patch,
+    Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, files_in, patch,
+    repos_in,
 };
 use crate::{MAX_ENTRIES, MAX_FILE_BYTES, disk};
 
@@ -35,6 +36,8 @@ pub struct Incoming {
     base: Snapshot,
     first_meeting: bool,
     theirs: Snapshot,
+    /// Where `theirs` may differ from `base`. The pause looks at nothing else.
+    touched: BTreeSet<Key>,
     draft: Draft,
 
     delta: Delta,
@@ -96,6 +99,7 @@ impl Incoming {
         let incoming = Incoming {
             id: id.to_owned(),
             draft: records.draft(id, &theirs)?,
+            touched: diff(&base, &theirs).into_iter().map(|(key, _)| key).collect(),
             first_meeting: common.is_none() && mirror.is_none(),
             delta: Delta::new(),
             spool: None,
@@ -221,6 +225,7 @@ impl Incoming {
         let delta = std::mem::take(&mut self.delta);
         self.draft.append(&delta)?;
         let (changed, large) = (!delta.is_empty(), delta.len() > 1000);
+        self.touched.extend(delta.iter().map(|(key, _)| key.clone()));
         patch(&mut self.theirs, delta);
         if let Some(mirror) = self.mirror.clone().filter(|_| changed) {
             self.refuse_folded_names()?;
@@ -229,7 +234,8 @@ impl Incoming {
             for (at, _) in journal.git.iter().filter(|_| large) {
                 Repo::at(&at.under(&mirror)).map_or(Ok(()), |repo| repo.refresh())?;
             }
-            self.base = self.theirs.clone();
+            let applied = diff_at(&self.base, &self.theirs, &std::mem::take(&mut self.touched));
+            patch(&mut self.base, applied);
         }
         disk::sync(&self.stage, &std::mem::take(&mut self.unsynced))
     }
@@ -239,6 +245,7 @@ impl Incoming {
             root: self.root(),
             base: &self.base,
             theirs: &self.theirs,
+            touched: &self.touched,
             first_meeting: self.first_meeting,
             machines: &self.machines,
             // Nothing in a mirror is the user's.
@@ -275,15 +282,18 @@ impl Incoming {
             }
             None => plan.files.iter().map(|change| change.path.clone()).collect(),
         };
-        let git = self.theirs.range(Key::Git(RelPath::default(), GitKey::Format)..);
-        let rebases = git.filter(|(key, value)| {
-            git::runs_commands(value)
-                && (self.mirror.is_some() || self.base.get(key) != Some(value))
+        let operations =
+            repos_in(&self.theirs).into_iter().map(|repo| Key::Git(repo, GitKey::Operation));
+        let rebases = operations.filter(|key| {
+            self.theirs.get(key).is_some_and(|value| {
+                git::runs_commands(value)
+                    && (self.mirror.is_some() || self.base.get(key) != Some(value))
+            })
         });
         let review = Review {
             changed,
             resolved: plan.conflicts.clone(),
-            rebase_commands: rebases.map(|(key, _)| key.to_string()).collect(),
+            rebase_commands: rebases.map(|key| key.to_string()).collect(),
             left_behind: self.left_behind.clone(),
             new_folder: self.mirror.is_some(),
         };
@@ -372,9 +382,11 @@ impl Incoming {
 
     /// Folders of the base that the source no longer has, innermost first.
     fn vanished_folders(&self) -> Vec<RelPath> {
-        let top = RelPath::default();
         let absent = |path: &RelPath| !self.theirs.contains_key(&Key::File(path.clone()));
-        let gone = files_in(&self.base, &top).filter(|(path, _)| absent(path));
+        let gone = self.touched.iter().filter_map(|key| match key {
+            Key::File(path) if absent(path) => Some((path, self.base.get(key)?)),
+            Key::File(_) | Key::Git(..) => None,
+        });
         let folders: BTreeSet<RelPath> = gone
             .flat_map(|(path, value)| {
                 path.parents().chain((*value == Value::Dir).then(|| path.clone()))

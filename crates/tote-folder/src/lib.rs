@@ -17,6 +17,7 @@ mod plan;
 mod records;
 mod scan;
 mod snapshot;
+mod watch;
 
 pub use apply::{Journal, Progress};
 pub use error::{Error, Result};

@@ -1,6 +1,6 @@
 //! The sending side. It only reads the folder.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -10,8 +10,10 @@ use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{Repo, object_ids};
 use crate::records::{Draft, Records};
-use crate::scan::Scanner;
-use crate::snapshot::{Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, diff, patch};
+use crate::scan::{Scan, Scanner};
+use crate::snapshot::{
+    Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
+};
 
 const PIECE_BYTES: u64 = 256 << 10;
 const DELTA_ENTRIES: usize = 2000;
@@ -31,6 +33,9 @@ pub struct Outgoing {
     blobs_held: HashSet<Hash>,
     tips_held: BTreeMap<RelPath, Vec<String>>,
     draft: Option<Draft>,
+    last: Option<Scan>,
+    /// Where `last` may differ from `sent`.
+    unsent: BTreeSet<Key>,
 }
 
 /// What a round holds.
@@ -45,7 +50,9 @@ impl Outgoing {
     pub fn new(id: &str, records: Records, include: &[String], held: Holdings) -> Result<Outgoing> {
         Ok(Outgoing {
             id: id.to_owned(),
-            scanner: Scanner::new(&records.root, include)?,
+            scanner: Scanner::new(&records.root, include)?.watching(),
+            last: None,
+            unsent: BTreeSet::new(),
             sent_is_ours: held.base.is_some(),
             sent: held.base.map_or(Ok(held.listing), |base| records.load(&base))?,
             blobs_held: held.blobs.into_iter().collect(),
@@ -83,10 +90,25 @@ impl Outgoing {
 
     fn look(&mut self) -> Result<(Delta, Round)> {
         let none = Snapshot::new();
-        let mut scan = self.scanner.scan(if self.sent_is_ours { &self.sent } else { &none })?;
-        let delta = diff(&self.sent, &scan.snapshot);
-        scan.left_behind.truncate(LEFT_BEHIND_NAMED);
-        let mut round = Round { left_behind: scan.left_behind, ..Round::default() };
+        let known = if self.sent_is_ours { &self.sent } else { &none };
+        let touched =
+            self.last.as_mut().map(|last| self.scanner.rescan(known, last)).transpose()?.flatten();
+        let (last, delta) = match (touched, &mut self.last) {
+            (Some(keys), Some(last)) => {
+                self.unsent.extend(keys);
+                (&*last, diff_at(&self.sent, &last.snapshot, &self.unsent))
+            }
+            (_, last) => {
+                let last = last.insert(self.scanner.scan(known)?);
+                let delta = diff(&self.sent, &last.snapshot);
+                self.unsent = delta.iter().map(|(key, _)| key.clone()).collect();
+                (&*last, delta)
+            }
+        };
+        let mut round = Round {
+            left_behind: last.left_behind.iter().take(LEFT_BEHIND_NAMED).cloned().collect(),
+            ..Round::default()
+        };
         for (key, value) in &delta {
             round.files += u64::from(matches!(key, Key::File(_)));
             if let Some(Value::File { hash, size, .. }) = value
@@ -96,6 +118,14 @@ impl Outgoing {
             }
         }
         Ok((delta, round))
+    }
+
+    /// The files that a whole scan finds to differ from what was sent: written since, or in a way
+    /// that no watcher sees.
+    pub fn missed(&mut self) -> Result<Vec<String>> {
+        self.last = None;
+        let files = self.look()?.0.into_iter().filter(|(key, _)| matches!(key, Key::File(_)));
+        Ok(files.take(LEFT_BEHIND_NAMED).map(|(key, _)| key.to_string()).collect())
     }
 
     /// Sends what has changed since the last round.
@@ -124,6 +154,7 @@ impl Outgoing {
         draft.append(&delta)?;
         patch(&mut self.sent, delta);
         self.sent_is_ours = true;
+        self.unsent.clear();
         sink(Part::End { left_behind: round.left_behind.clone() })?;
         Ok(round)
     }

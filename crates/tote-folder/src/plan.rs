@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::Repo;
-use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, diff};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, diff_at};
 
 /// The way out of a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +56,8 @@ pub(crate) struct Sides<'a> {
     pub root: &'a Path,
     pub base: &'a Snapshot,
     pub theirs: &'a Snapshot,
+    /// Where those two may differ.
+    pub touched: &'a BTreeSet<Key>,
     /// The base was made up from what is clean here, so it says nothing about refs.
     pub first_meeting: bool,
     pub resolution: Resolution,
@@ -72,7 +74,7 @@ pub(crate) fn plan(sides: &Sides) -> Result<Plan> {
         folders: HashMap::new(),
     };
     let (mut files, mut repos) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-    for (key, theirs) in diff(sides.base, sides.theirs) {
+    for (key, theirs) in diff_at(sides.base, sides.theirs, sides.touched) {
         match key {
             Key::File(path) => files.push((path, theirs)),
             Key::Git(repo, key) => repos.entry(repo).or_default().push((key, theirs)),

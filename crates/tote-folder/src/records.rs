@@ -36,6 +36,9 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) fn append(&mut self, delta: &Delta) -> Result<()> {
+        if delta.is_empty() {
+            return Ok(());
+        }
         let bytes = postcard::to_stdvec(delta).expect("snapshots serialise");
         self.file.write_all(&bytes).and_then(|()| self.file.sync_data()).at(&self.path)
     }

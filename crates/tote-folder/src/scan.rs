@@ -1,7 +1,7 @@
 //! Reading a folder into a snapshot: what git tracks, what it does not ignore, what the user
 //! includes, and whatever travelled before.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::error::{At, Error, Result};
 use crate::git::{Index, Repo};
-use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, is_dot_git};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, is_dot_git, repos_in};
+use crate::watch::Watcher;
 use crate::{MAX_ENTRIES, MAX_FILE_BYTES, disk};
 
 /// Our own staging folder, when it has to be inside the user's.
@@ -45,11 +46,13 @@ pub(crate) struct Scanner {
     files: HashMap<RelPath, (Stamp, Value)>,
     indexes: HashMap<RelPath, (Stamp, Arc<Index>)>,
     max_entries: usize,
+    /// With each watched folder, what its entries inherit.
+    watched: Option<(Watcher, HashMap<RelPath, Scope>)>,
 }
 
 pub(crate) struct Scan {
     pub snapshot: Snapshot,
-    pub left_behind: Vec<String>,
+    pub left_behind: BTreeSet<String>,
 }
 
 /// What a folder inherits from those around it.
@@ -63,6 +66,8 @@ struct Scope {
 
 struct Walk<'a> {
     known: &'a Snapshot,
+    /// In Unix seconds.
+    began: i64,
     found: Vec<(Key, Value)>,
     unread: Vec<(RelPath, Metadata)>,
     left_behind: Vec<String>,
@@ -82,16 +87,69 @@ impl Scanner {
             files: HashMap::new(),
             indexes: HashMap::new(),
             max_entries: MAX_ENTRIES,
+            watched: None,
         })
+    }
+
+    /// Makes [`Scanner::rescan`] possible.
+    pub(crate) fn watching(self) -> Scanner {
+        Scanner { watched: Some((Watcher::new(), HashMap::new())), ..self }
     }
 
     /// A path in `known` is never dropped for being ignored or unreadable: that is no deletion.
     pub(crate) fn scan(&mut self, known: &Snapshot) -> Result<Scan> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-        let mut walk =
-            Walk { known, found: Vec::new(), unread: Vec::new(), left_behind: Vec::new() };
+        let mut walk = Walk::new(known);
+        self.watched.iter_mut().for_each(|(watcher, _)| drop(watcher.changes()));
         self.walk(&RelPath::default(), Scope::default(), &mut walk)?;
-        let unread = std::mem::take(&mut walk.unread);
+        Ok(self.finish(walk))
+    }
+
+    /// Brings the last scan up to date from the watcher's news, and returns the keys that may have
+    /// changed. None if it takes a whole scan.
+    pub(crate) fn rescan(&mut self, known: &Snapshot, last: &mut Scan) -> Result<Option<Vec<Key>>> {
+        let Some(changes) = self.watched.as_mut().and_then(|(watcher, _)| watcher.changes()) else {
+            return Ok(None);
+        };
+        let (mut walk, mut stale) = (Walk::new(known), Vec::new());
+        let repos = repos_in(&last.snapshot);
+        for (folder, name) in changes.iter().filter(|(_, name)| name != STAGE_NAME.as_bytes()) {
+            let path = folder.join(name);
+            let scope = self.watched.as_ref().and_then(|(_, scopes)| scopes.get(folder).cloned());
+            let holds_a_repo =
+                repos.iter().any(|repo| *repo == path || repo.strip(&path).is_some());
+            let in_a_folder =
+                disk::stat(&folder.under(&self.root))?.is_some_and(|meta| meta.is_dir());
+            let Some(scope) = scope.filter(|_| {
+                in_a_folder && !holds_a_repo && !is_dot_git(name) && name != b".gitignore"
+            }) else {
+                return Ok(None);
+            };
+            stale.extend(
+                files_in(&last.snapshot, &path)
+                    .map(|(path, _)| path.clone())
+                    .chain([path.clone(), folder.clone()])
+                    .map(Key::File),
+            );
+            if let Some(meta) = disk::stat(&path.under(&self.root))? {
+                self.visit(path, meta.is_dir(), || Ok(meta), &scope, &mut walk)?;
+            }
+        }
+        let Scan { snapshot: found, left_behind } = self.finish(walk);
+        stale.iter().for_each(|key| drop(last.snapshot.remove(key)));
+        stale.extend(found.keys().cloned());
+        last.snapshot.extend(found);
+        last.left_behind.extend(left_behind);
+        for (folder, _) in changes.iter().rev().filter(|(folder, _)| !folder.is_root()) {
+            if files_in(&last.snapshot, folder).next().is_none() && !repos.contains(folder) {
+                last.snapshot.insert(Key::File(folder.clone()), Value::Dir);
+            }
+        }
+        Ok(Some(stale))
+    }
+
+    /// Hashes the files whose stamps were new.
+    fn finish(&mut self, mut walk: Walk) -> Scan {
+        let (unread, now) = (std::mem::take(&mut walk.unread), walk.began);
         let read = in_parallel(&unread, |(path, meta)| disk::read(&path.under(&self.root), meta));
         for ((path, meta), value) in unread.into_iter().zip(read) {
             match value {
@@ -105,12 +163,15 @@ impl Scanner {
                 Ok(None) | Err(_) => walk.pass_over(&path),
             }
         }
-        walk.left_behind.sort();
-        Ok(Scan { snapshot: BTreeMap::from_iter(walk.found), left_behind: walk.left_behind })
+        Scan {
+            snapshot: BTreeMap::from_iter(walk.found),
+            left_behind: walk.left_behind.into_iter().collect(),
+        }
     }
 
     fn walk(&mut self, folder: &RelPath, mut scope: Scope, walk: &mut Walk) -> Result<()> {
         let path = folder.under(&self.root);
+        self.watched.iter_mut().for_each(|(watcher, _)| watcher.add(&path, Some(folder.clone())));
         let entries = match fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
             Ok(entries) => entries,
             Err(e) if folder.is_root() => return Err(e).at(&path),
@@ -129,11 +190,21 @@ impl Scanner {
         if has(".gitignore") {
             scope.ignores.push(patterns(&path, [path.join(".gitignore")]));
         }
+        self.watched
+            .iter_mut()
+            .for_each(|(_, scopes)| drop(scopes.insert(folder.clone(), scope.clone())));
         let before = walk.count();
         for entry in &entries {
             let name = entry.file_name();
             if !is_dot_git(name.as_bytes()) && name != STAGE_NAME {
-                self.visit(folder.join(name.as_bytes()), entry, &scope, walk)?;
+                let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                self.visit(
+                    folder.join(name.as_bytes()),
+                    is_dir,
+                    || entry.metadata(),
+                    &scope,
+                    walk,
+                )?;
             }
         }
         if walk.count() == before && !folder.is_root() {
@@ -151,11 +222,12 @@ impl Scanner {
     fn visit(
         &mut self,
         path: RelPath,
-        entry: &fs::DirEntry,
+        is_dir: bool,
+        metadata: impl FnOnce() -> std::io::Result<Metadata>,
         scope: &Scope,
         walk: &mut Walk,
     ) -> Result<()> {
-        let (full, is_dir) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let full = path.under(&self.root);
         let verdict = scope
             .ignores
             .iter()
@@ -171,7 +243,7 @@ impl Scanner {
         if is_dir {
             return self.walk(&path, Scope { ignored, included, ..scope.clone() }, walk);
         }
-        match (entry.metadata(), self.files.get(&path)) {
+        match (metadata(), self.files.get(&path)) {
             (Ok(meta), _) if meta.len() > MAX_FILE_BYTES => {
                 return Err(Error::Unsupported(format!(
                     "{path} is larger than {} GiB",
@@ -202,6 +274,9 @@ impl Scanner {
     }
 
     fn read_repo(&mut self, at: &RelPath, repo: &Repo, walk: &mut Walk) -> Result<Arc<Index>> {
+        if let Some((watcher, _)) = &mut self.watched {
+            repo.state_folders()?.iter().for_each(|folder| watcher.add(folder, None));
+        }
         // git replaces the index by renaming, so its stamp changes with its inode.
         let stamp = disk::stat(&repo.dirs()?.own.join("index"))?.as_ref().map(Stamp::of);
         let index = match self.indexes.get(at) {
@@ -218,6 +293,11 @@ impl Scanner {
 }
 
 impl Walk<'_> {
+    fn new(known: &Snapshot) -> Walk<'_> {
+        let began =
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        Walk { known, began, found: Vec::new(), unread: Vec::new(), left_behind: Vec::new() }
+    }
     fn count(&self) -> usize {
         self.found.len() + self.unread.len()
     }

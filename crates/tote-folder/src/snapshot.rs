@@ -184,6 +184,30 @@ pub(crate) fn files_in<'s>(
     })
 }
 
+/// Found by jumping from one to the next, past their index entries.
+pub(crate) fn repos_in(snapshot: &Snapshot) -> Vec<RelPath> {
+    let from = |path: RelPath| match snapshot.range(Key::Git(path, GitKey::Format)..).next()? {
+        (Key::Git(repo, _), _) => Some(repo.clone()),
+        (Key::File(_), _) => None,
+    };
+    std::iter::successors(from(RelPath::default()), |repo| {
+        from(RelPath([&repo.0, &b"\0"[..]].concat().into()))
+    })
+    .collect()
+}
+
+/// [`diff`], for those keys that may differ.
+pub(crate) fn diff_at<'k>(
+    from: &Snapshot,
+    to: &Snapshot,
+    keys: impl IntoIterator<Item = &'k Key>,
+) -> Delta {
+    keys.into_iter()
+        .filter(|key| from.get(key) != to.get(key))
+        .map(|key| (key.clone(), to.get(key).cloned()))
+        .collect()
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (repo, key) = match self {

@@ -91,26 +91,32 @@ impl Machine {
     }
 
     /// Puts a shell script first on the PATH, outside the home.
-pub fn fake(&mut self, program: &str, script: &str) {
-    self.write(&format!("~/../bin/{program}"), format!("#!/bin/sh\n{script}\n"));
-    self.sh(&format!("chmod +x ~/../bin/{program}"));
-    self.set_env("PATH", &format!("{}:{}", self.home.with_file_name("bin").display(), self.env["PATH"]));
-}
+    pub fn fake(&mut self, program: &str, script: &str) {
+        self.write(&format!("~/../bin/{program}"), format!("#!/bin/sh\n{script}\n"));
+        self.sh(&format!("chmod +x ~/../bin/{program}"));
+        self.set_env(
+            "PATH",
+            &format!("{}:{}", self.home.with_file_name("bin").display(), self.env["PATH"]),
+        );
+    }
 
-/// Its calls are listed in `~/../systemctl`, and linger is off.
-pub fn fake_systemd(&mut self) {
-    self.fake("systemctl", "echo \"$@\" >> ~/../systemctl");
-    self.fake("loginctl", "echo Linger=no");
-}
+    /// Its calls are listed in `~/../systemctl`, and linger is off.
+    pub fn fake_systemd(&mut self) {
+        self.fake("systemctl", "echo \"$@\" >> ~/../systemctl");
+        self.fake("loginctl", "echo Linger=no");
+    }
 
-/// Runs a JavaScript module, which may import the packages that the tests install.
-#[track_caller]
-pub fn node(&self, source: &str, arguments: &str) -> String {
-    self.write("~/../script.mjs", source);
-    self.sh(&format!("ln -sfn {}/../../.cache/agents/node_modules ~/..; node ~/../script.mjs {arguments}", env!("CARGO_MANIFEST_DIR")))
-}
+    /// Runs a JavaScript module, which may import the packages that the tests install.
+    #[track_caller]
+    pub fn node(&self, source: &str, arguments: &str) -> String {
+        self.write("~/../script.mjs", source);
+        self.sh(&format!(
+            "ln -sfn {}/../../.cache/agents/node_modules ~/..; node ~/../script.mjs {arguments}",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+    }
 
-/// For its commands, and for its login shell, which is where a far daemon looks.
+    /// For its commands, and for its login shell, which is where a far daemon looks.
     pub fn set_env(&mut self, name: &str, value: &str) {
         self.env.insert(name.into(), value.into());
         self.write(

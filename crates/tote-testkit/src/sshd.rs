@@ -13,24 +13,30 @@ pub struct Sshd {
 
 impl Sshd {
     /// Its sessions start with a bare PATH, and the rest of their environment is in `~/.profile`.
-pub fn serving(far: &Machine) -> Sshd {
-    Sshd::start(far, |name| ["HOME", "TOTE_HOME", "TMPDIR", "SHELL", "GIT_CONFIG_NOSYSTEM"].contains(&name))
-}
+    pub fn serving(far: &Machine) -> Sshd {
+        Sshd::start(far, |name| {
+            ["HOME", "TOTE_HOME", "TMPDIR", "SHELL", "GIT_CONFIG_NOSYSTEM"].contains(&name)
+        })
+    }
 
-/// Empties the home. Only the agents, and their way to the model, are there for every user.
-pub fn serving_a_new_user(far: &mut Machine) -> Sshd {
-    far.fake_systemd();
-    far.set_env("CODEX_HOME", &far.path("~/../codex").to_string_lossy());
-    far.sh("cd; [ ! -e .codex ] || mv .codex ../codex; find . -mindepth 1 -delete");
-    far.env.remove("TMPDIR");
-    Sshd::start(far, |_| true)
-}
+    /// Empties the home. Only the agents, and their way to the model, are there for every user.
+    pub fn serving_a_new_user(far: &mut Machine) -> Sshd {
+        far.fake_systemd();
+        far.set_env("CODEX_HOME", &far.path("~/../codex").to_string_lossy());
+        far.sh("cd; [ ! -e .codex ] || mv .codex ../codex; find . -mindepth 1 -delete");
+        far.env.remove("TMPDIR");
+        Sshd::start(far, |_| true)
+    }
 
-fn start(far: &Machine, passes: impl Fn(&str) -> bool) -> Sshd {
-    let dir = far.home.with_file_name("sshd");
-    far.sh("mkdir ~/../sshd; cd ~/../sshd; for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
-    let variables = far.env.iter().filter(|(name, _)| passes(name)).map(|(name, value)| format!(" {name}={value}"));
-    let (at, variables) = (dir.display(), variables.collect::<String>());
+    fn start(far: &Machine, passes: impl Fn(&str) -> bool) -> Sshd {
+        let dir = far.home.with_file_name("sshd");
+        far.sh("mkdir ~/../sshd; cd ~/../sshd; for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
+        let variables = far
+            .env
+            .iter()
+            .filter(|(name, _)| passes(name))
+            .map(|(name, value)| format!(" {name}={value}"));
+        let (at, variables) = (dir.display(), variables.collect::<String>());
         // Another test may take the port between our finding it and sshd binding it.
         let server = eventually("sshd to find a port", || {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

@@ -102,6 +102,10 @@ impl Profile for Gemini {
         )
     }
 
+    fn is_verbatim(&self) -> bool {
+        false
+    }
+
     fn needs_import_to_resume(&self) -> bool {
         true
     }

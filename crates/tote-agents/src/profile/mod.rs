@@ -77,6 +77,11 @@ pub(crate) trait Profile: Send + Sync {
         self.session_path(place, name).map_or(Ok(()), |path| write_native(&path, &fs::read(copy)?))
     }
 
+    /// Whether `export` and `import` are plain copies.
+    fn is_verbatim(&self) -> bool {
+        true
+    }
+
     /// Whether the session, as the agent left it, must go through our copy before a resume.
     fn needs_import_to_resume(&self) -> bool {
         false
@@ -211,6 +216,12 @@ impl Agent {
 
     pub fn starts_early(&self) -> bool {
         self.basics().starts_early
+    }
+
+    /// Whether its session can be put in place before its folder is.
+    pub fn takes_session_early(&self) -> bool {
+        self.profile().is_verbatim()
+            && self.custom.session_files.iter().all(|pattern| pattern.starts_with(['~', '/']))
     }
 
     pub fn is_verified(&self) -> bool {

@@ -56,6 +56,10 @@ impl Profile for OpenCode {
         (name == EXPORT).then(|| database(place))
     }
 
+    fn is_verbatim(&self) -> bool {
+        false
+    }
+
     fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
         let (mut file, mut content) =
             (run(place, "export", place.session.as_str().as_ref())?, Vec::new());

@@ -12,8 +12,10 @@ use super::{
 use crate::env::{self, Env};
 use crate::host::Open;
 use crate::past::Setup;
+use crate::platform;
 use crate::signal::{Signal, Tool, string, text_of};
 use crate::terminal::{Booth, Composer, Habits, Screen, Ui, options};
+use crate::tree::MARKER_VARIABLE;
 use crate::vault::write_native;
 
 pub(super) struct Pi;
@@ -68,6 +70,10 @@ impl Profile for Pi {
         is_session(place, name).then(|| sessions_of(place.env, place.cwd).join(name))
     }
 
+    fn is_verbatim(&self) -> bool {
+        false
+    }
+
     /// With no folder in it, every machine's copy is a prefix of the next.
     fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
         let neutral = |path| with_cwd(&fs::read(path)?, Path::new("/"));
@@ -97,11 +103,13 @@ impl Profile for Pi {
         children(&sessions_of(env, cwd)).collect()
     }
 
-    /// It leaves no sign of which session it has, so any Pi in the folder counts.
+    /// It leaves no sign of which session it has, so any Pi in the folder counts that is not a chat's.
     fn holder(&self, place: Place, _file: &Path) -> Option<i32> {
-        crate::platform::using(place.cwd)
+        let there = platform::using(place.cwd);
+        let ours = platform::carrying(&format!("{MARKER_VARIABLE}="), &there);
+        there
             .iter()
-            .find(|process| process.name == "pi")
+            .find(|process| process.name == "pi" && !ours.contains(&process.pid))
             .map(|process| process.pid)
     }
 

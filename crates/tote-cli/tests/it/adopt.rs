@@ -17,11 +17,18 @@ fn converse(laptop: &Machine, agent: &str, word: &str) {
 
 fn two_commands_get_it_running_on_a_bare_server(agent: &str, instructions: &str) {
     let model = Model::start();
-    let (laptop, mut server) = (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
+    let (laptop, mut server) =
+        (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
     let sshd = Sshd::serving_a_new_user(&mut server);
     assert_eq!(server.sh("ls -A ~; command -v tote || true"), "");
     let skills = format!("~/.{agent}/skills/deploy");
-    for file in ["notes", instructions, &format!("{skills}/SKILL.md"), &format!("{skills}/.env"), &format!("{skills}/credentials.json")] {
+    for file in [
+        "notes",
+        instructions,
+        &format!("{skills}/SKILL.md"),
+        &format!("{skills}/.env"),
+        &format!("{skills}/credentials.json"),
+    ] {
         laptop.write(file, "mine");
     }
     converse(&laptop, agent, "plum");
@@ -32,14 +39,25 @@ fn two_commands_get_it_running_on_a_bare_server(agent: &str, instructions: &str)
     let chat = laptop.tote("adopt --to cloud");
 
     assert_eq!([&chat["machine"], &chat["resume"], &chat["agent"]], ["cloud", "exact", agent]);
-    assert_eq!(text(&chat["mode"]), if agent == "claude" { "acceptEdits" } else { "workspace-write" });
+    assert_eq!(
+        text(&chat["mode"]),
+        if agent == "claude" { "acceptEdits" } else { "workspace-write" }
+    );
     assert_eq!(laptop.ask("project", "say: far"), "far");
-    let request: serde_json::Value = serde_json::from_str(&model.turns_with("say: far")[0].body).unwrap();
+    let request: serde_json::Value =
+        serde_json::from_str(&model.turns_with("say: far")[0].body).unwrap();
     assert_has(&request, "Remember plum");
     assert_eq!(request["model"], chat["model"]);
     assert_has(laptop.run("log project").stdout, "> Remember plum.\n> say: noted\n\nnoted\n");
 
-    assert_eq!([server.read("~/project/notes"), server.read(instructions), server.sh(&format!("ls -A {skills}; git config user.name"))], ["mine", "mine", "SKILL.md\nTest\n"]);
+    assert_eq!(
+        [
+            server.read("~/project/notes"),
+            server.read(instructions),
+            server.sh(&format!("ls -A {skills}; git config user.name"))
+        ],
+        ["mine", "mine", "SKILL.md\nTest\n"]
+    );
     assert_has(server.read("~/.config/systemd/user/tote.service"), ".local/bin/tote\" daemon run");
     laptop.tote("machine setup cloud");
 }
@@ -58,9 +76,18 @@ fn two_commands_move_a_codex_conversation_to_a_bare_server() {
 fn a_server_of_another_kind_gets_an_instruction_or_cargo() {
     let (laptop, mut server) = (machine("laptop"), machine("server"));
     server.fake("uname", "echo Plan9 mips");
-    server.fake("cargo", &format!("echo \"$@\" > ~/cargo; mkdir -p ~/.local/bin; ln -s {} ~/.local/bin", env!("CARGO_BIN_EXE_tote")));
+    server.fake(
+        "cargo",
+        &format!(
+            "echo \"$@\" > ~/cargo; mkdir -p ~/.local/bin; ln -s {} ~/.local/bin",
+            env!("CARGO_BIN_EXE_tote")
+        ),
+    );
     let sshd = Sshd::serving_a_new_user(&mut server);
-    assert_has(laptop.fails(1, &format!("machine add cloud --yes {}", sshd.arguments)), "it is Plan9 mips");
+    assert_has(
+        laptop.fails(1, &format!("machine add cloud --yes {}", sshd.arguments)),
+        "it is Plan9 mips",
+    );
     laptop.tote(&format!("machine add cloud --yes --git 'file:///a b' {}", sshd.arguments));
     assert_has(server.read("~/cargo"), "--git file:///a b tote-cli");
 }
@@ -88,7 +115,8 @@ fn the_newest_a_given_or_a_picked_conversation_is_adopted_once() {
 
 fn it_waits_for_the_original_to_quit_and_its_turn_goes_on_there(agent: &str, program: &str) {
     let model = Model::start();
-    let (laptop, server) = (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
+    let (laptop, server) =
+        (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
     std::fs::remove_dir(&server.project).unwrap();
     laptop.trust_project(agent);
     laptop.add_machine("cloud", &server.link_command());
@@ -110,7 +138,10 @@ fn it_waits_for_the_original_to_quit_and_its_turn_goes_on_there(agent: &str, pro
 
 #[test]
 fn a_running_claude_is_waited_for() {
-    it_waits_for_the_original_to_quit_and_its_turn_goes_on_there("claude", "claude --allowedTools=Bash");
+    it_waits_for_the_original_to_quit_and_its_turn_goes_on_there(
+        "claude",
+        "claude --allowedTools=Bash",
+    );
 }
 
 #[test]

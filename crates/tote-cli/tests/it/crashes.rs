@@ -82,7 +82,7 @@ impl Sweep {
 /// The message that carries the seal, in either direction.
 fn is_seal(message: &Message) -> bool {
     (message.method, message.is_answer) == ("transfer_finish", false)
-        || (message.method, message.is_answer) == ("transfer_seal", true)
+        || (message.is_answer && ["transfer_begin", "transfer_seal"].contains(&message.method))
 }
 
 fn crash_at_every_step(from_here: bool) {

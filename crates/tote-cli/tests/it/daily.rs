@@ -14,7 +14,10 @@ fn a_fork_has_the_past_and_neither_the_turn_nor_the_session() {
     laptop.queue("c", "next", "say: hello");
     laptop.tote("move c cloud --interrupt");
     let fork = laptop.tote("fork c d");
-    assert_eq!((&fork["machine"], &fork["status"], &fork["queue"]), (&json!("cloud"), &json!("idle"), &json!([])));
+    assert_eq!(
+        (&fork["machine"], &fork["status"], &fork["queue"]),
+        (&json!("cloud"), &json!("idle"), &json!([]))
+    );
     assert_has(laptop.ask("d", "say: fig\nrecall:"), "plum");
     laptop.fails(2, "fork c d");
 
@@ -51,7 +54,9 @@ fn an_import_is_a_fork_with_this_folder_and_the_default_policy() {
     assert_eq!(other.tote("import saved")["name"], "c-2");
 
     other.sh("sed 3d saved > torn; echo hello > text");
-    ["torn", "text", "missing"].iter().for_each(|file| assert_has(other.fails(2, &format!("import {file}")), "cannot import"));
+    ["torn", "text", "missing"]
+        .iter()
+        .for_each(|file| assert_has(other.fails(2, &format!("import {file}")), "cannot import"));
     assert_eq!(other.tote("ls").as_array().unwrap().len(), 2);
 }
 
@@ -61,7 +66,22 @@ fn search_finds_whole_messages_on_every_machine() {
     laptop.tote("new d");
     laptop.ask("c", "say: a ripe water\nsay: melon");
     laptop.ask("d", "run: echo watermelons");
-    let found = |words: &str| laptop.tote(&format!("search {words}")).as_array().unwrap().iter().map(|hit| format!("{}:{} {}", text(&hit["machine"]), text(&hit["name"]), text(&hit["snippet"]))).collect::<Vec<_>>();
+    let found = |words: &str| {
+        laptop
+            .tote(&format!("search {words}"))
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|hit| {
+                format!(
+                    "{}:{} {}",
+                    text(&hit["machine"]),
+                    text(&hit["name"]),
+                    text(&hit["snippet"])
+                )
+            })
+            .collect::<Vec<_>>()
+    };
     assert_eq!(found("RIPE watermelon"), ["here:c a ripe watermelon"]);
     laptop.tote("move c cloud");
     laptop.tote("rm d");
@@ -98,7 +118,9 @@ fn files_reach_the_model_and_another_agent_takes_over_from_the_log() {
     laptop.sh(&format!("echo {png} | base64 -d > shot.png; echo plum > notes.txt"));
     laptop.tote("new c --agent claude");
     laptop.tote("send c 'say: seen' --file shot.png --file notes.txt");
-    ["image/png", "plum"].iter().for_each(|part| assert_has(&model.turns_with("say: seen")[0].body, part));
+    ["image/png", "plum"]
+        .iter()
+        .for_each(|part| assert_has(&model.turns_with("say: seen")[0].body, part));
 
     assert_has(laptop.run("set c --agent codex").stdout, "gets the conversation from tote's log");
     laptop.ask("c", "say: taken");
@@ -109,19 +131,23 @@ fn files_reach_the_model_and_another_agent_takes_over_from_the_log() {
 #[test]
 fn a_move_names_what_the_far_agent_will_lack() {
     let model = Model::start();
-    let (laptop, server) = (with_agent("laptop", "codex", &model), with_agent("server", "codex", &model));
+    let (laptop, server) =
+        (with_agent("laptop", "codex", &model), with_agent("server", "codex", &model));
     laptop.add_machine("cloud", &server.link_command());
     laptop.sh("printf '[mcp_servers.tickets]\\ncommand = \"true\"\\n' >> ~/.codex/config.toml; mkdir .claude");
     laptop.sh("printf '.env\\n*.local.json\\n' > .gitignore; touch .env .claude/settings.local.json; tote new c --agent codex");
     let said = laptop.run("move c cloud --dry-run").stderr;
-    ["MCP servers: tickets", "will lack .claude/settings.local.json, .env", "--policy"].iter().for_each(|part| assert_has(&said, part));
+    ["MCP servers: tickets", "will lack .claude/settings.local.json, .env", "--policy"]
+        .iter()
+        .for_each(|part| assert_has(&said, part));
 }
 
 #[test]
 fn doctor_gives_a_fix_for_each_problem_here_and_there() {
     let (mut laptop, mut server) = (machine("laptop"), machine("server"));
     for machine in [&mut laptop, &mut server] {
-        machine.set_env("PATH", &format!("{}:/usr/bin:/bin", machine.path("~/.local/bin").display()));
+        machine
+            .set_env("PATH", &format!("{}:/usr/bin:/bin", machine.path("~/.local/bin").display()));
         machine.fake_systemd();
     }
     laptop.add_machine("cloud", &server.link_command());
@@ -131,7 +157,10 @@ fn doctor_gives_a_fix_for_each_problem_here_and_there() {
     server.configure_agent("", &["tote", "scripted-agent", "--signed-out"]);
     let run = laptop.run("doctor --on cloud");
     assert_eq!(run.code, 1);
-    assert_has(run.stdout, "✗ scripted  scripted is not signed in (Authentication required)\n            sign in with");
+    assert_has(
+        run.stdout,
+        "✗ scripted  scripted is not signed in (Authentication required)\n            sign in with",
+    );
 }
 
 #[cfg(target_os = "linux")]
@@ -154,7 +183,11 @@ fn the_installed_service_takes_up_a_cut_turn_after_a_reboot() {
 fn a_restart_waits_for_the_tool_and_hands_the_environment_over() {
     let mut laptop = laptop();
     laptop.set_env("ONLY_THEN", "kept");
-    laptop.queue("c", "p", &format!("{GATE}; touch finished\nask: execute more\nrun: echo $ONLY_THEN > seen"));
+    laptop.queue(
+        "c",
+        "p",
+        &format!("{GATE}; touch finished\nask: execute more\nrun: echo $ONLY_THEN > seen"),
+    );
     laptop.pid_in("~/tool.pid");
     laptop.set_env("ONLY_THEN", "lost");
     let restarting = laptop.spawn("daemon restart");
@@ -198,9 +231,17 @@ fn with_a_desktop_a_turn_that_finishes_unwatched_is_noticed() {
 fn completions_know_chats_and_machines_and_each_command_has_a_man_page() {
     let (laptop, _server) = pair();
     laptop.tote("new parser");
-    let complete = |line: &str| laptop.sh(&format!("fish -c 'tote completions fish | source; complete -C \"{line}\"'"));
-    assert_eq!([complete("tote move pa"), complete("tote move parser cl")], ["parser\n", "cloud\n"]);
-    assert_has(laptop.sh("tote completions bash; tote man man; cat man/tote-move.1"), r"\-\-interrupt");
+    let complete = |line: &str| {
+        laptop.sh(&format!("fish -c 'tote completions fish | source; complete -C \"{line}\"'"))
+    };
+    assert_eq!(
+        [complete("tote move pa"), complete("tote move parser cl")],
+        ["parser\n", "cloud\n"]
+    );
+    assert_has(
+        laptop.sh("tote completions bash; tote man man; cat man/tote-move.1"),
+        r"\-\-interrupt",
+    );
 }
 
 #[test]

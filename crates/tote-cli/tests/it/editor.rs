@@ -6,7 +6,8 @@ use crate::assert_has;
 use crate::real_agents::{WORK, with_agent};
 
 fn pair(model: &Model) -> (Machine, Machine) {
-    let (laptop, server) = (with_agent("laptop", "claude", model), with_agent("server", "claude", model));
+    let (laptop, server) =
+        (with_agent("laptop", "claude", model), with_agent("server", "claude", model));
     laptop.add_machine("cloud", &server.link_command());
     (laptop, server)
 }
@@ -24,11 +25,18 @@ fn a_client_on_the_official_sdk_holds_a_conversation_across_a_move() {
 fn acpx_holds_a_conversation_across_a_move() {
     let model = Model::start();
     let (laptop, server) = pair(&model);
-    let acpx = "acpx --agent 'tote acp --agent claude' --approve-all --ttl 1";
+    let acpx = "acpx --agent 'tote acp --agent claude' --approve-all";
     laptop.write("work.sh", WORK);
-    assert_has(laptop.sh(&format!("{acpx} sessions new; {acpx} 'Remember plum.\nsay: noted'")), "noted");
+    assert_has(
+        laptop.sh(&format!("{acpx} sessions new; {acpx} 'Remember plum.\nsay: noted'")),
+        "noted",
+    );
 
-    let in_flight = laptop.command("sh").args(["-c", &format!("{acpx} 'run: sh work.sh\nsay: finished'")]).spawn().unwrap();
+    let in_flight = laptop
+        .command("sh")
+        .args(["-c", &format!("{acpx} 'run: sh work.sh\nsay: finished'")])
+        .spawn()
+        .unwrap();
     until("the tool to run", || laptop.path("edit.txt").exists());
     laptop.tote("move project cloud --interrupt");
     let said = Run::of(in_flight).stdout;

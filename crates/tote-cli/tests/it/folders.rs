@@ -89,9 +89,25 @@ fn a_far_login_may_use_fish_print_a_banner_and_have_a_bare_path() {
         "env -i HOME={0} TOTE_HOME={0}/.tote SHELL=/bin/sh PATH=/usr/bin:/bin $(command -v fish)",
         server.home.display()
     );
-    laptop.fake("ssh", &format!("printf 'Welcome!'; for last; do :; done; exec {login} -c \"$last\""));
-laptop.tote("new c");
+    laptop.fake(
+        "ssh",
+        &format!("printf 'Welcome!'; for last; do :; done; exec {login} -c \"$last\""),
+    );
+    laptop.tote("new c");
     laptop.tote("machine add cloud me@server");
     laptop.tote("move c cloud");
     assert_eq!(laptop.ask("c", "say: hello"), "hello");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_write_that_the_watcher_cannot_see_is_named_after_the_move() {
+    let (laptop, _server, link) = crate::linked_pair();
+    laptop.sh("touch file; ln file ~/outside");
+    let outside = laptop.path("~/outside");
+    link.meddle(move |message| {
+        (message.method == "transfer_check").then(|| std::fs::write(&outside, "late").unwrap());
+        tote_testkit::Fate::Pass
+    });
+    assert_has(&laptop.tote("move c cloud")["warnings"], "stayed behind: file");
 }

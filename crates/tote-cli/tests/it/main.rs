@@ -2,13 +2,11 @@
 
 mod adopt;
 mod chats;
-mod daily;
-mod editor;
-mod tui;
-mod web;
 mod continuations;
 mod crashes;
 mod daemon;
+mod daily;
+mod editor;
 mod folders;
 mod guard;
 mod limits;
@@ -17,6 +15,8 @@ mod pipes;
 mod real_agents;
 mod terminal;
 mod terminal_faults;
+mod tui;
+mod web;
 
 use serde_json::Value;
 use tote_testkit::{Link, Machine};

@@ -263,7 +263,7 @@ fn dialogs_before_and_after_the_start_hold_the_prompt_and_show_as_waiting() {
     // It ignores a key that comes soon after its opening, or after another key.
     until("the dialog to close", || {
         let open = pane.screen().contains("Make auto mode");
-        open.then(|| pane.press("Enter"));
+        open.then(|| pane.press("Escape"));
         std::thread::sleep(Duration::from_secs(2));
         !open
     });

@@ -1,6 +1,5 @@
 //! The TUI, in a real tmux at 80x24.
 
-
 use tote_testkit::{Pane, until};
 
 use crate::{assert_has, laptop, open_gate, pair, start_turn};
@@ -25,7 +24,9 @@ fn a_chat_is_created_prompted_approved_and_moved_mid_turn() {
 
     press_and_see(&tui, "m", "Move d to");
     press_and_see(&tui, "Enter", "Moved d to cloud");
-    tui.await_screen("the question again", |screen| screen.split("The turn goes on").nth(1).is_some_and(|rest| rest.contains("y answer")));
+    tui.await_screen("the question again", |screen| {
+        screen.split("The turn goes on").nth(1).is_some_and(|rest| rest.contains("y answer"))
+    });
     press_and_see(&tui, "y", "green");
     let screen = press_and_see(&tui, "Down Enter", "You chose green.");
     ["→ Moved to", "on cloud"].iter().for_each(|part| assert_has(&screen, part));
@@ -49,7 +50,9 @@ fn the_queue_the_mode_and_the_turn_are_steered_from_the_keyboard() {
     press_and_see(&tui, "Down Enter Down Down Enter", "Enter sends");
     tui.type_text(" edited");
     tui.press("C-s Tab o Down Enter");
-    until("the steer and the mode", || laptop.log("c").field("steered", "into") == ["p"] && laptop.tote("show c")["mode"] == "plan");
+    until("the steer and the mode", || {
+        laptop.log("c").field("steered", "into") == ["p"] && laptop.tote("show c")["mode"] == "plan"
+    });
     assert_has(laptop.log("c").field("queued", "text").concat(), "say: prompt b edited");
 
     press_and_see(&tui, "s", "Stopped");
@@ -78,5 +81,4 @@ fn enter_opens_a_terminal_chats_own_ui_and_detaching_comes_back() {
     tui.await_text("cursor · policy");
     press_and_see(&tui, "Enter", "Ctrl-\\ detaches");
     press_and_see(&tui, "C-\\", "? help");
-    
 }

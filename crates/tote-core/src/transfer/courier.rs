@@ -35,7 +35,7 @@ pub enum Answer {
 #[derive(Clone, Debug)]
 pub struct Courier {
     errand: Errand,
-    /// The source may have sealed, and then will not take the chat back by itself.
+    /// A begin may have sealed the source, which then will not take the chat back by itself.
     maybe_sealed: bool,
     landed: bool,
 }
@@ -75,7 +75,7 @@ impl Courier {
             (Errand::Abort(None), _) if !self.maybe_sealed => Errand::Done,
             (again @ (Errand::Commit | Errand::Abort(_) | Errand::Done), _) => again.clone(),
         };
-        self.maybe_sealed |= self.errand == Errand::Seal;
+        self.maybe_sealed |= self.errand == Errand::Begin;
         self.landed |= self.errand == Errand::Commit;
     }
 }

@@ -34,6 +34,7 @@ pub(crate) struct Machine {
     pub chat: Option<Chat>,
     unsaved: Step,
     pub agent: Option<Agent>,
+    pub called_off: Vec<TransferId>,
     /// Every timer that was ever asked for, so that stale ones ring too.
     pub timers: Vec<(Moment, Timer)>,
 
@@ -91,6 +92,7 @@ impl Machine {
             last_activity,
             released_while_idle,
             rng,
+            called_off: Vec::new(),
         };
         machine.observe(|_, _| ());
         machine
@@ -106,7 +108,7 @@ impl Machine {
 
     /// The agent is ended by the next daemon, before that does anything else.
     pub(crate) fn crash(&mut self) {
-        (self.unsaved, self.agent) = (Step::default(), None);
+        (self.unsaved, self.agent, self.called_off) = Default::default();
         self.fold();
         let running = self.chat.as_ref().and_then(|chat| chat.history().running());
         let prompt_in_session = running.is_some_and(|id| self.handed.contains(id));

@@ -112,6 +112,8 @@ impl World {
             ),
             (2, _) => {
                 self.machines[at].crash();
+                // Its connections end with it, and a begin can seal only on the one that prepared it.
+                self.link.retain(|message| !matches!(message, Message::Call { job, errand: Errand::Begin, .. } | Message::Pausing { job, .. } if job.source == at));
                 if at == 0 {
                     self.trips = self
                         .jobs
@@ -218,6 +220,9 @@ impl World {
                         .map(|_| Answer::Done),
                     None => Some(Answer::Refused),
                 };
+                if answer == Some(Answer::Done) && self.rng.bool() {
+                    self.serve(&job, Errand::Seal, &Log::new());
+                }
                 (call, job, answer)
             }
         };
@@ -235,6 +240,7 @@ impl World {
         let [source, target] =
             self.machines.get_disjoint_mut([job.source, 1 - job.source]).unwrap();
         let id = &job.id;
+        source.called_off.extend(matches!(errand, Errand::Abort(_)).then(|| id.clone()));
         let outcome = match errand {
             Errand::Copy => return Some(target.stage(log)),
             Errand::Finish(seal) => return Some(target.finish(&seal, log)),
@@ -253,6 +259,7 @@ impl World {
                 let begun = source.attempt(|chat, now| chat.begin(id.clone(), how, now));
                 return (!matches!(begun, Ok(Some(())))).then_some(Answer::Refused);
             }
+            Errand::Seal if source.called_off.contains(id) => Ok(None),
             Errand::Seal => source.attempt(|chat, _| chat.seal(id, &target.id).map(Answer::Sealed)),
             Errand::Abort(bar) => {
                 source.attempt(|chat, now| chat.abort(id, bar.as_ref(), now).map(|()| Answer::Done))

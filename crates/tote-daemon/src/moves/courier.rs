@@ -11,7 +11,7 @@ use tote_core::{MachineId, Name, Resume};
 use tote_rpc::api::{self, Moved, Phase, Progress, Request};
 use tote_rpc::{Client, Code, Error, Result};
 
-use super::protocol::{self, Chunk, Fetch, Finished, Outcome};
+use super::protocol::{self, Begun, Chunk, Fetch, Finished, Outcome, Sealing};
 use super::{Job, in_doubt};
 use crate::daemon::Daemon;
 use crate::{failpoint, server};
@@ -36,6 +36,8 @@ pub(super) struct Trip {
     /// The connections that hold the transfer's state: to the source, and to the target.
     ends: Option<(Client, Client)>,
     round: u32,
+    /// What came with the answer to the begin.
+    early: Option<Sealing>,
     last_chunk: Option<Chunk>,
     paused: Option<(Paused, Instant)>,
     cwd: String,
@@ -50,7 +52,7 @@ impl Trip {
         request: Option<(api::Move, Name)>,
         news: watch::Sender<Result<Progress>>,
     ) -> Trip {
-        let (ends, round, last_chunk, paused, cwd, outcome, trouble) = Default::default();
+        let (ends, round, early, last_chunk, paused, cwd, outcome, trouble) = Default::default();
         Trip {
             daemon: daemon.clone(),
             job,
@@ -58,6 +60,7 @@ impl Trip {
             news,
             ends,
             round,
+            early,
             last_chunk,
             paused,
             cwd,
@@ -237,10 +240,8 @@ impl Trip {
                 self.pump().await?;
                 took = began.elapsed();
             }
-            self.outcome.files_changed = target
-                .call(&protocol::Check { transfer_id: self.job.id.clone() })
-                .await?
-                .files_changed;
+            let check = protocol::Check { transfer_id: self.job.id.clone(), dry_run };
+            self.outcome.files_changed = target.call(&check).await?.files_changed;
         }
         if dry_run {
             self.release().await;
@@ -290,10 +291,11 @@ impl Trip {
             chat: self.job.chat.to_string(),
             interrupt,
             transfer_id: Some(self.job.id.clone()),
+            then: Some(self.seal_step(self.round + 1)),
         };
         let (source, target) = self.ends()?;
         // A turn is not worth cutting for a target that has gone meanwhile.
-        let paused = tokio::select! {
+        let Begun { paused, sealing } = tokio::select! {
             biased;
             error = target.closed() => return Err(error),
             paused = source.call(&begin) => paused?,
@@ -301,21 +303,28 @@ impl Trip {
         if paused.stranded {
             self.outcome.warnings.push("its turn was cut and will not go on by itself (see auto_resume_delays_ms): send it a prompt".into());
         }
-        self.paused = Some((paused, Instant::now()));
+        (self.paused, self.early) = (Some((paused, Instant::now())), sealing);
         self.report(|progress| progress.phase = Phase::Paused);
         Ok(())
     }
 
+    fn seal_step(&self, round: u32) -> protocol::SealUp {
+        protocol::SealUp {
+            transfer_id: self.job.id.clone(),
+            target: self.job.target.clone(),
+            round,
+        }
+    }
+
     async fn seal(&mut self) -> Result<Seal> {
         self.round += 1;
+        let (early, step) = (self.early.take(), self.seal_step(self.round));
         let (source, transfer_id) = (&self.ends()?.0, self.job.id.clone());
-        let step = protocol::SealUp {
-            transfer_id: transfer_id.clone(),
-            target: self.job.target.clone(),
-            round: self.round,
-        };
         let sealing = async {
-            let first = source.call(&step).await?;
+            let first = match early {
+                Some(first) => first,
+                None => source.call(&step).await?,
+            };
             let (None, Some(chunk)) = (&first.seal, first.chunk.clone()) else { return Ok(first) };
             self.write(chunk).await?;
             self.pump().await?;
@@ -362,6 +371,16 @@ impl Trip {
             Some(Resume::Rehydrated) => Some("the agent's own session could not be restored, so it was given the conversation from tote's log".into()),
             Some(Resume::Exact | Resume::New) => None,
         });
+        let check = protocol::Missed { transfer_id: self.job.id.clone() };
+        if let Ok(Ok(files)) =
+            tokio::time::timeout(COMMIT_WAIT, async { self.ends()?.0.call(&check).await }).await
+            && !files.is_empty()
+        {
+            self.outcome.warnings.push(format!(
+                "these changed during or after the move, and those changes stayed behind: {}",
+                files.join(", ")
+            ));
+        }
         self.conclude(Ok(Moved { pause_ms, ..self.moved(resume) }));
         self.request = None;
         committed.map_err(|_| Code::Unreachable.error("the source did not answer"))?

@@ -1,6 +1,8 @@
 //! Cutting a chat into chunks, a round at a time: its folder, its session and its log, and of each
 //! only what the target lacks. Everything here blocks.
 
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use tokio::sync::mpsc;
@@ -129,41 +131,55 @@ fn tails(
     sent: &mut Vec<SessionFile>,
     paused: bool,
 ) -> Result<(usize, Vec<Piece>)> {
-    let saved = vault
-        .save(&session.agent, Place { env: &session.env, cwd: &session.cwd, session: &session.id });
+    let place = Place { env: &session.env, cwd: &session.cwd, session: &session.id };
+    let only_grown =
+        paused && sent.iter().any(|file| file.ours) && vault.save_additions(&session.agent, place);
+    let saved = if only_grown { Ok(()) } else { vault.save(&session.agent, place) };
     // While the agent runs, a file may go between listing it and reading it.
     if paused {
         saved.context("reading the agent's session")?;
     }
     let (files, mut pieces) = (vault.files(&session.id), Vec::new());
     for (name, path) in &files {
-        let content = std::fs::read(path).context(path.display())?;
         let held =
             sent.extract_if(.., |file| file.session == session.id && file.name == *name).next();
-        let mut hasher = blake3::Hasher::new();
-        let start =
-            held.as_ref().and_then(|held| content.get(..held.length as usize)).unwrap_or_default();
-        let is_prefix = held.is_some_and(|held| hasher.update(start).finalize() == held.hash);
-        let from = if is_prefix { start.len() } else { hasher.reset().count() as usize };
+        let (mut file, mut hasher) =
+            (File::open(path).context(path.display())?, blake3::Hasher::new());
+        let from = match &held {
+            // The pause's round is the last, so no hash is needed after it.
+            Some(held) if only_grown && held.ours => held.length,
+            Some(held)
+                if hasher
+                    .update_reader((&file).take(held.length))
+                    .context(path.display())?
+                    .finalize()
+                    == held.hash =>
+            {
+                held.length
+            }
+            _ => hasher.reset().count(),
+        };
+        let mut rest = Vec::new();
+        file.seek(SeekFrom::Start(from))
+            .and_then(|_| file.read_to_end(&mut rest))
+            .context(path.display())?;
         let piece = |offset: usize, bytes: &[u8]| Piece::Session {
             session: session.id.clone(),
             name: name.clone(),
-            offset: offset as u64,
+            offset: from + offset as u64,
             bytes: bytes.into(),
         };
         pieces.extend(
-            content[from..]
-                .chunks(CHUNK_BYTES)
-                .enumerate()
-                .map(|(n, bytes)| piece(from + n * CHUNK_BYTES, bytes)),
+            rest.chunks(CHUNK_BYTES).enumerate().map(|(n, bytes)| piece(n * CHUNK_BYTES, bytes)),
         );
-        pieces.extend((content.is_empty() && !is_prefix).then(|| piece(0, &[])));
-        let hash = hasher.update(&content[from..]).finalize();
+        pieces.extend((from == 0 && rest.is_empty()).then(|| piece(0, &[])));
+        let (length, hash) = (from + rest.len() as u64, hasher.update(&rest).finalize());
         sent.push(SessionFile {
             session: session.id.clone(),
             name: name.clone(),
-            length: content.len() as u64,
+            length,
             hash,
+            ours: true,
         });
     }
     Ok((files.len(), pieces))

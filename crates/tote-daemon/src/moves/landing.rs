@@ -83,7 +83,18 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
         let cwd = settle_in(target)?;
         let (restoring, has_session) = (target.clone(), lock(&target.staged).has_session);
         let restored = blocking(move || {
-            session.filter(|_| has_session).map(|session| restore(&restoring, &session)).transpose()
+            let (vault, placed) = (
+                restoring.slot.daemon.home.vault(&restoring.slot.id),
+                lock(&restoring.staged).placed.take(),
+            );
+            let quick = |session: &SessionId| {
+                placed.as_ref() == Some(session)
+                    && vault.restore_additions(&restoring.agent, restoring.place(session))
+            };
+            session
+                .filter(|_| has_session)
+                .map(|session| if quick(&session) { Ok(()) } else { restore(&restoring, &session) })
+                .transpose()
         })
         .await;
         result.warnings.extend(restored.as_ref().err().map(Error::to_string));
@@ -156,7 +167,7 @@ fn settle_in(target: &Target) -> Result<String> {
     Ok(target.cwd.to_string_lossy().into())
 }
 
-fn restore(target: &Target, session: &SessionId) -> Result<()> {
+pub(super) fn restore(target: &Target, session: &SessionId) -> Result<()> {
     let (vault, place) = (target.slot.daemon.home.vault(&target.slot.id), target.place(session));
     if !vault.files(session).iter().all(|(name, _)| target.agent.accepts_session_file(place, name))
     {

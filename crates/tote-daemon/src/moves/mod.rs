@@ -11,7 +11,7 @@ pub(crate) mod source;
 mod take_back;
 pub(crate) mod target;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
@@ -36,6 +36,8 @@ pub(crate) struct Moves {
     deciding: tokio::sync::Mutex<()>,
     /// A folder has one staging area, so it takes one arrival at a time.
     staging: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
+    /// The latest aborts. A begin that one of them has overtaken must not seal, as no courier is left.
+    called_off: Mutex<VecDeque<TransferId>>,
     /// Each chat's latest attempt to come here.
     arriving: Mutex<HashMap<ChatId, Weak<target::Target>>>,
 }

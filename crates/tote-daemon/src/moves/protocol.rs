@@ -35,14 +35,16 @@ methods! {
     "transfer_read" => pub(crate) struct Read { transfer_id: TransferId, round: u32 } -> Option<Chunk>;
     /// Chunks may be sent together; they are taken in the order of their index.
     "transfer_write" => pub(crate) struct Write { transfer_id: TransferId, chunk: Chunk } -> ();
-    /// Whether what has come so far could be applied.
-    "transfer_check" => pub(crate) struct Check { transfer_id: TransferId } -> Outcome;
+    /// Whether what has come so far could be applied. The target also gets ahead with the session.
+    "transfer_check" => pub(crate) struct Check { transfer_id: TransferId, dry_run: bool } -> Outcome;
     /// Answers once the chat is paused. It is taken back if this connection closes before the seal.
     "transfer_begin" => pub(crate) struct Begin {
         chat: String,
         #[serde(default)] interrupt: Interrupt,
         transfer_id: Option<TransferId>,
-    } -> Paused;
+        /// To be done at once if the pause comes quickly, which saves the pause a round trip.
+        then: Option<SealUp>,
+    } -> Begun;
     /// The courier is still at work.
     "transfer_hold" => pub(crate) struct Hold { transfer_id: TransferId } -> ();
     /// Reads from the last round, and seals if that is the end of it.
@@ -55,6 +57,8 @@ methods! {
     "transfer_abort" => pub(crate) struct Abort { transfer_id: TransferId, bar: Option<Bar> } -> Aborted;
     /// Answers once the agent of a chat that has landed is up, or has failed.
     "transfer_settle" => pub(crate) struct Settle { chat: ChatId } -> Settled;
+    /// The files that differ, by a whole scan, from what was sent.
+    "transfer_missed" => pub(crate) struct Missed { transfer_id: TransferId } -> Vec<String>;
     /// Frees what this connection holds for the transfer, as closing it would.
     "transfer_release" => pub(crate) struct Release { transfer_id: TransferId } -> ();
 
@@ -97,6 +101,8 @@ data! {
         pieces: Packed,
     }
 
+    pub(crate) struct Begun { #[serde(flatten)] paused: Paused, sealing: Option<Sealing> }
+
     pub(crate) struct Sealing { seal: Option<Seal>, chunk: Option<Chunk> }
 
     #[derive(Default)]
@@ -128,6 +134,9 @@ pub(crate) struct SessionFile {
     pub name: String,
     pub length: u64,
     pub hash: blake3::Hash,
+    /// An earlier round of this transfer sent it.
+    #[serde(skip)]
+    pub ours: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,17 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use std::time::{Duration, Instant};
+
 use tokio::sync::mpsc;
 use tote_agents::env;
 use tote_core::TransferId;
-use tote_core::chat::{Chat, Paused, Refusal};
+use tote_core::chat::{Chat, Refusal};
 use tote_core::transfer::{Custody, Unfit};
 use tote_folder::{Outgoing, Records};
 use tote_rpc::api::FileChange;
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::feed::{Feed, Session};
-use super::protocol::{self, Aborted, Chunk, Held, Load, Offer, Sealing};
+use super::protocol::{self, Aborted, Begun, Chunk, Held, Load, Offer, Sealing};
 use super::{folder_error, in_doubt, neighbours};
 use crate::chats::Slot;
 use crate::daemon::Daemon;
@@ -21,6 +23,11 @@ use crate::requests::route::find_here;
 use crate::server::Peer;
 use crate::store::tables;
 use crate::{blocking, failpoint, lock, now, random_id};
+
+/// After a longer wait for the pause the courier's lid may be shut, and a seal would leave the chat
+/// in doubt where silence gives it back.
+const STILL_THERE: Duration = Duration::from_secs(2);
+const ABORTS_KEPT: usize = 1024;
 
 pub(super) struct Source {
     slot: Arc<Slot>,
@@ -196,7 +203,8 @@ impl Source {
     }
 }
 
-pub(crate) async fn begin(peer: &Peer, step: protocol::Begin) -> Result<Paused> {
+pub(crate) async fn begin(peer: &Peer, step: protocol::Begin) -> Result<Begun> {
+    let asked = Instant::now();
     let (slot, id) = (find_here(peer, &step.chat)?, step.transfer_id.unwrap_or_else(random_id));
     peer.transfers.update(&id, |end| end.begun = Some(slot.clone()))?;
     let begun = slot
@@ -223,7 +231,14 @@ pub(crate) async fn begin(peer: &Peer, step: protocol::Begin) -> Result<Paused> 
         () = peer.gone() => None,
     };
     failpoint::reach(&peer.daemon.home, "paused");
-    paused.ok_or_else(|| Code::Refused.error("the move was called off before the chat had paused"))
+    let mut paused = paused
+        .ok_or_else(|| Code::Refused.error("the move was called off before the chat had paused"))?;
+    let (mut sealing, since) = (None, Instant::now());
+    if let Some(step) = step.then.filter(|_| asked.elapsed() < STILL_THERE) {
+        sealing = Some(seal(peer, step).await?);
+    }
+    paused.paused_ms += since.elapsed().as_millis() as u64;
+    Ok(Begun { paused, sealing })
 }
 
 pub(crate) async fn hold(peer: &Peer, step: protocol::Hold) -> Result<()> {
@@ -240,6 +255,9 @@ pub(crate) async fn seal(peer: &Peer, step: protocol::SealUp) -> Result<Sealing>
         return Ok(Sealing { seal: None, chunk });
     }
     let mut open = source.slot.open().await?;
+    if lock(&peer.daemon.moves.called_off).contains(&id) {
+        return Err(Refusal::StaleTransfer.into());
+    }
     open.local.root = Some(source.root.clone());
     if let Some((records, _)) = source.folder.clone() {
         open.local.left_by = Some(id.clone());
@@ -273,6 +291,11 @@ pub(crate) async fn commit(peer: &Peer, step: protocol::Commit) -> Result<()> {
 }
 
 pub(crate) async fn abort(peer: &Peer, step: protocol::Abort) -> Result<Aborted> {
+    {
+        let mut called_off = lock(&peer.daemon.moves.called_off);
+        called_off.truncate(ABORTS_KEPT);
+        called_off.push_front(step.transfer_id.clone());
+    }
     if let Some(slot) = leaving_by(&peer.daemon, &step.transfer_id) {
         slot.open()
             .await?
@@ -280,6 +303,18 @@ pub(crate) async fn abort(peer: &Peer, step: protocol::Abort) -> Result<Aborted>
             .await??;
     }
     Ok(Aborted { transfer_id: step.transfer_id })
+}
+
+pub(crate) async fn missed(peer: &Peer, step: protocol::Missed) -> Result<Vec<String>> {
+    let source = peer.transfers.get(&step.transfer_id, |end| end.source)?;
+    blocking(move || {
+        lock(&source.feed)
+            .as_mut()
+            .and_then(|feed| feed.folder.as_mut())
+            .map_or(Ok(Vec::new()), Outgoing::missed)
+            .map_err(folder_error)
+    })
+    .await
 }
 
 pub(crate) async fn changes(peer: &Peer, request: protocol::Changes) -> Result<Vec<FileChange>> {

@@ -50,6 +50,8 @@ pub(super) struct Target {
 pub(super) struct Staged {
     pub folder: Option<Incoming>,
     pub has_session: bool,
+    /// The session that is in the agent's store already, but for what has been added since.
+    pub placed: Option<SessionId>,
     /// The latest chunk ended a round.
     pub whole: bool,
     session_bytes: u64,
@@ -204,6 +206,7 @@ impl Target {
                     name,
                     length: hasher.count(),
                     hash: hasher.finalize(),
+                    ours: false,
                 });
             }
         }
@@ -287,6 +290,7 @@ impl Target {
                     {
                         return Err(too_much("a session of over 4 GiB or 100,000 files"));
                     }
+                    staged.placed.take_if(|_| offset == 0);
                     self.write_session(&session, &name, offset, &bytes)?;
                 }
                 Piece::SessionEnd { exists } => staged.has_session = exists,
@@ -341,15 +345,28 @@ pub(crate) async fn write(peer: &Peer, step: protocol::Write) -> Result<()> {
 
 pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome> {
     let target = peer.transfers.get(&step.transfer_id, |end| end.target)?;
+    let mut session = None;
+    if !step.dry_run
+        && target.agent.takes_session_early()
+        && target.slot.peek(|known| known.is_away() && !known.local.forked)
+    {
+        session = target.slot.open().await?.chat().history().resumable().cloned();
+    }
     blocking(move || {
-        let review = lock(&target.staged)
+        let mut staged = lock(&target.staged);
+        let review = staged
             .folder
             .as_ref()
             .map(Incoming::review)
             .transpose()
             .map_err(folder_error)?
             .unwrap_or_default();
-        guard::files(&target.request, &review).map(|()| outcome(review))
+        guard::files(&target.request, &review)?;
+
+        staged.placed = session.filter(|session| {
+            staged.has_session && super::landing::restore(&target, session).is_ok()
+        });
+        Ok(outcome(review))
     })
     .await
 }

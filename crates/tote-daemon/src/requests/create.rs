@@ -116,12 +116,16 @@ pub(super) fn folder(given: &str, env: &Env) -> Result<String> {
         .map_err(|_| unusable(&"agents need a path that is valid UTF-8"))
 }
 
-/// The chat that has this session, here or on its travels.
-fn chat_of(daemon: &Daemon, session: &SessionId) -> Option<Name> {
+/// Fails if a chat has this session, here or on its travels.
+fn check_not_a_chat(daemon: &Daemon, session: &SessionId) -> Result<()> {
     let has_it = |summary: &Summary| {
         summary.view.as_ref().is_some_and(|view| view.session_id.as_ref() == Some(session))
     };
-    Some(daemon.chats.matching(has_it).pop()?.view().ok()?.name)
+    let Some(slot) = daemon.chats.matching(has_it).pop() else { return Ok(()) };
+    let name = slot.view()?.name;
+    Err(Code::Usage
+        .error(format!("that conversation is already the chat {name}"))
+        .hint(format!("`tote attach {name}` opens it")))
 }
 
 pub(super) async fn conversations(
@@ -136,6 +140,7 @@ pub(super) async fn conversations(
     let daemon = daemon.clone();
     blocking(move || {
         if let Some(session) = &request.session_id {
+            check_not_a_chat(&daemon, session)?;
             return Ok(agents
                 .iter()
                 .filter_map(|(env, agent)| Some(agent.past(env, session)?.conversation))
@@ -152,7 +157,8 @@ pub(super) async fn conversations(
             );
         }
         found.sort_by_key(|(changed, ..)| std::cmp::Reverse(*changed));
-        let foreign = found.iter().filter(|(_, session, ..)| chat_of(&daemon, session).is_none());
+        let foreign =
+            found.iter().filter(|(_, session, ..)| check_not_a_chat(&daemon, session).is_ok());
         Ok(foreign
             .filter_map(|(_, session, env, agent)| Some(agent.past(env, session)?.conversation))
             .take(MAX_CONVERSATIONS)
@@ -179,11 +185,8 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
         blocking(move || Ok(reading.0.past(&reading.1, &reading.2))).await?.ok_or_else(unknown)?;
 
     let _naming = daemon.naming.lock().await;
-    if let Some(name) = chat_of(daemon, &session) {
-        return Err(Code::Usage
-            .error(format!("that conversation is already the chat {name}"))
-            .hint(format!("`tote attach {name}` opens it")));
-    } else if let Some(pid) = past.conversation.pid {
+    check_not_a_chat(daemon, &session)?;
+    if let Some(pid) = past.conversation.pid {
         return Err(Code::Busy
             .error(format!("process {pid} still has that conversation open"))
             .hint("quit it first"));

@@ -52,6 +52,7 @@ pub(crate) async fn dispatch(
         protocol::Plan as step => moves::source::plan(peer, step).await,
         protocol::Read as step => moves::source::read(peer, step).await,
         protocol::Begin as step => moves::source::begin(peer, step).await,
+        protocol::Missed as step => moves::source::missed(peer, step).await,
         protocol::Hold as step => moves::source::hold(peer, step).await,
         protocol::SealUp as step => moves::source::seal(peer, step).await,
         protocol::Commit as step => moves::source::commit(peer, step).await,

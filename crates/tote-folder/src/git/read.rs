@@ -149,6 +149,24 @@ impl Repo {
         Ok(branches.filter(|name| !own(name)).map(BString::from).collect())
     }
 
+    /// Every folder that its state and its index are read from.
+    pub(crate) fn state_folders(&self) -> Result<Vec<std::path::PathBuf>> {
+        let Dirs { own, common } = self.dirs()?;
+        let unrelated = ["objects", "lfs", "modules", "worktrees", "hooks", "rr-cache"];
+        let is_state = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0
+                || (entry.file_type().is_dir()
+                    && (entry.depth() > 1
+                        || !unrelated.iter().any(|name| entry.file_name() == *name)))
+        };
+        Ok([own, common]
+            .iter()
+            .flat_map(|top| walkdir::WalkDir::new(top).into_iter().filter_entry(is_state))
+            .flatten()
+            .map(walkdir::DirEntry::into_path)
+            .collect())
+    }
+
     /// The user's own ignore patterns, for all repositories.
     pub(crate) fn exclude_files(&self) -> Result<Vec<std::path::PathBuf>> {
         let global = ignore::gitignore::gitconfig_excludes_path();

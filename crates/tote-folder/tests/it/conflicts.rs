@@ -182,3 +182,19 @@ fn whatever_both_sides_do_no_content_is_lost() {
         }
     }
 }
+
+#[test]
+fn whatever_changes_between_rounds_the_watcher_finds_what_a_scan_would() {
+    for seed in 0..100 {
+        let (mut rng, server) = (fastrand::Rng::with_seed(seed), Side::bare());
+        let laptop = Side::new(&random_edits(&mut rng));
+        laptop
+            .apply_to(&server, Resolution::Stop, || drop(laptop.sh(&random_edits(&mut rng))))
+            .unwrap();
+        assert_eq!(
+            server.describe() + &server.sh("find . | sort"),
+            laptop.describe() + &laptop.sh("find . | sort"),
+            "seed {seed}"
+        );
+    }
+}

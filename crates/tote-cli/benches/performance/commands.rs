@@ -1,0 +1,106 @@
+//! Commands and the daemon, with the scripted agent behind both tote and acpx.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::json;
+use tote_testkit::Machine;
+
+use crate::{machine, median, memory, row, timed};
+
+/// The median time of the whole command, with no shell around it.
+fn command(machine: &Machine, runs: usize, words: &[&str]) -> f64 {
+    let run = || {
+        assert!(
+            machine
+                .command(words[0])
+                .args(&words[1..])
+                .stdout(Stdio::null())
+                .output()
+                .unwrap()
+                .status
+                .success(),
+            "{words:?}"
+        )
+    };
+    run();
+    median((0..runs).map(|_| timed(run)))
+}
+
+pub(crate) fn beside_acpx() {
+    let laptop = machine("laptop");
+    laptop.sh("tote new c; acpx --agent 'tote scripted-agent' sessions new");
+    let cases: [(&str, &[&str], &[&str], f64); 3] = [
+        ("A prompt to a warm instant agent", &["send", "c", "say: hello"], &["say: hello"], 100.0),
+        ("`ls`", &["ls"], &["sessions", "list", "--local"], 50.0),
+        (
+            "Relaying and storing 100,000 chunks",
+            &["run", "flood: 100000"],
+            &["exec", "flood: 100000"],
+            4.0,
+        ),
+    ];
+    for (work, ours, theirs, factor) in cases {
+        let ours =
+            command(&laptop, if factor > 4.0 { 101 } else { 7 }, &[&["tote"], ours].concat());
+        let theirs =
+            command(&laptop, 5, &[&["acpx", "--agent", "tote scripted-agent"], theirs].concat());
+        row(
+            work,
+            ours,
+            theirs / factor,
+            "ms",
+            format_args!("acpx {theirs:.0} ms, {:.1} x", theirs / ours),
+        );
+    }
+}
+
+pub(crate) fn with_chats(chats: usize, records_each: usize) -> Machine {
+    let laptop = machine("laptop");
+    laptop.tote("ls");
+    let mut client = laptop.connect();
+    for name in (0..chats).map(|number| format!("c{number}")) {
+        client.call("new", json!({"name": name, "cwd": laptop.project})).unwrap();
+        if records_each > 0 {
+            laptop.sh(&format!(
+                "tote send {name} 'flood: {records_each}' >/dev/null; tote close {name}"
+            ));
+        }
+    }
+    laptop
+}
+
+pub(crate) fn live_chats() {
+    let laptop = with_chats(200, 0);
+    (0..200).for_each(|number| drop(laptop.ask(&format!("c{number}"), "say: hello")));
+    let pid = laptop.daemon_pid().unwrap();
+    let busy_ns = || {
+        laptop
+            .sh(&format!("cat /proc/{pid}/task/*/schedstat"))
+            .lines()
+            .map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    // Until its spare threads have ended, or their time would vanish from the sum.
+    std::thread::sleep(Duration::from_secs(12));
+    let before = busy_ns();
+    std::thread::sleep(Duration::from_secs(30));
+    row("Daemon memory with 200 live chats", memory(&laptop, "VmRSS"), 50.0, "MB", "");
+    row("… its idle CPU", (busy_ns() - before) / 30e9 * 100.0, 0.1, "%", "");
+}
+
+pub(crate) fn large_store() {
+    let laptop = with_chats(1000, 1000);
+    row("`ls` with 1,000 chats", command(&laptop, 21, &["tote", "ls"]), 30.0, "ms", "");
+    let start = |_| {
+        laptop.tote("daemon stop");
+        timed(|| laptop.tote("show c1"))
+    };
+    row(
+        "Daemon start to first answer, 1,000 chats and 1,000,000 records",
+        median((0..7).map(start)),
+        100.0,
+        "ms",
+        "",
+    );
+}

@@ -1,0 +1,101 @@
+//! Which names have changed in some folders. On Linux the kernel queues an event as part of the
+//! change itself, so none can still be on its way. Elsewhere that is not so, and nothing is watched.
+
+use std::path::Path;
+
+use crate::snapshot::RelPath;
+
+#[cfg(target_os = "linux")]
+mod os {
+    use std::collections::{BTreeSet, HashMap};
+    use std::mem::MaybeUninit;
+    use std::os::fd::OwnedFd;
+
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+    use rustix::io::Errno;
+
+    use super::{Path, RelPath};
+
+    pub(crate) struct Watcher {
+        /// None once it has missed a folder.
+        events: Option<OwnedFd>,
+        folders: HashMap<i32, Option<RelPath>>,
+    }
+
+    impl Watcher {
+        pub(crate) fn new() -> Watcher {
+            Watcher {
+                events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
+                folders: HashMap::new(),
+            }
+        }
+
+        /// Before the folder is read. One with no name is git's, where any change calls for a whole scan.
+        pub(crate) fn add(&mut self, path: &Path, name: Option<RelPath>) {
+            // A write through a memory map shows only as the close.
+            let changes = WatchFlags::MODIFY
+                | WatchFlags::CLOSE_WRITE
+                | WatchFlags::ATTRIB
+                | WatchFlags::CREATE
+                | WatchFlags::DELETE
+                | WatchFlags::MOVE;
+            match self.events.as_ref().map(|events| inotify::add_watch(events, path, changes)) {
+                Some(Ok(id)) => drop(self.folders.insert(id, name)),
+                Some(Err(Errno::NOENT)) | None => {}
+                Some(Err(_)) => self.events = None,
+            }
+        }
+
+        /// The folder and name of each change since the last call. None if that is not the whole story.
+        pub(crate) fn changes(&mut self) -> Option<BTreeSet<(RelPath, Vec<u8>)>> {
+            let (mut buffer, mut changes) =
+                ([MaybeUninit::uninit(); 16 << 10], Some(BTreeSet::new()));
+            let mut reader = inotify::Reader::new(self.events.as_ref()?, &mut buffer);
+            loop {
+                let event = match reader.next() {
+                    Ok(event) => event,
+                    Err(cause) => return changes.filter(|_| cause == Errno::AGAIN),
+                };
+                match (self.folders.get(&event.wd()), event.file_name().map(|name| name.to_bytes()))
+                {
+                    (Some(Some(folder)), Some(name))
+                        if !event.events().contains(ReadFlags::ISDIR | ReadFlags::MOVED_FROM) =>
+                    {
+                        changes.iter_mut().for_each(|changes| {
+                            _ = changes.insert((folder.clone(), name.to_vec()))
+                        });
+                    }
+                    // Its parent has the same news.
+                    (Some(Some(_)), None) => {}
+                    // `git status` takes the lock even when it changes nothing.
+                    (Some(None), Some(name)) if name.ends_with(b".lock") => {}
+                    // Also an overflow, and a renamed folder, whose watches now have the wrong names.
+                    _ => changes = None,
+                }
+            }
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod os {
+    use std::collections::BTreeSet;
+
+    use super::{Path, RelPath};
+
+    pub(crate) struct Watcher;
+
+    impl Watcher {
+        pub(crate) fn new() -> Watcher {
+            Watcher
+        }
+
+        pub(crate) fn add(&mut self, _: &Path, _: Option<RelPath>) {}
+
+        pub(crate) fn changes(&mut self) -> Option<BTreeSet<(RelPath, Vec<u8>)>> {
+            None
+        }
+    }
+}
+
+pub(crate) use os::Watcher;
