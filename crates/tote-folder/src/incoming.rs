@@ -4,11 +4,8 @@
 //! one is not touched until the end.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::{self, File, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use blake3::Hash;
 use bstr::ByteSlice;
@@ -23,7 +20,10 @@ use crate::snapshot::{
     Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, files_in, patch,
     repos_in,
 };
-use crate::{MAX_ENTRIES, MAX_FILE_BYTES, disk};
+use crate::staging::Staging;
+use crate::{MAX_ENTRIES, disk};
+
+const MIRROR: &str = "folder";
 
 pub struct Incoming {
     id: String,
@@ -41,10 +41,9 @@ pub struct Incoming {
     draft: Draft,
 
     delta: Delta,
-    spool: Option<(File, blake3::Hasher)>,
-    /// What the round declared and has not sent yet.
-    bytes_due: u64,
-    unsynced: Vec<PathBuf>,
+    staging: Staging,
+    /// The mirror was empty, and this is the first round, so files can go straight to their place.
+    direct: bool,
     left_behind: Vec<String>,
 }
 
@@ -72,15 +71,14 @@ impl Incoming {
     ) -> Result<(Incoming, Holdings)> {
         let stage = records.stage()?;
         disk::remove_tree(&stage.join("repos"))?;
-        fs::create_dir_all(stage.join("blobs")).at(&stage)?;
-        let mirror = disk::stat(&records.root)?.is_none().then(|| stage.join("folder"));
+        let (staging, blobs) = Staging::open(&stage)?;
+        let mirror = disk::stat(&records.root)?.is_none().then(|| stage.join(MIRROR));
         let root = mirror.as_ref().unwrap_or(&records.root);
         fs::create_dir_all(root).at(root)?;
         let emptied = fs::read_dir(root).at(root)?.next().is_none();
         let common = records.base_ids().into_iter().find(|id| !emptied && offered.contains(id));
 
-        let mut holdings =
-            Holdings { base: common.clone(), blobs: intact_blobs(&stage)?, ..Holdings::default() };
+        let mut holdings = Holdings { base: common.clone(), blobs, ..Holdings::default() };
         let (base, ours) = match (&common, &mirror) {
             (Some(id), _) => (records.load(id)?, None),
             (None, Some(mirror)) => {
@@ -102,9 +100,8 @@ impl Incoming {
             touched: diff(&base, &theirs).into_iter().map(|(key, _)| key).collect(),
             first_meeting: common.is_none() && mirror.is_none(),
             delta: Delta::new(),
-            spool: None,
-            bytes_due: 0,
-            unsynced: Vec::new(),
+            direct: emptied && mirror.is_some(),
+            staging,
             left_behind: Vec::new(),
             records,
             stage,
@@ -125,30 +122,22 @@ impl Incoming {
         self.mirror.as_ref().unwrap_or(&self.records.root)
     }
 
-    fn blob(&self, hash: &Hash) -> PathBuf {
-        self.stage.join("blobs").join(hash.to_string())
-    }
-
     pub fn accept(&mut self, part: Part) -> Result<()> {
         match part {
-            Part::Begin { bytes } => {
-                let free = disk::free_bytes(&self.stage)?;
-                if bytes > free {
-                    let (needs, has) = (bytes >> 20, free >> 20);
-                    return Err(Error::Unsupported(format!(
-                        "the folder needs {needs} MiB and the disk has {has} MiB free"
-                    )));
+            Part::Begin { bytes } => self.staging.expect(bytes),
+            Part::Bytes(bytes) => self.staging.spool(&bytes),
+            Part::File { path, mode, bytes } if self.direct => {
+                if let Some(value) =
+                    self.staging.place(&self.stage.join(MIRROR), &path, mode, &bytes)?
+                {
+                    self.base.insert(Key::File(path.clone()), value);
+                    self.touched.insert(Key::File(path));
                 }
-                self.bytes_due = bytes;
-                Ok(())
+                self.check_size()
             }
-            Part::Bytes(bytes) => self.spool(&bytes),
-            Part::Blob(bytes) => self.accept_blob(&bytes),
+            Part::Blob(bytes) | Part::File { bytes, .. } => self.staging.end_blob(&bytes),
             Part::Pack { repo, format } => {
-                self.spool.take().ok_or_else(|| Error::Invalid("an empty pack".into()))?;
-                let spooled = self.stage.join("spool");
-                self.object_store(&repo, &format)?.unpack(&spooled)?;
-                disk::remove_tree(&spooled)
+                self.staging.end_pack(self.object_store(&repo, &format)?)
             }
             Part::Delta(delta) => self.accept_delta(delta),
             Part::End { left_behind } => {
@@ -156,32 +145,6 @@ impl Incoming {
                 self.end_round()
             }
         }
-    }
-
-    fn spool(&mut self, bytes: &[u8]) -> Result<()> {
-        let path = self.stage.join("spool");
-        let (file, hasher) = match &mut self.spool {
-            Some(spool) => spool,
-            none => none.insert((File::create(&path).at(&path)?, blake3::Hasher::new())),
-        };
-        if hasher.update(bytes).count() > MAX_FILE_BYTES {
-            return Err(Error::Invalid(format!("a file larger than {} GiB", MAX_FILE_BYTES >> 30)));
-        }
-        file.write_all(bytes).at(&path)
-    }
-
-    fn accept_blob(&mut self, rest: &[u8]) -> Result<()> {
-        let size = self.spool.as_ref().map_or(0, |(_, hasher)| hasher.count()) + rest.len() as u64;
-        let too_much = || Error::Invalid("more data than it declared".into());
-        self.bytes_due = self.bytes_due.checked_sub(size).ok_or_else(too_much)?;
-        let Some((mut file, mut hasher)) = self.spool.take() else {
-            let blob = self.blob(&blake3::hash(rest));
-            self.unsynced.push(blob.clone());
-            return fs::write(&blob, rest).at(&blob);
-        };
-        let blob = self.blob(&hasher.update(rest).finalize());
-        self.unsynced.push(blob.clone());
-        file.write_all(rest).and_then(|()| fs::rename(self.stage.join("spool"), &blob)).at(&blob)
     }
 
     fn accept_delta(&mut self, delta: Delta) -> Result<()> {
@@ -199,7 +162,11 @@ impl Incoming {
             }
         }
         self.delta.extend(delta);
-        if self.delta.len() + self.theirs.len() > 2 * MAX_ENTRIES {
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<()> {
+        if self.base.len().max(self.delta.len() + self.theirs.len()) > 2 * MAX_ENTRIES {
             return Err(Error::Invalid(format!("a folder of over {MAX_ENTRIES} entries")));
         }
         Ok(())
@@ -224,10 +191,12 @@ impl Incoming {
     fn end_round(&mut self) -> Result<()> {
         let delta = std::mem::take(&mut self.delta);
         self.draft.append(&delta)?;
-        let (changed, large) = (!delta.is_empty(), delta.len() > 1000);
+        let large = delta.len() > 1000;
+        self.direct = false;
+        self.staging.await_objects()?;
         self.touched.extend(delta.iter().map(|(key, _)| key.clone()));
         patch(&mut self.theirs, delta);
-        if let Some(mirror) = self.mirror.clone().filter(|_| changed) {
+        if let Some(mirror) = self.mirror.clone().filter(|_| !self.touched.is_empty()) {
             self.refuse_folded_names()?;
             let journal = self.stage_plan(self.plan()?, &mirror, self.stage.join("scratch"))?;
             journal.forward(&|_| ())?;
@@ -237,7 +206,7 @@ impl Incoming {
             let applied = diff_at(&self.base, &self.theirs, &std::mem::take(&mut self.touched));
             patch(&mut self.base, applied);
         }
-        disk::sync(&self.stage, &std::mem::take(&mut self.unsynced))
+        self.staging.sync()
     }
 
     fn plan(&self) -> Result<Plan> {
@@ -314,10 +283,10 @@ impl Incoming {
         if let Some(mirror) = &self.mirror {
             let slot = Journal::slot(&journal.keep, "new", 0, &root);
             fs::rename(mirror, &slot).at(mirror)?;
-            self.unsynced.push(slot);
+            self.staging.unsynced.push(slot);
             journal.swaps.push(Swap::of(root.display().to_string(), &root, None, true));
         }
-        disk::sync(&self.stage, &std::mem::take(&mut self.unsynced))?;
+        self.staging.sync()?;
         let journal = journal.run(state, progress)?;
         disk::remove_tree(&self.stage.join("blobs"))?;
         Ok((review, journal))
@@ -339,11 +308,11 @@ impl Incoming {
             let path = change.path.under(root);
             if let Some(value) = &change.new {
                 let slot = Journal::slot(&keep, "new", swaps.len(), &path);
-                self.materialise(value, &slot, &mut uses)?;
+                self.staging.materialise(value, &slot, &mut uses)?;
                 if change.merge {
                     self.merge(change, &path, &slot)?;
                 }
-                self.unsynced.push(slot);
+                self.staging.unsynced.push(slot);
             }
             swaps.push(Swap::of(
                 change.path.to_string(),
@@ -355,7 +324,7 @@ impl Incoming {
         for (number, (path, value)) in plan.losers.iter().enumerate() {
             let slot = Journal::slot(&keep, "not-applied", number, path.as_path());
             disk::make_parent(&slot)?;
-            self.materialise(value, &slot, &mut uses)?;
+            self.staging.materialise(value, &slot, &mut uses)?;
         }
         for (at, changes) in &plan.git {
             let Some(Some(Value::Text(format))) =
@@ -399,46 +368,12 @@ impl Incoming {
             .collect()
     }
 
-    fn materialise(&self, value: &Value, to: &Path, uses: &mut HashMap<Hash, usize>) -> Result<()> {
-        match value {
-            Value::File { hash, mode, .. } => {
-                let (blob, left) =
-                    (self.blob(hash), uses.entry(*hash).and_modify(|n| *n -= 1).or_default());
-                let placed =
-                    if *left == 0 { fs::rename(&blob, to) } else { fs::copy(&blob, to).map(drop) };
-                let file = placed.and_then(|()| File::open(to)).at(&blob)?;
-                // With an old time on it, build tools would trust their stale outputs.
-                file.set_modified(SystemTime::now()).at(to)?;
-                file.set_permissions(Permissions::from_mode(mode.0 & 0o777)).at(to)
-            }
-            Value::Link(target) => {
-                let target = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(target);
-                std::os::unix::fs::symlink(target, to).at(to)
-            }
-            _ => fs::create_dir(to).at(to),
-        }
-    }
-
     fn merge(&self, change: &FileChange, ours: &Path, theirs: &Path) -> Result<()> {
         let base = self.stage.join("merge-base");
         fs::write(&base, self.records.original(&self.base, &change.path)).at(&base)?;
         git::merge_file(ours, &base, theirs)?
             .map_or(Ok(()), |merged| fs::write(theirs, merged).at(theirs))
     }
-}
-
-/// Blobs of an earlier attempt, which may have been cut short.
-fn intact_blobs(stage: &Path) -> Result<Vec<Hash>> {
-    let mut intact = Vec::new();
-    for entry in fs::read_dir(stage.join("blobs")).at(stage)?.flatten() {
-        match entry.metadata().and_then(|meta| disk::read(&entry.path(), &meta)) {
-            Ok(Some(Value::File { hash, .. })) if entry.file_name() == *hash.to_hex() => {
-                intact.push(hash)
-            }
-            _ => disk::remove_tree(&entry.path())?,
-        }
-    }
-    Ok(intact)
 }
 
 /// What an earlier attempt built of a new folder. If that makes no sense, it is thrown away.

@@ -17,6 +17,7 @@ mod plan;
 mod records;
 mod scan;
 mod snapshot;
+mod staging;
 mod watch;
 
 pub use apply::{Journal, Progress};

@@ -12,7 +12,7 @@ use crate::git::{Repo, object_ids};
 use crate::records::{Draft, Records};
 use crate::scan::{Scan, Scanner};
 use crate::snapshot::{
-    Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
+    Delta, GitKey, Holdings, Key, Mode, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
 };
 
 const PIECE_BYTES: u64 = 256 << 10;
@@ -124,7 +124,8 @@ impl Outgoing {
     /// that no watcher sees.
     pub fn missed(&mut self) -> Result<Vec<String>> {
         self.last = None;
-        let files = self.look()?.0.into_iter().filter(|(key, _)| matches!(key, Key::File(_)));
+        let (delta, _) = crate::watch::second_look(|| self.look()).transpose()?.unwrap_or_default();
+        let files = delta.into_iter().filter(|(key, _)| matches!(key, Key::File(_)));
         Ok(files.take(LEFT_BEHIND_NAMED).map(|(key, _)| key.to_string()).collect())
     }
 
@@ -141,7 +142,7 @@ impl Outgoing {
             {
                 // The agent may be writing still. What counts is what was read just now.
                 let (mode, read) =
-                    (*mode, send_file(&path.under(&self.records.root), *size, sink)?);
+                    (*mode, send_file(&self.records.root, path, *size, *mode, sink)?);
                 held.extend(read.map(|(hash, _)| hash));
                 *value = read.map(|(hash, size)| Value::File { hash, size, mode });
             }
@@ -197,7 +198,14 @@ impl Drop for Outgoing {
 }
 
 /// Sends at most `size` bytes. `None` if the file is gone.
-fn send_file(path: &Path, size: u64, sink: Sink) -> Result<Option<(Hash, u64)>> {
+fn send_file(
+    root: &Path,
+    name: &RelPath,
+    size: u64,
+    mode: Mode,
+    sink: Sink,
+) -> Result<Option<(Hash, u64)>> {
+    let path = &name.under(root);
     let file = match disk::open(path) {
         Ok(file) => file,
         Err(_) if disk::stat(path)?.is_none_or(|meta| !meta.is_file()) => return Ok(None),
@@ -205,7 +213,12 @@ fn send_file(path: &Path, size: u64, sink: Sink) -> Result<Option<(Hash, u64)>> 
     };
     let mut hasher = blake3::Hasher::new();
     let rest = send_pieces(&mut file.take(size), path, sink, |piece| _ = hasher.update(piece))?;
-    sink(Part::Blob(rest.into()))?;
+    let whole = hasher.count() == rest.len() as u64;
+    sink(if whole {
+        Part::File { path: name.clone(), mode, bytes: rest.into() }
+    } else {
+        Part::Blob(rest.into())
+    })?;
     Ok(Some((hasher.finalize(), hasher.count())))
 }
 

@@ -238,6 +238,12 @@ pub enum Part {
     Bytes(BString),
     /// The rest of a file. The receiver names it by its hash.
     Blob(BString),
+    /// A whole small file, and where it will turn out to belong.
+    File {
+        path: RelPath,
+        mode: Mode,
+        bytes: BString,
+    },
     /// The bytes before this were a git pack.
     Pack {
         repo: RelPath,

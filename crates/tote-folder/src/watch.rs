@@ -16,6 +16,16 @@ mod os {
 
     use super::{Path, RelPath};
 
+    /// Runs the scan that checks on the watcher, behind whatever else wants the processor.
+    pub(crate) fn second_look<T: Send>(scan: impl FnOnce() -> T + Send) -> Option<T> {
+        // Here a priority belongs to one thread, and cannot be raised again.
+        let gently = || {
+            let _ = rustix::process::nice(19);
+            scan()
+        };
+        std::thread::scope(|scope| scope.spawn(gently).join().ok())
+    }
+
     pub(crate) struct Watcher {
         /// None once it has missed a folder.
         events: Option<OwnedFd>,
@@ -83,6 +93,11 @@ mod os {
 
     use super::{Path, RelPath};
 
+    /// The pause had a whole scan.
+    pub(crate) fn second_look<T>(_: impl FnOnce() -> T) -> Option<T> {
+        None
+    }
+
     pub(crate) struct Watcher;
 
     impl Watcher {
@@ -98,4 +113,4 @@ mod os {
     }
 }
 
-pub(crate) use os::Watcher;
+pub(crate) use os::{Watcher, second_look};

@@ -74,7 +74,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
 /// An agent's JSON, such that a broken character costs only itself.
 pub fn text(mut bytes: Vec<u8>) -> String {
     mend_surrogates(&mut bytes);
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8(bytes)
+        .unwrap_or_else(|broken| String::from_utf8_lossy(broken.as_bytes()).into_owned())
 }
 
 fn parse(bytes: Vec<u8>) -> Line {

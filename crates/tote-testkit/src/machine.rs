@@ -256,7 +256,13 @@ impl Machine {
     pub fn link_command(&self) -> String {
         let variables = ["HOME", "TOTE_HOME", "TMPDIR", "PATH", "SHELL", "GIT_CONFIG_NOSYSTEM"]
             .map(|name| quoted(format!("{name}={}", self.env[name])));
-        format!("exec env -i {} {} link", variables.join(" "), quoted(&self.program))
+        let gone = quoted(self.home.with_file_name("gone"));
+        format!(
+            "cd {} && test ! -e {gone} && exec env -i {} {} link",
+            quoted(&self.home),
+            variables.join(" "),
+            quoted(&self.program)
+        )
     }
 
     pub fn add_machine(&self, name: &str, command: &str) {
@@ -359,6 +365,8 @@ impl Drop for Machine {
                 }
             }
         }
+        // Or another machine's link would start its daemon again.
+        let _ = fs::write(self.home.with_file_name("gone"), "");
         self.power_off();
     }
 }

@@ -350,18 +350,23 @@ impl Terminal {
         for paste in if piecemeal { short_pastes(text) } else { vec![text] } {
             self.tmux.paste(paste).await?;
         }
-        let (began, mut pressed) = (Instant::now(), None::<Instant>);
+        let (began, mut pressed, mut saw_dialog) = (Instant::now(), None::<Instant>, false);
         while began.elapsed() < SUBMIT_WAIT {
             let Sight::Alive(screen) = self.tmux.look().await else {
                 return Err("the agent's pane is gone".into());
             };
-            match self.ui.composer(&screen, &self.launch.env) {
+            let composer = self.ui.composer(&screen, &self.launch.env);
+            saw_dialog |= composer == Composer::Dialog;
+            match composer {
                 Composer::Draft if pressed.is_none_or(|at| at.elapsed() > ENTER_AGAIN) => {
                     self.tmux.press("Enter").await;
                     pressed = Some(Instant::now());
                 }
                 Composer::Empty | Composer::Dialog if pressed.is_some() => return Ok(()),
-                Composer::Dialog if began.elapsed() > ENTER_AGAIN * 2 => {
+                // It has swallowed the paste, whether or not it is still open.
+                Composer::Empty | Composer::Dialog
+                    if saw_dialog && began.elapsed() > ENTER_AGAIN * 2 =>
+                {
                     return Err(DIALOG_OPENED.into());
                 }
                 _ => tokio::time::sleep(super::POLL_AT_WORK).await,

@@ -7,7 +7,7 @@ use tote_testkit::{Link, Machine, Model, eventually, until};
 use crate::{bare, machine, median, ms, pair, repository, row};
 
 pub(crate) const CONTINUATION: &str = "[tote] Your last turn";
-const RUNS: usize = 7;
+const RUNS: usize = 5;
 
 /// And lets the agents finish starting, so that their own work is not in the way.
 pub(crate) fn await_stream(model: &Model, mark: &str) {
@@ -63,12 +63,6 @@ pub(crate) fn with_real_agent(agent: &str) {
         })
         .collect();
     let [out, back, floor] = [0, 1, 2].map(|at| median(runs.iter().map(|run| run[at])));
-    if std::env::var_os("TRACE").is_some() {
-        eprintln!(
-            "{runs:.0?}\n{}",
-            laptop.sh("tote log c --json | grep -v '\"update\"' | tail -n 32 | cut -c 1-110")
-        );
-    }
 
     let link = Link::to(&server);
     link.set_round_trip(Duration::from_millis(100));

@@ -48,7 +48,7 @@ struct Packer<'a> {
 impl Packer<'_> {
     fn push(&mut self, piece: Piece) -> Result<()> {
         self.bytes += match &piece {
-            Piece::Folder(Part::Bytes(bytes) | Part::Blob(bytes)) => {
+            Piece::Folder(Part::Bytes(bytes) | Part::Blob(bytes) | Part::File { bytes, .. }) => {
                 self.file_bytes += bytes.len() as u64;
                 bytes.len() + 64
             }
@@ -85,6 +85,10 @@ impl Feed {
         paused: bool,
         out: &mpsc::Sender<Result<Chunk>>,
     ) -> Result<()> {
+        // A session that has to be exported is too slow to be worth a second round before the pause.
+        let again = self.chunks_sent > 0 && !paused;
+        let session = session
+            .filter(|session| !self.folder_only && (!again || session.agent.takes_session_early()));
         let mut packer = Packer {
             pieces: Vec::new(),
             bytes: 0,
@@ -92,8 +96,7 @@ impl Feed {
             index: &mut self.chunks_sent,
             out,
         };
-        let (vault, sent, session) =
-            (&self.vault, &mut self.session_sent, session.filter(|_| !self.folder_only));
+        let (vault, sent) = (&self.vault, &mut self.session_sent);
         let (folder, tails) = std::thread::scope(|scope| {
             let tails = scope
                 .spawn(|| session.map(|session| tails(vault, session, sent, paused)).transpose());

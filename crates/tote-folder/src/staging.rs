@@ -1,0 +1,178 @@
+//! Where a round's bytes wait until its plan is made.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+use std::time::SystemTime;
+
+use blake3::Hash;
+
+use crate::error::{At, Error, Result};
+use crate::git::Repo;
+use crate::snapshot::{Mode, RelPath, Value};
+use crate::{MAX_FILE_BYTES, disk};
+
+pub(crate) struct Staging {
+    dir: PathBuf,
+    spool: Option<(File, blake3::Hasher)>,
+    /// What the round declared and has not sent yet.
+    bytes_due: u64,
+    unpacking: Option<JoinHandle<Result<()>>>,
+    /// Files that went straight to their place, in case another has the same content.
+    placed: HashMap<Hash, PathBuf>,
+    pub unsynced: Vec<PathBuf>,
+}
+
+impl Staging {
+    /// Also returns the blobs that an earlier attempt has left whole.
+    pub(crate) fn open(dir: &Path) -> Result<(Staging, Vec<Hash>)> {
+        let (blobs, mut intact) = (dir.join("blobs"), Vec::new());
+        for entry in
+            fs::create_dir_all(&blobs).and_then(|()| fs::read_dir(&blobs)).at(&blobs)?.flatten()
+        {
+            match entry.metadata().and_then(|meta| disk::read(&entry.path(), &meta)) {
+                Ok(Some(Value::File { hash, .. })) if entry.file_name() == *hash.to_hex() => {
+                    intact.push(hash)
+                }
+                _ => disk::remove_tree(&entry.path())?,
+            }
+        }
+        let (spool, bytes_due, unpacking, placed, unsynced) = Default::default();
+        Ok((Staging { dir: dir.to_owned(), spool, bytes_due, unpacking, placed, unsynced }, intact))
+    }
+
+    fn blob(&self, hash: &Hash) -> PathBuf {
+        self.dir.join("blobs").join(hash.to_string())
+    }
+
+    pub(crate) fn expect(&mut self, bytes: u64) -> Result<()> {
+        let free = disk::free_bytes(&self.dir)?;
+        if bytes > free {
+            return Err(Error::Unsupported(format!(
+                "the folder needs {} MiB and the disk has {} MiB free",
+                bytes >> 20,
+                free >> 20
+            )));
+        }
+        self.bytes_due = bytes;
+        self.placed.clear();
+        Ok(())
+    }
+
+    fn count(&mut self, size: u64) -> Result<()> {
+        self.bytes_due = self
+            .bytes_due
+            .checked_sub(size)
+            .ok_or_else(|| Error::Invalid("more data than it declared".into()))?;
+        Ok(())
+    }
+
+    pub(crate) fn spool(&mut self, bytes: &[u8]) -> Result<()> {
+        let path = self.dir.join("spool");
+        let (file, hasher) = match &mut self.spool {
+            Some(spool) => spool,
+            none => none.insert((File::create(&path).at(&path)?, blake3::Hasher::new())),
+        };
+        if hasher.update(bytes).count() > MAX_FILE_BYTES {
+            return Err(Error::Invalid(format!("a file larger than {} GiB", MAX_FILE_BYTES >> 30)));
+        }
+        file.write_all(bytes).at(&path)
+    }
+
+    pub(crate) fn end_blob(&mut self, rest: &[u8]) -> Result<()> {
+        self.count(
+            self.spool.as_ref().map_or(0, |(_, hasher)| hasher.count()) + rest.len() as u64,
+        )?;
+        let Some((mut file, mut hasher)) = self.spool.take() else {
+            let blob = self.blob(&blake3::hash(rest));
+            self.unsynced.push(blob.clone());
+            return fs::write(&blob, rest).at(&blob);
+        };
+        let blob = self.blob(&hasher.update(rest).finalize());
+        self.unsynced.push(blob.clone());
+        file.write_all(rest).and_then(|()| fs::rename(self.dir.join("spool"), &blob)).at(&blob)
+    }
+
+    /// For a folder of our own that has no symlinks yet.
+    pub(crate) fn place(
+        &mut self,
+        root: &Path,
+        path: &RelPath,
+        mode: Mode,
+        bytes: &[u8],
+    ) -> Result<Option<Value>> {
+        let full = path.under(root);
+        let create = || File::create_new(&full);
+        // Names that fold into one are refused later, by name.
+        let Ok(mut file) = create()
+            .or_else(|_| fs::create_dir_all(full.with_file_name("")).and_then(|()| create()))
+        else {
+            return self.end_blob(bytes).map(|()| None);
+        };
+        self.count(bytes.len() as u64)?;
+        file.write_all(bytes)
+            .and_then(|()| file.set_permissions(Permissions::from_mode(mode.0 & 0o777)))
+            .at(&full)?;
+        let hash = blake3::hash(bytes);
+        self.placed.insert(hash, full.clone());
+        self.unsynced.push(full);
+        Ok(Some(Value::File { hash, size: bytes.len() as u64, mode }))
+    }
+
+    /// git works on it while the files come.
+    pub(crate) fn end_pack(&mut self, repo: Repo) -> Result<()> {
+        self.spool.take().ok_or_else(|| Error::Invalid("an empty pack".into()))?;
+        self.await_objects()?;
+        let pack = self.dir.join("pack");
+        fs::rename(self.dir.join("spool"), &pack).at(&pack)?;
+        self.unpacking =
+            Some(std::thread::spawn(move || repo.unpack(&pack).and(disk::remove_tree(&pack))));
+        Ok(())
+    }
+
+    pub(crate) fn await_objects(&mut self) -> Result<()> {
+        self.unpacking.take().map_or(Ok(()), |work| work.join().unwrap_or(Err(Error::Abandoned)))
+    }
+
+    /// `uses` counts how often each content is still needed, so that its last use can be a rename.
+    pub(crate) fn materialise(
+        &self,
+        value: &Value,
+        to: &Path,
+        uses: &mut HashMap<Hash, usize>,
+    ) -> Result<()> {
+        match value {
+            Value::File { hash, mode, .. } => {
+                let (blob, left) =
+                    (self.blob(hash), uses.entry(*hash).and_modify(|n| *n -= 1).or_default());
+                let made = match self.placed.get(hash) {
+                    None if *left == 0 => fs::rename(&blob, to),
+                    twin => fs::copy(twin.unwrap_or(&blob), to).map(drop),
+                };
+                let file = made.and_then(|()| File::open(to)).at(&blob)?;
+                // With an old time on it, build tools would trust their stale outputs.
+                file.set_modified(SystemTime::now()).at(to)?;
+                file.set_permissions(Permissions::from_mode(mode.0 & 0o777)).at(to)
+            }
+            Value::Link(target) => {
+                let target = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(target);
+                std::os::unix::fs::symlink(target, to).at(to)
+            }
+            _ => fs::create_dir(to).at(to),
+        }
+    }
+
+    pub(crate) fn sync(&mut self) -> Result<()> {
+        disk::sync(&self.dir, &std::mem::take(&mut self.unsynced))
+    }
+}
+
+/// The next attempt must not meet this one's git.
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let _ = self.await_objects();
+    }
+}
