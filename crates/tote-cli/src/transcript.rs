@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tote_core::scene::{Tone, describe};
-use tote_core::transcript::Update;
+use tote_core::transcript::{Update, said};
 use tote_core::{Event, PromptId, Record};
 
 use crate::output::{Stream, Style, brief};
@@ -43,7 +43,10 @@ impl Printer {
 
     pub(crate) fn print(&mut self, record: &Record) {
         match &record.event {
-            Event::Update { update } => self.print_update(&Update::read(update)),
+            Event::Update { update } => match said(update) {
+                Some(text) => self.print_words(&text),
+                None => self.print_update(&Update::read(update)),
+            },
             Event::ToolBegan { id, title } => {
                 self.tool.take_if(|(pending, _)| pending == id);
                 self.flush_tool();
@@ -73,12 +76,16 @@ impl Printer {
         }
     }
 
-    fn print_update(&mut self, update: &Update) {
-        if let Some(text) = update.said().filter(|text| !text.is_empty()) {
+    fn print_words(&mut self, text: &str) {
+        if !text.is_empty() {
             self.flush_tool();
             self.unprinted += text;
             self.mid_line = !text.ends_with('\n');
-        } else if update.status.as_deref() == Some("failed") {
+        }
+    }
+
+    fn print_update(&mut self, update: &Update) {
+        if update.status.as_deref() == Some("failed") {
             self.aside(Style::Dim, "  (failed)".into());
         }
         for entry in update.entries.as_array().into_iter().flatten() {

@@ -1,5 +1,7 @@
 //! Reading a log as a conversation: for people, and for an agent that has lost its session.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -29,11 +31,24 @@ impl Update {
     pub fn read(raw: &RawValue) -> Update {
         serde_json::from_str(raw.get()).unwrap_or_default()
     }
+}
 
-    /// A piece of the agent's reply.
-    pub fn said(&self) -> Option<&str> {
-        self.content["text"].as_str().filter(|_| self.session_update == "agent_message_chunk")
+/// The text, if the update is a piece of the agent's reply. Nearly all are, so this reads no more.
+pub fn said(update: &RawValue) -> Option<Cow<'_, str>> {
+    #[derive(Deserialize)]
+    struct Chunk<'a> {
+        #[serde(rename = "sessionUpdate")]
+        kind: &'a str,
+        #[serde(borrow)]
+        content: Content<'a>,
     }
+    #[derive(Deserialize)]
+    struct Content<'a> {
+        #[serde(borrow)]
+        text: Cow<'a, str>,
+    }
+    let chunk: Chunk = serde_json::from_str(update.get()).ok()?;
+    (chunk.kind == "agent_message_chunk").then_some(chunk.content.text)
 }
 
 /// Follows one prompt through its continuations to its last outcome.
@@ -109,12 +124,12 @@ impl Follower {
             }
             Event::ToolBegan { .. } => self.after_tool = true,
             Event::Update { update } if self.running => {
-                if let Some(text) = Update::read(update).said() {
+                if let Some(text) = said(update) {
                     let unbroken = !self.reply.is_empty() && !self.reply.ends_with('\n');
                     if std::mem::take(&mut self.after_tool) && unbroken {
                         self.reply.push_str("\n\n");
                     }
-                    self.reply.push_str(text);
+                    self.reply.push_str(&text);
                 }
             }
             _ => {}
@@ -166,12 +181,12 @@ impl Primer {
                 }
             }
             Event::Update { update } => {
-                if let Some(text) = Update::read(update).said() {
+                if let Some(text) = said(update) {
                     if !self.agent_speaking {
                         self.line("You: ");
                         self.agent_speaking = true;
                     }
-                    self.text.push_str(text);
+                    self.text.push_str(&text);
                 }
             }
             _ => {}

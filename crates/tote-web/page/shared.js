@@ -28,11 +28,12 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
  * Strings among the children become text, never markup.
  * @template {keyof HTMLElementTagNameMap} T
  * @param {T} tag
- * @param {Partial<HTMLElementTagNameMap[T]>} properties
+ * @param {object} properties
  * @param {(Node | string | false | null)[]} children
  */
 export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
+  const made = document.createElement(tag);
+  Object.assign(made, properties);
   made.append(...children.filter((child) => child !== false && child !== null));
   return made;
 }

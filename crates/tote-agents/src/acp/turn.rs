@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
-use tote_core::transcript::Update;
+use tote_core::transcript::{Update, said};
 use tote_core::{Attachment, Decision, Permission, PromptId, RequestId};
 use tote_rpc::Code;
 
@@ -169,7 +169,14 @@ impl Acp {
             update: Box<RawValue>,
         }
         let Ok(Params { update: raw }) = serde_json::from_str(params.get()) else { return };
-        let update = Update::read(&raw);
+        let words = said(&raw);
+        let update = match (&words, &mut self.turn.error_text) {
+            (None, _) => Update::read(&raw),
+            (Some(text), error) => {
+                error.iter_mut().for_each(|error| *error = short(&format!("{error}{text}")));
+                Update { session_update: "agent_message_chunk".into(), ..Update::default() }
+            }
+        };
         let kind = update.session_update.as_str();
         let is_work =
             matches!(kind, "agent_message_chunk" | "agent_thought_chunk" | "tool_call" | "plan");
@@ -184,8 +191,6 @@ impl Acp {
         self.report(Fact::Output(raw)).await;
         if update.meta["codex"]["threadStatus"]["type"] == "systemError" {
             self.turn.error_text.get_or_insert_default();
-        } else if let (Some(error), Some(text)) = (&mut self.turn.error_text, update.said()) {
-            *error = short(&format!("{error}{text}"));
         } else if let Some(resets) = update.meta["_claude/rateLimit"].get("resetsAt") {
             self.turn.limit_resets = resets.clone();
         }

@@ -35,7 +35,7 @@ pub(crate) fn beside_acpx() {
         ("`ls`", &["ls"], &["sessions", "list", "--local"], 50.0),
         (
             "Relaying and storing 100,000 chunks",
-            &["run", "flood: 100000"],
+            &["send", "c", "flood: 100000"],
             &["exec", "flood: 100000"],
             4.0,
         ),

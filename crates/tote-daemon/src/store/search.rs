@@ -1,7 +1,7 @@
 //! The full-text index. It catches up when someone searches, so a streaming agent never pays for it.
 
 use rusqlite::{Connection, Result, params};
-use tote_core::transcript::Update;
+use tote_core::transcript::said;
 use tote_core::{ChatId, Event, Record, Seq};
 
 use super::tables::{self, SEARCHED};
@@ -17,10 +17,9 @@ pub(crate) fn index_more(db: &Connection, chat: &ChatId) -> Result<()> {
     for Record { seq, event, .. } in lines.iter().filter_map(|line| Record::parse(line).ok()) {
         let text = match event {
             Event::Update { update } => {
-                let update = Update::read(&update);
-                let Some(text) = update.said() else { continue };
+                let Some(text) = said(&update) else { continue };
                 match messages.last_mut().filter(|_| replying) {
-                    Some((_, reply)) => reply.push_str(text),
+                    Some((_, reply)) => reply.push_str(&text),
                     None => messages.push((seq, text.into())),
                 }
                 replying = true;
