@@ -12,6 +12,8 @@ use tote_core::SessionId;
 
 use crate::{Agent, Place};
 
+const DISPLACED: &str = "displaced";
+
 #[derive(Clone, Debug)]
 pub struct Vault(PathBuf);
 
@@ -36,9 +38,9 @@ impl Vault {
     }
 
     pub fn copy_to(&self, other: &Vault) -> io::Result<()> {
-        files_below(&self.0).iter().try_for_each(|(name, path)| {
-            write_changed(&other.0.join(name), &fs::read(path)?).map(drop)
-        })
+        files_below(&self.0)
+            .iter()
+            .try_for_each(|(name, path)| write_changed(&other.0.join(name), &fs::read(path)?))
     }
 
     /// Keeps a session's files under a new id, so that two chats never share one. None for an agent
@@ -65,10 +67,22 @@ impl Vault {
 
     /// Brings our copy up to date with the agent's.
     pub fn save(&self, agent: &Agent, place: Place) -> io::Result<()> {
+        let mut names = Vec::new();
         agent.profile().export(place, &mut |name, bytes| {
-            self.path(place.session, name)
-                .map_or(Ok(()), |path| write_changed(&path, bytes).map(drop))
-        })
+            names.push(name.to_owned());
+            self.path(place.session, name).map_or(Ok(()), |path| write_changed(&path, bytes))
+        })?;
+        self.keep_only(place.session, &names).map(drop)
+    }
+
+    /// A database's old journal must not be found beside its newer self. With no names the agent has
+    /// deleted the session, and our copy stays. Returns whether anything went.
+    pub fn keep_only(&self, session: &SessionId, names: &[String]) -> io::Result<bool> {
+        let mut stale = self
+            .files(session)
+            .into_iter()
+            .filter(|(name, _)| !names.is_empty() && !names.contains(name));
+        stale.try_fold(false, |_, (_, path)| fs::remove_file(path).map(|()| true))
     }
 
     /// [`Vault::save`] at the cost of what has been added since the last one. False if it takes more.
@@ -76,7 +90,10 @@ impl Vault {
         let pair = |(name, native): &(String, PathBuf)| {
             self.path(place.session, name).is_some_and(|copy| append_rest(native, &copy).is_ok())
         };
-        agent.profile().is_verbatim() && agent.session_files(place).iter().all(pair)
+        let files = agent.session_files(place);
+        agent.profile().is_verbatim()
+            && files.len() == self.files(place.session).len()
+            && files.iter().all(pair)
     }
 
     /// The same for [`Vault::restore`].
@@ -92,9 +109,18 @@ impl Vault {
 
     /// Puts our copy where the agent will look for it, and only there.
     pub fn restore(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        self.files(place.session)
+        let files = self.files(place.session);
+        files.iter().try_for_each(|(name, path)| agent.profile().import(place, name, path))?;
+        let is_stale = |name: &String| {
+            agent.profile().is_verbatim()
+                && !files.is_empty()
+                && !files.iter().any(|(ours, _)| ours == name)
+        };
+        agent
+            .session_files(place)
             .iter()
-            .try_for_each(|(name, path)| agent.profile().import(place, name, path))
+            .filter(|(name, _)| is_stale(name))
+            .try_for_each(|(_, path)| displace(path))
     }
 
     /// Makes sure that the agent will find its session, which it may have deleted as old.
@@ -124,8 +150,9 @@ impl Vault {
 
 /// Regular files, each with its path from `dir`.
 pub(crate) fn files_below(dir: &Path) -> Vec<(String, PathBuf)> {
-    let entries =
-        walkdir::WalkDir::new(dir).into_iter().flatten().filter(|e| e.file_type().is_file());
+    let entries = walkdir::WalkDir::new(dir).into_iter().flatten().filter(|e| {
+        e.file_type().is_file() && e.path().extension().is_none_or(|end| end != DISPLACED)
+    });
     entries
         .filter_map(|e| {
             Some((e.path().strip_prefix(dir).ok()?.to_str()?.to_owned(), e.into_path()))
@@ -133,9 +160,8 @@ pub(crate) fn files_below(dir: &Path) -> Vec<(String, PathBuf)> {
         .collect()
 }
 
-/// Sessions grow at the end, so only the part that differs is written. Returns the old content if
-/// some of it was lost.
-fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<Option<Vec<u8>>> {
+/// Sessions grow at the end, so only the part that differs is written.
+fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let old = fs::read(path).unwrap_or_default();
     let kept = if bytes.starts_with(&old) { old.len() } else { 0 };
@@ -145,16 +171,24 @@ fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<Option<Vec<u8>>> {
     file.set_len(bytes.len() as u64)?;
     // Claude Code deletes sessions by their age.
     file.set_modified(SystemTime::now())?;
-    file.sync_data()?;
-    Ok((kept < old.len()).then_some(old))
+    file.sync_data()
 }
 
 /// Writes into an agent's store. If the user went on with the session outside tote while the chat
 /// was away, their version is kept beside it.
 pub(crate) fn write_native(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    write_changed(path, bytes)?.map_or(Ok(()), |old| {
-        write_changed(&path.with_added_extension("displaced"), &old).map(drop)
-    })
+    if fs::read(path).is_ok_and(|old| !bytes.starts_with(&old)) {
+        displace(path)?;
+    }
+    write_changed(path, bytes)
+}
+
+/// Out of the agent's sight, under a name that nothing has had.
+pub(crate) fn displace(path: &Path) -> io::Result<()> {
+    fs::rename(
+        path,
+        path.with_added_extension(format!("{}.{DISPLACED}", crate::host::request_id())),
+    )
 }
 
 /// Extends a copy that was equal to `from` a moment ago. Only JSON Lines files are taken to grow at

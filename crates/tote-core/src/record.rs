@@ -162,8 +162,11 @@ pub enum Event {
     },
     TransferredIn {
         transfer_id: TransferId,
-        /// The host name of the machine that it landed on.
+        /// What the user calls the machine that it landed on, or else its host name.
         machine: String,
+        /// `cwd`, with `~` for the home folder there.
+        #[serde(default)]
+        folder: String,
         /// Chosen by the receiver, whatever the sender's records say.
         #[serde(flatten)]
         settings: Settings,

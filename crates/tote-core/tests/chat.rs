@@ -276,6 +276,7 @@ fn a_receiver_that_ignores_queue_order_and_unknown_records_still_runs_the_contin
     let arrival = Arrival {
         transfer: 1.into(),
         machine: "far".into(),
+        folder: String::new(),
         settings: history.settings.clone(),
         note: String::new(),
         session_came: true,

@@ -57,6 +57,18 @@ pub(crate) async fn change(daemon: &Arc<Daemon>, request: api::Web) -> Result<Op
     if request.rotate || site.token.is_empty() {
         site.token = uuid::Uuid::new_v4().simple().to_string();
     }
+    // An address that cannot be had changes nothing.
+    if let Some(address) = site.listen.as_ref().filter(|_| site.on) {
+        let own_port = |old: &Serving| {
+            old.site.listen.as_ref().and_then(|own| own.rsplit(':').next())
+                == address.rsplit(':').next()
+        };
+        let tried = address
+            .rsplit_once(':')
+            .filter(|_| serving.as_ref().is_some_and(own_port))
+            .map_or(address.clone(), |(host, _)| format!("{host}:0"));
+        listen(&tried).await?;
+    }
     if let Some(old) = serving.take_if(|serving| serving.site != site) {
         old.client.close("the page has been stopped");
         old.task.abort();

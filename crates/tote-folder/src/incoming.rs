@@ -42,7 +42,8 @@ pub struct Incoming {
 
     delta: Delta,
     staging: Staging,
-    /// The mirror was empty, and this is the first round, so files can go straight to their place.
+    first_round: bool,
+    /// The mirror was empty, so the first round's files can go straight to their place.
     direct: bool,
     left_behind: Vec<String>,
 }
@@ -100,6 +101,7 @@ impl Incoming {
             touched: diff(&base, &theirs).into_iter().map(|(key, _)| key).collect(),
             first_meeting: common.is_none() && mirror.is_none(),
             delta: Delta::new(),
+            first_round: true,
             direct: emptied && mirror.is_some(),
             staging,
             left_behind: Vec::new(),
@@ -126,7 +128,7 @@ impl Incoming {
         match part {
             Part::Begin { bytes } => self.staging.expect(bytes),
             Part::Bytes(bytes) => self.staging.spool(&bytes),
-            Part::File { path, mode, bytes } if self.direct => {
+            Part::File { path, mode, bytes } if self.direct && self.first_round => {
                 if let Some(value) =
                     self.staging.place(&self.stage.join(MIRROR), &path, mode, &bytes)?
                 {
@@ -192,10 +194,13 @@ impl Incoming {
         let delta = std::mem::take(&mut self.delta);
         self.draft.append(&delta)?;
         let large = delta.len() > 1000;
-        self.direct = false;
+        let first_round = std::mem::take(&mut self.first_round);
         self.staging.await_objects()?;
         self.touched.extend(delta.iter().map(|(key, _)| key.clone()));
         patch(&mut self.theirs, delta);
+        if self.first_meeting && first_round {
+            plan::drop_unrelated(&self.records.root, &mut self.base, &self.theirs)?;
+        }
         if let Some(mirror) = self.mirror.clone().filter(|_| !self.touched.is_empty()) {
             self.refuse_folded_names()?;
             let journal = self.stage_plan(self.plan()?, &mirror, self.stage.join("scratch"))?;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::Repo;
-use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, diff_at};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, diff_at, repos_in};
 
 /// The way out of a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -407,4 +407,27 @@ pub(crate) fn clean_part(root: &Path, ours: &Snapshot) -> Result<Snapshot> {
         }
     }
     Ok(clean)
+}
+
+/// A clean checkout stands in for a base only against another copy of the same history. Against
+/// anything else, all its files would look deleted.
+pub(crate) fn drop_unrelated(root: &Path, base: &mut Snapshot, theirs: &Snapshot) -> Result<()> {
+    for at in repos_in(base) {
+        let value = |name: &[u8]| theirs.get(&Key::Git(at.clone(), GitKey::Ref(name.into())));
+        let head = points_to(value(b"HEAD")).map_or(value(b"HEAD"), value);
+        let related = match (head, Repo::at(&at.under(root))) {
+            (Some(Value::Text(id)), Some(repo)) => {
+                repo.ask(&["merge-base", "--end-of-options", "HEAD", &id.to_str_lossy()])?.is_some()
+            }
+            _ => false,
+        };
+        base.retain(|key, _| {
+            related
+                || match key {
+                    Key::File(path) => path.strip(&at).is_none(),
+                    Key::Git(repo, _) => *repo != at,
+                }
+        });
+    }
+    Ok(())
 }

@@ -99,7 +99,7 @@ impl Scanner {
     /// A path in `known` is never dropped for being ignored or unreadable: that is no deletion.
     pub(crate) fn scan(&mut self, known: &Snapshot) -> Result<Scan> {
         let mut walk = Walk::new(known);
-        self.watched.iter_mut().for_each(|(watcher, _)| drop(watcher.changes()));
+        self.news();
         self.walk(&RelPath::default(), Scope::default(), &mut walk)?;
         Ok(self.finish(walk))
     }
@@ -107,7 +107,7 @@ impl Scanner {
     /// Brings the last scan up to date from the watcher's news, and returns the keys that may have
     /// changed. None if it takes a whole scan.
     pub(crate) fn rescan(&mut self, known: &Snapshot, last: &mut Scan) -> Result<Option<Vec<Key>>> {
-        let Some(changes) = self.watched.as_mut().and_then(|(watcher, _)| watcher.changes()) else {
+        let Some(changes) = self.news() else {
             return Ok(None);
         };
         let (mut walk, mut stale) = (Walk::new(known), Vec::new());
@@ -145,6 +145,14 @@ impl Scanner {
             }
         }
         Ok(Some(stale))
+    }
+
+    /// None unless the watcher has seen everything.
+    fn news(&mut self) -> Option<BTreeSet<(RelPath, Vec<u8>)>> {
+        let (changes, whole) = self.watched.as_mut()?.0.changes();
+        // A write through a memory map may leave the stamp as it was.
+        changes.iter().for_each(|(folder, name)| drop(self.files.remove(&folder.join(name))));
+        whole.then_some(changes)
     }
 
     /// Hashes the files whose stamps were new.

@@ -56,31 +56,30 @@ mod os {
             }
         }
 
-        /// The folder and name of each change since the last call. None if that is not the whole story.
-        pub(crate) fn changes(&mut self) -> Option<BTreeSet<(RelPath, Vec<u8>)>> {
-            let (mut buffer, mut changes) =
-                ([MaybeUninit::uninit(); 16 << 10], Some(BTreeSet::new()));
-            let mut reader = inotify::Reader::new(self.events.as_ref()?, &mut buffer);
+        /// The folder and name of each change since the last call, and whether that is the whole story.
+        pub(crate) fn changes(&mut self) -> (BTreeSet<(RelPath, Vec<u8>)>, bool) {
+            let (mut buffer, mut changes, mut whole) =
+                ([MaybeUninit::uninit(); 16 << 10], BTreeSet::new(), true);
+            let Some(events) = &self.events else { return (changes, false) };
+            let mut reader = inotify::Reader::new(events, &mut buffer);
             loop {
                 let event = match reader.next() {
                     Ok(event) => event,
-                    Err(cause) => return changes.filter(|_| cause == Errno::AGAIN),
+                    Err(cause) => return (changes, whole && cause == Errno::AGAIN),
                 };
                 match (self.folders.get(&event.wd()), event.file_name().map(|name| name.to_bytes()))
                 {
                     (Some(Some(folder)), Some(name))
                         if !event.events().contains(ReadFlags::ISDIR | ReadFlags::MOVED_FROM) =>
                     {
-                        changes.iter_mut().for_each(|changes| {
-                            _ = changes.insert((folder.clone(), name.to_vec()))
-                        });
+                        _ = changes.insert((folder.clone(), name.to_vec()))
                     }
                     // Its parent has the same news.
                     (Some(Some(_)), None) => {}
                     // `git status` takes the lock even when it changes nothing.
                     (Some(None), Some(name)) if name.ends_with(b".lock") => {}
                     // Also an overflow, and a renamed folder, whose watches now have the wrong names.
-                    _ => changes = None,
+                    _ => whole = false,
                 }
             }
         }
@@ -107,8 +106,8 @@ mod os {
 
         pub(crate) fn add(&mut self, _: &Path, _: Option<RelPath>) {}
 
-        pub(crate) fn changes(&mut self) -> Option<BTreeSet<(RelPath, Vec<u8>)>> {
-            None
+        pub(crate) fn changes(&mut self) -> (BTreeSet<(RelPath, Vec<u8>)>, bool) {
+            (BTreeSet::new(), false)
         }
     }
 }

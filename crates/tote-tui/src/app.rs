@@ -139,10 +139,14 @@ impl<'a, D: Calls> App<'a, D> {
                 {
                     *listed = known.clone();
                 }
+                // Or the letters being typed would become commands for another chat.
+                let in_use = app
+                    .chat()
+                    .filter(|open| app.composing && !chats.iter().any(|chat| chat.id == open.id));
+                chats.extend(in_use.cloned());
                 api::sort_for_people(&mut chats);
                 app.chats = chats;
                 if app.chat().is_none() {
-                    app.composing = false;
                     app.select(app.chats.first().map(|chat| chat.id.clone()));
                 }
             }

@@ -42,6 +42,9 @@ fn footer<D>(app: &App<D>, width: u16) -> Vec<Line<'static>> {
     let (tone, text) = match &app.message {
         _ if app.offline => (Tone::Error, "The daemon does not answer; still trying"),
         Some((tone, text)) => (*tone, text.as_str()),
+        None if app.dialog.as_ref().is_some_and(|dialog| matches!(dialog.body, Body::Help)) => {
+            (Tone::Quiet, "Any key closes this")
+        }
         None if app.dialog.is_some() => (Tone::Quiet, "Enter chooses · Esc goes back"),
         None if app.composing => (
             Tone::Quiet,
@@ -175,6 +178,9 @@ fn cards(chat: &ChatView, scene: &Scene, composing: bool, width: usize) -> Vec<L
         rows.extend(card.map(|line| {
             Line::from(["┃ ".yellow()].into_iter().chain(line.spans).collect::<Vec<_>>())
         }));
+    }
+    if !rows.is_empty() {
+        rows.insert(0, Line::default());
     }
     rows
 }

@@ -22,7 +22,7 @@ pub(crate) const HELP: [(&str, &str); 18] = [
     ("t", "unfold or fold tool calls and thoughts"),
     ("PgUp PgDn End", "scroll"),
     ("q", "quit; the chats go on"),
-    ("", ""),
+    ("", "While you write:"),
     ("Enter", "send, or queue behind the running turn"),
     ("Ctrl-S", "steer the running turn"),
     ("Ctrl-J", "new line"),

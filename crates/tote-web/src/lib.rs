@@ -12,7 +12,7 @@ use std::sync::Arc;
 use axum::extract::{DefaultBodyLimit, Path, Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -77,7 +77,9 @@ pub async fn serve(listener: TcpListener, daemon: Client, token: String, hosts: 
             get(async move || ([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], *text)),
         )
     });
+    let to_folder = async |Path(token): Path<String>| Redirect::temporary(&format!("/{token}/"));
     let router = files
+        .route("/{token}", get(to_folder))
         .route("/{token}/api/{method}", post(call))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
     let _ = axum::serve(

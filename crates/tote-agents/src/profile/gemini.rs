@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Basics, Place, Profile, children, file_name, keys, read_json, replace_json};
 use crate::env::Env;
-use crate::vault::write_native;
+use crate::vault::{displace, write_native};
 
 pub(super) struct Gemini;
 
@@ -90,9 +90,7 @@ impl Profile for Gemini {
             replace_json(&store(place).join("projects.json"), &all)?;
         }
         let Some(path) = self.session_path(place, name) else { return Ok(()) };
-        for twin in copies(place).filter(|twin| *twin != path) {
-            fs::rename(&twin, twin.with_added_extension("displaced"))?;
-        }
+        copies(place).filter(|twin| *twin != path).try_for_each(|twin| displace(&twin))?;
         write_native(&path, &fs::read(copy)?)
     }
 

@@ -16,7 +16,7 @@ use crate::platform;
 use crate::signal::{Signal, Tool, string, text_of};
 use crate::terminal::{Booth, Composer, Habits, Screen, Ui, options};
 use crate::tree::MARKER_VARIABLE;
-use crate::vault::write_native;
+use crate::vault::{displace, write_native};
 
 pub(super) struct Pi;
 
@@ -86,7 +86,7 @@ impl Profile for Pi {
         let Some(path) = self.session_path(place, name) else { return Ok(()) };
         // A copy under another folder's name would be found just as well, and run tools there.
         for (_, stale) in self.session_files(place).into_iter().filter(|(_, old)| *old != path) {
-            fs::rename(&stale, stale.with_added_extension("displaced"))?;
+            displace(&stale)?;
         }
         write_native(&path, &with_cwd(&fs::read(copy)?, place.cwd)?)?;
         forget_location(place)

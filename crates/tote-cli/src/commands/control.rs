@@ -120,9 +120,18 @@ struct Changes {
 
 impl Queue {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let queued = tote.call(&api::Show { chat: self.chat.clone() }).await?.queue;
+        let whole = |id: PromptId| match queued
+            .iter()
+            .filter(|known| known.as_str().starts_with(id.as_str()))
+            .collect::<Vec<_>>()[..]
+        {
+            [only] => only.clone(),
+            _ => id,
+        };
         let edit = self.edit.map(|edit| match edit {
-            Edit::Rm { id } => QueueEdit::Remove(id),
-            Edit::Top { id } => QueueEdit::Top(id),
+            Edit::Rm { id } => QueueEdit::Remove(whole(id)),
+            Edit::Top { id } => QueueEdit::Top(whole(id)),
             Edit::Resume => QueueEdit::Resume,
         });
         let row = |prompt: QueuedPrompt| {

@@ -47,7 +47,7 @@ pub(crate) struct Log {
     pub follow: bool,
 }
 
-/// Wait until a chat is idle, or needs a person
+/// Wait until a chat is idle, or with --until permission until it needs a person
 #[derive(Args)]
 #[command(after_help = "Example:\n  tote wait parser --timeout 1h && tote move parser here")]
 pub(crate) struct Wait {
@@ -187,7 +187,19 @@ impl Wait {
                 .await?;
             let mut tail = Tail::new(tote, page.chat.id.clone(), 0);
             tail.status = Some(page.chat.status);
+            let mut told = None;
             while !reached(&page.chat) {
+                if let Some(open) = page.chat.pending.first().filter(|open| {
+                    !tote.json && told.replace(open.id.clone()).as_ref() != Some(&open.id)
+                }) {
+                    Stream::Err.line(
+                        Style::Yellow,
+                        format_args!(
+                            "Waiting for `tote allow {0}` or `tote deny {0}`: {1}",
+                            page.chat.name, open.title
+                        ),
+                    );
+                }
                 tail.after = page.last_seq;
                 page = tail.next().await?;
             }

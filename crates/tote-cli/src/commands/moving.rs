@@ -21,7 +21,7 @@ use crate::output::{say, warn};
     after_help = "Example:\n  tote move parser cloud\n  tote move parser here"
 )]
 pub(crate) struct Move {
-    #[arg(value_parser = super::chat, required_unless_present = "all", conflicts_with = "all")]
+    #[arg(value_parser = super::chat, conflicts_with = "all")]
     chat: Option<String>,
     /// A name from `tote machine ls`, or here
     #[arg(required = true)]
@@ -79,7 +79,15 @@ pub(crate) struct Diff {
 
 impl Move {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let Some(chat) = self.chat.clone() else { return self.move_all(tote).await };
+        let chat = match self.chat.clone() {
+            Some(chat) => chat,
+            None if self.all => return self.move_all(tote).await,
+            None => {
+                return Err(Code::Usage
+                    .error("a move needs a chat and a machine")
+                    .hint("run `tote move CHAT MACHINE`, or `tote move --all MACHINE`"));
+            }
+        };
         if self.take_back {
             return self.take_back(tote, chat).await;
         }
@@ -183,10 +191,12 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
         }
         (false, names) => format!(" Left behind: {}.", names.join(", ")),
     };
-    let (files, bytes) = (moved.files_changed, HumanBytes(moved.bytes_sent));
+    let files =
+        format!("{} file{}", moved.files_changed, if moved.files_changed == 1 { "" } else { "s" });
+    let bytes = HumanBytes(moved.bytes_sent);
     if dry_run {
         return say(format_args!(
-            "{} would run {place}, in {}, with {files} files changed ({bytes}).{behind} Nothing was moved.",
+            "{} would run {place}, in {}, with {files} changed ({bytes}).{behind} Nothing was moved.",
             chat.name, moved.cwd
         ));
     }
@@ -195,10 +205,7 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
         .as_ref()
         .map(|id| format!(" Its turn goes on as {id}."))
         .unwrap_or_default();
-    say(format_args!(
-        "Sent {bytes}, changed {files} files, paused for {} ms.{goes_on}",
-        moved.pause_ms
-    ));
+    say(format_args!("Sent {bytes}, changed {files}, paused for {} ms.{goes_on}", moved.pause_ms));
     say(format_args!("{} runs {place}, in {}.{behind}", chat.name, moved.cwd));
 }
 

@@ -77,7 +77,17 @@ impl Choices {
                 .error(format!("{name} gave no answer"))
                 .hint("check that ssh gives a shell there"));
         };
-        if version != VERSION {
+        let numbers = |version: &str| {
+            version
+                .split([' ', '.', '-'])
+                .filter_map(|part| part.parse::<u32>().ok())
+                .collect::<Vec<_>>()
+        };
+        if numbers(version) > numbers(VERSION) {
+            return Err(Code::Refused
+                .error(format!("{name} has {version}, which is newer than this {VERSION}"))
+                .hint("upgrade tote here"));
+        } else if version != VERSION {
             far.install_tote(platform, self.git.as_deref())?;
             if version != "none" {
                 far.run("tote daemon restart", Stdio::null())?;
@@ -233,15 +243,19 @@ impl Far<'_> {
                 entry.depth() == 0 || !looks_secret(&entry.file_name().to_string_lossy())
             };
             for entry in entries.filter_entry(harmless).flatten() {
-                let real_name = entry
-                    .path()
-                    .canonicalize()
-                    .ok()
-                    .and_then(|real| Some(real.file_name()?.to_string_lossy().into_owned()));
+                let real = entry.path().canonicalize().unwrap_or_default();
+                // A symlink may lead anywhere, such as into ~/.ssh.
+                let beyond = real
+                    .strip_prefix(from.canonicalize().unwrap_or_default())
+                    .or(real.strip_prefix(home.canonicalize().unwrap_or_default()))
+                    .unwrap_or(&real);
+                let secret = beyond
+                    .iter()
+                    .any(|name| name != ".agents" && looks_secret(&name.to_string_lossy()));
                 if entry
                     .metadata()
                     .is_ok_and(|meta| meta.is_file() && meta.len() <= MAX_PERSONAL_FILE_BYTES)
-                    && real_name.is_some_and(|name| !looks_secret(&name))
+                    && !secret
                 {
                     let place: PathBuf = parcel
                         .path()

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::{Notify, oneshot};
@@ -11,7 +12,7 @@ use tote_core::scene::{Tone, describe};
 use tote_core::transcript::{Follower, Update};
 use tote_core::{Decision, Event, Outcome, Permission, PromptId, Record, RequestId};
 use tote_rpc::api::{self, ChatView, HERE};
-use tote_rpc::{Result, wire};
+use tote_rpc::{Code, Result, wire};
 
 use super::Editor;
 use crate::follow::Tail;
@@ -31,6 +32,8 @@ struct State {
     queued: HashMap<PromptId, String>,
     /// Open requests, with the ids that the editor knows them by.
     asked: HashMap<RequestId, u64>,
+    /// Calls that have not ended.
+    tools: Vec<String>,
     agent_options: Vec<Value>,
 }
 
@@ -52,7 +55,9 @@ impl Relay {
         let (after, following) = (tail.after, relay.clone());
         spawn_local(async move {
             let mut tail = Tail::new(&editor.tote, chat.id, after);
-            let mut news = tail.page().await;
+            tail.status = Some(chat.status);
+            following.ask_about(&editor, &chat.pending);
+            let mut news = tail.next().await;
             while let Ok(page) = news {
                 page.parsed().for_each(|record| following.pass_on(&record, true));
                 following.ask_about(&editor, &page.chat.pending);
@@ -61,6 +66,8 @@ impl Relay {
                     () = following.closed.notified() => break,
                 };
             }
+            // A later prompt then fails at once, where it would wait for ever.
+            editor.sessions.borrow_mut().retain(|_, relay| !Rc::ptr_eq(relay, &following));
             following.state.borrow_mut().awaited.clear();
         });
         Ok(relay)
@@ -107,8 +114,16 @@ impl Relay {
                     .filter(|_| aloud)
                     .inspect(|text| self.chunk("user_message_chunk", text));
             }
-            // The editor shows these in its own way.
-            Event::PermissionAsked(_) | Event::TurnEnded { .. } => {}
+            Event::ToolBegan { id, .. } => state.tools.push(id.clone()),
+            Event::ToolEnded { id } => state.tools.retain(|open| open != id),
+            // Some agents never report the end of a call that was cut.
+            Event::TurnEnded { .. } => {
+                for id in std::mem::take(&mut state.tools).into_iter().filter(|_| aloud) {
+                    self.update(json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": "failed"}));
+                }
+            }
+            // The editor shows it in its own way.
+            Event::PermissionAsked(_) => {}
             event => drop(
                 describe(event)
                     .filter(|(tone, _)| aloud && *tone != Tone::Quiet)
@@ -159,15 +174,20 @@ impl Relay {
                     // It stays open, for another face.
                     _ => return,
                 };
-            let _ = editor
+            let answer = api::Answer {
+                chat,
+                request: Some(open.id),
+                decision,
+                content: answer.get("content").cloned(),
+            };
+            while editor
                 .tote
-                .call(&api::Answer {
-                    chat,
-                    request: Some(open.id),
-                    decision,
-                    content: answer.get("content").cloned(),
-                })
-                .await;
+                .call(&answer)
+                .await
+                .is_err_and(|error| error.code == Code::Unreachable)
+            {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
         });
         id
     }

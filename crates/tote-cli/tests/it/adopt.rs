@@ -31,6 +31,7 @@ fn two_commands_get_it_running_on_a_bare_server(agent: &str, instructions: &str)
     ] {
         laptop.write(file, "mine");
     }
+    laptop.sh(&format!("mkdir ~/.kube; touch ~/.kube/config; ln -s ~/.kube {skills}/kube"));
     converse(&laptop, agent, "plum");
 
     let add = |flags: &str| format!("machine add cloud {flags} {}", sshd.arguments);

@@ -347,3 +347,23 @@ fn no_environment_value_or_login_crosses_the_link_or_reaches_the_store() {
         ""
     );
 }
+
+#[test]
+fn a_session_file_that_is_gone_does_not_come_back_and_one_changed_outside_is_kept() {
+    let (laptop, server) = pair();
+    for machine in [&laptop, &server] {
+        machine.write(
+            "~/.tote/config.toml",
+            machine.read("~/.tote/config.toml").replace(".jsonl\"]", ".jsonl\", \"~/db\"]"),
+        );
+    }
+    laptop.ask("c", "run: mkdir ~/db; echo old > ~/db/main; echo old > ~/db/journal");
+    laptop.tote("move c cloud");
+    laptop.ask("c", "run: echo new > ~/db/main; rm ~/db/journal");
+    laptop.write("~/db/main", "outside\n");
+    laptop.tote("move c here");
+    assert_eq!(
+        laptop.sh("cd ~/db; test ! -e journal; cat main main.*.displaced"),
+        "new\noutside\n"
+    );
+}

@@ -57,6 +57,8 @@ fn without_the_token_or_from_another_site_a_request_gets_nothing() {
 
     assert_eq!(text(&laptop.tote("web --host proxy.example")["url"]), url);
     assert_has(request(&list, "Host: proxy.example\r\n", "{}"), "HTTP/1.1 200");
+    laptop.fails(2, "web --listen nonsense");
+    assert_has(request(&url, "", ""), "HTTP/1.1 200");
     let rotated = laptop.tote("web --rotate");
     nothing(request(&url, "", ""));
     assert_has(request(text(&rotated["url"]), "", ""), "HTTP/1.1 200");

@@ -62,6 +62,7 @@ pub struct Paused {
 pub struct Arrival {
     pub transfer: TransferId,
     pub machine: String,
+    pub folder: String,
     pub settings: Settings,
     /// For the agent: where it is now, and what did and did not come along.
     pub note: String,
@@ -222,10 +223,10 @@ impl Chat {
     /// Makes this machine the owner. The caller has checked [`crate::transfer::may_land`], and
     /// commits the step together with its ledger entry: that transaction decides the move.
     pub fn land(&mut self, arrival: Arrival, now: Moment) {
-        let Arrival { transfer, machine, settings, note, session_came } = arrival;
+        let Arrival { transfer, machine, folder, settings, note, session_came } = arrival;
         self.set_custody(Custody::Owned);
         self.at(now, |chat| {
-            chat.log(Event::TransferredIn { transfer_id: transfer, machine, settings });
+            chat.log(Event::TransferredIn { transfer_id: transfer, machine, folder, settings });
             chat.log(Event::Note { topic: Topic::Place, text: note });
             // An honest sender leaves neither of these open.
             chat.cancel_permissions();

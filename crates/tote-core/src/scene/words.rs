@@ -34,7 +34,7 @@ pub fn describe(event: &Event) -> Option<(Tone, String)> {
         }
         Event::AgentReleased { reason } if *reason != ReleaseReason::Moved => (Tone::Quiet, format!("Agent released ({reason})")),
         Event::Forked { .. } => (Tone::Move, "Forked from here on".into()),
-        Event::TransferredIn { machine, settings, .. } => (Tone::Move, format!("Moved to {machine}, in {}", settings.cwd)),
+        Event::TransferredIn { machine, folder, .. } => (Tone::Move, format!("Moved to {machine}, in {folder}")),
         Event::TransferAborted { .. } => (Tone::Warning, "The move did not happen".into()),
         Event::Warning { text } => (Tone::Warning, text.clone()),
         _ => return None,

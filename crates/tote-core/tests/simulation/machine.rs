@@ -240,6 +240,7 @@ impl Machine {
             let arrival = Arrival {
                 transfer: id.clone(),
                 machine: String::new(),
+                folder: String::new(),
                 settings: settings(),
                 note: String::new(),
                 session_came: true,

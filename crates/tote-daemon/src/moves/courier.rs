@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::watch;
 use tote_core::chat::Paused;
 use tote_core::transfer::{Answer, Courier, Errand, Seal};
@@ -191,7 +191,9 @@ impl Trip {
             include: request.include,
             dry_run: request.dry_run,
         };
-        let offer = source.call(&prepare).await?;
+        let mut offer = source.call(&prepare).await?;
+        let name_of = |machine| self.daemon.links.with_id(machine).map(|link| link.name());
+        offer.called = name_of(&self.job.source).map_or(offer.called, |name| name.to_string());
         if (&offer.chat, &offer.source) != (&self.job.chat, &self.job.source) {
             return Err(
                 Code::Refused.error("the other machine offered a chat that was not asked for")
@@ -205,6 +207,7 @@ impl Trip {
             .call(&protocol::Receive {
                 transfer_id: id(),
                 offer,
+                called: name_of(&self.job.target),
                 cwd,
                 policy,
                 on_conflict,
@@ -264,10 +267,16 @@ impl Trip {
             Ok::<(), Error>(())
         };
         // Once one chunk has failed the others are stale, which is not the reason to report.
-        let errors =
-            join_all((0..WINDOW).map(|_| worker())).await.into_iter().filter_map(Result::err);
-        let stale = Error::from(tote_core::chat::Refusal::StaleTransfer).message;
-        errors.min_by_key(|error| error.message == stale).map_or(Ok(()), Err)
+        let (stale, mut outcome) =
+            (Error::from(tote_core::chat::Refusal::StaleTransfer).message, Ok(()));
+        let mut workers: FuturesUnordered<_> = (0..WINDOW).map(|_| worker()).collect();
+        while let Some(done) = workers.next().await {
+            match done {
+                Err(error) if error.message != stale => return Err(error),
+                other => outcome = outcome.and(other),
+            }
+        }
+        outcome
     }
 
     async fn write(&self, chunk: Chunk) -> Result<()> {
@@ -299,6 +308,7 @@ impl Trip {
             biased;
             error = target.closed() => return Err(error),
             paused = source.call(&begin) => paused?,
+            never = self.hold(source) => match never {},
         };
         if paused.stranded {
             self.outcome.warnings.push("its turn was cut and will not go on by itself (see auto_resume_delays_ms): send it a prompt".into());
@@ -306,6 +316,14 @@ impl Trip {
         (self.paused, self.early) = (Some((paused, Instant::now())), sealing);
         self.report(|progress| progress.phase = Phase::Paused);
         Ok(())
+    }
+
+    /// Tells the source, for as long as it is awaited, that the courier is still at work.
+    async fn hold(&self, source: &Client) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(HOLD_EVERY).await;
+            let _ = source.call(&protocol::Hold { transfer_id: self.job.id.clone() }).await;
+        }
     }
 
     fn seal_step(&self, round: u32) -> protocol::SealUp {
@@ -319,7 +337,7 @@ impl Trip {
     async fn seal(&mut self) -> Result<Seal> {
         self.round += 1;
         let (early, step) = (self.early.take(), self.seal_step(self.round));
-        let (source, transfer_id) = (&self.ends()?.0, self.job.id.clone());
+        let source = &self.ends()?.0;
         let sealing = async {
             let first = match early {
                 Some(first) => first,
@@ -330,15 +348,9 @@ impl Trip {
             self.pump().await?;
             source.call(&step).await
         };
-        let holding = async {
-            loop {
-                tokio::time::sleep(HOLD_EVERY).await;
-                let _ = source.call(&protocol::Hold { transfer_id: transfer_id.clone() }).await;
-            }
-        };
         let sealing = tokio::select! {
             sealing = sealing => sealing?,
-            never = holding => never,
+            never = self.hold(source) => match never {},
         };
         sealing.chunk.iter().for_each(|chunk| self.count(chunk));
         self.last_chunk = sealing.chunk;
@@ -431,6 +443,7 @@ fn missed(left_behind: &[String]) -> Option<String> {
             || [".claude/", ".codex/", ".pi/"].contains(path)
     };
     let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
-    (!names.is_empty())
-        .then(|| format!("the agent will lack {}; --include carries them", names.join(", ")))
+    (!names.is_empty()).then(|| {
+        format!("the agent will lack {}; `--include GLOB` carries such files", names.join(", "))
+    })
 }

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use tokio::sync::mpsc;
@@ -55,7 +56,7 @@ impl Packer<'_> {
             Piece::Folder(Part::Delta(entries)) => entries.len() * 100,
             Piece::Session { bytes, .. } => bytes.len(),
             Piece::Records(lines) => lines.iter().map(String::len).sum(),
-            Piece::Folder(_) | Piece::SessionEnd { .. } => 0,
+            Piece::Folder(_) | Piece::SessionEnd(_) => 0,
         };
         self.pieces.push(piece);
         if self.bytes >= CHUNK_BYTES { self.flush(false) } else { Ok(()) }
@@ -106,12 +107,8 @@ impl Feed {
         });
         folder.map_err(folder_error)?;
         let tails = tails.map_err(|_| Code::Failed.error("reading the session failed"))??;
-        let exists = tails.as_ref().is_some_and(|(files, _)| *files > 0);
-        tails
-            .into_iter()
-            .flat_map(|(_, pieces)| pieces)
-            .try_for_each(|piece| packer.push(piece))?;
-        packer.push(Piece::SessionEnd { exists })?;
+        let none = paused.then(|| vec![Piece::SessionEnd(None)]);
+        tails.or(none).into_iter().flatten().try_for_each(|piece| packer.push(piece))?;
         // A log that is still growing is followed no further than a page that does not fill a chunk.
         let mut more = !self.folder_only;
         while more {
@@ -127,16 +124,24 @@ impl Feed {
     }
 }
 
-/// How many files the session has, and what the target lacks of them.
+/// The hash of the bytes just before `end`.
+fn ending(file: &File, end: u64) -> Option<blake3::Hash> {
+    let mut bytes = vec![0; end.min(16 << 10) as usize];
+    let start = end - bytes.len() as u64;
+    file.read_exact_at(&mut bytes, start).ok().map(|()| blake3::hash(&bytes))
+}
+
+/// What the target lacks of the session's files.
 fn tails(
     vault: &Vault,
     session: &Session,
     sent: &mut Vec<SessionFile>,
     paused: bool,
-) -> Result<(usize, Vec<Piece>)> {
+) -> Result<Vec<Piece>> {
     let place = Place { env: &session.env, cwd: &session.cwd, session: &session.id };
-    let only_grown =
-        paused && sent.iter().any(|file| file.ours) && vault.save_additions(&session.agent, place);
+    let only_grown = paused
+        && sent.iter().any(|file| file.ending.is_some())
+        && vault.save_additions(&session.agent, place);
     let saved = if only_grown { Ok(()) } else { vault.save(&session.agent, place) };
     // While the agent runs, a file may go between listing it and reading it.
     if paused {
@@ -150,7 +155,13 @@ fn tails(
             (File::open(path).context(path.display())?, blake3::Hasher::new());
         let from = match &held {
             // The pause's round is the last, so no hash is needed after it.
-            Some(held) if only_grown && held.ours => held.length,
+            Some(held)
+                if only_grown
+                    && held.ending.is_some()
+                    && held.ending == ending(&file, held.length) =>
+            {
+                held.length
+            }
             Some(held)
                 if hasher
                     .update_reader((&file).take(held.length))
@@ -182,8 +193,12 @@ fn tails(
             name: name.clone(),
             length,
             hash,
-            ours: true,
+            ending: ending(&file, length),
         });
     }
-    Ok((files.len(), pieces))
+    pieces.push(Piece::SessionEnd(Some((
+        session.id.clone(),
+        files.into_iter().map(|(name, _)| name).collect(),
+    ))));
+    Ok(pieces)
 }

@@ -62,25 +62,21 @@ pub(super) async fn folders(
         (None, None) => (real(&env::expand(&offer.root, env))?, false),
     };
     if sync && home.starts_with(&root) {
-        return Err(refuse(daemon, &root, "it is a home folder, or holds one")
+        return Err(refuse(step.target_name(daemon), &root, "it is a home folder, or holds one")
             .hint("choose another with --cwd, or use --no-sync"));
     } else if !ours {
-        check_named(daemon, &root, &home, sync, env)?;
+        check_named(daemon, step, &root, &home, env)?;
     }
     let cwd = root.join(within).components().collect();
     Ok((root, cwd))
 }
 
-fn refuse(daemon: &Daemon, path: &Path, why: &str) -> Error {
-    Code::Refused.error(format!(
-        "{} will not take the folder {}: {why}",
-        daemon.hostname,
-        path.display()
-    ))
+fn refuse(machine: &str, path: &Path, why: &str) -> Error {
+    Code::Refused.error(format!("{machine} will not take the folder {}: {why}", path.display()))
 }
 
-fn check_named(daemon: &Daemon, path: &Path, home: &Path, sync: bool, env: &Env) -> Result<()> {
-    let config = daemon.config.get();
+fn check_named(daemon: &Daemon, step: &Receive, path: &Path, home: &Path, env: &Env) -> Result<()> {
+    let (config, sync) = (daemon.config.get(), step.offer.bases.is_some());
     let roots = config
         .receive
         .roots
@@ -88,7 +84,9 @@ fn check_named(daemon: &Daemon, path: &Path, home: &Path, sync: bool, env: &Env)
         .filter_map(|root| real(&home.join(env::expand(root, env))).ok());
     let Some(root) = roots.filter(|root| path.starts_with(root)).max() else {
         let hint = "choose a folder there with --cwd '~/PATH', or add to `receive.roots` in its config.toml";
-        return Err(refuse(daemon, path, "it is outside `receive.roots`").hint(hint));
+        return Err(
+            refuse(step.target_name(daemon), path, "it is outside `receive.roots`").hint(hint)
+        );
     };
     let top = path
         .strip_prefix(if path.starts_with(home) { home.max(&root) } else { &root })
@@ -99,8 +97,12 @@ fn check_named(daemon: &Daemon, path: &Path, home: &Path, sync: bool, env: &Env)
     });
     let mut stores = STORES.iter().filter_map(|name| real(Path::new(env.get(*name)?)).ok());
     if hidden || stores.any(|store| path.starts_with(&store) || (sync && store.starts_with(path))) {
-        return Err(refuse(daemon, path, "settings and agents' stores are kept there")
-            .hint("choose another with --cwd"));
+        return Err(refuse(
+            step.target_name(daemon),
+            path,
+            "settings and agents' stores are kept there",
+        )
+        .hint("choose another with --cwd"));
     }
     Ok(())
 }
@@ -157,7 +159,7 @@ pub(super) fn settings(
     asked.policy = step.policy.unwrap_or(asked.policy);
     let config = daemon.config.get();
     if asked.policy > config.receive.max_policy {
-        let (host, most) = (&daemon.hostname, config.receive.max_policy);
+        let (host, most) = (step.target_name(daemon), config.receive.max_policy);
         return Err(Code::Refused
             .error(format!(
                 "{host} takes no policy above {most}, and the chat's is {}",
@@ -169,7 +171,11 @@ pub(super) fn settings(
     if !known.local.forked && daemon.chats.name_is_taken(&asked.name, Some(&known.id)) {
         let hint = format!("rename one of them with `tote set {} --name NAME`", known.id);
         return Err(Code::Refused
-            .error(format!("{} already has another chat called {}", daemon.hostname, asked.name))
+            .error(format!(
+                "{} already has another chat called {}",
+                step.target_name(daemon),
+                asked.name
+            ))
             .hint(hint));
     }
     Ok((asked, warnings))
@@ -189,8 +195,7 @@ pub(super) fn files(step: &Receive, review: &Review) -> Result<()> {
     if files.is_empty() {
         return Ok(());
     }
-    let problem =
-        format!("the move would change what runs here without asking: {}", files.join(", "));
+    let problem = "the move would change files that say what runs here without asking";
     Err(Error {
         files,
         ..Code::Refused

@@ -78,7 +78,7 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
     let applying = target.clone();
     let (review, journal) = blocking(move || apply(&applying)).await?;
     failpoint::reach(&daemon.home, "applied");
-    let mut result = outcome(review.clone());
+    let mut result = outcome(review.clone(), target.request.on_conflict);
     let landed = async {
         let cwd = settle_in(target)?;
         let (restoring, has_session) = (target.clone(), lock(&target.staged).has_session);
@@ -100,7 +100,8 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
         result.warnings.extend(restored.as_ref().err().map(Error::to_string));
         let arrival = Arrival {
             transfer: seal.transfer_id.clone(),
-            machine: daemon.hostname.clone(),
+            machine: target.name(),
+            folder: daemon.homely(&target.cwd),
             note: note(target, &cwd, &review, journal.as_ref()),
             settings: Settings { cwd, ..settings },
             session_came: matches!(restored, Ok(Some(()))),
@@ -189,7 +190,7 @@ fn note(target: &Target, cwd: &str, review: &Review, journal: Option<&Journal>) 
     let _ = write!(
         note,
         "This chat has moved to the machine {}. Your folder is now {cwd}",
-        target.slot.daemon.hostname
+        target.name()
     );
     if request.offer.settings.cwd != cwd {
         let _ =

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tote_core::chat::Paused;
 use tote_core::transfer::{Bar, Interrupt, Seal};
-use tote_core::{ChatId, MachineId, Policy, Resume, SessionId, Settings, TransferId};
+use tote_core::{ChatId, MachineId, Name, Policy, Resume, SessionId, Settings, TransferId};
 use tote_folder::{Holdings, Part};
 use tote_rpc::api::{Env, FileChange, OnConflict};
 use tote_rpc::{Code, Context, Error, Result, data, methods};
@@ -21,6 +21,8 @@ methods! {
     "transfer_receive" => pub(crate) struct Receive {
         transfer_id: TransferId,
         offer: Offer,
+        /// The user's name for the target, unless that is `here`.
+        called: Option<Name>,
         cwd: Option<String>,
         policy: Option<Policy>,
         on_conflict: OnConflict,
@@ -70,7 +72,8 @@ data! {
     pub(crate) struct Offer {
         chat: ChatId,
         source: MachineId,
-        hostname: String,
+        /// The source, for people.
+        called: String,
         settings: Settings,
         /// The folder that travels, with `~` for the source's home.
         root: String,
@@ -134,9 +137,9 @@ pub(crate) struct SessionFile {
     pub name: String,
     pub length: u64,
     pub hash: blake3::Hash,
-    /// An earlier round of this transfer sent it.
+    /// The hash of its last bytes, if an earlier round of this transfer sent it.
     #[serde(skip)]
-    pub ours: bool,
+    pub ending: Option<blake3::Hash>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -149,10 +152,8 @@ pub(crate) enum Piece {
         offset: u64,
         bytes: bstr::BString,
     },
-    /// Whether the source has any session to send.
-    SessionEnd {
-        exists: bool,
-    },
+    /// The session and all its files. None if the source has none.
+    SessionEnd(Option<(SessionId, Vec<String>)>),
     Records(Vec<String>),
 }
 

@@ -76,13 +76,9 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
         mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
         chat: slot.id.clone(),
         source: daemon.id.clone(),
-        hostname: daemon.hostname.clone(),
+        called: daemon.hostname.clone(),
         settings,
-        root: root
-            .strip_prefix(&home)
-            .map_or(root.clone(), |rest| Path::new("~").join(rest))
-            .to_string_lossy()
-            .into(),
+        root: daemon.homely(&root),
         within: cwd.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy().into(),
         bases: folder.as_ref().map(|(records, _)| records.base_ids()),
         warnings: neighbours(daemon, &slot.id, &root),
@@ -259,8 +255,8 @@ pub(crate) async fn seal(peer: &Peer, step: protocol::SealUp) -> Result<Sealing>
         return Err(Refusal::StaleTransfer.into());
     }
     open.local.root = Some(source.root.clone());
+    open.local.left_by = source.folder.as_ref().map(|_| id.clone());
     if let Some((records, _)) = source.folder.clone() {
-        open.local.left_by = Some(id.clone());
         let id = id.clone();
         blocking(move || records.confirm(id.as_str()).map_err(folder_error)).await?;
     }
@@ -333,6 +329,14 @@ pub(crate) async fn changes(peer: &Peer, request: protocol::Changes) -> Result<V
 }
 
 impl Daemon {
+    /// With `~` for the home folder.
+    pub(super) fn homely(&self, path: &Path) -> String {
+        path.strip_prefix(self.user_home())
+            .map_or(path.into(), |rest| Path::new("~").join(rest))
+            .to_string_lossy()
+            .into()
+    }
+
     pub(super) fn user_home(&self) -> PathBuf {
         let home = env::home(&env::Env::new());
         home.canonicalize().unwrap_or(home)

@@ -67,8 +67,9 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
     if known.custody == Custody::Owned {
         return Err(Unfit::StillHere.into());
     }
+    let name = step.target_name(daemon).to_owned();
     let here = |error: Error| Error {
-        message: format!("on {}: {error}", daemon.hostname),
+        message: format!("on {name}: {error}"),
         code: Code::Refused,
         ..error
     };
@@ -85,7 +86,7 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
         && settings.policy == Policy::Ask
         && daemon.notify_command().await.is_empty()
     {
-        warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", daemon.hostname));
+        warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", step.target_name(daemon)));
     }
     let known_here = agent.mcp_servers(&env, &cwd);
     let lacking: Vec<&str> = step
@@ -98,7 +99,7 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
     if !lacking.is_empty() {
         warnings.push(format!(
             "on {} the agent will lack these MCP servers: {}",
-            daemon.hostname,
+            step.target_name(daemon),
             lacking.join(", ")
         ));
     }
@@ -144,6 +145,12 @@ async fn supersede(daemon: &Daemon, chat: &ChatId) -> Result<()> {
     .await
 }
 
+impl Receive {
+    pub(super) fn target_name<'a>(&'a self, daemon: &'a Daemon) -> &'a str {
+        self.called.as_ref().map_or(&daemon.hostname, |name| name.as_str())
+    }
+}
+
 async fn reserve(daemon: &Daemon, root: &Path) -> Result<OwnedMutexGuard<()>> {
     let area = {
         let mut areas = lock(&daemon.moves.staging);
@@ -165,6 +172,11 @@ impl Target {
         Place { env: &self.env, cwd: &self.cwd, session }
     }
 
+    /// For people.
+    pub(super) fn name(&self) -> String {
+        self.request.target_name(&self.slot.daemon).into()
+    }
+
     /// What this machine has of the chat already.
     fn survey(&self) -> Result<Packed> {
         let (home, id) = (&self.slot.daemon.home, self.request.transfer_id.as_str());
@@ -175,7 +187,7 @@ impl Target {
             OnConflict::Target => Resolution::Ours,
         };
         let incoming = |bases: &Vec<String>| {
-            let machines = [self.request.offer.hostname.clone(), self.slot.daemon.hostname.clone()];
+            let machines = [self.request.offer.called.clone(), self.name()];
             Incoming::new(
                 id,
                 Records::new(&home.folders(), &self.root),
@@ -206,7 +218,7 @@ impl Target {
                     name,
                     length: hasher.count(),
                     hash: hasher.finalize(),
-                    ours: false,
+                    ending: None,
                 });
             }
         }
@@ -293,7 +305,18 @@ impl Target {
                     staged.placed.take_if(|_| offset == 0);
                     self.write_session(&session, &name, offset, &bytes)?;
                 }
-                Piece::SessionEnd { exists } => staged.has_session = exists,
+                Piece::SessionEnd(None) => staged.has_session = false,
+                Piece::SessionEnd(Some((session, names))) => {
+                    staged.has_session = !names.is_empty();
+                    let shrank = self
+                        .slot
+                        .daemon
+                        .home
+                        .vault(&self.slot.id)
+                        .keep_only(&session, &names)
+                        .context("the agent's session")?;
+                    staged.placed.take_if(|_| shrank);
+                }
                 Piece::Records(more) => lines.extend(more),
             }
         }
@@ -366,17 +389,25 @@ pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome>
         staged.placed = session.filter(|session| {
             staged.has_session && super::landing::restore(&target, session).is_ok()
         });
-        Ok(outcome(review))
+        Ok(outcome(review, target.request.on_conflict))
     })
     .await
 }
 
-pub(super) fn outcome(review: Review) -> Outcome {
-    let warnings = (!review.resolved.is_empty())
-        .then(|| format!("changed on both machines: {}", review.resolved.join(", ")));
+pub(super) fn outcome(review: Review, how: OnConflict) -> Outcome {
+    let mut warnings: Vec<String> = (!review.resolved.is_empty())
+        .then(|| format!("changed on both machines: {}", review.resolved.join(", ")))
+        .into_iter()
+        .collect();
+    if !review.resolved.is_empty() && how == OnConflict::Merge {
+        warnings.push("where their lines clash, merged files now hold conflict markers".into());
+    }
+    if review.resolved.iter().any(|name| name.contains(".git/refs/")) {
+        warnings.push("`git for-each-ref refs/tote` lists the commits that lost".into());
+    }
     Outcome {
         files_changed: review.changed.len() as u64,
         left_behind: review.left_behind,
-        warnings: warnings.into_iter().collect(),
+        warnings,
     }
 }

@@ -90,8 +90,9 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
 
 fn moved_away(slot: &Slot) -> Error {
     let name = slot.view().map_or(slot.id.to_string(), |view| view.name.to_string());
-    let hint =
-        format!("use tote on the machine that has it; `tote rm here:{name}` deletes this copy");
+    let hint = format!(
+        "use tote on that machine, or `tote machine add` it; `tote rm here:{name}` deletes this copy"
+    );
     Code::Moved.error(format!("{name} has moved to another machine")).hint(hint)
 }
 

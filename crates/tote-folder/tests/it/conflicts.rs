@@ -56,6 +56,20 @@ fn a_conflict_names_its_files_and_changes_nothing() {
 }
 
 #[test]
+fn a_clean_checkout_loses_no_file_to_a_folder_with_another_history_or_none() {
+    let (laptop, other) = (
+        Side::new(REPO),
+        Side::new("git init -qb other; touch notes; git add .; git commit -qm other"),
+    );
+    let before = laptop.describe();
+    assert!(matches!(other.carry_with(&laptop, Resolution::Stop), Err(Error::Conflict(_))));
+    Side::new("").carry(&laptop);
+    assert_eq!(laptop.describe(), before);
+    Side::new("touch notes").carry(&laptop);
+    assert_eq!(laptop.sh("git status --short"), "?? notes\n");
+}
+
+#[test]
 fn merge_joins_lines_and_marks_those_that_clash() {
     for setup in [REPO, &format!("{REPO} rm -rf .git")] {
         let (laptop, server) = apart(

@@ -1,0 +1,225 @@
+//! Every method, with its parameters and its answer.
+
+use std::collections::BTreeMap;
+
+use tote_core::transfer::Interrupt;
+use tote_core::{
+    ChatId, Decision, Extras, Host, Name, Permission, Policy, PromptId, RequestId, Seq, SessionId,
+    Status, TransferId,
+};
+
+use super::Env;
+use super::types::*;
+use crate::methods;
+
+methods! {
+    /// Marks the connection as a link: its requests are served here and never passed on.
+    "hello" => pub struct Hello { link_version: u32 } -> Identity;
+    "status" => pub struct DaemonStatus {} -> Identity;
+    "shutdown" => pub struct Shutdown {} -> ();
+    /// Stops each turn at a safe point, waiting 30 s at most, and then the daemon. The answer is for the next one.
+    "hand_over" => pub struct HandOver {} -> BTreeMap<ChatId, Surroundings>;
+    "doctor" => pub struct Doctor { on: Option<Name>, env: Option<Env> } -> Vec<Finding>;
+    /// Serves the page, now and after restarts. Answers with its address, or null after `stop`.
+    "web" => pub struct Web {
+        listen: Option<String>,
+        /// More names that the page may be asked for under.
+        #[serde(default)] hosts: Vec<String>,
+        #[serde(default)] rotate: bool,
+        #[serde(default)] stop: bool,
+    } -> Option<String>;
+    "agents" => pub struct Agents { env: Option<Env> } -> Vec<AgentView>;
+
+    "new" => pub struct New {
+        name: Name,
+        agent: Option<Name>,
+        host: Option<Host>,
+        cwd: String,
+        policy: Option<Policy>,
+        model: Option<String>,
+        mode: Option<String>,
+        /// For the agent's own UI. They stay on this machine.
+        #[serde(default)] args: Vec<String>,
+        /// Number the name if it is taken.
+        #[serde(default)] unique: bool,
+        /// Remove the chat when this connection closes.
+        #[serde(default)] temporary: bool,
+        /// Work in a new git worktree beside the repository, on a branch with the chat's name.
+        #[serde(default)] worktree: bool,
+        /// As ACP describes them. They stay on this machine, in memory.
+        #[serde(default)] mcp_servers: Vec<serde_json::Value>,
+        /// The machine to create it on. `cwd` may then begin with `~`.
+        on: Option<Name>,
+        env: Option<Env>,
+    } -> ChatView;
+    /// Those that began outside tote in this folder, or the one with this id. The newest come first.
+    "conversations" => pub struct Conversations {
+        cwd: String,
+        agent: Option<Name>,
+        session_id: Option<SessionId>,
+        env: Option<Env>,
+    } -> Vec<Conversation>;
+    /// Refused while another process has the session.
+    "adopt" => pub struct Adopt {
+        agent: Name,
+        session_id: SessionId,
+        name: Name,
+        #[serde(default)] unique: bool,
+        host: Option<Host>,
+        policy: Option<Policy>,
+        /// Its last turn was interrupted only to quit the agent, and is to go on.
+        #[serde(default)] go_on: bool,
+        /// Start no turn on this machine until this connection closes.
+        #[serde(default)] park: bool,
+        env: Option<Env>,
+    } -> ChatView;
+    /// A new chat with the same past, on the same machine and in the same folder.
+    "fork" => pub struct Fork { chat: String, name: Name } -> ChatView;
+    /// The first line of an export. The chat's records follow it, one a line.
+    "export" => pub struct Export { chat: String } -> serde_json::Value;
+    /// A fork of the chat in an export, at `path` on this machine.
+    "import" => pub struct Import { path: String, name: Option<Name>, cwd: String } -> ChatView;
+    /// Prompts, replies and tool calls that have all these words, on every machine.
+    "search" => pub struct Search { text: String } -> Vec<Hit>;
+
+    "list" => pub struct List {} -> Vec<ChatView>;
+    "show" => pub struct Show { chat: String } -> ChatView;
+    /// Answers once the prompt is on disk.
+    "send" => pub struct Send {
+        chat: String,
+        text: String,
+        prompt_id: Option<PromptId>,
+        #[serde(default)] steer: bool,
+        #[serde(flatten)] extras: Extras,
+        env: Option<Env>,
+    } -> Sent;
+    /// With `wait`, answers once there are records after `after` or the status is no longer
+    /// `status`, or else after 20 s.
+    "log" => pub struct Log {
+        chat: String,
+        #[serde(default)] after: Seq,
+        #[serde(default)] wait: bool,
+        status: Option<Status>,
+    } -> Page;
+    /// The latest turn that said something or ended.
+    "last" => pub struct Last { chat: String } -> LastReply;
+    "queue" => pub struct Queue { chat: String, edit: Option<QueueEdit> } -> Vec<QueuedPrompt>;
+    "answer" => pub struct Answer {
+        chat: String,
+        request: Option<RequestId>,
+        decision: Decision,
+        /// The answer to a question, as its `form` describes it.
+        content: Option<serde_json::Value>,
+    } -> Permission;
+    /// Answers once the turn has ended, with its prompt's id.
+    "stop" => pub struct Stop { chat: String } -> Option<PromptId>;
+    /// Answers once the agent is gone.
+    "close" => pub struct Close { chat: String } -> ChatView;
+    /// Answers once the agent is ready, or a terminal chat has a pane to attach to.
+    "wake" => pub struct Wake { chat: String, env: Option<Env>, mcp_servers: Option<Vec<serde_json::Value>> } -> ChatView;
+    "remove" => pub struct Remove { chat: String } -> ChatView;
+    #[derive(Default)]
+    "set" => pub struct Set {
+        chat: String,
+        name: Option<Name>,
+        policy: Option<Policy>,
+        model: Option<String>,
+        mode: Option<String>,
+        host: Option<Host>,
+        /// It gets the conversation from the log.
+        agent: Option<Name>,
+    } -> ChatView;
+
+    "machine_add" => pub struct MachineAdd { name: Name, route: Route, env: Option<Env> } -> MachineView;
+    "machine_list" => pub struct MachineList {} -> Vec<MachineView>;
+    "machine_remove" => pub struct MachineRemove { name: Name } -> ();
+
+    /// Starts a move, which goes on if the caller leaves.
+    "move" => pub struct Move {
+        chat: String,
+        to: Name,
+        #[serde(default)] interrupt: Interrupt,
+        #[serde(default)] no_sync: bool,
+        cwd: Option<String>,
+        policy: Option<Policy>,
+        #[serde(default)] include: Vec<String>,
+        #[serde(default)] on_conflict: OnConflict,
+        #[serde(default)] trust: bool,
+        #[serde(default)] dry_run: bool,
+        /// With `dryRun`: send even a folder that is new there, to serve the real move.
+        #[serde(default)] pre_copy: bool,
+        /// The chat's own agent is asking.
+        #[serde(default)] own_wish: bool,
+        env: Option<Env>,
+    } -> TransferId;
+    /// Answers when the move is over, or with its progress after 100 ms.
+    "move_progress" => pub struct MoveProgress { transfer_id: TransferId } -> Progress;
+    /// Forks the local copy of a chat whose owner cannot be reached.
+    "take_back" => pub struct TakeBack { chat: String, env: Option<Env> } -> ChatView;
+    /// What has changed in a far chat's folder since it left here.
+    "diff" => pub struct Diff { chat: String } -> Vec<FileChange>;
+}
+
+impl New {
+    pub fn named(name: Name, cwd: String) -> New {
+        let (
+            agent,
+            host,
+            policy,
+            model,
+            mode,
+            args,
+            unique,
+            temporary,
+            worktree,
+            mcp_servers,
+            on,
+            env,
+        ) = Default::default();
+        New {
+            name,
+            cwd,
+            agent,
+            host,
+            policy,
+            model,
+            mode,
+            args,
+            unique,
+            temporary,
+            worktree,
+            mcp_servers,
+            on,
+            env,
+        }
+    }
+}
+
+impl Send {
+    pub fn text(chat: String, text: String, env: Option<Env>) -> Send {
+        Send { chat, text, prompt_id: None, steer: false, extras: Extras::default(), env }
+    }
+}
+
+impl Move {
+    /// As `tote move` does it with no flags.
+    pub fn to(chat: String, to: Name, env: Option<Env>) -> Move {
+        let (no_sync, cwd, policy, include, on_conflict, trust, dry_run, pre_copy, own_wish) =
+            Default::default();
+        Move {
+            chat,
+            to,
+            interrupt: Interrupt::Safe,
+            env,
+            no_sync,
+            cwd,
+            policy,
+            include,
+            on_conflict,
+            trust,
+            dry_run,
+            pre_copy,
+            own_wish,
+        }
+    }
+}

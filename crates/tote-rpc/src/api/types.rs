@@ -1,0 +1,263 @@
+//! What the methods take and give.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tote_core::{
+    ChatId, Host, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId, Record,
+    ReleaseReason, Resume, Seq, SessionId, Status, TransferId,
+};
+
+use super::{Env, HERE};
+use crate::data;
+
+data! {
+    pub struct Identity {
+        id: MachineId,
+        hostname: String,
+        version: String,
+        link_version: u32,
+        pid: u32,
+        socket: String,
+    }
+
+    #[derive(PartialEq)]
+    pub struct ChatView {
+        id: ChatId,
+        name: Name,
+        agent: Name,
+        host: Host,
+        cwd: String,
+        policy: Policy,
+        machine: String,
+        status: Status,
+        queue: Vec<PromptId>,
+        pending: Vec<Permission>,
+        resume_at: Option<Moment>,
+        pid: Option<u32>,
+        tmux: Option<Tmux>,
+        model: Option<String>,
+        mode: Option<String>,
+        /// The prompt whose turn is running.
+        turn: Option<PromptId>,
+        held: Vec<PromptId>,
+        /// A turn runs, or will start by itself.
+        busy: bool,
+        last_outcome: Option<Outcome>,
+        session_id: Option<SessionId>,
+        resume: Option<Resume>,
+        released: Option<ReleaseReason>,
+    }
+
+    #[derive(PartialEq)]
+    pub struct Tmux { socket: String, pane: String }
+
+    pub struct AgentView {
+        name: Name,
+        hosts: Vec<Host>,
+        /// What to run to get the hosts that are missing.
+        install: Vec<String>,
+        /// False if it was built from its documentation and never run.
+        verified: bool,
+    }
+
+    pub struct Sent {
+        chat_id: ChatId,
+        prompt_id: PromptId,
+        /// Of its `queued` record.
+        seq: Seq,
+        /// The id was known, so nothing was added.
+        repeated: bool,
+        /// For a steer: whether it entered the running turn, rather than the head of the queue.
+        steered: Option<bool>,
+    }
+
+    pub struct Page { records: Vec<Box<RawValue>>, last_seq: Seq, chat: ChatView }
+
+    pub struct LastReply { prompt_id: Option<PromptId>, outcome: Option<Outcome>, reply: String }
+
+    pub struct QueuedPrompt {
+        prompt_id: PromptId,
+        /// At most its first 10,000 characters.
+        text: String,
+        /// `text` is all that there is to it.
+        whole: bool,
+        not_before: Option<Moment>,
+        held: bool,
+    }
+
+    pub struct MachineView {
+        name: Name,
+        route: Route,
+        /// Null when it cannot be reached; `problem` then says why.
+        identity: Option<Identity>,
+        problem: Option<String>,
+    }
+
+    #[derive(Default)]
+    pub struct Progress {
+        phase: Phase,
+        bytes_sent: u64,
+        /// Of the folder's files, before compression.
+        bytes_done: u64,
+        bytes_total: u64,
+        /// What is known so far. `moved` repeats them.
+        warnings: Vec<String>,
+        moved: Option<Moved>,
+    }
+
+    pub struct Moved {
+        transfer_id: TransferId,
+        machine: String,
+        cwd: String,
+        continues: Option<PromptId>,
+        /// Null in a dry run, or if the agent did not come up.
+        resume: Option<Resume>,
+        pause_ms: u64,
+        bytes_sent: u64,
+        left_behind: Vec<String>,
+        files_changed: u64,
+        warnings: Vec<String>,
+    }
+
+    pub struct FileChange { path: String, change: String }
+
+    /// What a daemon holds only in memory about how a chat's agent is started.
+    #[derive(Default)]
+    pub struct Surroundings { env: Option<Env>, mcp_servers: Vec<serde_json::Value> }
+
+    pub struct Conversation {
+        agent: Name,
+        session_id: SessionId,
+        cwd: String,
+        updated_at: Moment,
+        /// The start of its first prompt.
+        title: String,
+        /// Its last turn has no end.
+        unfinished: bool,
+        /// The process that has it open.
+        pid: Option<u32>,
+    }
+
+    pub struct Hit { chat_id: ChatId, name: Name, machine: String, seq: Seq, snippet: String }
+
+    pub struct Finding {
+        subject: String,
+        health: Health,
+        detail: String,
+        fix: Option<String>,
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueEdit {
+    Remove(PromptId),
+    Top(PromptId),
+    Resume,
+}
+
+/// How to reach another machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    Ssh {
+        target: String,
+        options: Vec<String>,
+    },
+    /// A shell command that runs `tote link` there.
+    Command(String),
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum OnConflict {
+    #[default]
+    Stop,
+    Merge,
+    Source,
+    Target,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    #[default]
+    Checking,
+    Copying,
+    WaitingForSafePoint,
+    Paused,
+    StartingAgent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Ok,
+    /// Something optional is not installed.
+    Absent,
+    SignedOut,
+    Broken,
+}
+
+impl ChatView {
+    /// Lower for chats that need a person sooner.
+    pub fn urgency(&self) -> u8 {
+        match self.status {
+            Status::Waiting | Status::InDoubt => 0,
+            Status::Held => 1,
+            Status::Idle if self.last_outcome == Some(Outcome::Failed) => 1,
+            Status::Running | Status::Moving => 2,
+            Status::Idle | Status::Unreachable => 3,
+        }
+    }
+}
+
+/// Keeps the chats of one machine and folder together, with those that need a person first.
+pub fn sort_for_people(chats: &mut [ChatView]) {
+    let mut urgency = BTreeMap::new();
+    for chat in chats.iter() {
+        for group in [(chat.machine.clone(), None), (chat.machine.clone(), Some(chat.cwd.clone()))]
+        {
+            urgency
+                .entry(group)
+                .and_modify(|most: &mut u8| *most = chat.urgency().min(*most))
+                .or_insert(chat.urgency());
+        }
+    }
+    // Only a need reorders groups, or they would jump with every turn.
+    let rank = |chat: &ChatView, cwd| urgency[&(chat.machine.clone(), cwd)].min(2);
+    chats.sort_by_cached_key(|chat| {
+        let machine = (rank(chat, None), chat.machine != HERE, chat.machine.clone());
+        (
+            machine,
+            rank(chat, Some(chat.cwd.clone())),
+            chat.cwd.clone(),
+            chat.urgency().min(2),
+            chat.name.clone(),
+        )
+    });
+}
+
+impl Phase {
+    pub fn words(self) -> &'static str {
+        match self {
+            Phase::Checking => "Checking both machines",
+            Phase::Copying => "Copying while the agent works",
+            Phase::WaitingForSafePoint => "Waiting for a good moment to pause",
+            Phase::Paused => "Paused: sending the last changes",
+            Phase::StartingAgent => "Starting the agent there",
+        }
+    }
+}
+
+impl Page {
+    pub fn parsed(&self) -> impl Iterator<Item = Record> {
+        self.records.iter().filter_map(|raw| Record::parse(raw.get()).ok())
+    }
+}
