@@ -245,6 +245,16 @@ fn a_prompt_that_a_persons_turn_overtakes_runs_after_it() {
 }
 
 #[test]
+fn a_prompt_that_lands_inside_a_persons_turn_is_not_run_again() {
+    let mut bench = Bench::idle();
+    bench.send("ours");
+    bench.fact(Fact::Typed { id: 7.into(), text: "mine".into() });
+    bench.fact(Fact::SteerAnswered { id: "ours".parse().unwrap(), taken: true });
+    bench.fact(Fact::TurnEnded(Ending::Completed));
+    assert_eq!((bench.field("steered", "promptId"), bench.chat.is_busy()), (vec!["ours"], false));
+}
+
+#[test]
 fn a_stop_during_compaction_withdraws_nothing() {
     let mut bench = Bench::running();
     bench.send("next");

@@ -41,6 +41,8 @@ pub(super) struct Errands {
     tool_since: Option<Instant>,
     tried: Option<Instant>,
     in_the_way: bool,
+    /// When a draft was last seen. One that has gone may have been submitted, with its hook to come.
+    draft_seen: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -284,7 +286,11 @@ impl Terminal {
         let (composer, busy) = if typed { self.composer().await } else { (Composer::Empty, false) };
         self.catch_up().await;
         self.errands.in_the_way = composer != Composer::Empty;
+        if composer == Composer::Draft {
+            self.errands.draft_seen = Some(Instant::now());
+        }
         if self.errands.in_the_way
+            || self.errands.draft_seen.is_some_and(|at| at.elapsed() < super::HOOK_WAIT)
             || self.errands.sweep
             || busy
             || self.story.dialog

@@ -28,7 +28,7 @@ const POLL_AT_WORK: Duration = Duration::from_millis(20);
 const POLL_AT_REST: Duration = Duration::from_millis(200);
 /// For an agent to write a turn's last words to its transcript.
 const TRANSCRIPT_WAIT: Duration = Duration::from_secs(2);
-/// For the hook of a prompt that the last daemon submitted just as it died.
+/// For the hook of a prompt that has just been submitted.
 const HOOK_WAIT: Duration = Duration::from_secs(2);
 
 struct Terminal {

@@ -236,10 +236,13 @@ impl Story {
             .iter()
             .position(|typed| typed.gist.as_ref().is_some_and(|gist| squeezed.contains(gist)));
         match ours.map(|at| self.expected.remove(at)) {
-            Some(Expected { id, steer: false, .. }) => self.delivered(id, facts),
-            Some(Expected { id, .. }) if self.in_turn => {
+            // A prompt that a person's own turn got ahead of has joined that turn, as a steer does.
+            Some(Expected { id, .. })
+                if self.in_turn && self.last_delivered.as_ref() != Some(&id) =>
+            {
                 facts.push(Fact::SteerAnswered { id, taken: true })
             }
+            Some(Expected { id, steer: false, .. }) => self.delivered(id, facts),
             // A steer that just missed its turn has started one of its own.
             _ => facts.push(Fact::Typed { id: crate::host::prompt_id(), text }),
         }

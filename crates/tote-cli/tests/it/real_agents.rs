@@ -163,6 +163,8 @@ fn claude_codes_subagents_large_results_and_compacted_session_travel_and_no_othe
     let subagent = json!({"description": "Help", "prompt": "say: helped", "subagent_type": "general-purpose", "run_in_background": false});
     laptop.ask("c", &format!("tool: Agent {subagent}\nrun: seq 30000\nsay: plum"));
     laptop.ask("c", "/compact");
+    // A running Claude Code would delete sessions of this age, as the server's must not.
+    ["close c", "close other"].iter().for_each(|line| drop(laptop.tote(line)));
     laptop.sh("find ~/.claude/projects -type f -exec touch -t 202001010000 {} +");
 
     assert_eq!(laptop.tote("move c cloud")["resume"], "exact");

@@ -81,10 +81,10 @@ fn input_is_safe_and_a_persons_turns_are_logged(agent: &str) {
     // Pi takes prompts without the keyboard, and the others wait for it.
     laptop.await_status("c", if agent == "pi" { "idle" } else { "waiting" });
     pane.press("Enter");
-    until("both turns", || laptop.log("c").turns().len() == 9);
+    laptop.await_record("c", json!({"kind": "queued", "text": "say: my own"}));
+    laptop.tote("wait c");
     let log = laptop.log("c");
     assert!(log.field("turn_ended", "outcome").iter().all(|outcome| *outcome == "completed"));
-    assert!(log.field("queued", "text").contains(&"say: my own"));
     assert_eq!(
         ["my own", "queued"].map(|text| model.turns_with(&format!("say: {text}")).len()),
         [1, 1]

@@ -115,9 +115,9 @@ impl Chat {
     }
 
     fn on_steer_answered(&mut self, id: PromptId, taken: bool) {
+        self.steering.remove(&id);
         // A turn that is being cut has its continuation written already, without this steer.
-        if self.steering.remove(&id)
-            && taken
+        if taken
             && self.stopping().is_none()
             && self.history.queue.get(&id).is_some()
             && let Some(into) = self.history.running().cloned()
