@@ -25,7 +25,7 @@ fn read(
 }
 
 fn clean(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// The argument itself, or for `-` standard input.

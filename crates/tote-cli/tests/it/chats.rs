@@ -74,7 +74,7 @@ fn a_missing_adapter_or_login_says_what_to_run() {
 #[test]
 fn a_prompt_file_from_windows_reads_like_a_clean_one() {
     let laptop = laptop();
-    laptop.write("prompt", "\u{feff}say: a\r\nsay: b\r\n");
+    laptop.write("prompt", "\u{feff}say: a\r\nsay: b\r");
     assert_eq!(laptop.tote("send c - --prompt-id p < prompt")["reply"], "ab");
     assert_eq!(laptop.log("c").text_of("p"), "say: a\nsay: b\n");
     laptop.write("prompt", b"\xff\xfes\0");
