@@ -191,6 +191,16 @@ impl Incoming {
     }
 
     fn end_round(&mut self) -> Result<()> {
+        let (stage, written) = (self.stage.clone(), std::mem::take(&mut self.staging.unsynced));
+        // The disk and git each have about as much to do for a large round.
+        std::thread::scope(|scope| {
+            let syncing = scope.spawn(|| disk::sync(&stage, &written));
+            self.take_delta().and(syncing.join().unwrap_or(Err(Error::Abandoned)))
+        })?;
+        if self.staging.unsynced.is_empty() { Ok(()) } else { self.staging.sync() }
+    }
+
+    fn take_delta(&mut self) -> Result<()> {
         let delta = std::mem::take(&mut self.delta);
         self.draft.append(&delta)?;
         let large = delta.len() > 1000;
@@ -211,7 +221,7 @@ impl Incoming {
             let applied = diff_at(&self.base, &self.theirs, &std::mem::take(&mut self.touched));
             patch(&mut self.base, applied);
         }
-        self.staging.sync()
+        Ok(())
     }
 
     fn plan(&self) -> Result<Plan> {
