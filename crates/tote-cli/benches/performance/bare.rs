@@ -2,11 +2,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Stdio};
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 use tote_testkit::{Machine, Model};
 
-use crate::pause::{CONTINUATION, await_stream, gap};
+use crate::pause::{CONTINUATION, Pause, await_stream};
 
 struct Agent {
     process: Child,
@@ -59,7 +60,13 @@ impl Drop for Agent {
 
 /// The floor: cancel, close, copy the session, resume in a process that has started. With `script`:
 /// exit, rsync the folder too, and start cold.
-pub(crate) fn pause(from: &Machine, to: &Machine, agent: &str, model: &Model, script: bool) -> f64 {
+pub(crate) fn pause(
+    from: &Machine,
+    to: &Machine,
+    agent: &str,
+    model: &Model,
+    script: bool,
+) -> Pause {
     let (mut source, warm) =
         (Agent::start(from, agent), (!script).then(|| Agent::start(to, agent)));
     let session =
@@ -75,6 +82,7 @@ pub(crate) fn pause(from: &Machine, to: &Machine, agent: &str, model: &Model, sc
     source.send("session/cancel", json!({"sessionId": session}));
     source.answer();
     source.call("session/close", json!({"sessionId": session}));
+    let stopped = SystemTime::now();
     let _open = if script {
         drop(source);
         from.sh(&format!("rsync -a --delete ./ {}/", to.path("~/mirror").display()));
@@ -86,9 +94,11 @@ pub(crate) fn pause(from: &Machine, to: &Machine, agent: &str, model: &Model, sc
     std::fs::create_dir_all(copy.parent().unwrap())
         .and_then(|()| std::fs::copy(from.home.join(&file), copy))
         .unwrap();
+    let arrived = SystemTime::now();
     let mut target = warm.unwrap_or_else(|| Agent::start(to, agent));
     target
         .call("session/resume", json!({"sessionId": session, "cwd": to.project, "mcpServers": []}));
+    let resumed = SystemTime::now();
     target.call("session/prompt", prompt(&format!("{CONTINUATION}\n{mark}")));
-    gap(model, &mark)
+    Pause::seen_by(model, &mark, [stopped, arrived, resumed])
 }

@@ -1,13 +1,13 @@
 //! How long a move keeps the agent from its work.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tote_testkit::{Link, Machine, Model, eventually, until};
 
 use crate::{bare, machine, median, ms, pair, repository, row};
 
 pub(crate) const CONTINUATION: &str = "[tote] Your last turn";
-const RUNS: usize = 5;
+const RUNS: usize = 9;
 
 /// And lets the agents finish starting, so that their own work is not in the way.
 pub(crate) fn await_stream(model: &Model, mark: &str) {
@@ -15,13 +15,39 @@ pub(crate) fn await_stream(model: &Model, mark: &str) {
     std::thread::sleep(Duration::from_secs(2));
 }
 
-/// From the cut of the source's stream to the target's first request.
-pub(crate) fn gap(model: &Model, mark: &str) -> f64 {
-    eventually("the continuation", || {
-        let requests = model.turns_with(mark);
-        Some(ms(requests.iter().find(|request| request.prompt.contains(CONTINUATION))?.at
-            - requests[0].hung_up?))
-    })
+/// From the cut of the source's stream to the target's first request, in its four stages.
+#[derive(Clone, Copy)]
+pub(crate) struct Pause([f64; 4]);
+
+impl Pause {
+    /// `between` is when the source's agent was done, the chat had arrived, and its session was open.
+    pub(crate) fn seen_by(model: &Model, mark: &str, between: [SystemTime; 3]) -> Pause {
+        let [cut, asked] = eventually("the continuation", || {
+            let requests = model.turns_with(mark);
+            let next = requests.iter().find(|request| request.prompt.contains(CONTINUATION))?;
+            Some([requests[0].hung_up?, next.at].map(|at| SystemTime::now() - at.elapsed()))
+        });
+        let [stopped, arrived, resumed] = between;
+        let since_cut = [cut, stopped, arrived, resumed, asked]
+            .map(|at| ms(at.duration_since(cut).unwrap_or_default()));
+        Pause(std::array::from_fn(|stage| since_cut[stage + 1] - since_cut[stage]))
+    }
+
+    fn total(self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    fn median(runs: impl IntoIterator<Item = Pause>) -> Pause {
+        let mut runs: Vec<Pause> = runs.into_iter().collect();
+        runs.sort_by(|a, b| a.total().total_cmp(&b.total()));
+        runs[runs.len() / 2]
+    }
+}
+
+fn last_move(machine: &Machine) -> [SystemTime; 3] {
+    let log = machine.log("c");
+    ["agent_released", "transferred_in", "agent_started"]
+        .map(|kind| humantime::parse_rfc3339(log.field(kind, "at").last().unwrap()).unwrap())
 }
 
 fn with_agent(agent: &str, model: &Model) -> [Machine; 2] {
@@ -38,7 +64,8 @@ pub(crate) fn with_real_agent(agent: &str) {
         (with_agent(agent, &model), with_agent(agent, &model));
     repository(&laptop, 50_000);
     std::fs::remove_dir(&server.project).unwrap();
-    laptop.add_machine("cloud", &server.link_command());
+    let link = Link::to(&server);
+    laptop.add_machine("cloud", &link.command());
     [&format!("new c --agent {agent}"), "send c hello", "move c cloud", "move c here"]
         .iter()
         .for_each(|line| drop(laptop.tote(line)));
@@ -50,33 +77,43 @@ pub(crate) fn with_real_agent(agent: &str) {
         await_stream(&model, &mark);
         laptop.tote(&format!("move c {to} --interrupt"));
         laptop.tote("wait c");
-        gap(&model, &mark)
+        Pause::seen_by(&model, &mark, last_move(&laptop))
     };
-    // The floor takes turns with tote, so that both meet the same noise.
+    let there_and_back = |round_trip| {
+        link.set_round_trip(Duration::from_millis(round_trip));
+        [carry(&laptop, "cloud"), carry(&server, "here")]
+    };
+    // What is compared takes turns, so that all meet the same noise.
     let runs: Vec<_> = (0..RUNS)
         .map(|_| {
-            [
-                carry(&laptop, "cloud"),
-                carry(&server, "here"),
-                bare::pause(&bare_from, &bare_to, agent, &model, false),
-            ]
+            let floor = bare::pause(&bare_from, &bare_to, agent, &model, false);
+            let ([out, back], [slow_out, slow_back]) = (there_and_back(0), there_and_back(100));
+            [floor, out, back, slow_out, slow_back]
         })
         .collect();
-    let [out, back, floor] = [0, 1, 2].map(|at| median(runs.iter().map(|run| run[at])));
-
-    let link = Link::to(&server);
-    link.set_round_trip(Duration::from_millis(100));
-    laptop.add_machine("cloud", &link.command());
-    let runs: Vec<_> =
-        (0..RUNS).map(|_| [carry(&laptop, "cloud"), carry(&server, "here")]).collect();
-    let [slow_out, slow_back] = [0, 1].map(|at| median(runs.iter().map(|run| run[at])));
+    let [floor, out, back, slow_out, slow_back] =
+        std::array::from_fn(|at| Pause::median(runs.iter().map(|run| run[at])));
 
     laptop.tote("close c");
     laptop.sh("rsync -a ./ ~/../mirror/");
     std::os::unix::fs::symlink(laptop.path("~/../mirror"), server.path("~/mirror")).unwrap();
-    let script = median((0..3).map(|_| bare::pause(&laptop, &server, agent, &model, true)));
-    let in_repository = median((0..3).map(|_| bare::pause(&laptop, &server, agent, &model, false)));
+    let [script, in_repository] = [true, false].map(|script| {
+        Pause::median((0..RUNS).map(|_| bare::pause(&laptop, &server, agent, &model, script)))
+    });
 
+    let stages = [
+        ("out", out),
+        ("back", back),
+        ("out, slow link", slow_out),
+        ("back, slow link", slow_back),
+        ("floor", floor),
+        ("floor in the repository", in_repository),
+    ];
+    for (what, Pause(stages)) in stages {
+        eprintln!("{agent}, {what}: stop, carry, resume and prompt take {stages:.0?} ms");
+    }
+    let [out, back, slow_out, slow_back, floor, in_repository, script] =
+        [out, back, slow_out, slow_back, floor, in_repository, script].map(Pause::total);
     let baseline = format!(
         "floor {floor:.0} ms ({in_repository:.0} ms in the repository); script {script:.0} ms"
     );
