@@ -367,3 +367,20 @@ fn a_session_file_that_is_gone_does_not_come_back_and_one_changed_outside_is_kep
         "new\noutside\n"
     );
 }
+
+#[test]
+fn a_move_reports_a_turn_that_fails_as_it_arrives() {
+    let (laptop, server, link) = crate::linked_pair();
+    let (failed, failure) = std::sync::mpsc::channel::<()>();
+    link.meddle(move |message| {
+        (message.method == "transfer_first_word").then(|| failure.recv());
+        Fate::Pass
+    });
+    laptop.queue("c", "p", &format!("{GATE}\nfail: the key was refused"));
+    laptop.await_record("c", json!({"kind": "tool_began"}));
+    open_gate(&server);
+    let moving = laptop.spawn("move c cloud --interrupt");
+    until("the failure", || server.run("log c --json").stdout.contains("\"failed\""));
+    drop(failed);
+    assert_has(Run::of(moving).stderr, "failed as it arrived: the key was refused");
+}

@@ -383,19 +383,30 @@ impl Trip {
             Some(Resume::Rehydrated) => Some("the agent's own session could not be restored, so it was given the conversation from tote's log".into()),
             Some(Resume::Exact | Resume::New) => None,
         });
-        let check = protocol::Missed { transfer_id: self.job.id.clone() };
-        if let Ok(Ok(files)) =
-            tokio::time::timeout(COMMIT_WAIT, async { self.ends()?.0.call(&check).await }).await
-            && !files.is_empty()
-        {
-            self.outcome.warnings.push(format!(
-                "these changed during or after the move, and those changes stayed behind: {}",
-                files.join(", ")
-            ));
+        if resume.is_some() {
+            self.outcome.warnings.extend(self.failure_on_arrival().await);
         }
+        // Only now, in case the two ends share their processors with the agent that is starting.
+        self.outcome.warnings.extend(self.late_changes().await);
         self.conclude(Ok(Moved { pause_ms, ..self.moved(resume) }));
         self.request = None;
         committed.map_err(|_| Code::Unreachable.error("the source did not answer"))?
+    }
+
+    /// Worth hearing of before the lid is shut.
+    async fn failure_on_arrival(&self) -> Option<String> {
+        let step = protocol::FirstWord { chat: self.job.chat.clone() };
+        let answer = tokio::time::timeout(COMMIT_WAIT, self.ends().ok()?.1.call(&step)).await;
+        Some(format!("its turn failed as it arrived: {}", answer.ok()?.ok()??))
+    }
+
+    async fn late_changes(&self) -> Option<String> {
+        let step = protocol::Missed { transfer_id: self.job.id.clone() };
+        let answer = tokio::time::timeout(COMMIT_WAIT, self.ends().ok()?.0.call(&step)).await;
+        let files = answer.ok()?.ok().filter(|files| !files.is_empty())?.join(", ");
+        Some(format!(
+            "these changed during or after the move, and those changes stayed behind: {files}"
+        ))
     }
 
     fn moved(&self, resume: Option<Resume>) -> Moved {

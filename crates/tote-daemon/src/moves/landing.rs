@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tote_core::chat::Arrival;
 use tote_core::transfer::{Bar, Seal, Verdict, may_land};
-use tote_core::{Event, SessionId, Settings, Status, TransferId};
+use tote_core::{ChatId, Event, SessionId, Settings, Status, TransferId};
 use tote_folder::{Journal, Records, Review};
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
@@ -22,6 +22,10 @@ use crate::store::tables::{self, LEDGER};
 use crate::{blocking, failpoint, lock};
 
 const AGENT_WAIT: Duration = Duration::from_secs(150);
+/// A provider that refuses a key does so quickly; one that accepts it may think for minutes.
+const FIRST_WORD_WAIT: Duration = Duration::from_secs(1);
+/// Some agents give the refusal as a reply, and then end the turn.
+const REFUSAL_WAIT: Duration = Duration::from_millis(100);
 /// Long enough for the agent that has just landed to have the disk and the cores to itself.
 const TIDY_AFTER: Duration = Duration::from_secs(3);
 
@@ -264,14 +268,9 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
     if let resume @ Some(_) = slot.view()?.resume {
         return Ok(Settled { resume, problem: None });
     }
-    let outline = peer.daemon.store.read(move |db| tables::outline(db, &step.chat)).await?;
     let mut settled = Settled { resume: None, problem: None };
-    for record in outline
-        .into_iter()
-        .rev()
-        .take_while(|record| !matches!(record.event, Event::TransferredIn { .. }))
-    {
-        match record.event {
+    for event in since_arrival(&peer.daemon, step.chat).await? {
+        match event {
             Event::AgentStarted { resume, .. } => settled.resume = Some(resume),
             Event::TurnEnded { error: Some(text), .. } | Event::Warning { text } => {
                 settled.problem = Some(text)
@@ -280,4 +279,28 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
         }
     }
     Ok(settled)
+}
+
+pub(crate) async fn first_word(peer: &Peer, step: protocol::FirstWord) -> Result<Option<String>> {
+    let slot = find_here(peer, step.chat.as_str())?;
+    let spoken = slot.until_chat(|chat| chat.history().undelivered().is_none().then_some(()));
+    let _ = tokio::time::timeout(FIRST_WORD_WAIT, spoken).await;
+    let ended = slot.until_chat(|chat| {
+        chat.history().last_outcome.filter(|_| chat.history().running().is_none())
+    });
+    let ended = tokio::time::timeout(REFUSAL_WAIT, ended).await;
+    if !matches!(ended, Ok(Ok(tote_core::Outcome::Failed))) {
+        return Ok(None);
+    }
+    Ok(since_arrival(&peer.daemon, step.chat).await?.find_map(|event| match event {
+        Event::TurnEnded { error, .. } => error,
+        _ => None,
+    }))
+}
+
+/// From the newest back.
+async fn since_arrival(daemon: &Daemon, chat: ChatId) -> Result<impl Iterator<Item = Event>> {
+    let outline = daemon.store.read(move |db| tables::outline(db, &chat)).await?;
+    let events = outline.into_iter().rev().map(|record| record.event);
+    Ok(events.take_while(|event| !matches!(event, Event::TransferredIn { .. })))
 }

@@ -66,6 +66,7 @@ pub(crate) async fn dispatch(
             Ok(())
         },
         protocol::Settle as step => moves::landing::settle(peer, step).await,
+        protocol::FirstWord as step => moves::landing::first_word(peer, step).await,
     }
 
     daemon.config.refresh()?;
