@@ -10,16 +10,17 @@ use std::time::{Duration, Instant};
 use tote_testkit::Machine;
 
 fn main() {
+    // The disk stays busy after the later parts, which would slow the short commands' syncs.
     let parts: [(&str, fn()); 9] = [
+        ("acpx", commands::beside_acpx),
+        ("live", commands::live_chats),
+        ("start", commands::large_store),
         ("claude", || pause::with_real_agent("claude")),
         ("codex", || pause::with_real_agent("codex")),
         ("instant", pause::with_instant_agent),
         ("copy", moves::first_copy_and_return),
-        ("large", moves::large_file),
-        ("acpx", commands::beside_acpx),
-        ("live", commands::live_chats),
-        ("start", commands::large_store),
         ("growth", moves::growth),
+        ("large", moves::large_file),
     ];
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
