@@ -1,16 +1,19 @@
 //! `fork`, `export` and `import`.
 
-use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
 use tote_core::Name;
-use tote_rpc::{Context, Result, api};
+use tote_rpc::{Code, Context, Result, api};
 
 use crate::connection::Tote;
 use crate::follow::Tail;
 use crate::output::{homely, say};
+
+const EXPORT_START: &[u8] = br#"{"toteExport":"#;
 
 /// Start another chat from this one's past, in the same folder
 #[derive(Args)]
@@ -54,6 +57,11 @@ impl Export {
             tote.call(&api::Show { chat: self.chat }).await?,
             std::path::absolute(&self.file).context("FILE")?,
         );
+        if holds_other_work(&path) {
+            return Err(Code::Usage
+                .error(format!("{} exists, and is not an export", self.file.display()))
+                .hint("give another name, or delete it first"));
+        }
         let draft =
             tempfile::NamedTempFile::new_in(path.with_file_name("")).context(path.display())?;
         let (mut out, mut tail) = (BufWriter::new(&draft), Tail::new(tote, chat.id.clone(), 0));
@@ -74,6 +82,14 @@ impl Export {
             say(format_args!("Exported {} to {}.", chat.name, self.file.display()))
         })
     }
+}
+
+/// Only an empty file or an earlier export may be replaced.
+fn holds_other_work(path: &Path) -> bool {
+    let Ok(meta) = path.metadata() else { return false };
+    let mut start = Vec::new();
+    let mut read = || File::open(path)?.take(EXPORT_START.len() as u64).read_to_end(&mut start);
+    !meta.is_file() || read().is_err() || !EXPORT_START.starts_with(&start)
 }
 
 impl Import {

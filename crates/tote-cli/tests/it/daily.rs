@@ -61,6 +61,19 @@ fn an_import_is_a_fork_with_this_folder_and_the_default_policy() {
 }
 
 #[test]
+fn an_export_replaces_an_earlier_export_and_nothing_else() {
+    let laptop = laptop();
+    laptop.sh("touch saved; echo work > notes; mkfifo pipe; tote export c saved");
+    laptop.ask("c", "say: plum");
+    laptop.tote("export c saved");
+    assert_has(laptop.read("saved"), "plum");
+    for taken in ["notes", "pipe", "."] {
+        assert_has(laptop.fails(2, &format!("export c {taken}")), "is not an export");
+    }
+    assert_eq!(laptop.read("notes"), "work\n");
+}
+
+#[test]
 fn search_finds_whole_messages_on_every_machine() {
     let (laptop, _server) = pair();
     laptop.tote("new d");
