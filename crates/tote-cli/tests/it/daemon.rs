@@ -1,8 +1,10 @@
 //! The daemon and its machine: starting, the socket, config and environments.
 
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tote_testkit::{Run, Signal, is_alive, signal};
 
 use crate::{assert_has, laptop, machine, open_gate, start_turn, text};
@@ -34,6 +36,23 @@ fn the_socket_is_private_and_answers_bad_lines_with_errors() {
     assert_eq!(client.call("teleport", json!({})).unwrap_err()["code"], "unknown_method");
     assert_eq!(client.call("show", json!({"chat": 7})).unwrap_err()["code"], "usage");
     assert_eq!(client.call("show", json!({"chat": "c"})).unwrap()["name"], "c");
+}
+
+#[test]
+fn a_person_is_told_when_the_daemon_is_of_another_release() {
+    let laptop = laptop();
+    let mut old = laptop.connect().call("status", json!({})).unwrap();
+    old["version"] = "0.0.1".into();
+    laptop.tote("daemon stop");
+    let socket = UnixListener::bind(laptop.path("~/.tote/tote.sock")).unwrap();
+    let terminal = laptop.terminal((100, 24), "sh -c 'tote ls; cat'");
+
+    let (stream, _) = socket.accept().unwrap();
+    let request: Value =
+        serde_json::Deserializer::from_reader(&stream).into_iter().next().unwrap().unwrap();
+    writeln!(&stream, "{}", json!({"jsonrpc": "2.0", "id": request["id"], "result": old})).unwrap();
+    terminal.await_text("the daemon is tote 0.0.1; `tote daemon restart`");
+    std::fs::remove_file(laptop.path("~/.tote/tote.sock")).unwrap();
 }
 
 #[test]

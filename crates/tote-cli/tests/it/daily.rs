@@ -28,7 +28,7 @@ fn a_fork_has_the_past_and_neither_the_turn_nor_the_session() {
 
 #[test]
 fn real_agents_resume_a_fork_exactly() {
-    for agent in ["claude", "codex", "pi"] {
+    for agent in ["claude", "codex", "pi", "gemini"] {
         let model = Model::start();
         let laptop = with_agent("laptop", agent, &model);
         laptop.tote(&format!("new c --agent {agent}"));
@@ -37,6 +37,14 @@ fn real_agents_resume_a_fork_exactly() {
         laptop.ask("d", "say: forked");
         assert_has(&model.turns_with("say: forked")[0].body, "Remember plum");
         assert_eq!(laptop.log("d").field("agent_started", "resume"), ["new", "exact"], "{agent}");
+
+        laptop.tote("close c");
+        laptop.ask("c", "say: original");
+        let remembered = &model.turns_with("say: original")[0].body;
+        assert!(
+            remembered.contains("Remember plum") && !remembered.contains("say: forked"),
+            "{agent}"
+        );
     }
 }
 
