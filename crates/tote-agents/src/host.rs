@@ -12,7 +12,7 @@ use crate::tree::Marker;
 use crate::{Agent, Booth, acp, terminal};
 
 /// When this many facts wait for the store, the agent's output waits in its pipe.
-const FACT_BACKLOG: usize = 1024;
+const FACT_BACKLOG: usize = 4096;
 
 pub struct Launch {
     pub agent: Agent,

@@ -17,7 +17,7 @@ use super::{Open, Slot, Spare};
 use crate::blocking;
 use crate::store::tables;
 
-const REPORTS_PER_COMMIT: usize = 1024;
+const REPORTS_PER_COMMIT: usize = 4096;
 const ON_ARRIVAL_WAIT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) enum Birth {
