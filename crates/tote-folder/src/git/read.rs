@@ -105,7 +105,7 @@ impl Repo {
         let output = self.run(&["ls-files", "-z", "--stage", "-v"])?;
         let any_empty = EMPTY_BLOBS.iter().any(|id| output.contains_str(id));
         let intents = if any_empty {
-            self.paths(&["diff-files", "--diff-filter=A"])?
+            self.differing(&["diff-files", "--diff-filter=A"])?
         } else {
             BTreeSet::new()
         };
@@ -122,20 +122,23 @@ impl Repo {
         Ok(index.into_iter().map(|(path, stages)| (path, Value::Staged(stages.into()))).collect())
     }
 
-    fn paths(&self, diff: &[&str]) -> Result<BTreeSet<RelPath>> {
-        let args =
-            [&diff[..1], &["--name-only", "-z", "--ignore-submodules=dirty"], &diff[1..]].concat();
-        Ok(records(&self.run(&args)?).map(|path| RelPath::default().join(path)).collect())
+    fn paths(&self, args: &[&str]) -> Result<BTreeSet<RelPath>> {
+        Ok(records(&self.run(args)?).map(|path| RelPath::default().join(path)).collect())
     }
 
-    /// Tracked paths whose file differs from the index.
+    fn differing(&self, diff: &[&str]) -> Result<BTreeSet<RelPath>> {
+        self.paths(&[diff, &["--name-only", "-z", "--ignore-submodules=dirty"]].concat())
+    }
+
+    /// Tracked paths whose file differs from the index. `git diff` would lock and refresh the
+    /// index, even with optional locks off, and so fail the user's own commands.
     pub(crate) fn unstaged(&self) -> Result<BTreeSet<RelPath>> {
-        self.paths(&["diff", "--no-ext-diff", "--no-renames"])
+        self.paths(&["ls-files", "-z", "--modified"])
     }
 
     /// Paths whose index entry differs from the last commit.
     pub(crate) fn staged(&self) -> Result<BTreeSet<RelPath>> {
-        self.paths(&["diff", "--no-ext-diff", "--no-renames", "--cached"])
+        self.differing(&["diff", "--no-ext-diff", "--no-renames", "--cached"])
     }
 
     /// Branches that the repository's other worktrees have checked out.

@@ -113,6 +113,13 @@ fn ignored_files_hooks_and_credentials_stay_behind() {
 }
 
 #[test]
+fn the_sources_index_is_never_rewritten_so_its_lock_stays_free() {
+    let laptop = Side::new(&[REPO, "touch -t 200001010000 a; cp .git/index ~/index"].concat());
+    laptop.carry(&Side::bare());
+    laptop.sh("cmp .git/index ~/index");
+}
+
+#[test]
 fn edits_and_a_commit_between_rounds_arrive() {
     let (laptop, server) = (Side::new(REPO), Side::bare());
     // The same size, within the same tick of the clock.
