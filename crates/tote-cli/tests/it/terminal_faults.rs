@@ -11,7 +11,7 @@ fn with_cursor(name: &str) -> Machine {
     machine.sh("chmod +x ~/cursor-agent.mjs; ln -s ~/cursor-agent.mjs ~/.local/bin/cursor-agent");
     machine.write(
         "~/.cursor/hooks.json",
-        json!({"version": 1, "hooks": {"stop": [{"command": "touch own-hook"}]}}).to_string(),
+        json!({"version": 1, "hooks": {"stop": [{"command": "cat > own-hook"}]}}).to_string(),
     );
     machine.configure("watchdog_interval = '200ms'\nauto_resume_delays_ms = [1]");
     assert_has(machine.fails(1, "new c --agent cursor --terminal"), "tote agent install cursor");
