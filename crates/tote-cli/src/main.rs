@@ -27,7 +27,7 @@ Example:
   tote send parser --no-wait 'Make the tests pass'
   tote move parser cloud
 
-Plain `tote` shows every chat. CHAT is a name or an id prefix, on any machine. MACHINE:NAME settles a tie, and . is the chat in this folder.
+Plain `tote` shows every chat. CHAT is a name or an id prefix (4 or more characters), on any machine. MACHINE:NAME settles a tie, and . is the chat in this folder.
 `tote demo` shows a move with nothing set up."
 )]
 struct Cli {

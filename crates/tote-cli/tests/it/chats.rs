@@ -29,11 +29,12 @@ fn a_chat_is_found_by_name_id_prefix_or_folder() {
     ] {
         assert!(chat.get(field).is_some(), "{field}");
     }
-    for name in [&text(&chat["id"])[..6], ".", "here:c"] {
+    for name in [&text(&chat["id"])[..4], ".", "here:c"] {
         assert_eq!(laptop.tote(&format!("show {name}")), chat);
     }
     assert_eq!(laptop.tote("ls"), json!([chat]));
     assert_eq!(laptop.fails(4, "show nobody")["code"], "not_found");
+    laptop.fails(4, &format!("rm {}", &text(&chat["id"])[..3]));
     laptop.tote("new d");
     assert_has(laptop.fails(2, "show ."), "here:c, here:d");
 }

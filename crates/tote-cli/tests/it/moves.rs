@@ -60,6 +60,26 @@ fn a_chat_that_began_far_away_is_found_and_fetched() {
 }
 
 #[test]
+fn a_name_means_the_chat_that_has_it_now() {
+    let (laptop, server) = pair();
+    let id_of = |name: &str| laptop.tote(&format!("show {name}"))["id"].take();
+    let moved = id_of("c");
+    laptop.tote("move c cloud");
+    let lookalike = &text(&moved)[..8];
+    let other = server.tote(&format!("new {lookalike}"))["id"].take();
+    assert_eq!(id_of(lookalike), other);
+
+    server.tote("set c --name renamed");
+    laptop.fails(4, "send c 'say: astray'");
+    server.tote(&format!("set {lookalike} --name c"));
+    assert_eq!([id_of("c"), id_of("renamed")], [other, moved]);
+
+    server.tote("rm c");
+    let successor = server.tote("new c")["id"].take();
+    assert_eq!(id_of("cloud:c"), successor);
+}
+
+#[test]
 fn a_waiting_send_follows_its_turn_there_and_back() {
     let (laptop, server) = pair();
     let waiting =

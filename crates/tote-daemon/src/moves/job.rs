@@ -117,7 +117,8 @@ pub(crate) async fn diff(peer: &Peer, request: api::Diff) -> Result<Vec<FileChan
             .error(why)
             .hint("`tote diff` shows what a chat has changed on another machine since it left here")
     };
-    let Place::Far(link, chat) = route::find(peer, &request.chat).await? else {
+    let view = route::on_owner(peer, api::Show { chat: request.chat }).await?;
+    let Place::Far(link, chat) = route::find(peer, view.id.as_str()).await? else {
         return Err(nothing("the chat is on this machine"));
     };
     let copy = peer

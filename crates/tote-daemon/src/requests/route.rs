@@ -16,6 +16,8 @@ use crate::server::Peer;
 
 /// A chat that moves faster than a request can follow it is not chased for ever.
 const MAX_HOPS: u32 = 8;
+/// A shorter word is more likely a name, and would fit some other chat's id by chance.
+const MIN_ID_PREFIX: usize = 4;
 
 /// A request about one chat.
 pub(crate) trait ChatRequest: Request + Clone {
@@ -51,11 +53,29 @@ impl Place {
     }
 }
 
+/// How well some words name a chat, from worst to best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    IdPrefix,
+    Name,
+    /// A nearer folder has a longer path.
+    Folder(usize),
+    Id,
+}
+
+/// With its fit, and whether it is the chat itself and no old copy.
+type Candidate = ((Fit, bool), Place);
+
 pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Result<R::Reply> {
-    let mut place = find(peer, request.chat()).await?;
-    let id = place.id().clone();
-    *request.chat() = id.to_string();
+    let spec = request.chat().clone();
+    let mut place = find(peer, &spec).await?;
     for hop in 0..MAX_HOPS {
+        let (id, from_memory) = (place.id().clone(), hop == 0 && matches!(place, Place::Far(..)));
+        // Its owner has the last word on a name, which may have passed to another chat.
+        *request.chat() = match split(&spec) {
+            (_, name) if from_memory && !name.starts_with('/') => name.into(),
+            _ => id.to_string(),
+        };
         let copy = || {
             peer.daemon
                 .chats
@@ -74,16 +94,16 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
                 (outcome, _) => outcome,
             },
         };
-        let stale_address = |error: &Error| {
-            error.code == Code::Moved
-                || (error.code == Code::NotFound && hop == 0 && matches!(place, Place::Far(..)))
-        };
-        match outcome {
-            Err(error) if stale_address(&error) && !peer.is_link() => {}
+        place = match outcome {
+            Err(error) if error.code == Code::NotFound && from_memory => {
+                locate(peer, &spec, true).await?
+            }
+            Err(error) if error.code == Code::Moved && !peer.is_link() => {
+                tokio::time::sleep(Duration::from_millis(20) * hop).await;
+                locate(peer, id.as_str(), hop > 0 || from_memory).await?
+            }
             outcome => return outcome,
-        }
-        tokio::time::sleep(Duration::from_millis(20) * hop).await;
-        place = search(peer, id.as_str(), None, hop > 0 || matches!(place, Place::Far(..))).await?;
+        };
     }
     Err(Code::Busy.error("the chat keeps moving").hint("try again"))
 }
@@ -109,14 +129,24 @@ fn located<R: ChatRequest>(link: &Link, outcome: Result<R::Reply>) -> Result<R::
 
 /// `spec` is a name, an id prefix or an absolute path, with or without `MACHINE:` before it.
 pub(crate) async fn find(peer: &Peer, spec: &str) -> Result<Place> {
-    match spec.split_once(':').filter(|_| !spec.starts_with('/')) {
-        Some((HERE, spec)) => find_here(peer, spec).map(Place::Here),
-        Some((machine, spec)) if !peer.is_link() => {
-            search(peer, spec, Some(peer.daemon.links.named(machine)?), false).await
-        }
+    locate(peer, spec, false).await
+}
+
+async fn locate(peer: &Peer, spec: &str, stale: bool) -> Result<Place> {
+    match split(spec) {
+        (Some(HERE), spec) => find_here(peer, spec).map(Place::Here),
         _ if peer.is_link() => find_here(peer, spec).map(Place::Here),
-        _ => search(peer, spec, None, false).await,
+        (machine, spec) => {
+            let only = machine.map(|name| peer.daemon.links.named(name)).transpose()?;
+            search(peer, spec, only, stale).await
+        }
     }
+}
+
+/// The machine, if one is given, and the rest.
+fn split(spec: &str) -> (Option<&str>, &str) {
+    let parts = spec.split_once(':').filter(|_| !spec.starts_with('/'));
+    parts.map_or((None, spec), |(machine, rest)| (Some(machine), rest))
 }
 
 /// Among the chats and copies on this machine.
@@ -130,7 +160,7 @@ pub(crate) fn find_here(peer: &Peer, spec: &str) -> Result<Arc<Slot>> {
     }
 }
 
-fn local(peer: &Peer, spec: &str) -> Vec<(usize, Arc<Slot>)> {
+fn local(peer: &Peer, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
     let fit = |summary: &Summary| fit(spec, summary.view.as_ref()?);
     peer.daemon
         .chats
@@ -142,7 +172,10 @@ fn local(peer: &Peer, spec: &str) -> Vec<(usize, Arc<Slot>)> {
 
 /// Asks the other machines only when what we know gives no single answer, or is known to be `stale`.
 async fn search(peer: &Peer, spec: &str, only: Option<Arc<Link>>, stale: bool) -> Result<Place> {
-    if !stale && let Ok(place) = best(spec, candidates(peer, spec, only.as_ref(), &[])) {
+    let mut known = candidates(peer, spec, only.as_ref(), &[]);
+    // What looks like part of an id may be the name of a chat that we have not heard of.
+    known.retain(|((fit, _), _)| *fit > Fit::IdPrefix);
+    if !stale && let Ok(place) = best(spec, known) {
         return Ok(place);
     }
     let links = only.clone().map_or_else(|| peer.daemon.links.all(), |link| vec![link]);
@@ -162,7 +195,7 @@ fn candidates(
     spec: &str,
     only: Option<&Arc<Link>>,
     heard: &[Arc<Link>],
-) -> Vec<((usize, bool), Place)> {
+) -> Vec<Candidate> {
     let daemon = &peer.daemon;
     let mut found = Vec::new();
     let listed_by = |id: &ChatId| {
@@ -171,6 +204,8 @@ fn candidates(
     for (fit, slot) in local(peer, spec) {
         let Summary { custody, local, .. } = slot.summary();
         let owner = match custody {
+            // The listing has its present name, and is read below.
+            Custody::Away { .. } if fit == Fit::Name && listed_by(&slot.id).is_some() => continue,
             Custody::Away { owner } => listed_by(&slot.id).cloned().or_else(|| {
                 daemon
                     .links
@@ -183,7 +218,7 @@ fn candidates(
         match owner {
             Some(link) => found.push(((fit, current), Place::Far(link, slot.id.clone()))),
             // An old copy whose owner we cannot reach counts only once the others have been asked.
-            None if current || heard.len() == daemon.links.all().len() || fit == usize::MAX => {
+            None if current || heard.len() == daemon.links.all().len() || fit == Fit::Id => {
                 found.push(((fit, current), Place::Here(slot)))
             }
             None => {}
@@ -212,21 +247,19 @@ fn candidates(
     found
 }
 
-/// How well `spec` names the chat: a whole id beats a name, which beats an id prefix, and a nearer
-/// folder beats one further up.
-fn fit(spec: &str, view: &ChatView) -> Option<usize> {
+fn fit(spec: &str, view: &ChatView) -> Option<Fit> {
     if spec.starts_with('/') {
-        Path::new(spec).starts_with(&view.cwd).then_some(view.cwd.len())
+        Path::new(spec).starts_with(&view.cwd).then_some(Fit::Folder(view.cwd.len()))
     } else if view.id.as_str() == spec {
-        Some(usize::MAX)
+        Some(Fit::Id)
     } else if view.name.as_str() == spec {
-        Some(2)
+        Some(Fit::Name)
     } else {
-        (!spec.is_empty() && view.id.as_str().starts_with(spec)).then_some(1)
+        (spec.len() >= MIN_ID_PREFIX && view.id.as_str().starts_with(spec)).then_some(Fit::IdPrefix)
     }
 }
 
-fn best(spec: &str, mut candidates: Vec<((usize, bool), Place)>) -> Result<Place> {
+fn best(spec: &str, mut candidates: Vec<Candidate>) -> Result<Place> {
     let top = candidates.iter().map(|(rank, _)| *rank).max();
     candidates.retain(|(rank, _)| Some(*rank) == top);
     if candidates.len() > 1 {
