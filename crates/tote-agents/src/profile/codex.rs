@@ -219,6 +219,7 @@ impl Ui for Codex {
                 "--disable",
             ],
             ends_turns_in_transcript: true,
+            approving_key: "y",
             ..Habits::default()
         }
     }
@@ -267,11 +268,10 @@ impl Ui for Codex {
 
     /// A hook that waited for our answer would hide the dialog from a person at the keyboard.
     fn reply(&self, decision: Decision) -> Reply {
-        Reply::Key(if matches!(decision, Decision::Allow | Decision::AllowAlways) {
-            "y"
-        } else {
-            "Escape"
-        })
+        match decision {
+            Decision::Allow | Decision::AllowAlways => Reply::Key,
+            Decision::Deny | Decision::Cancelled => Reply::Interrupt,
+        }
     }
 
     fn obstacle(&self, env: &Env, run: &dyn Fn(&[&str]) -> (bool, String)) -> Option<String> {

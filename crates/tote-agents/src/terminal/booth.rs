@@ -18,7 +18,7 @@ use crate::tree::Marker;
 pub(super) const VARIABLE: &str = "TOTE_SPOOL";
 /// Hooks append a line for each event, and the host one before it types.
 pub(super) const SPOOL: &str = "spool";
-/// The host holds this while it types a steer, and hooks wait for it, so that no dialog can open.
+/// Hooks wait for a lock on this.
 pub(super) const TYPING: &str = "typing";
 
 #[derive(Clone, Debug)]
@@ -57,6 +57,11 @@ impl Booth {
     /// A shell command.
     pub(crate) fn hook_command(&self) -> String {
         format!("{} hook", quoted(&self.tote))
+    }
+
+    /// While the host holds this, no new dialog can open under what it types.
+    pub(super) fn hold_hooks(&self) -> Option<File> {
+        File::create(self.dir.join(TYPING)).ok().filter(|file| file.try_lock().is_ok())
     }
 
     /// Makes the file appear whole, for a reader that is watching for it.

@@ -2,7 +2,6 @@
 //! and only once: what is tried again is the Enter.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -31,8 +30,6 @@ const MAX_PIECEMEAL_BYTES: usize = 256 << 10;
 pub(super) struct Errands {
     prompt: Option<Prompt>,
     steers: VecDeque<(PromptId, String, Instant)>,
-    /// Keys for dialogs that may not be showing yet.
-    answers: VecDeque<&'static str>,
     /// The turn is to end, and when Esc was last pressed for that.
     stop: Option<Option<Instant>>,
     /// A prompt of ours that was interrupted may be in the composer.
@@ -54,10 +51,7 @@ struct Prompt {
 
 impl Errands {
     pub(super) fn is_empty(&self) -> bool {
-        self.prompt.is_none()
-            && self.steers.is_empty()
-            && self.answers.is_empty()
-            && self.stop.is_none()
+        self.prompt.is_none() && self.steers.is_empty() && self.stop.is_none()
     }
 
     /// A command of ours is the turn, and has a way of its own to end.
@@ -132,8 +126,10 @@ impl Terminal {
     }
 
     fn answer(&mut self, id: RequestId, decision: Decision) {
-        let open = self.story.requests.extract_if(.., |(open, _)| *open == id).next();
+        let open = self.story.requests.close(&id);
         self.errands.tool_since = Some(Instant::now());
+        // Takes the bookmark to the store, for a new daemon.
+        self.facts.push(Fact::Activity);
         match self.ui.reply(decision) {
             Reply::Hook(answer) => {
                 if let Err(cause) = self.booth.put(&booth::answer_name(id.as_str()), answer) {
@@ -141,15 +137,16 @@ impl Terminal {
                         "the answer did not reach the agent: {cause}"
                     )));
                 }
+                // No hook tells of a call that was refused.
+                if let Some(tool) = open.and_then(|open| open.tool)
+                    && decision == Decision::Deny
+                {
+                    self.story.end_tool(tool, true, "", &mut self.facts);
+                }
             }
-            Reply::Key(key) if open.is_some() && decision != Decision::Cancelled => {
-                self.errands.answers.push_back(key)
-            }
-            Reply::Key(_) => {}
-        }
-        // No hook tells of a call that was refused.
-        if let Some((_, Some(tool))) = open.filter(|_| decision == Decision::Deny) {
-            self.story.end_tool(tool, true, "", &mut self.facts);
+            _ if open.is_none() => {}
+            Reply::Key => self.story.requests.owe_approval(),
+            Reply::Interrupt => drop(self.errands.stop.get_or_insert(None)),
         }
     }
 
@@ -158,7 +155,7 @@ impl Terminal {
             return;
         }
         self.errands.tried = Some(Instant::now());
-        self.press_answer().await;
+        self.approve().await;
         self.interrupt().await;
         self.finish_command().await;
         if let Some((id, text, since)) = self.errands.steers.pop_front() {
@@ -188,15 +185,20 @@ impl Terminal {
         matches!(self.tmux.look().await, Sight::Alive(screen) if self.ui.is_asking(&screen, &self.launch.env))
     }
 
-    async fn press_answer(&mut self) {
-        if !self.story.in_turn {
-            self.errands.answers.clear();
-        } else if let Some(key) = self.errands.answers.front()
-            && self.is_asking().await
-        {
-            self.tmux.press(key).await;
-            self.errands.answers.pop_front();
-            // The next answer must not meet this one's dialog.
+    async fn approve(&mut self) {
+        let due = |it: &Terminal| it.story.requests.may_approve() && it.errands.stop.is_none();
+        if !due(self) || !self.is_asking().await {
+            return;
+        }
+        let Some(held) = self.booth.hold_hooks() else { return };
+        // The dialog may be that of a request which we have not read yet.
+        self.catch_up().await;
+        if due(self) {
+            self.story.requests.spend_approval();
+            self.facts.push(Fact::Activity);
+            self.tmux.press(self.ui.habits().approving_key).await;
+            drop(held);
+            // The next key must not meet this one's dialog.
             tokio::time::sleep(RETRY).await;
         }
     }
@@ -390,8 +392,7 @@ impl Terminal {
     /// Whether the steer went in, or None if it may yet.
     async fn steer(&mut self, id: &PromptId, text: &str) -> Option<bool> {
         let habits = self.ui.habits();
-        let lock = File::create(self.booth.dir.join(booth::TYPING)).ok()?;
-        lock.try_lock().ok()?;
+        let _held = self.booth.hold_hooks()?;
         self.catch_up().await;
         if !self.story.in_turn || self.errands.stop.is_some() || !self.story.requests.is_empty() {
             return Some(false);

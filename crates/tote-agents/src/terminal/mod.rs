@@ -3,6 +3,7 @@
 mod booth;
 mod hook;
 mod keyboard;
+mod requests;
 mod screen;
 mod story;
 mod tmux;

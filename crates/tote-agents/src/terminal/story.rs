@@ -10,6 +10,7 @@ use serde_json::Value;
 use tote_core::chat::{Ending, Fact};
 use tote_core::{Decision, Permission, PromptId, RequestId, SessionId};
 
+use super::requests::Requests;
 use crate::signal::{self, Signal, entries};
 use crate::{Agent, failure};
 
@@ -35,7 +36,7 @@ pub(super) struct Story {
     pub last_delivered: Option<PromptId>,
     /// Id and title.
     pub tools: Vec<(String, String)>,
-    pub requests: Vec<(RequestId, Option<String>)>,
+    pub requests: Requests,
     mode: Option<String>,
     /// The gist of the agent's latest words since its last tool call.
     said: String,
@@ -60,6 +61,10 @@ fn squeeze(text: &str) -> impl Iterator<Item = char> {
     text.chars().filter(|c| {
         !c.is_whitespace() && !c.is_control() && !matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}')
     })
+}
+
+pub(super) fn settled(ids: Vec<RequestId>, decision: Decision) -> impl Iterator<Item = Fact> {
+    ids.into_iter().map(move |id| Fact::PermissionSettled { id, decision })
 }
 
 pub(super) enum Progress {
@@ -203,13 +208,8 @@ impl Story {
             Signal::ToolEnded { id, failed, output } => self.end_tool(id, failed, &output, facts),
             Signal::Asked(tool) => {
                 let Some(id) = request.and_then(|id| id.parse::<RequestId>().ok()) else { return };
-                let tool_id = self
-                    .tools
-                    .iter()
-                    .rfind(|(_, title)| *title == tool.title())
-                    .or(self.tools.last())
-                    .map(|(id, _)| id.clone());
-                self.requests.push((id.clone(), tool_id.clone()));
+                let tool_id = self.asking_tool(&tool.title());
+                self.requests.open(id.clone(), tool_id.clone());
                 facts.push(Fact::PermissionAsked(Permission {
                     id,
                     title: tool.title(),
@@ -225,6 +225,14 @@ impl Story {
                 self.end_turn(Ending::Failed(failure::classify(agent, &message, "")), facts)
             }
         }
+    }
+
+    /// A wrong guess would settle the request when that other tool ends.
+    fn asking_tool(&self, title: &str) -> Option<String> {
+        let fits = |(id, own_title): &&(String, String)| {
+            (own_title == title || self.tools.len() == 1) && !self.requests.is_open_for(id)
+        };
+        self.tools.iter().rfind(fits).map(|(id, _)| id.clone())
     }
 
     fn on_prompt(&mut self, text: String, facts: &mut Vec<Fact>) {
@@ -277,12 +285,13 @@ impl Story {
         output: &str,
         facts: &mut Vec<Fact>,
     ) {
-        let settled = self.requests.extract_if(.., |(_, tool)| tool.as_ref() == Some(&id));
-        facts.extend(
-            settled.map(|(id, _)| Fact::PermissionSettled { id, decision: Decision::Allow }),
-        );
+        facts.extend(settled(self.requests.close_for(&id), Decision::Allow));
         if self.tools.extract_if(.., |(open, _)| *open == id).count() > 0 {
             facts.extend(signal::tool_ended(id, failed, output));
+            // A person at the keyboard was quicker with any that are left.
+            if self.tools.is_empty() {
+                self.requests.forget_approvals();
+            }
         }
     }
 
@@ -290,11 +299,7 @@ impl Story {
     pub(super) fn end_turn(&mut self, ending: Ending, facts: &mut Vec<Fact>) {
         self.tools.clear();
         self.said.clear();
-        facts.extend(
-            self.requests
-                .drain(..)
-                .map(|(id, _)| Fact::PermissionSettled { id, decision: Decision::Cancelled }),
-        );
+        facts.extend(settled(self.requests.close_all(), Decision::Cancelled));
         if std::mem::take(&mut self.in_turn) {
             // A command has no hook of its own.
             self.expected.retain(|typed| Some(&typed.id) != self.last_delivered.as_ref());

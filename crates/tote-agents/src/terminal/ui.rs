@@ -32,14 +32,18 @@ pub(crate) struct Habits {
     pub distrusts_long_pastes: bool,
     /// At any other time, what is typed waits for a turn of its own.
     pub steers_only_in_tools: bool,
+    /// For [`Reply::Key`].
+    pub approving_key: &'static str,
 }
 
 /// How a permission request gets its answer.
 pub(crate) enum Reply {
     /// The hook that raised it is waiting to print this.
     Hook(String),
-    /// For its dialog.
-    Key(&'static str),
+    /// The approving key, for its dialog.
+    Key,
+    /// Its dialog has no refusal that lets the turn go on.
+    Interrupt,
 }
 
 pub(crate) trait Ui: Send + Sync {

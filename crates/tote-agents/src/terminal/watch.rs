@@ -7,7 +7,7 @@ use tote_core::chat::{Ending, Fact};
 use tote_core::{Decision, Pane};
 
 use super::tmux::Sight;
-use super::{Composer, Screen, Terminal};
+use super::{Composer, Screen, Terminal, story};
 
 const LOOK_AT_WORK: Duration = Duration::from_millis(500);
 const LOOK_WHILE_STARTING: Duration = Duration::from_millis(30);
@@ -22,23 +22,13 @@ pub(super) struct Watch {
     screen: Screen,
     still_since: Instant,
     idle_since: Option<Instant>,
-    saw_request: bool,
     blocked: bool,
 }
 
 impl Watch {
     pub(super) fn new() -> Watch {
-        let (pid, looked, doubted, screen, idle_since, saw_request, blocked) = Default::default();
-        Watch {
-            pid,
-            looked,
-            doubted,
-            screen,
-            still_since: Instant::now(),
-            idle_since,
-            saw_request,
-            blocked,
-        }
+        let (pid, looked, doubted, screen, idle_since, blocked) = Default::default();
+        Watch { pid, looked, doubted, screen, still_since: Instant::now(), idle_since, blocked }
     }
 }
 
@@ -110,16 +100,10 @@ impl Terminal {
             story.announce(&mut self.facts);
         }
 
-        let asking = self.ui.is_asking(&screen, env);
-        if std::mem::replace(&mut watch.saw_request, asking && !story.requests.is_empty())
-            && !asking
-        {
-            // Answered at the keyboard. A refusal ends the turn, which says the rest.
-            let decision = if busy == Some(true) { Decision::Allow } else { Decision::Deny };
-            self.facts.extend(
-                story.requests.drain(..).map(|(id, _)| Fact::PermissionSettled { id, decision }),
-            );
-        }
+        // A refusal at the keyboard ends the turn, which says the rest.
+        let decision = if busy == Some(true) { Decision::Allow } else { Decision::Deny };
+        let answered = story.requests.look(self.ui.is_asking(&screen, env));
+        self.facts.extend(story::settled(answered, decision));
 
         // An Esc before the first token leaves no other trace.
         let idle = story.in_turn

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-use tote_testkit::{Machine, Model, Signal, Sshd, signal, until};
+use serde_json::{Value, json};
+use tote_testkit::{Machine, Model, Signal, Sshd, eventually, signal, until};
 
 use crate::real_agents::{moves_mid_turn_and_back, with_agent};
 use crate::{assert_has, open_gate, text};
@@ -236,12 +236,49 @@ fn claude_codes_permission_requests_are_answered() {
     });
 }
 
+/// The arguments of a call that Codex asks about.
+fn escalated_touch(name: &str) -> Value {
+    json!({"cmd": format!("touch {name}"), "sandbox_permissions": "require_escalated", "justification": "to test"})
+}
+
 #[test]
 fn codexs_permission_requests_are_answered() {
-    let call = |name: &str| json!({"cmd": format!("touch {name}"), "sandbox_permissions": "require_escalated", "justification": "to test"});
     permissions_are_answered_from_outside_or_at_the_keyboard("codex", "--mode read-only", |name| {
-        format!("tool: exec_command {}", call(name))
+        format!("tool: exec_command {}", escalated_touch(name))
     });
+}
+
+#[test]
+fn of_several_dialogs_in_codex_none_is_approved_in_the_place_of_another() {
+    let model = Model::start();
+    let laptop = talking("codex", &model, "", "--mode read-only");
+    let pane = laptop.pane_of("c");
+    // Raises two requests, and gives the id of the one whose dialog is hidden.
+    let raise = |names: [&'static str; 2]| {
+        let calls = json!(names.map(escalated_touch));
+        laptop.queue("c", names[0], &format!("tool: exec_command {calls}"));
+        let pending = eventually("both requests", || {
+            laptop.tote("show c")["pending"].as_array().filter(|open| open.len() == 2).cloned()
+        });
+        let screen = pane.await_text("1. Yes");
+        let is_hidden = |open: &&Value| !screen.contains(&format!("$ {}", text(&open["title"])));
+        text(&pending.iter().find(is_hidden).unwrap()["id"]).to_owned()
+    };
+
+    laptop.tote(&format!("allow c {}", raise(["one", "two"])));
+    for_longer_than(Duration::from_secs(1), || ());
+    laptop.tote("deny c");
+    laptop.tote("wait c");
+
+    laptop.tote(&format!("allow c {}", raise(["three", "four"])));
+    laptop.tote("daemon stop");
+    laptop.tote("allow c");
+    laptop.tote("wait c");
+    assert_eq!(
+        ["one", "two", "three", "four"].map(|name| laptop.path(name).exists()),
+        [false, false, true, true]
+    );
+    assert_eq!(laptop.ask("c", "say: no key is left over"), "no key is left over");
 }
 
 #[test]

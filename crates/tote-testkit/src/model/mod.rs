@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `say: TEXT` | The text |
 //! | `run: COMMAND` | A call of the agent's own shell tool; the script goes on after its result |
-//! | `tool: NAME JSON` | A call of any tool |
+//! | `tool: NAME JSON` | A call of any tool; with a JSON array, several at once |
 //! | `stream: TEXT` | The text and then a dot every 10 ms until the agent hangs up; in a continuation, just the text |
 //! | `fail: STATUS [MESSAGE]` | That HTTP status; in a continuation, nothing |
 //!

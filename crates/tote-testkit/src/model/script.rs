@@ -10,7 +10,7 @@ const VERBS: [&str; 5] = ["say", "run", "tool", "stream", "fail"];
 pub(super) struct Reply {
     pub text: String,
     pub endless: bool,
-    pub call: Option<(String, Value)>,
+    pub calls: Vec<(String, Value)>,
     pub failure: Option<(u16, String)>,
     /// The prompt, and how many tool results have come since. None for a side request.
     pub scripted_by: Option<(String, usize)>,
@@ -96,6 +96,14 @@ fn shell_call(request: &Value, command: &str) -> Option<(String, Value)> {
     Some((tool["name"].as_str()?.into(), arguments))
 }
 
+fn tool_calls(name: &str, arguments: &str) -> Vec<(String, Value)> {
+    let each = match serde_json::from_str(arguments).unwrap() {
+        Value::Array(several) => several,
+        one => vec![one],
+    };
+    each.into_iter().map(|arguments| (name.into(), arguments)).collect()
+}
+
 impl Reply {
     pub(super) fn to(request: &Value) -> Reply {
         let mut reply = Reply::default();
@@ -105,7 +113,7 @@ impl Reply {
             reply.scripted_by = Some((prompt.into(), results));
             reply.follow(request, prompt, results);
         }
-        if reply.text.is_empty() && reply.call.is_none() {
+        if reply.text.is_empty() && reply.calls.is_empty() {
             reply.text = "ok".into();
         }
         reply
@@ -115,13 +123,14 @@ impl Reply {
         let continued = prompt.contains("[tote] Your last turn");
         for (verb, rest) in steps(prompt) {
             let (first, others) = rest.split_once(' ').unwrap_or((rest, ""));
+            let calls: Vec<_> = match verb {
+                "run" => shell_call(request, rest).into_iter().collect(),
+                "tool" => tool_calls(first, others),
+                _ => Vec::new(),
+            };
             match verb {
-                "run" | "tool" if calls_done > 0 => calls_done -= 1,
-                _ if calls_done > 0 => {}
-                "run" => return self.call = shell_call(request, rest),
-                "tool" => {
-                    return self.call = Some((first.into(), serde_json::from_str(others).unwrap()));
-                }
+                _ if calls_done > 0 => calls_done = calls_done.saturating_sub(calls.len()),
+                "run" | "tool" => return self.calls = calls,
                 "fail" if continued => {}
                 "fail" => {
                     return self.failure =

@@ -98,46 +98,50 @@ impl Format {
     }
 
     pub(super) fn closing(&self, reply: &Reply) -> Vec<Value> {
-        let (mut events, call_id) = (Vec::new(), format!("call_{}", self.id));
-        let call =
-            reply.call.as_ref().map(|(name, arguments)| (name, arguments, arguments.to_string()));
+        let mut events = Vec::new();
+        let calls = reply.calls.iter().zip(0..).map(|((name, arguments), index)| {
+            (index, format!("{}_{index}", self.id), name, arguments)
+        });
         match self.kind {
             Kind::Anthropic => {
                 events.push(json!({"type": "content_block_stop", "index": 0}));
-                if let Some((name, _, text)) = &call {
-                    let block = json!({"type": "tool_use", "id": format!("toolu_{}", self.id), "name": name, "input": {}});
-                    events.push(
-                        json!({"type": "content_block_start", "index": 1, "content_block": block}),
-                    );
-                    events.push(json!({"type": "content_block_delta", "index": 1, "delta": {"type": "input_json_delta", "partial_json": text}}));
-                    events.push(json!({"type": "content_block_stop", "index": 1}));
+                for (index, id, name, arguments) in calls {
+                    let block = json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": {}});
+                    let delta =
+                        json!({"type": "input_json_delta", "partial_json": arguments.to_string()});
+                    events.extend([
+                        json!({"type": "content_block_start", "index": index + 1, "content_block": block}),
+                        json!({"type": "content_block_delta", "index": index + 1, "delta": delta}),
+                        json!({"type": "content_block_stop", "index": index + 1}),
+                    ]);
                 }
-                let stop = if call.is_some() { "tool_use" } else { "end_turn" };
+                let stop = if reply.calls.is_empty() { "end_turn" } else { "tool_use" };
                 events.extend([json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 1}}), json!({"type": "message_stop"})]);
             }
             Kind::Responses => {
                 let said = self
                     .message(&Value::Null, json!([{"type": "output_text", "text": reply.text}]));
-                let called = call.map(|(name, _, text)| json!({"type": "function_call", "call_id": call_id, "name": name, "arguments": text}));
+                let called = calls.map(|(_, id, name, arguments)| json!({"type": "function_call", "call_id": format!("call_{id}"), "name": name, "arguments": arguments.to_string()}));
                 events.extend([said].into_iter().chain(called).zip(0..).map(|(item, index)| json!({"type": "response.output_item.done", "output_index": index, "item": item})));
                 let usage = json!({"input_tokens": 10, "output_tokens": 1, "total_tokens": 11});
                 events.push(json!({"type": "response.completed", "response": {"id": self.id, "usage": usage}}));
             }
             Kind::Completions => {
-                let finish = if call.is_some() { "tool_calls" } else { "stop" };
-                let called = call.map(|(name, _, text)| json!({"index": 0, "id": call_id, "type": "function", "function": {"name": name, "arguments": text}}));
-                events.extend(called.map(|called| {
+                events.extend(calls.map(|(index, id, name, arguments)| {
+                    let called = json!({"index": index, "id": format!("call_{id}"), "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
                     self.choice(json!({"role": "assistant", "tool_calls": [called]}), None)
                 }));
+                let finish = if reply.calls.is_empty() { "stop" } else { "tool_calls" };
                 events.extend([self.choice(json!({}), Some(finish)), "[DONE]".into()]);
             }
-            Kind::Gemini => events.push(candidate(
-                call.map_or(
-                    json!({"text": ""}),
-                    |(name, args, _)| json!({"functionCall": {"name": name, "args": args}}),
-                ),
-                Some("STOP"),
-            )),
+            Kind::Gemini => {
+                let mut parts: Vec<Value> = calls
+                    .map(|(.., name, args)| json!({"functionCall": {"name": name, "args": args}}))
+                    .collect();
+                let last = parts.pop().unwrap_or(json!({"text": ""}));
+                events.extend(parts.into_iter().map(|part| candidate(part, None)));
+                events.push(candidate(last, Some("STOP")));
+            }
         }
         events
     }
