@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};
-use tote_testkit::{Run, Signal, is_alive, signal};
+use tote_testkit::{Run, Signal, eventually, is_alive, signal};
 
 use crate::{assert_has, laptop, machine, open_gate, start_turn, text};
 
@@ -47,7 +47,9 @@ fn a_person_is_told_when_the_daemon_is_of_another_release() {
     let socket = UnixListener::bind(laptop.path("~/.tote/tote.sock")).unwrap();
     let terminal = laptop.terminal((100, 24), "sh -c 'tote ls; cat'");
 
-    let (stream, _) = socket.accept().unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let (stream, _) = eventually("the command to connect", || socket.accept().ok());
+    stream.set_nonblocking(false).unwrap();
     let request: Value =
         serde_json::Deserializer::from_reader(&stream).into_iter().next().unwrap().unwrap();
     writeln!(&stream, "{}", json!({"jsonrpc": "2.0", "id": request["id"], "result": old})).unwrap();
