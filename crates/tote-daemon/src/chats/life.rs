@@ -17,7 +17,6 @@ use super::{Open, Slot, Spare};
 use crate::blocking;
 use crate::store::tables;
 
-const REPORTS_PER_COMMIT: usize = 4096;
 const ON_ARRIVAL_WAIT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) enum Birth {
@@ -158,12 +157,13 @@ impl Life {
 
     /// Returns the host's last fact.
     async fn relay(&mut self, host: &mut Host) -> Fact {
+        let backlog = host.reports.max_capacity();
         loop {
             let mut reports = Vec::new();
             tokio::select! {
                 biased;
                 Some(effect) = self.effects.recv() => host.perform(self.primed(effect).await),
-                count = host.reports.recv_many(&mut reports, REPORTS_PER_COMMIT) => {
+                count = host.reports.recv_many(&mut reports, backlog) => {
                     let is_last = |fact: &mut Fact| matches!(fact, Fact::Gone { .. });
                     let last = reports.last_mut().and_then(|report| report.facts.pop_if(is_last));
                     self.tell(reports).await;

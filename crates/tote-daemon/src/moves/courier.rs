@@ -396,14 +396,14 @@ impl Trip {
     /// Worth hearing of before the lid is shut.
     async fn failure_on_arrival(&self) -> Option<String> {
         let step = protocol::FirstWord { chat: self.job.chat.clone() };
-        let answer = tokio::time::timeout(COMMIT_WAIT, self.ends().ok()?.1.call(&step)).await;
-        Some(format!("its turn failed as it arrived: {}", answer.ok()?.ok()??))
+        let failure = inquire(&self.ends().ok()?.1, &step).await??;
+        Some(format!("its turn failed as it arrived: {failure}"))
     }
 
     async fn late_changes(&self) -> Option<String> {
         let step = protocol::Missed { transfer_id: self.job.id.clone() };
-        let answer = tokio::time::timeout(COMMIT_WAIT, self.ends().ok()?.0.call(&step)).await;
-        let files = answer.ok()?.ok().filter(|files| !files.is_empty())?.join(", ");
+        let files = inquire(&self.ends().ok()?.0, &step).await;
+        let files = files.filter(|files| !files.is_empty())?.join(", ");
         Some(format!(
             "these changed during or after the move, and those changes stayed behind: {files}"
         ))
@@ -442,6 +442,11 @@ impl Trip {
         })
         .await;
     }
+}
+
+/// For a question whose answer the move can do without.
+async fn inquire<R: Request>(end: &Client, step: &R) -> Option<R::Reply> {
+    tokio::time::timeout(COMMIT_WAIT, end.call(step)).await.ok()?.ok()
 }
 
 /// A warning about the ignored files that an agent is likely to miss.
