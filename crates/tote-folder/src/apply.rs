@@ -31,8 +31,8 @@ pub(crate) struct Swap {
     pub path: bstr::BString,
     /// What must give way. If something else is found, it was edited since the plan.
     pub old: Option<Value>,
-    /// Whether there is something in `new/` to take its place.
-    pub new: bool,
+    /// What waits in `new/` to take its place.
+    pub new: Option<Value>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ pub struct Journal {
 }
 
 impl Swap {
-    pub(crate) fn of(name: String, path: &Path, old: Option<Value>, new: bool) -> Swap {
+    pub(crate) fn of(name: String, path: &Path, old: Option<Value>, new: Option<Value>) -> Swap {
         Swap { name, path: path.as_os_str().as_encoded_bytes().into(), old, new }
     }
 
@@ -76,6 +76,10 @@ impl Journal {
         &self.id
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     /// Where displaced files are, for seven days.
     pub fn keep_area(&self) -> &Path {
         &self.keep
@@ -102,7 +106,12 @@ impl Journal {
         progress(Progress::Journalled);
         match self.forward(progress) {
             Ok(()) => Ok(self),
-            Err(error) => self.undo(state).and(Err(error)),
+            Err(error) => Err(match self.undo(state) {
+                Ok(()) => error,
+                Err(next) => {
+                    Error::Unsupported(format!("{error}; undoing that failed too: {next}"))
+                }
+            }),
         }
     }
 
@@ -111,12 +120,11 @@ impl Journal {
             let (path, late_edit) = (swap.path(), || Error::Conflict(vec![swap.name.clone()]));
             if swap.old.is_some() {
                 fs::rename(path, &old).at(path)?;
-                let meta = fs::symlink_metadata(&old).at(&old)?;
-                if disk::read(&old, &meta).at(&old)? != swap.old {
+                if disk::value_at(&old)? != swap.old {
                     return Err(late_edit());
                 }
             }
-            if swap.new {
+            if swap.new.is_some() {
                 self.make_parents(path)?;
                 match disk::rename_new(&new, path) {
                     Err(e) if e.kind() == ErrorKind::AlreadyExists => return Err(late_edit()),
@@ -151,16 +159,14 @@ impl Journal {
         disk::make_parent(path)
     }
 
-    /// The chat did not land: puts everything back. Safe to repeat.
+    /// The chat did not land: puts back all that nobody has changed since. Safe to repeat.
     pub fn undo(self, state: &Path) -> Result<()> {
-        for (at, changes) in &self.git {
-            if let Some(repo) = Repo::at(&at.under(&self.root)) {
-                undo_git(&repo, changes)?;
-            }
-        }
         for (swap, old, new) in self.slots().rev() {
             let path = swap.path();
-            if swap.new && disk::stat(&new)?.is_none() && disk::stat(path)?.is_some() {
+            if swap.new.is_some()
+                && disk::stat(&new)?.is_none()
+                && disk::value_at(path)? == swap.new
+            {
                 fs::rename(path, &new).at(path)?;
                 let made = path
                     .ancestors()
@@ -175,6 +181,12 @@ impl Journal {
                     Err(e) if e.kind() == ErrorKind::AlreadyExists => {}
                     other => other.at(path)?,
                 }
+            }
+        }
+        // After the files, because an intent to add needs its file.
+        for (at, changes) in self.git.iter().rev() {
+            if let Some(repo) = Repo::at(&at.under(&self.root)) {
+                undo_git(&repo, changes)?;
             }
         }
         Records::new(state, &self.root).discard(&self.id);
@@ -199,8 +211,8 @@ fn undo_git(repo: &Repo, changes: &[GitChange]) -> Result<()> {
     now.extend(repo.index()?.into_iter().map(|(path, value)| (GitKey::Index(path), value)));
     let reversed = changes.iter().filter_map(|GitChange { key, old, new }| {
         let now = now.remove(key);
-        // The others take several steps to write, and may be found half written.
-        let ours_to_undo = now == *new || !matches!(key, GitKey::Ref(_));
+        let ours_to_undo =
+            now == *new || (!matches!(key, GitKey::Ref(_)) && is_half_written(&now, [old, new]));
         (ours_to_undo && now != *old).then(|| GitChange {
             key: key.clone(),
             old: now,
@@ -208,4 +220,19 @@ fn undo_git(repo: &Repo, changes: &[GitChange]) -> Result<()> {
         })
     });
     repo.write(&reversed.collect::<Vec<_>>())
+}
+
+/// Whether a crash could have left `now`, on the way to or from one of `ends`.
+fn is_half_written(now: &Option<Value>, ends: [&Option<Value>; 2]) -> bool {
+    let Some(now) = now else { return true };
+    ends.into_iter().flatten().any(|end| match (now, end) {
+        (Value::List(now), Value::List(end)) => end.starts_with(now),
+        (Value::Files(now), Value::Files(end)) => now.iter().all(|(name, bytes)| {
+            end.get(name) == Some(bytes) || name.as_bytes().ends_with(b".tote")
+        }),
+        (Value::Staged(now), Value::Staged(end)) => {
+            now.iter().map(|entry| &entry.oid).eq(end.iter().map(|entry| &entry.oid))
+        }
+        _ => false,
+    })
 }

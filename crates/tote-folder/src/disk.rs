@@ -42,6 +42,11 @@ pub(crate) fn read(path: &Path, meta: &Metadata) -> io::Result<Option<Value>> {
     })
 }
 
+/// [`read`], or `None` if nothing is there.
+pub(crate) fn value_at(path: &Path) -> Result<Option<Value>> {
+    stat(path)?.map_or(Ok(None), |meta| read(path, &meta).at(path))
+}
+
 /// Fails if `to` exists.
 pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {

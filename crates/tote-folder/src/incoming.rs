@@ -13,12 +13,12 @@ use bstr::ByteSlice;
 use crate::apply::{Journal, Progress, Swap};
 use crate::error::{At, Error, Result};
 use crate::git::{self, Repo};
-use crate::plan::{self, FileChange, Plan, Resolution, Sides};
+use crate::plan::{self, FileChange, Meanwhile, Plan, Resolution, Sides};
 use crate::records::{Draft, Records};
 use crate::scan::Scanner;
 use crate::snapshot::{
-    Delta, GitKey, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, files_in, patch,
-    repos_in,
+    Delta, GitKey, History, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, files_in,
+    patch, repos_in,
 };
 use crate::staging::Staging;
 use crate::{MAX_ENTRIES, disk};
@@ -35,6 +35,7 @@ pub struct Incoming {
     machines: [String; 2],
     base: Snapshot,
     first_meeting: bool,
+    meanwhile: Meanwhile,
     theirs: Snapshot,
     /// Where `theirs` may differ from `base`. The pause looks at nothing else.
     touched: BTreeSet<Key>,
@@ -54,6 +55,9 @@ pub struct Review {
     pub changed: Vec<RelPath>,
     /// Conflicts that the chosen resolution settles.
     pub resolved: Vec<String>,
+    /// What was changed on the target alone, so that the chat does not find it as it left it.
+    pub standing: Vec<String>,
+    pub warnings: Vec<String>,
     /// Rebases that would run commands of the sender's choosing.
     pub rebase_commands: Vec<String>,
     pub left_behind: Vec<String>,
@@ -91,15 +95,20 @@ impl Incoming {
                 (plan::clean_part(root, &ours)?, Some(ours))
             }
         };
-        holdings.tips = tips(root, ours.as_ref().unwrap_or(&base))?;
+        let meanwhile = |id: &String| Meanwhile::read(root, &base, records.time_of(id), resolution);
+        let meanwhile = common.as_ref().map(meanwhile).transpose()?.unwrap_or_default();
+        holdings.lacking = meanwhile.lacking();
+        holdings.histories = histories(root, ours.as_ref().unwrap_or(&base))?;
         let listed = |(key, _): &(Key, Value)| matches!(key, Key::File(_));
         holdings.listing = ours.into_iter().flatten().filter(listed).collect();
-        let theirs = if common.is_some() { base.clone() } else { holdings.listing.clone() };
+        let mut theirs = if common.is_some() { base.clone() } else { holdings.listing.clone() };
+        holdings.lacking.iter().for_each(|key| drop(theirs.remove(key)));
         let incoming = Incoming {
             id: id.to_owned(),
             draft: records.draft(id, &theirs)?,
             touched: diff(&base, &theirs).into_iter().map(|(key, _)| key).collect(),
             first_meeting: common.is_none() && mirror.is_none(),
+            meanwhile,
             delta: Delta::new(),
             first_round: true,
             direct: emptied && mirror.is_some(),
@@ -230,6 +239,7 @@ impl Incoming {
             base: &self.base,
             theirs: &self.theirs,
             touched: &self.touched,
+            meanwhile: &self.meanwhile,
             first_meeting: self.first_meeting,
             machines: &self.machines,
             // Nothing in a mirror is the user's.
@@ -277,6 +287,10 @@ impl Incoming {
         let review = Review {
             changed,
             resolved: plan.conflicts.clone(),
+            standing: self
+                .meanwhile
+                .standing(&plan, |key| self.base.get(key) == self.theirs.get(key)),
+            warnings: plan.warnings.clone(),
             rebase_commands: rebases.map(|key| key.to_string()).collect(),
             left_behind: self.left_behind.clone(),
             new_folder: self.mirror.is_some(),
@@ -293,13 +307,14 @@ impl Incoming {
     ) -> Result<(Review, Journal), E> {
         let (review, plan) = self.reviewed()?;
         approve(&review)?;
+        self.draft.append(&plan.own_settings)?;
         let root = self.records.root.clone();
         let mut journal = self.stage_plan(plan, &root, self.stage.join("keep").join(&self.id))?;
         if let Some(mirror) = &self.mirror {
             let slot = Journal::slot(&journal.keep, "new", 0, &root);
             fs::rename(mirror, &slot).at(mirror)?;
             self.staging.unsynced.push(slot);
-            journal.swaps.push(Swap::of(root.display().to_string(), &root, None, true));
+            journal.swaps.push(Swap::of(root.display().to_string(), &root, None, Some(Value::Dir)));
         }
         self.staging.sync()?;
         let journal = journal.run(state, progress)?;
@@ -321,25 +336,27 @@ impl Incoming {
         let mut swaps = Vec::new();
         for change in &plan.files {
             let path = change.path.under(root);
+            let mut new = change.new.clone();
             if let Some(value) = &change.new {
                 let slot = Journal::slot(&keep, "new", swaps.len(), &path);
                 self.staging.materialise(value, &slot, &mut uses)?;
                 if change.merge {
                     self.merge(change, &path, &slot)?;
+                    new = disk::value_at(&slot)?;
                 }
                 self.staging.unsynced.push(slot);
             }
-            swaps.push(Swap::of(
-                change.path.to_string(),
-                &path,
-                change.old.clone(),
-                change.new.is_some(),
-            ));
+            swaps.push(Swap::of(change.path.to_string(), &path, change.old.clone(), new));
         }
         for (number, (path, value)) in plan.losers.iter().enumerate() {
             let slot = Journal::slot(&keep, "not-applied", number, path.as_path());
             disk::make_parent(&slot)?;
             self.staging.materialise(value, &slot, &mut uses)?;
+        }
+        for (number, (at, path, blob)) in plan.staged_losers.iter().enumerate() {
+            let slot = Journal::slot(&keep, "staged", number, path.as_path());
+            disk::make_parent(&slot)?;
+            Repo::at(&at.under(root)).map_or(Ok(()), |repo| repo.save_blob(blob, &slot))?;
         }
         for (at, changes) in &plan.git {
             let Some(Some(Value::Text(format))) =
@@ -351,7 +368,7 @@ impl Incoming {
                 (self.object_store(at, &format.to_str_lossy())?, at.under(root).join(".git"));
             fs::rename(&staged.dot_git, Journal::slot(&keep, "new", swaps.len(), &path))
                 .at(&path)?;
-            swaps.push(Swap::of(at.join(b".git").to_string(), &path, None, true));
+            swaps.push(Swap::of(at.join(b".git").to_string(), &path, None, Some(Value::Dir)));
         }
         let git = plan.git.into_iter().filter(|(_, changes)| !changes.is_empty()).collect();
         Ok(Journal {
@@ -359,28 +376,9 @@ impl Incoming {
             root: root.to_owned(),
             keep,
             swaps,
-            prune: self.vanished_folders(),
+            prune: plan.prune,
             git,
         })
-    }
-
-    /// Folders of the base that the source no longer has, innermost first.
-    fn vanished_folders(&self) -> Vec<RelPath> {
-        let absent = |path: &RelPath| !self.theirs.contains_key(&Key::File(path.clone()));
-        let gone = self.touched.iter().filter_map(|key| match key {
-            Key::File(path) if absent(path) => Some((path, self.base.get(key)?)),
-            Key::File(_) | Key::Git(..) => None,
-        });
-        let folders: BTreeSet<RelPath> = gone
-            .flat_map(|(path, value)| {
-                path.parents().chain((*value == Value::Dir).then(|| path.clone()))
-            })
-            .collect();
-        folders
-            .into_iter()
-            .rev()
-            .filter(|f| absent(f) && files_in(&self.theirs, f).next().is_none())
-            .collect()
     }
 
     fn merge(&self, change: &FileChange, ours: &Path, theirs: &Path) -> Result<()> {
@@ -402,15 +400,15 @@ fn leftovers(mirror: &Path) -> Result<Snapshot> {
 }
 
 /// The commits that `snapshot` names and this machine still has.
-fn tips(root: &Path, snapshot: &Snapshot) -> Result<BTreeMap<RelPath, Vec<String>>> {
-    let mut tips = BTreeMap::<RelPath, Vec<String>>::new();
+fn histories(root: &Path, snapshot: &Snapshot) -> Result<BTreeMap<RelPath, History>> {
+    let mut tips = BTreeMap::<&RelPath, Vec<String>>::new();
     for (key, value) in snapshot {
         if let Key::Git(at, GitKey::Ref(_) | GitKey::Stash) = key {
-            tips.entry(at.clone()).or_default().extend(git::object_ids(value));
+            tips.entry(at).or_default().extend(git::object_ids(value));
         }
     }
-    for (at, ids) in &mut tips {
-        *ids = Repo::at(&at.under(root)).map_or(Ok(Vec::new()), |repo| repo.present(ids))?;
-    }
-    Ok(tips)
+    let history = |(at, tips): (&RelPath, Vec<String>)| {
+        Some(Repo::at(&at.under(root))?.history(&tips).map(|history| (at.clone(), history)))
+    };
+    tips.into_iter().filter_map(history).collect()
 }

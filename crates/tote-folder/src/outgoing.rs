@@ -12,7 +12,8 @@ use crate::git::{Repo, object_ids};
 use crate::records::{Draft, Records};
 use crate::scan::{Scan, Scanner};
 use crate::snapshot::{
-    Delta, GitKey, Holdings, Key, Mode, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
+    Delta, GitKey, History, Holdings, Key, Mode, Part, RelPath, Snapshot, Value, diff, diff_at,
+    patch,
 };
 
 const PIECE_BYTES: u64 = 256 << 10;
@@ -31,7 +32,7 @@ pub struct Outgoing {
     /// Whether `sent` is a past state of this folder, rather than a listing of the target's own.
     sent_is_ours: bool,
     blobs_held: HashSet<Hash>,
-    tips_held: BTreeMap<RelPath, Vec<String>>,
+    histories: BTreeMap<RelPath, History>,
     draft: Option<Draft>,
     last: Option<Scan>,
     /// Where `last` may differ from `sent`.
@@ -48,15 +49,17 @@ pub struct Round {
 
 impl Outgoing {
     pub fn new(id: &str, records: Records, include: &[String], held: Holdings) -> Result<Outgoing> {
+        let mut sent = held.base.as_ref().map_or(Ok(held.listing), |base| records.load(base))?;
+        held.lacking.iter().for_each(|key| drop(sent.remove(key)));
         Ok(Outgoing {
             id: id.to_owned(),
             scanner: Scanner::new(&records.root, include)?.watching(),
             last: None,
             unsent: BTreeSet::new(),
             sent_is_ours: held.base.is_some(),
-            sent: held.base.map_or(Ok(held.listing), |base| records.load(&base))?,
+            sent,
             blobs_held: held.blobs.into_iter().collect(),
-            tips_held: held.tips,
+            histories: held.histories,
             draft: None,
             records,
         })
@@ -161,31 +164,34 @@ impl Outgoing {
     }
 
     fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<()> {
-        let mut named: BTreeMap<&RelPath, (Vec<String>, Vec<String>)> = BTreeMap::new();
+        let mut named: BTreeMap<&RelPath, (Vec<String>, Vec<String>, bool)> = BTreeMap::new();
         for (key, value) in delta {
-            let (Key::Git(repo, key), Some(value)) = (key, value) else { continue };
-            let (tips, blobs) = named.entry(repo).or_default();
+            let Key::Git(repo, key) = key else { continue };
+            let (tips, blobs, deepened) = named.entry(repo).or_default();
+            let ids = value.iter().flat_map(object_ids);
             match key {
-                GitKey::Ref(_) | GitKey::Stash | GitKey::Operation => {
-                    tips.extend(object_ids(value))
-                }
-                GitKey::Index(_) => blobs.extend(object_ids(value)),
-                GitKey::Format | GitKey::Config(_) | GitKey::Meta(_) => {}
+                GitKey::Ref(_) | GitKey::Stash | GitKey::Operation => tips.extend(ids),
+                GitKey::Index(_) => blobs.extend(ids),
+                GitKey::Meta(name) => *deepened |= name == "shallow",
+                GitKey::Format | GitKey::Config(_) => {}
             }
         }
-        for (at, (tips, blobs)) in named {
+        for (at, (tips, blobs, deepened)) in named {
             let Some(repo) = Repo::at(&at.under(&self.records.root)) else { continue };
-            let (tips, held) =
-                (repo.present(&tips)?, self.tips_held.entry(at.clone()).or_default());
+            let (mut tips, held) =
+                (repo.present(&tips)?, self.histories.entry(at.clone()).or_default());
+            if deepened {
+                tips.extend(repo.parents(&held.ends)?);
+            }
             let wanted = [tips.clone(), repo.present(&blobs)?].concat();
             let Some(length) = wanted.first().map(String::len) else { continue };
-            repo.pack(&wanted, &repo.present(held)?, |pack| {
+            repo.pack(&wanted, held, |pack| {
                 let rest = send_pieces(pack, &repo.dot_git, sink, |_| ())?;
                 sink(Part::Bytes(rest.into()))
             })?;
             let format = if length == 64 { "sha256" } else { "sha1" };
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
-            held.extend(tips);
+            held.tips.extend(tips);
         }
         Ok(())
     }

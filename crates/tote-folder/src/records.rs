@@ -93,6 +93,12 @@ impl Records {
         Ok(snapshot)
     }
 
+    /// When a base was put on record, in Unix seconds.
+    pub(crate) fn time_of(&self, id: &str) -> i64 {
+        let meta = self.bases().and_then(|dir| fs::metadata(dir.join(id)).ok());
+        meta.map_or(0, |meta| meta.ctime())
+    }
+
     fn draft_path(&self, id: &str) -> PathBuf {
         self.dir.join("drafts").join(id)
     }

@@ -285,8 +285,13 @@ impl Scanner {
         if let Some((watcher, _)) = &mut self.watched {
             repo.state_folders()?.iter().for_each(|folder| watcher.add(folder, None));
         }
+        let dirs = repo.dirs()?;
+        if dirs.own != dirs.common && !at.is_root() {
+            let link = "the worktree's link: it travels as a repository of its own";
+            walk.left_behind.push(format!("{at}/.git ({link})"));
+        }
         // git replaces the index by renaming, so its stamp changes with its inode.
-        let stamp = disk::stat(&repo.dirs()?.own.join("index"))?.as_ref().map(Stamp::of);
+        let stamp = disk::stat(&dirs.own.join("index"))?.as_ref().map(Stamp::of);
         let index = match self.indexes.get(at) {
             Some((known, index)) if Some(*known) == stamp => index.clone(),
             _ => Arc::new(repo.index()?),

@@ -105,6 +105,48 @@ pub enum GitKey {
     Index(RelPath),
 }
 
+impl Key {
+    pub(crate) fn repo(&self) -> Option<&RelPath> {
+        if let Key::Git(repo, _) = self { Some(repo) } else { None }
+    }
+
+    /// Whether this and `other` are refs like `fix` and `fix/parser`, which git cannot both hold.
+    pub(crate) fn clashes_with(&self, at: &RelPath, other: &GitKey) -> bool {
+        let (Key::Git(repo, GitKey::Ref(a)), GitKey::Ref(b)) = (self, other) else { return false };
+        let within =
+            |a: &[u8], b: &[u8]| a.strip_prefix(b).is_some_and(|end| end.starts_with(b"/"));
+        repo == at && (within(a, b) || within(b, a))
+    }
+}
+
+impl GitKey {
+    pub(crate) fn head() -> GitKey {
+        GitKey::Ref("HEAD".into())
+    }
+
+    pub(crate) fn of(&self, repo: &RelPath) -> Key {
+        Key::Git(repo.clone(), self.clone())
+    }
+
+    pub(crate) fn is_setting(&self) -> bool {
+        matches!(self, GitKey::Config(_) | GitKey::Meta(_))
+    }
+
+    pub(crate) fn mirrors_a_remote(&self) -> bool {
+        matches!(self, GitKey::Ref(name) if name.starts_with(b"refs/remotes/"))
+    }
+
+    /// Whether linked worktrees have one between them.
+    pub(crate) fn is_shared(&self) -> bool {
+        match self {
+            GitKey::Ref(name) => name != "HEAD" && !name.starts_with(b"refs/bisect/"),
+            GitKey::Config(name) | GitKey::Meta(name) => !name.contains("sparse"),
+            GitKey::Stash => true,
+            GitKey::Format | GitKey::Operation | GitKey::Index(_) => false,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Value {
     File {
@@ -121,6 +163,18 @@ pub enum Value {
     Files(BTreeMap<RelPath, BString>),
     /// One entry, or up to three in a conflict.
     Staged(Arc<[IndexEntry]>),
+}
+
+impl Value {
+    pub(crate) fn text(&self) -> Option<&BString> {
+        if let Value::Text(text) = self { Some(text) } else { None }
+    }
+
+    /// An index entry with a flag that keeps git from looking at its file, which may hold anything.
+    pub(crate) fn is_unwatched(&self) -> bool {
+        let flagged = |entry: &IndexEntry| entry.assume_unchanged || entry.skip_worktree;
+        matches!(self, Value::Staged(entries) if entries.iter().any(flagged))
+    }
 }
 
 /// Permission bits. They all travel, but only the owner's exec bit makes a change, or two machines
@@ -142,6 +196,13 @@ pub struct IndexEntry {
     pub(crate) assume_unchanged: bool,
     pub(crate) skip_worktree: bool,
     pub(crate) intent_to_add: bool,
+}
+
+impl IndexEntry {
+    /// Else it is a submodule's commit.
+    pub(crate) fn is_blob(&self) -> bool {
+        self.mode != 0o160000
+    }
 }
 
 pub(crate) type Snapshot = BTreeMap<Key, Value>;
@@ -260,12 +321,21 @@ pub enum Part {
 pub struct Holdings {
     /// The newest snapshot that both sides have on record.
     pub(crate) base: Option<String>,
-    /// With no base: the target's own files and index.
+    /// What to send even if it is as in that snapshot.
+    pub(crate) lacking: Vec<Key>,
+    /// With no base: the target's own files.
     pub(crate) listing: Snapshot,
     /// Left by an earlier attempt.
     pub(crate) blobs: Vec<Hash>,
-    /// Per repository, objects that the target has with all their history.
-    pub(crate) tips: BTreeMap<RelPath, Vec<String>>,
+    pub(crate) histories: BTreeMap<RelPath, History>,
+}
+
+/// The commits that a repository has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    pub tips: Vec<String>,
+    /// Those whose parents it lacks, if it is shallow.
+    pub ends: Vec<String>,
 }
 
 #[cfg(test)]

@@ -57,6 +57,43 @@ fn included_files_travel_and_the_folder_remembers_them() {
 }
 
 #[test]
+fn included_files_that_are_made_there_come_home() {
+    let (laptop, _server) = pair();
+    laptop.sh("echo data/ > .gitignore; mkdir data; touch data/one");
+    laptop.tote("move c cloud --include data/");
+    laptop.ask("c", "run: touch data/two");
+    laptop.tote("move c here");
+    assert_eq!(laptop.sh("ls data"), "one\ntwo\n");
+}
+
+#[test]
+fn the_user_and_the_agent_hear_what_was_changed_at_home_meanwhile() {
+    let (laptop, _server) = pair();
+    laptop.sh("touch notes other");
+    laptop.tote("move c cloud");
+    laptop.sh("rm notes");
+    assert_has(&laptop.tote("move c here")["warnings"], "meanwhile, and kept so: notes");
+    assert_has(laptop.ask("c", "recall:"), "so look again: notes");
+}
+
+#[test]
+fn a_chat_in_a_subfolder_returns_to_that_subfolder_or_not_at_all() {
+    let (laptop, server) = pair();
+    laptop.sh(
+        "git init -q; mkdir app; touch app/x; git add .; git commit -qm x; tote new d --cwd app",
+    );
+    server.sh(&format!("git clone -q {} ~/project", laptop.project.display()));
+    laptop.tote("move d cloud --no-sync");
+    server.write("app/x", "there");
+    assert_eq!(laptop.tote("move d here")["cwd"], json!(laptop.path("app")));
+    assert_eq!(laptop.read("app/x"), "there");
+
+    laptop.sh("mkdir -p ~/work/app; tote new e --cwd ~/work/app; tote move e cloud");
+    server.sh("git init -q ~/work");
+    assert_has(&laptop.fails(1, "move e here")["message"], "now travels with all of ~/work");
+}
+
+#[test]
 fn chats_that_share_a_folder_move_one_after_another() {
     let (laptop, server) = pair();
     laptop.sh("git init -q; mkdir app; touch app/x; tote new d --cwd app");

@@ -188,7 +188,7 @@ impl Trip {
             transfer_id: id(),
             chat: self.job.chat.to_string(),
             sync: !request.no_sync,
-            include: request.include,
+            include: request.include.clone(),
             dry_run: request.dry_run,
         };
         let mut offer = source.call(&prepare).await?;
@@ -199,6 +199,9 @@ impl Trip {
                 Code::Refused.error("the other machine offered a chat that was not asked for")
             );
         }
+        // A far machine does not get to choose which ignored files later leave another.
+        let include =
+            if self.job.source == self.daemon.id { offer.include.clone() } else { request.include };
         let fetch = (self.job.target == self.daemon.id)
             .then_some(Fetch { trust: request.trust, env: request.env });
         let api::Move { cwd, policy, on_conflict, own_wish, dry_run, pre_copy, .. } = request;
@@ -211,6 +214,7 @@ impl Trip {
                 cwd,
                 policy,
                 on_conflict,
+                include,
                 fetch,
                 own_wish,
             })

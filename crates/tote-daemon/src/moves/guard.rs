@@ -8,6 +8,7 @@ use tote_folder::Review;
 use tote_rpc::{Code, Error, Result};
 
 use super::protocol::Receive;
+use super::source::root_of;
 use crate::chats::Summary;
 use crate::daemon::Daemon;
 
@@ -41,23 +42,31 @@ pub(super) async fn folders(
         )));
     }
     let sync = offer.bases.is_some();
+    // Given the chat's own subfolder, where the repository would start.
+    let above = |cwd: &Path| {
+        let top = cwd.ancestors().nth(within.components().count());
+        top.filter(|_| cwd.ends_with(within)).map(Path::to_owned)
+    };
     let (root, ours) = match (&step.cwd, &known.view) {
         (Some(cwd), _) => {
             let cwd = real(&home.join(env::expand(cwd, env)))?;
-            // Given the chat's own subfolder, go up to where the repository starts.
-            let above = cwd
-                .ancestors()
-                .nth(within.components().count())
-                .filter(|_| cwd.ends_with(within))
-                .map(Path::to_owned);
             let confirmed =
-                step.fetch.is_none() || above == Some(super::source::root_of(&cwd, &home).await?);
-            (above.filter(|_| confirmed).unwrap_or(cwd), step.fetch.is_some())
+                step.fetch.is_none() || above(&cwd) == Some(root_of(&cwd, &home).await?);
+            (above(&cwd).filter(|_| confirmed).unwrap_or(cwd), step.fetch.is_some())
         }
-        (None, Some(view)) if !sync => (real(Path::new(&view.cwd))?, true),
+        (None, Some(view)) if !sync || offer.within.is_empty() => {
+            (real(Path::new(&view.cwd))?, true)
+        }
         (None, Some(view)) => {
-            let last = known.local.root.as_deref().unwrap_or(Path::new(&view.cwd));
-            (real(if within.as_os_str().is_empty() { Path::new(&view.cwd) } else { last })?, true)
+            let cwd = Path::new(&view.cwd);
+            let tops = [known.local.root.clone(), Some(root_of(cwd, &home).await?)];
+            let Some(root) = above(cwd).filter(|root| tops.iter().flatten().any(|top| top == root))
+            else {
+                let why = format!("the chat now travels with all of {}", offer.root);
+                return Err(refuse(step.target_name(daemon), cwd, &why)
+                    .hint("name a folder for that with --cwd, or use --no-sync"));
+            };
+            (real(&root)?, true)
         }
         (None, None) => (real(&env::expand(&offer.root, env))?, false),
     };

@@ -1,6 +1,7 @@
 //! The step that decides a move. A transfer lands or is barred, once, and the ledger says which.
 
 use std::fmt::Write;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::protocol::{self, Finished, Outcome, Settled};
-use super::target::{Target, outcome};
-use super::{folder_error, guard};
+use super::target::Target;
+use super::{folder_error, guard, some_of};
 use crate::chats::{Extra, Spare};
 use crate::daemon::Daemon;
 use crate::requests::route::find_here;
@@ -82,7 +83,7 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
     let applying = target.clone();
     let (review, journal) = blocking(move || apply(&applying)).await?;
     failpoint::reach(&daemon.home, "applied");
-    let mut result = outcome(review.clone(), target.request.on_conflict);
+    let mut result = target.outcome(review.clone());
     let landed = async {
         let cwd = settle_in(target)?;
         let (restoring, has_session) = (target.clone(), lock(&target.staged).has_session);
@@ -139,7 +140,7 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
                 journal.keep_area().display()
             ));
         }
-        close_journal(daemon, journal, landed.is_ok()).await;
+        close_journal(daemon, journal, landed.is_ok()).await.unwrap_or_else(leave_for_later);
     }
     target.leave_staging();
     landed.map(|()| result)
@@ -151,6 +152,7 @@ fn apply(target: &Target) -> Result<(Review, Option<Journal>)> {
         return Err(Code::Refused.error("the seal came before the last of the chat"));
     }
     let Some(folder) = &mut staged.folder else { return Ok((Review::default(), None)) };
+    target.records().include(&target.request.include).map_err(folder_error)?;
     let mut refusal = Ok(());
     let approve = |review: &Review| {
         refusal = guard::files(&target.request, review);
@@ -205,6 +207,10 @@ fn note(target: &Target, cwd: &str, review: &Review, journal: Option<&Journal>) 
     } else {
         ". Your files did not come along, so look at what is in the folder."
     };
+    if !review.standing.is_empty() {
+        let names = some_of(&review.standing);
+        let _ = write!(note, " But these were changed here meanwhile, so look again: {names}.");
+    }
     if !review.left_behind.is_empty() {
         let _ =
             write!(note, " These ignored files stayed behind: {}.", review.left_behind.join(", "));
@@ -226,17 +232,18 @@ fn note(target: &Target, cwd: &str, review: &Review, journal: Option<&Journal>) 
     note
 }
 
-/// A journal that cannot be closed stays, and the next daemon tries again.
-async fn close_journal(daemon: &Daemon, journal: Journal, landed: bool) {
+/// A journal that cannot be closed stays, for the next daemon or the next arrival in its folder.
+fn leave_for_later(error: Error) {
+    tracing::error!("closing a folder's journal: {error}");
+}
+
+async fn close_journal(daemon: &Daemon, journal: Journal, landed: bool) -> Result<()> {
     let state = daemon.home.folders();
     let close = move || {
         if landed { journal.keep(&state).map(Some) } else { journal.undo(&state).map(|()| None) }
             .map_err(folder_error)
     };
-    match blocking(close).await {
-        Ok(records) => records.into_iter().for_each(tidy_later),
-        Err(error) => tracing::error!("closing a folder's journal: {error}"),
-    }
+    blocking(close).await.map(|records| records.into_iter().for_each(tidy_later))
 }
 
 pub(super) fn tidy_later(records: Records) {
@@ -248,14 +255,30 @@ pub(super) fn tidy_later(records: Records) {
     });
 }
 
-/// After a crash: forward if the chat's arrival is on record, else back.
+/// After a crash.
 pub(crate) async fn settle_journals(daemon: &Daemon) -> Result<()> {
     for journal in Journal::unfinished(&daemon.home.folders()).map_err(folder_error)? {
-        let landed = verdict(daemon, &journal.id().parse().context("a folder's journal")?).await?
-            == Some(Verdict::Landed);
-        close_journal(daemon, journal, landed).await;
+        settle_journal(daemon, journal).await.unwrap_or_else(leave_for_later);
     }
     Ok(())
+}
+
+/// Nothing may be built on an apply that is still to be undone.
+pub(super) async fn settle_journals_of(daemon: &Daemon, root: &Path) -> Result<()> {
+    // No other journal is being written meanwhile.
+    let _deciding = daemon.moves.deciding.lock().await;
+    let unfinished = Journal::unfinished(&daemon.home.folders()).map_err(folder_error)?;
+    for journal in unfinished.into_iter().filter(|journal| journal.root() == root) {
+        settle_journal(daemon, journal).await?;
+    }
+    Ok(())
+}
+
+/// Forward if the chat's arrival is on record, else back.
+async fn settle_journal(daemon: &Daemon, journal: Journal) -> Result<()> {
+    let id = journal.id().parse().context("a folder's journal")?;
+    let landed = verdict(daemon, &id).await? == Some(Verdict::Landed);
+    close_journal(daemon, journal, landed).await
 }
 
 pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settled> {

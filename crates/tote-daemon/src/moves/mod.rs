@@ -28,6 +28,7 @@ use crate::daemon::Daemon;
 use crate::lock;
 
 const MAX_TRANSFERS_PER_CONNECTION: usize = 64;
+const MAX_NAMES_LISTED: usize = 20;
 
 #[derive(Default)]
 pub(crate) struct Moves {
@@ -103,17 +104,25 @@ fn folder_error(error: tote_folder::Error) -> Error {
     match error {
         tote_folder::Error::Conflict(files) => {
             let problem = "some files were changed on both machines, so nothing was moved";
-            Error {
-                files,
-                ..Code::Conflict
-                    .error(problem)
-                    .hint("settle them with --on-conflict merge, source or target")
-            }
+            let hint = if files.iter().any(|file| file.ends_with(".git/HEAD")) {
+                "each has something else checked out: go back to the chat's branch, or choose with --on-conflict source or target"
+            } else {
+                "settle them with --on-conflict merge, source or target"
+            };
+            Error { files, ..Code::Conflict.error(problem).hint(hint) }
         }
         tote_folder::Error::Invalid(_) => Code::Refused.error(error),
         other => Code::Failed
             .error(other)
             .hint("mend that, or move the chat without its files with --no-sync"),
+    }
+}
+
+/// The first few, for a sentence.
+fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(MAX_NAMES_LISTED) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
     }
 }
 

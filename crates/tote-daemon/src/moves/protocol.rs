@@ -26,6 +26,8 @@ methods! {
         cwd: Option<String>,
         policy: Option<Policy>,
         on_conflict: OnConflict,
+        /// Patterns for the folder to remember, so that they hold on the way back too.
+        include: Vec<String>,
         /// Only from the target's own courier.
         fetch: Option<Fetch>,
         /// The agent asked for this move itself.
@@ -83,6 +85,8 @@ data! {
         within: String,
         /// Snapshots on record, or null if files stay.
         bases: Option<Vec<String>>,
+        /// The patterns that the folder remembers.
+        include: Vec<String>,
         /// The user has told the agent to trust the folder.
         trusted: bool,
         /// By name: those that the agent has from outside the folder.

@@ -71,6 +71,7 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
         .mcp_servers
         .into_iter()
         .filter_map(|server| server["name"].as_str().map(String::from));
+    let remembered = folder.as_ref().map(|(records, _)| records.include(&[]));
     let offer = Offer {
         trusted: agent.trusts(&env, &cwd),
         mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
@@ -81,6 +82,7 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
         root: daemon.homely(&root),
         within: cwd.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy().into(),
         bases: folder.as_ref().map(|(records, _)| records.base_ids()),
+        include: remembered.transpose().map_err(folder_error)?.unwrap_or_default(),
         warnings: neighbours(daemon, &slot.id, &root),
     };
     let source = Source { slot, root, folder, feed: Arc::default(), round: Default::default() };

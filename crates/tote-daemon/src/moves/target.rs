@@ -17,7 +17,7 @@ use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, SessionFile, Welcome};
-use super::{folder_error, guard, neighbours};
+use super::{folder_error, guard, landing, neighbours, some_of};
 use crate::chats::{Slot, Summary};
 use crate::daemon::Daemon;
 use crate::server::Peer;
@@ -106,6 +106,7 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
 
     supersede(daemon, &id).await?;
     let staging = Mutex::new(Some(reserve(daemon, &root).await?));
+    landing::settle_journals_of(daemon, &root).await?;
     let slot = daemon.chats.admit(daemon, known)?;
     let (staged, spare, turn) = (Mutex::default(), Mutex::default(), watch::Sender::new(Some(0)));
     let target = Arc::new(Target {
@@ -172,9 +173,31 @@ impl Target {
         Place { env: &self.env, cwd: &self.cwd, session }
     }
 
+    pub(super) fn records(&self) -> Records {
+        Records::new(&self.slot.daemon.home.folders(), &self.root)
+    }
+
     /// For people.
     pub(super) fn name(&self) -> String {
         self.request.target_name(&self.slot.daemon).into()
+    }
+
+    pub(super) fn outcome(&self, review: Review) -> Outcome {
+        let Review { changed, resolved, standing, mut warnings, left_behind, .. } = review;
+        if !resolved.is_empty() {
+            warnings.push(format!("changed on both machines: {}", resolved.join(", ")));
+        }
+        if !resolved.is_empty() && self.request.on_conflict == OnConflict::Merge {
+            warnings.push("where their lines clash, merged files now hold conflict markers".into());
+        }
+        if resolved.iter().any(|name| name.contains(".git/refs/")) {
+            warnings.push("`git for-each-ref refs/tote` lists the commits that lost".into());
+        }
+        if !standing.is_empty() {
+            let (machine, names) = (self.name(), some_of(&standing));
+            warnings.push(format!("changed on {machine} meanwhile, and kept so: {names}"));
+        }
+        Outcome { files_changed: changed.len() as u64, left_behind, warnings }
     }
 
     /// What this machine has of the chat already.
@@ -188,13 +211,7 @@ impl Target {
         };
         let incoming = |bases: &Vec<String>| {
             let machines = [self.request.offer.called.clone(), self.name()];
-            Incoming::new(
-                id,
-                Records::new(&home.folders(), &self.root),
-                bases,
-                resolution,
-                machines,
-            )
+            Incoming::new(id, self.records(), bases, resolution, machines)
         };
         let (incoming, folder) = self
             .request
@@ -386,28 +403,9 @@ pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome>
             .unwrap_or_default();
         guard::files(&target.request, &review)?;
 
-        staged.placed = session.filter(|session| {
-            staged.has_session && super::landing::restore(&target, session).is_ok()
-        });
-        Ok(outcome(review, target.request.on_conflict))
+        staged.placed = session
+            .filter(|session| staged.has_session && landing::restore(&target, session).is_ok());
+        Ok(target.outcome(review))
     })
     .await
-}
-
-pub(super) fn outcome(review: Review, how: OnConflict) -> Outcome {
-    let mut warnings: Vec<String> = (!review.resolved.is_empty())
-        .then(|| format!("changed on both machines: {}", review.resolved.join(", ")))
-        .into_iter()
-        .collect();
-    if !review.resolved.is_empty() && how == OnConflict::Merge {
-        warnings.push("where their lines clash, merged files now hold conflict markers".into());
-    }
-    if review.resolved.iter().any(|name| name.contains(".git/refs/")) {
-        warnings.push("`git for-each-ref refs/tote` lists the commits that lost".into());
-    }
-    Outcome {
-        files_changed: review.changed.len() as u64,
-        left_behind: review.left_behind,
-        warnings,
-    }
 }

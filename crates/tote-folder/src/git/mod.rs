@@ -12,7 +12,7 @@ use std::process::{Command, Output, Stdio};
 
 use bstr::ByteSlice;
 pub(crate) use objects::object_ids;
-pub(crate) use read::Index;
+pub(crate) use read::{Index, State};
 pub(crate) use rules::{acceptable, runs_commands};
 
 use crate::disk;

@@ -8,9 +8,7 @@ use bstr::ByteSlice;
 
 use super::Repo;
 use crate::error::{At, Result};
-use crate::snapshot::Value;
-
-const GITLINK: u32 = 0o160000;
+use crate::snapshot::{History, Value};
 
 /// The objects that a git entry may name. A rebase's files abbreviate some.
 pub(crate) fn object_ids(value: &Value) -> Vec<String> {
@@ -25,7 +23,7 @@ pub(crate) fn object_ids(value: &Value) -> Vec<String> {
         Value::List(lines) => lines.iter().flat_map(|line| ids_in(line)).collect(),
         Value::Files(files) => files.values().flat_map(|content| ids_in(content)).collect(),
         Value::Staged(entries) => {
-            entries.iter().filter(|entry| entry.mode != GITLINK).map(|e| e.oid.clone()).collect()
+            entries.iter().filter(|entry| entry.is_blob()).map(|e| e.oid.clone()).collect()
         }
         Value::File { .. } | Value::Link(_) | Value::Dir => Vec::new(),
     }
@@ -45,15 +43,56 @@ impl Repo {
         Ok(found.map(|id| id.to_str_lossy().into_owned()).collect())
     }
 
+    /// What this repository has of `tips`.
+    pub(crate) fn history(&self, tips: &[String]) -> Result<History> {
+        let ends = std::fs::read_to_string(self.dirs()?.meta("shallow")).unwrap_or_default();
+        Ok(History { tips: self.present(tips)?, ends: ends.lines().map(String::from).collect() })
+    }
+
+    /// The parents of `commits`, where this repository has both.
+    pub(crate) fn parents(&self, commits: &[String]) -> Result<Vec<String>> {
+        let input: String = self.present(commits)?.iter().map(|id| format!("{id}^@\n")).collect();
+        if input.is_empty() {
+            return Ok(Vec::new());
+        }
+        let parents = self.feed(&["rev-list", "--no-walk", "--stdin"], input.as_bytes())?;
+        Ok(parents.lines().map(|id| id.to_str_lossy().into_owned()).collect())
+    }
+
+    /// Reads the commit itself, since git shows no parents where a shallow history ends.
+    pub(crate) fn has_parents_of(&self, commit: &[u8]) -> Result<bool> {
+        let text = self.ask(&["cat-file", "commit", &commit.to_str_lossy()])?.unwrap_or_default();
+        let header = text.lines().take_while(|line| !line.is_empty());
+        let parents = header.filter_map(|line| line.strip_prefix(b"parent "));
+        let parents: Vec<String> = parents.map(|id| id.to_str_lossy().into_owned()).collect();
+        Ok(self.present(&parents)?.len() == parents.len())
+    }
+
+    pub(crate) fn has_history_of(&self, commit: &[u8]) -> Result<bool> {
+        Ok(self
+            .ask(&["rev-list", "--quiet", "--end-of-options", &commit.to_str_lossy()])?
+            .is_some())
+    }
+
+    /// Writes nothing if the blob is not here.
+    pub(crate) fn save_blob(&self, id: &str, to: &Path) -> Result<()> {
+        let file = File::create(to).at(to)?;
+        self.command(&["cat-file", "blob", id]).stdout(file).output().at(to).map(drop)
+    }
+
     /// Lets `read` consume a pack of all that `wanted` reaches and `held` does not.
     pub(crate) fn pack(
         &self,
         wanted: &[String],
-        held: &[String],
+        held: &History,
         read: impl FnOnce(&mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        let wanted = wanted.iter().map(|id| format!("{id}\n"));
-        let revisions: String = wanted.chain(held.iter().map(|id| format!("^{id}\n"))).collect();
+        let (ends, tips) = (self.present(&held.ends)?, self.present(&held.tips)?);
+        let lines = [("--shallow ", &ends[..]), ("", wanted), ("^", &tips)];
+        let revisions: String = lines
+            .iter()
+            .flat_map(|(prefix, ids)| ids.iter().map(move |id| format!("{prefix}{id}\n")))
+            .collect();
         let args =
             ["pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"];
         let mut child = self.command(&args).spawn().at(&self.work_tree)?;

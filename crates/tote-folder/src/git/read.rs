@@ -12,7 +12,7 @@ use crate::error::{At, Error, Result};
 use crate::snapshot::{GitKey, IndexEntry, RelPath, Value};
 
 pub(crate) type Index = BTreeMap<RelPath, Value>;
-type State = BTreeMap<GitKey, Value>;
+pub(crate) type State = BTreeMap<GitKey, Value>;
 
 const EMPTY_BLOBS: [&str; 2] = [
     "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
@@ -141,15 +141,23 @@ impl Repo {
         self.differing(&["diff", "--no-ext-diff", "--no-renames", "--cached"])
     }
 
-    /// Branches that the repository's other worktrees have checked out.
+    /// Branches that the repository's other worktrees have checked out, or are rebasing.
     pub(crate) fn branches_in_use(&self, own_head: Option<&Value>) -> Result<Vec<BString>> {
-        if !self.dirs()?.common.join("worktrees").exists() {
-            return Ok(Vec::new());
-        }
+        let Dirs { own, common } = self.dirs()?;
+        let Ok(linked) = fs::read_dir(common.join("worktrees")) else { return Ok(Vec::new()) };
+        // A worktree in a rebase is listed as detached.
+        let others = linked.flatten().map(|entry| entry.path()).chain([common]);
+        let others = others.filter(|dir| dir.canonicalize().ok() != own.canonicalize().ok());
+        let rebased = others
+            .flat_map(|dir| ["rebase-merge", "rebase-apply"].map(|name| dir.join(name)))
+            .filter_map(|rebase| fs::read(rebase.join("head-name")).ok())
+            .map(|name| BString::from(name.trim_ascii_end()));
         let list = self.run(&["worktree", "list", "--porcelain"])?;
-        let branches = list.lines().filter_map(|line| line.strip_prefix(b"branch "));
-        let own = |name: &&[u8]| matches!(own_head, Some(Value::Text(to)) if to.strip_prefix(b"ref: ") == Some(name));
-        Ok(branches.filter(|name| !own(name)).map(BString::from).collect())
+        let live = list.split_str("\n\n").filter(|entry| !entry.contains_str("\nprunable"));
+        let branches =
+            live.flat_map(ByteSlice::lines).filter_map(|line| line.strip_prefix(b"branch "));
+        let is_own = |name: &&[u8]| matches!(own_head, Some(Value::Text(to)) if to.strip_prefix(b"ref: ") == Some(name));
+        Ok(branches.filter(|name| !is_own(name)).map(BString::from).chain(rebased).collect())
     }
 
     /// Every folder that its state and its index are read from.
@@ -170,9 +178,11 @@ impl Repo {
             .collect())
     }
 
-    /// The user's own ignore patterns, for all repositories.
+    /// The ignore patterns that are not in the work tree.
     pub(crate) fn exclude_files(&self) -> Result<Vec<std::path::PathBuf>> {
-        let global = ignore::gitignore::gitconfig_excludes_path();
+        let named = self.ask(&["config", "--path", "core.excludesFile"])?;
+        let named = named.map(|path| self.work_tree.join(path.trim_ascii_end().to_path_lossy()));
+        let global = named.or_else(ignore::gitignore::gitconfig_excludes_path);
         Ok(global.into_iter().chain([self.dirs()?.meta("info/exclude")]).collect())
     }
 }

@@ -13,7 +13,7 @@ use crate::plan::GitChange;
 use crate::snapshot::{GitKey, IndexEntry, RelPath, Value};
 
 fn text(value: &Option<Value>) -> Option<&BString> {
-    if let Some(Value::Text(text)) = value { Some(text) } else { None }
+    value.as_ref()?.text()
 }
 
 fn list(value: &Option<Value>) -> &[BString] {
@@ -44,9 +44,13 @@ impl Repo {
     }
 
     fn write_config(&self, name: &str, values: &[BString]) -> Result<()> {
-        self.ask(&["config", "--local", "--unset-all", "--", name])?;
+        // That is where `git sparse-checkout` writes.
+        let per_worktree =
+            name.starts_with("core.sparse") && self.dirs()?.own.join("config.worktree").exists();
+        let scope = if per_worktree { "--worktree" } else { "--local" };
+        self.ask(&["config", scope, "--unset-all", "--", name])?;
         for value in values {
-            self.run(&["config", "--local", "--add", "--", name, &value.to_str_lossy()])?;
+            self.run(&["config", scope, "--add", "--", name, &value.to_str_lossy()])?;
         }
         Ok(())
     }

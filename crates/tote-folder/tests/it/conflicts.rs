@@ -5,16 +5,7 @@ use std::collections::BTreeSet;
 use tote_folder::{Error, Resolution};
 use tote_testkit::folder::contents;
 
-use crate::{REPO, Side};
-
-/// The folder has gone to the server, and each side has then done its work.
-fn apart(setup: &str, here: &str, there: &str) -> (Side, Side) {
-    let (laptop, server) = (Side::new(setup), Side::bare());
-    laptop.carry(&server);
-    laptop.sh(here);
-    server.sh(there);
-    (laptop, server)
-}
+use crate::{REPO, Side, apart};
 
 #[test]
 fn edits_to_different_files_are_both_kept() {
@@ -123,6 +114,26 @@ fn an_undone_apply_leaves_the_folder_as_it_was() {
     }
     assert_eq!(laptop.describe(), before);
     server.carry_exactly(&laptop);
+}
+
+#[test]
+fn an_apply_that_git_refuses_half_way_is_undone() {
+    let setup = [REPO, "echo draft > draft; git add -N draft; mkdir inner; cd inner\n", REPO];
+    let there = "git rm -qf draft; echo there > b; cd inner; echo there > a; git add a";
+    let (laptop, server) = apart(&setup.concat(), "touch inner/.git/index.lock", there);
+    let before = laptop.describe();
+    let failure = server.carry_with(&laptop, Resolution::Stop).unwrap_err();
+    assert!(failure.to_string().contains("index.lock"), "{failure}");
+    assert_eq!(laptop.describe(), before);
+}
+
+#[test]
+fn a_late_undo_leaves_newer_work_alone() {
+    let (laptop, server) = apart(REPO, "", "echo there | tee a b; git add a b");
+    let (_, journal) = server.apply_to(&laptop, Resolution::Stop, || ()).unwrap();
+    laptop.sh("echo later > b; git add b");
+    journal.undo(&laptop.state()).unwrap();
+    assert_eq!(laptop.sh("git status --short; git show :b; cat b"), "M  b\nlater\nlater\n");
 }
 
 /// Returns a shell script. Every content that it writes is unique.

@@ -1,5 +1,6 @@
 //! Folders carried between two throwaway sides, with the real git.
 
+mod checkouts;
 mod conflicts;
 mod states;
 
@@ -88,6 +89,15 @@ impl Side {
             assert!(after == before, "--- expected\n{before}\n--- found\n{after}");
         }
     }
+}
+
+/// The folder has gone to the server, and each side has then done its work.
+fn apart(setup: &str, here: &str, there: &str) -> (Side, Side) {
+    let (laptop, server) = (Side::new(setup), Side::bare());
+    laptop.carry(&server);
+    laptop.sh(here);
+    server.sh(there);
+    (laptop, server)
 }
 
 const REPO: &str = "git init -q; for f in a b c; do printf '%s1\\n2\\n3\\n4\\n5\\n' $f > $f; done; git add .; git commit -qm first\n";

@@ -41,8 +41,10 @@ states! {
     sha_256: ["export GIT_DEFAULT_HASH=sha256\n", REPO, "echo edit >> a"], COMMIT;
     shallow: ["mkdir ~/origin; cd ~/origin\n", REPO, "echo two > a; git commit -qam two; git clone -q --depth 1 file://$PWD ~/project"], COMMIT;
     dirty_submodule: ["mkdir ~/lib; cd ~/lib\n", REPO, "cd ~/project\n", REPO, "git submodule -q add ~/lib lib; git commit -qm lib; echo dirty >> lib/a"], "cd lib; git commit -qam far; echo again >> b";
+    submodule_removed_there: ["mkdir ~/lib; cd ~/lib\n", REPO, "cd ~/project\n", REPO, "git submodule -q add ~/lib lib; git commit -qm lib"], "git rm -q --cached lib; rm -rf lib; git commit -qm drop";
     nested_repository: [REPO, "mkdir inner; cd inner\n", REPO, "echo dirty >> a"], "cd inner; git commit -qam far";
     sparse: [REPO, "mkdir in out; echo i > in/i; echo o > out/o; git add .; git commit -qm more; git sparse-checkout set in"], "echo far >> in/i; git commit -qam far";
+    sparse_ended_there: [REPO, "mkdir in out; echo i > in/i; echo o > out/o; git add .; git commit -qm more; git sparse-checkout set in"], "git sparse-checkout disable";
     no_git: ["mkdir -p deep/er; echo a > deep/er/a; echo b > b"], "rm -r deep; echo file > deep";
     detached_head: [REPO, "git checkout -q --detach; echo x > a; git commit -qam loose; git tag -am note v1"], "git commit -q --amend -m amended";
 }
@@ -106,9 +108,10 @@ fn an_older_clone_is_brought_up_to_date_and_keeps_what_is_its_own() {
 #[test]
 fn ignored_files_hooks_and_credentials_stay_behind() {
     let setup = "printf '.env\\ntarget/\\n' > .gitignore; echo key > .env; mkdir target; touch target/x .git/hooks/pre-commit
+        echo notes > ~/ignores; git config core.excludesFile ~/ignores; touch notes
         git config core.fsmonitor evil; git remote add origin https://me:token@example.com/r";
     let (laptop, server) = (Side::new(&[REPO, setup].concat()), Side::bare());
-    assert_eq!(laptop.carry(&server).left_behind, [".env", "target/"]);
+    assert_eq!(laptop.carry(&server).left_behind, [".env", "notes", "target/"]);
     assert_eq!(server.sh("ls -A; test ! -e .git/hooks/pre-commit; ! git config core.fsmonitor; git remote get-url origin"), ".git\n.gitignore\na\nb\nc\nhttps://example.com/r\n");
 }
 

@@ -1,0 +1,117 @@
+//! What was done to the target's folder since the base. It is read once, long before the pause.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::checkout::Checkout;
+use super::{Plan, Resolution};
+use crate::disk;
+use crate::error::Result;
+use crate::git::Repo;
+use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
+
+#[derive(Default)]
+pub(crate) struct Meanwhile {
+    /// The base's files, HEADs and checked-out branches that are different now.
+    changed: Vec<Key>,
+    detours: BTreeMap<RelPath, Detour>,
+}
+
+/// For a repository whose checkout has moved on, or that is gone.
+struct Detour {
+    to: Option<Checkout>,
+    /// Makes the base say that whatever git can bring back may be replaced.
+    base: Delta,
+}
+
+impl Meanwhile {
+    /// `recorded` is the time of the base, in Unix seconds.
+    pub(crate) fn read(
+        root: &Path,
+        base: &Snapshot,
+        recorded: i64,
+        resolution: Resolution,
+    ) -> Result<Meanwhile> {
+        let mut meanwhile = Meanwhile::default();
+        for (path, value) in files_in(base, &RelPath::default()) {
+            let full = path.under(root);
+            let same = match disk::stat(&full) {
+                Ok(None) => *value == Value::Dir,
+                Ok(Some(meta)) if meta.ctime() >= recorded => {
+                    disk::read(&full, &meta).is_ok_and(|now| now.as_ref() == Some(value))
+                }
+                Ok(Some(_)) | Err(_) => true,
+            };
+            meanwhile.changed.extend((!same).then(|| Key::File(path.clone())));
+        }
+        let overruled = matches!(resolution, Resolution::Merge | Resolution::Theirs);
+        for at in repos_in(base) {
+            let Some(repo) = Repo::at(&at.under(root)) else {
+                let detour = || Detour { to: None, base: meanwhile.all_of(&at, base) };
+                meanwhile.detours.extend(overruled.then(detour).map(|detour| (at, detour)));
+                continue;
+            };
+            let state = repo.state()?;
+            let (was, now) = (Checkout::of(base, &at), Checkout::read(|key| state.get(key)));
+            let parts = [GitKey::head()].into_iter().chain(now.branch());
+            let moved = parts.filter(|key| state.get(key) != base.get(&key.of(&at)));
+            meanwhile.changed.extend(moved.map(|key| key.of(&at)));
+            if now != was && (overruled || now.is_beside(&was)) {
+                let base = work_of_git(&repo, &at, base, now.operation.is_some())?;
+                meanwhile.detours.insert(at, Detour { to: Some(now), base });
+            }
+        }
+        Ok(meanwhile)
+    }
+
+    /// Removes a repository that is gone, and the files that went with it.
+    fn all_of(&self, at: &RelPath, base: &Snapshot) -> Delta {
+        let inside = |key: &&Key| matches!(key, Key::File(path) if path.strip(at).is_some());
+        let keys = base.keys().filter(|key| key.repo() == Some(at));
+        keys.chain(self.changed.iter().filter(inside)).map(|key| (key.clone(), None)).collect()
+    }
+
+    /// None if the checkout has changed again since.
+    pub(super) fn detour(&self, at: &RelPath, now: Option<&Checkout>) -> Option<&Delta> {
+        self.detours.get(at).filter(|detour| detour.to.as_ref() == now).map(|detour| &detour.base)
+    }
+
+    /// What the source must send even if it has not changed there, should a checkout follow it.
+    pub(crate) fn lacking(&self) -> Vec<Key> {
+        self.detours.values().flat_map(|detour| &detour.base).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// What the chat will not find as it left it.
+    pub(crate) fn standing(&self, plan: &Plan, untouched: impl Fn(&Key) -> bool) -> Vec<String> {
+        let files = plan.files.iter().map(|change| Key::File(change.path.clone()));
+        let git = plan.git.iter().flat_map(|(at, changes)| changes.iter().map(|c| c.key.of(at)));
+        let replaced: BTreeSet<Key> = files.chain(git).collect();
+        let standing = self.changed.iter().filter(|key| untouched(key) && !replaced.contains(key));
+        standing.map(Key::to_string).collect()
+    }
+}
+
+/// The index entries and files that commits, switches and an operation under way have changed. One
+/// that no commit holds gets no value, so that replacing it is a conflict.
+fn work_of_git(repo: &Repo, at: &RelPath, base: &Snapshot, in_operation: bool) -> Result<Delta> {
+    let (index, staged, unstaged) = (repo.index()?, repo.staged()?, repo.unstaged()?);
+    let was_tracked = base.keys().filter_map(|key| match key {
+        Key::Git(repo, GitKey::Index(path)) if repo == at => Some(path),
+        Key::Git(..) | Key::File(_) => None,
+    });
+    let mut work = Delta::new();
+    for path in BTreeSet::from_iter(index.keys().chain(was_tracked)) {
+        let (key, entry) = (GitKey::Index(path.clone()).of(at), index.get(path));
+        if entry == base.get(&key) || (staged.contains(path) && !in_operation) {
+            continue;
+        }
+        let committed = entry.filter(|_| !staged.contains(path));
+        let clean =
+            committed.is_some_and(|entry| !entry.is_unwatched() && !unstaged.contains(path));
+        let full = path.under(&repo.work_tree);
+        let file = if clean { disk::value_at(&full)? } else { None };
+        work.extend([(key, committed.cloned()), (Key::File(at.join(path.as_bytes())), file)]);
+    }
+    Ok(work)
+}

@@ -1,0 +1,307 @@
+//! A repository's refs, stashes, settings and index entries.
+
+use std::collections::BTreeSet;
+
+use bstr::{BString, ByteSlice};
+
+use super::checkout::points_to;
+use super::files::Parent;
+use super::{GitChange, Planner, Resolution};
+use crate::error::{At, Error, Result};
+use crate::git::{Repo, State};
+use crate::snapshot::{GitKey, RelPath, Value};
+
+enum Judgement {
+    Leave,
+    Set(Option<Value>),
+    Conflict,
+}
+
+/// A repository's state, as it will be after the changes planned so far.
+struct Outcome {
+    state: State,
+    changes: Vec<GitChange>,
+}
+
+impl Outcome {
+    fn set(&mut self, key: GitKey, new: Option<Value>) {
+        let old = match new.clone() {
+            Some(value) => self.state.insert(key.clone(), value),
+            None => self.state.remove(&key),
+        };
+        self.changes.extend((old != new).then_some(GitChange { key, old, new }));
+    }
+
+    /// git cannot hold `fix` beside `fix/parser`.
+    fn in_the_way_of(&self, name: &[u8]) -> Vec<GitKey> {
+        let above = name.find_iter("/").map(|end| GitKey::Ref(name[..end].into()));
+        let folder = [name, b"/"].concat();
+        let later = self.state.range(GitKey::Ref(folder.clone().into())..).map(|(key, _)| key);
+        let below = later.take_while(|key| matches!(key, GitKey::Ref(n) if n.starts_with(&folder)));
+        above.filter(|key| self.state.contains_key(key)).chain(below.cloned()).collect()
+    }
+
+    /// Adds a ref that keeps the commits of one that lost a conflict.
+    fn keep(
+        &mut self,
+        machine: &str,
+        name: &[u8],
+        loser: Option<Value>,
+        coming: &BTreeSet<GitKey>,
+    ) {
+        let id = loser.as_ref().and_then(Value::text).filter(|id| !id.starts_with(b"ref: "));
+        let Some(id) = id.and_then(|id| id.get(..12)) else { return };
+        let machine = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let branch = name.strip_prefix(b"refs/heads/").unwrap_or(name);
+        let names = [branch.to_vec(), [&branch.replace("/", "-")[..], b"-", id].concat()];
+        let free = |name: &BString| {
+            let key = GitKey::Ref(name.clone());
+            !self.state.contains_key(&key)
+                && !coming.contains(&key)
+                && self.in_the_way_of(name).is_empty()
+        };
+        let names = names.map(|name| format!("refs/tote/{machine}/{}", name.as_bstr()).into());
+        if let Some(name) = names.into_iter().find(free) {
+            self.set(GitKey::Ref(name), loser);
+        }
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn find_repo(&mut self, at: &RelPath) -> Result<Option<Repo>> {
+        let reachable = self.broken_parent(&at.join(b".git"))?.is_none();
+        Ok(Repo::at(&at.under(self.sides.root)).filter(|_| reachable))
+    }
+
+    /// A git directory is never deleted, as it may hold commits that exist nowhere else. The file
+    /// that points a submodule at one holds none.
+    pub(super) fn deleted_repo(&mut self, at: &RelPath) -> Result<()> {
+        let Some(repo) = self.find_repo(at)? else { return Ok(()) };
+        let pointer = at.join(b".git");
+        if repo.dot_git.is_file() && !at.is_root() {
+            return self.change(pointer.clone(), self.on_disk(&pointer)?, None, false);
+        }
+        self.plan.warnings.push(format!(
+            "the other machine no longer has {}; tote deletes no repository, so remove it yourself",
+            repo.dot_git.display()
+        ));
+        Ok(())
+    }
+
+    pub(super) fn repo(
+        &mut self,
+        at: RelPath,
+        mut changes: Vec<(GitKey, Option<Value>)>,
+    ) -> Result<()> {
+        let format = GitKey::Format.of(&at);
+        let Some(repo) = self.find_repo(&at)? else {
+            let blocked =
+                matches!(self.broken_parent(&at.join(b".git"))?, Some((_, Parent::InTheWay)));
+            if blocked || self.base.contains_key(&format) {
+                self.plan.conflicts.push(format.to_string());
+            } else {
+                let changes =
+                    changes.into_iter().map(|(key, new)| GitChange { key, old: None, new });
+                self.plan.git.insert(at, changes.collect());
+            }
+            return Ok(());
+        };
+        let mut state = self.states.remove(&at).map_or_else(|| repo.state(), Ok)?;
+        if state.get(&GitKey::Format) != self.sides.theirs.get(&format) {
+            return Err(Error::Unsupported(format!(
+                "the two copies of {format} use different hash functions"
+            )));
+        }
+        if changes.iter().any(|(key, _)| matches!(key, GitKey::Index(_))) {
+            state.extend(repo.index()?.into_iter().map(|(path, v)| (GitKey::Index(path), v)));
+        }
+        let common = repo.dirs()?.common.canonicalize().at(&repo.dot_git)?;
+        let mut outcome = Outcome { state, changes: Vec::new() };
+        for GitChange { key, new, .. } in self.shared.get(&common).into_iter().flatten() {
+            outcome.set(key.clone(), new.clone());
+        }
+        outcome.changes.clear();
+
+        let our_head = outcome.state.get(&GitKey::head()).cloned();
+        let mut settings: BTreeSet<GitKey> = changes.iter().map(|(key, _)| key.clone()).collect();
+        if !self.base.contains_key(&format) {
+            settings.extend(outcome.state.keys().filter(|key| key.is_setting()).cloned());
+        }
+        settings.retain(GitKey::is_setting);
+        // Deletions go first, to make room for names.
+        changes.sort_by_key(|(_, theirs)| theirs.is_some());
+        self.settle(&repo, &at, changes, &mut outcome)?;
+        refuse_branches_in_use(&repo, our_head.as_ref(), &outcome)?;
+
+        for key in settings {
+            let ours = outcome.state.get(&key);
+            if ours != self.sides.theirs.get(&key.of(&at)) {
+                self.plan.own_settings.push((key.of(&at), ours.cloned()));
+            }
+        }
+        let shared = outcome.changes.iter().filter(|change| change.key.is_shared()).cloned();
+        self.shared.entry(common).or_default().extend(shared);
+        self.plan.git.insert(at, outcome.changes);
+        Ok(())
+    }
+
+    fn settle(
+        &mut self,
+        repo: &Repo,
+        at: &RelPath,
+        changes: Vec<(GitKey, Option<Value>)>,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let refs = changes.iter().map(|(key, _)| key).filter(|key| matches!(key, GitKey::Ref(_)));
+        let coming: BTreeSet<GitKey> = refs.cloned().collect();
+        let heads =
+            [outcome.state.get(&GitKey::head()), self.sides.theirs.get(&GitKey::head().of(at))];
+        let heads = heads.map(|head| points_to(head).map(BString::from));
+        let we_win = self.sides.resolution == Resolution::Ours;
+        let loser = &self.sides.machines[usize::from(!we_win)];
+        for (key, theirs) in changes {
+            let (ours, base) = (outcome.state.get(&key), self.base.get(&key.of(at)));
+            let judgement = match &key {
+                _ if ours == theirs.as_ref() => continue,
+                _ if self.contested.contains(&key.of(at)) => Judgement::Conflict,
+                _ => self.judge(repo, &key, [base, ours, theirs.as_ref()], &heads)?,
+            };
+            let mut rivals = match (&key, &theirs) {
+                (GitKey::Ref(name), Some(_)) => outcome.in_the_way_of(name),
+                _ => Vec::new(),
+            };
+            match judgement {
+                Judgement::Leave => continue,
+                Judgement::Set(new) if rivals.is_empty() => outcome.set(key, new),
+                Judgement::Set(_) if key.mirrors_a_remote() => continue,
+                Judgement::Set(_) | Judgement::Conflict => {
+                    self.plan.conflicts.push(key.of(at).to_string());
+                    if we_win {
+                        self.keep(at, loser, (&key, theirs), &coming, outcome);
+                        continue;
+                    }
+                    rivals.push(key.clone());
+                    for rival in rivals {
+                        let ours = outcome.state.get(&rival).cloned();
+                        self.keep(at, loser, (&rival, ours), &coming, outcome);
+                        outcome.set(rival.clone(), theirs.clone().filter(|_| rival == key));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves what has lost a conflict.
+    fn keep(
+        &mut self,
+        at: &RelPath,
+        machine: &str,
+        lost: (&GitKey, Option<Value>),
+        coming: &BTreeSet<GitKey>,
+        outcome: &mut Outcome,
+    ) {
+        match lost {
+            (GitKey::Ref(name), value) => outcome.keep(machine, name, value, coming),
+            (GitKey::Index(path), Some(Value::Staged(entries))) => {
+                let blobs = entries.iter().filter(|entry| entry.stage == 0 && entry.is_blob());
+                let losers = blobs.map(|entry| (at.clone(), path.clone(), entry.oid.clone()));
+                self.plan.staged_losers.extend(losers);
+            }
+            _ => {}
+        }
+    }
+
+    /// `heads` are the branches that the two sides have checked out.
+    fn judge(
+        &self,
+        repo: &Repo,
+        key: &GitKey,
+        sides @ [base, ours, theirs]: [Option<&Value>; 3],
+        heads: &[Option<BString>],
+    ) -> Result<Judgement> {
+        let take = || Judgement::Set(theirs.cloned());
+        Ok(match (key, ours, theirs) {
+            (GitKey::Meta(name), ..) if name == "shallow" => {
+                Judgement::Set(text_of(history_ends(repo, sides.map(lines))?))
+            }
+            _ if ours == base => take(),
+            (GitKey::Meta(name), ..) if name == "info/exclude" => {
+                Judgement::Set(text_of(merge_lists(sides.map(lines))))
+            }
+            (GitKey::Config(_) | GitKey::Meta(_) | GitKey::Format, ..) => Judgement::Leave,
+            (GitKey::Stash, ..) => {
+                let stashes = merge_lists(sides.map(lines));
+                Judgement::Set((!stashes.is_empty()).then_some(Value::List(stashes)))
+            }
+            (GitKey::Ref(name), Some(Value::Text(ours)), Some(Value::Text(theirs)))
+                if name != "HEAD" =>
+            {
+                let is_head = heads.iter().flatten().any(|head| head == name);
+                if (self.sides.first_meeting || key.mirrors_a_remote())
+                    && repo.is_ancestor(ours, theirs)?
+                {
+                    take()
+                } else if key.mirrors_a_remote() || (!is_head && repo.is_ancestor(theirs, ours)?) {
+                    Judgement::Leave
+                } else {
+                    Judgement::Conflict
+                }
+            }
+            _ if key.mirrors_a_remote() => Judgement::Leave,
+            (GitKey::Ref(_) | GitKey::Operation | GitKey::Index(_), ..) => Judgement::Conflict,
+        })
+    }
+}
+
+fn refuse_branches_in_use(repo: &Repo, head: Option<&Value>, outcome: &Outcome) -> Result<()> {
+    let place = repo.work_tree.display();
+    let in_use = repo.branches_in_use(head)?;
+    for GitChange { key, new, .. } in &outcome.changes {
+        let GitKey::Ref(name) = key else { continue };
+        let is_touched =
+            |branch: &&BString| *branch == name || points_to(new.as_ref()) == Some(branch);
+        if let Some(branch) = in_use.iter().find(is_touched) {
+            let problem = format!("{branch} is checked out in another worktree of {place}");
+            return Err(Error::Unsupported(problem));
+        }
+    }
+    Ok(())
+}
+
+fn lines(value: Option<&Value>) -> Vec<BString> {
+    match value {
+        Some(Value::List(list)) => list.clone(),
+        Some(Value::Text(text)) => text.lines().map(BString::from).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn text_of(lines: Vec<BString>) -> Option<Value> {
+    let text: Vec<u8> = lines.iter().flat_map(|line| [line, &b"\n"[..]].concat()).collect();
+    (!text.is_empty()).then(|| Value::Text(text.into()))
+}
+
+/// Ours without those that they dropped, then those that they added.
+fn merge_lists([base, ours, theirs]: [Vec<BString>; 3]) -> Vec<BString> {
+    let kept = ours.iter().filter(|item| !base.contains(item) || theirs.contains(item));
+    let added = theirs.iter().filter(|item| !base.contains(item) && !ours.contains(item));
+    kept.chain(added).cloned().collect()
+}
+
+/// Where a shallow history ends. A whole one is not cut short for the sake of a shallow clone of
+/// it, and an end is dropped only once its parents are here.
+fn history_ends(repo: &Repo, [base, ours, theirs]: [Vec<BString>; 3]) -> Result<Vec<BString>> {
+    let mut ends = BTreeSet::new();
+    for end in &ours {
+        if !base.contains(end) || theirs.contains(end) || !repo.has_parents_of(end)? {
+            ends.insert(end.clone());
+        }
+    }
+    for end in theirs.iter().filter(|end| !ours.contains(end)) {
+        if !repo.has_history_of(end)? {
+            ends.insert(end.clone());
+        }
+    }
+    Ok(ends.into_iter().collect())
+}
