@@ -51,11 +51,15 @@ impl Tote {
     }
 
     pub(crate) async fn call<R: Request>(&self, request: &R) -> Result<R::Reply> {
-        let client = match self.running().await? {
+        self.client().await?.call(request).await
+    }
+
+    /// Starts the daemon if there is none.
+    pub(crate) async fn client(&self) -> Result<Client> {
+        Ok(match self.running().await? {
             Some(client) => client,
             None => self.adopt(self.start(Start::FromShell, "{}").await?),
-        };
-        client.call(request).await
+        })
     }
 
     /// The daemon, if there is one. Starts nothing.
@@ -123,6 +127,8 @@ impl Tote {
             .mode(0o600)
             .open(&path)
             .context(path.display())?;
+        // Or the daemon would hold a caller's `flock`, or a pipe, for as long as it lives.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let mut command =
             Command::new(std::env::current_exe().context("finding the tote program")?);
         command

@@ -7,6 +7,7 @@ mod editor;
 mod follow;
 mod output;
 mod prompt;
+mod reply;
 mod transcript;
 
 use std::process::ExitCode;

@@ -1,7 +1,7 @@
 //! Printing. Agents' and other machines' text goes through [`plain`], so it stays text.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -52,7 +52,11 @@ impl Stream {
         let mut out = std::io::stdout().lock();
         if self == Stream::Err {
             let _ = std::io::stderr().write_all(text.as_bytes());
-        } else if out.write_all(text.as_bytes()).and_then(|()| out.flush()).is_err() {
+        } else if let Err(cause) = out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+            if cause.kind() != ErrorKind::BrokenPipe {
+                Stream::Err.raw(&format!("error: standard output: {cause}\n"));
+                std::process::exit(1);
+            }
             // As if by SIGPIPE: the reader, such as `head`, has had enough.
             std::process::exit(141);
         }

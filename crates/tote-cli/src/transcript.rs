@@ -68,8 +68,12 @@ impl Printer {
                 }
             }
             // The sender of a prompt hears of these in its own way.
-            Event::PermissionAsked(_) | Event::TurnEnded { .. } | Event::AgentReleased { .. }
-                if !self.whole => {}
+            Event::PermissionAsked(_) | Event::AgentReleased { .. } if !self.whole => {}
+            Event::TurnEnded { .. } | Event::AgentStarted { .. } | Event::Warning { .. }
+                if !self.whole =>
+            {
+                self.end_line()
+            }
             event => describe(event)
                 .into_iter()
                 .for_each(|(tone, text)| self.aside(style(tone), format!("· {text}"))),

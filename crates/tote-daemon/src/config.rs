@@ -26,6 +26,7 @@ pub(crate) struct Config {
     pub auto_resume_delays_ms: Vec<u64>,
     /// None is a desktop notice, and an empty list none at all.
     pub notify_command: Option<Vec<String>>,
+    #[serde(deserialize_with = "agents")]
     pub agents: BTreeMap<Name, Custom>,
     pub folder: Folder,
     pub receive: Receive,
@@ -67,13 +68,23 @@ impl Default for Receive {
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
+    let text = String::deserialize(deserializer).unwrap_or_default();
     let span = humantime::parse_duration(&text.to_lowercase()).ok().filter(|span| !span.is_zero());
     span.ok_or_else(|| {
         serde::de::Error::custom(
             "expected a duration above zero, such as \"500ms\", \"30s\" or \"3h\"",
         )
     })
+}
+
+/// `[agents.Claude]` means the built-in one.
+fn agents<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<Name, Custom>, D::Error> {
+    let usual = |name: Name| {
+        let built_in = Agent::BUILT_IN.iter().find(|own| own.eq_ignore_ascii_case(name.as_str()));
+        built_in.and_then(|own| own.parse().ok()).unwrap_or(name)
+    };
+    let agents = BTreeMap::<Name, Custom>::deserialize(deserializer)?;
+    Ok(agents.into_iter().map(|(name, custom)| (usual(name), custom)).collect())
 }
 
 impl Config {
@@ -88,12 +99,15 @@ impl Config {
                 .and_then(|line| line.split('=').next())
                 .unwrap_or_default()
                 .trim();
-            let problem = format!(
-                "{}, line {} (`{key}`): {}",
-                path.display(),
-                number + 1,
-                error.message().trim()
-            );
+            let said = error.message().trim();
+            let said =
+                match said.rsplit_once(", expected ").filter(|_| said.starts_with("invalid ")) {
+                    Some((_, "a sequence")) => r#"expected a list, such as ["a", "b"]"#.into(),
+                    Some((_, "a map")) => r#"expected a table, such as { NAME = "value" }"#.into(),
+                    Some((_, kind)) => format!("expected {kind}"),
+                    None => said.to_owned(),
+                };
+            let problem = format!("{}, line {} (`{key}`): {said}", path.display(), number + 1);
             Code::Config.error(problem).hint("correct that line, or remove it to get the default")
         })
     }
@@ -106,7 +120,9 @@ impl Config {
 
     pub(crate) fn agent_names(&self) -> Vec<Name> {
         let built_in = Agent::BUILT_IN.iter().filter_map(|name| name.parse().ok());
-        let own = self.agents.keys().filter(|name| !Agent::BUILT_IN.contains(&name.as_str()));
+        let runnable = self.agents.iter().filter(|(_, custom)| !custom.command.is_empty());
+        let own =
+            runnable.map(|(name, _)| name).filter(|name| !Agent::BUILT_IN.contains(&name.as_str()));
         built_in.chain(own.cloned()).collect()
     }
 
@@ -171,7 +187,8 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
-        let config = parse("\u{feff}idle_timeout = \"2H\"\r\nautoResumeDelaysMs = [5]\r\n[receive]\r\nmax_policy = \"Edits\"\r\n").unwrap();
+        let config = parse("\u{feff}idle_timeout = \"2H\"\r\nautoResumeDelaysMs = [5]\r\n[receive]\r\nmax_policy = \"Edits\"\r\n[agents.Claude]\r\n").unwrap();
+        assert!(config.agents.keys().eq([&config.default_agent]));
         assert_eq!(config.idle_timeout, Duration::from_secs(7200));
         assert_eq!(config.auto_resume_delays_ms, [5]);
         assert_eq!(config.receive.max_policy, Policy::Edits);
@@ -184,6 +201,8 @@ mod tests {
                 "\nidle_timeout = \"soon\"",
                 "config.toml, line 2 (`idle_timeout`): expected a duration",
             ),
+            ("idle_timeout = 3600", "config.toml, line 1 (`idle_timeout`): expected a duration"),
+            ("[agents.a]\nenv = 'KEY=secret'", "config.toml, line 2 (`env`): expected a table"),
             (
                 "[receive]\n\nRoots = []",
                 "config.toml, line 3 (`Roots`): unknown field `Roots`, expected one of `roots`",

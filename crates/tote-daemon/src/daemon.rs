@@ -99,7 +99,7 @@ pub async fn run(
     };
     // Never closed: the next daemon must not start before this process is gone.
     std::mem::forget(home.try_lock()?.ok_or_else(running)?);
-    let store = Store::open(&home.state.join("tote.db"))?;
+    let store = Store::open(&home.store())?;
     let daemon = Arc::new(Daemon {
         id: store.read(tables::identity).await?,
         hostname: rustix::system::uname().nodename().to_string_lossy().into(),

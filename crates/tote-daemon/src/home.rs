@@ -1,7 +1,7 @@
 //! Where one daemon keeps its config, state and sockets.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::base_strategy::{BaseStrategy, Xdg};
@@ -37,15 +37,17 @@ impl Home {
             .unwrap_or(Home { config: state.join("config.toml"), state }))
     }
 
-    /// Makes the folders, for this user alone.
+    /// Makes the folders and the store, for this user alone even in a `TOTE_HOME` that others can read.
     pub fn prepare(&self) -> Result<()> {
-        for folder in [&self.state, &self.sockets()] {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(folder)
-                .context(folder.display())?;
+        let inside = ["sessions", "folders", "panes"].map(|name| self.state.join(name));
+        for folder in [&self.state, &self.sockets()].into_iter().chain(&inside) {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| {
+                let problem = format!("cannot make the folder {}: {cause}", folder.display());
+                Code::Config.error(problem).hint("set TOTE_HOME to a folder of your own")
+            })?;
         }
+        // SQLite gives its other files the mode of this one.
+        let _ = File::options().write(true).create_new(true).mode(0o600).open(self.store());
         self.check_sockets()
     }
 
@@ -74,6 +76,10 @@ impl Home {
 
     pub fn socket(&self) -> PathBuf {
         self.sockets().join("tote.sock")
+    }
+
+    pub(crate) fn store(&self) -> PathBuf {
+        self.state.join("tote.db")
     }
 
     pub fn log(&self) -> PathBuf {

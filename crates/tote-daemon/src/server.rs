@@ -4,15 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixListener;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tote_core::ChatId;
+use tote_rpc::Client;
 use tote_rpc::api::{Hello, Remove, Request};
 use tote_rpc::wire::{self, Line, Reader};
-use tote_rpc::{Client, Code};
 
 use crate::chats::Slot;
 use crate::daemon::Daemon;
@@ -44,6 +43,13 @@ impl Peer {
 
     pub(crate) async fn gone(&self) {
         let _ = self.gone.subscribe().wait_for(|gone| *gone).await;
+    }
+
+    async fn remove_temporary_chats(&self) {
+        let chats = std::mem::take(&mut *lock(&self.temporary));
+        for chat in chats {
+            let _ = requests::remove(self, Remove { chat: chat.to_string() }).await;
+        }
     }
 }
 
@@ -101,16 +107,9 @@ async fn serve(
             Line::Message(wire::Message { id, method: Some(method), params, .. }) => {
                 (id, method, params)
             }
-            Line::Noise(text) if text.is_empty() => continue,
+            Line::Noise { text, .. } if text.is_empty() => continue,
             other => {
-                let problem = if matches!(other, Line::TooLong) {
-                    "a line may have at most 64 MiB"
-                } else {
-                    "that line is not a JSON-RPC request"
-                };
-                let _ = answers
-                    .send(wire::response(&Value::Null, Err(Code::Usage.error(problem))))
-                    .await;
+                let _ = answers.send(wire::rejection(other)).await;
                 continue;
             }
         };
@@ -126,13 +125,13 @@ async fn serve(
         });
     }
     peer.gone.send_replace(true);
+    // At once, and again for one that an open request was still creating.
+    peer.remove_temporary_chats().await;
     let _ = open.acquire_many(MAX_OPEN_REQUESTS as u32).await;
+    peer.remove_temporary_chats().await;
     peer.transfers.abandon().await;
-    let (temporary, parked) = (lock(&peer.temporary).clone(), lock(&peer.parked).clone());
+    let parked = lock(&peer.parked).clone();
     for slot in parked {
         slot.observe(|open, now| open.chat().unpark(now)).await;
-    }
-    for chat in temporary {
-        let _ = requests::remove(&peer, Remove { chat: chat.to_string() }).await;
     }
 }

@@ -142,7 +142,7 @@ async fn read_answers(mut reader: Reader<impl AsyncRead + Unpin>, shared: &Share
         stray += 1;
         let message = match reader.next().await {
             Ok(Some(Line::Message(message))) if message.method.is_none() => message,
-            Ok(Some(Line::Message(_) | Line::Noise(_))) => continue,
+            Ok(Some(Line::Message(_) | Line::Noise { .. })) => continue,
             Ok(Some(Line::TooLong)) => return "the other side sent a line longer than 64 MiB",
             Ok(None) | Err(_) => return "the connection closed",
         };

@@ -16,7 +16,10 @@ pub const MAX_LINE_BYTES: usize = 64 << 20;
 pub enum Line {
     Message(Message),
     /// Not JSON-RPC: a login banner, say, or an agent's own logging.
-    Noise(String),
+    Noise {
+        text: String,
+        is_json: bool,
+    },
     /// The line passed the limit. The rest of it is skipped.
     TooLong,
 }
@@ -82,7 +85,10 @@ fn parse(bytes: Vec<u8>) -> Line {
     let text = text(bytes);
     match serde_json::from_str::<Message>(&text) {
         Ok(m) if m.method.is_some() || m.result.is_some() || m.error.is_some() => Line::Message(m),
-        _ => Line::Noise(text.trim_end().chars().take(500).collect()),
+        _ => Line::Noise {
+            is_json: serde_json::from_str::<&RawValue>(&text).is_ok(),
+            text: text.trim_end().chars().take(500).collect(),
+        },
     }
 }
 
@@ -138,6 +144,20 @@ pub fn response(id: &Value, outcome: Result<Box<RawValue>>) -> String {
         Code::Usage => -32602,
         _ => 1,
     };
+    failure(id, code, &error)
+}
+
+/// The answer to a line that is no request.
+pub fn rejection(line: Line) -> String {
+    let (code, problem) = match line {
+        Line::TooLong => (-32600, "a line may have at most 64 MiB"),
+        Line::Noise { is_json: false, .. } => (-32700, "that line is not JSON"),
+        Line::Noise { .. } | Line::Message(_) => (-32600, "that line is not one JSON-RPC request"),
+    };
+    failure(&Value::Null, code, &Code::Usage.error(problem))
+}
+
+fn failure(id: &Value, code: i32, error: &Error) -> String {
     let error = json!({"code": code, "message": error.message, "data": error});
     line(Some(id), format_args!(r#""error":{error}"#))
 }
@@ -156,7 +176,7 @@ mod tests {
         while let Some(line) = reader.next().await.unwrap() {
             seen.push(match line {
                 Line::Message(m) => serde_json::from_str(m.result.unwrap().get()).unwrap(),
-                Line::Noise(_) => "noise".to_owned(),
+                Line::Noise { .. } => "noise".to_owned(),
                 Line::TooLong => "too long".to_owned(),
             });
         }
@@ -180,6 +200,13 @@ mod tests {
         let mut bytes = vec![b'x'; MAX_LINE_BYTES + 100_000];
         bytes.extend(b"\n{\"result\":\"next\"}\n");
         assert_eq!(read_all(&bytes).await, ["too long", "next"]);
+    }
+
+    #[test]
+    fn a_line_that_is_no_request_gets_the_standard_code() {
+        for (line, code) in [("{bad", "-32700"), ("[]", "-32600"), (r#"{"id":7}"#, "-32600")] {
+            assert!(rejection(parse(line.into())).contains(code), "{line}");
+        }
     }
 
     #[test]

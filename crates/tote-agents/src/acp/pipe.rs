@@ -59,7 +59,7 @@ impl Pipe {
             let message = match self.reader.next().await {
                 Ok(Some(Line::Message(message))) => message,
                 Ok(Some(Line::TooLong)) => return Ok(Heard::TooLong),
-                Ok(Some(Line::Noise(text))) => {
+                Ok(Some(Line::Noise { text, .. })) => {
                     tracing::debug!("an agent printed {text:?}");
                     continue;
                 }

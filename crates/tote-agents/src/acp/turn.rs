@@ -39,8 +39,12 @@ struct OpenRequest {
     options: Option<Value>,
 }
 
+fn is_image(file: &Attachment) -> bool {
+    file.mime_type.starts_with("image/")
+}
+
 fn block(file: &Attachment) -> Value {
-    match file.mime_type.starts_with("image/") {
+    match is_image(file) {
         true => json!({"type": "image", "mimeType": file.mime_type, "data": file.data}),
         false => {
             json!({"type": "resource", "resource": {"uri": format!("attachment:{}", file.name), "mimeType": file.mime_type, "blob": file.data}})
@@ -53,10 +57,26 @@ fn short(title: &str) -> String {
 }
 
 impl Acp {
+    fn takes(&self, file: &Attachment) -> bool {
+        let kind = if is_image(file) { "image" } else { "embeddedContext" };
+        self.hello["agentCapabilities"]["promptCapabilities"][kind] == true
+    }
+
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Failure> {
         let prompt = |text: String| json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
         match effect {
             Effect::Deliver { text, extras, .. } => {
+                if let Some(file) = extras.files.iter().find(|file| !self.takes(file)) {
+                    let problem = format!(
+                        "{} takes no attachment such as {}",
+                        self.launch.agent.name, file.name
+                    );
+                    let hint =
+                        Some("put it in the chat's folder, and name it in the prompt".into());
+                    let failure = Failure { hint, ..Failure::new(Cause::Refused, problem) };
+                    self.report(Fact::TurnEnded(Ending::Failed(failure))).await;
+                    return Ok(());
+                }
                 let mut params = prompt(text);
                 params["prompt"]
                     .as_array_mut()

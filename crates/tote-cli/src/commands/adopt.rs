@@ -111,13 +111,15 @@ impl Adopt {
 
     fn choose(&self, mut found: Vec<Conversation>) -> Result<Conversation> {
         if found.is_empty() {
-            let problem = self.session_id.as_ref().map_or(
-                "this folder has no conversation that is not a chat already".into(),
-                |id| format!("there is no conversation {id}"),
-            );
+            let problem = self
+                .session_id
+                .as_ref()
+                .map_or("this folder has no conversation to adopt".into(), |id| {
+                    format!("there is no conversation {id}")
+                });
             return Err(Code::NotFound
                 .error(problem)
-                .hint("run this in the folder where you used claude, codex or pi"));
+                .hint("run this in the folder where you used claude, codex or pi; `tote ls` lists those that are chats already"));
         } else if !self.pick {
             return Ok(found.remove(0));
         }

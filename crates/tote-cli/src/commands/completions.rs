@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use clap::{Arg, Args, Command, CommandFactory};
 use clap_complete::env::Shells;
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
+use serde_json::json;
 use tote_rpc::api::{self, HERE, Request};
 use tote_rpc::{Context, Result};
 
 use crate::Cli;
 use crate::connection::Tote;
+use crate::output::Stream;
 
 const VARIABLE: &str = "TOTE_COMPLETE";
 
@@ -29,21 +31,25 @@ pub(crate) struct Man {
 }
 
 impl Completions {
-    pub(super) fn run(self) -> Result<()> {
+    pub(super) fn run(self, tote: &Tote) -> Result<()> {
         let shells = Shells::builtins();
         let shell =
             shells.completer(&self.shell.to_lowercase()).expect("clap has checked the name");
+        let mut script = Vec::new();
         shell
-            .write_registration(VARIABLE, "tote", "tote", "tote", &mut std::io::stdout())
-            .context("standard output")
+            .write_registration(VARIABLE, "tote", "tote", "tote", &mut script)
+            .context("the script")?;
+        let script = String::from_utf8_lossy(&script);
+        tote.report(json!({"script": script}), |_| Stream::Out.raw(&script))
     }
 }
 
 impl Man {
-    pub(super) fn run(self) -> Result<()> {
+    pub(super) fn run(self, tote: &Tote) -> Result<()> {
         std::fs::create_dir_all(&self.dir)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.dir))
-            .context(self.dir.display())
+            .context(self.dir.display())?;
+        tote.report(json!({"dir": self.dir.to_string_lossy()}), drop)
     }
 }
 

@@ -209,7 +209,13 @@ impl Stop {
 impl Close {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         tote.report(tote.call(&api::Close { chat: self.chat }).await?, |chat| {
-            say(format_args!("Closed {}. Its next prompt resumes it.", chat.name))
+            say(format_args!("Closed {}. Its next prompt resumes it.", chat.name));
+            if !chat.held.is_empty() {
+                say(format_args!(
+                    "Its queue is held until then, or `tote queue {} resume`.",
+                    chat.name
+                ));
+            }
         })
     }
 }
@@ -226,12 +232,11 @@ impl Set {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let Changes { name, policy, model, mode, host, agent } = self.changes;
         let handed_over = agent.is_some();
-        tote.report(
-tote.call(&api::Set { chat: self.chat, name, policy, model, mode, host, agent }).await?,
-|chat| match handed_over {
-true => say(format_args!("{} now runs on {}, which gets the conversation from tote's log, without the tools' output.", chat.name, chat.agent)),
-false => say(format_args!("Changed {}.", chat.name)),
-},
-        )
+        let request = api::Set { chat: self.chat, name, policy, model, mode, host, agent };
+        let memory = "gets the conversation from tote's log, without the tools' output";
+        tote.report(tote.call(&request).await?, |chat| match handed_over {
+            true => say(format_args!("{} now runs on {}, which {memory}.", chat.name, chat.agent)),
+            false => say(format_args!("Changed {}.", chat.name)),
+        })
     }
 }

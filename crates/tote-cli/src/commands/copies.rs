@@ -53,15 +53,8 @@ impl Fork {
 
 impl Export {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let (chat, path) = (
-            tote.call(&api::Show { chat: self.chat }).await?,
-            std::path::absolute(&self.file).context("FILE")?,
-        );
-        if holds_other_work(&path) {
-            return Err(Code::Usage
-                .error(format!("{} exists, and is not an export", self.file.display()))
-                .hint("give another name, or delete it first"));
-        }
+        let (chat, path) =
+            (tote.call(&api::Show { chat: self.chat }).await?, place_for(&self.file)?);
         let draft =
             tempfile::NamedTempFile::new_in(path.with_file_name("")).context(path.display())?;
         let (mut out, mut tail) = (BufWriter::new(&draft), Tail::new(tote, chat.id.clone(), 0));
@@ -84,9 +77,24 @@ impl Export {
     }
 }
 
+/// Past any symlink, because the export is renamed into its place.
+fn place_for(file: &Path) -> Result<PathBuf> {
+    let path = file.canonicalize().or_else(|_| std::path::absolute(file)).context("FILE")?;
+    let (why, hint) = if file == "-" {
+        ("would be standard output", "an export needs a file; give its name")
+    } else if !path.with_file_name("").is_dir() {
+        ("is in no folder that exists", "make the folder first")
+    } else if holds_other_work(&path) {
+        ("exists, and is not an export", "give another name, or delete it first")
+    } else {
+        return Ok(path);
+    };
+    Err(Code::Usage.error(format!("{} {why}", file.display())).hint(hint))
+}
+
 /// Only an empty file or an earlier export may be replaced.
 fn holds_other_work(path: &Path) -> bool {
-    let Ok(meta) = path.metadata() else { return false };
+    let Ok(meta) = path.symlink_metadata() else { return false };
     let mut start = Vec::new();
     let mut read = || File::open(path)?.take(EXPORT_START.len() as u64).read_to_end(&mut start);
     !meta.is_file() || read().is_err() || !EXPORT_START.starts_with(&start)

@@ -9,7 +9,7 @@ use tote_rpc::{Code, Result};
 
 use crate::connection::{Tote, patiently};
 use crate::follow::Tail;
-use crate::output::{Stream, Style, brief, homely, json_line, say, table};
+use crate::output::{Stream, Style, brief, homely, json_line, say, table, warn};
 use crate::transcript::Printer;
 
 /// List the chats on every machine
@@ -80,6 +80,12 @@ fn detail(chat: &ChatView) -> String {
     [asks, retry, failed, queued].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+fn warn_of_a_copy(tote: &Tote, chat: &ChatView) {
+    if chat.status == Status::Unreachable && !tote.json {
+        warn("the machine that has this chat cannot be reached, so tote has only its old copy");
+    }
+}
+
 impl Ls {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         tote.report(tote.call(&api::List {}).await?, |chats| {
@@ -130,7 +136,9 @@ impl Show {
 
 impl Last {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        tote.report(tote.call(&api::Last { chat: self.chat }).await?, |last| {
+        let chat = tote.call(&api::Show { chat: self.chat }).await?;
+        warn_of_a_copy(tote, &chat);
+        tote.report(tote.call(&api::Last { chat: chat.id.to_string() }).await?, |last| {
             match last.reply.trim_end() {
                 "" => Stream::Err.line(Style::Dim, "There is no reply yet."),
                 reply => say(reply),
@@ -161,11 +169,7 @@ impl Log {
             };
         }
         printer.end_line();
-        if page.chat.status == Status::Unreachable && !tote.json {
-            crate::output::warn(
-                "the machine that has this chat cannot be reached, so this is the copy from when it left",
-            );
-        }
+        warn_of_a_copy(tote, &page.chat);
         Ok(())
     }
 }
@@ -185,6 +189,7 @@ impl Wait {
                     status: None,
                 })
                 .await?;
+            warn_of_a_copy(tote, &page.chat);
             let mut tail = Tail::new(tote, page.chat.id.clone(), 0);
             tail.status = Some(page.chat.status);
             let mut told = None;

@@ -22,9 +22,8 @@ mod web;
 use std::time::Duration;
 
 use clap::Subcommand;
-pub(crate) use send::verdict;
 use tote_core::Decision;
-use tote_rpc::{Context, Result};
+use tote_rpc::{Code, Context, Result};
 
 use crate::connection::Tote;
 use crate::demo;
@@ -126,8 +125,8 @@ impl Command {
             Command::Web(command) => command.run(tote).await,
             Command::Acp(command) => command.run(tote).await,
             Command::Doctor(command) => command.run(tote).await,
-            Command::Completions(command) => command.run(),
-            Command::Man(command) => command.run(),
+            Command::Completions(command) => command.run(tote),
+            Command::Man(command) => command.run(tote),
             Command::Deny(command) => command.request.answer(tote, Decision::Deny, None).await,
             Command::Stop(command) => command.run(tote).await,
             Command::Close(command) => command.run(tote).await,
@@ -147,8 +146,8 @@ impl Command {
 }
 
 /// The daemon knows `.` by the folder's real path.
-fn chat(word: &str) -> std::io::Result<String> {
-    Ok(if word == "." { std::env::current_dir()?.to_string_lossy().into() } else { word.into() })
+fn chat(word: &str) -> Result<String> {
+    if word == "." { this_folder() } else { Ok(word.into()) }
 }
 
 fn duration(word: &str) -> Result<Duration, &'static str> {
@@ -166,7 +165,12 @@ pub(crate) fn program() -> Result<std::path::PathBuf> {
 }
 
 pub(crate) fn this_folder() -> Result<String> {
-    Ok(std::env::current_dir().context("this folder")?.to_string_lossy().into())
+    let unusable = |why| {
+        Code::Usage.error(format!("this folder {why}")).hint("change to another folder first")
+    };
+    let folder =
+        std::env::current_dir().map_err(|_| unusable("has been deleted, or is closed to you"))?;
+    folder.into_os_string().into_string().map_err(|_| unusable("has a path that is not UTF-8"))
 }
 
 pub(crate) fn env() -> Option<tote_rpc::api::Env> {

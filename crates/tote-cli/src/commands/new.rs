@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use tote_core::{Host, Name, Policy};
+use tote_rpc::Result;
 use tote_rpc::api::{self, HERE};
-use tote_rpc::{Context, Result};
 
 use crate::connection::Tote;
 use crate::output::{homely, say};
@@ -52,11 +52,10 @@ pub(super) fn folder_name() -> Result<Name> {
 impl Options {
     pub(super) fn request(self, name: Name) -> Result<api::New> {
         let on = self.on.filter(|machine| machine.as_str() != HERE);
-        let here = || std::env::current_dir().context("this folder");
         let cwd = match self.cwd {
             Some(cwd) if on.is_some() || cwd.starts_with("~") || cwd.is_absolute() => cwd,
-            None if on.is_some() => homely(&here()?.to_string_lossy()).into(),
-            relative => here()?.join(relative.unwrap_or_default()),
+            None if on.is_some() => homely(&super::this_folder()?).into(),
+            relative => PathBuf::from(super::this_folder()?).join(relative.unwrap_or_default()),
         };
         Ok(api::New {
             agent: self.agent,

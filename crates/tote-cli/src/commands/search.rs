@@ -2,7 +2,7 @@ use clap::Args;
 use tote_rpc::{Result, api};
 
 use crate::connection::Tote;
-use crate::output::{brief, say, table};
+use crate::output::{brief, say, table, warn};
 
 /// Find words in the prompts, replies and tool calls of the chats on every machine
 #[derive(Args)]
@@ -17,11 +17,18 @@ impl Search {
         let row = |hit: api::Hit| {
             [hit.name.to_string(), hit.machine, hit.seq.to_string(), brief(&hit.snippet, 120)]
         };
-        tote.report(tote.call(&api::Search { text: self.text.join(" ") }).await?, |hits| match hits
-            .is_empty()
-        {
-            true => say("Nothing was found."),
-            false => table(["CHAT", "MACHINE", "SEQ", ""], hits.into_iter().map(row)),
+        let search = api::Search { text: self.text.join(" ") };
+        let daemon = tote.client().await?;
+        let (hits, machines) =
+            tokio::try_join!(daemon.call(&search), daemon.call(&api::MachineList {}))?;
+        tote.report(hits, |hits| {
+            for machine in machines.iter().filter(|machine| machine.identity.is_none()) {
+                warn(format_args!("{} cannot be reached, so it was not searched", machine.name));
+            }
+            match hits.is_empty() {
+                true => say("Nothing was found."),
+                false => table(["CHAT", "MACHINE", "SEQ", ""], hits.into_iter().map(row)),
+            }
         })
     }
 }

@@ -1,24 +1,16 @@
 //! `send` and `run`: one prompt, followed to its last outcome.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use clap::Args;
-use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
-
-use tote_core::transcript::Follower;
-use tote_core::{Decision, Event, Extras, Outcome, Permission, PromptId, Record};
-use tote_rpc::api::{self, ChatView, Sent};
-use tote_rpc::{Code, Error, Result};
+use tote_core::{Extras, PromptId};
+use tote_rpc::{Code, Result, api};
 
 use super::new::Options;
 use crate::connection::{Tote, patiently};
-use crate::follow::Tail;
-use crate::output::{Stream, Style, say, warn};
+use crate::output::{Stream, Style, homely, say, warn};
 use crate::prompt;
-use crate::transcript::Printer;
-use tote_core::question::{self, Field};
+use crate::reply::{Reply, Unattended};
 
 /// Queue a prompt and stream its reply
 #[derive(Args)]
@@ -27,6 +19,7 @@ pub(crate) struct Send {
     #[arg(value_parser = super::chat)]
     chat: String,
     /// The prompt, or - for standard input
+    #[arg(allow_hyphen_values = true, value_parser = prompt::argument)]
     text: String,
     /// Return once the prompt is on disk
     #[arg(long)]
@@ -53,6 +46,7 @@ pub(crate) struct Send {
 #[command(after_help = "Example:\n  tote run 'Explain this repository' --policy reads")]
 pub(crate) struct Run {
     /// The prompt, or - for standard input
+    #[arg(allow_hyphen_values = true, value_parser = prompt::argument)]
     text: String,
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     timeout: Option<Duration>,
@@ -74,7 +68,8 @@ impl Send {
             env: super::env(),
         };
         let hint = "a prompt that was queued goes on: `tote log CHAT --follow` shows it, and `tote stop CHAT` ends it";
-        patiently(self.timeout, hint, async {
+        let mut reply = Reply::new(tote, Unattended::Wait);
+        let turn = async {
             let sent = tote.call(&request).await?;
             if sent.steered == Some(false) && !tote.json {
                 Stream::Err.line(
@@ -82,181 +77,45 @@ impl Send {
                     "It could not enter a running turn, so it goes first in the queue.",
                 );
             }
-            match self.no_wait {
-                true => tote.report(sent, |sent| say(sent.prompt_id)),
-                false => follow(tote, sent, Unattended::Wait).await,
+            if !self.no_wait {
+                return reply.follow(sent).await;
             }
-        })
-        .await
+            tote.report(sent, |sent| {
+                sent.repeated.then(|| warn("that prompt id was sent before, so nothing was added"));
+                say(sent.prompt_id)
+            })
+        };
+        let outcome = patiently(self.timeout, hint, turn).await;
+        outcome.map_err(|error| reply.explain(error))
     }
 }
 
 impl Run {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let (text, name) = (prompt::text(self.text)?, "run".parse().expect("it is a name"));
-        let chat = tote
-            .call(&api::New { unique: true, temporary: true, ..self.options.request(name)? })
-            .await?
-            .id
-            .to_string();
+        let new = api::New { unique: true, temporary: true, ..self.options.request(name)? };
+        // The chat lives as long as this one connection.
+        let daemon = tote.client().await?;
+        let chat = daemon.call(&new).await?;
+        if new.worktree && !tote.json {
+            let note = format!("It works in {}, which stays.", homely(&chat.cwd));
+            Stream::Err.line(Style::Dim, note);
+        }
+        let (chat, mut reply) = (chat.id.to_string(), Reply::new(tote, Unattended::Fail));
         let turn = async {
-            let sent = tote.call(&api::Send::text(chat.clone(), text, super::env())).await?;
-            follow(tote, sent, Unattended::Fail).await
+            let prompt = api::Send::text(chat.clone(), text, super::env());
+            tokio::select! {
+                biased;
+                _ = daemon.closed() => Err(Code::Failed
+                    .error("the daemon stopped, and the run with it")
+                    .hint("a chat from `tote new` goes on through a restart")),
+                outcome = async { reply.follow(daemon.call(&prompt).await?).await } => outcome,
+            }
         };
-        let outcome = patiently(
-            self.timeout,
-            "the turn was stopped; a chat from `tote new` would have gone on",
-            turn,
-        )
-        .await;
+        let hint = "the turn was stopped; a chat from `tote new` would have gone on";
+        let outcome = patiently(self.timeout, hint, turn).await;
         // The daemon does this too when the connection closes, but not before the command returns.
-        let _ = tote.call(&api::Remove { chat }).await;
-        outcome
+        let _ = daemon.call(&api::Remove { chat }).await;
+        outcome.map_err(|error| reply.explain(error))
     }
-}
-
-/// What a permission request does when there is no terminal to ask on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Unattended {
-    Wait,
-    Fail,
-}
-
-async fn follow(tote: &Tote, sent: Sent, unattended: Unattended) -> Result<()> {
-    let interactive = std::io::stdin().is_terminal() && Stream::Err.is_terminal();
-    let (mut tail, mut follower) = (
-        Tail::new(tote, sent.chat_id.clone(), sent.seq.saturating_sub(1)),
-        Follower::new(sent.prompt_id.clone()),
-    );
-    let (mut printer, mut keyboard) =
-        (Printer::of_reply(), BufReader::new(tokio::io::stdin()).lines());
-    let (mut asking, mut typed) = (None::<Permission>, Vec::new());
-    while !follower.done {
-        let page = tokio::select! {
-            page = tail.next() => page?,
-            Ok(Some(line)) = keyboard.next_line(), if interactive && asking.is_some() => {
-                if let Some(open) = &asking {
-                    answer(tote, &sent, open, line, &mut typed).await;
-                }
-                continue;
-            }
-        };
-        for record in page.parsed() {
-            follower.read(&record);
-            if follower.under_way() && !tote.json {
-                printer.print(&record);
-            }
-        }
-        printer.flush();
-        if follower.done || tail.after < page.last_seq {
-            continue;
-        } else if page.chat.held.contains(follower.current()) {
-            let hint = format!(
-                "`tote log {0}` shows why, and `tote queue {0} resume` releases it",
-                page.chat.name
-            );
-            return Err(Code::Failed.error("the prompt is held in the queue").hint(hint));
-        }
-        if page.chat.pending.first() != asking.as_ref() {
-            (asking, typed) = (page.chat.pending.first().cloned(), Vec::new());
-            if let Some(open) = &asking {
-                printer.end_line();
-                ask(tote, &page.chat, open, (!interactive).then_some(unattended))?;
-            }
-        }
-    }
-    printer.end_line();
-    tote.report(json!({"promptId": sent.prompt_id, "outcome": follower.outcome(), "reply": follower.reply, "steered": sent.steered}), drop)?;
-    verdict(follower.ended)
-}
-
-fn ask(
-    tote: &Tote,
-    chat: &ChatView,
-    open: &Permission,
-    unattended: Option<Unattended>,
-) -> Result<()> {
-    match unattended {
-        None => {
-            (open.form.is_some()).then(|| Stream::Err.line(Style::Yellow, &open.title));
-            ask_next(open, 0);
-        }
-        Some(Unattended::Wait) if tote.json => {}
-        Some(Unattended::Wait) => Stream::Err.line(
-            Style::Yellow,
-            format_args!(
-                "Waiting for `tote allow {0}` or `tote deny {0}`: {1}",
-                chat.name, open.title
-            ),
-        ),
-        Some(Unattended::Fail) => {
-            return Err(Code::Unanswered
-                .error(format!("nobody is there to allow: {}", open.title))
-                .hint("give a --policy, such as reads, edits or all"));
-        }
-    }
-    Ok(())
-}
-
-fn fields(open: &Permission) -> Vec<Field> {
-    open.form.iter().flat_map(question::fields).collect()
-}
-
-fn ask_next(open: &Permission, answered: usize) {
-    let question = fields(open)
-        .get(answered)
-        .map(|field| format!("{} {}", field.title, field.menu()).trim_end().to_owned());
-    Stream::Err.write(
-        Style::Yellow,
-        question.unwrap_or(format!("Allow {}? [y]es, [a]lways, [n]o", open.title)) + ": ",
-    );
-}
-
-/// `typed` holds the lines for a question's earlier fields.
-async fn answer(
-    tote: &Tote,
-    sent: &Sent,
-    open: &Permission,
-    line: String,
-    typed: &mut Vec<String>,
-) {
-    let fields = fields(open);
-    let decision = match (fields.get(typed.len()), line.trim().to_lowercase().as_str()) {
-        (Some(field), _) => {
-            field.read(&line).map_or_else(warn, |_| typed.push(line));
-            (typed.len() == fields.len()).then_some(Decision::Allow)
-        }
-        (None, "y" | "yes") => Some(Decision::Allow),
-        (None, "a" | "always") => Some(Decision::AllowAlways),
-        (None, "n" | "no") => Some(Decision::Deny),
-        _ => None,
-    };
-    let Some(decision) = decision else { return ask_next(open, typed.len()) };
-    let content = open.form.as_ref().and_then(|form| question::answer(form, typed).ok());
-    if let Err(error) = tote
-        .call(&api::Answer {
-            chat: sent.chat_id.to_string(),
-            request: Some(open.id.clone()),
-            decision,
-            content,
-        })
-        .await
-    {
-        warn(error);
-    }
-}
-
-pub(crate) fn verdict(ended: Option<Record>) -> Result<()> {
-    let Some(Event::TurnEnded { outcome, error, tail, hint, .. }) =
-        ended.map(|record| record.event)
-    else {
-        return Err(Code::Failed.error("the prompt was removed from the queue"));
-    };
-    let problem = match outcome {
-        Outcome::Completed => return Ok(()),
-        Outcome::Stopped => "the turn was stopped".into(),
-        Outcome::Cut => "the turn was cut, and does not go on by itself".into(),
-        Outcome::Failed => [error, tail].into_iter().flatten().collect::<Vec<_>>().join("\n"),
-    };
-    Err(Error { hint, ..Code::Failed.error(problem) })
 }

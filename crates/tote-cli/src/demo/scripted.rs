@@ -107,7 +107,7 @@ impl Agent {
         match method {
             "initialize" => Ok(json!({
                 "protocolVersion": 1,
-                "agentCapabilities": {"sessionCapabilities": {"resume": {}}},
+                "agentCapabilities": {"sessionCapabilities": {"resume": {}}, "promptCapabilities": {"image": true}},
                 "_meta": {"steering": {"supported": !self.options.no_steering}},
             })),
             _ if self.options.signed_out => Err(Code::Refused.error("signed out")),

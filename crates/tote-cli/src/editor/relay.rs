@@ -205,7 +205,7 @@ impl Relay {
             failed @ Some(Record {
                 event: Event::TurnEnded { outcome: Outcome::Failed | Outcome::Completed, .. },
                 ..
-            }) => crate::commands::verdict(failed).map(|()| json!({"stopReason": "end_turn"})),
+            }) => crate::reply::verdict(failed).map(|()| json!({"stopReason": "end_turn"})),
             _ => Ok(json!({"stopReason": "cancelled"})),
         }
     }

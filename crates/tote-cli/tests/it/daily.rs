@@ -73,9 +73,9 @@ fn an_export_replaces_an_earlier_export_and_nothing_else() {
     let laptop = laptop();
     laptop.sh("touch saved; echo work > notes; mkfifo pipe; tote export c saved");
     laptop.ask("c", "say: plum");
-    laptop.tote("export c saved");
+    laptop.sh("ln -s saved link; ln -s nowhere dangling; tote export c link; test -L link");
     assert_has(laptop.read("saved"), "plum");
-    for taken in ["notes", "pipe", "."] {
+    for taken in ["notes", "pipe", ".", "dangling"] {
         assert_has(laptop.fails(2, &format!("export c {taken}")), "is not an export");
     }
     assert_eq!(laptop.read("notes"), "work\n");

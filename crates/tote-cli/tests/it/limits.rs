@@ -7,11 +7,11 @@ use crate::{assert_has, laptop, pair, start_turn};
 #[test]
 fn a_prompt_has_4_mib_and_its_files_16() {
     let laptop = laptop();
-    for (line, limit) in [("send c - < input", 4), ("send c x --file input", 16)] {
+    for (line, limit) in [("send c - < in.png", 4), ("send c x --file in.png", 16)] {
         let filler = if limit == 4 { b'x' } else { 0 };
-        laptop.write("input", vec![filler; limit << 20]);
+        laptop.write("in.png", vec![filler; limit << 20]);
         laptop.tote(line);
-        laptop.write("input", vec![filler; (limit << 20) + 1]);
+        laptop.write("in.png", vec![filler; (limit << 20) + 1]);
         assert_has(laptop.fails(2, line), &format!("larger than {limit} MiB"));
     }
     let refusal =

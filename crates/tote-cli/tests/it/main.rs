@@ -13,6 +13,7 @@ mod limits;
 mod moves;
 mod pipes;
 mod real_agents;
+mod scripting;
 mod terminal;
 mod terminal_faults;
 mod tui;

@@ -17,12 +17,9 @@ fn logs_before_the_handshake_and_a_flood_on_standard_error_do_no_harm() {
 }
 
 #[test]
-fn an_agent_that_fails_shows_the_end_of_its_standard_error() {
+fn an_agent_that_cannot_start_fails_at_once_with_the_end_of_its_standard_error() {
     let laptop = laptop();
-    laptop.configure_agent(
-        "auto_resume_delays_ms = []",
-        &["sh", "-c", "seq 100000 >&2; echo out of cheese >&2; exit 3"],
-    );
+    laptop.configure_agent("", &["sh", "-c", "seq 100000 >&2; echo out of cheese >&2; exit 3"]);
     assert_has(laptop.fails(1, "send c hello"), "100000\\nout of cheese");
 }
 

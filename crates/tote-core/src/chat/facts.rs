@@ -151,9 +151,17 @@ impl Chat {
             Agent::Releasing(reason) => Some(reason),
             Agent::Absent | Agent::Starting | Agent::Ready => None,
         };
+        // One that has never come up is set up wrongly, which no retry mends.
+        let never_ran = self.agent == Agent::Starting
+            && self.history.session.is_none()
+            && !self.history.has_conversation;
         self.agent = Agent::Absent;
         if self.sent || (asked.is_none() && self.history.turn.is_some()) {
-            self.end_turn(Ending::Failed(failure.unwrap_or_else(agent_exited)));
+            let mut failure = failure.unwrap_or_else(agent_exited);
+            if never_ran && failure.cause == Cause::AgentExit {
+                failure.cause = Cause::Refused;
+            }
+            self.end_turn(Ending::Failed(failure));
         } else if let Some(Failure { message, hint, .. }) = failure.filter(|_| asked.is_none()) {
             let text = hint.map_or(message.clone(), |hint| format!("{message}; {hint}"));
             self.log(Event::Warning { text });

@@ -111,7 +111,9 @@ impl Life {
         resume: Option<SessionId>,
     ) -> Result<()> {
         let cwd = PathBuf::from(&self.settings.cwd);
-        std::fs::read_dir(&cwd).context(format_args!("the chat's folder {}", cwd.display()))?;
+        std::fs::read_dir(&cwd)
+            .context(format_args!("the chat's folder {}", cwd.display()))
+            .map_err(|error| error.hint("put the folder back, or make an empty one there"))?;
         let arrived = if spare.new_folder { self.on_arrival(&cwd, env).await } else { Ok(()) };
         let trusted = if spare.trusted {
             agent.trust(env, &cwd).context("marking the folder as trusted")

@@ -154,7 +154,7 @@ impl Slot {
         for text in texts {
             // A line break in it would pass for two records, here and in every viewer.
             let record = Record::parse(if text.contains(['\n', '\r']) { "" } else { &text })
-                .context("a record from the other machine")?;
+                .context("a record of the log that came")?;
             summary.custody = extended(&summary.custody, summary.tip.seq, &record)?;
             lines.push(summary.tip.advance(&record, text));
         }

@@ -54,15 +54,15 @@ pub(crate) async fn start(peer: &Peer, request: api::Move) -> Result<TransferId>
     };
     if view.status == tote_core::Status::InDoubt {
         return Err(in_doubt(view.name));
-    } else if source == target && view.status != tote_core::Status::Unreachable {
+    } else if view.status == tote_core::Status::Unreachable {
+        return Err(Code::Unreachable
+            .error(format!("the machine that has {} cannot be reached", view.name))
+            .hint(format!("`tote machine ls` says why; if it is gone for good, run `tote move {} here --take-back`", view.name)));
+    } else if source == target {
         let there = if view.machine == HERE { HERE.into() } else { format!("on {}", view.machine) };
         return Err(Code::Usage
             .error(format!("{} is already {there}", view.name))
             .hint("`tote ls` shows where each chat is"));
-    } else if source == target {
-        return Err(Code::Unreachable
-            .error(format!("the machine that has {} cannot be reached", view.name))
-            .hint("if it is gone for good, add --take-back"));
     }
     let job = Job { id: random_id(), chat: view.id, source, target };
     let (news, report) = watch::channel(Ok(Progress::default()));

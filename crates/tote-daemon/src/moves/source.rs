@@ -318,6 +318,7 @@ pub(crate) async fn missed(peer: &Peer, step: protocol::Missed) -> Result<Vec<St
 pub(crate) async fn changes(peer: &Peer, request: protocol::Changes) -> Result<Vec<FileChange>> {
     let cwd = find_here(peer, request.chat.as_str())?.view()?.cwd;
     let root = root_of(Path::new(&cwd), &peer.daemon.user_home()).await?;
+    std::fs::read_dir(&root).context(root.display())?;
     let (records, include) = travelling(&peer.daemon, &root, &[])?;
     let changes = blocking(move || {
         Outgoing::changes_since(&records, request.since.as_str(), &include)

@@ -8,14 +8,19 @@ use tote_rpc::api::{self, ChatView};
 use tote_rpc::{Code, Context, Error, Result};
 
 use crate::chats::{Local, Summary};
-use crate::requests::route::{find_here, on_owner};
+use crate::requests::route::{find, on_owner};
 use crate::server::Peer;
 use crate::store::tables::{self, CHATS};
 use crate::{blocking, random_id};
 
 pub(crate) async fn take_back(peer: &Peer, request: api::TakeBack) -> Result<ChatView> {
-    let (daemon, original) =
-        (&peer.daemon, find_here(peer, request.chat.rsplit(':').next().unwrap_or_default())?);
+    let (daemon, place) = (&peer.daemon, find(peer, &request.chat).await?);
+    let no_copy = || {
+        Code::Refused
+            .error(format!("{} never ran here, so there is no copy to take back", request.chat))
+            .hint("start a new chat, or reach that machine again")
+    };
+    let original = daemon.chats.get(place.id()).ok_or_else(no_copy)?;
     let owner = on_owner(peer, api::Show { chat: original.id.to_string() }).await?;
     if !matches!(owner.status, Status::InDoubt | Status::Unreachable) {
         return Err(Code::Refused

@@ -47,7 +47,13 @@ async fn new_here(daemon: &Arc<Daemon>, request: api::New) -> Result<ChatView> {
     let _naming = daemon.naming.lock().await;
     let name = free(daemon, request.name, request.unique)?;
     if request.worktree {
-        let (from, branch) = (cwd, name.to_string());
+        // A temporary chat's name is used again, and its worktree stays.
+        let suffix = if request.temporary {
+            format!("-{:.6}", random_id::<Name>().as_str())
+        } else {
+            String::new()
+        };
+        let (from, branch) = (cwd, format!("{name}{suffix}"));
         let added = blocking(move || {
             tote_folder::add_worktree(Path::new(&from), &branch).map_err(|error| Code::Usage.error(error).hint("--worktree needs a git repository with a commit, and a name that no branch has"))
         });
