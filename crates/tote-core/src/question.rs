@@ -53,12 +53,17 @@ impl Field {
             _ if text.is_empty() && self.required => Err(format!("{} needs an answer", self.key)),
             _ if text.is_empty() => Ok(None),
             "array" => text
-                .split(',')
+                // A label may hold commas, so the page gives one a line.
+                .split(if text.contains('\n') || self.choice(text).is_ok() { '\n' } else { ',' })
                 .map(|part| self.choice(part.trim()))
                 .collect::<Result<_, _>>()
                 .map(Some),
             _ if !self.choices.is_empty() => self.choice(text).map(Some),
-            "number" | "integer" => text
+            "integer" => text
+                .parse::<i64>()
+                .map(|number| Some(number.into()))
+                .map_err(|_| format!("{} is a whole number", self.key)),
+            "number" => text
                 .parse()
                 .map(|number| Some(Value::Number(number)))
                 .map_err(|_| format!("{} is a number", self.key)),
@@ -113,7 +118,7 @@ mod tests {
     fn typed_answers_take_the_types_that_the_form_asks_for() {
         let form = json!({"required": ["db"], "properties": {
             "db": {"oneOf": [{"const": "pg", "title": "Postgres"}, {"const": "lite"}]},
-            "tags": {"type": "array", "items": {"enum": ["a", "b"]}},
+            "tags": {"type": "array", "items": {"enum": ["a", "b", "c, d"]}},
             "port": {"type": "integer"}, "sure": {"type": "boolean"}, "note": {},
         }});
         let of = |texts: &[&str]| {
@@ -123,6 +128,9 @@ mod tests {
             of(&["postgres", "2, a", "80", "No"]),
             Ok(json!({"db": "pg", "tags": ["b", "a"], "port": 80, "sure": false}))
         );
+        assert_eq!(of(&["1", "c, d"]), Ok(json!({"db": "pg", "tags": ["c, d"]})));
+        assert_eq!(of(&["1", "a\nc, d"]), Ok(json!({"db": "pg", "tags": ["a", "c, d"]})));
+        assert_eq!(of(&["1", "", "7.5"]), Err("port is a whole number".into()));
         assert_eq!(of(&["3"]), Err("db is one of: 1. Postgres  2. lite".into()));
         assert_eq!(of(&[]), Err("db needs an answer".into()));
     }

@@ -73,6 +73,12 @@ impl Error {
     pub fn hint(self, hint: impl Display) -> Error {
         Error { hint: Some(hint.to_string()), ..self }
     }
+
+    /// With its files and its hint, for a face that has room for no more.
+    pub fn in_one_line(&self) -> String {
+        let parts = [&self.message].into_iter().chain(&self.files).chain(&self.hint);
+        parts.map(String::as_str).collect::<Vec<_>>().join("; ")
+    }
 }
 
 impl Display for Error {

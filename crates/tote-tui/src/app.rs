@@ -7,8 +7,8 @@ use futures_util::future::{AbortHandle, LocalBoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
 use ratatui_textarea::TextArea;
 use tote_core::scene::Tone;
-use tote_core::{ChatId, Name, Status, TransferId};
-use tote_rpc::api::{self, ChatView, Page, Phase, Request};
+use tote_core::{ChatId, Status};
+use tote_rpc::api::{self, ChatView, Page, Request};
 use tote_rpc::{Calls, Error, Result};
 
 use crate::Start;
@@ -87,7 +87,7 @@ impl<'a, D: Calls> App<'a, D> {
         self.chats.iter().find(|chat| Some(&chat.id) == self.selected.as_ref())
     }
 
-    fn ask<R: Request + 'a>(
+    pub(crate) fn ask<R: Request + 'a>(
         &self,
         delay: Duration,
         request: R,
@@ -122,8 +122,7 @@ impl<'a, D: Calls> App<'a, D> {
     }
 
     pub(crate) fn complain(&mut self, error: Error) {
-        let parts = [error.message].into_iter().chain(error.files).chain(error.hint);
-        self.message = Some((Tone::Error, parts.collect::<Vec<_>>().join("; ")));
+        self.message = Some((Tone::Error, error.in_one_line()));
     }
 
     fn list(&self, delay: Duration) {
@@ -186,7 +185,10 @@ impl<'a, D: Calls> App<'a, D> {
         page.parsed().for_each(|record| self.transcript.scene.read(&record));
         let caught_up = self.transcript.scene.last_seq >= page.last_seq;
         self.follow(Duration::ZERO, caught_up.then_some(page.chat.status));
-        self.learn(page.chat);
+        // An old copy says less about the chat than the last listing did.
+        if page.chat.status != Status::Unreachable || self.chat().is_none() {
+            self.learn(page.chat);
+        }
     }
 
     pub(crate) fn learn(&mut self, chat: ChatView) {
@@ -226,39 +228,5 @@ impl<'a, D: Calls> App<'a, D> {
                 }
             },
         );
-    }
-
-    pub(crate) fn move_to(&mut self, chat: &ChatView, to: Name) {
-        let name = chat.name.clone();
-        self.call(api::Move::to(chat.id.to_string(), to, self.start.env.clone()), |app, id| {
-            app.watch_move(name, id)
-        });
-    }
-
-    fn watch_move(&self, name: Name, transfer_id: TransferId) {
-        self.call(api::MoveProgress { transfer_id: transfer_id.clone() }, |app, progress| {
-            let text = match &progress.moved {
-                Some(moved) => [format!(
-                    "Moved {name} to {}, with a pause of {} ms",
-                    moved.machine, moved.pause_ms
-                )]
-                .iter()
-                .chain(&moved.warnings)
-                .cloned()
-                .collect::<Vec<_>>()
-                .join("; "),
-                None if progress.phase == Phase::Copying => {
-                    format!(
-                        "Moving {name}: {}, {} of {} MiB",
-                        progress.phase.words(),
-                        progress.bytes_done >> 20,
-                        progress.bytes_total >> 20
-                    )
-                }
-                None => format!("Moving {name}: {}", progress.phase.words()),
-            };
-            app.message = Some((Tone::Move, text));
-            progress.moved.is_none().then(|| app.watch_move(name, transfer_id));
-        });
     }
 }

@@ -3,7 +3,7 @@
 use ratatui_textarea::TextArea;
 use tote_core::scene::{Tone, brief};
 use tote_core::{Decision, Host, Name, Permission, Policy, question};
-use tote_rpc::api::{self, ChatView, HERE, QueueEdit};
+use tote_rpc::api::{self, ChatView, QueueEdit};
 use tote_rpc::{Calls, Code};
 
 use crate::app::App;
@@ -23,12 +23,12 @@ pub(crate) enum Body {
     Help,
 }
 
-fn same(words: impl IntoIterator<Item = impl ToString>) -> Vec<(String, String)> {
+pub(crate) fn same(words: impl IntoIterator<Item = impl ToString>) -> Vec<(String, String)> {
     words.into_iter().map(|word| (word.to_string(), word.to_string())).collect()
 }
 
 impl<'a, D: Calls> App<'a, D> {
-    fn menu(
+    pub(crate) fn menu(
         &mut self,
         title: impl ToString,
         choices: Vec<(String, String)>,
@@ -107,24 +107,6 @@ impl<'a, D: Calls> App<'a, D> {
                     },
                 );
             });
-        });
-    }
-
-    pub(crate) fn choose_machine(&mut self, chat: ChatView) {
-        self.call(api::MachineList {}, |app, machines| {
-            let names = [HERE.to_owned()]
-                .into_iter()
-                .chain(machines.iter().map(|machine| machine.name.to_string()));
-            match same(names.filter(|name| *name != chat.machine)) {
-                none if none.is_empty() => app.complain(
-                    Code::Usage
-                        .error("there is no other machine")
-                        .hint("run `tote machine add NAME SSH_TARGET`"),
-                ),
-                names => app.menu(format!("Move {} to", chat.name), names, move |app, to| {
-                    to.parse().into_iter().for_each(|to| app.move_to(&chat, to))
-                }),
-            }
         });
     }
 

@@ -10,11 +10,14 @@ use tote_core::scene::{Scene, Tone, plain};
 use tote_core::{Outcome, Status};
 use tote_rpc::Calls;
 use tote_rpc::api::ChatView;
+use unicode_width::UnicodeWidthStr;
 
 use crate::app::App;
 use crate::dialog::Body;
 use crate::keys::HELP;
 use crate::transcript::{style, wrap};
+
+const REQUEST_ROWS: usize = 8;
 
 pub(crate) fn screen<D: Calls>(app: &mut App<D>, frame: &mut Frame) {
     let footer = footer(app, frame.area().width);
@@ -22,7 +25,7 @@ pub(crate) fn screen<D: Calls>(app: &mut App<D>, frame: &mut Frame) {
         Layout::vertical([Constraint::Fill(1), Constraint::Length(footer.len() as u16)])
             .areas(frame.area());
     let [left, right] = Layout::horizontal([
-        Constraint::Length((main.width / 4).clamp(22, 34)),
+        Constraint::Length((main.width / 4).clamp(22, 34).min(main.width / 3)),
         Constraint::Fill(1),
     ])
     .areas(main);
@@ -171,11 +174,13 @@ fn cards(chat: &ChatView, scene: &Scene, composing: bool, width: usize) -> Vec<L
         } else {
             "y allow · a always · d deny"
         };
-        let card =
-            wrap(&open.title.clone().bold().into(), width.saturating_sub(2)).into_iter().take(8);
-        let card =
-            card.chain([format!("{}{keys}", if composing { "Esc, then " } else { "" }).into()]);
-        rows.extend(card.map(|line| {
+        let mut card = wrap(&open.title.clone().bold().into(), width.saturating_sub(2));
+        if let more @ 1.. = card.len().saturating_sub(REQUEST_ROWS) {
+            card.truncate(REQUEST_ROWS);
+            card.push(format!("… and {more} more lines, shown above").yellow().into());
+        }
+        card.push(format!("{}{keys}", if composing { "Esc, then " } else { "" }).into());
+        rows.extend(card.into_iter().map(|line| {
             Line::from(["┃ ".yellow()].into_iter().chain(line.spans).collect::<Vec<_>>())
         }));
     }
@@ -197,7 +202,7 @@ fn open_chat<D>(app: &mut App<D>, chat: &ChatView, frame: &mut Frame, area: Rect
         .composer
         .lines()
         .iter()
-        .map(|line| line.chars().count() / width.saturating_sub(2).max(1) + 1)
+        .map(|line| line.width() / width.saturating_sub(2).max(1) + 1)
         .sum();
     let heights = [
         Constraint::Length(3),

@@ -39,10 +39,11 @@ impl<D: Calls> App<'_, D> {
                     Some(Dialog { body: Body::Input(input), .. }) => {
                         _ = input.insert_str(text.replace('\n', " "))
                     }
-                    Some(_) => {}
-                    None => {
-                        self.composing = self.selected.is_some() && self.composer.insert_str(text)
+                    None if self.selected.is_some() => {
+                        self.composer.insert_str(text);
+                        self.composing = true;
                     }
+                    Some(_) | None => {}
                 }
             }
             Event::Key(key) if key.kind != KeyEventKind::Release => self.on_key(key),

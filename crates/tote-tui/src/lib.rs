@@ -5,6 +5,7 @@ mod app;
 mod dialog;
 mod draw;
 mod keys;
+mod moving;
 mod transcript;
 
 use std::io::stdout;

@@ -144,7 +144,7 @@ function drawRequest(chat, fields) {
     return Object.assign(select(required || kind === "array" ? numbered : [["", ""], ...numbered]), { multiple: kind === "array" });
   });
   const texts = () =>
-    inputs.map((input) => ("selectedOptions" in input ? [...input.selectedOptions].map(({ value }) => value).join() : input.value));
+    inputs.map((input) => ("selectedOptions" in input ? [...input.selectedOptions].map(({ value }) => value).join("\n") : input.value));
   /** @type {(decision: string, more?: object) => Promise<unknown>} */
   const answer = (decision, more) => call("answer", { chat: chat.id, request: request.id, decision, ...more });
   const buttons = fields

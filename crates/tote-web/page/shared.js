@@ -15,6 +15,7 @@ export class Refusal extends Error {}
 export async function call(method, params = {}, signal) {
   const headers = { "content-type": "application/json" };
   const response = await fetch(`api/${method}`, { method: "POST", headers, body: JSON.stringify(params), signal });
+  if (response.status === 413) throw new Refusal("That is too large to send; put it in a file in the chat's folder.");
   if (!response.ok) throw new Error("This address does not work now; `tote web` prints the current one.");
   const { result, error } = await response.json();
   if (error) throw new Refusal([error.message, ...(error.files ?? []), error.hint].filter(Boolean).join("\n"));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::{Update, said};
 use tote_core::{Attachment, Decision, Permission, PromptId, RequestId};
-use tote_rpc::Code;
+use tote_rpc::{Code, wire};
 
 use super::Acp;
 use super::pipe::Heard;
@@ -17,6 +17,7 @@ use crate::{Place, failure};
 /// Leaves room for the envelopes that carry it to viewers and to other machines.
 const MAX_UPDATE_BYTES: usize = 32 << 20;
 const MAX_TITLE_CHARS: usize = 1000;
+const MAX_REQUEST_CHARS: usize = 10_000;
 const MAX_OPEN_REQUESTS: usize = 1000;
 
 #[derive(Default)]
@@ -37,6 +38,7 @@ struct OpenRequest {
     rpc_id: Value,
     /// None for a question.
     options: Option<Value>,
+    switches_mode: bool,
 }
 
 fn is_image(file: &Attachment) -> bool {
@@ -53,7 +55,15 @@ fn block(file: &Attachment) -> Value {
 }
 
 fn short(title: &str) -> String {
-    title.chars().take(MAX_TITLE_CHARS).collect()
+    cut(title, MAX_TITLE_CHARS)
+}
+
+/// What a person approves must not look whole when it is not.
+fn cut(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}… [cut short]", &text[..end]),
+        None => text.into(),
+    }
 }
 
 impl Acp {
@@ -111,7 +121,8 @@ impl Acp {
     }
 
     fn answer(&mut self, id: &RequestId, decision: Decision, content: Option<Value>) {
-        let Some(OpenRequest { rpc_id, options }) = self.turn.requests.remove(id) else { return };
+        let Some(request) = self.turn.requests.remove(id) else { return };
+        let OpenRequest { rpc_id, options, switches_mode } = request;
         let Some(options) = options else {
             let answer = match decision {
                 Decision::Allow | Decision::AllowAlways => {
@@ -124,6 +135,8 @@ impl Acp {
         };
         let kinds: &[&str] = match decision {
             Decision::Allow => &["allow_once", "allow_always"],
+            // For Claude Code's plan, "always" would clear its memory and end all asking.
+            Decision::AllowAlways if switches_mode => &["allow_once", "allow_always"],
             Decision::AllowAlways => &["allow_always", "allow_once"],
             Decision::Deny => &["reject_once", "reject_always"],
             Decision::Cancelled => &[],
@@ -254,18 +267,27 @@ impl Acp {
             tool_id.as_ref().and_then(|id| self.turn.tools.get(id)).map(String::as_str);
         let permission = Permission {
             id: crate::host::request_id(),
-            title: short(
+            title: cut(
                 call["title"]
                     .as_str()
                     .or(params["message"].as_str())
                     .or(known_title)
                     .unwrap_or("a tool call"),
+                MAX_REQUEST_CHARS,
             ),
             tool_kind: call["kind"].as_str().unwrap_or("other").to_owned(),
             tool_id,
             form,
         };
-        self.turn.requests.insert(permission.id.clone(), OpenRequest { rpc_id, options });
+        // Some agents show what they would change only here.
+        if call["content"].get(0).is_some() {
+            let kind = if known_title.is_some() { "tool_call_update" } else { "tool_call" };
+            let mut update = call.clone();
+            update["sessionUpdate"] = kind.into();
+            self.report(Fact::Output(wire::raw(&update))).await;
+        }
+        let request = OpenRequest { rpc_id, options, switches_mode: call["kind"] == "switch_mode" };
+        self.turn.requests.insert(permission.id.clone(), request);
         self.report(Fact::PermissionAsked(permission)).await;
     }
 

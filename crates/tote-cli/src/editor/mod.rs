@@ -1,6 +1,7 @@
 //! `tote acp`: tote as an ACP agent on standard input and output. An ACP session is a chat, and
 //! outlives the editor.
 
+mod prompt;
 mod relay;
 
 use std::cell::RefCell;
@@ -12,7 +13,7 @@ use relay::Relay;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
-use tote_core::{Attachment, Extras, Name};
+use tote_core::Name;
 use tote_rpc::api::{self, HERE};
 use tote_rpc::wire::{self, Line, Message, Reader};
 use tote_rpc::{Code, Result};
@@ -20,7 +21,7 @@ use tote_rpc::{Code, Result};
 use crate::commands::{env, moving};
 use crate::connection::Tote;
 use crate::output::Stream;
-use crate::prompt::{name_for_folder, name_like};
+use crate::prompt::name_for_folder;
 
 /// Serve an editor over the Agent Client Protocol; its sessions are chats, and outlive it
 #[derive(Args)]
@@ -41,6 +42,10 @@ struct Editor {
 
 fn parsed<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T> {
     T::deserialize(value).map_err(|cause| Code::Usage.error(cause))
+}
+
+fn mcp_servers(params: &Value) -> Vec<Value> {
+    params["mcpServers"].as_array().cloned().unwrap_or_default()
 }
 
 impl Acp {
@@ -73,13 +78,8 @@ impl Editor {
         if let Some(method) = method {
             let outcome = self.serve(&method, body).await.map(|value| wire::raw(&value));
             // Editors show only the message.
-            let outcome = outcome.map_err(|error| tote_rpc::Error {
-                message: error
-                    .hint
-                    .iter()
-                    .fold(error.message.clone(), |text, hint| format!("{text}; {hint}")),
-                ..error
-            });
+            let outcome =
+                outcome.map_err(|error| tote_rpc::Error { message: error.in_one_line(), ..error });
             id.iter().for_each(|id| Stream::Out.raw(&wire::response(id, outcome.clone())));
         } else if let Some(asker) =
             id.and_then(|id| self.asked.borrow_mut().get_mut(id.as_u64()? as usize)?.take())
@@ -98,7 +98,6 @@ impl Editor {
 
     async fn serve(self: &Rc<Self>, method: &str, params: Value) -> Result<Value> {
         let chat = params["sessionId"].as_str().unwrap_or_default().to_owned();
-        let mcp_servers = params["mcpServers"].as_array().cloned().unwrap_or_default();
         match method {
             "initialize" => Ok(json!({
                 "protocolVersion": 1,
@@ -116,18 +115,19 @@ impl Editor {
                 let new = api::New {
                     agent: self.agent.clone(),
                     unique: true,
-                    mcp_servers: mcp_servers.clone(),
+                    mcp_servers: mcp_servers(&params),
                     env: env(),
                     ..api::New::named(name_for_folder(&cwd), cwd)
                 };
-                self.open(self.tote.call(&new).await?.id.to_string(), mcp_servers, false).await
+                self.open(self.tote.call(&new).await?.id.to_string(), &params, false).await
             }
             "session/load" | "session/resume" => {
-                self.open(chat, mcp_servers, method == "session/load").await
+                self.open(chat, &params, method == "session/load").await
             }
             "session/list" => self.list(params["cwd"].as_str()).await,
             "session/prompt" => {
-                self.session(&chat)?.prompt(self, prompt(chat, &params["prompt"])).await
+                let relay = self.session(&chat)?;
+                relay.prompt(self, prompt::read(chat, &relay.folder, &params["prompt"])).await
             }
             "session/cancel" => self.session(&chat)?.cancel(self).await,
             "session/set_mode" => self.choose(chat, "mode", &params["modeId"]).await,
@@ -152,18 +152,18 @@ impl Editor {
             .ok_or_else(|| Code::NotFound.error(format!("the session {id} is not open")))
     }
 
-    async fn open(
-        self: &Rc<Self>,
-        chat: String,
-        mcp_servers: Vec<Value>,
-        replay: bool,
-    ) -> Result<Value> {
+    async fn open(self: &Rc<Self>, chat: String, params: &Value, replay: bool) -> Result<Value> {
         // Only an agent that runs says which models and modes it has.
-        let view = self
-            .tote
-            .call(&api::Wake { chat: chat.clone(), env: env(), mcp_servers: Some(mcp_servers) })
-            .await?;
-        let relay = Relay::start(self.clone(), chat.clone(), view, replay).await?;
+        let wake =
+            api::Wake { chat: chat.clone(), env: env(), mcp_servers: Some(mcp_servers(params)) };
+        let view = match self.tote.call(&wake).await {
+            Err(error) if error.code == Code::Unreachable => {
+                self.tote.call(&api::Show { chat: chat.clone() }).await?
+            }
+            other => other?,
+        };
+        let folder = params["cwd"].as_str().unwrap_or(&view.cwd).to_owned();
+        let relay = Relay::start(self.clone(), chat.clone(), folder, view, replay).await?;
         self.sessions.borrow_mut().insert(chat.clone(), relay.clone()).inspect(|old| old.close());
         let (options, modes) = relay.options(self).await?;
         Ok(json!({"sessionId": chat, "configOptions": options, "modes": modes}))
@@ -207,34 +207,4 @@ impl Editor {
         }
         Ok(json!({"configOptions": relay.options(self).await?.0}))
     }
-}
-
-/// Text that an editor embeds joins the text, which every agent can take.
-fn prompt(chat: String, blocks: &Value) -> api::Send {
-    let (mut parts, mut extras) = (Vec::new(), Extras::default());
-    for block in blocks.as_array().into_iter().flatten() {
-        let inner = block.get("resource").unwrap_or(block);
-        let field = |key: &str| inner[key].as_str();
-        match (field("text"), field("uri"), field("data").or(field("blob"))) {
-            (Some(text), None, _) => parts.push(text.to_owned()),
-            (Some(text), Some(uri), _) => {
-                parts.push(format!("\n<file name={uri:?}>\n{text}\n</file>\n"))
-            }
-            (None, uri, Some(data)) => {
-                let mime_type = field("mimeType").unwrap_or("application/octet-stream");
-                extras.files.push(Attachment {
-                    name: name_like(uri.unwrap_or(&mime_type.replace('/', "."))),
-                    mime_type: mime_type.into(),
-                    data: data.into(),
-                });
-            }
-            (None, uri, None) => parts.extend(uri.map(String::from)),
-        }
-    }
-    let text = if parts.is_empty() && !extras.files.is_empty() {
-        "See the attachment.".into()
-    } else {
-        parts.concat()
-    };
-    api::Send { extras, ..api::Send::text(chat, text, env()) }
 }

@@ -11,15 +11,19 @@ use tokio::task::spawn_local;
 use tote_core::scene::{Tone, describe};
 use tote_core::transcript::{Follower, Update};
 use tote_core::{Decision, Event, Outcome, Permission, PromptId, Record, RequestId};
-use tote_rpc::api::{self, ChatView, HERE};
+use tote_rpc::api::{self, ChatView, HERE, Request};
 use tote_rpc::{Code, Result, wire};
 
 use super::Editor;
 use crate::follow::Tail;
 use crate::output::Stream;
 
+const RETRY: Duration = Duration::from_secs(1);
+
 pub(super) struct Relay {
     session: String,
+    /// As the editor knows it.
+    pub folder: String,
     closed: Notify,
     state: RefCell<State>,
 }
@@ -37,15 +41,22 @@ struct State {
     agent_options: Vec<Value>,
 }
 
+/// What the config options show.
+fn choices(chat: &ChatView) -> impl PartialEq + use<> {
+    (chat.machine.clone(), chat.policy, chat.model.clone(), chat.mode.clone())
+}
+
 impl Relay {
     /// Returns once it has caught up.
     pub(super) async fn start(
         editor: Rc<Editor>,
         session: String,
+        folder: String,
         chat: ChatView,
         replay: bool,
     ) -> Result<Rc<Relay>> {
-        let relay = Rc::new(Relay { session, closed: Notify::new(), state: RefCell::default() });
+        let relay =
+            Rc::new(Relay { session, folder, closed: Notify::new(), state: RefCell::default() });
         let (mut tail, mut end) = (Tail::new(&editor.tote, chat.id.clone(), 0), u64::MAX);
         while tail.after < end {
             let page = tail.page().await?;
@@ -54,13 +65,17 @@ impl Relay {
         }
         let (after, following) = (tail.after, relay.clone());
         spawn_local(async move {
-            let mut tail = Tail::new(&editor.tote, chat.id, after);
+            let (mut tail, mut chosen) =
+                (Tail::new(&editor.tote, chat.id.clone(), after), choices(&chat));
             tail.status = Some(chat.status);
             following.ask_about(&editor, &chat.pending);
             let mut news = tail.next().await;
             while let Ok(page) = news {
                 page.parsed().for_each(|record| following.pass_on(&record, true));
                 following.ask_about(&editor, &page.chat.pending);
+                if std::mem::replace(&mut chosen, choices(&page.chat)) != chosen {
+                    spawn_local(following.clone().send_options(editor.clone()));
+                }
                 news = tokio::select! {
                     page = tail.next() => page,
                     () = following.closed.notified() => break,
@@ -131,12 +146,19 @@ impl Relay {
             ),
         }
         state.awaited.values_mut().for_each(|(follower, _)| follower.read(record));
+        // The end of the editor's own prompt comes as its answer.
+        if let Event::TurnEnded { outcome: Outcome::Failed, .. } = record.event
+            && aloud
+            && !state.awaited.values().any(|(follower, _)| follower.done)
+        {
+            describe(&record.event).inspect(|(_, text)| self.tell(text));
+        }
         for (_, (follower, reply)) in state.awaited.extract_if(|_, (follower, _)| follower.done) {
             let _ = reply.send(follower.ended);
         }
     }
 
-    fn ask_about(&self, editor: &Rc<Editor>, pending: &[Permission]) {
+    fn ask_about(self: &Rc<Self>, editor: &Rc<Editor>, pending: &[Permission]) {
         let asked = &mut self.state.borrow_mut().asked;
         for (_, id) in
             asked.extract_if(|request, _| !pending.iter().any(|open| open.id == *request))
@@ -154,7 +176,7 @@ impl Relay {
         }
     }
 
-    fn ask(&self, editor: Rc<Editor>, open: Permission) -> u64 {
+    fn ask(self: &Rc<Self>, editor: Rc<Editor>, open: Permission) -> u64 {
         let options =
             [("allow_once", "Allow"), ("allow_always", "Always allow"), ("reject_once", "Deny")]
                 .map(|(kind, name)| json!({"optionId": kind, "kind": kind, "name": name}));
@@ -163,9 +185,13 @@ impl Relay {
             Some(form) => editor.ask("elicitation/create", &json!({"sessionId": self.session, "mode": "form", "message": open.title, "requestedSchema": form})),
             None => editor.ask("session/request_permission", &json!({"sessionId": self.session, "toolCall": call, "options": options})),
         };
-        let chat = self.session.clone();
+        let (chat, relay) = (self.session.clone(), self.clone());
         spawn_local(async move {
-            let answer = answer.await.unwrap_or_default();
+            let Ok(answer) = answer.await else { return };
+            if answer.is_null() {
+                let way = "This editor cannot ask that: answer in `tote` or on its page.";
+                relay.tell(&format!("The agent asks: {}\n> {way}", open.title));
+            }
             let decision =
                 match answer["outcome"]["optionId"].as_str().or(answer["action"].as_str()) {
                     Some("allow_once" | "accept") => Decision::Allow,
@@ -180,14 +206,7 @@ impl Relay {
                 decision,
                 content: answer.get("content").cloned(),
             };
-            while editor
-                .tote
-                .call(&answer)
-                .await
-                .is_err_and(|error| error.code == Code::Unreachable)
-            {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
+            let _ = relay.insist(&editor, &answer).await;
         });
         id
     }
@@ -210,19 +229,42 @@ impl Relay {
         }
     }
 
-    /// Also withdraws the editor's prompts that have not started.
-    pub(super) async fn cancel(&self, editor: &Editor) -> Result<Value> {
-        let ours: Vec<PromptId> = self.state.borrow().awaited.keys().cloned().collect();
-        for id in ours {
-            let _ = editor
-                .tote
-                .call(&api::Queue {
-                    chat: self.session.clone(),
-                    edit: Some(api::QueueEdit::Remove(id)),
-                })
-                .await;
+    /// For what the user takes for done: it is tried until the chat's machine has heard it.
+    async fn insist<R: Request>(&self, editor: &Editor, request: &R) -> Result<R::Reply> {
+        let mut told = false;
+        loop {
+            match editor.tote.call(request).await {
+                Err(error) if error.code == Code::Unreachable => {
+                    (!std::mem::replace(&mut told, true))
+                        .then(|| self.tell(&format!("{error}; still trying")));
+                    tokio::time::sleep(RETRY).await;
+                }
+                outcome => return outcome,
+            }
         }
-        editor.tote.call(&api::Stop { chat: self.session.clone() }).await.map(|_| json!({}))
+    }
+
+    /// Withdraws or stops the editor's own prompts. With none, it stops whatever turn runs.
+    pub(super) async fn cancel(&self, editor: &Editor) -> Result<Value> {
+        let chat = || self.session.clone();
+        let ours: Vec<PromptId> = self.state.borrow().awaited.keys().cloned().collect();
+        for id in &ours {
+            let edit = Some(api::QueueEdit::Remove(id.clone()));
+            let _ = self.insist(editor, &api::Queue { chat: chat(), edit }).await;
+        }
+        let view = editor.tote.call(&api::Show { chat: chat() }).await?;
+        let continues_ours =
+            |id: &PromptId| ours.iter().any(|own| id.as_str().starts_with(own.as_str()));
+        if ours.is_empty() || view.turn.iter().chain(&view.queue).any(continues_ours) {
+            self.insist(editor, &api::Stop { chat: chat() }).await?;
+        }
+        Ok(json!({}))
+    }
+
+    async fn send_options(self: Rc<Self>, editor: Rc<Editor>) {
+        if let Ok((options, _)) = self.options(&editor).await {
+            self.update(json!({"sessionUpdate": "config_option_update", "configOptions": options}));
+        }
     }
 
     /// The config options, and the modes in the older form.

@@ -7,6 +7,7 @@ mod crashes;
 mod daemon;
 mod daily;
 mod editor;
+mod editor_faults;
 mod folders;
 mod guard;
 mod limits;

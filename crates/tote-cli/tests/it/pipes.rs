@@ -50,6 +50,23 @@ fn escape_sequences_in_a_reply_reach_no_terminal() {
     assert!(!laptop.run("log c").stdout.contains('\x1b'));
 }
 
+#[test]
+fn a_plan_shows_its_diff_and_its_cut_and_approving_it_never_ends_all_asking() {
+    let laptop = laptop();
+    let diff = json!({"type": "diff", "path": "f", "newText": "planned"});
+    let call = json!({"toolCallId": "t", "kind": "switch_mode", "title": "x".repeat(10_001), "content": [diff]});
+    let options = [("bypass", "allow_always"), ("go-on-asking", "allow_once")]
+        .map(|(id, kind)| json!({"optionId": id, "kind": kind}));
+    let request = json!({"jsonrpc": "2.0", "id": 9, "method": "session/request_permission", "params": {"toolCall": call, "options": options}});
+    laptop.write("request", format!("{request}\n"));
+    laptop.configure_agent("", &["sh", "-c", "tee heard | tote scripted-agent"]);
+    laptop.queue("c", "p", &format!("emit: request\n{}", crate::GATE));
+    assert_has(&laptop.tote("wait c --until permission")["pending"][0]["title"], "x… [cut short]");
+    assert_has(laptop.run("log c --json").stdout, "planned");
+    laptop.tote("allow c --always");
+    tote_testkit::until("the answer", || laptop.read("heard").contains("go-on-asking"));
+}
+
 /// BUSY-NEVER-EXPIRES.
 #[test]
 fn work_that_goes_on_after_the_turn_is_logged_and_keeps_the_agent() {

@@ -63,6 +63,31 @@ fn the_queue_the_mode_and_the_turn_are_steered_from_the_keyboard() {
 }
 
 #[test]
+fn a_conflict_is_settled_from_a_menu() {
+    let (laptop, server) = pair();
+    laptop.sh("touch file; tote move c cloud; echo here > file");
+    server.write("file", "there");
+    let tui = laptop.terminal((80, 24), "tote");
+    tui.await_text("on cloud");
+    press_and_see(&tui, "m", "Move c to");
+    press_and_see(&tui, "Enter", "Changed on both machines: file");
+    press_and_see(&tui, "Down Down Enter", "Moved c to here");
+    assert_eq!(laptop.read("file"), "there");
+}
+
+#[test]
+fn a_long_request_is_marked_and_an_empty_paste_turns_no_letter_into_an_answer() {
+    let laptop = laptop();
+    laptop.queue("c", "p", &format!("ask: execute {}", "word ".repeat(300)));
+    let tui = laptop.terminal((80, 24), "tote");
+    tui.await_text("more lines, shown above");
+    press_and_see(&tui, "i", "Enter sends");
+    tui.tmux(&["send-keys", "-l", "\x1b[200~\x1b[201~any"]);
+    tui.await_text("│any");
+    assert_eq!(laptop.tote("show c")["status"], "waiting");
+}
+
+#[test]
 fn a_long_log_opens_at_its_end_and_escape_sequences_stay_text() {
     let laptop = laptop();
     laptop.ask("c", "flood: 100000");

@@ -11,7 +11,7 @@ mod recovery;
 mod timer;
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 pub(crate) use agent::{Launched, Spare};
@@ -124,6 +124,8 @@ pub(crate) struct Slot {
     state: Arc<tokio::sync::Mutex<open::State>>,
     /// How many viewers are waiting for its next record.
     pub viewers: AtomicUsize,
+    /// How far the furthest of them has read.
+    pub seen: AtomicU64,
 }
 
 impl Slot {
@@ -206,9 +208,16 @@ impl Chats {
                 .hint("remove some with `tote rm`"));
         }
         let slot = slots.entry(summary.id.clone()).or_insert_with(|| {
-            let (id, daemon, (state, viewers)) =
+            let (id, daemon, (state, viewers, seen)) =
                 (summary.id.clone(), daemon.clone(), Default::default());
-            Arc::new(Slot { id, daemon, summary: watch::Sender::new(summary), state, viewers })
+            Arc::new(Slot {
+                id,
+                daemon,
+                summary: watch::Sender::new(summary),
+                state,
+                viewers,
+                seen,
+            })
         });
         Ok(slot.clone())
     }

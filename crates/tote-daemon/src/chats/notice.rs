@@ -5,19 +5,25 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tote_core::scene::{brief, plain};
-use tote_core::{Event, Outcome, Record, Status};
+use tote_core::{ChatId, Event, Outcome, Record, Seq, Status};
 use tote_rpc::api::ChatView;
 
 use super::Slot;
+use crate::daemon::Daemon;
 
 const COMMAND_WAIT: Duration = Duration::from_secs(30);
+const VIEWER_WAIT: Duration = Duration::from_secs(1);
+const FINISHED: &str = "has finished";
 
 pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]) {
     let Ok(after) = slot.view() else { return };
     let watched = slot.viewers.load(Ordering::Relaxed) > 0;
     let Some(news) = news(before.map(|view| view.status), &after, records, watched) else { return };
-    let daemon = slot.daemon.clone();
+    let (daemon, end) = (slot.daemon.clone(), slot.peek(|summary| summary.tip.seq));
     tokio::spawn(async move {
+        if news == FINISHED && is_read_soon(&daemon, &after.id, end).await {
+            return;
+        }
         let words = daemon.notify_command().await;
         let Some((program, args)) = words.split_first() else { return };
         let mut command = tokio::process::Command::new(program);
@@ -28,6 +34,12 @@ pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]
             outcome => tracing::warn!("notify_command failed: {outcome:?}"),
         }
     });
+}
+
+/// A viewer may be between two requests just as the turn ends.
+async fn is_read_soon(daemon: &Daemon, chat: &ChatId, end: Seq) -> bool {
+    tokio::time::sleep(VIEWER_WAIT).await;
+    daemon.chats.get(chat).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
 }
 
 fn news(
@@ -53,9 +65,7 @@ fn news(
                 .map_or("is waiting for you".into(), |open| format!("asks: {}", open.title)),
         ),
         _ if became(Status::Held) => Some("is held".into()),
-        Some((Outcome::Completed, _)) if !watched && after.tmux.is_none() => {
-            Some("has finished".into())
-        }
+        Some((Outcome::Completed, _)) if !watched && after.tmux.is_none() => Some(FINISHED.into()),
         _ => None,
     }
 }

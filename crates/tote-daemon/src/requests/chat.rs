@@ -133,6 +133,7 @@ impl ChatRequest for api::Log {
             )
             .await;
             slot.viewers.fetch_sub(1, Ordering::Relaxed);
+            slot.seen.fetch_max(slot.peek(|summary| summary.tip.seq), Ordering::Relaxed);
         }
         // Taken first, so that the view is never ahead of the records that explain it.
         let summary = slot.summary();
