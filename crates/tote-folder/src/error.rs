@@ -12,6 +12,8 @@ pub enum Error {
     /// Changed on both sides. Nothing was touched.
     #[error("changed on both machines: {}", .0.join(", "))]
     Conflict(Vec<String>),
+    #[error("a commit or a switch in {} came during the move, so nothing was moved", .0.display())]
+    Shifted(PathBuf),
     /// A folder that cannot be carried faithfully, or is past a limit.
     #[error("{0}")]
     Unsupported(String),

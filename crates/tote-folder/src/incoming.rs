@@ -101,8 +101,7 @@ impl Incoming {
         holdings.histories = histories(root, ours.as_ref().unwrap_or(&base))?;
         let listed = |(key, _): &(Key, Value)| matches!(key, Key::File(_));
         holdings.listing = ours.into_iter().flatten().filter(listed).collect();
-        let mut theirs = if common.is_some() { base.clone() } else { holdings.listing.clone() };
-        holdings.lacking.iter().for_each(|key| drop(theirs.remove(key)));
+        let theirs = if common.is_some() { base.clone() } else { holdings.listing.clone() };
         let incoming = Incoming {
             id: id.to_owned(),
             draft: records.draft(id, &theirs)?,

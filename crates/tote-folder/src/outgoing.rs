@@ -31,6 +31,8 @@ pub struct Outgoing {
     sent: Snapshot,
     /// Whether `sent` is a past state of this folder, rather than a listing of the target's own.
     sent_is_ours: bool,
+    /// To send once, even if they have not changed.
+    lacking: Vec<Key>,
     blobs_held: HashSet<Hash>,
     histories: BTreeMap<RelPath, History>,
     draft: Option<Draft>,
@@ -49,8 +51,7 @@ pub struct Round {
 
 impl Outgoing {
     pub fn new(id: &str, records: Records, include: &[String], held: Holdings) -> Result<Outgoing> {
-        let mut sent = held.base.as_ref().map_or(Ok(held.listing), |base| records.load(base))?;
-        held.lacking.iter().for_each(|key| drop(sent.remove(key)));
+        let sent = held.base.as_ref().map_or(Ok(held.listing), |base| records.load(base))?;
         Ok(Outgoing {
             id: id.to_owned(),
             scanner: Scanner::new(&records.root, include)?.watching(),
@@ -58,6 +59,7 @@ impl Outgoing {
             unsent: BTreeSet::new(),
             sent_is_ours: held.base.is_some(),
             sent,
+            lacking: held.lacking,
             blobs_held: held.blobs.into_iter().collect(),
             histories: held.histories,
             draft: None,
@@ -96,7 +98,7 @@ impl Outgoing {
         let known = if self.sent_is_ours { &self.sent } else { &none };
         let touched =
             self.last.as_mut().map(|last| self.scanner.rescan(known, last)).transpose()?.flatten();
-        let (last, delta) = match (touched, &mut self.last) {
+        let (last, mut delta) = match (touched, &mut self.last) {
             (Some(keys), Some(last)) => {
                 self.unsent.extend(keys);
                 (&*last, diff_at(&self.sent, &last.snapshot, &self.unsent))
@@ -108,6 +110,10 @@ impl Outgoing {
                 (&*last, delta)
             }
         };
+        let unchanged = |key: &&Key| self.sent.get(key) == last.snapshot.get(key);
+        let again =
+            self.lacking.iter().filter(unchanged).filter_map(|k| self.sent.get_key_value(k));
+        delta.extend(again.map(|(key, value)| (key.clone(), Some(value.clone()))));
         let mut round = Round {
             left_behind: last.left_behind.iter().take(LEFT_BEHIND_NAMED).cloned().collect(),
             ..Round::default()
@@ -159,6 +165,7 @@ impl Outgoing {
         patch(&mut self.sent, delta);
         self.sent_is_ours = true;
         self.unsent.clear();
+        self.lacking.clear();
         sink(Part::End { left_behind: round.left_behind.clone() })?;
         Ok(round)
     }

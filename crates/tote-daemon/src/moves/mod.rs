@@ -111,6 +111,7 @@ fn folder_error(error: tote_folder::Error) -> Error {
             };
             Error { files, ..Code::Conflict.error(problem).hint(hint) }
         }
+        tote_folder::Error::Shifted(_) => Code::Conflict.error(error).hint("move it again"),
         tote_folder::Error::Invalid(_) => Code::Refused.error(error),
         other => Code::Failed
             .error(other)

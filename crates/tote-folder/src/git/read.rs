@@ -141,6 +141,11 @@ impl Repo {
         self.differing(&["diff", "--no-ext-diff", "--no-renames", "--cached"])
     }
 
+    /// Paths that differ between `commit` and the last commit.
+    pub(crate) fn committed_since(&self, commit: &[u8]) -> Result<BTreeSet<RelPath>> {
+        self.differing(&["diff-tree", "-r", &commit.to_str_lossy(), "HEAD"])
+    }
+
     /// Branches that the repository's other worktrees have checked out, or are rebasing.
     pub(crate) fn branches_in_use(&self, own_head: Option<&Value>) -> Result<Vec<BString>> {
         let Dirs { own, common } = self.dirs()?;

@@ -5,17 +5,30 @@ use bstr::ByteSlice;
 
 use super::{Changes, Planner, Resolution};
 use crate::error::{Error, Result};
+use crate::git::Repo;
 use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, patch};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Checkout {
     head: Option<Value>,
-    commit: Option<Value>,
+    pub commit: Option<Value>,
     pub operation: Option<Value>,
 }
 
 pub(super) fn points_to(head: Option<&Value>) -> Option<&[u8]> {
     head?.text()?.strip_prefix(b"ref: ")
+}
+
+/// Whether `newer` holds `older`, which it does if there was no older commit.
+pub(super) fn is_in_history(
+    repo: &Repo,
+    older: Option<&Value>,
+    newer: Option<&Value>,
+) -> Result<bool> {
+    match [older, newer].map(|commit| commit.and_then(Value::text)) {
+        [Some(older), Some(newer)] => repo.is_ancestor(older, newer),
+        [older, _] => Ok(older.is_none()),
+    }
 }
 
 impl Checkout {
@@ -77,7 +90,19 @@ impl Planner<'_> {
         });
         self.states.insert(at.clone(), state);
         let both_acted = (ours != was || we_moved_theirs) && (chats != was || they_moved_ours);
-        if !both_acted || ours.is_beside(&chats) {
+        if !both_acted {
+            return Ok(());
+        }
+        if ours.is_beside(&chats) {
+            // We have pulled some or all of what the chat pushed, and taken nothing back.
+            if let Some(branch) = ours.branch().map(|branch| branch.of(at))
+                && ours.operation.is_none()
+                && is_in_history(&repo, base.get(&branch), ours.commit.as_ref())?
+                && is_in_history(&repo, ours.commit.as_ref(), chats.commit.as_ref())?
+            {
+                self.follow(at, Some(&ours), changes)?;
+                patch(self.base.to_mut(), vec![(branch, ours.commit)]);
+            }
             return Ok(());
         }
 
@@ -124,14 +149,11 @@ impl Planner<'_> {
         ours: Option<&Checkout>,
         changes: &mut Changes,
     ) -> Result<()> {
-        let changed_again = || Error::Conflict(vec![GitKey::head().of(at).to_string()]);
+        let changed_again = || Error::Shifted(at.under(self.sides.root));
         let detour = self.sides.meanwhile.detour(at, ours).ok_or_else(changed_again)?;
-        for (key, base) in detour {
-            match self.sides.theirs.get(key) {
-                theirs if theirs == base.as_ref() => changes.remove(key),
-                theirs => changes.insert(key.clone(), theirs.cloned()),
-            };
-        }
+        let theirs = |(key, _): &(Key, _)| (key.clone(), self.sides.theirs.get(key).cloned());
+        changes.extend(detour.iter().map(theirs));
+        self.following.insert(at.clone());
         patch(self.base.to_mut(), detour.clone());
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, re
 #[derive(Default)]
 pub(crate) struct Meanwhile {
     /// The base's files, HEADs and checked-out branches that are different now.
-    changed: Vec<Key>,
+    changed: BTreeSet<Key>,
     detours: BTreeMap<RelPath, Detour>,
 }
 
@@ -57,12 +57,48 @@ impl Meanwhile {
             let parts = [GitKey::head()].into_iter().chain(now.branch());
             let moved = parts.filter(|key| state.get(key) != base.get(&key.of(&at)));
             meanwhile.changed.extend(moved.map(|key| key.of(&at)));
-            if now != was && (overruled || now.is_beside(&was)) {
-                let base = work_of_git(&repo, &at, base, now.operation.is_some())?;
+            if now != was {
+                let base = meanwhile.work_of_git(&repo, &at, base, [&was, &now])?;
                 meanwhile.detours.insert(at, Detour { to: Some(now), base });
             }
         }
         Ok(meanwhile)
+    }
+
+    /// The index entries and files that commits, switches, stashes and an operation under way have
+    /// changed. One that no commit holds gets no value, so that replacing it is a conflict.
+    fn work_of_git(
+        &self,
+        repo: &Repo,
+        at: &RelPath,
+        base: &Snapshot,
+        [was, now]: [&Checkout; 2],
+    ) -> Result<Delta> {
+        let (index, staged, unstaged) = (repo.index()?, repo.staged()?, repo.unstaged()?);
+        let since = was.commit.as_ref().and_then(Value::text).filter(|_| now.operation.is_none());
+        let in_commits = since.and_then(|commit| repo.committed_since(commit).ok());
+        // Such a change goes along with a switch.
+        let is_only_staged = |path: &RelPath| {
+            staged.contains(path) && in_commits.as_ref().is_some_and(|all| !all.contains(path))
+        };
+        let was_tracked = base.keys().filter_map(|key| match key {
+            Key::Git(repo, GitKey::Index(path)) if repo == at => Some(path),
+            Key::Git(..) | Key::File(_) => None,
+        });
+        let mut work = Delta::new();
+        for path in BTreeSet::from_iter(index.keys().chain(was_tracked)) {
+            let (key, entry) = (GitKey::Index(path.clone()).of(at), index.get(path));
+            let file_key = Key::File(at.join(path.as_bytes()));
+            let committed = entry.filter(|_| !staged.contains(path));
+            let clean =
+                committed.is_some_and(|entry| !entry.is_unwatched() && !unstaged.contains(path));
+            let restored = clean && self.changed.contains(&file_key);
+            if (entry != base.get(&key) || restored) && !is_only_staged(path) {
+                let file = if clean { disk::value_at(&path.under(&repo.work_tree))? } else { None };
+                work.extend([(key, committed.cloned()), (file_key, file)]);
+            }
+        }
+        Ok(work)
     }
 
     /// Removes a repository that is gone, and the files that went with it.
@@ -90,28 +126,4 @@ impl Meanwhile {
         let standing = self.changed.iter().filter(|key| untouched(key) && !replaced.contains(key));
         standing.map(Key::to_string).collect()
     }
-}
-
-/// The index entries and files that commits, switches and an operation under way have changed. One
-/// that no commit holds gets no value, so that replacing it is a conflict.
-fn work_of_git(repo: &Repo, at: &RelPath, base: &Snapshot, in_operation: bool) -> Result<Delta> {
-    let (index, staged, unstaged) = (repo.index()?, repo.staged()?, repo.unstaged()?);
-    let was_tracked = base.keys().filter_map(|key| match key {
-        Key::Git(repo, GitKey::Index(path)) if repo == at => Some(path),
-        Key::Git(..) | Key::File(_) => None,
-    });
-    let mut work = Delta::new();
-    for path in BTreeSet::from_iter(index.keys().chain(was_tracked)) {
-        let (key, entry) = (GitKey::Index(path.clone()).of(at), index.get(path));
-        if entry == base.get(&key) || (staged.contains(path) && !in_operation) {
-            continue;
-        }
-        let committed = entry.filter(|_| !staged.contains(path));
-        let clean =
-            committed.is_some_and(|entry| !entry.is_unwatched() && !unstaged.contains(path));
-        let full = path.under(&repo.work_tree);
-        let file = if clean { disk::value_at(&full)? } else { None };
-        work.extend([(key, committed.cloned()), (Key::File(at.join(path.as_bytes())), file)]);
-    }
-    Ok(work)
 }

@@ -84,10 +84,20 @@ pub(crate) struct Sides<'a> {
 type Changes = BTreeMap<Key, Option<Value>>;
 
 pub(crate) fn plan(sides: &Sides) -> Result<Plan> {
-    let (plan, states, contested, shared, leaving, inodes, folders) = Default::default();
+    let (plan, states, following, contested, shared, leaving, inodes, folders) = Default::default();
     let base = Cow::Borrowed(sides.base);
-    let mut planner =
-        Planner { sides, base, plan, states, contested, shared, leaving, inodes, folders };
+    let mut planner = Planner {
+        sides,
+        base,
+        plan,
+        states,
+        following,
+        contested,
+        shared,
+        leaving,
+        inodes,
+        folders,
+    };
     let mut changes = Changes::from_iter(diff_at(sides.base, sides.theirs, sides.touched));
     let changed_repos: BTreeSet<RelPath> = changes.keys().filter_map(Key::repo).cloned().collect();
     changed_repos.iter().try_for_each(|at| planner.choose_checkout(at, &mut changes))?;
@@ -125,6 +135,8 @@ struct Planner<'a> {
     plan: Plan,
     /// Of the repositories that have been read.
     states: HashMap<RelPath, State>,
+    /// The repositories whose checkout follows the chat's.
+    following: BTreeSet<RelPath>,
     /// Parts of a checkout that is in conflict. They go with the side that wins it.
     contested: BTreeSet<Key>,
     /// By common git directory, what is planned for the refs that its worktrees share.

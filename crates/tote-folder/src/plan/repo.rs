@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bstr::{BString, ByteSlice};
 
-use super::checkout::points_to;
+use super::checkout::{is_in_history, points_to};
 use super::files::Parent;
 use super::{GitChange, Planner, Resolution};
 use crate::error::{At, Error, Result};
@@ -100,8 +100,8 @@ impl Planner<'_> {
             if blocked || self.base.contains_key(&format) {
                 self.plan.conflicts.push(format.to_string());
             } else {
-                let changes =
-                    changes.into_iter().map(|(key, new)| GitChange { key, old: None, new });
+                let present = changes.into_iter().filter(|(_, new)| new.is_some());
+                let changes = present.map(|(key, new)| GitChange { key, old: None, new });
                 self.plan.git.insert(at, changes.collect());
             }
             return Ok(());
@@ -154,8 +154,8 @@ impl Planner<'_> {
     ) -> Result<()> {
         let refs = changes.iter().map(|(key, _)| key).filter(|key| matches!(key, GitKey::Ref(_)));
         let coming: BTreeSet<GitKey> = refs.cloned().collect();
-        let heads =
-            [outcome.state.get(&GitKey::head()), self.sides.theirs.get(&GitKey::head().of(at))];
+        let our_head = outcome.state.get(&GitKey::head()).filter(|_| !self.following.contains(at));
+        let heads = [our_head, self.sides.theirs.get(&GitKey::head().of(at))];
         let heads = heads.map(|head| points_to(head).map(BString::from));
         let we_win = self.sides.resolution == Resolution::Ours;
         let loser = &self.sides.machines[usize::from(!we_win)];
@@ -225,10 +225,15 @@ impl Planner<'_> {
             (GitKey::Meta(name), ..) if name == "shallow" => {
                 Judgement::Set(text_of(history_ends(repo, sides.map(lines))?))
             }
-            _ if ours == base => take(),
+            // No line is ever dropped: it may be all that keeps a secret from travelling.
             (GitKey::Meta(name), ..) if name == "info/exclude" => {
-                Judgement::Set(text_of(merge_lists(sides.map(lines))))
+                let (ours, theirs) = (lines(ours), lines(theirs));
+                match ours.iter().all(|line| theirs.contains(line)) {
+                    true => take(),
+                    false => Judgement::Set(text_of(merge_lists([vec![], ours, theirs]))),
+                }
             }
+            _ if ours == base => take(),
             (GitKey::Config(_) | GitKey::Meta(_) | GitKey::Format, ..) => Judgement::Leave,
             (GitKey::Stash, ..) => {
                 let stashes = merge_lists(sides.map(lines));
@@ -238,9 +243,12 @@ impl Planner<'_> {
                 if name != "HEAD" =>
             {
                 let is_head = heads.iter().flatten().any(|head| head == name);
-                if (self.sides.first_meeting || key.mirrors_a_remote())
-                    && repo.is_ancestor(ours, theirs)?
-                {
+                let may_advance = self.sides.first_meeting
+                    || key.mirrors_a_remote()
+                    || (name.starts_with(b"refs/heads/")
+                        && !is_head
+                        && is_in_history(repo, base, sides[1])?);
+                if may_advance && repo.is_ancestor(ours, theirs)? {
                     take()
                 } else if key.mirrors_a_remote() || (!is_head && repo.is_ancestor(theirs, ours)?) {
                     Judgement::Leave

@@ -6,6 +6,8 @@ use tote_testkit::folder::contents;
 use crate::{REPO, Side, apart};
 
 const ON_FEATURE: &str = "git checkout -qb feat; echo f > f; git add f; git commit -qm f\n";
+const DIVERGED: &str = "git checkout -qb feat; echo 1 > n; git add n; git commit -qm n; echo 1 > a
+    git commit -qam feat; git checkout -q main; echo 2 > a; git commit -qam main";
 const AGENT_COMMITS: &str = "echo there > b; git commit -qam there; echo wip > wip";
 const REBASING: &str = "GIT_SEQUENCE_EDITOR='sed -i.bak s/^pick/edit/' git rebase -qi --root 2>&1";
 const CHECKOUT: &str =
@@ -18,6 +20,8 @@ fn clashing_checkouts() -> Vec<[String; 3]> {
         ["", "git checkout -qb wip", AGENT_COMMITS],
         ["git branch old", "git checkout -q old", "git branch -qd old"],
         ["", REBASING, AGENT_COMMITS],
+        [DIVERGED, "git merge -q feat || true", AGENT_COMMITS],
+        ["echo draft > a", "git stash -q; git checkout -qb other", "git commit -qam draft"],
         [ON_FEATURE, "git branch -qf main feat", "git checkout -q main"],
         ["", "git checkout -qb fix", "git branch fix/parser"],
     ];
@@ -69,10 +73,52 @@ fn a_chat_on_a_new_branch_comes_home_past_commits_made_meanwhile() {
 
 #[test]
 fn an_edit_on_top_of_such_a_commit_is_a_conflict() {
-    let (laptop, server) =
-        apart(REPO, "echo here > a; git commit -qam here; echo more >> a", ON_FEATURE);
-    let refusal = server.carry_with(&laptop, Resolution::Stop).unwrap_err();
-    assert_eq!(refusal.to_string(), "changed on both machines: a");
+    for (staging, names) in [("", "a"), ("git add a", "a, a (staged)")] {
+        let here = format!("echo here > a; git commit -qam here; echo more >> a; {staging}");
+        let (laptop, server) = apart(REPO, &here, ON_FEATURE);
+        let refusal = server.carry_with(&laptop, Resolution::Stop).unwrap_err();
+        assert_eq!(refusal.to_string(), format!("changed on both machines: {names}"));
+    }
+}
+
+#[test]
+fn a_file_that_the_chat_now_ignores_is_not_deleted_with_such_a_commit() {
+    let there = "git checkout -qb feat; git rm -q --cached a; echo a > .gitignore";
+    let (laptop, server) = apart(REPO, "echo here > a; git commit -qam here", there);
+    server.carry(&laptop);
+    assert_eq!(laptop.read("a"), server.read("a"));
+}
+
+#[test]
+fn a_commit_during_the_move_asks_for_another_move() {
+    let (laptop, server) = apart(REPO, "", ON_FEATURE);
+    let commit = || drop(laptop.sh("echo here > a; git commit -qam here"));
+    assert!(matches!(server.apply_to(&laptop, Resolution::Theirs, commit), Err(Error::Shifted(_))));
+    server.carry(&laptop);
+}
+
+#[test]
+fn pulling_the_chats_own_commits_meanwhile_is_no_conflict() {
+    let again = "echo 2 > a; git checkout -q HEAD~ b; git commit -qam 2; echo 3 > a";
+    for (first, pull, then) in [
+        ("", "git pull -q THERE main", again),
+        ("", "git pull -q THERE main", "echo 2 > a"),
+        ("", "git pull -q THERE main", &format!("{again}; git checkout -qb feat")),
+        ("git checkout -qb feat", "git fetch -q THERE feat:feat; git checkout -q feat", again),
+    ] {
+        let (laptop, server) =
+            apart(REPO, "", &format!("{first}\necho 1 | tee a b; git commit -qam 1"));
+        laptop.sh(&pull.replace("THERE", &server.machine.project.to_string_lossy()));
+        server.sh(then);
+        server.carry_exactly(&laptop);
+    }
+}
+
+#[test]
+fn a_commit_that_was_taken_back_here_does_not_return_unasked() {
+    let setup = [REPO, HISTORY].concat();
+    let (laptop, server) = apart(&setup, "git reset -q --hard HEAD~", AGENT_COMMITS);
+    assert!(matches!(server.carry_with(&laptop, Resolution::Stop), Err(Error::Conflict(_))));
 }
 
 #[test]
@@ -133,6 +179,17 @@ fn each_clone_keeps_its_own_settings_through_a_round_trip() {
     laptop.sh("git check-ignore -q secret; git check-ignore -q far");
 }
 
+#[test]
+fn an_exclusion_is_never_dropped() {
+    let laptop = Side::new(REPO);
+    let server = clone_of(&laptop, "");
+    server.sh("echo secret >> .git/info/exclude");
+    laptop.carry(&server);
+    laptop.sh("echo logs >> .git/info/exclude");
+    laptop.carry(&server);
+    server.sh("git check-ignore -q secret; git check-ignore -q logs");
+}
+
 const HISTORY: &str = "for n in 2 3 4; do echo $n > a; git commit -qam $n; done\n";
 
 #[test]
@@ -182,4 +239,62 @@ fn a_branch_is_refused_only_while_another_worktree_uses_it() {
     }
     laptop.sh("cd ~/other; git rebase --abort; rm -rf ~/other");
     server.carry(&laptop);
+}
+
+/// Returns a shell script, some of whose steps git may refuse. `peer` is the other side's folder.
+fn random_git_work(rng: &mut fastrand::Rng, peer: &Side) -> String {
+    let peer = peer.machine.project.display();
+    let step = |_| {
+        let (file, content) = (rng.choice(["a", "b", "n", "d/x"]).unwrap(), rng.u64(..));
+        let branch = rng.choice(["main", "feat", "fix"]).unwrap();
+        let edit = format!("mkdir -p d; echo {content} > {file}");
+        let step = match rng.u8(..12) {
+            0 => format!("{edit}; git add {file}"),
+            1 => format!("git rm -f {file}; git commit -m {content}"),
+            2 | 3 => format!("git checkout {branch} || git checkout -b {branch}"),
+            4 => format!("git merge --no-edit {branch}"),
+            5 => format!("git pull --ff-only {peer} HEAD"),
+            6 => "git stash".into(),
+            7 | 8 => edit,
+            _ => format!("{edit}; git add -A; git commit -m {content}"),
+        };
+        format!("({step}) >/dev/null 2>&1 || true\n")
+    };
+    (0..3).map(step).collect()
+}
+
+/// NO-LOST-FILE, for commits, stashes and edits that no commit holds.
+#[test]
+fn whatever_git_work_both_sides_do_none_is_lost_and_each_conflict_has_a_way_out() {
+    let commits = |side: &Side| side.sh("git rev-list --all $(git stash list --format=%H)");
+    for seed in 0..std::env::var("SEEDS").map_or(15, |seeds| seeds.parse().unwrap()) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut to, mut from) = apart(REPO, "", "");
+        for _ in 0..4 {
+            let shared = contents(&to.machine.project);
+            from.sh(&random_git_work(&mut rng, &to));
+            to.sh(&random_git_work(&mut rng, &from));
+            let (before, made) = (to.describe(), commits(&to) + &commits(&from));
+            let files = contents(&to.machine.project);
+
+            if let Err(refusal) = from.carry_with(&to, Resolution::Stop) {
+                assert!(matches!(refusal, Error::Conflict(_)), "seed {seed}: {refusal}");
+                assert_eq!(to.describe(), before, "seed {seed}");
+                let way = rng.choice([Resolution::Merge, Resolution::Theirs, Resolution::Ours]);
+                from.carry_with(&to, way.unwrap()).unwrap_or_else(|e| panic!("seed {seed}: {e}"));
+            } else {
+                let kept =
+                    to.sh("git log --all -p -m $(git stash list --format=%H)") + &to.describe();
+                let is_new = |content: &&String| !shared.values().any(|old| old == *content);
+                for content in files.values().filter(is_new) {
+                    let first_line = content.split("\\n").next().unwrap();
+                    assert!(kept.contains(first_line), "seed {seed}: {content} is lost");
+                }
+            }
+            to.sh("git fsck --no-progress --no-dangling");
+            let kept = commits(&to);
+            assert!(made.lines().all(|id| kept.contains(id)), "seed {seed}: a commit is lost");
+            (from, to) = (to, from);
+        }
+    }
 }
