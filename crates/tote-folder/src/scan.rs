@@ -326,7 +326,13 @@ impl Walk<'_> {
 /// Like git, this passes over files that are missing and patterns that make no sense.
 fn patterns(folder: &Path, files: impl IntoIterator<Item = PathBuf>) -> Arc<Gitignore> {
     let mut builder = GitignoreBuilder::new(folder);
-    files.into_iter().for_each(|file| drop(builder.add(file)));
+    for file in files.into_iter().flat_map(fs::read) {
+        for line in String::from_utf8_lossy(&file).trim_start_matches('\u{feff}').lines() {
+            // To git a brace is a letter; to the matcher it would list alternatives.
+            let line = line.replace("\\{", "{").replace("\\}", "}");
+            let _ = builder.add_line(None, &line.replace('{', "\\{").replace('}', "\\}"));
+        }
+    }
     Arc::new(builder.build().unwrap_or_else(|_| Gitignore::empty()))
 }
 

@@ -116,6 +116,16 @@ fn ignored_files_hooks_and_credentials_stay_behind() {
 }
 
 #[test]
+fn ignore_rules_mean_what_they_mean_to_git() {
+    let setup = r"printf '\357\273\277first\r\n*.{a,b}\r\n\\{x\\}\r\n' > .gitignore
+        touch first f.a 'f.{a,b}' '{x}'";
+    let laptop = Side::new(&[REPO, setup].concat());
+    let ignored = laptop.sh("git ls-files --others --ignored --exclude-standard");
+    assert_eq!(ignored, "f.{a,b}\nfirst\n{x}\n");
+    assert_eq!(laptop.carry(&Side::bare()).left_behind, Vec::from_iter(ignored.lines()));
+}
+
+#[test]
 fn the_sources_index_is_never_rewritten_so_its_lock_stays_free() {
     let laptop = Side::new(&[REPO, "touch -t 200001010000 a; cp .git/index ~/index"].concat());
     laptop.carry(&Side::bare());
