@@ -6,6 +6,7 @@ mod demo;
 mod editor;
 mod follow;
 mod output;
+mod personal;
 mod prompt;
 mod reply;
 mod transcript;

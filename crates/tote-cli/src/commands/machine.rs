@@ -54,7 +54,10 @@ impl Machine {
         match self {
             Machine::Add { name, ssh_target, command, ssh_options, setup } => {
                 let route = command.map_or_else(
-                    || Route::Ssh { target: ssh_target.unwrap_or_default(), options: ssh_options },
+                    || Route::Ssh {
+                        target: ssh_target.unwrap_or_default(),
+                        options: anchored(ssh_options),
+                    },
                     Route::Command,
                 );
                 let added = setup.add(tote, name, route).await?;
@@ -94,6 +97,19 @@ impl Machine {
             }
         }
     }
+}
+
+/// ssh runs later, in another folder, so its config and key files get their whole paths.
+fn anchored(mut options: Vec<String>) -> Vec<String> {
+    for at in 1..options.len() {
+        if ["-F", "-i"].contains(&options[at - 1].as_str())
+            && let Ok(path) = std::path::absolute(&options[at])
+            && path.exists()
+        {
+            options[at] = path.to_string_lossy().into();
+        }
+    }
+    options
 }
 
 pub(super) async fn route_of(tote: &Tote, name: &str) -> Result<Route> {

@@ -1,7 +1,7 @@
 //! Getting a machine ready over ssh, with no root. SECRETS-STAY: each agent signs in there by itself.
 
 use std::io::{Seek, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use clap::Args;
@@ -11,10 +11,10 @@ use tote_rpc::api::{self, Health, MachineView, Route};
 use tote_rpc::{Code, Context, Result};
 
 use crate::connection::Tote;
-use crate::output::{Stream, Style, ask, warn};
+use crate::output::{Stream, Style, ask, brief, homely, warn};
+use crate::personal;
 
 const VERSION: &str = concat!("tote ", env!("CARGO_PKG_VERSION"));
-const MAX_PERSONAL_FILE_BYTES: u64 = 8 << 20;
 
 #[derive(Args)]
 pub(crate) struct Choices {
@@ -165,15 +165,6 @@ fn agents_in_use() -> Vec<Agent> {
     built_in.filter(|agent| agent.is_in_use(&env)).collect()
 }
 
-/// By its name alone, a file that may hold a credential.
-fn looks_secret(name: &str) -> bool {
-    let name = name.to_lowercase();
-    name.starts_with('.')
-        || name.starts_with("id_")
-        || ["credential", "secret", "token", "auth.json"].iter().any(|word| name.contains(word))
-        || [".pem", ".key", ".p12", ".env"].iter().any(|ending| name.ends_with(ending))
-}
-
 fn text_input(text: &str) -> Result<Stdio> {
     let mut file = tempfile::tempfile().context("a temporary file")?;
     file.write_all(text.as_bytes()).and_then(|()| file.rewind()).context("a temporary file")?;
@@ -235,39 +226,17 @@ impl Far<'_> {
     /// A file that exists there is left as it is.
     fn copy_personal_files(&self, agents: &[Agent], far_home: &Path) -> Result<()> {
         self.step("Copying instructions, skills and memory");
-        let (parcel, home) =
-            (tempfile::tempdir().context("a temporary folder")?, env::home(&env::current()));
+        let parcel = tempfile::tempdir().context("a temporary folder")?;
+        let home = env::home(&env::current());
+        let mut passed_over = Vec::new();
         for (from, to) in agents.iter().flat_map(|agent| agent.personal_files(&home, far_home)) {
-            let entries = walkdir::WalkDir::new(&from).follow_links(true).into_iter();
-            let harmless = |entry: &walkdir::DirEntry| {
-                entry.depth() == 0 || !looks_secret(&entry.file_name().to_string_lossy())
-            };
-            for entry in entries.filter_entry(harmless).flatten() {
-                let real = entry.path().canonicalize().unwrap_or_default();
-                // A symlink may lead anywhere, such as into ~/.ssh.
-                let beyond = real
-                    .strip_prefix(from.canonicalize().unwrap_or_default())
-                    .or(real.strip_prefix(home.canonicalize().unwrap_or_default()))
-                    .unwrap_or(&real);
-                let secret = beyond
-                    .iter()
-                    .any(|name| name != ".agents" && looks_secret(&name.to_string_lossy()));
-                if entry
-                    .metadata()
-                    .is_ok_and(|meta| meta.is_file() && meta.len() <= MAX_PERSONAL_FILE_BYTES)
-                    && !secret
-                {
-                    let place: PathBuf = parcel
-                        .path()
-                        .join(&to)
-                        .join(entry.path().strip_prefix(&from).context("a path")?)
-                        .components()
-                        .collect();
-                    std::fs::create_dir_all(place.with_file_name(""))
-                        .and_then(|()| std::fs::copy(entry.path(), &place))
-                        .context(entry.path().display())?;
-                }
-            }
+            passed_over.extend(personal::gather(&from, &parcel.path().join(to), &home)?);
+        }
+        if !passed_over.is_empty() {
+            let names: Vec<_> =
+                passed_over.iter().map(|path| homely(&path.to_string_lossy())).collect();
+            let names = brief(&names.join(", "), 2000);
+            warn(format_args!("not copied, as too large or possibly secret: {names}"));
         }
         let mut tar = Command::new("tar")
             .args(["-cf", "-", "."])
@@ -276,8 +245,12 @@ impl Far<'_> {
             .stdout(Stdio::piped())
             .spawn()
             .context("tar")?;
-        let unpack =
-            "d=$(mktemp -d) && tar -xf - -C \"$d\" && { cp -Rn \"$d\"/. ~ ; rm -rf \"$d\"; }";
+        // File by file, since a folder there may be a symlink, and `cp -n` differs between systems.
+        let unpack = concat!(
+            r#"d=$(mktemp -d) || exit; tar -xf - -C "$d" && cd "$d" && find . -type f | while IFS= read -r f; do "#,
+            r#"test -e ~/"$f" || test -L ~/"$f" || { mkdir -p ~/"${f%/*}" && cp -p "$f" ~/"$f"; } || exit; "#,
+            r#"done; status=$?; rm -rf "$d"; exit $status"#
+        );
         let copied = self.run(unpack, tar.stdout.take().expect("it is piped").into());
         tar.wait().context("tar").and(copied).map(drop)
     }
@@ -285,7 +258,7 @@ impl Far<'_> {
     fn copy_git_identity(&self) -> Result<()> {
         let value = |key| {
             Command::new("git")
-                .args(["config", "--global", key])
+                .args(["config", "--global", "--includes", key])
                 .output()
                 .ok()
                 .filter(|output| output.status.success())
@@ -293,7 +266,7 @@ impl Far<'_> {
         let lines = ["user.name", "user.email"].map(|key| {
             value(key).map(|output| format!("{key} {}", String::from_utf8_lossy(&output.stdout)))
         });
-        let set = "while read -r key value; do git config --global \"$key\" || git config --global \"$key\" \"$value\"; done";
+        let set = "while read -r key value; do git config --global --includes \"$key\" || git config --global \"$key\" \"$value\"; done";
         self.run(set, text_input(&lines.into_iter().flatten().collect::<String>())?).map(drop)
     }
 }
