@@ -1,7 +1,11 @@
 //! Conversations that began outside tote, read from the agent's own files. Everything here blocks.
 
+use std::collections::HashMap;
+use std::iter::successors;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use serde_json::Value;
 use tote_core::SessionId;
 use tote_core::chat::{Cause, Ending, Fact, Failure};
 use tote_core::scene::brief;
@@ -19,8 +23,55 @@ const HEADER_ENTRIES: usize = 50;
 #[derive(Default)]
 pub(crate) struct Setup {
     pub cwd: Option<String>,
+    /// Empty if the user went back to the agent's own setting.
     pub model: Option<String>,
     pub mode: Option<String>,
+}
+
+/// Where a session stands in a list. The greatest comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// Not in tote or an editor.
+    began_in_own_ui: bool,
+    changed: SystemTime,
+}
+
+/// The turns of a session, some of which the user may have rewound.
+#[derive(Default)]
+struct Turns {
+    /// Each with the number of the turn before it.
+    all: Vec<(Option<usize>, Vec<Signal>)>,
+    of_entry: HashMap<String, Option<usize>>,
+    current: Option<usize>,
+}
+
+impl Turns {
+    /// Claude Code and Pi name each entry's parent. Any other entry follows the last.
+    fn read(&mut self, entry: &Value, signals: Vec<Signal>) {
+        let is_prompt = matches!(signals.first(), Some(Signal::Prompt(_)));
+        let mut turn = match entry.get("parentUuid").or(entry.get("parentId")) {
+            Some(Value::Null) if is_prompt => None,
+            parent => {
+                *parent.and_then(|id| self.of_entry.get(id.as_str()?)).unwrap_or(&self.current)
+            }
+        };
+        if is_prompt {
+            self.all.push((turn, Vec::new()));
+            turn = Some(self.all.len() - 1);
+            self.current = turn;
+        }
+        let id = entry["uuid"].as_str().or(entry["id"].as_str());
+        self.of_entry.extend(id.map(|id| (id.to_owned(), turn)));
+        if let Some(turn) = turn {
+            self.all[turn].1.extend(signals);
+        }
+    }
+
+    /// What led to the last turn, and that turn.
+    fn signals(mut self) -> Vec<Signal> {
+        let line: Vec<usize> = successors(self.current, |turn| self.all[*turn].0).collect();
+        line.iter().rev().flat_map(|turn| std::mem::take(&mut self.all[*turn].1)).collect()
+    }
 }
 
 pub struct Past {
@@ -32,31 +83,30 @@ pub struct Past {
 }
 
 impl Agent {
-    /// The sessions that were held in `cwd`, with when each last changed.
-    pub fn sessions_in(&self, env: &Env, cwd: &Path) -> Vec<(std::time::SystemTime, SessionId)> {
+    /// The sessions that were held in `cwd`.
+    pub fn sessions_in(&self, env: &Env, cwd: &Path) -> Vec<(Rank, SessionId)> {
         let profile = self.profile_of_its_kind();
-        let held_here = |path: &PathBuf| {
-            let folder = entries(path, 0)
+        let held_here = |path: PathBuf| {
+            let (header, folder) = entries(&path, 0)
                 .take(HEADER_ENTRIES)
-                .find_map(|(entry, _)| profile.setup(&entry).cwd);
-            folder.is_some_and(|folder| Path::new(&folder) == cwd)
+                .find_map(|(entry, _)| profile.setup(&entry).cwd.map(|cwd| (entry, cwd)))?;
+            // Each of these agents ends the file's name with a UUID.
+            let name = path.file_stem().filter(|_| Path::new(&folder) == cwd)?.to_str()?;
+            let session = name.get(name.len().checked_sub(36)?..)?.parse().ok()?;
+            let began_in_own_ui = !profile.began_in_a_host(env, &header);
+            Some((
+                Rank { began_in_own_ui, changed: path.metadata().ok()?.modified().ok()? },
+                session,
+            ))
         };
-        let found = profile.candidates(env, cwd).into_iter().filter(held_here);
-        // Each of these agents ends the file's name with a UUID.
-        let id = |name: &str| name.get(name.len().checked_sub(36)?..)?.parse().ok();
-        found
-            .filter_map(|path| {
-                Some((path.metadata().ok()?.modified().ok()?, id(path.file_stem()?.to_str()?)?))
-            })
-            .collect()
+        profile.candidates(env, cwd).into_iter().filter_map(held_here).collect()
     }
 
     /// None if there is no such session, or it never had a prompt.
     pub fn past(&self, env: &Env, session: &SessionId) -> Option<Past> {
         let profile = self.profile_of_its_kind();
         let (_, path) = profile.session_files(Place { env, cwd: Path::new("/"), session }).pop()?;
-        let (mut setup, mut facts, mut title, mut unfinished) =
-            (Setup::default(), Vec::new(), None, false);
+        let (mut setup, mut turns) = (Setup::default(), Turns::default());
         for (entry, _) in entries(&path, 0) {
             let Setup { cwd, model, mode } = profile.setup(&entry);
             setup = Setup {
@@ -64,14 +114,16 @@ impl Agent {
                 model: model.or(setup.model),
                 mode: mode.or(setup.mode),
             };
-            for signal in profile.read_entry(&entry) {
-                if let Signal::Prompt(text) = &signal {
-                    title.get_or_insert_with(|| brief(text, 70));
-                    unfinished = true;
-                }
-                facts.extend(facts_of(signal));
-                unfinished &= !matches!(facts.last(), Some(Fact::TurnEnded(_)));
+            turns.read(&entry, profile.read_entry(&entry));
+        }
+        let (mut facts, mut title, mut unfinished) = (Vec::new(), None, false);
+        for signal in turns.signals() {
+            if let Signal::Prompt(text) = &signal {
+                title.get_or_insert_with(|| brief(text, 70));
+                unfinished = true;
             }
+            facts.extend(facts_of(signal));
+            unfinished &= !matches!(facts.last(), Some(Fact::TurnEnded(_)));
         }
         let cwd = setup.cwd?;
         let conversation = Conversation {
@@ -85,7 +137,8 @@ impl Agent {
                 .map(|pid| pid as u32),
             cwd,
         };
-        Some(Past { conversation, model: setup.model, mode: setup.mode, facts })
+        let model = setup.model.filter(|model| !model.is_empty());
+        Some(Past { conversation, model, mode: setup.mode, facts })
     }
 }
 

@@ -153,7 +153,19 @@ impl Acp {
                 json!({"sessionId": self.session, format!("{category}Id"): wanted}),
             ),
         };
-        let Err(error) = self.call(&method, params).await? else { return Ok(Ok(())) };
+        let error = match self.call(&method, params).await? {
+            Ok(mut answer) => {
+                if answer["configOptions"].is_array() && option.is_some() {
+                    self.options["configOptions"] = answer["configOptions"].take();
+                }
+                return Ok(Ok(()));
+            }
+            // Claude Code resumes with a model's full name, but lets only its short one be chosen.
+            Err(_) if option.iter().any(|option| option["currentValue"] == wanted) => {
+                return Ok(Ok(()));
+            }
+            Err(error) => error,
+        };
         let choices = option.iter().filter_map(|option| option["options"].as_array()).flatten();
         let choices: Vec<&str> = choices.filter_map(|choice| choice["value"].as_str()).collect();
         let why = if choices.is_empty() {

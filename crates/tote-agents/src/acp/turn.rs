@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::{Update, said};
 use tote_core::{Attachment, Decision, Permission, PromptId, RequestId};
@@ -19,6 +20,7 @@ const MAX_UPDATE_BYTES: usize = 32 << 20;
 const MAX_TITLE_CHARS: usize = 1000;
 const MAX_REQUEST_CHARS: usize = 10_000;
 const MAX_OPEN_REQUESTS: usize = 1000;
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 #[derive(Default)]
 pub(super) struct State {
@@ -32,6 +34,7 @@ pub(super) struct State {
     error_text: Option<String>,
     /// When the agent last said that a usage limit resets.
     pub limit_resets: Value,
+    attachments: Option<TempDir>,
 }
 
 struct OpenRequest {
@@ -41,17 +44,9 @@ struct OpenRequest {
     switches_mode: bool,
 }
 
-fn is_image(file: &Attachment) -> bool {
-    file.mime_type.starts_with("image/")
-}
-
-fn block(file: &Attachment) -> Value {
-    match is_image(file) {
-        true => json!({"type": "image", "mimeType": file.mime_type, "data": file.data}),
-        false => {
-            json!({"type": "resource", "resource": {"uri": format!("attachment:{}", file.name), "mimeType": file.mime_type, "blob": file.data}})
-        }
-    }
+fn private_folder() -> std::io::Result<TempDir> {
+    let mode = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    tempfile::Builder::new().prefix("tote-").permissions(mode).tempdir()
 }
 
 fn short(title: &str) -> String {
@@ -67,37 +62,39 @@ fn cut(text: &str, chars: usize) -> String {
 }
 
 impl Acp {
-    fn takes(&self, file: &Attachment) -> bool {
-        let kind = if is_image(file) { "image" } else { "embeddedContext" };
-        self.hello["agentCapabilities"]["promptCapabilities"][kind] == true
+    /// Only the images that models take go into the prompt: agents drop other files without a word.
+    fn blocks(&mut self, mut text: String, files: &[Attachment]) -> std::io::Result<Vec<Value>> {
+        let sees = self.hello["agentCapabilities"]["promptCapabilities"]["image"] == true;
+        let (images, others): (Vec<_>, Vec<_>) =
+            files.iter().partition(|file| sees && IMAGE_TYPES.contains(&file.mime_type.as_str()));
+        for file in others {
+            let dir = match &mut self.turn.attachments {
+                Some(dir) => dir,
+                none => none.insert(private_folder()?),
+            };
+            text += &crate::attachment::save(file, dir.path())?;
+        }
+        let image = |file: &Attachment| json!({"type": "image", "mimeType": file.mime_type, "data": file.data});
+        Ok([json!({"type": "text", "text": text})]
+            .into_iter()
+            .chain(images.into_iter().map(image))
+            .collect())
     }
 
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Failure> {
-        let prompt = |text: String| json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
         match effect {
             Effect::Deliver { text, extras, .. } => {
-                if let Some(file) = extras.files.iter().find(|file| !self.takes(file)) {
-                    let problem = format!(
-                        "{} takes no attachment such as {}",
-                        self.launch.agent.name, file.name
-                    );
-                    let hint =
-                        Some("put it in the chat's folder, and name it in the prompt".into());
-                    let failure = Failure { hint, ..Failure::new(Cause::Refused, problem) };
-                    self.report(Fact::TurnEnded(Ending::Failed(failure))).await;
-                    return Ok(());
-                }
-                let mut params = prompt(text);
-                params["prompt"]
-                    .as_array_mut()
-                    .into_iter()
-                    .for_each(|blocks| blocks.extend(extras.files.iter().map(block)));
+                let blocks = self.blocks(text, &extras.files).map_err(|cause| {
+                    Failure::new(Cause::Refused, format!("cannot save an attachment: {cause}"))
+                })?;
+                let params = json!({"sessionId": self.session, "prompt": blocks});
                 self.turn.prompt = Some(self.pipe.request("session/prompt", &params));
                 self.turn.delivered = false;
                 self.turn.error_text = None;
             }
             Effect::Steer { id, text } if self.hello["_meta"]["steering"]["supported"] == true => {
-                let mut params = prompt(text);
+                let mut params =
+                    json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
                 // Otherwise a steer that just misses its turn starts one that nothing would end.
                 params["_meta"] = json!({"steering": {"idleBehavior": "promptRequired"}});
                 self.turn.steers.insert(self.pipe.request("_session/steering", &params), id);

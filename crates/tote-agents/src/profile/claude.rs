@@ -75,8 +75,16 @@ impl Profile for Claude {
     }
 
     fn setup(&self, entry: &Value) -> Setup {
-        let model = text(&entry["message"]["model"]).filter(|model| model != "<synthetic>");
+        let replied = text(&entry["message"]["model"]).filter(|model| model != "<synthetic>");
+        // `/model` changes its own setting, which then holds.
+        let said = entry["message"]["content"].as_str().unwrap_or_default();
+        let model =
+            replied.or(said.starts_with("<local-command-stdout>Set model").then(String::new));
         Setup { cwd: text(&entry["cwd"]), model, mode: text(&entry["permissionMode"]) }
+    }
+
+    fn began_in_a_host(&self, _: &Env, header: &Value) -> bool {
+        header["entrypoint"] == "sdk-ts"
     }
 
     fn candidates(&self, env: &Env, cwd: &Path) -> Vec<PathBuf> {
@@ -118,6 +126,11 @@ impl Profile for Claude {
             Some("user") if text.starts_with("[Request interrupted by user") => {
                 signals.push(Signal::Interrupted)
             }
+            Some("user") if text.starts_with("<command-message>") => {
+                let words = ["command-name", "command-args"]
+                    .map(|tag| inside(&text, tag).unwrap_or_default());
+                signals.push(Signal::Prompt(words.join(" ").trim_end().into()))
+            }
             // Its own notes about commands come in the user's name.
             Some("user")
                 if !text.is_empty()
@@ -150,6 +163,10 @@ impl Profile for Claude {
         );
         signals
     }
+}
+
+fn inside<'t>(text: &'t str, tag: &str) -> Option<&'t str> {
+    Some(text.split_once(&format!("<{tag}>"))?.1.rsplit_once(&format!("</{tag}>"))?.0)
 }
 
 /// Onboarding and trust are kept here, not with the settings.

@@ -79,6 +79,10 @@ impl Profile for Codex {
         }
     }
 
+    fn began_in_a_host(&self, _: &Env, header: &Value) -> bool {
+        header["payload"]["originator"] == "tote"
+    }
+
     fn candidates(&self, env: &Env, _cwd: &Path) -> Vec<PathBuf> {
         rollouts(env).collect()
     }
@@ -98,6 +102,10 @@ impl Profile for Codex {
         let text = text_of(&item["content"]);
         vec![match item["type"].as_str().unwrap_or_default() {
             "message" if item["role"] == "assistant" => Signal::Said(text),
+            "message" if item["role"] == "user" && text.starts_with("<image name=") => {
+                let words = text.rsplit_once("</image>\n").map_or("(an image)", |(_, words)| words);
+                Signal::Prompt(words.into())
+            }
             // Its own context comes in the user's name.
             "message"
                 if item["role"] == "user"

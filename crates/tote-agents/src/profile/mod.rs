@@ -96,6 +96,11 @@ pub(crate) trait Profile: Send + Sync {
         Setup::default()
     }
 
+    /// `header` is the session's first entry that names its folder.
+    fn began_in_a_host(&self, _env: &Env, _header: &serde_json::Value) -> bool {
+        false
+    }
+
     /// Session files among which are all those of this folder.
     fn candidates(&self, _env: &Env, _cwd: &Path) -> Vec<PathBuf> {
         Vec::new()

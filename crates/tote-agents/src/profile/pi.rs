@@ -99,6 +99,10 @@ impl Profile for Pi {
         Setup { cwd: text(&entry["cwd"]), model, mode: text(&entry["thinkingLevel"]) }
     }
 
+    fn began_in_a_host(&self, env: &Env, header: &Value) -> bool {
+        read_json(&adapters_map(env))["sessions"].get(string(&header["id"])).is_some()
+    }
+
     fn candidates(&self, env: &Env, cwd: &Path) -> Vec<PathBuf> {
         children(&sessions_of(env, cwd)).collect()
     }
@@ -243,9 +247,13 @@ impl Ui for Pi {
     }
 }
 
+fn adapters_map(env: &Env) -> PathBuf {
+    env::home(env).join(".pi/pi-acp/session-map.json")
+}
+
 /// The adapter remembers where each session was, and would load the old copy without a word.
 fn forget_location(place: Place) -> io::Result<()> {
-    let path = env::home(place.env).join(".pi/pi-acp/session-map.json");
+    let path = adapters_map(place.env);
     let Ok(content) = fs::read(&path) else { return Ok(()) };
     let mut map: Value = serde_json::from_slice(&content)?;
     let sessions = map.get_mut("sessions").and_then(Value::as_object_mut);

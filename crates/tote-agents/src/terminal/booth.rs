@@ -6,9 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-use tote_core::Attachment;
 use tote_rpc::api;
 
 use super::tmux::{PANE, Tmux};
@@ -70,11 +68,6 @@ impl Booth {
         fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
         fs::write(&draft, content)?;
         fs::rename(draft, &path).map(|()| path)
-    }
-
-    pub(super) fn put_attachment(&self, file: &Attachment) -> io::Result<PathBuf> {
-        let bytes = BASE64_STANDARD.decode(&*file.data).map_err(io::Error::other)?;
-        self.put(&format!("files/{}/{}", crate::host::request_id(), file.name), bytes)
     }
 
     /// Ends the tmux server, if there is one, and removes what it used.

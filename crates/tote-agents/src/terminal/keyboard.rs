@@ -322,8 +322,7 @@ impl Terminal {
         typed: bool,
     ) -> Result<(), String> {
         for file in &extras.files {
-            let path = self.booth.put_attachment(file).map_err(|cause| cause.to_string())?;
-            text += &format!("\n\nThe user attached the file {}", path.display());
+            text += &crate::attachment::save(file, &self.booth.dir).map_err(|e| e.to_string())?;
         }
         let text = if typed { without_controls(&text) } else { text };
         self.expect(&id, false, Some(&text)).await?;

@@ -7,7 +7,7 @@ use tote_rpc::{Code, Result};
 
 use super::moving;
 use crate::connection::{Tote, patiently};
-use crate::output::{Stream, Style, ask, homely, say};
+use crate::output::{Stream, Style, ask, homely, say, warn};
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 
@@ -44,34 +44,22 @@ impl Adopt {
         let (to, host) =
             (self.to.filter(|to| to.as_str() != HERE), self.terminal.then_some(Host::Terminal));
         let name = self.name.clone().unwrap_or_else(|| crate::prompt::name_for_folder(&found.cwd));
+        let unique = self.name.is_none();
 
-        if let Some(to) = to.as_ref().filter(|_| found.pid.is_some()) {
-            // An empty chat in the same folder finds what would refuse the move, and sends the files ahead.
+        if to.is_some() || found.pid.is_some() {
             let scout = api::New {
                 agent: Some(found.agent.clone()),
                 host,
                 policy: self.policy,
-                unique: true,
+                unique,
                 temporary: true,
                 env: super::env(),
                 ..api::New::named(name.clone(), found.cwd.clone())
             };
-            let chat = tote.call(&scout).await?.id.to_string();
-            moving::watch(
-                tote,
-                tote.call(&api::Move {
-                    dry_run: true,
-                    pre_copy: true,
-                    ..api::Move::to(chat.clone(), to.clone(), super::env())
-                })
-                .await?,
-            )
-            .await?;
-            tote.call(&api::Remove { chat }).await?;
+            rehearse(tote, &scout, to.as_ref()).await?;
         }
         let go_on = patiently(None, "nothing was adopted", await_quit(tote, &mut found)).await?;
 
-        let (unique, park) = (self.name.is_none(), to.is_some());
         let chat = tote
             .call(&api::Adopt {
                 agent: found.agent,
@@ -81,7 +69,7 @@ impl Adopt {
                 host,
                 policy: self.policy,
                 go_on,
-                park,
+                park: to.is_some(),
                 env: super::env(),
             })
             .await?;
@@ -99,11 +87,10 @@ impl Adopt {
             return tote.report(&chat, |chat| say(format_args!("Next: tote attach {}", chat.name)));
         };
 
-        let moved = moving::watch(
-            tote,
-            tote.call(&api::Move::to(chat.id.to_string(), to, super::env())).await?,
-        )
-        .await?;
+        let request = api::Move::to(chat.id.to_string(), to.clone(), super::env());
+        let moved = carry(tote, &request).await.inspect_err(|_| {
+            warn(format_args!("{0} is a chat now; `tote move {0} {to}` tries again", chat.name))
+        })?;
         tote.report(tote.call(&api::Show { chat: chat.id.to_string() }).await?, |chat| {
             moving::describe(&chat, &moved, false, false)
         })
@@ -144,6 +131,23 @@ impl Adopt {
                 .hint("type its number, or run `tote adopt SESSION_ID`")
         })
     }
+}
+
+async fn carry(tote: &Tote, request: &api::Move) -> Result<api::Moved> {
+    moving::watch(tote, tote.call(request).await?).await
+}
+
+/// An empty chat in the same folder meets whatever would refuse the real one or its move, and
+/// sends the files ahead.
+async fn rehearse(tote: &Tote, scout: &api::New, to: Option<&Name>) -> Result<()> {
+    let chat = tote.call(scout).await?.id.to_string();
+    if let Some(to) = to {
+        let request = api::Move::to(chat.clone(), to.clone(), super::env());
+        carry(tote, &api::Move { dry_run: true, pre_copy: true, ..request }).await.inspect_err(|_| {
+            warn("nothing was adopted; for a move with flags, use `tote adopt`, then `tote move`")
+        })?;
+    }
+    tote.call(&api::Remove { chat }).await.map(drop)
 }
 
 async fn find(

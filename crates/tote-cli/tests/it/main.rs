@@ -25,6 +25,8 @@ use tote_testkit::{Link, Machine};
 
 /// A step that runs until its machine has the file `~/open`.
 const GATE: &str = "run: echo $$ > ~/tool.pid; until [ -e ~/open ]; do sleep 0.02; done";
+/// One pixel, in base64.
+const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
 fn machine(name: &str) -> Machine {
     Machine::new(env!("CARGO_BIN_EXE_tote"), name)

@@ -64,11 +64,14 @@ fn utf_16_is_refused_by_name_however_it_comes() {
 }
 
 #[test]
-fn a_file_that_the_agent_cannot_take_fails_the_turn_with_a_way_around() {
+fn a_file_that_is_no_image_is_saved_for_the_agent_while_it_runs() {
     let laptop = laptop();
-    laptop.write("data.bin", b"\0\xff");
-    assert_has(laptop.fails(1, "send c look --file data.bin"), "name it in the prompt");
-    assert_eq!(laptop.ask("c", "say: well"), "well");
+    laptop.write("data.xlsx", b"PK\0\xff");
+    let prompt = laptop.tote("send c recall: --file data.xlsx");
+    let saved = crate::text(&prompt["reply"]).split(' ').find(|word| word.contains("/data.xlsx"));
+    let saved = saved.unwrap().split_inclusive(".xlsx").next().unwrap();
+    laptop.sh(&format!("cmp data.xlsx {saved}; tote close c"));
+    tote_testkit::until("it to be removed", || !std::path::Path::new(saved).exists());
 }
 
 /// NO-SILENT-AMNESIA.

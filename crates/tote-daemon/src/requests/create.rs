@@ -159,10 +159,10 @@ pub(super) async fn conversations(
                 agent
                     .sessions_in(env, &cwd)
                     .into_iter()
-                    .map(|(changed, session)| (changed, session, env, agent)),
+                    .map(|(rank, session)| (rank, session, env, agent)),
             );
         }
-        found.sort_by_key(|(changed, ..)| std::cmp::Reverse(*changed));
+        found.sort_by(|(a, ..), (b, ..)| b.cmp(a));
         let foreign =
             found.iter().filter(|(_, session, ..)| check_not_a_chat(&daemon, session).is_ok());
         Ok(foreign

@@ -1,0 +1,16 @@
+//! Files that a prompt brings along. Every agent can read one from the disk.
+
+use std::path::Path;
+use std::{fs, io};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tote_core::Attachment;
+
+/// Saves `file` below `dir`, and returns what to add to the prompt.
+pub(crate) fn save(file: &Attachment, dir: &Path) -> io::Result<String> {
+    let own = dir.join(crate::host::request_id().as_str());
+    let path = own.join(file.name.as_str());
+    fs::create_dir_all(own)?;
+    fs::write(&path, BASE64_STANDARD.decode(&*file.data).map_err(io::Error::other)?)?;
+    Ok(format!("\n\nThe user attached the file {}", path.display()))
+}
