@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use serde_json::json;
+use tote_core::Host;
 use tote_daemon::{Start, platform};
-use tote_rpc::api::{DaemonStatus, HandOver, Shutdown};
-use tote_rpc::{Context, Result};
+use tote_rpc::api::{DaemonStatus, HandOver, Show, Shutdown};
+use tote_rpc::{Code, Context, Result};
 
 use crate::connection::{Tote, patiently};
 use crate::output::{Stream, json_line, say, warn};
@@ -52,6 +53,7 @@ impl Daemon {
                 })
             }
             Daemon::Restart => {
+                refuse_own_agent(tote).await?;
                 let inherited = json_line(&tote.call(&HandOver {}).await?);
                 stop(tote).await?;
                 // Over ssh, this shell has none of what the user's login gives an agent.
@@ -75,6 +77,17 @@ impl Daemon {
                 })
             }
         }
+    }
+}
+
+/// The old daemon would end this command along with the agent, and none would start the new one.
+async fn refuse_own_agent(tote: &Tote) -> Result<()> {
+    let Ok(chat) = std::env::var("TOTE_CHAT") else { return Ok(()) };
+    match tote.call(&Show { chat }).await {
+        Ok(chat) if chat.host == Host::Acp => Err(Code::Refused
+            .error("an agent cannot restart the daemon that runs it")
+            .hint("ask the user to run `tote daemon restart`")),
+        _ => Ok(()),
     }
 }
 

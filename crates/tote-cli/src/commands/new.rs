@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use tote_core::{Host, Name, Policy};
-use tote_rpc::Result;
 use tote_rpc::api::{self, HERE};
+use tote_rpc::{Context, Result};
 
 use crate::connection::Tote;
 use crate::output::{homely, say};
@@ -53,6 +53,9 @@ impl Options {
     pub(super) fn request(self, name: Name) -> Result<api::New> {
         let on = self.on.filter(|machine| machine.as_str() != HERE);
         let cwd = match self.cwd {
+            Some(cwd) if on.is_some() && (cwd.starts_with(".") || cwd.starts_with("..")) => {
+                homely(&cwd.canonicalize().context(cwd.display())?.to_string_lossy()).into()
+            }
             Some(cwd) if on.is_some() || cwd.starts_with("~") || cwd.is_absolute() => cwd,
             None if on.is_some() => homely(&super::this_folder()?).into(),
             relative => PathBuf::from(super::this_folder()?).join(relative.unwrap_or_default()),

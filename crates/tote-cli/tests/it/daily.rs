@@ -4,7 +4,7 @@ use serde_json::json;
 use tote_testkit::{Model, Run, until};
 
 use crate::real_agents::with_agent;
-use crate::{GATE, assert_has, laptop, machine, open_gate, pair, start_turn, text};
+use crate::{GATE, PNG, assert_has, laptop, machine, open_gate, pair, start_turn, text};
 
 #[test]
 fn a_fork_has_the_past_and_neither_the_turn_nor_the_session() {
@@ -61,8 +61,8 @@ fn an_import_is_a_fork_with_this_folder_and_the_default_policy() {
     assert_has(other.ask("c", "recall:"), "plum");
     assert_eq!(other.tote("import saved")["name"], "c-2");
 
-    other.sh("sed 3d saved > torn; echo hello > text");
-    ["torn", "text", "missing"]
+    other.sh("sed 3d saved > torn; head -3 saved > short; echo hello > text");
+    ["torn", "short", "text", "missing"]
         .iter()
         .for_each(|file| assert_has(other.fails(2, &format!("import {file}")), "cannot import"));
     assert_eq!(other.tote("ls").as_array().unwrap().len(), 2);
@@ -123,7 +123,9 @@ fn a_worktree_is_made_beside_the_repository() {
 fn run_on_another_machine_leaves_no_chat_there() {
     let (laptop, server) = pair();
     laptop.tote("run --on cloud --cwd '~' 'run: touch ran'");
-    assert!(server.path("~/ran").exists());
+    server.sh("mkdir ~/project");
+    laptop.sh("mkdir sub; cd sub; tote run --on cloud --cwd .. 'run: touch ran'");
+    assert!(server.path("~/ran").exists() && server.path("~/project/ran").exists());
     let mut killed = laptop.spawn(&format!("run --on cloud --cwd '~' '{GATE}'"));
     server.pid_in("~/tool.pid");
     killed.kill().and_then(|()| killed.wait()).unwrap();
@@ -135,8 +137,7 @@ fn files_reach_the_model_and_another_agent_takes_over_from_the_log() {
     let model = Model::start();
     let mut laptop = with_agent("laptop", "claude", &model);
     laptop.install("codex", &model);
-    let png = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
-    laptop.sh(&format!("echo {png} | base64 -d > shot.png; echo plum > notes.txt"));
+    laptop.sh(&format!("echo {PNG} | base64 -d > shot.png; echo plum > notes.txt"));
     laptop.tote("new c --agent claude");
     laptop.tote("send c 'say: seen' --file shot.png --file notes.txt");
     ["image/png", "plum"]
@@ -218,6 +219,13 @@ fn a_restart_waits_for_the_tool_and_hands_the_environment_over() {
     laptop.tote("wait c");
     assert_eq!((laptop.path("finished").exists(), laptop.read("seen").as_str()), (true, "kept\n"));
     assert_eq!(laptop.log("c").turns(), ["p cut", "p~resume-1 completed"]);
+}
+
+#[test]
+fn an_agent_cannot_restart_its_own_daemon() {
+    let laptop = laptop();
+    laptop.ask("c", "run: tote daemon restart 2> said; true");
+    assert_has(laptop.read("said"), "ask the user");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
-use tote_core::{Name, Policy, SessionId, Settings};
+use tote_core::{Name, Policy, Seq, SessionId, Settings};
 use tote_rpc::api::{self, ChatView};
 use tote_rpc::wire::MAX_LINE_BYTES;
 use tote_rpc::{Code, Context, Error, Result};
@@ -30,6 +30,8 @@ struct Header {
     tote_export: u32,
     settings: Settings,
     session: Option<SessionId>,
+    /// At least so many lines follow.
+    records: Seq,
     /// The session's files, by name.
     files: Packed,
 }
@@ -50,7 +52,7 @@ async fn header(slot: &Arc<Slot>) -> Result<Header> {
     let files =
         blocking(move || Packed::of(&files.into_iter().map(read).collect::<Result<Vec<_>>>()?))
             .await?;
-    Ok(Header { tote_export: FORMAT, settings, session, files })
+    Ok(Header { tote_export: FORMAT, settings, session, records: slot.summary().tip.seq, files })
 }
 
 impl ChatRequest for api::Export {
@@ -80,7 +82,7 @@ impl ChatRequest for api::Fork {
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
         let (header, store, id) = (header(slot).await?, slot.daemon.store.clone(), slot.id.clone());
-        let (mut after, end) = (0, slot.summary().tip.seq);
+        let (mut after, end) = (0, header.records);
         let pages = move || {
             let mut lines = store.read_blocking(|db| tables::page(db, &id, after, BATCH_BYTES))?;
             lines.truncate((end - after) as usize);
@@ -156,6 +158,9 @@ async fn copy(
                 break;
             }
             slot.extend_copy(lines).await?;
+        }
+        if slot.summary().tip.seq < header.records {
+            return Err(Code::Failed.error("its end is missing"));
         }
         let (vault, Header { settings, session, files, .. }) =
             (daemon.home.vault(&slot.id), header);
