@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
 use tote_core::transfer::Interrupt;
-use tote_core::{Name, Policy, TransferId};
+use tote_core::{Name, Policy, Status, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, Moved, OnConflict, Phase};
 use tote_rpc::{Code, Context, Result};
 
@@ -97,6 +97,8 @@ impl Move {
         let transfer_id = tote.call(&self.request(&chat, own_wish)?).await?;
         if own_wish {
             // The move waits for a moment with no tool running, and this command is one.
+            let progress = api::MoveProgress { transfer_id: transfer_id.clone() };
+            while matches!(tote.call(&progress).await?.phase, Phase::Checking | Phase::Copying) {}
             return tote.report(
                 json!({"transferId": transfer_id, "machine": self.machine}),
                 |_| {
@@ -107,21 +109,33 @@ impl Move {
                 },
             );
         }
-        tote.report(watch(tote, transfer_id).await?, |moved| {
-            describe(&chat, &moved, self.no_sync, self.dry_run)
-        })
+        let moved = watch(tote, transfer_id).await?;
+        // With no agent up it may be held, under another name.
+        let chat = match moved.resume {
+            None => tote.call(&api::Show { chat: chat.id.to_string() }).await.unwrap_or(chat),
+            Some(_) => chat,
+        };
+        tote.report(moved, |moved| describe(&chat, &moved, self.no_sync, self.dry_run))
     }
 
     async fn move_all(&self, tote: &Tote) -> Result<()> {
         let mut chats = tote.call(&api::List {}).await?;
         let from_here = self.machine.as_str() != HERE;
-        chats.retain(|chat| chat.busy && (chat.machine == HERE) == from_here);
+        let may_be_busy = |chat: &ChatView| chat.busy || chat.status == Status::Unreachable;
+        chats.retain(|chat| may_be_busy(chat) && (chat.machine == HERE) == from_here);
+        // One that waits for a person must not hold up the rest.
+        chats.sort_by_key(|chat| chat.status == Status::Waiting);
         let (mut all, mut first_error) = (Vec::new(), None);
-        for chat in &chats {
+        for (at, chat) in chats.iter().enumerate() {
             match async { watch(tote, tote.call(&self.request(chat, false)?).await?).await }.await {
                 Ok(moved) if tote.json => all.push(moved),
                 Ok(moved) => describe(chat, &moved, self.no_sync, self.dry_run),
-                Err(error) if error.code == Code::Interrupted => return Err(error),
+                Err(error) if error.code == Code::Interrupted => {
+                    for left in chats[at + 1..].iter().filter(|_| !tote.json) {
+                        warn(format_args!("{} stays where it is", left.name));
+                    }
+                    return Err(error);
+                }
                 Err(error) => {
                     (!tote.json).then(|| warn(format_args!("{} did not move: {error}", chat.name)));
                     first_error.get_or_insert(tote_rpc::Error {
@@ -206,7 +220,8 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
         .map(|id| format!(" Its turn goes on as {id}."))
         .unwrap_or_default();
     say(format_args!("Sent {bytes}, changed {files}, paused for {} ms.{goes_on}", moved.pause_ms));
-    say(format_args!("{} runs {place}, in {}.{behind}", chat.name, moved.cwd));
+    let runs = if moved.resume.is_some() { "runs" } else { "is" };
+    say(format_args!("{} {runs} {place}, in {}.{behind}", chat.name, moved.cwd));
 }
 
 /// Shows its progress, and each warning as soon as it is known.
@@ -241,8 +256,8 @@ pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved>
             bar.set_position(progress.bytes_done);
         }
     };
-    let outcome =
-        patiently(None, "the move goes on: `tote ls` shows where the chat is", watching).await;
+    let hint = "the move goes on; while it waits for the turn, another `tote move` replaces it";
+    let outcome = patiently(None, hint, watching).await;
     bar.finish_and_clear();
     outcome
 }

@@ -12,6 +12,7 @@ mod folders;
 mod guard;
 mod limits;
 mod moves;
+mod moves_astray;
 mod pipes;
 mod real_agents;
 mod scripting;

@@ -1,6 +1,7 @@
 //! What a chat makes of its host's reports.
 
 use super::{Agent, Cause, Chat, Ending, Fact, Failure};
+use crate::transfer::Custody;
 use crate::watchdog::Watchdog;
 use crate::{
     Event, Moment, Pane, PromptId, ReleaseReason, Resume, ResumeReason, SessionId, Settings, Topic,
@@ -10,6 +11,13 @@ impl Chat {
     pub fn on_fact(&mut self, fact: Fact, now: Moment) {
         if self.has_agent() {
             self.at(now, |chat| chat.learn(fact));
+        }
+    }
+
+    /// For trouble that does not come from the agent.
+    pub fn warn(&mut self, text: String, now: Moment) {
+        if *self.custody() == Custody::Owned && self.transfer().is_none() {
+            self.at(now, |chat| chat.log(Event::Warning { text }));
         }
     }
 

@@ -5,7 +5,7 @@
 
 mod agent;
 mod life;
-mod notice;
+pub(crate) mod notice;
 mod open;
 mod recovery;
 mod timer;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tote_core::scene::{brief, plain};
-use tote_core::{ChatId, Event, Outcome, Record, Seq, Status};
+use tote_core::{ChatId, Event, Name, Outcome, Record, Seq, Status};
 use tote_rpc::api::ChatView;
 
 use super::Slot;
@@ -21,19 +21,22 @@ pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]
     let Some(news) = news(before.map(|view| view.status), &after, records, watched) else { return };
     let (daemon, end) = (slot.daemon.clone(), slot.peek(|summary| summary.tip.seq));
     tokio::spawn(async move {
-        if news == FINISHED && is_read_soon(&daemon, &after.id, end).await {
-            return;
-        }
-        let words = daemon.notify_command().await;
-        let Some((program, args)) = words.split_first() else { return };
-        let mut command = tokio::process::Command::new(program);
-        let message = plain(brief(&format!("{} {news}", after.name), 300));
-        command.args(args).arg(message).stdin(Stdio::null()).kill_on_drop(true);
-        match tokio::time::timeout(COMMAND_WAIT, command.envs(daemon.env().await).status()).await {
-            Ok(Ok(status)) if status.success() => {}
-            outcome => tracing::warn!("notify_command failed: {outcome:?}"),
+        if news != FINISHED || !is_read_soon(&daemon, &after.id, end).await {
+            send(&daemon, &after.name, &news).await;
         }
     });
+}
+
+pub(crate) async fn send(daemon: &Daemon, chat: &Name, news: &str) {
+    let words = daemon.notify_command().await;
+    let Some((program, args)) = words.split_first() else { return };
+    let mut command = tokio::process::Command::new(program);
+    let message = plain(brief(&format!("{chat} {news}"), 300));
+    command.args(args).arg(message).stdin(Stdio::null()).kill_on_drop(true);
+    match tokio::time::timeout(COMMAND_WAIT, command.envs(daemon.env().await).status()).await {
+        Ok(Ok(status)) if status.success() => {}
+        outcome => tracing::warn!("notify_command failed: {outcome:?}"),
+    }
 }
 
 /// A viewer may be between two requests just as the turn ends.

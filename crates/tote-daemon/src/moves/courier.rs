@@ -11,10 +11,11 @@ use tote_core::{MachineId, Name, Resume};
 use tote_rpc::api::{self, Moved, Phase, Progress, Request};
 use tote_rpc::{Client, Code, Error, Result};
 
-use super::protocol::{self, Begun, Chunk, Fetch, Finished, Outcome, Sealing};
+use super::job::connect;
+use super::protocol::{self, Begun, Chunk, Fetch, Finished, Outcome, Sealing, Settled};
 use super::{Job, in_doubt};
 use crate::daemon::Daemon;
-use crate::{failpoint, server};
+use crate::failpoint;
 
 /// Chunks on their way at once, to keep a long link full.
 const WINDOW: usize = 8;
@@ -144,21 +145,9 @@ impl Trip {
         }
     }
 
-    async fn connect(&self, machine: &MachineId) -> Result<Client> {
-        if *machine == self.daemon.id {
-            return Ok(server::loopback(&self.daemon));
-        }
-        let removed = || {
-            Code::Unreachable
-                .error("that machine has been removed")
-                .hint("add it again with `tote machine add`")
-        };
-        self.daemon.links.with_id(machine).ok_or_else(removed)?.client().await
-    }
-
     /// For a step that any connection will do for.
     async fn call<R: Request>(&self, machine: &MachineId, step: &R) -> Result<R::Reply> {
-        self.connect(machine).await?.call(step).await
+        connect(&self.daemon, machine).await?.call(step).await
     }
 
     fn ends(&self) -> Result<&(Client, Client)> {
@@ -180,8 +169,10 @@ impl Trip {
 
     async fn copy(&mut self) -> Result<Answer> {
         let Some((request, _)) = self.request.clone() else { return Ok(Answer::Refused) };
-        let (source, target) =
-            tokio::try_join!(self.connect(&self.job.source), self.connect(&self.job.target))?;
+        let (source, target) = tokio::try_join!(
+            connect(&self.daemon, &self.job.source),
+            connect(&self.daemon, &self.job.target)
+        )?;
         self.ends = Some((source.clone(), target.clone()));
         let id = || self.job.id.clone();
         let prepare = protocol::Prepare {
@@ -341,10 +332,16 @@ impl Trip {
     async fn seal(&mut self) -> Result<Seal> {
         self.round += 1;
         let (early, step) = (self.early.take(), self.seal_step(self.round));
-        let source = &self.ends()?.0;
+        let (source, target) = self.ends()?;
         let sealing = async {
             let first = match early {
                 Some(first) => first,
+                // The link may have hung during the wait, and a seal would leave the chat in doubt.
+                None if inquire(target, &api::DaemonStatus {}).await.is_none() => {
+                    return Err(Code::Unreachable
+                        .error("the other machine has stopped answering, so nothing was moved")
+                        .hint("try again when `tote machine ls` shows it"));
+                }
                 None => source.call(&step).await?,
             };
             let (None, Some(chunk)) = (&first.seal, first.chunk.clone()) else { return Ok(first) };
@@ -378,14 +375,18 @@ impl Trip {
             tokio::time::timeout(COMMIT_WAIT, self.call(&self.job.source, &commit)),
             settled
         );
-        let (resume, problem) = settled.map_or_else(
-            |error| (None, Some(error.message)),
-            |settled| (settled.resume, settled.problem),
-        );
-        self.outcome.warnings.extend(match resume {
-            None => Some(format!("its agent is not up yet ({}); `tote log {name}` says more", problem.as_deref().unwrap_or("it is slow, or waits for you"))),
-            Some(Resume::Rehydrated) => Some("the agent's own session could not be restored, so it was given the conversation from tote's log".into()),
-            Some(Resume::Exact | Resume::New) => None,
+        let Settled { resume, problem, held_as } = settled.unwrap_or_else(|error| Settled {
+            resume: None,
+            problem: Some(error.message),
+            held_as: None,
+        });
+        let held_as = held_as.filter(|_| resume.is_none() && problem.is_none());
+        self.paused.take_if(|_| held_as.is_some());
+        self.outcome.warnings.extend(match (resume, held_as) {
+            (None, Some(name)) => Some(format!("it is held, as {name}; `tote queue {name} resume` lets it go on")),
+            (None, None) => Some(format!("its agent is not up yet ({}); `tote log {name}` says more", problem.as_deref().unwrap_or("it is slow, or waits for you"))),
+            (Some(Resume::Rehydrated), _) => Some("the agent's own session could not be restored, so it was given the conversation from tote's log".into()),
+            (Some(Resume::Exact | Resume::New), _) => None,
         });
         if resume.is_some() {
             self.outcome.warnings.extend(self.failure_on_arrival().await);

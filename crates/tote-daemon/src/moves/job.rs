@@ -5,20 +5,24 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, MachineId, TransferId};
-use tote_rpc::api::{self, FileChange, HERE, Progress};
-use tote_rpc::{Code, Result};
+use tote_rpc::api::{self, FileChange, HERE, Phase, Progress};
+use tote_rpc::{Client, Code, Result};
 
 use super::courier::Trip;
 use super::{in_doubt, protocol};
+use crate::chats::notice;
 use crate::daemon::Daemon;
 use crate::requests::route::{self, Place};
-use crate::server::Peer;
+use crate::server::{self, Peer};
 use crate::store::tables::JOBS;
 use crate::{lock, random_id};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+const HEARD_WITHIN: Duration = Duration::from_secs(1);
+const CALL_OFF_WAIT: Duration = Duration::from_secs(15);
 const REPORT_KEPT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +36,8 @@ pub(crate) struct Job {
 pub(super) struct Report {
     chat: ChatId,
     news: watch::Receiver<Result<Progress>>,
+    /// Somebody knows how it ended.
+    heard: bool,
 }
 
 fn is_over(news: &Result<Progress>) -> bool {
@@ -54,14 +60,19 @@ pub(crate) async fn start(peer: &Peer, request: api::Move) -> Result<TransferId>
     };
     if view.status == tote_core::Status::InDoubt {
         return Err(in_doubt(view.name));
+    } else if view.status == tote_core::Status::Unreachable && view.machine == HERE {
+        return Err(route::gone_elsewhere(view.name));
     } else if view.status == tote_core::Status::Unreachable {
         return Err(Code::Unreachable
             .error(format!("the machine that has {} cannot be reached", view.name))
             .hint(format!("`tote machine ls` says why; if it is gone for good, run `tote move {} here --take-back`", view.name)));
-    } else if source == target {
+    }
+    let called_off = !request.dry_run && call_off_waiting(daemon, &view.id, &source).await?;
+    if source == target {
+        let waiting = if called_off { ", and its waiting move is called off" } else { "" };
         let there = if view.machine == HERE { HERE.into() } else { format!("on {}", view.machine) };
         return Err(Code::Usage
-            .error(format!("{} is already {there}", view.name))
+            .error(format!("{} is already {there}{waiting}", view.name))
             .hint("`tote ls` shows where each chat is"));
     }
     let job = Job { id: random_id(), chat: view.id, source, target };
@@ -70,9 +81,10 @@ pub(crate) async fn start(peer: &Peer, request: api::Move) -> Result<TransferId>
         let mut reports = lock(&daemon.moves.reports);
         if reports.values().any(|report| report.chat == job.chat && !is_over(&report.news.borrow()))
         {
-            return Err(tote_core::chat::Refusal::Moving.into());
+            return Err(Refusal::Moving.into());
         }
-        reports.insert(job.id.clone(), Report { chat: job.chat.clone(), news: report });
+        reports
+            .insert(job.id.clone(), Report { chat: job.chat.clone(), news: report, heard: false });
     }
     let stored = job.clone();
     if let Err(error) = daemon.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await {
@@ -82,6 +94,33 @@ pub(crate) async fn start(peer: &Peer, request: api::Move) -> Result<TransferId>
     let id = job.id.clone();
     carry(Trip::new(daemon, job, Some((request, view.name)), news));
     Ok(id)
+}
+
+/// A move may wait for hours for the end of a turn, and the user's latest wish counts.
+async fn call_off_waiting(daemon: &Arc<Daemon>, chat: &ChatId, source: &MachineId) -> Result<bool> {
+    let is_waiting = |news: &Progress| news.phase == Phase::WaitingForSafePoint;
+    let waiting = lock(&daemon.moves.reports).iter_mut().find_map(|(id, report)| {
+        let found = report.chat == *chat && report.news.borrow().as_ref().is_ok_and(is_waiting);
+        report.heard |= found;
+        found.then(|| (id.clone(), report.news.clone()))
+    });
+    let Some((transfer_id, mut news)) = waiting else { return Ok(false) };
+    let abort = protocol::Abort { transfer_id, bar: None };
+    connect(daemon, source).await?.call(&abort).await.map_err(|_| Refusal::Moving)?;
+    let _ = tokio::time::timeout(CALL_OFF_WAIT, news.wait_for(is_over)).await;
+    Ok(true)
+}
+
+pub(super) async fn connect(daemon: &Arc<Daemon>, machine: &MachineId) -> Result<Client> {
+    if *machine == daemon.id {
+        return Ok(server::loopback(daemon));
+    }
+    let removed = || {
+        Code::Unreachable
+            .error("that machine has been removed")
+            .hint("add it again with `tote machine add`")
+    };
+    daemon.links.with_id(machine).ok_or_else(removed)?.client().await
 }
 
 pub(crate) async fn resume_jobs(daemon: &Arc<Daemon>) -> Result<()> {
@@ -98,9 +137,25 @@ fn carry(trip: Trip) {
         // If this fails, the next daemon settles the transfer again, which changes nothing.
         let done = id.clone();
         let _ = daemon.store.write(move |db| JOBS.delete(db, done)).await;
+        tokio::time::sleep(HEARD_WITHIN).await;
+        tell_of_unheard_failure(&daemon, &id).await;
         tokio::time::sleep(REPORT_KEPT).await;
         lock(&daemon.moves.reports).remove(&id);
     });
+}
+
+/// Its caller has left, and may shut the lid in the belief that the chat has moved.
+async fn tell_of_unheard_failure(daemon: &Daemon, id: &TransferId) {
+    let unheard =
+        lock(&daemon.moves.reports).get(id).filter(|report| !report.heard).and_then(|report| {
+            Some((daemon.chats.get(&report.chat)?, report.news.borrow().clone().err()?))
+        });
+    let Some((slot, error)) = unheard else { return };
+    let text = format!("did not move: {}", error.in_one_line());
+    slot.observe(|open, now| open.chat().warn(format!("the chat {text}"), now)).await;
+    if let Ok(view) = slot.view() {
+        notice::send(daemon, &view.name, &text).await;
+    }
 }
 
 pub(crate) async fn progress(daemon: &Daemon, id: &TransferId) -> Result<Progress> {
@@ -108,7 +163,11 @@ pub(crate) async fn progress(daemon: &Daemon, id: &TransferId) -> Result<Progres
         || Code::NotFound.error("that move is not known").hint("`tote ls` shows where the chat is");
     let mut news = lock(&daemon.moves.reports).get(id).ok_or_else(unknown)?.news.clone();
     let _ = tokio::time::timeout(PROGRESS_EVERY, news.wait_for(is_over)).await;
-    news.borrow().clone()
+    let news = news.borrow().clone();
+    lock(&daemon.moves.reports)
+        .entry(id.clone())
+        .and_modify(|report| report.heard |= is_over(&news));
+    news
 }
 
 pub(crate) async fn diff(peer: &Peer, request: api::Diff) -> Result<Vec<FileChange>> {

@@ -288,10 +288,12 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
             .then_some(())
     });
     let _ = tokio::time::timeout(AGENT_WAIT, up).await;
-    if let resume @ Some(_) = slot.view()?.resume {
-        return Ok(Settled { resume, problem: None });
+    let view = slot.view()?;
+    let held_as = (view.status == Status::Held).then_some(view.name);
+    let mut settled = Settled { resume: view.resume, problem: None, held_as };
+    if settled.resume.is_some() {
+        return Ok(settled);
     }
-    let mut settled = Settled { resume: None, problem: None };
     for event in since_arrival(&peer.daemon, step.chat).await? {
         match event {
             Event::AgentStarted { resume, .. } => settled.resume = Some(resume),

@@ -119,7 +119,7 @@ data! {
 
     pub(crate) struct Aborted { transfer_id: TransferId }
 
-    pub(crate) struct Settled { resume: Option<Resume>, problem: Option<String> }
+    pub(crate) struct Settled { resume: Option<Resume>, problem: Option<String>, held_as: Option<Name> }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]

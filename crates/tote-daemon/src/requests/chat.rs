@@ -56,6 +56,17 @@ impl ChatRequest for api::Show {
     }
 }
 
+/// The id is chosen here, so that a prompt whose answer was lost can be sent again safely.
+pub(super) async fn send(peer: &Peer, mut request: api::Send) -> Result<Sent> {
+    let id = request.prompt_id.get_or_insert_with(random_id).clone();
+    super::route::on_owner(peer, request).await.map_err(|error| match error.code {
+        Code::Unreachable if error.hint.is_none() => error.hint(format!(
+            "the prompt may have arrived; sent again with --prompt-id {id}, it runs only once"
+        )),
+        _ => error,
+    })
+}
+
 impl ChatRequest for api::Send {
     about_a_chat!(with_env);
 

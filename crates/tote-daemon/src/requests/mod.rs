@@ -79,7 +79,7 @@ pub(crate) async fn dispatch(
         api::Doctor as request => doctor::examine(peer, request).await,
         api::List as _ => Ok(catalogue::list(peer).await),
         api::Show as request => on_owner(peer, request).await,
-        api::Send as request => on_owner(peer, request).await,
+        api::Send as request => chat::send(peer, request).await,
         api::Last as request => on_owner(peer, request).await,
         api::Queue as request => on_owner(peer, request).await,
         api::Answer as request => on_owner(peer, request).await,

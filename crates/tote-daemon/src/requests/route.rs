@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tote_core::ChatId;
 use tote_core::transfer::Custody;
 use tote_rpc::api::{ChatView, HERE, Request};
-use tote_rpc::{Code, Error, Result};
+use tote_rpc::{Client, Code, Error, Result};
 
 use crate::chats::{Slot, Summary};
 use crate::links::Link;
@@ -87,12 +87,22 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
                 return Err(moved_away(slot));
             }
             Place::Here(slot) => request.clone().serve(slot).await,
-            Place::Far(link, _) => match (forward(link, request.clone()).await, copy()) {
-                (Err(error), Some(copy)) if error.code == Code::Unreachable => {
-                    located::<R>(link, request.clone().serve(&copy).await)
+            Place::Far(link, _) => {
+                let client = link.client().await;
+                if client.is_err()
+                    && let Some(owner) = other_owner(peer, link, &id).await
+                {
+                    place = Place::Far(owner, id);
+                    continue;
                 }
-                (outcome, _) => outcome,
-            },
+                let outcome = match (forward(client, request.clone()).await, copy()) {
+                    (Err(error), Some(copy)) if error.code == Code::Unreachable => {
+                        request.clone().serve(&copy).await
+                    }
+                    (outcome, _) => outcome,
+                };
+                located::<R>(link, outcome)
+            }
         };
         place = match outcome {
             Err(error) if error.code == Code::NotFound && from_memory => {
@@ -108,17 +118,28 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
     Err(Code::Busy.error("the chat keeps moving").hint("try again"))
 }
 
-fn moved_away(slot: &Slot) -> Error {
-    let name = slot.view().map_or(slot.id.to_string(), |view| view.name.to_string());
-    let hint = format!(
-        "use tote on that machine, or `tote machine add` it; `tote rm here:{name}` deletes this copy"
-    );
-    Code::Moved.error(format!("{name} has moved to another machine")).hint(hint)
+/// The chat may have gone on from a machine that cannot say so now.
+async fn other_owner(peer: &Peer, silent: &Link, id: &ChatId) -> Option<Arc<Link>> {
+    let has_it = async |link: Arc<Link>| {
+        link.clone().chats().await.ok()?.iter().any(|view| view.id == *id).then_some(link)
+    };
+    let others = peer.daemon.links.all().into_iter().filter(|link| link.id() != silent.id());
+    join_all(others.map(has_it)).await.into_iter().flatten().next()
 }
 
-async fn forward<R: ChatRequest>(link: &Link, mut request: R) -> Result<R::Reply> {
+fn moved_away(slot: &Slot) -> Error {
+    gone_elsewhere(slot.view().map_or(slot.id.to_string(), |view| view.name.to_string()))
+}
+
+pub(crate) fn gone_elsewhere(name: impl std::fmt::Display) -> Error {
+    Code::Moved.error(format!("{name} has moved to another machine, and no known one has it")).hint(format!(
+        "`tote machine add` that machine; if the chat is gone there, `tote move {name} here --take-back` goes on from this copy, and `tote rm here:{name}` deletes it"
+    ))
+}
+
+async fn forward<R: ChatRequest>(client: Result<Client>, mut request: R) -> Result<R::Reply> {
     request.strip();
-    located::<R>(link, link.client().await?.call(&request).await)
+    client?.call(&request).await
 }
 
 fn located<R: ChatRequest>(link: &Link, outcome: Result<R::Reply>) -> Result<R::Reply> {

@@ -1,0 +1,110 @@
+//! Moves that nobody watches, that wait, or whose machines go quiet.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tote_testkit::{Fate, Machine, until};
+
+use crate::{GATE, assert_has, linked_pair, machine, open_gate, start_turn, text};
+
+/// Its caller leaves once it waits for the turn.
+fn start_waiting_move(laptop: &Machine) {
+    let mut client = laptop.connect();
+    let request = json!({"chat": "c", "to": "cloud", "interrupt": "after_turn"});
+    let id = json!({"transferId": client.call("move", request).unwrap()});
+    until("the copy", || {
+        client.call("move_progress", id.clone()).unwrap()["phase"] == "waiting_for_safe_point"
+    });
+}
+
+#[test]
+fn a_chat_is_found_past_a_machine_that_it_has_left_and_that_is_down() {
+    let ((laptop, _server, link), other) = (linked_pair(), machine("other"));
+    laptop.add_machine("other", &other.link_command());
+    laptop.sh("tote move c cloud; tote move c other");
+    link.take_down();
+    until("the link to be down", || laptop.tote("machine ls")[0]["identity"].is_null());
+    assert_eq!(laptop.ask("c", "say: found"), "found");
+    assert_has(laptop.fails(1, "move c here --take-back"), "is not lost");
+}
+
+#[test]
+fn a_link_that_hangs_during_the_wait_leaves_the_chat_here_and_the_user_is_told() {
+    let (laptop, _server, link) = linked_pair();
+    laptop.configure(r#"notify_command = ["sh", "-c", "echo $0 >> ~/notices"]"#);
+    // Longer than a wait after which the source seals at once.
+    laptop.queue("c", "p", &format!("{GATE}; sleep 3"));
+    laptop.pid_in("~/tool.pid");
+    start_waiting_move(&laptop);
+    link.set_round_trip(Duration::from_secs(600));
+    open_gate(&laptop);
+    until("the notice", || laptop.read("~/notices").contains("c did not move"));
+    assert_has(laptop.log("c").field("warning", "text").concat(), "stopped answering");
+    assert_eq!(laptop.ask("c", "say: still here"), "still here");
+}
+
+#[test]
+fn a_waiting_move_is_called_off_or_replaced_by_the_next() {
+    let (laptop, _server, _link) = linked_pair();
+    start_turn(&laptop);
+    start_waiting_move(&laptop);
+    assert_has(laptop.fails(2, "move c here"), "called off");
+    start_waiting_move(&laptop);
+    assert_eq!(laptop.tote("move c cloud --interrupt")["continues"], "p~resume-1");
+}
+
+#[test]
+fn an_agent_hears_that_its_move_was_refused() {
+    let (laptop, _server, link) = linked_pair();
+    link.take_down();
+    laptop.ask("c", "run: tote move $TOTE_CHAT cloud || touch refused");
+    assert!(laptop.path("refused").exists());
+}
+
+#[test]
+fn a_prompt_whose_answer_is_lost_comes_with_the_id_that_makes_a_retry_safe() {
+    let (laptop, server, link) = linked_pair();
+    laptop.tote("move c cloud");
+    link.meddle(|message| match (message.method, message.is_answer) {
+        ("send", true) => Fate::Cut,
+        _ => Fate::Pass,
+    });
+    let send = "send c 'run: echo once >> ~/ran'";
+    let error = laptop.fails(1, send);
+    link.restore();
+    let flag = text(&error["hint"]).split_once("again with ").unwrap().1.split(',').next().unwrap();
+    laptop.tote(&format!("{send} {flag}"));
+    assert_eq!(server.read("~/ran"), "once\n");
+}
+
+#[test]
+fn move_all_does_not_take_a_silent_machines_chats_for_idle() {
+    let (laptop, _server, link) = linked_pair();
+    laptop.tote("move c cloud");
+    link.take_down();
+    assert_has(laptop.run("move --all here").stderr, "c did not move");
+}
+
+#[test]
+fn an_original_that_is_fetched_after_a_take_back_is_reported_as_held() {
+    let (laptop, _server, link) = linked_pair();
+    start_turn(&laptop);
+    laptop.tote("move c cloud --interrupt");
+    link.take_down();
+    laptop.tote("move c here --take-back");
+    link.restore();
+    let run = laptop.run("move cloud:c here --interrupt");
+    assert_has(run.stderr, "`tote queue c-2 resume`");
+    assert!(run.stdout.contains("c-2 is here") && !run.stdout.contains("goes on"));
+}
+
+#[test]
+fn a_chat_that_was_removed_there_can_be_taken_back() {
+    let (laptop, server, _link) = linked_pair();
+    laptop.tote("move c cloud");
+    server.tote("rm c");
+    for line in ["send c hello", "move c here"] {
+        assert_has(laptop.fails(1, line), "no known one has it");
+    }
+    laptop.tote("move c here --take-back");
+}
