@@ -269,11 +269,18 @@ impl Incoming {
     fn reviewed(&self) -> Result<(Review, Plan)> {
         self.refuse_folded_names()?;
         let plan = if self.mirror.is_some() { Plan::default() } else { self.plan()? };
+        // An empty folder changes nothing, and Codex's sandbox makes some while a command runs.
         let changed = match self.mirror {
-            Some(_) => {
-                files_in(&self.theirs, &RelPath::default()).map(|(path, _)| path.clone()).collect()
-            }
-            None => plan.files.iter().map(|change| change.path.clone()).collect(),
+            Some(_) => files_in(&self.theirs, &RelPath::default())
+                .filter(|(_, value)| **value != Value::Dir)
+                .map(|(path, _)| path.clone())
+                .collect(),
+            None => plan
+                .files
+                .iter()
+                .filter(|change| change.old.is_some() || change.new != Some(Value::Dir))
+                .map(|change| change.path.clone())
+                .collect(),
         };
         let operations =
             repos_in(&self.theirs).into_iter().map(|repo| Key::Git(repo, GitKey::Operation));

@@ -17,6 +17,9 @@ use crate::signal::{Signal, Tool, string, text_of};
 use crate::terminal::{Booth, Composer, Habits, Reply, Screen, Ui, options};
 use crate::vault::files_below;
 
+/// The reason that its `SessionEnd` hook gives when the user quits.
+const QUIT: &str = "prompt_input_exit";
+
 pub(super) struct Claude;
 
 fn home(env: &Env) -> PathBuf {
@@ -220,19 +223,21 @@ impl Ui for Claude {
             lasting_options: &[
                 "--model",
                 "--effort",
-                "--add-dir",
                 "--agent",
+                "--plugin-dir",
+                "--append-system-prompt",
+                "--system-prompt",
+                "--settings",
+                "--setting-sources",
+            ],
+            lasting_lists: &[
+                "--add-dir",
                 "--allowedTools",
                 "--allowed-tools",
                 "--disallowedTools",
                 "--disallowed-tools",
                 "--tools",
                 "--mcp-config",
-                "--plugin-dir",
-                "--append-system-prompt",
-                "--system-prompt",
-                "--settings",
-                "--setting-sources",
             ],
             announces_start: true,
             distrusts_long_pastes: true,
@@ -265,6 +270,7 @@ impl Ui for Claude {
             "PostCompact",
             "Stop",
             "StopFailure",
+            "SessionEnd",
         ] {
             let hook = match event {
                 // As long as its timers go: a request waits for a person.
@@ -273,12 +279,16 @@ impl Ui for Claude {
                 }
                 _ => json!({"type": "command", "command": booth.hook_command()}),
             };
+            let mut group = json!({"hooks": [hook]});
+            if event == "SessionEnd" {
+                group["matcher"] = QUIT.into();
+            }
             hooks
                 .entry(event)
                 .or_insert(json!([]))
                 .as_array_mut()
                 .into_iter()
-                .for_each(|list| list.push(json!({"hooks": [hook]})));
+                .for_each(|list| list.push(group.take()));
         }
         settings["hooks"] = hooks.into();
         let settings = booth.put("settings.json", settings.to_string())?;
@@ -319,6 +329,13 @@ impl Ui for Claude {
             Decision::Cancelled => return Reply::Hook(String::new()),
         };
         Reply::Hook(json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}).to_string())
+    }
+
+    fn hook_signal(&self, event: &Value) -> Option<Signal> {
+        match event["hook_event_name"] == "SessionEnd" && event["reason"] == QUIT {
+            true => Some(Signal::Interrupted),
+            false => Signal::of_hook(event),
+        }
     }
 
     fn mode(&self, event: &Value) -> Option<String> {

@@ -270,6 +270,10 @@ impl Ui for Codex {
         Some(screen.title.starts_with(|c| ('\u{2800}'..='\u{28ff}').contains(&c)))
     }
 
+    fn holds_messages(&self, screen: &Screen) -> bool {
+        screen.shows("Messages to be submitted") || screen.shows("Queued follow-up inputs")
+    }
+
     fn is_asking(&self, screen: &Screen, _: &Env) -> bool {
         screen.title.contains("Action Required") && !screen.cursor_shown
     }

@@ -48,6 +48,11 @@ impl Agent {
         self.ui().is_some_and(|ui| ui.habits().is_conversation(args))
     }
 
+    /// Takes the user's choice of model out of `args`, so that it can be the chat's and travel.
+    pub fn take_model(&self, args: &mut Vec<String>) -> Option<String> {
+        self.ui()?.habits().take_model(args)
+    }
+
     /// Those of the user's arguments that every later launch gets too.
     pub fn lasting_arguments(&self, args: &[String]) -> Vec<String> {
         self.ui().map(|ui| ui.habits().lasting(args)).unwrap_or_default()

@@ -2,10 +2,12 @@
 //! and only once: what is tried again is the Enter.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
+use tote_core::transcript::said;
 use tote_core::{Decision, Extras, PromptId, RequestId};
 
 use super::story::{Expected, gist};
@@ -22,6 +24,8 @@ const TOOL_UNDER_WAY: Duration = Duration::from_secs(1);
 const STEER_WAIT: Duration = Duration::from_secs(5);
 /// A command that has started no work by then has had its effect.
 const COMMAND_WAIT: Duration = Duration::from_secs(2);
+/// Esc makes a UI start on a message that was waiting. It shows as busy between these times.
+const AFTERMATH: Range<Duration> = Duration::from_millis(300)..Duration::from_secs(2);
 const DIALOG_OPENED: &str = "a dialog opened as it was typed";
 const SHORT_PASTE_BYTES: usize = 700;
 const MAX_PIECEMEAL_BYTES: usize = 256 << 10;
@@ -32,6 +36,10 @@ pub(super) struct Errands {
     steers: VecDeque<(PromptId, String, Instant)>,
     /// The turn is to end, and when Esc was last pressed for that.
     stop: Option<Option<Instant>>,
+    /// The UI was given a message during this turn, and may hold it still.
+    steered: bool,
+    /// When such a turn, or what followed it, was stopped. No prompt goes in for a while.
+    aftermath: Option<Instant>,
     /// A prompt of ours that was interrupted may be in the composer.
     sweep: bool,
     command_since: Option<Instant>,
@@ -51,7 +59,10 @@ struct Prompt {
 
 impl Errands {
     pub(super) fn is_empty(&self) -> bool {
-        self.prompt.is_none() && self.steers.is_empty() && self.stop.is_none()
+        self.prompt.is_none()
+            && self.steers.is_empty()
+            && self.stop.is_none()
+            && self.aftermath.is_none()
     }
 
     /// A command of ours is the turn, and has a way of its own to end.
@@ -63,13 +74,21 @@ impl Errands {
         self.prompt.is_some() && self.in_the_way
     }
 
-    pub(super) fn hear(&mut self, facts: &[Fact]) {
+    pub(super) fn hear(&mut self, facts: &mut Vec<Fact>) {
+        if self.aftermath.is_some() {
+            // Words from after a stop would pass for the next prompt's reply.
+            facts.retain(|fact| !matches!(fact, Fact::Output(update) if said(update).is_some()));
+        }
         for fact in facts {
             match fact {
                 // The chat puts its prompt back in the queue.
                 Fact::Typed { .. } => self.prompt = None,
                 Fact::ToolBegan { .. } => self.tool_since = Some(Instant::now()),
-                Fact::TurnEnded(_) => (self.stop, self.command_since) = (None, None),
+                Fact::TurnEnded(_) => {
+                    self.steered &= self.stop.take().is_some();
+                    self.aftermath = self.steered.then(Instant::now);
+                    self.command_since = None;
+                }
                 _ => {}
             }
         }
@@ -157,6 +176,7 @@ impl Terminal {
         self.errands.tried = Some(Instant::now());
         self.approve().await;
         self.interrupt().await;
+        self.stop_aftermath().await;
         self.finish_command().await;
         if let Some((id, text, since)) = self.errands.steers.pop_front() {
             match self.steer(&id, &text).await {
@@ -213,12 +233,32 @@ impl Terminal {
             if self.ui.habits().has_inbox {
                 let _ = self.post("abort", "");
             } else {
-                self.errands.sweep =
-                    self.composer().await.0 != Composer::Draft && self.story.is_unanswered();
-                self.tmux.press("Escape").await;
+                if matches!(self.tmux.look().await, Sight::Alive(screen) if self.ui.holds_messages(&screen))
+                {
+                    self.errands.steered = true;
+                    self.facts.push(Fact::Warning("messages were waiting in the agent's UI as the turn was stopped; send again any that did not run".into()));
+                }
+                self.escape().await;
             }
         } else if !self.story.in_turn && self.errands.sweep {
             self.clear_composer().await;
+        }
+    }
+
+    async fn escape(&mut self) {
+        self.errands.sweep =
+            self.composer().await.0 != Composer::Draft && self.story.is_unanswered();
+        self.tmux.press("Escape").await;
+    }
+
+    async fn stop_aftermath(&mut self) {
+        let Some(since) = self.errands.aftermath.map(|at| at.elapsed()) else { return };
+        if since >= AFTERMATH.end {
+            (self.errands.steered, self.errands.aftermath) = (false, None);
+        } else if since >= AFTERMATH.start && self.errands.steered && self.composer().await.1 {
+            // ONE-OUTCOME: the trace of this Esc comes late, and must not end the next turn.
+            (self.errands.steered, self.errands.aftermath) = (false, Some(Instant::now()));
+            self.escape().await;
         }
     }
 
@@ -294,6 +334,7 @@ impl Terminal {
         if self.errands.in_the_way
             || self.errands.draft_seen.is_some_and(|at| at.elapsed() < super::HOOK_WAIT)
             || self.errands.sweep
+            || self.errands.aftermath.is_some()
             || busy
             || self.story.dialog
             || self.story.in_turn
@@ -410,6 +451,7 @@ impl Terminal {
         let text = &without_controls(text);
         let taken = self.expect(id, true, Some(text)).await.is_ok()
             && self.enter(id, &as_text(text)).await.is_ok();
+        self.errands.steered |= taken;
         if !taken {
             let _ = self.expect(id, true, None).await;
         }

@@ -196,7 +196,7 @@ impl Terminal {
         if self.facts.is_empty() {
             return;
         }
-        self.errands.hear(&self.facts);
+        self.errands.hear(&mut self.facts);
         for fact in &self.facts {
             // Its hook may be waiting still.
             if let Fact::PermissionSettled { id, .. } = fact {

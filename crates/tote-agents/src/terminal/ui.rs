@@ -23,6 +23,8 @@ pub(crate) struct Habits {
     /// The user's flags that still apply when the session is resumed.
     pub lasting_switches: Words,
     pub lasting_options: Words,
+    /// Such options that take every word up to the next flag.
+    pub lasting_lists: Words,
     /// A hook says that it has started, before any prompt.
     pub announces_start: bool,
     pub ends_turns_in_transcript: bool,
@@ -67,6 +69,11 @@ pub(crate) trait Ui: Send + Sync {
     /// Whether it says that it is at work, where it says so at all.
     fn is_busy(&self, _screen: &Screen, _env: &Env) -> Option<bool> {
         None
+    }
+
+    /// Whether it shows messages that no hook has told of yet.
+    fn holds_messages(&self, _screen: &Screen) -> bool {
+        false
     }
 
     /// Whether the dialog for a permission request is on the screen.
@@ -119,18 +126,34 @@ impl Habits {
         })
     }
 
+    /// Takes the user's choice of model out of `args`.
+    pub(crate) fn take_model(&self, args: &mut Vec<String>) -> Option<String> {
+        let is_flag =
+            |word: &str| ["--model", "-m"].contains(&word) && self.lasting_options.contains(&word);
+        let mut flags = args.iter().take_while(|word| *word != "--");
+        let at = flags.position(|word| is_flag(word.split('=').next().unwrap_or_default()))?;
+        let (model, words) = match args[at].split_once('=') {
+            Some((_, model)) => (model.to_owned(), 1),
+            None => (args.get(at + 1)?.clone(), 2),
+        };
+        args.drain(at..at + words);
+        Some(model)
+    }
+
     /// Without a first prompt, a choice of session, or anything else that must happen only once.
     pub(crate) fn lasting(&self, args: &[String]) -> Vec<String> {
-        let (mut words, mut kept) = (args.iter().take_while(|word| *word != "--"), Vec::new());
+        let mut words = args.iter().take_while(|word| *word != "--").peekable();
+        let mut kept = Vec::new();
         while let Some(word) = words.next() {
-            let known = |words: Words, word: &str| words.contains(&word);
-            if known(self.lasting_options, word) {
-                kept.extend(
-                    words.next().into_iter().flat_map(|value| [word.clone(), value.clone()]),
-                );
-            } else if known(self.lasting_switches, word)
-                || word.split_once('=').is_some_and(|(flag, _)| known(self.lasting_options, flag))
-            {
+            let (flag, joined) =
+                word.split_once('=').map_or((&**word, false), |(flag, _)| (flag, true));
+            let is_list = self.lasting_lists.contains(&flag);
+            if is_list || self.lasting_options.contains(&flag) {
+                kept.push(word.clone());
+                kept.extend(words.next_if(|_| !joined).cloned());
+                let more = || words.next_if(|next| is_list && !joined && !next.starts_with('-'));
+                kept.extend(std::iter::from_fn(more).cloned());
+            } else if self.lasting_switches.contains(&flag) {
                 kept.push(word.clone());
             }
         }
@@ -151,12 +174,27 @@ mod tests {
         let habits = Habits {
             lasting_switches: &["--fast"],
             lasting_options: &["--model"],
+            lasting_lists: &["--ban"],
             ..Habits::default()
         };
         assert_eq!(
             habits.lasting(&words("--fast fix-it --resume abc --model m --model=n -- --fast")),
             words("--fast --model m --model=n")
         );
+        assert_eq!(habits.lasting(&words("--ban a b --fast fix-it")), words("--ban a b --fast"));
+    }
+
+    #[test]
+    fn a_model_flag_becomes_the_chats_model() {
+        let habits = Habits { lasting_options: &["--model"], ..Habits::default() };
+        for (line, model, rest) in [
+            ("-v --model m hi", Some("m"), "-v hi"),
+            ("--model=m hi", Some("m"), "hi"),
+            ("-m x -- --model m", None, "-m x -- --model m"),
+        ] {
+            let mut args = words(line);
+            assert_eq!((habits.take_model(&mut args).as_deref(), args), (model, words(rest)));
+        }
     }
 
     #[test]

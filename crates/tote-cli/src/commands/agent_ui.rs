@@ -35,7 +35,7 @@ pub(crate) fn intercept(words: &[String]) -> Option<Command> {
 }
 
 impl AgentUi {
-    pub(super) async fn run(self, tote: &Tote, agent: &str) -> Result<()> {
+    pub(super) async fn run(mut self, tote: &Tote, agent: &str) -> Result<()> {
         let name: Name = agent.parse().expect("built-in agents have valid names");
         let agent = Agent::find(&name, None).expect("it is built in");
         if !(super::attach::has_terminal() && agent.is_conversation(&self.args)) {
@@ -44,7 +44,9 @@ impl AgentUi {
                 .context(program.display());
         }
         let chat_name = super::new::folder_name()?;
-        let request = Options { agent: Some(name), ..Options::default() }.request(chat_name)?;
+        let model = agent.take_model(&mut self.args);
+        let request =
+            Options { agent: Some(name), model, ..Options::default() }.request(chat_name)?;
         let chat = tote
             .call(&api::New {
                 host: Some(Host::Terminal),

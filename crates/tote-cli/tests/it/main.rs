@@ -18,6 +18,7 @@ mod real_agents;
 mod scripting;
 mod terminal;
 mod terminal_faults;
+mod terminal_stops;
 mod tui;
 mod web;
 

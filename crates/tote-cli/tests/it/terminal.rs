@@ -12,7 +12,7 @@ use crate::{assert_has, open_gate, text};
 const GATE: &str = "run: sh gate.sh";
 
 /// A machine whose terminal chat `c` has had one turn.
-fn talking(agent: &str, model: &Model, config: &str, flags: &str) -> Machine {
+pub(crate) fn talking(agent: &str, model: &Model, config: &str, flags: &str) -> Machine {
     let laptop = with_agent("laptop", agent, model);
     laptop.trust_project(agent);
     laptop.configure(config);
@@ -25,7 +25,7 @@ fn talking(agent: &str, model: &Model, config: &str, flags: &str) -> Machine {
     laptop
 }
 
-fn start_tool(laptop: &Machine) {
+pub(crate) fn start_tool(laptop: &Machine) {
     laptop.queue("c", "p", &format!("{GATE}\nsay: through"));
     laptop.pid_in("tool.pid");
 }
