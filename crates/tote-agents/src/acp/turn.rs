@@ -44,6 +44,10 @@ struct OpenRequest {
     switches_mode: bool,
 }
 
+fn text_block(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
 fn private_folder() -> std::io::Result<TempDir> {
     let mode = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     tempfile::Builder::new().prefix("tote-").permissions(mode).tempdir()
@@ -75,10 +79,7 @@ impl Acp {
             text += &crate::attachment::save(file, dir.path())?;
         }
         let image = |file: &Attachment| json!({"type": "image", "mimeType": file.mime_type, "data": file.data});
-        Ok([json!({"type": "text", "text": text})]
-            .into_iter()
-            .chain(images.into_iter().map(image))
-            .collect())
+        Ok([text_block(&text)].into_iter().chain(images.into_iter().map(image)).collect())
     }
 
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Failure> {
@@ -93,8 +94,7 @@ impl Acp {
                 self.turn.error_text = None;
             }
             Effect::Steer { id, text } if self.hello["_meta"]["steering"]["supported"] == true => {
-                let mut params =
-                    json!({"sessionId": self.session, "prompt": [{"type": "text", "text": text}]});
+                let mut params = json!({"sessionId": self.session, "prompt": [text_block(&text)]});
                 // Otherwise a steer that just misses its turn starts one that nothing would end.
                 params["_meta"] = json!({"steering": {"idleBehavior": "promptRequired"}});
                 self.turn.steers.insert(self.pipe.request("_session/steering", &params), id);

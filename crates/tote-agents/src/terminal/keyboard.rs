@@ -27,6 +27,7 @@ const COMMAND_WAIT: Duration = Duration::from_secs(2);
 /// Esc makes a UI start on a message that was waiting. It shows as busy between these times.
 const AFTERMATH: Range<Duration> = Duration::from_millis(300)..Duration::from_secs(2);
 const DIALOG_OPENED: &str = "a dialog opened as it was typed";
+const MESSAGES_WAITED: &str = "messages were waiting in the agent's UI as the turn was stopped; send again any that did not run";
 const SHORT_PASTE_BYTES: usize = 700;
 const MAX_PIECEMEAL_BYTES: usize = 256 << 10;
 
@@ -233,21 +234,23 @@ impl Terminal {
             if self.ui.habits().has_inbox {
                 let _ = self.post("abort", "");
             } else {
-                if matches!(self.tmux.look().await, Sight::Alive(screen) if self.ui.holds_messages(&screen))
-                {
-                    self.errands.steered = true;
-                    self.facts.push(Fact::Warning("messages were waiting in the agent's UI as the turn was stopped; send again any that did not run".into()));
+                let mut composer = Composer::Dialog;
+                if let Sight::Alive(screen) = self.tmux.look().await {
+                    composer = self.ui.composer(&screen, &self.launch.env);
+                    if self.ui.holds_messages(&screen) {
+                        self.errands.steered = true;
+                        self.facts.push(Fact::Warning(MESSAGES_WAITED.into()));
+                    }
                 }
-                self.escape().await;
+                self.escape(composer).await;
             }
         } else if !self.story.in_turn && self.errands.sweep {
             self.clear_composer().await;
         }
     }
 
-    async fn escape(&mut self) {
-        self.errands.sweep =
-            self.composer().await.0 != Composer::Draft && self.story.is_unanswered();
+    async fn escape(&mut self, composer: Composer) {
+        self.errands.sweep = composer != Composer::Draft && self.story.is_unanswered();
         self.tmux.press("Escape").await;
     }
 
@@ -255,10 +258,13 @@ impl Terminal {
         let Some(since) = self.errands.aftermath.map(|at| at.elapsed()) else { return };
         if since >= AFTERMATH.end {
             (self.errands.steered, self.errands.aftermath) = (false, None);
-        } else if since >= AFTERMATH.start && self.errands.steered && self.composer().await.1 {
+        } else if since >= AFTERMATH.start
+            && self.errands.steered
+            && let (composer, true) = self.composer().await
+        {
             // ONE-OUTCOME: the trace of this Esc comes late, and must not end the next turn.
             (self.errands.steered, self.errands.aftermath) = (false, Some(Instant::now()));
-            self.escape().await;
+            self.escape(composer).await;
         }
     }
 

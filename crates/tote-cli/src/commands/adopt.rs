@@ -88,7 +88,7 @@ impl Adopt {
         };
 
         let request = api::Move::to(chat.id.to_string(), to.clone(), super::env());
-        let moved = carry(tote, &request).await.inspect_err(|_| {
+        let moved = moving::carry(tote, &request).await.inspect_err(|_| {
             warn(format_args!("{0} is a chat now; `tote move {0} {to}` tries again", chat.name))
         })?;
         tote.report(tote.call(&api::Show { chat: chat.id.to_string() }).await?, |chat| {
@@ -133,17 +133,13 @@ impl Adopt {
     }
 }
 
-async fn carry(tote: &Tote, request: &api::Move) -> Result<api::Moved> {
-    moving::watch(tote, tote.call(request).await?).await
-}
-
 /// An empty chat in the same folder meets whatever would refuse the real one or its move, and
 /// sends the files ahead.
 async fn rehearse(tote: &Tote, scout: &api::New, to: Option<&Name>) -> Result<()> {
     let chat = tote.call(scout).await?.id.to_string();
     if let Some(to) = to {
         let request = api::Move::to(chat.clone(), to.clone(), super::env());
-        carry(tote, &api::Move { dry_run: true, pre_copy: true, ..request }).await.inspect_err(|_| {
+        moving::carry(tote, &api::Move { dry_run: true, pre_copy: true, ..request }).await.inspect_err(|_| {
             warn("nothing was adopted; for a move with flags, use `tote adopt`, then `tote move`")
         })?;
     }

@@ -111,9 +111,9 @@ impl Move {
         }
         let moved = watch(tote, transfer_id).await?;
         // With no agent up it may be held, under another name.
-        let chat = match moved.resume {
-            None => tote.call(&api::Show { chat: chat.id.to_string() }).await.unwrap_or(chat),
-            Some(_) => chat,
+        let chat = match moved.resume.is_none() && !self.dry_run {
+            true => tote.call(&api::Show { chat: chat.id.to_string() }).await.unwrap_or(chat),
+            false => chat,
         };
         tote.report(moved, |moved| describe(&chat, &moved, self.no_sync, self.dry_run))
     }
@@ -127,7 +127,7 @@ impl Move {
         chats.sort_by_key(|chat| chat.status == Status::Waiting);
         let (mut all, mut first_error) = (Vec::new(), None);
         for (at, chat) in chats.iter().enumerate() {
-            match async { watch(tote, tote.call(&self.request(chat, false)?).await?).await }.await {
+            match async { carry(tote, &self.request(chat, false)?).await }.await {
                 Ok(moved) if tote.json => all.push(moved),
                 Ok(moved) => describe(chat, &moved, self.no_sync, self.dry_run),
                 Err(error) if error.code == Code::Interrupted => {
@@ -222,6 +222,10 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
     say(format_args!("Sent {bytes}, changed {files}, paused for {} ms.{goes_on}", moved.pause_ms));
     let runs = if moved.resume.is_some() { "runs" } else { "is" };
     say(format_args!("{} {runs} {place}, in {}.{behind}", chat.name, moved.cwd));
+}
+
+pub(super) async fn carry(tote: &Tote, request: &api::Move) -> Result<Moved> {
+    watch(tote, tote.call(request).await?).await
 }
 
 /// Shows its progress, and each warning as soon as it is known.

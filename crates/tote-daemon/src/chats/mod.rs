@@ -11,7 +11,7 @@ mod recovery;
 mod timer;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use agent::{Launched, Spare};
@@ -122,9 +122,7 @@ pub(crate) struct Slot {
     /// Changes after each commit, and only then.
     summary: watch::Sender<Summary>,
     state: Arc<tokio::sync::Mutex<open::State>>,
-    /// How many viewers are waiting for its next record.
-    pub viewers: AtomicUsize,
-    /// How far the furthest of them has read.
+    /// How far its furthest viewer has read.
     pub seen: AtomicU64,
 }
 
@@ -208,16 +206,9 @@ impl Chats {
                 .hint("remove some with `tote rm`"));
         }
         let slot = slots.entry(summary.id.clone()).or_insert_with(|| {
-            let (id, daemon, (state, viewers, seen)) =
+            let (id, daemon, (state, seen)) =
                 (summary.id.clone(), daemon.clone(), Default::default());
-            Arc::new(Slot {
-                id,
-                daemon,
-                summary: watch::Sender::new(summary),
-                state,
-                viewers,
-                seen,
-            })
+            Arc::new(Slot { id, daemon, summary: watch::Sender::new(summary), state, seen })
         });
         Ok(slot.clone())
     }

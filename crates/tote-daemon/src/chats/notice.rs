@@ -17,8 +17,7 @@ const FINISHED: &str = "has finished";
 
 pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]) {
     let Ok(after) = slot.view() else { return };
-    let watched = slot.viewers.load(Ordering::Relaxed) > 0;
-    let Some(news) = news(before.map(|view| view.status), &after, records, watched) else { return };
+    let Some(news) = news(before.map(|view| view.status), &after, records) else { return };
     let (daemon, end) = (slot.daemon.clone(), slot.peek(|summary| summary.tip.seq));
     tokio::spawn(async move {
         if news != FINISHED || !is_read_soon(&daemon, &after.id, end).await {
@@ -39,18 +38,13 @@ pub(crate) async fn send(daemon: &Daemon, chat: &Name, news: &str) {
     }
 }
 
-/// A viewer may be between two requests just as the turn ends.
+/// Whether it is watched. A viewer may be between two requests just as the turn ends.
 async fn is_read_soon(daemon: &Daemon, chat: &ChatId, end: Seq) -> bool {
     tokio::time::sleep(VIEWER_WAIT).await;
     daemon.chats.get(chat).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
 }
 
-fn news(
-    before: Option<Status>,
-    after: &ChatView,
-    records: &[Record],
-    watched: bool,
-) -> Option<String> {
+fn news(before: Option<Status>, after: &ChatView, records: &[Record]) -> Option<String> {
     let ending = records.iter().rev().find_map(|record| match &record.event {
         Event::TurnEnded { outcome, error, .. } if !after.busy => {
             Some((*outcome, error.as_deref()))
@@ -68,7 +62,7 @@ fn news(
                 .map_or("is waiting for you".into(), |open| format!("asks: {}", open.title)),
         ),
         _ if became(Status::Held) => Some("is held".into()),
-        Some((Outcome::Completed, _)) if !watched && after.tmux.is_none() => Some(FINISHED.into()),
+        Some((Outcome::Completed, _)) if after.tmux.is_none() => Some(FINISHED.into()),
         _ => None,
     }
 }

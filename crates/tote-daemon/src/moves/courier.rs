@@ -380,7 +380,6 @@ impl Trip {
             problem: Some(error.message),
             held_as: None,
         });
-        let held_as = held_as.filter(|_| resume.is_none() && problem.is_none());
         self.paused.take_if(|_| held_as.is_some());
         self.outcome.warnings.extend(match (resume, held_as) {
             (None, Some(name)) => Some(format!("it is held, as {name}; `tote queue {name} resume` lets it go on")),

@@ -289,8 +289,7 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
     });
     let _ = tokio::time::timeout(AGENT_WAIT, up).await;
     let view = slot.view()?;
-    let held_as = (view.status == Status::Held).then_some(view.name);
-    let mut settled = Settled { resume: view.resume, problem: None, held_as };
+    let mut settled = Settled { resume: view.resume, problem: None, held_as: None };
     if settled.resume.is_some() {
         return Ok(settled);
     }
@@ -303,6 +302,8 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
             _ => {}
         }
     }
+    let unexplained = settled.resume.is_none() && settled.problem.is_none();
+    settled.held_as = (unexplained && view.status == Status::Held).then_some(view.name);
     Ok(settled)
 }
 

@@ -135,7 +135,6 @@ impl ChatRequest for api::Log {
             let changed = |summary: &Summary| {
                 self.status.is_some_and(|seen| summary.view().is_ok_and(|view| view.status != seen))
             };
-            slot.viewers.fetch_add(1, Ordering::Relaxed);
             let _ = tokio::time::timeout(
                 LOG_WAIT,
                 slot.until(|summary| {
@@ -143,7 +142,6 @@ impl ChatRequest for api::Log {
                 }),
             )
             .await;
-            slot.viewers.fetch_sub(1, Ordering::Relaxed);
             slot.seen.fetch_max(slot.peek(|summary| summary.tip.seq), Ordering::Relaxed);
         }
         // Taken first, so that the view is never ahead of the records that explain it.
