@@ -69,12 +69,18 @@ impl Pane<'_> {
         self.tmux(&["send-keys", "-l", "--", text]);
     }
 
-    /// Pastes a line, and presses Enter once it shows.
+    /// Pastes a line, and waits until it shows. Codex takes a burst of plain keys for a paste of
+    /// unknown length, and an Enter soon after it for a line break.
     #[track_caller]
-    pub fn submit(&self, line: &str) {
+    pub fn draft(&self, line: &str) {
         let before = self.screen().matches(line).count();
         self.tmux(&["set-buffer", "--", line, ";", "paste-buffer", "-p"]);
         self.await_screen(line, |screen| screen.matches(line).count() > before);
+    }
+
+    #[track_caller]
+    pub fn submit(&self, line: &str) {
+        self.draft(line);
         self.press("Enter");
     }
 }

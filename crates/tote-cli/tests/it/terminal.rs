@@ -75,8 +75,7 @@ fn input_is_safe_and_a_persons_turns_are_logged(agent: &str) {
     assert!(!laptop.path("obeyed").exists());
 
     let pane = laptop.pane_of("c");
-    pane.type_text("say: my own");
-    pane.await_text("say: my own");
+    pane.draft("say: my own");
     laptop.queue("c", "p", "say: queued");
     // Pi takes prompts without the keyboard, and the others wait for it.
     laptop.await_status("c", if agent == "pi" { "idle" } else { "waiting" });

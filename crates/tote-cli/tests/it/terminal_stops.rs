@@ -38,8 +38,7 @@ fn a_fetch_from_codexs_sandbox_needs_no_trust_and_names_what_waited_in_its_ui() 
     laptop.add_machine("cloud", &server.link_command());
     start_tool(&server);
     let pane = server.pane_of("c");
-    pane.type_text("say: later");
-    pane.await_text("say: later");
+    pane.draft("say: later");
     pane.press("Tab");
     pane.await_text("Queued follow-up");
 
