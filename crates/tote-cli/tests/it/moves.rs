@@ -232,6 +232,16 @@ fn on_arrival_runs_in_a_new_folder_before_the_turn_goes_on() {
     assert_eq!(server.read("~/order"), "installed\ncontinued\n");
 }
 
+#[test]
+fn a_move_says_that_on_arrival_has_failed() {
+    let (laptop, server) = pair();
+    server.configure("[receive]\non_arrival = ['false']");
+    laptop.queue("c", "p", GATE);
+    laptop.pid_in("~/tool.pid");
+    let moved = laptop.tote("move c cloud --interrupt");
+    assert_has(moved["warnings"].to_string(), "receive.on_arrival failed");
+}
+
 /// NO-SILENT-AMNESIA.
 #[test]
 fn an_agent_whose_session_cannot_travel_is_rehydrated_each_way() {

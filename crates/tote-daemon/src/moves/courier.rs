@@ -388,7 +388,7 @@ impl Trip {
             (Some(Resume::Exact | Resume::New), _) => None,
         });
         if resume.is_some() {
-            self.outcome.warnings.extend(self.failure_on_arrival().await);
+            self.outcome.warnings.extend(self.troubles_on_arrival().await.into_iter().flatten());
         }
         // Only now, in case the two ends share their processors with the agent that is starting.
         self.outcome.warnings.extend(self.late_changes().await);
@@ -398,10 +398,9 @@ impl Trip {
     }
 
     /// Worth hearing of before the lid is shut.
-    async fn failure_on_arrival(&self) -> Option<String> {
+    async fn troubles_on_arrival(&self) -> Option<Vec<String>> {
         let step = protocol::FirstWord { chat: self.job.chat.clone() };
-        let failure = inquire(&self.ends().ok()?.1, &step).await??;
-        Some(format!("its turn failed as it arrived: {failure}"))
+        inquire(&self.ends().ok()?.1, &step).await
     }
 
     async fn late_changes(&self) -> Option<String> {

@@ -307,7 +307,8 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
     Ok(settled)
 }
 
-pub(crate) async fn first_word(peer: &Peer, step: protocol::FirstWord) -> Result<Option<String>> {
+/// What has gone wrong between the chat's arrival and its agent's first word.
+pub(crate) async fn first_word(peer: &Peer, step: protocol::FirstWord) -> Result<Vec<String>> {
     let slot = find_here(peer, step.chat.as_str())?;
     let spoken = slot.until_chat(|chat| chat.history().undelivered().is_none().then_some(()));
     let _ = tokio::time::timeout(FIRST_WORD_WAIT, spoken).await;
@@ -315,13 +316,15 @@ pub(crate) async fn first_word(peer: &Peer, step: protocol::FirstWord) -> Result
         chat.history().last_outcome.filter(|_| chat.history().running().is_none())
     });
     let ended = tokio::time::timeout(REFUSAL_WAIT, ended).await;
-    if !matches!(ended, Ok(Ok(tote_core::Outcome::Failed))) {
-        return Ok(None);
-    }
-    Ok(since_arrival(&peer.daemon, step.chat).await?.find_map(|event| match event {
-        Event::TurnEnded { error, .. } => error,
+    let mut failed = matches!(ended, Ok(Ok(tote_core::Outcome::Failed)));
+    let troubles = since_arrival(&peer.daemon, step.chat).await?.filter_map(|event| match event {
+        Event::TurnEnded { error: Some(error), .. } if std::mem::take(&mut failed) => {
+            Some(format!("its turn failed as it arrived: {error}"))
+        }
+        Event::Warning { text } => Some(text),
         _ => None,
-    }))
+    });
+    Ok(troubles.collect())
 }
 
 /// From the newest back.

@@ -62,7 +62,7 @@ methods! {
     /// Answers once the agent of a chat that has landed is up, or has failed.
     "transfer_settle" => pub(crate) struct Settle { chat: ChatId } -> Settled;
     /// Waits briefly for that agent to take up its turn, and gives the error if the turn has failed.
-    "transfer_first_word" => pub(crate) struct FirstWord { chat: ChatId } -> Option<String>;
+    "transfer_first_word" => pub(crate) struct FirstWord { chat: ChatId } -> Vec<String>;
     /// The files that differ, by a whole scan, from what was sent.
     "transfer_missed" => pub(crate) struct Missed { transfer_id: TransferId } -> Vec<String>;
     /// Frees what this connection holds for the transfer, as closing it would.
