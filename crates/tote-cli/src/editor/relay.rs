@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::sync::{Notify, oneshot};
@@ -19,6 +19,7 @@ use crate::follow::Tail;
 use crate::output::Stream;
 
 const RETRY: Duration = Duration::from_secs(1);
+const RETRIES_END: Duration = Duration::from_secs(10 * 60);
 
 pub(super) struct Relay {
     session: String,
@@ -231,10 +232,14 @@ impl Relay {
 
     /// For what the user takes for done: it is tried until the chat's machine has heard it.
     async fn insist<R: Request>(&self, editor: &Editor, request: &R) -> Result<R::Reply> {
-        let mut told = false;
+        let (began, mut told) = (Instant::now(), false);
         loop {
             match editor.tote.call(request).await {
                 Err(error) if error.code == Code::Unreachable => {
+                    if began.elapsed() > RETRIES_END {
+                        self.tell(&format!("{error}; do it again once it is back"));
+                        return Err(error);
+                    }
                     (!std::mem::replace(&mut told, true))
                         .then(|| self.tell(&format!("{error}; still trying")));
                     tokio::time::sleep(RETRY).await;
