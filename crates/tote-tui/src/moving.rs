@@ -52,9 +52,7 @@ impl<D: Calls> App<'_, D> {
                 progress.moved.is_none().then(|| app.watch_move(name, request, transfer_id));
             }
             // A menu must not take the keys of someone who has gone on to write.
-            Err(error)
-                if error.code == Code::Conflict && !app.composing && app.dialog.is_none() =>
-            {
+            Err(error) if !error.files.is_empty() && !app.composing && app.dialog.is_none() => {
                 app.settle(name, request, &error.files)
             }
             Err(error) => app.complain(error),
