@@ -59,13 +59,15 @@ pub(crate) fn answer_the_shell() {
 }
 
 fn with_names(command: Command) -> Command {
+    // After `move --all`, the first word is the machine.
+    let names_no_chat = std::env::args_os().any(|word| word == "--all");
     let offer = |arg: Arg| {
         let names: fn() -> Vec<String> =
             match arg.get_value_names().and_then(<[_]>::first).map(|name| name.as_str()) {
-                Some("CHAT") => {
+                Some("CHAT") if !names_no_chat => {
                     || ask(api::List {}).into_iter().map(|chat| chat.name.to_string()).collect()
                 }
-                Some("MACHINE") => || {
+                Some("CHAT" | "MACHINE") => || {
                     ask(api::MachineList {})
                         .into_iter()
                         .map(|machine| machine.name.to_string())

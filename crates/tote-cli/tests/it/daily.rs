@@ -264,8 +264,8 @@ fn completions_know_chats_and_machines_and_each_command_has_a_man_page() {
         laptop.sh(&format!("fish -c 'tote completions fish | source; complete -C \"{line}\"'"))
     };
     assert_eq!(
-        [complete("tote move pa"), complete("tote move parser cl")],
-        ["parser\n", "cloud\n"]
+        ["tote move pa", "tote move parser cl", "tote move --all cl"].map(complete),
+        ["parser\n", "cloud\n", "cloud\n"]
     );
     assert_has(
         laptop.sh("tote completions bash; tote man man; cat man/tote-move.1"),
