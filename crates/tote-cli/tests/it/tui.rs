@@ -76,6 +76,21 @@ fn a_conflict_is_settled_from_a_menu() {
 }
 
 #[test]
+fn a_commit_during_a_move_is_explained_and_opens_no_menu() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; touch file; git add .; git commit -qm first; tote move c cloud");
+    server.sh("git checkout -qb feature; git commit -q --allow-empty -m there");
+    start_turn(&server);
+    let tui = laptop.terminal((80, 24), "tote");
+    tui.await_text("on cloud");
+    press_and_see(&tui, "m", "Move c to");
+    press_and_see(&tui, "Enter", "Moving c: Waiting");
+    laptop.sh("echo here > file; git commit -qam here");
+    open_gate(&server);
+    assert!(!tui.await_text("a commit or a switch").contains("Changed on both"));
+}
+
+#[test]
 fn a_long_request_is_marked_and_an_empty_paste_turns_no_letter_into_an_answer() {
     let laptop = laptop();
     laptop.queue("c", "p", &format!("ask: execute {}", "word ".repeat(300)));
