@@ -23,6 +23,11 @@ pub(crate) fn classify(agent: &Agent, message: &str, details: &str) -> Failure {
     let message: String = message.trim().chars().take(MAX_MESSAGE_CHARS).collect();
     match cause(&format!("{message} {details}").to_lowercase(), SystemTime::now().into()) {
         Cause::SignIn => signed_out(agent, &message),
+        Cause::AgentExit => {
+            let (first, stderr) = message.split_once('\n').unzip();
+            let tail = stderr.map(String::from);
+            Failure { tail, ..Failure::new(Cause::AgentExit, first.unwrap_or(&message)) }
+        }
         cause => Failure::new(cause, message),
     }
 }
@@ -31,7 +36,11 @@ fn cause(text: &str, now: Moment) -> Cause {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     let statuses =
         || text.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|w| w.parse::<u16>().ok());
-    if says(&[
+    // An adapter's words for the death of the agent behind it.
+    if says(&["process exited", "session has ended", "app-server exited", "app-server was killed"])
+    {
+        Cause::AgentExit
+    } else if says(&[
         "usage limit",
         "usage_limit",
         "hit your limit",

@@ -62,6 +62,13 @@ impl Tree {
         }
     }
 
+    /// Whether the root had children at the last survey, and all of them are gone.
+    pub(crate) fn has_lost_its_children(&self) -> bool {
+        let is_child = |p: &&Process| self.root.as_ref().is_some_and(|root| root.pid == p.parent);
+        let mut children = self.known.iter().filter(is_child).peekable();
+        children.peek().is_some() && !children.any(alive)
+    }
+
     /// Ends them all, TERM then KILL. Returns the names of those that were not the agent itself;
     /// never their arguments, which may hold secrets.
     pub async fn end(self) -> Vec<String> {

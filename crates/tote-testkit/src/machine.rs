@@ -374,10 +374,10 @@ impl Drop for Machine {
 impl Machine {
     /// Kills all that runs on it. A temporary home in its environment proves that a process is this test's.
     pub fn power_off(&self) {
-        // Or the daemon might see the others die, and act on it.
-        self.processes("daemon run").iter().for_each(|pid| crate::signal(*pid, Signal::KILL));
         for _ in 0..100 {
             let left = self.processes("");
+            // Frozen first, or one might see another die, and act on it.
+            left.iter().for_each(|pid| crate::signal(*pid, Signal::STOP));
             left.iter().for_each(|pid| crate::signal(*pid, Signal::KILL));
             if left.is_empty() {
                 break;

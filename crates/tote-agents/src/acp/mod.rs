@@ -7,11 +7,12 @@ mod turn;
 use std::process::Stdio;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::process::Child;
 use tokio::sync::oneshot;
 use tote_core::SessionId;
-use tote_core::chat::{Cause, Fact, Failure};
+use tote_core::chat::{Cause, Ending, Fact, Failure};
 
 use crate::host::{Launch, Open, Order, Ports};
 use crate::{Tree, failure};
@@ -19,6 +20,8 @@ use pipe::Pipe;
 
 /// Closing lets the agent finish writing its session; it is not worth a long pause.
 const CLOSE_WAIT: Duration = Duration::from_secs(3);
+/// After this much silence in a turn, we look whether the agent behind its adapter is there.
+const SILENCE: Duration = Duration::from_secs(1);
 
 /// One agent process and its one session. Messages are handled strictly in the order that they
 /// came, so a turn's last words are never reported after its end.
@@ -115,6 +118,8 @@ impl Acp {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Failure> {
         self.initialize().await?;
         loop {
+            let doubted = self.turn.doubted_until.map(tokio::time::sleep_until);
+            let watched = self.turn.is_open() && self.adapter_hides_exit();
             tokio::select! {
                 biased;
                 Some(order) = self.ports.orders.recv() => match order {
@@ -123,6 +128,8 @@ impl Acp {
                     Order::Do(effect) => self.perform(effect).await?,
                 },
                 line = self.pipe.next() => self.on_line(line?).await,
+                Some(()) = OptionFuture::from(doubted) => self.end_turn(Ending::Cancelled).await,
+                () = tokio::time::sleep(SILENCE), if watched => self.hidden_exit().map_or(Ok(()), Err)?,
             }
         }
     }
@@ -153,6 +160,15 @@ impl Acp {
                 other => self.on_line(other).await,
             }
         }
+    }
+
+    fn adapter_hides_exit(&self) -> bool {
+        self.launch.agent.profile_of_its_kind().adapter_hides_exit()
+    }
+
+    fn hidden_exit(&self) -> Option<Failure> {
+        (self.adapter_hides_exit() && self.tree.has_lost_its_children())
+            .then(|| Failure::new(Cause::AgentExit, format!("{} ended", self.launch.agent.name)))
     }
 
     fn can(&self, session_method: &str) -> bool {

@@ -71,6 +71,9 @@ impl Acp {
                 }
             }
         }
+        if self.adapter_hides_exit() {
+            self.tree.survey();
+        }
         self.open = Some(open);
         self.report_choices().await;
         self.report(Fact::Ready { session: self.session.clone(), resumed }).await;

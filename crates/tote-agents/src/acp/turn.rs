@@ -1,11 +1,13 @@
 //! Prompts going in, and the agent's messages turned into facts.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::time::Instant;
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::{Update, said};
 use tote_core::{Attachment, Decision, Permission, PromptId, RequestId};
@@ -21,11 +23,20 @@ const MAX_TITLE_CHARS: usize = 1000;
 const MAX_REQUEST_CHARS: usize = 10_000;
 const MAX_OPEN_REQUESTS: usize = 1000;
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+/// ACP's error code for a session that the agent does not have.
+const NOT_FOUND: i64 = -32002;
+/// For an agent that has cancelled its own turn to exit.
+const EXIT_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct State {
     prompt: Option<u64>,
     delivered: bool,
+    cancel_sent: bool,
+    /// The agent has done no work since a request was refused, for which some cancel the turn.
+    just_refused: bool,
+    /// When a cancel that nothing explains counts as a stop.
+    pub doubted_until: Option<Instant>,
     steers: HashMap<u64, PromptId>,
     /// The titles of tool calls that have not ended.
     tools: HashMap<String, String>,
@@ -35,6 +46,12 @@ pub(super) struct State {
     /// When the agent last said that a usage limit resets.
     pub limit_resets: Value,
     attachments: Option<TempDir>,
+}
+
+impl State {
+    pub(super) fn is_open(&self) -> bool {
+        self.prompt.is_some()
+    }
 }
 
 struct OpenRequest {
@@ -91,6 +108,8 @@ impl Acp {
                 let params = json!({"sessionId": self.session, "prompt": blocks});
                 self.turn.prompt = Some(self.pipe.request("session/prompt", &params));
                 self.turn.delivered = false;
+                self.turn.cancel_sent = false;
+                self.turn.just_refused = false;
                 self.turn.error_text = None;
             }
             Effect::Steer { id, text } if self.hello["_meta"]["steering"]["supported"] == true => {
@@ -100,7 +119,11 @@ impl Acp {
                 self.turn.steers.insert(self.pipe.request("_session/steering", &params), id);
             }
             Effect::Steer { id, .. } => self.report(Fact::SteerAnswered { id, taken: false }).await,
+            Effect::Cancel if self.turn.doubted_until.is_some() => {
+                self.end_turn(Ending::Cancelled).await
+            }
             Effect::Cancel => {
+                self.turn.cancel_sent = true;
                 self.tree.survey();
                 self.pipe.notify("session/cancel", &json!({"sessionId": self.session}));
             }
@@ -120,6 +143,7 @@ impl Acp {
     fn answer(&mut self, id: &RequestId, decision: Decision, content: Option<Value>) {
         let Some(request) = self.turn.requests.remove(id) else { return };
         let OpenRequest { rpc_id, options, switches_mode } = request;
+        self.turn.just_refused |= decision == Decision::Deny;
         let Some(options) = options else {
             let answer = match decision {
                 Decision::Allow | Decision::AllowAlways => {
@@ -216,6 +240,7 @@ impl Acp {
         } else if self.session.is_none() {
             return;
         } else if is_work {
+            self.turn.just_refused = false;
             self.saw_prompt().await;
         }
         self.report(Fact::Output(raw)).await;
@@ -298,17 +323,33 @@ impl Acp {
 
     async fn on_turn_end(&mut self, outcome: Result<Value, Value>) {
         let ending = match &outcome {
+            Err(error) if error["code"] == NOT_FOUND => {
+                Ending::Failed(Failure::new(Cause::AgentExit, "the agent has dropped its session"))
+            }
             Err(error) => Ending::Failed(self.failure(error)),
             Ok(answer) if answer["stopReason"] == "cancelled" => Ending::Cancelled,
             Ok(answer) if answer["stopReason"] == "refusal" => {
                 Ending::Failed(Failure::new(Cause::Refused, "the model refused the request"))
             }
-            Ok(_) => self.disguised_failure().map_or(Ending::Completed, Ending::Failed),
+            Ok(_) => self
+                .hidden_exit()
+                .or_else(|| self.disguised_failure())
+                .map_or(Ending::Completed, Ending::Failed),
         };
         if outcome.is_ok() && ending != Ending::Cancelled {
             self.saw_prompt().await;
         }
+        // CUT-GOES-ON: on SIGTERM some agents cancel first, and it is the exit that ends the turn.
+        if ending == Ending::Cancelled && !self.turn.cancel_sent && !self.turn.just_refused {
+            self.turn.doubted_until = Some(Instant::now() + EXIT_WAIT);
+        } else {
+            self.end_turn(ending).await;
+        }
+    }
+
+    pub(super) async fn end_turn(&mut self, ending: Ending) {
         self.turn.prompt = None;
+        self.turn.doubted_until = None;
         self.turn.tools.clear();
         // A steer that is still unanswered has missed the turn, and must not hold up the queue.
         for (_, id) in std::mem::take(&mut self.turn.steers) {

@@ -123,6 +123,11 @@ pub(crate) trait Profile: Send + Sync {
     fn unreported_error(&self, _place: Place) -> Option<String> {
         None
     }
+
+    /// Whether its ACP adapter lives on in silence when the agent, its child, dies.
+    fn adapter_hides_exit(&self) -> bool {
+        false
+    }
 }
 
 /// A built-in agent with the user's changes, or one that the config defines.

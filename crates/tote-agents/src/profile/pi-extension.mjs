@@ -2,9 +2,11 @@
 
 import { appendFileSync, existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { isatty } from "node:tty";
 
 const POLL_MS = 30;
 const MAX_TOOL_OUTPUT = 65536;
+const ENDING_SIGNALS = ["SIGTERM", "SIGHUP"];
 
 /** @param {import("@earendil-works/pi-coding-agent").ExtensionAPI} pi */
 export default function tote(pi) {
@@ -15,6 +17,10 @@ export default function tote(pi) {
   let polling;
   /** @type {string | undefined} */
   let failure;
+  let signalled = false;
+  const onSignal = () => (signalled = true);
+  // Pi then aborts its tools and its turn as it does for Esc, though nobody stopped them.
+  const isBeingEnded = () => signalled || !isatty(0);
 
   /** @type {(name: string, fields?: object) => void} */
   const tell = (name, fields) => {
@@ -31,6 +37,7 @@ export default function tote(pi) {
     const session = context.sessionManager;
     const resumed = session.getEntries().some((entry) => entry.type === "message");
     tell("SessionStart", { session_id: session.getSessionId(), source: resumed ? "resume" : "new" });
+    for (const signal of ENDING_SIGNALS) process.once(signal, onSignal);
     clearInterval(polling);
     polling = setInterval(() => {
       for (const name of existsSync(inbox) ? readdirSync(inbox).sort() : []) {
@@ -41,7 +48,10 @@ export default function tote(pi) {
       }
     }, POLL_MS).unref();
   });
-  pi.on("session_shutdown", () => clearInterval(polling));
+  pi.on("session_shutdown", () => {
+    for (const signal of ENDING_SIGNALS) process.off(signal, onSignal);
+    clearInterval(polling);
+  });
 
   pi.on("input", ({ text }) => tell("UserPromptSubmit", { prompt: text }));
   pi.on("message_end", ({ message }) => {
@@ -52,18 +62,20 @@ export default function tote(pi) {
   pi.on("tool_execution_start", ({ toolCallId, toolName, args }) =>
     tell("PreToolUse", { tool_use_id: toolCallId, tool_name: toolName, tool_input: args }),
   );
-  pi.on("tool_execution_end", ({ toolCallId, result, isError }) =>
+  pi.on("tool_execution_end", ({ toolCallId, result, isError }) => {
+    if (isError && isBeingEnded()) return;
     tell(isError ? "PostToolUseFailure" : "PostToolUse", {
       tool_use_id: toolCallId,
       tool_response: textOf(result?.content ?? []).slice(0, MAX_TOOL_OUTPUT),
-    }),
-  );
+    });
+  });
   pi.on("session_before_compact", () => tell("PreCompact"));
   pi.on("session_compact", () => tell("PostCompact"));
   pi.on("session_compact_failed", () => tell("PostCompact"));
   pi.on("ui_prompt_start", () => tell("Dialog", { open: true }));
   pi.on("ui_prompt_end", () => tell("Dialog", { open: false }));
   pi.on("agent_settled", ({ aborted }) => {
+    if (aborted && isBeingEnded()) return;
     if (aborted) tell("Interrupted");
     else if (failure === undefined) tell("Stop");
     else tell("StopFailure", { last_assistant_message: failure, error: "provider" });

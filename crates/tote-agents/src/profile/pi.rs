@@ -152,6 +152,10 @@ impl Profile for Pi {
         }
     }
 
+    fn adapter_hides_exit(&self) -> bool {
+        true
+    }
+
     fn unreported_error(&self, place: Place) -> Option<String> {
         let content = fs::read_to_string(self.session_files(place).pop()?.1).ok()?;
         let entries =

@@ -1,11 +1,22 @@
 //! The real `tote` program, run as users run it, on throwaway machines.
 
+macro_rules! for_each_agent {
+    ($($test:ident),+) => {$(
+        mod $test {
+            #[test] fn claude() { super::$test("claude") }
+            #[test] fn codex() { super::$test("codex") }
+            #[test] fn pi() { super::$test("pi") }
+        }
+    )+};
+}
+
 mod adopt;
 mod chats;
 mod continuations;
 mod crashes;
 mod daemon;
 mod daily;
+mod deaths;
 mod editor;
 mod editor_faults;
 mod folders;

@@ -209,16 +209,6 @@ fn permissions_are_answered_from_outside_or_at_the_keyboard(
     assert_eq!(laptop.log("c").field("agent_released", "reason"), [""; 0]);
 }
 
-macro_rules! for_each_agent {
-    ($($test:ident),+) => {$(
-        mod $test {
-            #[test] fn claude() { super::$test("claude") }
-            #[test] fn codex() { super::$test("codex") }
-            #[test] fn pi() { super::$test("pi") }
-        }
-    )+};
-}
-
 for_each_agent!(
     every_input_keeps_it_alive_and_idleness_does_not,
     input_is_safe_and_a_persons_turns_are_logged,
@@ -236,7 +226,7 @@ fn claude_codes_permission_requests_are_answered() {
 }
 
 /// The arguments of a call that Codex asks about.
-fn escalated_touch(name: &str) -> Value {
+pub(crate) fn escalated_touch(name: &str) -> Value {
     json!({"cmd": format!("touch {name}"), "sandbox_permissions": "require_escalated", "justification": "to test"})
 }
 

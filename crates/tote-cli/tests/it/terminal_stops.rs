@@ -20,13 +20,15 @@ fn a_stop_also_stops_a_steer_that_was_waiting() {
 }
 
 #[test]
-fn quitting_claude_code_stops_the_turn_for_good() {
-    let model = Model::start();
-    let laptop = talking("claude", &model, "auto_resume_delays_ms = [1]", "--policy all");
-    start_tool(&laptop);
-    laptop.pane_of("c").submit("/exit");
-    laptop.await_record("c", json!({"kind": "agent_released"}));
-    assert_eq!(laptop.log("c").turns(), ["first completed", "p stopped"]);
+fn quitting_the_agent_stops_the_turn_for_good() {
+    for (agent, quit) in [("claude", "/exit"), ("pi", "/quit")] {
+        let model = Model::start();
+        let laptop = talking(agent, &model, "auto_resume_delays_ms = [1]", "--policy all");
+        start_tool(&laptop);
+        laptop.pane_of("c").submit(quit);
+        laptop.await_record("c", json!({"kind": "agent_released"}));
+        assert_eq!(laptop.log("c").turns(), ["first completed", "p stopped"], "{agent}");
+    }
 }
 
 #[test]

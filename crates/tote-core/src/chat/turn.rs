@@ -123,7 +123,11 @@ impl Chat {
         };
         match failure.as_ref().map(|failure| failure.cause) {
             Some(Cause::Provider) => self.schedule_continuation(ResumeReason::ProviderError, None),
-            Some(Cause::AgentExit) => self.schedule_continuation(ResumeReason::AgentExit, None),
+            Some(Cause::AgentExit) => {
+                self.schedule_continuation(ResumeReason::AgentExit, None);
+                // Its adapter and its tools may have outlived it.
+                self.release_wanted.get_or_insert(ReleaseReason::ProviderExit);
+            }
             Some(Cause::UsageLimit { resets }) => {
                 self.schedule_continuation(ResumeReason::UsageLimit, resets);
             }
