@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 use tote_core::Host;
 use tote_daemon::{Start, platform};
 use tote_rpc::api::{DaemonStatus, HandOver, Show, Shutdown};
@@ -95,6 +96,11 @@ async fn serve(tote: &Tote, start: Start, detach: bool) -> Result<()> {
     let mut inherited = Default::default();
     if detach {
         rustix::process::setsid().context("leaving the terminal")?;
+        // `nohup` and `&` leave these ignored, which every agent and tool would inherit.
+        // A handler is not inherited, and stays after its stream is dropped.
+        for kind in [SignalKind::hangup(), SignalKind::quit()] {
+            drop(signal(kind).context("signals")?);
+        }
         inherited = serde_json::from_reader(std::io::stdin().lock()).unwrap_or_default();
     }
     // On a full disk, a complaint about the log would itself fail, and panic.

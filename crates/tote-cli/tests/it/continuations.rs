@@ -11,7 +11,7 @@ fn after_sigkill_the_next_daemon_ends_the_old_agent_and_runs_every_prompt_once()
     let tool = start_turn(&laptop);
     let agent = laptop.tote("show c")["pid"].as_u64().unwrap();
     ["a", "b"].iter().for_each(|id| laptop.queue("c", id, &format!("run: echo {id} >> runs")));
-    // Frozen, the agent cannot clean up after itself when its pipes close.
+    // Frozen and orphaned, the agent dies of the kernel's SIGHUP before it can end its tool.
     signal(agent, Signal::STOP);
     laptop.kill_daemon();
     assert!(is_alive(tool));

@@ -108,6 +108,18 @@ fn an_agent_gets_the_prompting_shells_environment_without_session_markers() {
 }
 
 #[test]
+fn tools_can_be_signalled_though_the_daemon_was_started_under_nohup() {
+    let laptop = machine("laptop");
+    laptop.sh("trap '' HUP INT QUIT TERM; ulimit -c 0; tote new c");
+    laptop.write(
+        "probe.sh",
+        "for s in HUP INT QUIT TERM; do sh -c \"kill -$s \\$\\$\" || echo $s; done",
+    );
+    laptop.ask("c", "run: sh probe.sh > fatal");
+    assert_eq!(laptop.read("fatal"), "HUP\nINT\nQUIT\nTERM\n");
+}
+
+#[test]
 fn a_sleep_longer_than_the_lease_ends_no_turn() {
     let laptop = laptop();
     laptop.configure("idle_timeout = '50ms'");
