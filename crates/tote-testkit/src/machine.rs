@@ -269,6 +269,11 @@ impl Machine {
         self.tote(&format!("machine add {name} --command {}", quoted(command)));
     }
 
+    #[track_caller]
+    pub fn agent_pid(&self, chat: &str) -> u64 {
+        self.tote(&format!("show {chat}"))["pid"].as_u64().unwrap()
+    }
+
     pub fn daemon_pid(&self) -> Option<u64> {
         serde_json::from_str::<Value>(&self.run("daemon status --json").stdout).ok()?["pid"]
             .as_u64()

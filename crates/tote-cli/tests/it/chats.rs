@@ -135,7 +135,7 @@ fn stop_ends_the_turn_and_withdraws_nothing() {
 fn an_agent_that_ignores_a_stop_is_ended_and_resumed() {
     let laptop = laptop();
     start_turn(&laptop);
-    signal(laptop.tote("show c")["pid"].as_u64().unwrap(), Signal::STOP);
+    signal(laptop.agent_pid("c"), Signal::STOP);
     laptop.tote("stop c");
     assert_has(laptop.ask("c", "recall:"), "tool.pid");
     assert_eq!(laptop.log("c").turns()[0], "p stopped");

@@ -9,7 +9,7 @@ use crate::{assert_has, laptop, open_gate, start_turn};
 fn after_sigkill_the_next_daemon_ends_the_old_agent_and_runs_every_prompt_once() {
     let laptop = laptop();
     let tool = start_turn(&laptop);
-    let agent = laptop.tote("show c")["pid"].as_u64().unwrap();
+    let agent = laptop.agent_pid("c");
     ["a", "b"].iter().for_each(|id| laptop.queue("c", id, &format!("run: echo {id} >> runs")));
     // Frozen and orphaned, the agent dies of the kernel's SIGHUP before it can end its tool.
     signal(agent, Signal::STOP);

@@ -124,7 +124,7 @@ fn a_sleep_longer_than_the_lease_ends_no_turn() {
     let laptop = laptop();
     laptop.configure("idle_timeout = '50ms'");
     start_turn(&laptop);
-    let sleepers = [laptop.daemon_pid().unwrap(), laptop.tote("show c")["pid"].as_u64().unwrap()];
+    let sleepers = [laptop.daemon_pid().unwrap(), laptop.agent_pid("c")];
     sleepers.iter().for_each(|pid| signal(*pid, Signal::STOP));
     laptop.sh("sleep 0.5");
     sleepers.iter().for_each(|pid| signal(*pid, Signal::CONT));

@@ -9,10 +9,6 @@ use crate::{assert_has, open_gate};
 
 const QUICK_RETRY: &str = "auto_resume_delays_ms = [1]";
 
-fn pid_of_chat(laptop: &Machine) -> u64 {
-    laptop.tote("show c")["pid"].as_u64().unwrap()
-}
-
 /// Starts the turn `id`, which talks until it is cut, and calls `end` in the middle of it.
 #[track_caller]
 fn assert_goes_on(laptop: &Machine, model: &Model, id: &str, end: impl FnOnce()) {
@@ -30,7 +26,7 @@ fn in_its_own_ui_a_turn_outlives_sigterm_and_a_hangup(agent: &str) {
     let model = Model::start();
     let config = format!("{QUICK_RETRY}\nwatchdog_interval = '200ms'");
     let laptop = talking(agent, &model, &config, "--policy all");
-    assert_goes_on(&laptop, &model, "term", || signal(pid_of_chat(&laptop), Signal::TERM));
+    assert_goes_on(&laptop, &model, "term", || signal(laptop.agent_pid("c"), Signal::TERM));
     assert_goes_on(&laptop, &model, "hangup", || drop(laptop.pane_of("c").tmux(&["kill-server"])));
 }
 
@@ -41,7 +37,7 @@ fn over_acp_a_turn_outlives_the_adapter_and_the_agent_behind_it(agent: &str) {
     laptop.tote(&format!("new c --agent {agent}"));
     laptop.ask("c", "Remember plum.\nsay: noted");
     let kill_the_agent_behind = || {
-        let adapter = pid_of_chat(&laptop);
+        let adapter = laptop.agent_pid("c");
         let behind = laptop.processes("TOTE_LAUNCH").into_iter().filter(|pid| *pid != adapter);
         for pid in behind {
             signal(pid, Signal::KILL);
@@ -49,7 +45,7 @@ fn over_acp_a_turn_outlives_the_adapter_and_the_agent_behind_it(agent: &str) {
         }
     };
 
-    assert_goes_on(&laptop, &model, "term", || signal(pid_of_chat(&laptop), Signal::TERM));
+    assert_goes_on(&laptop, &model, "term", || signal(laptop.agent_pid("c"), Signal::TERM));
     assert_goes_on(&laptop, &model, "killed", kill_the_agent_behind);
     assert_eq!(laptop.log("c").field("agent_released", "reason"), ["provider_exit"; 2]);
 
@@ -68,7 +64,7 @@ fn a_tool_that_pi_aborts_at_a_shutdown_counts_as_unfinished() {
     let model = Model::start();
     let laptop = talking("pi", &model, "", "--policy all");
     start_tool(&laptop);
-    let pi = pid_of_chat(&laptop);
+    let pi = laptop.agent_pid("c");
     laptop.kill_daemon();
     signal(pi, Signal::TERM);
     until("Pi to exit", || !is_alive(pi));

@@ -314,7 +314,7 @@ fn a_courier_that_stalls_loses_the_chat_and_a_prompt_sent_meanwhile_waits() {
 fn a_begin_that_fails_after_the_stop_leaves_the_continuation_here() {
     let laptop = laptop();
     start_turn_with_one_queued(&laptop);
-    let agent = laptop.tote("show c")["pid"].as_u64().unwrap();
+    let agent = laptop.agent_pid("c");
     signal(agent, Signal::STOP);
     let mut courier = laptop.connect();
     courier.send("transfer_begin", json!({"chat": "c", "interrupt": true, "transferId": "t"}));

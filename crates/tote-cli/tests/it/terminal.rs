@@ -109,7 +109,7 @@ fn stops_failures_and_deaths_each_end_the_turn_once(agent: &str) {
     laptop.tote("stop c");
     laptop.tote("send c --prompt-id overload 'fail: 500\nsay: recovered'");
     start_tool(&laptop);
-    signal(laptop.tote("show c")["pid"].as_u64().unwrap(), Signal::KILL);
+    signal(laptop.agent_pid("c"), Signal::KILL);
     laptop.await_record("c", json!({"kind": "agent_released", "reason": "provider_exit"}));
     open_gate(&laptop);
     laptop.tote("wait c");
