@@ -3,6 +3,7 @@
 //! Nothing here lets tote or an agent see the real home folder, the real environment or the network.
 
 mod agents;
+mod disk;
 pub mod folder;
 mod link;
 mod machine;

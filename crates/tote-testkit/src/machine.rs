@@ -9,6 +9,7 @@ use std::{fs, ops};
 
 use serde_json::{Value, json};
 
+use crate::disk::Disk;
 use crate::{Signal, eventually, patience, quoted, until};
 
 pub struct Machine {
@@ -17,7 +18,7 @@ pub struct Machine {
     pub project: PathBuf,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) program: PathBuf,
-    _scratch: tempfile::TempDir,
+    disk: Disk,
 }
 
 #[derive(Debug)]
@@ -45,10 +46,23 @@ impl Run {
 }
 
 impl Machine {
-    /// Its default agent is the scripted one.
+    /// Its default agent is the scripted one. It cannot see the files of any other machine.
     pub fn new(program: impl AsRef<Path>, name: &str) -> Machine {
-        let scratch = tempfile::Builder::new().prefix("tote").tempdir().unwrap();
-        let home = scratch.path().canonicalize().unwrap().join(name);
+        Machine::on(Disk::separate(), program, name)
+    }
+
+    /// For benchmarks, whose commands must not pay for entering a view of the disk, and for tests
+    /// that run no agent.
+    pub fn on_the_shared_disk(program: impl AsRef<Path>, name: &str) -> Machine {
+        Machine::on(Disk::shared(), program, name)
+    }
+
+    pub fn has_its_own_disk(&self) -> bool {
+        self.disk.is_separate()
+    }
+
+    fn on(disk: Disk, program: impl AsRef<Path>, name: &str) -> Machine {
+        let home = disk.path().join(name);
         let cache = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.cache");
         let system = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin";
         let path = format!(
@@ -61,7 +75,7 @@ impl Machine {
             home,
             env: BTreeMap::new(),
             program: program.as_ref().into(),
-            _scratch: scratch,
+            disk,
         };
         for folder in ["project", ".local/bin", ".tmp"] {
             fs::create_dir_all(machine.home.join(folder)).unwrap();
@@ -167,12 +181,10 @@ impl Machine {
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().envs(&self.env).current_dir(if self.project.exists() {
-            &self.project
-        } else {
-            &self.home
-        });
+        let cwd = if self.project.exists() { &self.project } else { &self.home };
+        let mut words = self.disk.entry(cwd).into_iter().chain([program.as_ref().into()]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).env_clear().envs(&self.env).current_dir(cwd);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -252,17 +264,23 @@ impl Machine {
         })
     }
 
+    /// The shell words with which another machine's command comes to see this one's files.
+    pub fn entry(&self) -> String {
+        self.disk.entry(&self.home).iter().map(quoted).collect::<Vec<_>>().join(" ")
+    }
+
     /// A shell command that runs `tote link` here.
     pub fn link_command(&self) -> String {
         let variables = ["HOME", "TOTE_HOME", "TMPDIR", "PATH", "SHELL", "GIT_CONFIG_NOSYSTEM"]
             .map(|name| quoted(format!("{name}={}", self.env[name])));
-        let gone = quoted(self.home.with_file_name("gone"));
-        format!(
-            "cd {} && test ! -e {gone} && exec env -i {} {} link",
+
+        let script = format!(
+            "cd {} && test ! -e ../gone && exec env -i {} {} link",
             quoted(&self.home),
             variables.join(" "),
             quoted(&self.program)
-        )
+        );
+        format!("exec {} sh -c {}", self.entry(), quoted(script))
     }
 
     pub fn add_machine(&self, name: &str, command: &str) {

@@ -1,5 +1,6 @@
 //! Moves one working chat back and forth, killing daemons and cutting the link at random moments.
 
+use std::fs::read_to_string;
 use std::time::Duration;
 
 use crate::{Link, Machine, Run, quoted, until};
@@ -24,7 +25,9 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
         .for_each(|machine| machine.configure(&format!("auto_resume_delays_ms = {:?}", [1; 5000])));
 
     // The witness is outside the folder, so a number that a move loses is written there twice.
-    let witness = quoted(laptop.path("~/witness"));
+    let seen_by_both = tempfile::tempdir().unwrap();
+    let [witness_file, runs_file] = ["witness", "runs"].map(|name| seen_by_both.path().join(name));
+    let witness = quoted(&witness_file);
     laptop.sh("git init -q; git commit -q --allow-empty -m first; mkdir numbers");
     laptop.write("count.sh", format!("n=$(ls numbers | wc -l); until [ -e ~/done ]; do n=$((n + 1)); echo $n > numbers/$n; echo $n >> {witness}; sleep 0.05; done"));
     laptop.add_machine("cloud", &link.command());
@@ -39,7 +42,7 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
             && laptop
                 .run(&format!(
                     "send c --no-wait --prompt-id {id} 'run: echo {id} >> {}'",
-                    laptop.path("~/runs").display()
+                    runs_file.display()
                 ))
                 .code
                 == 0
@@ -74,13 +77,13 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
     laptop.tote("close c");
     let owner = if here { &laptop } else { &server };
     let witnessed: Vec<u64> =
-        laptop.read("~/witness").lines().map(|line| line.parse().unwrap()).collect();
+        read_to_string(witness_file).unwrap().lines().map(|line| line.parse().unwrap()).collect();
     assert!(witnessed.is_sorted_by(|a, b| a < b), "a number was written twice");
     assert!(
         witnessed.iter().all(|n| owner.read(&format!("numbers/{n}")) == format!("{n}\n")),
         "a number is lost"
     );
-    assert_eq!(laptop.read("~/runs").lines().collect::<Vec<_>>(), prompts);
+    assert_eq!(read_to_string(runs_file).unwrap().lines().collect::<Vec<_>>(), prompts);
     until("every process to be gone", || {
         [&laptop, &server].iter().all(|machine| machine.processes("TOTE_LAUNCH").is_empty())
     });

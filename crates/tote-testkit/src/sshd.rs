@@ -1,14 +1,19 @@
 //! A real sshd on loopback, whose sessions get a throwaway machine's home.
 
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
 use crate::{Machine, eventually, quoted};
 
 pub struct Sshd {
     server: Child,
+    /// Its keys and settings, where both machines see them.
+    _files: tempfile::TempDir,
     /// What follows `tote machine add NAME` to reach it.
     pub arguments: String,
+    /// For `ssh -F`, with the host `far`.
+    pub client_config: PathBuf,
 }
 
 impl Sshd {
@@ -29,8 +34,12 @@ impl Sshd {
     }
 
     fn start(far: &Machine, passes: impl Fn(&str) -> bool) -> Sshd {
-        let dir = far.home.with_file_name("sshd");
-        far.sh("mkdir ~/../sshd; cd ~/../sshd; for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done");
+        let files = tempfile::tempdir().unwrap();
+        let dir = files.path();
+        far.sh(&format!(
+            "cd {}; for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done",
+            quoted(dir)
+        ));
         let variables = far
             .env
             .iter()
@@ -49,8 +58,8 @@ impl Sshd {
                 format!("Host far\nHostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nUserKnownHostsFile {at}/known"),
                 "IdentitiesOnly yes\nIdentityAgent none\nStrictHostKeyChecking accept-new\nLogLevel error".into(),
             ];
-            far.write("~/../sshd/server", server.join("\n"));
-            far.write("~/../sshd/client", client.join("\n"));
+            std::fs::write(dir.join("server"), server.join("\n")).unwrap();
+            std::fs::write(dir.join("client"), client.join("\n")).unwrap();
             let mut server = far
                 .command("/usr/sbin/sshd")
                 .args(["-D", "-q", "-f"])
@@ -68,7 +77,9 @@ impl Sshd {
             });
             up.then_some(server)
         });
-        Sshd { server, arguments: format!("far -- -F {}", quoted(dir.join("client"))) }
+        let client_config = dir.join("client");
+        let arguments = format!("far -- -F {}", quoted(&client_config));
+        Sshd { server, arguments, client_config, _files: files }
     }
 }
 

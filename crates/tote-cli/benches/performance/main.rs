@@ -31,7 +31,7 @@ fn main() {
 }
 
 fn machine(name: &str) -> Machine {
-    Machine::new(env!("CARGO_BIN_EXE_tote"), name)
+    Machine::on_the_shared_disk(env!("CARGO_BIN_EXE_tote"), name)
 }
 
 /// A laptop, and a server with no folder yet that it knows as `cloud`.

@@ -9,7 +9,7 @@ pub(crate) fn first_copy_and_return() {
     let sshd = Sshd::serving(&server);
     repository(&laptop, 50_000);
     laptop.tote(&format!("machine add cloud {}", sshd.arguments));
-    let ssh = format!("ssh -F {}", server.path("~/../sshd/client").display());
+    let ssh = format!("ssh -F {}", sshd.client_config.display());
     let run = |number| {
         laptop.sh(&format!("tote new c{number}; sleep 5; sync"));
         let ours = timed(|| laptop.tote(&format!("move c{number} cloud --cwd '~/tote{number}'")));

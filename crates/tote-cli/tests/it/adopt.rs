@@ -78,7 +78,7 @@ fn setup_goes_through_dotfile_links_and_keeps_the_servers_own_files_and_identity
     let model = Model::start();
     let (laptop, mut server) =
         (with_agent("laptop", "codex", &model), with_agent("server", "codex", &model));
-    let _sshd = Sshd::serving_a_new_user(&mut server);
+    let sshd = Sshd::serving_a_new_user(&mut server);
     laptop.write("~/.dotfiles/AGENTS.md", "mine");
     laptop.write("~/.dotfiles/deploy/SKILL.md", "mine");
     laptop.sh(
@@ -88,7 +88,7 @@ fn setup_goes_through_dotfile_links_and_keeps_the_servers_own_files_and_identity
     server.sh("cd; mkdir dots; ln -s dots .codex; echo its own > dots/AGENTS.md
         git config -f id user.email bot@example.com; git config --global include.path ~/id");
 
-    laptop.sh(&format!("cp {} config", server.path("~/../sshd/client").display()));
+    laptop.sh(&format!("cp {} config", sshd.client_config.display()));
     laptop.tote("machine add cloud --yes far -- -F config");
     assert_eq!(
         server.sh("cd ~/dots; cat AGENTS.md skills/deploy/SKILL.md; git config user.email"),

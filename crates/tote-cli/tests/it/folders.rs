@@ -82,7 +82,9 @@ fn a_chat_in_a_subfolder_returns_to_that_subfolder_or_not_at_all() {
     laptop.sh(
         "git init -q; mkdir app; touch app/x; git add .; git commit -qm x; tote new d --cwd app",
     );
-    server.sh(&format!("git clone -q {} ~/project", laptop.project.display()));
+    laptop.sh("git bundle create -q ~/bundle --all");
+    server.write("~/bundle", std::fs::read(laptop.path("~/bundle")).unwrap());
+    server.sh("git clone -q ~/bundle ~/project");
     laptop.tote("move d cloud --no-sync");
     server.write("app/x", "there");
     assert_eq!(laptop.tote("move d here")["cwd"], json!(laptop.path("app")));
@@ -123,7 +125,8 @@ fn a_home_folder_is_refused_with_the_way_around() {
 fn a_far_login_may_use_fish_print_a_banner_and_have_a_bare_path() {
     let (mut laptop, server) = (machine("laptop"), machine("server"));
     let login = format!(
-        "env -i HOME={0} TOTE_HOME={0}/.tote SHELL=/bin/sh PATH=/usr/bin:/bin $(command -v fish)",
+        "{} env -i HOME={1} TOTE_HOME={1}/.tote SHELL=/bin/sh PATH=/usr/bin:/bin $(command -v fish)",
+        server.entry(),
         server.home.display()
     );
     laptop.fake(
@@ -147,4 +150,12 @@ fn a_write_that_the_watcher_cannot_see_is_named_after_the_move() {
         tote_testkit::Fate::Pass
     });
     assert_has(&laptop.tote("move c cloud")["warnings"], "stayed behind: file");
+}
+
+#[test]
+fn a_moved_agent_cannot_reach_the_folder_that_it_left() {
+    let (laptop, server) = pair();
+    laptop.tote("move c cloud");
+    laptop.ask("c", &format!("run: ls -d {} > seen", laptop.project.display()));
+    assert_eq!(server.read("seen").is_empty(), server.has_its_own_disk());
 }

@@ -17,7 +17,7 @@ struct Side {
 
 impl Side {
     fn new(script: &str) -> Side {
-        let side = Side { machine: Machine::new("/bin/false", "home") };
+        let side = Side { machine: Machine::on_the_shared_disk("/bin/false", "home") };
         side.sh(script);
         side
     }
