@@ -1,13 +1,36 @@
 //! Telling from an agent's words why a turn failed, and so whether trying again can help.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
-use tote_core::Moment;
+use jiff::tz::TimeZone;
 use tote_core::chat::{Cause, Failure};
 
-use crate::Agent;
+use crate::host::Launch;
+use crate::{Agent, reset_time};
 
 const MAX_MESSAGE_CHARS: usize = 2000;
+
+/// In lower case. From "you've hit your" on, they cover the `USAGE_LIMIT_ERROR_PREFIXES` of Claude
+/// Code's SDK.
+const USAGE_LIMITS: [&str; 14] = [
+    "usage limit",
+    "usage_limit",
+    "hour limit",
+    "weekly limit",
+    "daily quota",
+    "out of credits",
+    "hit your limit",
+    "you've hit your",
+    "you've reached your",
+    "out of usage",
+    "out of extra usage",
+    "your seat type doesn't include",
+    "usage allocation has been disabled",
+    "requires usage credits",
+];
+
+/// For a turn that ended only because the reply could get no longer.
+pub(crate) const REPLY_CUT_OFF: &str = "the reply was cut off at the model's output limit (max_tokens); a new prompt can ask for the rest";
 
 pub(crate) fn exited() -> Failure {
     Failure::new(Cause::AgentExit, "the agent exited")
@@ -19,10 +42,12 @@ pub(crate) fn signed_out(agent: &Agent, detail: &str) -> Failure {
 }
 
 /// `details` is any machine-readable text that came with the message.
-pub(crate) fn classify(agent: &Agent, message: &str, details: &str) -> Failure {
+pub(crate) fn classify(launch: &Launch, message: &str, details: &str) -> Failure {
     let message: String = message.trim().chars().take(MAX_MESSAGE_CHARS).collect();
-    match cause(&format!("{message} {details}").to_lowercase(), SystemTime::now().into()) {
-        Cause::SignIn => signed_out(agent, &message),
+    let own_zone =
+        launch.env.get("TZ").and_then(|name| TimeZone::get(name.trim_start_matches(':')).ok());
+    match cause(&format!("{message} {details}"), own_zone.unwrap_or_else(TimeZone::system)) {
+        Cause::SignIn => signed_out(&launch.agent, &message),
         Cause::AgentExit => {
             let (first, stderr) = message.split_once('\n').unzip();
             let tail = stderr.map(String::from);
@@ -32,7 +57,8 @@ pub(crate) fn classify(agent: &Agent, message: &str, details: &str) -> Failure {
     }
 }
 
-fn cause(text: &str, now: Moment) -> Cause {
+fn cause(text: &str, zone: TimeZone) -> Cause {
+    let text = text.to_lowercase().replace('’', "'");
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
     let statuses =
         || text.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|w| w.parse::<u16>().ok());
@@ -40,15 +66,10 @@ fn cause(text: &str, now: Moment) -> Cause {
     if says(&["process exited", "session has ended", "app-server exited", "app-server was killed"])
     {
         Cause::AgentExit
-    } else if says(&[
-        "usage limit",
-        "usage_limit",
-        "hit your limit",
-        "hour limit",
-        "weekly limit",
-        "daily quota",
-    ]) {
-        Cause::UsageLimit { resets: reset_time(text, now) }
+    } else if says(&USAGE_LIMITS) {
+        Cause::UsageLimit {
+            resets: reset_time::read(&text, SystemTime::now(), zone).map(Into::into),
+        }
     } else if statuses().any(|status| status == 401)
         || says(&["authentication", "unauthorized", "/login", "api key"])
     {
@@ -62,6 +83,7 @@ fn cause(text: &str, now: Moment) -> Cause {
             "rate_limit",
             "server_error",
             "high demand",
+            "at capacity",
             "timed out",
             "timeout",
         ])
@@ -73,29 +95,17 @@ fn cause(text: &str, now: Moment) -> Cause {
     }
 }
 
-/// A Unix time anywhere in the text, or words such as "in 2 hours 5 minutes".
-fn reset_time(text: &str, now: Moment) -> Option<Moment> {
-    let words: Vec<&str> = text.split(|c: char| !c.is_ascii_alphanumeric()).collect();
-    if let Some(seconds) = words.iter().filter(|word| word.len() == 10).find_map(|w| w.parse().ok())
-    {
-        return Some((UNIX_EPOCH + Duration::from_secs(seconds)).into());
-    }
-    let after_in = &words[words.iter().rposition(|word| *word == "in")?..];
-    let spans = after_in.windows(2).filter_map(|pair| {
-        let units = [("day", 86_400), ("hour", 3600), ("min", 60), ("sec", 1)];
-        let (_, unit) = units.into_iter().find(|(name, _)| pair[1].starts_with(name))?;
-        Some(Duration::from_secs(u64::from(pair[0].parse::<u32>().ok()?) * unit))
-    });
-    spans.reduce(|a, b| a + b).map(|span| now + span)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn only_passing_troubles_are_worth_another_try() {
-        let of = |text: &str| cause(&text.to_lowercase(), Moment::default());
+        let of = |text: &str| cause(text, TimeZone::UTC);
+        assert_eq!(
+            of("Selected model is at capacity. Please try a different model."),
+            Cause::Provider
+        );
         assert_eq!(of("exceeded retry limit, last status: 429 Too Many Requests"), Cause::Provider);
         assert_eq!(of("API Error: 529 Overloaded"), Cause::Provider);
         assert_eq!(of("stream disconnected before completion"), Cause::Provider);
@@ -104,13 +114,23 @@ mod tests {
     }
 
     #[test]
-    fn a_usage_limit_keeps_its_reset_time() {
-        let of = |text: &str| cause(text, Moment::default());
-        let after = |seconds| Cause::UsageLimit {
-            resets: Some(Moment::default() + Duration::from_secs(seconds)),
-        };
-        assert_eq!(of("usage limit reached|1800000000"), after(1_800_000_000));
-        assert_eq!(of("you've hit your usage limit. try again in 2 hours 5 minutes."), after(7500));
-        assert_eq!(of("usage limit reached"), Cause::UsageLimit { resets: None });
+    fn every_usage_limit_that_claude_codes_sdk_lists_is_known() {
+        let packages = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.cache/agents/node_modules");
+        let bundle =
+            std::fs::read_to_string(format!("{packages}/@anthropic-ai/claude-agent-sdk/sdk.mjs"))
+                .unwrap();
+        let (before, _) = bundle.split_once(" as USAGE_LIMIT_ERROR_PREFIXES").unwrap();
+        let variable = before.rsplit(',').next().unwrap();
+        let (_, definition) = bundle.split_once(&format!("var {variable}=")).unwrap();
+        let prefixes: Vec<String> =
+            serde_json::from_str(&definition[..=definition.find(']').unwrap()]).unwrap();
+        assert!(prefixes.len() > 10);
+        for prefix in prefixes {
+            assert_eq!(
+                cause(&prefix, TimeZone::UTC),
+                Cause::UsageLimit { resets: None },
+                "{prefix}"
+            );
+        }
     }
 }

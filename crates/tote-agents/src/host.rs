@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use tokio::sync::{mpsc, oneshot};
 use tote_core::chat::{Effect, Fact, Failure};
-use tote_core::{RequestId, SessionId};
+use tote_core::{Job, RequestId, Reverted, SessionId};
 use tote_rpc::api::Tmux;
 
 use crate::env::Env;
+use crate::leftovers::Leftovers;
 use crate::tree::Marker;
 use crate::{Agent, Booth, acp, terminal};
 
@@ -23,12 +24,13 @@ pub struct Launch {
 }
 
 /// Which session the agent is to work in.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Open {
     pub cwd: PathBuf,
     pub resume: Option<SessionId>,
     pub model: Option<String>,
     pub mode: Option<String>,
+    pub reverted: Reverted,
     /// As an editor described them over ACP.
     pub mcp_servers: Vec<serde_json::Value>,
 }
@@ -38,11 +40,13 @@ pub struct Report {
     pub facts: Vec<Fact>,
     /// How far a terminal host has got with these facts, for a new daemon to go on from.
     pub bookmark: Option<String>,
+    /// The agent's, from a terminal host, which may start it a second time.
+    pub pid: Option<u32>,
 }
 
 impl From<Fact> for Report {
     fn from(fact: Fact) -> Report {
-        Report { facts: vec![fact], bookmark: None }
+        Report { facts: vec![fact], bookmark: None, pid: None }
     }
 }
 
@@ -62,6 +66,9 @@ pub struct Host {
     pub marker: Marker,
     pub pid: Option<u32>,
     pub tmux: Option<Tmux>,
+    /// The jobs that the agent has told of.
+    declared: Vec<Job>,
+    leftovers: Leftovers,
 }
 
 /// The host task's ends of the same channels.
@@ -73,7 +80,7 @@ pub(crate) struct Ports {
 impl Host {
     /// Starts the agent's ACP program. It has no session until [`Host::open`].
     pub fn acp(launch: Launch) -> Result<Host, Failure> {
-        let (mut host, ports, released) = Host::new(launch.marker.clone());
+        let (mut host, ports, released) = Host::new(&launch);
         host.pid = acp::start(launch, ports, released)?;
         Ok(host)
     }
@@ -85,26 +92,79 @@ impl Host {
         open: Open,
         args: Vec<String>,
     ) -> Result<Host, Failure> {
-        let (mut host, ports, released) = Host::new(launch.marker.clone());
+        let (mut host, ports, released) = Host::new(&launch);
         host.tmux = Some(booth.address());
         host.pid = terminal::start(launch, booth, open, args, ports, released).await?;
         Ok(host)
     }
 
     /// Takes over the pane that the last daemon left, or what remains of it.
-    pub async fn adopt(launch: Launch, booth: Booth, bookmark: &str) -> Result<Host, Failure> {
-        let (mut host, ports, released) = Host::new(launch.marker.clone());
+    pub async fn adopt(
+        launch: Launch,
+        booth: Booth,
+        bookmark: &str,
+        jobs: &[Job],
+    ) -> Result<Host, Failure> {
+        let (mut host, ports, released) = Host::new(&launch);
+        host.leftovers.recall(jobs);
         host.tmux = Some(booth.address());
         host.pid = terminal::adopt(launch, booth, bookmark, ports, released).await?;
         Ok(host)
     }
 
-    fn new(marker: Marker) -> (Host, Ports, oneshot::Receiver<()>) {
+    fn new(launch: &Launch) -> (Host, Ports, oneshot::Receiver<()>) {
         let (orders, their_orders) = mpsc::unbounded_channel();
         let (their_reports, reports) = mpsc::channel(FACT_BACKLOG);
         let (release, released) = oneshot::channel();
-        let host = Host { orders, release: Some(release), reports, marker, pid: None, tmux: None };
+        let marker = launch.marker.clone();
+        let leftovers =
+            Leftovers::new(marker.clone(), launch.agent.profile_of_its_kind().declares_jobs());
+        let host = Host {
+            orders,
+            release: Some(release),
+            reports,
+            marker,
+            pid: None,
+            tmux: None,
+            declared: Vec::new(),
+            leftovers,
+        };
         (host, Ports { orders: their_orders, reports: their_reports }, released)
+    }
+
+    /// Adds to `reports` the jobs that only the agent's processes show.
+    pub async fn add_leftovers(&mut self, reports: &mut [Report]) {
+        for report in reports {
+            self.pid = report.pid.or(self.pid);
+            for fact in std::mem::take(&mut report.facts) {
+                if let Fact::Jobs(declared) = fact {
+                    self.declared = declared;
+                    report.facts.push(self.jobs());
+                    continue;
+                }
+                if self.leftovers.hear(&fact) {
+                    self.leftovers.look(self.pid, true).await;
+                    report.facts.push(self.jobs());
+                }
+                report.facts.push(fact);
+            }
+        }
+    }
+
+    /// When [`Host::look_for_jobs`] is next due.
+    pub fn next_look(&self) -> Option<tokio::time::Instant> {
+        self.leftovers.next_look
+    }
+
+    /// Gives the jobs if they have changed.
+    pub async fn look_for_jobs(&mut self) -> Option<Fact> {
+        let before = self.leftovers.jobs();
+        self.leftovers.look(self.pid, false).await;
+        (self.leftovers.jobs() != before).then(|| self.jobs())
+    }
+
+    fn jobs(&self) -> Fact {
+        Fact::Jobs([self.declared.clone(), self.leftovers.jobs()].concat())
     }
 
     /// Whether the agent starts and is signed in.

@@ -23,6 +23,8 @@ const HEADER_ENTRIES: usize = 50;
 #[derive(Default)]
 pub(crate) struct Setup {
     pub cwd: Option<String>,
+    /// The folder that it has gone to since.
+    pub moved_to: Option<String>,
     /// Empty if the user went back to the agent's own setting.
     pub model: Option<String>,
     pub mode: Option<String>,
@@ -33,7 +35,7 @@ pub(crate) struct Setup {
 pub struct Rank {
     /// Not in tote or an editor.
     began_in_own_ui: bool,
-    changed: SystemTime,
+    pub changed: SystemTime,
 }
 
 /// The turns of a session, some of which the user may have rewound.
@@ -78,6 +80,7 @@ pub struct Past {
     pub conversation: Conversation,
     pub model: Option<String>,
     pub mode: Option<String>,
+    pub began_in_own_ui: bool,
     /// As a host would have reported it.
     pub facts: Vec<Fact>,
 }
@@ -86,31 +89,43 @@ impl Agent {
     /// The sessions that were held in `cwd`.
     pub fn sessions_in(&self, env: &Env, cwd: &Path) -> Vec<(Rank, SessionId)> {
         let profile = self.profile_of_its_kind();
-        let held_here = |path: PathBuf| {
+        let held_here = |(session, path): (SessionId, PathBuf)| {
             let (header, folder) = entries(&path, 0)
                 .take(HEADER_ENTRIES)
                 .find_map(|(entry, _)| profile.setup(&entry).cwd.map(|cwd| (entry, cwd)))?;
-            // Each of these agents ends the file's name with a UUID.
-            let name = path.file_stem().filter(|_| Path::new(&folder) == cwd)?.to_str()?;
-            let session = name.get(name.len().checked_sub(36)?..)?.parse().ok()?;
+            profile.was_held_in(cwd, &path, Path::new(&folder)).then_some(())?;
             let began_in_own_ui = !profile.began_in_a_host(env, &header);
             Some((
                 Rank { began_in_own_ui, changed: path.metadata().ok()?.modified().ok()? },
                 session,
             ))
         };
-        profile.candidates(env, cwd).into_iter().filter_map(held_here).collect()
+        let mut found: Vec<_> =
+            profile.candidates(env, cwd).into_iter().filter_map(held_here).collect();
+        // A session may have several files, of which the newest counts.
+        found.sort_by(|(a, a_id), (b, b_id)| (a_id, b).cmp(&(b_id, a)));
+        found.dedup_by(|(_, a), (_, b)| a == b);
+        found
     }
 
     /// None if there is no such session, or it never had a prompt.
-    pub fn past(&self, env: &Env, session: &SessionId) -> Option<Past> {
-        let profile = self.profile_of_its_kind();
-        let (_, path) = profile.session_files(Place { env, cwd: Path::new("/"), session }).pop()?;
-        let (mut setup, mut turns) = (Setup::default(), Turns::default());
-        for (entry, _) in entries(&path, 0) {
-            let Setup { cwd, model, mode } = profile.setup(&entry);
+    pub fn past(&self, place: Place) -> Option<Past> {
+        let (profile, Place { env, session, .. }) = (self.profile_of_its_kind(), place);
+        let parts = profile.transcript(place);
+        let (path, _) = parts.last()?;
+        let (mut setup, mut turns, mut began_in_a_host) =
+            (Setup::default(), Turns::default(), false);
+        let all = parts
+            .iter()
+            .flat_map(|(path, length)| entries(path, 0).take_while(move |(_, end)| end <= length));
+        for (entry, _) in all {
+            let Setup { cwd, moved_to, model, mode } = profile.setup(&entry);
+            if setup.cwd.is_none() && cwd.is_some() {
+                began_in_a_host = profile.began_in_a_host(env, &entry);
+            }
             setup = Setup {
                 cwd: setup.cwd.or(cwd),
+                moved_to: moved_to.or(setup.moved_to),
                 model: model.or(setup.model),
                 mode: mode.or(setup.mode),
             };
@@ -125,7 +140,7 @@ impl Agent {
             facts.extend(facts_of(signal));
             unfinished &= !matches!(facts.last(), Some(Fact::TurnEnded(_)));
         }
-        let cwd = setup.cwd?;
+        let cwd = setup.moved_to.filter(|folder| Path::new(folder).is_dir()).or(setup.cwd)?;
         let conversation = Conversation {
             agent: self.name.clone(),
             session_id: session.clone(),
@@ -133,12 +148,18 @@ impl Agent {
             title: title?,
             unfinished,
             pid: profile
-                .holder(Place { env, cwd: Path::new(&cwd), session }, &path)
+                .holder(Place { env, cwd: Path::new(&cwd), session }, path)
                 .map(|pid| pid as u32),
             cwd,
         };
         let model = setup.model.filter(|model| !model.is_empty());
-        Some(Past { conversation, model, mode: setup.mode, facts })
+        Some(Past {
+            conversation,
+            model,
+            mode: setup.mode,
+            began_in_own_ui: !began_in_a_host,
+            facts,
+        })
     }
 }
 
@@ -159,8 +180,13 @@ fn facts_of(signal: Signal) -> Vec<Fact> {
         Signal::Failed(message) => {
             vec![Fact::TurnEnded(Ending::Failed(Failure::new(Cause::Refused, message)))]
         }
-        Signal::Said(_) | Signal::Started { .. } | Signal::Asked(_) | Signal::Dialog(_) => {
-            Vec::new()
-        }
+        Signal::CutOff => vec![Fact::Warning(crate::failure::REPLY_CUT_OFF.into())],
+        Signal::Said(_)
+        | Signal::Started { .. }
+        | Signal::Asked(_)
+        | Signal::Dialog(_)
+        | Signal::ModelChosen(_)
+        | Signal::ModelInUse(_)
+        | Signal::JobEnded(_) => Vec::new(),
     }
 }

@@ -49,6 +49,11 @@ mod os {
         processes().into_iter().filter(uses).collect()
     }
 
+    pub(crate) fn command_line(pid: i32) -> String {
+        let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        String::from_utf8_lossy(&words).replace('\0', " ")
+    }
+
     pub(crate) fn carrying(variable: &str, among: &[Process]) -> Vec<i32> {
         let carries = |pid: &i32| {
             let environ = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
@@ -99,6 +104,10 @@ mod os {
             .collect()
     }
 
+    pub(crate) fn command_line(pid: i32) -> String {
+        ps(&["-ww", "-p", &pid.to_string(), "-o", "command="])
+    }
+
     pub(crate) fn carrying(variable: &str, _among: &[Process]) -> Vec<i32> {
         let listing = ps(&["-axEww", "-o", "pid=,command="]);
         let lines =
@@ -107,4 +116,4 @@ mod os {
     }
 }
 
-pub(crate) use os::{carrying, process, processes, using};
+pub(crate) use os::{carrying, command_line, process, processes, using};

@@ -1,5 +1,9 @@
 //! What an agent's hooks and session files say, in words that are the same for every agent.
 
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
 use serde_json::{Value, json};
 use tote_core::chat::Fact;
 use tote_rpc::wire;
@@ -28,9 +32,16 @@ pub(crate) enum Signal {
     },
     Interrupted,
     Failed(String),
+    /// The reply reached the model's output limit.
+    CutOff,
+    /// A person has chosen this model.
+    ModelChosen(String),
+    /// The agent has this model, which may be the one that it had before.
+    ModelInUse(String),
+    JobEnded(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Tool {
     pub id: String,
     pub name: String,
@@ -39,6 +50,15 @@ pub(crate) struct Tool {
 
 pub(crate) fn string(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
+}
+
+pub(crate) fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The text between `<tag>` and `</tag>`.
+pub(crate) fn inside<'t>(text: &'t str, tag: &str) -> Option<&'t str> {
+    Some(text.split_once(&format!("<{tag}>"))?.1.rsplit_once(&format!("</{tag}>"))?.0)
 }
 
 /// The text in a message's content, whether that is a string or a list of blocks.
@@ -82,8 +102,12 @@ impl Signal {
             "PostToolUseFailure" => ended(tool().id, true),
             "PreCompact" => Signal::ToolBegan(compaction),
             "PostCompact" => ended(compaction.id, false),
-            // That is a dialog with choices, which a yes or a no does not answer.
-            "PermissionRequest" if event["tool_name"] == "AskUserQuestion" => return None,
+            // Not a fallback, nor what a resumed session brings with it.
+            "PostModelSwitch" if event["source"] == "command" || event["source"] == "picker" => {
+                Signal::ModelChosen(
+                    event["requested_model"].as_str().or(event["to_model"].as_str())?.into(),
+                )
+            }
             "PermissionRequest" => Signal::Asked(tool()),
             "Stop" => Signal::Completed {
                 last: event["last_assistant_message"].as_str().map(String::from),
@@ -96,6 +120,7 @@ impl Signal {
             "Said" => Signal::Said(string(&event["text"])),
             "Dialog" => Signal::Dialog(event["open"] == true),
             "Interrupted" => Signal::Interrupted,
+            "CutOff" => Signal::CutOff,
             _ => return None,
         })
     }
@@ -169,15 +194,27 @@ pub(crate) fn said(text: &str) -> Fact {
     ))
 }
 
+/// A file that ends in `.zst` is read as what it holds.
+fn open_at(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Send>> {
+    let mut file = File::open(path)?;
+    if path.extension().is_some_and(|end| end == "zst") {
+        let mut text = zstd::Decoder::new(file)?;
+        io::copy(&mut text.by_ref().take(offset), &mut io::sink())?;
+        return Ok(Box::new(text));
+    }
+    file.seek(SeekFrom::Start(offset))?;
+    Ok(Box::new(file))
+}
+
+pub(crate) fn read_session_file(path: &Path) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    open_at(path, 0)?.read_to_end(&mut content).map(|_| content)
+}
+
 /// The whole JSON lines from `offset` on, each with the offset of its end. Any other line is null.
-pub(crate) fn entries(
-    path: &std::path::Path,
-    offset: u64,
-) -> impl Iterator<Item = (Value, u64)> + use<> {
-    use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
-    let open = std::fs::File::open(path)
-        .and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| BufReader::new(file)));
-    let (mut reader, mut end) = (open.ok(), offset);
+pub(crate) fn entries(path: &Path, offset: u64) -> impl Iterator<Item = (Value, u64)> + use<> {
+    use std::io::{BufRead, BufReader};
+    let (mut reader, mut end) = (open_at(path, offset).ok().map(BufReader::new), offset);
     std::iter::from_fn(move || {
         let (mut line, limit) = (Vec::new(), wire::MAX_LINE_BYTES);
         reader.as_mut()?.take(limit as u64).read_until(b'\n', &mut line).ok()?;

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getsid, kill_process};
 
 use crate::env::Env;
 use crate::platform::{self, Process};
@@ -39,6 +39,23 @@ pub struct Tree {
     known: Vec<Process>,
 }
 
+/// A process that a tool call started, with all below it.
+#[derive(Clone, Debug)]
+pub(crate) struct Branch {
+    pub top: Process,
+    /// Its parent has ended.
+    pub is_orphan: bool,
+    pub names: Vec<String>,
+    /// Of the topmost process. They serve to tell which call began it, and are never stored.
+    pub arguments: String,
+}
+
+impl Branch {
+    pub(crate) fn is_alive(&self) -> bool {
+        alive(&self.top)
+    }
+}
+
 impl Tree {
     pub fn new(marker: Marker, root_pid: Option<u32>) -> Tree {
         let root = root_pid.and_then(|pid| platform::process(pid as i32));
@@ -60,6 +77,34 @@ impl Tree {
             let children = others.extract_if(.., is_child).collect();
             self.known.append(&mut std::mem::replace(&mut found, children));
         }
+    }
+
+    /// What is not the agent itself: its tools run in process sessions of their own. It blocks.
+    pub(crate) fn branches(mut self) -> Vec<Branch> {
+        self.survey();
+        let Some(root) = &self.root else { return Vec::new() };
+        let session = |process: &Process| getsid(Pid::from_raw(process.pid)).ok();
+        let parent =
+            |process: &Process| self.known.iter().find(|known| known.pid == process.parent);
+        let mut branches: Vec<Branch> = Vec::new();
+        for process in &self.known {
+            let line = std::iter::successors(Some(process), |process| parent(process));
+            let is_apart = |p: &&Process| {
+                session(p) != session(root) || (parent(p).is_none() && p.pid != root.pid)
+            };
+            let Some(top) = line.take(self.known.len()).filter(is_apart).last() else { continue };
+            match branches.iter_mut().find(|branch| branch.top.pid == top.pid) {
+                Some(branch) if branch.names.contains(&process.name) => {}
+                Some(branch) => branch.names.push(process.name.clone()),
+                None => branches.push(Branch {
+                    top: top.clone(),
+                    is_orphan: parent(top).is_none(),
+                    names: vec![process.name.clone()],
+                    arguments: platform::command_line(top.pid),
+                }),
+            }
+        }
+        branches
     }
 
     /// Whether the root had children at the last survey, and all of them are gone.

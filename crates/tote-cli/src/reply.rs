@@ -29,21 +29,24 @@ pub(crate) struct Reply<'a> {
     tote: &'a Tote,
     unattended: Unattended,
     warnings: Vec<String>,
+    /// The dialog or draft that holds the turn up.
+    obstacle: Option<String>,
 }
 
 impl Reply<'_> {
     pub(crate) fn new(tote: &Tote, unattended: Unattended) -> Reply<'_> {
-        Reply { tote, unattended, warnings: Vec::new() }
+        Reply { tote, unattended, warnings: Vec::new(), obstacle: None }
     }
 
     /// A timeout says what held the turn up.
     pub(crate) fn explain(&self, error: Error) -> Error {
-        match self.warnings.last().filter(|_| error.code == Code::Timeout) {
-            Some(last) => {
-                Error { message: format!("{error}; the last warning was: {last}"), ..error }
-            }
-            None => error,
-        }
+        let reason = match (&self.obstacle, self.warnings.last()) {
+            _ if error.code != Code::Timeout => return error,
+            (Some(obstacle), _) => format!("it waits for:\n{obstacle}"),
+            (None, Some(last)) => format!("the last warning was: {last}"),
+            (None, None) => return error,
+        };
+        Error { message: format!("{error}; {reason}"), ..error }
     }
 
     /// NO-SILENT-AMNESIA: a script hears of these too.
@@ -97,6 +100,12 @@ impl Reply<'_> {
                 );
                 return Err(Code::Failed.error("the prompt is held in the queue").hint(hint));
             }
+            let obstacle = page.chat.waiting_for.clone().filter(|_| page.chat.pending.is_empty());
+            if obstacle.is_some() && self.obstacle.is_none() && !tote.json {
+                printer.end_line();
+                tell_of_wait(&page.chat);
+            }
+            self.obstacle = obstacle;
             if page.chat.pending.first() != asking.as_ref() {
                 (asking, typed) = (page.chat.pending.first().cloned(), Vec::new());
                 if let Some(open) = &asking {
@@ -111,6 +120,19 @@ impl Reply<'_> {
     }
 }
 
+/// Says what the chat waits for, and the command that deals with it.
+pub(crate) fn tell_of_wait(chat: &ChatView) {
+    let name = &chat.name;
+    let words = match (chat.pending.first(), &chat.waiting_for) {
+        (Some(open), _) => {
+            format!("Waiting for `tote allow {name}` or `tote deny {name}`: {}", open.title)
+        }
+        (None, Some(what)) => format!("Waiting for you, in `tote attach {name}`:\n{what}"),
+        (None, None) => return,
+    };
+    Stream::Err.line(Style::Yellow, words);
+}
+
 fn ask(
     tote: &Tote,
     chat: &ChatView,
@@ -123,13 +145,7 @@ fn ask(
             ask_next(open, 0);
         }
         Some(Unattended::Wait) if tote.json => {}
-        Some(Unattended::Wait) => Stream::Err.line(
-            Style::Yellow,
-            format_args!(
-                "Waiting for `tote allow {0}` or `tote deny {0}`: {1}",
-                chat.name, open.title
-            ),
-        ),
+        Some(Unattended::Wait) => tell_of_wait(chat),
         Some(Unattended::Fail) if open.form.is_some() => {
             return Err(Code::Unanswered
                 .error(format!("nobody is there to answer: {}", open.title))

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::history::Turn;
-use crate::{Moment, PromptId, ResumeReason};
+use crate::{Job, Moment, PromptId, ResumeReason};
 
 const LIMIT_POLL: Duration = Duration::from_secs(30 * 60);
 /// A day of polls.
@@ -24,6 +24,11 @@ pub(crate) struct Task {
 impl Task {
     pub(crate) fn new(id: PromptId, text: String) -> Task {
         Task { id, text, steers: Vec::new(), continuations: 0, attempts: 0, limit_waits: 0 }
+    }
+
+    /// For a continuation that follows no cut turn. Its own text is the task.
+    pub(crate) fn after_jobs(id: PromptId, continuation: &PromptId) -> Task {
+        Task { continuations: continuation.continuation_number(), ..Task::new(id, String::new()) }
     }
 
     /// The task as its next continuation will hold it.
@@ -53,7 +58,9 @@ pub(crate) fn plan(
     }
     let (attempts, not_before) = match (reason, delays.get(task.attempts)) {
         // A chat that is getting work done may be moved any number of times.
-        (ResumeReason::Moved, _) if turn.finished_a_tool => (task.attempts, None),
+        (ResumeReason::Moved | ResumeReason::HostChanged, _) if turn.finished_a_tool => {
+            (task.attempts, None)
+        }
         (ResumeReason::UsageLimit, _) if task.limit_waits < MAX_LIMIT_WAITS => {
             (task.attempts, Some(limit_resets.filter(|at| *at > now).unwrap_or(now + LIMIT_POLL)))
         }
@@ -61,24 +68,47 @@ pub(crate) fn plan(
         (ResumeReason::AgentExit | ResumeReason::ProviderError, Some(delay)) => {
             (task.attempts + 1, Some(now + *delay))
         }
-        (ResumeReason::Moved | ResumeReason::DaemonRestart | ResumeReason::Adopted, Some(_)) => {
-            (task.attempts + 1, None)
-        }
+        (
+            ResumeReason::Moved
+            | ResumeReason::DaemonRestart
+            | ResumeReason::Adopted
+            | ResumeReason::HostChanged,
+            Some(_),
+        ) => (task.attempts + 1, None),
     };
     let id = task.id.continuation(task.continuations + 1);
     Plan::GoOn { id, text: words(turn, reason), not_before, attempts }
 }
 
-fn words(turn: &Turn, reason: ResumeReason) -> String {
-    let cause = match reason {
+fn cause(reason: ResumeReason) -> &'static str {
+    match reason {
         ResumeReason::Moved => "to move this chat to another machine",
         ResumeReason::DaemonRestart => "because tote, which runs this chat, was restarted",
         ResumeReason::AgentExit => "because the agent's process ended",
         ResumeReason::ProviderError => "by an error at the model provider",
         ResumeReason::UsageLimit => "by a usage limit",
         ResumeReason::Adopted => "to bring this conversation into tote",
-    };
-    let mut text = format!("[tote] Your last turn was interrupted {cause}.");
+        ResumeReason::HostChanged => "to show this chat in another interface",
+    }
+}
+
+pub(crate) fn ended_jobs(jobs: &[Job]) -> String {
+    let mut text = String::from(
+        "The background work below was ended, and will not wake you. Check how far each got, \
+         and start again those that are still needed:",
+    );
+    for job in jobs {
+        let _ = write!(text, "\n- {}", job.title);
+    }
+    text
+}
+
+pub(crate) fn words_for_jobs(jobs: &[Job], reason: ResumeReason) -> String {
+    format!("[tote] You were interrupted {}. {}", cause(reason), ended_jobs(jobs))
+}
+
+fn words(turn: &Turn, reason: ResumeReason) -> String {
+    let mut text = format!("[tote] Your last turn was interrupted {}.", cause(reason));
     if !matches!(reason, ResumeReason::ProviderError | ResumeReason::UsageLimit) {
         text += " Processes that you started (dev servers, watchers) did not come along: \
                  start again any that you need.";

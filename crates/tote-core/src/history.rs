@@ -5,20 +5,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::continuation::Task;
 use crate::queue::{Prompt, Queue};
 use crate::{
-    Event, Extras, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq, SessionId,
-    Settings, Topic, TransferId,
+    Event, Extras, Job, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq,
+    SessionId, Settings, Topic, TransferId,
 };
 
 #[derive(Clone, Debug)]
 pub struct History {
     pub settings: Settings,
     pub pending: Vec<Permission>,
+    pub jobs: Vec<Job>,
     pub last_outcome: Option<Outcome>,
+    pub reverted: Reverted,
+    /// It began in the agent's own UI, and has had no other host than ACP since it was adopted.
+    pub own_ui_left: bool,
+    /// The prompt behind the last turn, whichever of its continuations that turn was.
+    pub(crate) last_task: Option<PromptId>,
     /// Why the agent was last released, while none runs.
     pub released: Option<ReleaseReason>,
     /// How the agent that runs came by its memory.
     pub resume: Option<Resume>,
     pub session: Option<SessionId>,
+    /// The last agent opened another chat's session.
+    pub(crate) session_taken: bool,
     /// An agent writes a session only once it has had a prompt.
     pub(crate) session_used: bool,
     pub(crate) has_conversation: bool,
@@ -31,6 +39,14 @@ pub struct History {
     pub(crate) prompts: BTreeMap<PromptId, Seq>,
     /// The task behind each queued continuation.
     tasks: BTreeMap<PromptId, Task>,
+}
+
+/// The settings that had a value and are now back at the agent's default. A resumed session
+/// remembers the old value, so the default has to be set like any other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reverted {
+    pub model: bool,
+    pub mode: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -77,10 +93,15 @@ impl History {
         let mut history = History {
             settings,
             pending: Vec::new(),
+            jobs: Vec::new(),
             last_outcome: None,
+            reverted: Reverted::default(),
+            own_ui_left: false,
+            last_task: None,
             released: None,
             resume: None,
             session: None,
+            session_taken: false,
             session_used: false,
             has_conversation: false,
             queue: Queue::default(),
@@ -115,7 +136,14 @@ impl History {
 
     pub(crate) fn apply(&mut self, record: &Record) {
         match &record.event {
-            Event::SettingsChanged(settings) => self.settings = settings.clone(),
+            Event::SettingsChanged(settings) => self.set(settings),
+            Event::JobsChanged { jobs } => self.jobs = jobs.clone(),
+            Event::SessionTaken { .. } => self.session_taken = true,
+            Event::OwnUiLeft => self.own_ui_left = true,
+            Event::AutoResumeScheduled { prompt_id, continues, .. } if self.turn.is_none() => {
+                self.tasks
+                    .insert(continues.clone(), Task::after_jobs(prompt_id.clone(), continues));
+            }
 
             Event::Queued { prompt_id, text, not_before, extras } => {
                 self.prompts.entry(prompt_id.clone()).or_insert(record.seq);
@@ -152,6 +180,7 @@ impl History {
                 self.session = session_id.clone();
                 self.resume = Some(*resume);
                 self.released = None;
+                self.session_taken = false;
             }
             Event::SessionChanged { session_id } => {
                 // A session that replaces a known one is a fresh start that the user asked for.
@@ -164,10 +193,12 @@ impl History {
             Event::Forked { session_id } => {
                 (self.session, self.session_used) = (session_id.clone(), session_id.is_some());
                 (self.resume, self.released, self.leaving) = (None, None, None);
+                self.jobs.clear();
             }
             Event::AgentReleased { reason } => {
                 self.resume = None;
                 self.released = Some(*reason);
+                self.jobs.clear();
             }
             Event::Note { topic, text } => drop(self.notes.insert(*topic, text.clone())),
 
@@ -181,7 +212,7 @@ impl History {
             Event::TransferAborted { .. } => self.leaving = None,
             Event::TransferredIn { settings, .. } => {
                 self.leaving = None;
-                self.settings = settings.clone();
+                self.set(settings);
                 self.notes.remove(&Topic::Move);
             }
 
@@ -193,10 +224,26 @@ impl History {
         }
     }
 
+    fn set(&mut self, new: &Settings) {
+        let (old, was) = (&self.settings, self.reverted);
+        self.reverted = Reverted {
+            model: new.model.is_none() && (old.model.is_some() || was.model),
+            mode: new.mode.is_none() && (old.mode.is_some() || was.mode),
+        };
+        self.own_ui_left &= (&old.agent, old.host) == (&new.agent, new.host);
+        self.settings = new.clone();
+    }
+
     fn start_turn(&mut self, id: &PromptId, typed: bool) {
         let Some(Prompt { id, text, extras, .. }) = self.queue.remove(id) else { return };
+        let mut task =
+            self.tasks.remove(&id).unwrap_or_else(|| Task::new(id.clone(), String::new()));
+        if task.text.is_empty() {
+            task.text = text.clone();
+        }
+        self.last_task = Some(task.id.clone());
         self.turn = Some(Turn {
-            task: self.tasks.remove(&id).unwrap_or_else(|| Task::new(id.clone(), text.clone())),
+            task,
             prompt: id,
             text,
             extras,

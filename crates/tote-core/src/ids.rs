@@ -103,6 +103,11 @@ impl PromptId {
         PromptId(format!("{self}{}{number}", Self::RESUME))
     }
 
+    /// Zero for a prompt that is no continuation.
+    pub(crate) fn continuation_number(&self) -> u32 {
+        self.0.rsplit_once(Self::RESUME).and_then(|(_, number)| number.parse().ok()).unwrap_or(0)
+    }
+
     pub fn is_continuation(&self) -> bool {
         self.0.contains(Self::RESUME)
     }

@@ -19,7 +19,7 @@ pub mod transcript;
 pub mod transfer;
 mod watchdog;
 
-pub use history::History;
+pub use history::{History, Reverted};
 pub use ids::{ChatId, InvalidName, MachineId, Name, PromptId, RequestId, SessionId, TransferId};
 pub use policy::{Decision, Policy, narrower_mode};
 pub use record::*;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Decision, Moment, Name, Policy, PromptId, RequestId, SessionId, TransferId};
+use crate::{ChatId, Decision, Moment, Name, Policy, PromptId, RequestId, SessionId, TransferId};
 
 /// A record's place in its chat's log, from 1, across machines.
 pub type Seq = u64;
@@ -133,6 +133,17 @@ pub enum Event {
     SessionChanged {
         session_id: Option<SessionId>,
     },
+    /// The agent opened the session of that other chat, and so was released.
+    SessionTaken {
+        chat: ChatId,
+        name: Name,
+    },
+    /// The whole list. A release of the agent empties it.
+    JobsChanged {
+        jobs: Vec<Job>,
+    },
+    /// The chat was adopted from the agent's own UI, and goes on without it.
+    OwnUiLeft,
     AgentReleased {
         reason: ReleaseReason,
     },
@@ -206,6 +217,12 @@ pub struct Permission {
     pub form: Option<serde_json::Value>,
 }
 
+/// Work that outlasts its turn: a background shell or subagent, a monitor, a timer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Job {
+    pub title: String,
+}
+
 /// What a prompt may have beside its text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
@@ -258,6 +275,7 @@ words!(ResumeReason {
     ProviderError = "provider_error",
     UsageLimit = "usage_limit",
     Adopted = "adopted",
+    HostChanged = "host_changed",
 });
 words!(ReleaseReason {
     IdleExpiry = "idle_expiry",
@@ -267,7 +285,7 @@ words!(ReleaseReason {
     Moved = "moved",
     DaemonStop = "daemon_stop",
 });
-words!(Topic { Place = "place", Move = "move", Processes = "processes" });
+words!(Topic { Place = "place", Move = "move", Processes = "processes", Jobs = "jobs" });
 words!(Status {
     Idle = "idle",
     Running = "running",

@@ -9,8 +9,14 @@ use tote_core::{Extras, History, Host, Moment, Pane, Policy, Record, Settings};
 
 const LEASE: Duration = Duration::from_secs(60);
 
+const JOB_CAP: Duration = Duration::from_secs(24 * 3600);
+
 fn rules() -> Rules {
-    Rules { idle_timeout: LEASE, resume_delays: vec![Duration::from_secs(3600); 4] }
+    Rules {
+        idle_timeout: LEASE,
+        job_timeout: JOB_CAP,
+        resume_delays: vec![Duration::from_secs(3600); 4],
+    }
 }
 
 struct Bench {

@@ -21,6 +21,8 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "duration")]
     pub idle_timeout: Duration,
     #[serde(deserialize_with = "duration")]
+    pub job_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
     pub watchdog_interval: Duration,
     #[serde(alias = "autoResumeDelaysMs")]
     pub auto_resume_delays_ms: Vec<u64>,
@@ -51,6 +53,7 @@ impl Default for Config {
         Config {
             default_agent: "claude".parse().expect("it is a name"),
             idle_timeout: Duration::from_secs(3 * 3600),
+            job_timeout: Duration::from_secs(24 * 3600),
             watchdog_interval: Duration::from_secs(5),
             auto_resume_delays_ms: vec![10_000, 60_000, 300_000, 1_200_000],
             notify_command: None,
@@ -115,7 +118,7 @@ impl Config {
     pub(crate) fn rules(&self) -> Rules {
         let resume_delays =
             self.auto_resume_delays_ms.iter().copied().map(Duration::from_millis).collect();
-        Rules { idle_timeout: self.idle_timeout, resume_delays }
+        Rules { idle_timeout: self.idle_timeout, job_timeout: self.job_timeout, resume_delays }
     }
 
     pub(crate) fn agent_names(&self) -> Vec<Name> {

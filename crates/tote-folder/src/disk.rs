@@ -14,6 +14,9 @@ use crate::snapshot::{Mode, Value};
 /// Above this many files, syncing the whole file system is quicker than syncing each.
 const MANY_FILES: usize = 200;
 
+/// Whether git composes every name that it reads from the disk, if it is told to.
+pub(crate) const GIT_COMPOSES_NAMES: bool = cfg!(target_os = "macos");
+
 /// Never follows a final symlink. `None` if nothing is there.
 pub(crate) fn stat(path: &Path) -> Result<Option<Metadata>> {
     match fs::symlink_metadata(path) {

@@ -17,6 +17,8 @@ pub enum Error {
     /// A folder that cannot be carried faithfully, or is past a limit.
     #[error("{0}")]
     Unsupported(String),
+    #[error("git has no filter {name} in {}, so it would commit these files unfiltered: {}", place.display(), paths.join(", "))]
+    NoFilter { name: String, paths: Vec<String>, place: PathBuf },
     /// No honest sender does this.
     #[error("the other machine sent {0}")]
     Invalid(String),

@@ -12,13 +12,13 @@ use bstr::ByteSlice;
 
 use crate::apply::{Journal, Progress, Swap};
 use crate::error::{At, Error, Result};
-use crate::git::{self, Repo};
+use crate::git::{self, Config, Repo, Setup};
 use crate::plan::{self, FileChange, Meanwhile, Plan, Resolution, Sides};
 use crate::records::{Draft, Records};
 use crate::scan::Scanner;
 use crate::snapshot::{
-    Delta, GitKey, History, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, files_in,
-    patch, repos_in,
+    Delta, GitKey, History, Holdings, Key, MoreHoldings, Part, RelPath, Snapshot, Value, diff,
+    diff_at, files_in, patch, repos_in,
 };
 use crate::staging::Staging;
 use crate::{MAX_ENTRIES, disk};
@@ -47,6 +47,19 @@ pub struct Incoming {
     /// The mirror was empty, so the first round's files can go straight to their place.
     direct: bool,
     left_behind: Vec<String>,
+    setups: Vec<Setup>,
+    /// A mirror has yet to be given the setups.
+    setups_are_new: bool,
+    placement: Placement,
+}
+
+/// What only the caller knows of the folder's place here.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// This is the machine that the user sits at.
+    pub is_users_own: bool,
+    /// If the folder is new here, the repository that it is a worktree of.
+    pub worktree_of: Option<PathBuf>,
 }
 
 /// What an apply would do.
@@ -99,6 +112,13 @@ impl Incoming {
         let meanwhile = common.as_ref().map(meanwhile).transpose()?.unwrap_or_default();
         holdings.lacking = meanwhile.lacking();
         holdings.histories = histories(root, ours.as_ref().unwrap_or(&base))?;
+        let mut partial_clones = Vec::new();
+        for at in holdings.histories.keys() {
+            let config = Repo::at(&at.under(root)).map(|repo| Config::of(&repo)).transpose()?;
+            partial_clones
+                .extend(config.filter(|config| !config.promisors().is_empty()).map(|_| at.clone()));
+        }
+        holdings.more = Some(MoreHoldings { partial_clones });
         let listed = |(key, _): &(Key, Value)| matches!(key, Key::File(_));
         holdings.listing = ours.into_iter().flatten().filter(listed).collect();
         let theirs = if common.is_some() { base.clone() } else { holdings.listing.clone() };
@@ -113,6 +133,9 @@ impl Incoming {
             direct: emptied && mirror.is_some(),
             staging,
             left_behind: Vec::new(),
+            setups: Vec::new(),
+            setups_are_new: false,
+            placement: Placement::default(),
             records,
             stage,
             mirror,
@@ -124,11 +147,16 @@ impl Incoming {
         Ok((incoming, holdings))
     }
 
+    pub fn placed(self, placement: Placement) -> Incoming {
+        Incoming { placement, ..self }
+    }
+
     pub fn is_new_folder(&self) -> bool {
         self.mirror.is_some()
     }
 
-    fn root(&self) -> &Path {
+    /// The folder as it is now, or as much of a new one as has been built.
+    pub fn root(&self) -> &Path {
         self.mirror.as_ref().unwrap_or(&self.records.root)
     }
 
@@ -147,7 +175,18 @@ impl Incoming {
             }
             Part::Blob(bytes) | Part::File { bytes, .. } => self.staging.end_blob(&bytes),
             Part::Pack { repo, format } => {
-                self.staging.end_pack(self.object_store(&repo, &format)?)
+                let from_partial =
+                    self.setups.iter().any(|setup| setup.at == repo && setup.is_partial());
+                self.staging.end_pack(self.object_store(&repo, &format)?, from_partial)
+            }
+            Part::LargeFile { repo, format } => {
+                self.staging.end_large_file(&self.object_store(&repo, &format)?)
+            }
+            Part::Setups(setups) => {
+                (self.setups, self.setups_are_new) = (setups, true);
+                self.setups.iter().try_for_each(|setup| {
+                    setup.check(self.repo_for(setup).as_ref(), &setup.at.under(&self.records.root))
+                })
             }
             Part::Delta(delta) => self.accept_delta(delta),
             Part::End { left_behind } => {
@@ -182,13 +221,17 @@ impl Incoming {
         Ok(())
     }
 
+    /// The repository here whose settings will apply to the one that `setup` describes.
+    fn repo_for(&self, setup: &Setup) -> Option<Repo> {
+        let (root, main) = (self.root(), self.placement.worktree_of.as_ref());
+        let outside = main.filter(|_| self.mirror.is_some() && setup.at.is_root());
+        let own = || repo_in(root, &setup.at).or_else(|| repo_in(root, setup.linked_to.as_ref()?));
+        outside.and_then(|main| Repo::at(main)).or_else(own)
+    }
+
     /// The repository at `at`, or a staged one that will be renamed there.
     fn object_store(&self, at: &RelPath, format: &str) -> Result<Repo> {
-        let work_tree = at.under(self.root());
-        let direct = work_tree
-            .canonicalize()
-            .is_ok_and(|real| self.root().canonicalize().is_ok_and(|root| real == at.under(&root)));
-        if let Some(repo) = Repo::at(&work_tree).filter(|_| direct) {
+        if let Some(repo) = repo_in(self.root(), at) {
             return Ok(repo);
         }
         let dot_git = self.stage.join("repos").join(blake3::hash(at.as_bytes()).to_string());
@@ -223,6 +266,7 @@ impl Incoming {
             self.refuse_folded_names()?;
             let journal = self.stage_plan(self.plan()?, &mirror, self.stage.join("scratch"))?;
             journal.forward(&|_| ())?;
+            self.apply_setups(&mirror)?;
             for (at, _) in journal.git.iter().filter(|_| large) {
                 Repo::at(&at.under(&mirror)).map_or(Ok(()), |repo| repo.refresh())?;
             }
@@ -232,6 +276,47 @@ impl Incoming {
         Ok(())
     }
 
+    fn apply_setups(&mut self, root: &Path) -> Result<()> {
+        if !std::mem::take(&mut self.setups_are_new) {
+            return Ok(());
+        }
+        let mut present =
+            self.setups.iter().filter_map(|setup| Some((setup, repo_in(root, &setup.at)?)));
+        present.try_for_each(|(setup, repo)| setup.apply(&repo, self.placement.is_users_own))
+    }
+
+    /// Links the worktrees that `journal` has just made. Returns a warning for each that stays apart.
+    fn link_worktrees(&mut self, journal: &Journal) -> Result<Vec<String>> {
+        let (root, mut warnings) = (&self.records.root, Vec::new());
+        let made = |at: &RelPath| {
+            journal.git.iter().any(|(repo, changes)| {
+                repo == at && changes.iter().any(|change| change.key == GitKey::Format)
+            })
+        };
+        for setup in self.setups.iter().filter(|setup| self.mirror.is_some() || made(&setup.at)) {
+            let main = match &setup.linked_to {
+                Some(main) => repo_in(root, main),
+                None => self
+                    .placement
+                    .worktree_of
+                    .as_deref()
+                    .filter(|_| setup.at.is_root())
+                    .and_then(Repo::at),
+            };
+            let Some((worktree, main)) = repo_in(root, &setup.at).zip(main) else { continue };
+            if worktree.link_to(&main, &journal.keep.join("linking"))? {
+                self.setups_are_new = true;
+            } else {
+                warnings.push(format!(
+                    "{} is a repository of its own, because it holds what {} cannot take",
+                    worktree.work_tree.display(),
+                    main.work_tree.display()
+                ));
+            }
+        }
+        Ok(warnings)
+    }
+
     fn plan(&self) -> Result<Plan> {
         plan::plan(&Sides {
             root: self.root(),
@@ -239,6 +324,7 @@ impl Incoming {
             theirs: &self.theirs,
             touched: &self.touched,
             meanwhile: &self.meanwhile,
+            setups: &self.setups,
             first_meeting: self.first_meeting,
             machines: &self.machines,
             // Nothing in a mirror is the user's.
@@ -290,13 +376,17 @@ impl Incoming {
                     && (self.mirror.is_some() || self.base.get(key) != Some(value))
             })
         });
+        let mut warnings = plan.warnings.clone();
+        for setup in &self.setups {
+            warnings.extend(setup.hooks_left_behind(self.repo_for(setup).as_ref())?);
+        }
         let review = Review {
             changed,
             resolved: plan.conflicts.clone(),
             standing: self
                 .meanwhile
                 .standing(&plan, |key| self.base.get(key) == self.theirs.get(key)),
-            warnings: plan.warnings.clone(),
+            warnings,
             rebase_commands: rebases.map(|key| key.to_string()).collect(),
             left_behind: self.left_behind.clone(),
             new_folder: self.mirror.is_some(),
@@ -311,7 +401,7 @@ impl Incoming {
         approve: impl FnOnce(&Review) -> Result<(), E>,
         progress: &dyn Fn(Progress),
     ) -> Result<(Review, Journal), E> {
-        let (review, plan) = self.reviewed()?;
+        let (mut review, plan) = self.reviewed()?;
         approve(&review)?;
         self.draft.append(&plan.own_settings)?;
         let root = self.records.root.clone();
@@ -324,6 +414,11 @@ impl Incoming {
         }
         self.staging.sync()?;
         let journal = journal.run(state, progress)?;
+        let linked = self.link_worktrees(&journal);
+        match linked.and_then(|warnings| self.apply_setups(&root).map(|()| warnings)) {
+            Ok(warnings) => review.warnings.extend(warnings),
+            Err(error) => return Err(journal.undo(state).err().unwrap_or(error).into()),
+        }
         disk::remove_tree(&self.stage.join("blobs"))?;
         Ok((review, journal))
     }
@@ -393,6 +488,13 @@ impl Incoming {
         git::merge_file(ours, &base, theirs)?
             .map_or(Ok(()), |merged| fs::write(theirs, merged).at(theirs))
     }
+}
+
+/// The repository at `at`, unless a symlink leads there.
+fn repo_in(root: &Path, at: &RelPath) -> Option<Repo> {
+    let (work_tree, real_root) = (at.under(root), root.canonicalize().ok()?);
+    Repo::at(&work_tree)
+        .filter(|_| work_tree.canonicalize().is_ok_and(|real| real == at.under(&real_root)))
 }
 
 /// What an earlier attempt built of a new folder. If that makes no sense, it is thrown away.

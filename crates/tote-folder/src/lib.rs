@@ -12,22 +12,24 @@ mod disk;
 mod error;
 mod git;
 mod incoming;
+mod jujutsu;
 mod outgoing;
 mod plan;
 mod records;
 mod scan;
 mod snapshot;
+mod spelling;
 mod staging;
 mod watch;
 
 pub use apply::{Journal, Progress};
 pub use error::{Error, Result};
-pub use git::{add_worktree, root_of};
-pub use incoming::{Incoming, Review};
+pub use git::{Setup, add_worktree, root_of};
+pub use incoming::{Incoming, Placement, Review};
 pub use outgoing::{Outgoing, Round};
 pub use plan::Resolution;
 pub use records::Records;
-pub use snapshot::{Holdings, Part, RelPath};
+pub use snapshot::{Holdings, MoreHoldings, Part, RelPath};
 
 /// Files, refs and index entries in one folder.
 pub const MAX_ENTRIES: usize = 4_000_000;

@@ -8,12 +8,12 @@ use blake3::Hash;
 
 use crate::disk;
 use crate::error::{At, Error, Result};
-use crate::git::{Repo, object_ids};
+use crate::git::{Packing, Repo, Setup, object_ids};
 use crate::records::{Draft, Records};
 use crate::scan::{Scan, Scanner};
 use crate::snapshot::{
-    Delta, GitKey, History, Holdings, Key, Mode, Part, RelPath, Snapshot, Value, diff, diff_at,
-    patch,
+    Delta, GitKey, History, Holdings, Key, Mode, MoreHoldings, Part, RelPath, Snapshot, Value,
+    diff, diff_at, patch,
 };
 
 const PIECE_BYTES: u64 = 256 << 10;
@@ -35,6 +35,11 @@ pub struct Outgoing {
     lacking: Vec<Key>,
     blobs_held: HashSet<Hash>,
     histories: BTreeMap<RelPath, History>,
+    /// None if the target is of the first release, and cannot be told of setups.
+    more_held: Option<MoreHoldings>,
+    /// Read at the first look.
+    setups: Option<Vec<Setup>>,
+    setups_sent: Vec<Setup>,
     draft: Option<Draft>,
     last: Option<Scan>,
     /// Where `last` may differ from `sent`.
@@ -47,6 +52,9 @@ pub struct Round {
     pub files: u64,
     pub bytes: u64,
     pub left_behind: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The target may refuse it for lack of a git filter, even if the folder is new there.
+    pub has_filters: bool,
 }
 
 impl Outgoing {
@@ -62,6 +70,9 @@ impl Outgoing {
             lacking: held.lacking,
             blobs_held: held.blobs.into_iter().collect(),
             histories: held.histories,
+            more_held: held.more,
+            setups: None,
+            setups_sent: Vec::new(),
             draft: None,
             records,
         })
@@ -118,6 +129,17 @@ impl Outgoing {
             left_behind: last.left_behind.iter().take(LEFT_BEHIND_NAMED).cloned().collect(),
             ..Round::default()
         };
+        if self.setups.is_none()
+            || (self.draft.is_some() && delta.iter().any(|(key, _)| Setup::depends_on(key)))
+        {
+            self.setups = Some(Setup::of_all(&self.records.root, &last.snapshot)?);
+        }
+        for setup in self.setups.iter().flatten() {
+            round.has_filters |= setup.has_filters();
+            if self.more_held.is_none() {
+                round.warnings.extend(setup.check_without_telling(&self.records.root)?);
+            }
+        }
         for (key, value) in &delta {
             round.files += u64::from(matches!(key, Key::File(_)));
             if let Some(Value::File { hash, size, .. }) = value
@@ -142,6 +164,11 @@ impl Outgoing {
     pub fn round(&mut self, sink: Sink) -> Result<Round> {
         let (mut delta, round) = self.look()?;
         sink(Part::Begin { bytes: round.bytes })?;
+        let setups = self.setups.clone().unwrap_or_default();
+        if self.more_held.is_some() && setups != self.setups_sent {
+            sink(Part::Setups(setups.clone()))?;
+            self.setups_sent = setups;
+        }
         self.send_objects(&delta, sink)?;
         // The target uses up a round's blobs, so none is counted on in the next.
         let mut held = std::mem::take(&mut self.blobs_held);
@@ -151,7 +178,7 @@ impl Outgoing {
             {
                 // The agent may be writing still. What counts is what was read just now.
                 let (mode, read) =
-                    (*mode, send_file(&self.records.root, path, *size, *mode, sink)?);
+                    (*mode, send_file(&self.scanner.on_disk(path), path, *size, *mode, sink)?);
                 held.extend(read.map(|(hash, _)| hash));
                 *value = read.map(|(hash, size)| Value::File { hash, size, mode });
             }
@@ -192,11 +219,19 @@ impl Outgoing {
             }
             let wanted = [tips.clone(), repo.present(&blobs)?].concat();
             let Some(length) = wanted.first().map(String::len) else { continue };
-            repo.pack(&wanted, held, |pack| {
-                let rest = send_pieces(pack, &repo.dot_git, sink, |_| ())?;
-                sink(Part::Bytes(rest.into()))
-            })?;
             let format = if length == 64 { "sha256" } else { "sha1" };
+            let setup = self.setups_sent.iter().find(|setup| setup.at == *at);
+            if setup.is_some_and(Setup::uses_lfs) {
+                for path in repo.unpushed_large_files(&wanted, held)? {
+                    send_bytes(&mut disk::open(&path).at(&path)?, &path, sink)?;
+                    sink(Part::LargeFile { repo: at.clone(), format: format.into() })?;
+                }
+            }
+            let from_partial = setup.is_some_and(Setup::is_partial);
+            let to_partial =
+                self.more_held.as_ref().is_some_and(|more| more.partial_clones.contains(at));
+            let packing = Packing { thin: !from_partial && !to_partial, from_partial };
+            repo.pack(&wanted, held, packing, |pack| send_bytes(pack, &repo.dot_git, sink))?;
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
             held.tips.extend(tips);
         }
@@ -212,13 +247,12 @@ impl Drop for Outgoing {
 
 /// Sends at most `size` bytes. `None` if the file is gone.
 fn send_file(
-    root: &Path,
+    path: &Path,
     name: &RelPath,
     size: u64,
     mode: Mode,
     sink: Sink,
 ) -> Result<Option<(Hash, u64)>> {
-    let path = &name.under(root);
     let file = match disk::open(path) {
         Ok(file) => file,
         Err(_) if disk::stat(path)?.is_none_or(|meta| !meta.is_file()) => return Ok(None),
@@ -233,6 +267,11 @@ fn send_file(
         Part::Blob(rest.into())
     })?;
     Ok(Some((hasher.finalize(), hasher.count())))
+}
+
+fn send_bytes(from: &mut dyn Read, path: &Path, sink: Sink) -> Result<()> {
+    let rest = send_pieces(from, path, sink, |_| ())?;
+    sink(Part::Bytes(rest.into()))
 }
 
 /// Sends all but the last piece, and returns that.

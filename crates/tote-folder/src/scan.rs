@@ -13,10 +13,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::error::{At, Error, Result};
-use crate::git::{Index, Repo};
+use crate::git::{Config, Index, Repo};
 use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, is_dot_git, repos_in};
+use crate::spelling::{self, Spellings};
 use crate::watch::Watcher;
-use crate::{MAX_ENTRIES, MAX_FILE_BYTES, disk};
+use crate::{MAX_ENTRIES, MAX_FILE_BYTES, disk, jujutsu};
 
 /// Our own staging folder, when it has to be inside the user's.
 pub(crate) const STAGE_NAME: &str = ".tote-stage";
@@ -45,6 +46,9 @@ pub(crate) struct Scanner {
     include_paths: Vec<PathBuf>,
     files: HashMap<RelPath, (Stamp, Value)>,
     indexes: HashMap<RelPath, (Stamp, Arc<Index>)>,
+    spellings: Spellings,
+    /// For each repository that has been asked, whether git composes names there.
+    composing: HashMap<RelPath, bool>,
     max_entries: usize,
     /// With each watched folder, what its entries inherit.
     watched: Option<(Watcher, HashMap<RelPath, Scope>)>,
@@ -86,6 +90,8 @@ impl Scanner {
             include_paths: include.iter().map(|p| root.join(p.trim_start_matches('/'))).collect(),
             files: HashMap::new(),
             indexes: HashMap::new(),
+            spellings: Spellings::default(),
+            composing: HashMap::new(),
             max_entries: MAX_ENTRIES,
             watched: None,
         })
@@ -100,6 +106,7 @@ impl Scanner {
     pub(crate) fn scan(&mut self, known: &Snapshot) -> Result<Scan> {
         let mut walk = Walk::new(known);
         self.news();
+        self.spellings = Spellings::default();
         self.walk(&RelPath::default(), Scope::default(), &mut walk)?;
         Ok(self.finish(walk))
     }
@@ -107,7 +114,10 @@ impl Scanner {
     /// Brings the last scan up to date from the watcher's news, and returns the keys that may have
     /// changed. None if it takes a whole scan.
     pub(crate) fn rescan(&mut self, known: &Snapshot, last: &mut Scan) -> Result<Option<Vec<Key>>> {
-        let Some(changes) = self.news() else {
+        let is_plain = |(_, name): &(RelPath, Vec<u8>)| spelling::composed(name).is_none();
+        let Some(changes) =
+            self.news().filter(|changes| self.spellings.is_empty() && changes.iter().all(is_plain))
+        else {
             return Ok(None);
         };
         let (mut walk, mut stale) = (Walk::new(known), Vec::new());
@@ -147,6 +157,33 @@ impl Scanner {
         Ok(Some(stale))
     }
 
+    pub(crate) fn on_disk(&self, path: &RelPath) -> PathBuf {
+        self.spellings.on_disk(path, &self.root)
+    }
+
+    /// The path that git has for the entry `name` of `folder`.
+    fn path_of(&mut self, folder: &RelPath, name: &[u8], scope: &Scope) -> Result<RelPath> {
+        let stored = folder.join(name);
+        let (Some(name_in_git), Some((at, _))) = (spelling::composed(name), &scope.repo) else {
+            return Ok(stored);
+        };
+        let composed = folder.join(name_in_git.as_bytes());
+        if !self.composing.contains_key(at) {
+            let config = Repo::at(&self.on_disk(at)).map(|repo| Config::of(&repo)).transpose()?;
+            self.composing.insert(
+                at.clone(),
+                config.is_some_and(|config| config.is_true("core.precomposeunicode")),
+            );
+        }
+        let is_gits = disk::GIT_COMPOSES_NAMES
+            || (scope.tracks(&composed) && disk::stat(&self.on_disk(&composed))?.is_none());
+        if !self.composing[at] || scope.tracks(&stored) || !is_gits {
+            return Ok(stored);
+        }
+        self.spellings.note(composed.clone(), self.on_disk(&stored));
+        Ok(composed)
+    }
+
     /// None unless the watcher has seen everything.
     fn news(&mut self) -> Option<BTreeSet<(RelPath, Vec<u8>)>> {
         let (changes, whole) = self.watched.as_mut()?.0.changes();
@@ -158,7 +195,7 @@ impl Scanner {
     /// Hashes the files whose stamps were new.
     fn finish(&mut self, mut walk: Walk) -> Scan {
         let (unread, now) = (std::mem::take(&mut walk.unread), walk.began);
-        let read = in_parallel(&unread, |(path, meta)| disk::read(&path.under(&self.root), meta));
+        let read = in_parallel(&unread, |(path, meta)| disk::read(&self.on_disk(path), meta));
         for ((path, meta), value) in unread.into_iter().zip(read) {
             match value {
                 Ok(Some(value)) => {
@@ -178,7 +215,7 @@ impl Scanner {
     }
 
     fn walk(&mut self, folder: &RelPath, mut scope: Scope, walk: &mut Walk) -> Result<()> {
-        let path = folder.under(&self.root);
+        let path = self.on_disk(folder);
         self.watched.iter_mut().for_each(|(watcher, _)| watcher.add(&path, Some(folder.clone())));
         let entries = match fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
             Ok(entries) => entries,
@@ -192,11 +229,11 @@ impl Scanner {
         let has = |name: &str| entries.iter().any(|entry| entry.file_name() == name);
         if let Some(repo) = has(".git").then(|| Repo::at(&path)).flatten() {
             let index = self.read_repo(folder, &repo, walk)?;
-            let ignores = vec![patterns(&path, repo.exclude_files()?)];
+            let ignores = vec![patterns(&folder.under(&self.root), repo.exclude_files()?)];
             scope = Scope { repo: Some((folder.clone(), index)), ignores, ignored: false, ..scope };
         }
         if has(".gitignore") {
-            scope.ignores.push(patterns(&path, [path.join(".gitignore")]));
+            scope.ignores.push(patterns(&folder.under(&self.root), [path.join(".gitignore")]));
         }
         self.watched
             .iter_mut()
@@ -206,13 +243,8 @@ impl Scanner {
             let name = entry.file_name();
             if !is_dot_git(name.as_bytes()) && name != STAGE_NAME {
                 let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
-                self.visit(
-                    folder.join(name.as_bytes()),
-                    is_dir,
-                    || entry.metadata(),
-                    &scope,
-                    walk,
-                )?;
+                let path = self.path_of(folder, name.as_bytes(), &scope)?;
+                self.visit(path, is_dir, || entry.metadata(), &scope, walk)?;
             }
         }
         if walk.count() == before && !folder.is_root() {
@@ -243,7 +275,16 @@ impl Scanner {
             .map(|file| file.matched(&full, is_dir))
             .find(|m| !m.is_none());
         let ignored = scope.ignored || verdict.is_some_and(|verdict| verdict.is_ignore());
-        let included = scope.included || self.include.matched(&full, is_dir).is_ignore();
+        let is_jujutsus = is_dir
+            && scope
+                .repo
+                .as_ref()
+                .is_some_and(|(at, _)| at.join(jujutsu::FOLDER.as_bytes()) == path);
+        let included =
+            scope.included || is_jujutsus || self.include.matched(&full, is_dir).is_ignore();
+        if ignored && jujutsu::stays(&path) {
+            return Ok(());
+        }
         if ignored && !included && !self.travels_anyway(&path, scope, walk.known) {
             walk.left_behind.push(format!("{path}{}", if is_dir { "/" } else { "" }));
             return Ok(());
@@ -269,13 +310,7 @@ impl Scanner {
     }
 
     fn travels_anyway(&self, path: &RelPath, scope: &Scope, known: &Snapshot) -> bool {
-        let tracked = |(repo, index): &(RelPath, Arc<Index>)| {
-            let inside = path.strip(repo).unwrap_or_default();
-            let below = index.range(inside.join(b"")..).next();
-            index.contains_key(&inside)
-                || below.is_some_and(|(next, _)| next.strip(&inside).is_some())
-        };
-        scope.repo.as_ref().is_some_and(tracked)
+        scope.tracks(path)
             || known.contains_key(&Key::File(path.clone()))
             || files_in(known, path).next().is_some()
             || self.include_paths.iter().any(|spelled| spelled.starts_with(path.under(&self.root)))
@@ -286,10 +321,7 @@ impl Scanner {
             repo.state_folders()?.iter().for_each(|folder| watcher.add(folder, None));
         }
         let dirs = repo.dirs()?;
-        if dirs.own != dirs.common && !at.is_root() {
-            let link = "the worktree's link: it travels as a repository of its own";
-            walk.left_behind.push(format!("{at}/.git ({link})"));
-        }
+
         // git replaces the index by renaming, so its stamp changes with its inode.
         let stamp = disk::stat(&dirs.own.join("index"))?.as_ref().map(Stamp::of);
         let index = match self.indexes.get(at) {
@@ -302,6 +334,18 @@ impl Scanner {
         let state = repo.state()?.into_iter().chain(entries);
         walk.found.extend(state.map(|(key, value)| (Key::Git(at.clone(), key), value)));
         Ok(index)
+    }
+}
+
+impl Scope {
+    /// Whether git tracks `path`, or anything below it.
+    fn tracks(&self, path: &RelPath) -> bool {
+        self.repo.as_ref().is_some_and(|(repo, index)| {
+            let inside = path.strip(repo).unwrap_or_default();
+            let below = index.range(inside.join(b"")..).next();
+            index.contains_key(&inside)
+                || below.is_some_and(|(next, _)| next.strip(&inside).is_some())
+        })
     }
 }
 

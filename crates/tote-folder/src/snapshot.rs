@@ -11,6 +11,8 @@ use blake3::Hash;
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
+use crate::git::Setup;
+
 /// A path inside the folder; empty for the folder itself. One that was received cannot lead out of
 /// the folder or into a `.git`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -314,6 +316,14 @@ pub enum Part {
     End {
         left_behind: Vec<String>,
     },
+    // What follows goes only to a target that has sent [`MoreHoldings`].
+    /// Of every repository, ahead of whatever depends on it.
+    Setups(Vec<Setup>),
+    /// The bytes before this were a file from the store of Git LFS.
+    LargeFile {
+        repo: RelPath,
+        format: String,
+    },
 }
 
 /// What the target has already, so that it is not sent.
@@ -328,6 +338,15 @@ pub struct Holdings {
     /// Left by an earlier attempt.
     pub(crate) blobs: Vec<Hash>,
     pub(crate) histories: BTreeMap<RelPath, History>,
+    /// It goes after the whole message, where the first release reads no further and sends none.
+    #[serde(skip)]
+    pub more: Option<MoreHoldings>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MoreHoldings {
+    /// These repositories may lack any file of a commit that they have.
+    pub(crate) partial_clones: Vec<RelPath>,
 }
 
 /// The commits that a repository has.

@@ -123,14 +123,21 @@ impl Staging {
     }
 
     /// git works on it while the files come.
-    pub(crate) fn end_pack(&mut self, repo: Repo) -> Result<()> {
+    pub(crate) fn end_pack(&mut self, repo: Repo, from_partial: bool) -> Result<()> {
         self.spool.take().ok_or_else(|| Error::Invalid("an empty pack".into()))?;
         self.await_objects()?;
         let pack = self.dir.join("pack");
         fs::rename(self.dir.join("spool"), &pack).at(&pack)?;
-        self.unpacking =
-            Some(std::thread::spawn(move || repo.unpack(&pack).and(disk::remove_tree(&pack))));
+        self.unpacking = Some(std::thread::spawn(move || {
+            repo.unpack(&pack, from_partial).and(disk::remove_tree(&pack))
+        }));
         Ok(())
+    }
+
+    pub(crate) fn end_large_file(&mut self, repo: &Repo) -> Result<()> {
+        self.spool.take().ok_or_else(|| Error::Invalid("an empty large file".into()))?;
+        self.unsynced.push(repo.store_large_file(&self.dir.join("spool"))?);
+        disk::remove_tree(&self.dir.join("spool"))
     }
 
     pub(crate) fn await_objects(&mut self) -> Result<()> {

@@ -21,6 +21,8 @@ pub enum Code {
     Conflict,
     InDoubt,
     Unanswered,
+    /// The chat has moved, and its turn is not at work there.
+    Stalled,
     Interrupted,
     /// The connection failed, so the request may or may not have been carried out.
     Unreachable,
@@ -43,6 +45,7 @@ impl Code {
             Code::Conflict => 5,
             Code::InDoubt => 6,
             Code::Unanswered => 7,
+            Code::Stalled => 8,
             Code::Interrupted => 130,
             Code::UnknownMethod
             | Code::Unreachable

@@ -73,7 +73,7 @@ impl Machine {
                 &[("LOCAL_KEY", KEY)]
             }
             "pi" => {
-                let provider = json!({"baseUrl": v1, "api": "openai-completions", "apiKey": KEY, "models": [{"id": "local"}]});
+                let provider = json!({"baseUrl": v1, "api": "openai-completions", "apiKey": KEY, "models": [{"id": "local"}, {"id": "other"}]});
                 self.write(
                     "~/.pi/agent/models.json",
                     json!({"providers": {"local": provider}}).to_string(),

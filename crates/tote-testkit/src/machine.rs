@@ -66,7 +66,7 @@ impl Machine {
         let cache = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.cache");
         let system = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin";
         let path = format!(
-            "{0}/.local/bin:{1}/node/bin:{1}/agents/node_modules/.bin:{system}",
+            "{0}/.local/bin:{1}/node/bin:{1}/jj/bin:{1}/agents/node_modules/.bin:{system}",
             home.display(),
             cache.display()
         );
@@ -102,6 +102,14 @@ impl Machine {
         machine.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol.file]\nallow = always\n");
         machine.configure("");
         machine
+    }
+
+    /// As an upgrade does. A daemon that runs stays the old one.
+    pub fn replace_program(&mut self, program: impl AsRef<Path>) {
+        self.program = program.as_ref().into();
+        let installed = self.home.join(".local/bin/tote");
+        fs::remove_file(&installed).unwrap();
+        std::os::unix::fs::symlink(&self.program, installed).unwrap();
     }
 
     /// Puts a shell script first on the PATH, outside the home.
@@ -278,7 +286,7 @@ impl Machine {
             "cd {} && test ! -e ../gone && exec env -i {} {} link",
             quoted(&self.home),
             variables.join(" "),
-            quoted(&self.program)
+            quoted(self.home.join(".local/bin/tote"))
         );
         format!("exec {} sh -c {}", self.entry(), quoted(script))
     }

@@ -180,14 +180,20 @@ fn cards(chat: &ChatView, scene: &Scene, composing: bool, width: usize) -> Vec<L
             card.push(format!("… and {more} more lines, shown above").yellow().into());
         }
         card.push(format!("{}{keys}", if composing { "Esc, then " } else { "" }).into());
-        rows.extend(card.into_iter().map(|line| {
-            Line::from(["┃ ".yellow()].into_iter().chain(line.spans).collect::<Vec<_>>())
-        }));
+        rows.extend(card.into_iter().map(barred));
+    } else if let Some(what) = chat.waiting_for_in_short() {
+        rows.extend(
+            wrap(&what.to_owned().bold().into(), width.saturating_sub(2)).into_iter().map(barred),
+        );
     }
     if !rows.is_empty() {
         rows.insert(0, Line::default());
     }
     rows
+}
+
+fn barred(line: Line) -> Line {
+    Line::from(["┃ ".yellow()].into_iter().chain(line.spans).collect::<Vec<_>>())
 }
 
 fn text_box(input: &mut TextArea, focused: bool) {

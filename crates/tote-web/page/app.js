@@ -15,7 +15,7 @@ let chats = [];
 /** @type {(chat: Chat, before: Chat | undefined) => Node[]} */
 function entry(chat, before) {
   const sameMachine = before?.machine === chat.machine;
-  const detail = chat.pending[0]?.title ?? chat.agent + (chat.queue.length ? `, ${chat.queue.length} queued` : "");
+  const detail = chat.pending[0]?.title ?? chat.waitingFor ?? chat.agent + (chat.queue.length ? `, ${chat.queue.length} queued` : "");
   const link = element(
     "a",
     { href: `#${chat.id}`, className: location.hash === `#${chat.id}` ? "open" : "" },

@@ -4,7 +4,8 @@
  * @typedef {{id: string, title: string, form?: object}} Request
  * @typedef {{id: string, name: string, agent: string, machine: string, cwd: string, status: string,
  *   policy: string, model: string | null, mode: string | null, turn: string | null, queue: string[],
- *   held: string[], pending: Request[], lastOutcome: string | null, resumeAt: string | null}} Chat
+ *   held: string[], pending: Request[], waitingFor: string | null, lastOutcome: string | null,
+ *   resumeAt: string | null}} Chat
  * @typedef {[value: string, label: string][]} Choices
  */
 

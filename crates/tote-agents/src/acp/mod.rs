@@ -1,5 +1,6 @@
 //! The ACP host: an agent as a child process that speaks the Agent Client Protocol.
 
+mod claude_code;
 mod pipe;
 mod session;
 mod turn;
@@ -40,6 +41,7 @@ struct Acp {
     /// While `session/load` replays history that we have already: how many updates it has sent.
     replayed: Option<usize>,
     turn: turn::State,
+    background: claude_code::Background,
 }
 
 pub(crate) fn start(
@@ -73,6 +75,7 @@ pub(crate) fn start(
         options: Value::Null,
         replayed: None,
         turn: turn::State::default(),
+        background: claude_code::Background::default(),
         launch,
         ports,
     };
@@ -187,6 +190,6 @@ impl Acp {
         let detail = ["message", "details"].iter().find_map(|key| error["data"][key].as_str());
         let message = detail.map_or(message.to_owned(), |detail| format!("{message}: {detail}"));
         let details = format!("{} {} {}", error["code"], error["data"], self.turn.limit_resets);
-        failure::classify(&self.launch.agent, &message, &details)
+        failure::classify(&self.launch, &message, &details)
     }
 }

@@ -8,6 +8,7 @@ use tote_core::chat::{Cause, Fact, Failure};
 
 use super::Acp;
 use crate::host::Open;
+use crate::situation::Situation;
 use crate::{Place, failure};
 
 /// For starting, and for opening even a very large session.
@@ -43,15 +44,39 @@ impl Acp {
         Ok(self.call("session/new", params).await?.map(drop).map_err(|error| self.failure(&error)))
     }
 
-    pub(super) async fn open_session(&mut self, open: Open) -> Result<(), Failure> {
+    fn session_params(&self, open: &Open) -> Value {
+        let meta = self.launch.agent.profile_of_its_kind().session_meta();
+        json!({"cwd": open.cwd, "mcpServers": open.mcp_servers, "_meta": meta})
+    }
+
+    /// Only a new session shows the agent's defaults, which a resumed one has to be given.
+    async fn fill_in_defaults(&mut self, open: &mut Open) -> Result<(), Failure> {
+        let answer = self.call("session/new", json!({"cwd": open.cwd, "mcpServers": []})).await?;
+        let new = answer.map_err(|error| self.failure(&error))?;
+        let default = |category: &str| {
+            let options = config_options(&new);
+            let option = options.iter().find(|option| option["category"] == category)?;
+            option["currentValue"].as_str().map(String::from)
+        };
+        open.model = open.model.take().or(default("model").filter(|_| open.reverted.model));
+        open.mode = open.mode.take().or(default("mode").filter(|_| open.reverted.mode));
+        if self.can("close") {
+            let _ = self.call("session/close", json!({"sessionId": new["sessionId"]})).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn open_session(&mut self, mut open: Open) -> Result<(), Failure> {
+        self.background.situation = Situation::in_folder(&open.cwd);
+        if open.resume.is_some() && (open.reverted.model || open.reverted.mode) {
+            self.fill_in_defaults(&mut open).await?;
+        }
         let resumed = match &open.resume {
             Some(id) => self.resume(id, &open).await?,
             None => false,
         };
         if !resumed {
-            let answer = self
-                .call("session/new", json!({"cwd": open.cwd, "mcpServers": open.mcp_servers}))
-                .await?;
+            let answer = self.call("session/new", self.session_params(&open)).await?;
             self.options = answer.map_err(|error| self.failure(&error))?;
             let id = self.options["sessionId"].as_str().unwrap_or_default().parse();
             self.session = Some(id.map_err(|e| {
@@ -82,22 +107,7 @@ impl Acp {
 
     /// Logs the session's models and modes as an update, so that every face can offer them.
     async fn report_choices(&self) {
-        let mut options = self.options["configOptions"].as_array().cloned().unwrap_or_default();
-        for (category, list, current, id) in [
-            ("mode", "availableModes", "currentModeId", "id"),
-            ("model", "availableModels", "currentModelId", "modelId"),
-        ] {
-            let state = &self.options[format!("{category}s")];
-            if let Some(choices) = state[list].as_array()
-                && !options.iter().any(|option| option["category"] == category)
-            {
-                let choices: Vec<Value> = choices
-                    .iter()
-                    .map(|choice| json!({"value": choice[id], "name": choice["name"]}))
-                    .collect();
-                options.push(json!({"id": category, "name": category, "category": category, "type": "select", "currentValue": state[current], "options": choices}));
-            }
-        }
+        let options = config_options(&self.options);
         if !options.is_empty() {
             let update = json!({"sessionUpdate": "config_option_update", "configOptions": options});
             self.report(Fact::Output(tote_rpc::wire::raw(&update))).await;
@@ -117,9 +127,9 @@ impl Acp {
         }
         self.replayed = load.then_some(0);
         let method = if load { "session/load" } else { "session/resume" };
-        let answer = self
-            .call(method, json!({"sessionId": id, "cwd": open.cwd, "mcpServers": open.mcp_servers}))
-            .await?;
+        let mut params = self.session_params(open);
+        params["sessionId"] = id.as_str().into();
+        let answer = self.call(method, params).await?;
         let problem = match (answer, self.replayed.take()) {
             (Ok(_), Some(0)) if !vouched_for => "it replayed nothing".to_owned(),
             (Ok(options), _) => {
@@ -178,4 +188,25 @@ impl Acp {
         };
         Ok(Err(format!("{} refused the {category} {wanted:?}: {why}", self.launch.agent.name)))
     }
+}
+
+/// The options in the answer that opened a session, with models and modes in their older form too.
+fn config_options(answer: &Value) -> Vec<Value> {
+    let mut options = answer["configOptions"].as_array().cloned().unwrap_or_default();
+    for (category, list, current, id) in [
+        ("mode", "availableModes", "currentModeId", "id"),
+        ("model", "availableModels", "currentModelId", "modelId"),
+    ] {
+        let state = &answer[format!("{category}s")];
+        if let Some(choices) = state[list].as_array()
+            && !options.iter().any(|option| option["category"] == category)
+        {
+            let choices: Vec<Value> = choices
+                .iter()
+                .map(|choice| json!({"value": choice[id], "name": choice["name"]}))
+                .collect();
+            options.push(json!({"id": category, "name": category, "category": category, "type": "select", "currentValue": state[current], "options": choices}));
+        }
+    }
+    options
 }

@@ -15,6 +15,7 @@ use tote_rpc::{Code, wire};
 
 use super::Acp;
 use super::pipe::Heard;
+use crate::signal::Signal;
 use crate::{Place, failure};
 
 /// Leaves room for the envelopes that carry it to viewers and to other machines.
@@ -28,11 +29,13 @@ const NOT_FOUND: i64 = -32002;
 /// For an agent that has cancelled its own turn to exit.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
+const TOO_MANY_REQUESTS: &str = "the turn ended at the agent's limit of model requests (max_turn_requests); a new prompt can ask for the rest";
+
 #[derive(Default)]
 pub(super) struct State {
     prompt: Option<u64>,
     delivered: bool,
-    cancel_sent: bool,
+    pub cancel_sent: bool,
     /// The agent has done no work since a request was refused, for which some cancel the turn.
     just_refused: bool,
     /// When a cancel that nothing explains counts as a stop.
@@ -102,11 +105,14 @@ impl Acp {
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Failure> {
         match effect {
             Effect::Deliver { text, extras, .. } => {
-                let blocks = self.blocks(text, &extras.files).map_err(|cause| {
-                    Failure::new(Cause::Refused, format!("cannot save an attachment: {cause}"))
-                })?;
+                let blocks = self.blocks(self.launch.agent.marked(text), &extras.files).map_err(
+                    |cause| {
+                        Failure::new(Cause::Refused, format!("cannot save an attachment: {cause}"))
+                    },
+                )?;
                 let params = json!({"sessionId": self.session, "prompt": blocks});
                 self.turn.prompt = Some(self.pipe.request("session/prompt", &params));
+                self.background.own_turn = None;
                 self.turn.delivered = false;
                 self.turn.cancel_sent = false;
                 self.turn.just_refused = false;
@@ -193,6 +199,9 @@ impl Acp {
                     ("$/cancel_request", _) => {
                         self.on_request_withdrawn(&parsed(&params)["requestId"]).await
                     }
+                    ("_claude/sdkMessage", _) => {
+                        self.on_sdk_message(&parsed(&params)["message"]).await
+                    }
                     ("_auth/status_update", _) => {
                         self.signed_in = Some(parsed(&params)["authStatus"]["kind"] != "none")
                     }
@@ -242,7 +251,9 @@ impl Acp {
         } else if is_work {
             self.turn.just_refused = false;
             self.saw_prompt().await;
+            self.saw_work().await;
         }
+        self.on_claude_tool(&update, &raw).await;
         self.report(Fact::Output(raw)).await;
         if update.meta["codex"]["threadStatus"]["type"] == "systemError" {
             self.turn.error_text.get_or_insert_default();
@@ -322,6 +333,13 @@ impl Acp {
     }
 
     async fn on_turn_end(&mut self, outcome: Result<Value, Value>) {
+        let unreported = if outcome.is_ok() { self.unreported_ending() } else { Vec::new() };
+        let stop_reason = outcome.as_ref().ok().and_then(|answer| answer["stopReason"].as_str());
+        if stop_reason == Some("max_tokens") || unreported.contains(&Signal::CutOff) {
+            self.report(Fact::Warning(failure::REPLY_CUT_OFF.into())).await;
+        } else if stop_reason == Some("max_turn_requests") {
+            self.report(Fact::Warning(TOO_MANY_REQUESTS.into())).await;
+        }
         let ending = match &outcome {
             Err(error) if error["code"] == NOT_FOUND => {
                 Ending::Failed(Failure::new(Cause::AgentExit, "the agent has dropped its session"))
@@ -333,7 +351,7 @@ impl Acp {
             }
             Ok(_) => self
                 .hidden_exit()
-                .or_else(|| self.disguised_failure())
+                .or_else(|| self.disguised_failure(unreported))
                 .map_or(Ending::Completed, Ending::Failed),
         };
         if outcome.is_ok() && ending != Ending::Cancelled {
@@ -358,15 +376,21 @@ impl Acp {
         self.report(Fact::TurnEnded(ending)).await;
     }
 
-    fn disguised_failure(&mut self) -> Option<Failure> {
-        let place = Place {
-            env: &self.launch.env,
-            cwd: &self.open.as_ref()?.cwd,
-            session: self.session.as_ref()?,
+    fn unreported_ending(&self) -> Vec<Signal> {
+        let Some((open, session)) = self.open.as_ref().zip(self.session.as_ref()) else {
+            return Vec::new();
         };
-        let text =
-            self.turn.error_text.take().or_else(|| self.launch.agent.unreported_error(place))?;
+        let place = Place { env: &self.launch.env, cwd: &open.cwd, session };
+        self.launch.agent.profile().unreported_ending(place)
+    }
+
+    fn disguised_failure(&mut self, unreported: Vec<Signal>) -> Option<Failure> {
+        let in_session = unreported.into_iter().find_map(|signal| match signal {
+            Signal::Failed(text) => Some(text),
+            _ => None,
+        });
+        let text = self.turn.error_text.take().or(in_session)?;
         let text = if text.trim().is_empty() { "the provider is unavailable" } else { &text };
-        Some(failure::classify(&self.launch.agent, text, ""))
+        Some(failure::classify(&self.launch, text, ""))
     }
 }

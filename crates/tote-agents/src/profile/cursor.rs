@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{Basics, Place, Profile, children, read_json, replace, set_json, store};
+use super::{Basics, Place, Profile, Run, children, read_json, replace, set_json, store};
 use crate::env::Env;
 use crate::host::Open;
 use crate::signal::{Signal, string};
@@ -114,6 +114,7 @@ impl Ui for Cursor {
             ],
             lasting_switches: &["--force", "-f", "--approve-mcps"],
             lasting_options: &["--model", "--mode", "--sandbox"],
+            resumes_named: &["--resume"],
             ..Habits::default()
         }
     }
@@ -179,7 +180,7 @@ impl Ui for Cursor {
         Signal::of_hook(&event)
     }
 
-    fn obstacle(&self, env: &Env, run: &dyn Fn(&[&str]) -> (bool, String)) -> Option<String> {
+    fn obstacle(&self, env: &Env, run: Run) -> Option<String> {
         let signed_in = || matches!(run(&["status"]), (true, said) if !said.to_lowercase().contains("not logged in"));
         (!env.contains_key("CURSOR_API_KEY") && !signed_in())
             .then(|| "it has no login or key".into())

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Basics, Place, Profile, children, file_name, keys, read_json, replace_json};
 use crate::env::Env;
-use crate::vault::{displace, write_native};
+use crate::vault::{Annex, displace, write_native};
 
 pub(super) struct Gemini;
 
@@ -78,7 +78,16 @@ impl Profile for Gemini {
             .then(|| chats(place).join(format!("session-{LONG_AGO}{}", ending(place))))
     }
 
-    fn import(&self, place: Place, name: &str, copy: &Path) -> io::Result<()> {
+    fn annexes(&self, place: Place) -> Vec<Annex> {
+        let project = chats(place).with_file_name("");
+        let outputs = project.join("tool-outputs").join(format!("session-{}", place.session));
+        vec![
+            Annex::own("outputs", outputs),
+            Annex::own("plans-and-tasks", project.join(place.session.as_str())),
+        ]
+    }
+
+    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
         let mut all = projects(place);
         let (cwd, slug) = (place.cwd.to_string_lossy(), slug(place, &all));
         if all["projects"][&*cwd].is_null() {
@@ -91,7 +100,7 @@ impl Profile for Gemini {
         }
         let Some(path) = self.session_path(place, name) else { return Ok(()) };
         copies(place).filter(|twin| *twin != path).try_for_each(|twin| displace(&twin))?;
-        write_native(&path, &fs::read(copy)?)
+        write_native(&path, content)
     }
 
     fn mcp_servers(&self, env: &Env, _cwd: &Path) -> Vec<String> {

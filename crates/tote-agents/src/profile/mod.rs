@@ -19,9 +19,9 @@ use tote_core::{Host, Name, SessionId};
 
 use crate::env::{self, Env};
 use crate::past::Setup;
-use crate::signal::Signal;
+use crate::signal::{Signal, read_session_file};
 use crate::terminal::Ui;
-use crate::vault::write_native;
+use crate::vault::{Annex, write_native};
 
 /// One session, as it is or will be on this machine.
 #[derive(Clone, Copy)]
@@ -43,7 +43,10 @@ fn store(env: &Env, variable: &str, default: &str) -> PathBuf {
 }
 
 /// Takes a session file's name and content.
-type Sink<'a> = &'a mut dyn FnMut(&str, &[u8]) -> io::Result<()>;
+type Sink<'a> = &'a mut dyn FnMut(&str, Vec<u8>) -> io::Result<()>;
+
+/// Runs the agent's own program, and gives its success and its output.
+pub(crate) type Run<'a> = &'a dyn Fn(&[&str]) -> (bool, String);
 
 pub(crate) struct Basics {
     acp: &'static [&'static str],
@@ -69,12 +72,34 @@ pub(crate) trait Profile: Send + Sync {
     /// name may come from another machine.
     fn session_path(&self, place: Place, name: &str) -> Option<PathBuf>;
 
-    fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
-        self.session_files(place).iter().try_for_each(|(name, path)| sink(name, &fs::read(path)?))
+    /// What the session refers to outside its own files.
+    fn annexes(&self, _place: Place) -> Vec<Annex> {
+        Vec::new()
     }
 
-    fn import(&self, place: Place, name: &str, copy: &Path) -> io::Result<()> {
-        self.session_path(place, name).map_or(Ok(()), |path| write_native(&path, &fs::read(copy)?))
+    fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
+        self.session_files(place)
+            .iter()
+            .try_for_each(|(name, path)| sink(name, read_session_file(path)?))
+    }
+
+    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
+        self.session_path(place, name).map_or(Ok(()), |path| write_native(&path, content))
+    }
+
+    /// Once the files with these names are all in place.
+    fn finish_import(&self, _place: Place, _names: &[&str]) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The last step before the agent opens a session that is in place.
+    fn before_resume(&self, _place: Place) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The files that hold the conversation, in order, each with the number of its bytes that count.
+    fn transcript(&self, place: Place) -> Vec<(PathBuf, u64)> {
+        self.session_files(place).pop().map(|(_, main)| (main, u64::MAX)).into_iter().collect()
     }
 
     /// Whether `export` and `import` are plain copies.
@@ -102,16 +127,48 @@ pub(crate) trait Profile: Send + Sync {
     }
 
     /// Session files among which are all those of this folder.
-    fn candidates(&self, _env: &Env, _cwd: &Path) -> Vec<PathBuf> {
+    fn candidates(&self, _env: &Env, _cwd: &Path) -> Vec<(SessionId, PathBuf)> {
         Vec::new()
     }
 
-    /// The process that has the session open, whose main file is `file`.
+    /// Whether a candidate, which began in the folder `began_in`, is one of `cwd`.
+    fn was_held_in(&self, cwd: &Path, _file: &Path, began_in: &Path) -> bool {
+        began_in == cwd
+    }
+
+    /// The process that a person must quit, because it has the session open. `file` is the main one.
     fn holder(&self, _place: Place, file: &Path) -> Option<i32> {
-        crate::platform::using(&file.canonicalize().ok()?)
-            .iter()
-            .map(|process| process.pid)
-            .find(|pid| *pid != std::process::id() as i32)
+        reader_of(file)
+    }
+
+    /// Commands of its own that make a background process let go of a session that nobody uses.
+    fn commands_to_release(&self, _place: Place) -> Vec<Vec<String>> {
+        Vec::new()
+    }
+
+    /// Why it could not work here in this mode. `run` gives a command's success and output.
+    fn mode_obstacle(&self, _env: &Env, _mode: Option<&str>, _run: Run) -> Option<Failure> {
+        None
+    }
+
+    /// The words that make its ACP program run the agent's own command line.
+    fn own_commands_over_acp(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The `_meta` with which its ACP adapter is asked for a session.
+    fn session_meta(&self) -> serde_json::Value {
+        serde_json::json!({})
+    }
+
+    /// Whether it tells of the jobs that it runs itself.
+    fn declares_jobs(&self) -> bool {
+        false
+    }
+
+    /// What goes before tote's own words, to keep them out of the session's title.
+    fn aside_mark(&self) -> &'static str {
+        ""
     }
 
     /// The names of the MCP servers that the user has set up for it outside the folder.
@@ -119,9 +176,9 @@ pub(crate) trait Profile: Send + Sync {
         Vec::new()
     }
 
-    /// The provider's error, where the agent ends a failed turn as if it had completed.
-    fn unreported_error(&self, _place: Place) -> Option<String> {
-        None
+    /// How the last turn really ended, where the agent reports every end as a completion.
+    fn unreported_ending(&self, _place: Place) -> Vec<Signal> {
+        Vec::new()
     }
 
     /// Whether its ACP adapter lives on in silence when the agent, its child, dies.
@@ -311,9 +368,36 @@ impl Agent {
         self.profile().session_path(place, name).is_some()
     }
 
-    pub(crate) fn unreported_error(&self, place: Place) -> Option<String> {
-        self.profile().unreported_error(place)
+    /// `text` as the agent is to get it.
+    pub(crate) fn marked(&self, text: String) -> String {
+        let is_ours = text.starts_with("[tote] ");
+        if is_ours { format!("{}{text}", self.profile_of_its_kind().aside_mark()) } else { text }
     }
+}
+
+/// Another process that has `file` open.
+fn reader_of(file: &Path) -> Option<i32> {
+    let readers = crate::platform::using(&file.canonicalize().ok()?);
+    readers.iter().map(|process| process.pid).find(|pid| *pid != std::process::id() as i32)
+}
+
+/// The processes with this name that work in `folder` and belong to no chat.
+fn outside_tote(name: &str, folder: &Path) -> Vec<i32> {
+    let there = crate::platform::using(folder);
+    let ours = crate::platform::carrying(&format!("{}=", crate::tree::MARKER_VARIABLE), &there);
+    let named = there.iter().filter(|process| process.name == name);
+    named.map(|process| process.pid).filter(|pid| !ours.contains(pid)).collect()
+}
+
+/// With the id that ends its name, for agents whose ids are UUIDs.
+fn with_session(file: PathBuf) -> Option<(SessionId, PathBuf)> {
+    let name = file.file_stem()?.to_str()?;
+    Some((name.get(name.len().checked_sub(36)?..)?.parse().ok()?, file))
+}
+
+/// Where Node's `os.tmpdir()` is.
+fn temporary_folder(env: &Env) -> PathBuf {
+    env.get("TMPDIR").map_or("/tmp", |path| path.trim_end_matches('/')).into()
 }
 
 /// The entries of `dir`; none if it is missing.

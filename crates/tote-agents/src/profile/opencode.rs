@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::{Basics, Place, Profile, Sink};
+use crate::vault::Annex;
 
 pub(super) struct OpenCode;
 
@@ -56,6 +57,10 @@ impl Profile for OpenCode {
         (name == EXPORT).then(|| database(place))
     }
 
+    fn annexes(&self, place: Place) -> Vec<Annex> {
+        vec![Annex::outputs("outputs", database(place).with_file_name("tool-output"), "tool_")]
+    }
+
     fn is_verbatim(&self) -> bool {
         false
     }
@@ -65,15 +70,17 @@ impl Profile for OpenCode {
             (run(place, "export", place.session.as_str().as_ref())?, Vec::new());
         file.rewind()?;
         file.read_to_end(&mut content)?;
-        sink(EXPORT, &content)
+        sink(EXPORT, content)
     }
 
     /// The session takes its folder from where the import runs.
-    fn import(&self, place: Place, _name: &str, copy: &Path) -> io::Result<()> {
-        let export: serde_json::Value = serde_json::from_slice(&std::fs::read(copy)?)?;
+    fn import(&self, place: Place, _name: &str, content: &[u8]) -> io::Result<()> {
+        let export: serde_json::Value = serde_json::from_slice(content)?;
         if export["info"]["id"] != place.session.as_str() {
             return Err(io::Error::other("the export is of another session"));
         }
-        run(place, "import", copy).map(drop)
+        let file = tempfile::NamedTempFile::with_suffix(".json")?;
+        std::fs::write(&file, content)?;
+        run(place, "import", file.path()).map(drop)
     }
 }

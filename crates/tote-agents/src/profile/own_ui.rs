@@ -1,4 +1,4 @@
-//! What the daemon and the commands ask about an agent's own UI.
+//! What the daemon and the commands ask about an agent's own program and its UI.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,12 +6,13 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tote_core::SessionId;
 use tote_core::chat::{Cause, Failure};
 
-use super::Agent;
+use super::{Agent, Place, Run};
 use crate::env::Env;
-use crate::failure;
-use crate::terminal::Ui;
+use crate::terminal::{Resuming, Ui};
+use crate::{Checkout, failure};
 
 const CHECK_WAIT: Duration = Duration::from_secs(60);
 
@@ -58,13 +59,27 @@ impl Agent {
         self.ui().map(|ui| ui.habits().lasting(args)).unwrap_or_default()
     }
 
+    /// The session that the UI would open with these arguments, where that is known beforehand.
+    pub fn session_to_resume(&self, env: &Env, cwd: &Path, args: &[String]) -> Option<SessionId> {
+        match self.ui()?.habits().resuming(args)? {
+            Resuming::Session(id) => Some(id),
+            Resuming::Newest => {
+                let sessions = self.sessions_in(env, cwd).into_iter();
+                sessions.max_by_key(|(rank, _)| rank.changed).map(|(_, id)| id)
+            }
+        }
+    }
+
+    /// Trust in a repository covers its linked worktrees.
     pub fn trusts(&self, env: &Env, cwd: &Path) -> bool {
-        self.ui().is_some_and(|ui| ui.trusts(env, cwd))
+        let main = Checkout::around(cwd).filter(Checkout::is_linked).map(|linked| linked.main);
+        self.ui()
+            .is_some_and(|ui| ui.trusts(env, cwd) || main.is_some_and(|main| ui.trusts(env, &main)))
     }
 
     /// The one edit that tote makes to an agent's settings by itself.
     pub fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()> {
-        self.ui().filter(|ui| !ui.trusts(env, cwd)).map_or(Ok(()), |ui| ui.trust(env, cwd))
+        self.ui().filter(|_| !self.trusts(env, cwd)).map_or(Ok(()), |ui| ui.trust(env, cwd))
     }
 
     pub fn install_hooks(&self, env: &Env, tote: &Path) -> io::Result<()> {
@@ -74,18 +89,59 @@ impl Agent {
 
     /// Whether its UI would come up with no onboarding and no login.
     pub async fn check_ui(&self, env: &Env) -> Result<(), Failure> {
-        let (ui, program, env) = (self.require_ui()?, self.ui_program(env)?, env.clone());
-        let runtime = tokio::runtime::Handle::current();
-        let ask = move || {
-            ui.obstacle(&env, &|args| {
+        let ui = self.require_ui()?;
+        let obstacle = self.with_own_program(env, move |env, run| ui.obstacle(env, run)).await;
+        obstacle.map_or(Ok(()), |obstacle| Err(failure::signed_out(self, &obstacle)))
+    }
+
+    /// Whether it could work here in this mode, under either host.
+    pub async fn check_mode(&self, env: &Env, mode: Option<String>) -> Result<(), Failure> {
+        let Some(profile) = self.built_in.clone() else { return Ok(()) };
+        let check = move |env: &Env, run: Run| profile.mode_obstacle(env, mode.as_deref(), run);
+        self.with_own_program(env, check).await.map_or(Ok(()), Err)
+    }
+
+    /// Has the agent's background server, if it has one, let go of a session that nobody uses.
+    /// Returns whether there was such a server.
+    pub async fn release_session(&self, place: Place<'_>) -> Result<bool, Failure> {
+        let (agent, cwd, session) = (self.clone(), place.cwd.to_owned(), place.session.clone());
+        let release = move |env: &Env, run: Run| {
+            let place = Place { env, cwd: &cwd, session: &session };
+            let commands = agent.profile_of_its_kind().commands_to_release(place);
+            let done = commands.iter().try_for_each(|words| {
+                match run(&words.iter().map(String::as_str).collect::<Vec<_>>()) {
+                    (true, _) => Ok(()),
+                    (false, said) => {
+                        Err(format!("`{} {}` failed: {}", agent.name, words.join(" "), said.trim()))
+                    }
+                }
+            });
+            Some(done.map(|()| !commands.is_empty()))
+        };
+        let released = self.with_own_program(place.env, release).await.unwrap_or(Ok(false));
+        released.map_err(|problem| Failure::new(Cause::Refused, problem))
+    }
+
+    /// Runs blocking `work` that may call the agent's own program. None if there is no such program.
+    async fn with_own_program<T: Send + 'static>(
+        &self,
+        env: &Env,
+        work: impl FnOnce(&Env, Run) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let through_adapter = || {
+            let word = self.profile_of_its_kind().own_commands_over_acp();
+            let (program, _) =
+                self.acp_program(env).ok().filter(|_| self.custom.command.is_empty())?;
+            Some((program, word))
+        };
+        let (program, first) =
+            self.ui_program(env).ok().map(|ui| (ui, None)).or_else(through_adapter)?;
+        let (runtime, env) = (tokio::runtime::Handle::current(), env.clone());
+        let work = move || {
+            work(&env, &|args| {
                 let mut command = tokio::process::Command::new(&program);
-                command
-                    .args(args)
-                    .env_clear()
-                    .envs(&env)
-                    .current_dir("/")
-                    .stdin(Stdio::null())
-                    .kill_on_drop(true);
+                command.args(first).args(args).env_clear().envs(&env);
+                command.current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
                 match runtime
                     .block_on(async { tokio::time::timeout(CHECK_WAIT, command.output()).await })
                 {
@@ -98,7 +154,6 @@ impl Agent {
                 }
             })
         };
-        let obstacle = tokio::task::spawn_blocking(ask).await.unwrap_or_default();
-        obstacle.map_or(Ok(()), |obstacle| Err(failure::signed_out(self, &obstacle)))
+        tokio::task::spawn_blocking(work).await.ok().flatten()
     }
 }

@@ -58,6 +58,7 @@ export default function tote(pi) {
     if (message.role !== "assistant") return;
     failure = message.stopReason === "error" ? (message.errorMessage ?? "") : undefined;
     tell("Said", { text: textOf(message.content) });
+    if (message.stopReason === "length") tell("CutOff");
   });
   pi.on("tool_execution_start", ({ toolCallId, toolName, args }) =>
     tell("PreToolUse", { tool_use_id: toolCallId, tool_name: toolName, tool_input: args }),
@@ -68,6 +69,9 @@ export default function tote(pi) {
       tool_use_id: toolCallId,
       tool_response: textOf(result?.content ?? []).slice(0, MAX_TOOL_OUTPUT),
     });
+  });
+  pi.on("model_select", ({ model, source }) => {
+    if (source !== "restore") tell("PostModelSwitch", { source: "command", to_model: `${model.provider}/${model.id}` });
   });
   pi.on("session_before_compact", () => tell("PreCompact"));
   pi.on("session_compact", () => tell("PostCompact"));

@@ -4,27 +4,46 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use tote_core::SessionId;
 
 use super::{
-    Basics, Place, Profile, Sink, children, file_name, newest, read_json, set_json, store, text,
+    Basics, Place, Profile, Run, Sink, children, file_name, newest, outside_tote, read_json,
+    set_json, store, temporary_folder, text, with_session,
 };
 use crate::env::{self, Env};
 use crate::host::Open;
 use crate::past::Setup;
-use crate::platform;
 use crate::signal::{Signal, Tool, string, text_of};
-use crate::terminal::{Booth, Composer, Habits, Screen, Ui, options};
-use crate::tree::MARKER_VARIABLE;
-use crate::vault::{displace, write_native};
+use crate::terminal::{Booth, Composer, Defaults, Habits, Screen, Ui, options};
+use crate::vault::{Annex, displace, write_native};
 
 pub(super) struct Pi;
 
+fn home(env: &Env) -> PathBuf {
+    store(env, "PI_CODING_AGENT_DIR", ".pi/agent")
+}
+
+fn setting(env: &Env, cwd: &Path, key: &str) -> Option<String> {
+    let files = [cwd.join(".pi"), home(env)].map(|folder| folder.join("settings.json"));
+    files.iter().find_map(|file| text(&read_json(file)[key]))
+}
+
 fn sessions(env: &Env) -> PathBuf {
-    store(env, "PI_CODING_AGENT_DIR", ".pi/agent").join("sessions")
+    home(env).join("sessions")
+}
+
+/// The one folder that the user has chosen for sessions, if there is one.
+fn chosen_folder(env: &Env, cwd: &Path) -> Option<PathBuf> {
+    let chosen =
+        env.get("PI_CODING_AGENT_SESSION_DIR").cloned().or_else(|| setting(env, cwd, "sessionDir"));
+    chosen.filter(|path| !path.is_empty()).map(|path| cwd.join(env::expand(&path, env)))
 }
 
 fn sessions_of(env: &Env, cwd: &Path) -> PathBuf {
+    if let Some(chosen) = chosen_folder(env, cwd) {
+        return chosen;
+    }
     sessions(env).join(format!(
         "--{}--",
         cwd.to_string_lossy().trim_start_matches('/').replace(['/', '\\', ':'], "-")
@@ -61,13 +80,32 @@ impl Profile for Pi {
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
-        let all = children(&sessions(place.env)).flat_map(|folder| children(&folder));
+        let folders = children(&sessions(place.env)).chain(chosen_folder(place.env, place.cwd));
+        let all = folders.flat_map(|folder| children(&folder));
         let found = newest(all.filter(|path| is_session(place, file_name(path))));
         found.map(|path| (file_name(&path).to_owned(), path)).into_iter().collect()
     }
 
     fn session_path(&self, place: Place, name: &str) -> Option<PathBuf> {
         is_session(place, name).then(|| sessions_of(place.env, place.cwd).join(name))
+    }
+
+    fn annexes(&self, place: Place) -> Vec<Annex> {
+        vec![Annex::outputs("outputs", temporary_folder(place.env), "pi-")]
+    }
+
+    /// The adapter does not look for a session in every place that Pi does.
+    fn before_resume(&self, place: Place) -> io::Result<()> {
+        let file =
+            chosen_folder(place.env, place.cwd).and_then(|_| self.session_files(place).pop());
+        let Some((_, file)) = file else { return Ok(()) };
+        let (map, id) = (adapters_map(place.env), place.session.as_str());
+        set_json(&map, &["version"], 1.into())?;
+        set_json(
+            &map,
+            &["sessions", id],
+            json!({"sessionId": id, "cwd": place.cwd, "sessionFile": file}),
+        )
     }
 
     fn is_verbatim(&self) -> bool {
@@ -79,16 +117,16 @@ impl Profile for Pi {
         let neutral = |path| with_cwd(&fs::read(path)?, Path::new("/"));
         self.session_files(place)
             .into_iter()
-            .try_for_each(|(name, path)| sink(&name, &neutral(path)?))
+            .try_for_each(|(name, path)| sink(&name, neutral(path)?))
     }
 
-    fn import(&self, place: Place, name: &str, copy: &Path) -> io::Result<()> {
+    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
         let Some(path) = self.session_path(place, name) else { return Ok(()) };
         // A copy under another folder's name would be found just as well, and run tools there.
         for (_, stale) in self.session_files(place).into_iter().filter(|(_, old)| *old != path) {
             displace(&stale)?;
         }
-        write_native(&path, &with_cwd(&fs::read(copy)?, place.cwd)?)?;
+        write_native(&path, &with_cwd(content, place.cwd)?)?;
         forget_location(place)
     }
 
@@ -96,25 +134,25 @@ impl Profile for Pi {
         let model = text(&entry["provider"])
             .zip(text(&entry["modelId"]))
             .map(|(provider, model)| format!("{provider}/{model}"));
-        Setup { cwd: text(&entry["cwd"]), model, mode: text(&entry["thinkingLevel"]) }
+        Setup {
+            cwd: text(&entry["cwd"]),
+            moved_to: None,
+            model,
+            mode: text(&entry["thinkingLevel"]),
+        }
     }
 
     fn began_in_a_host(&self, env: &Env, header: &Value) -> bool {
         read_json(&adapters_map(env))["sessions"].get(string(&header["id"])).is_some()
     }
 
-    fn candidates(&self, env: &Env, cwd: &Path) -> Vec<PathBuf> {
-        children(&sessions_of(env, cwd)).collect()
+    fn candidates(&self, env: &Env, cwd: &Path) -> Vec<(SessionId, PathBuf)> {
+        children(&sessions_of(env, cwd)).filter_map(with_session).collect()
     }
 
     /// It leaves no sign of which session it has, so any Pi in the folder counts that is not a chat's.
     fn holder(&self, place: Place, _file: &Path) -> Option<i32> {
-        let there = platform::using(place.cwd);
-        let ours = platform::carrying(&format!("{MARKER_VARIABLE}="), &there);
-        there
-            .iter()
-            .find(|process| process.name == "pi" && !ours.contains(&process.pid))
-            .map(|process| process.pid)
+        outside_tote("pi", place.cwd).pop()
     }
 
     fn read_entry(&self, entry: &Value) -> Vec<Signal> {
@@ -141,7 +179,8 @@ impl Profile for Pi {
         match message["role"].as_str() {
             Some("user") => vec![Signal::Prompt(text)],
             Some("assistant") => {
-                [Signal::Said(text)].into_iter().chain(calls).chain(ending).collect()
+                let cut_off = (message["stopReason"] == "length").then_some(Signal::CutOff);
+                [Signal::Said(text)].into_iter().chain(calls).chain(cut_off).chain(ending).collect()
             }
             Some("toolResult") => vec![Signal::ToolEnded {
                 id: string(&message["toolCallId"]),
@@ -156,18 +195,21 @@ impl Profile for Pi {
         true
     }
 
-    fn unreported_error(&self, place: Place) -> Option<String> {
-        let content = fs::read_to_string(self.session_files(place).pop()?.1).ok()?;
-        let entries =
-            content.lines().rev().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let last = entries.map(|mut entry| entry["message"].take()).find(Value::is_object)?;
-        (last["stopReason"] == "error")
-            .then(|| last["errorMessage"].as_str().unwrap_or_default().to_owned())
+    fn unreported_ending(&self, place: Place) -> Vec<Signal> {
+        let content =
+            self.session_files(place).pop().and_then(|(_, file)| fs::read_to_string(file).ok());
+        let mut entries = content
+            .iter()
+            .flat_map(|text| text.lines().rev())
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        entries
+            .find(|entry| entry["message"].is_object())
+            .map_or(Vec::new(), |last| self.read_entry(&last))
     }
 }
 
 fn trust_file(env: &Env) -> PathBuf {
-    store(env, "PI_CODING_AGENT_DIR", ".pi/agent").join("trust.json")
+    home(env).join("trust.json")
 }
 
 impl Ui for Pi {
@@ -208,6 +250,8 @@ impl Ui for Pi {
                 "--system-prompt",
                 "--append-system-prompt",
             ],
+            resumes_newest: &["-c", "--continue"],
+            resumes_named: &["--session", "--session-id"],
             announces_start: true,
             has_inbox: true,
             ..Habits::default()
@@ -225,6 +269,14 @@ impl Ui for Pi {
         Ok([&ours, user].concat())
     }
 
+    fn defaults(&self, env: &Env, cwd: &Path) -> Defaults {
+        let model = setting(env, cwd, "defaultProvider").zip(setting(env, cwd, "defaultModel"));
+        Defaults {
+            model: model.map(|(provider, model)| format!("{provider}/{model}")),
+            mode: setting(env, cwd, "defaultThinkingLevel").or(Some("medium".into())),
+        }
+    }
+
     fn composer(&self, screen: &Screen, _: &Env) -> Composer {
         match [-1, 1].map(|below| screen.row(below).starts_with('─')) {
             [true, true] if screen.row(0).is_empty() => Composer::Empty,
@@ -233,7 +285,7 @@ impl Ui for Pi {
         }
     }
 
-    fn obstacle(&self, _: &Env, run: &dyn Fn(&[&str]) -> (bool, String)) -> Option<String> {
+    fn obstacle(&self, _: &Env, run: Run) -> Option<String> {
         run(&["--offline", "--list-models"])
             .1
             .contains("No models available")

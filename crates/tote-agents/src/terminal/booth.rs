@@ -29,6 +29,8 @@ pub struct Booth {
 }
 
 impl Booth {
+    /// How a viewer exits when its pane is closed.
+    pub const CLOSED_STATUS: i32 = 75;
     pub fn new(
         state: &Path,
         sockets: &Path,
@@ -73,7 +75,11 @@ impl Booth {
     /// Ends the tmux server, if there is one, and removes what it used.
     pub async fn clear(&self, env: &Env) {
         if self.socket.exists() {
-            let _ = self.tmux(env).run(&["kill-server"]).await;
+            let tmux = self.tmux(env);
+            // A viewer that the server's end throws out says so. Its status tells `attach` why it left.
+            let leave = format!("exit {}", Booth::CLOSED_STATUS);
+            let _ = tmux.run(&["detach-client", "-s", "tote", "-E", &leave]).await;
+            let _ = tmux.run(&["kill-server"]).await;
         }
         let _ = fs::remove_file(&self.socket);
         let _ = fs::remove_dir_all(&self.dir);

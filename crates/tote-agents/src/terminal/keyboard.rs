@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::said;
 use tote_core::{Decision, Extras, PromptId, RequestId};
@@ -132,6 +132,7 @@ impl Terminal {
             Effect::Deliver { id, .. }
                 if self.story.in_turn || self.story.last_delivered.as_ref() == Some(&id) => {}
             Effect::Deliver { id, text, extras, .. } => {
+                let text = self.launch.agent.marked(text);
                 self.errands.prompt = Some(Prompt { id, text, extras });
                 self.errands.in_the_way = false;
             }
@@ -140,17 +141,19 @@ impl Terminal {
                 self.facts.push(Fact::TurnEnded(Ending::Cancelled))
             }
             Effect::Cancel => self.errands.stop = self.story.in_turn.then_some(None),
-            Effect::Answer { id, decision, .. } => self.answer(id, decision),
+            Effect::Answer { id, decision, content } => {
+                self.answer(id, decision, &content.unwrap_or_default())
+            }
             Effect::StartAgent { .. } | Effect::Configure { .. } | Effect::Release => {}
         }
     }
 
-    fn answer(&mut self, id: RequestId, decision: Decision) {
+    fn answer(&mut self, id: RequestId, decision: Decision, content: &Value) {
         let open = self.story.requests.close(&id);
         self.errands.tool_since = Some(Instant::now());
         // Takes the bookmark to the store, for a new daemon.
         self.facts.push(Fact::Activity);
-        match self.ui.reply(decision) {
+        match self.ui.reply(decision, open.as_ref().and_then(|open| open.call.as_ref()), content) {
             Reply::Hook(answer) => {
                 if let Err(cause) = self.booth.put(&booth::answer_name(id.as_str()), answer) {
                     self.facts.push(Fact::Warning(format!(

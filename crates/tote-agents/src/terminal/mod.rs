@@ -3,6 +3,7 @@
 mod booth;
 mod hook;
 mod keyboard;
+mod preflight;
 mod requests;
 mod screen;
 mod story;
@@ -15,11 +16,14 @@ use std::time::{Duration, Instant};
 
 pub use booth::{Booth, quoted};
 pub use hook::hook;
+pub use preflight::preflight;
 pub(crate) use screen::{Composer, Screen};
+pub use tmux::has_viewer;
 use tokio::sync::oneshot;
 use tote_core::chat::{Cause, Fact, Failure};
-pub(crate) use ui::{Habits, Reply, Ui, options};
+pub(crate) use ui::{Defaults, Habits, Reply, Resuming, Ui, options};
 
+use crate::Place;
 use crate::host::{Launch, Open, Order, Ports, Report};
 use crate::tree::{MARKER_VARIABLE, Tree};
 use story::{Progress, Story};
@@ -51,12 +55,29 @@ struct Terminal {
 pub(crate) async fn start(
     launch: Launch,
     booth: Booth,
-    open: Open,
+    mut open: Open,
     args: Vec<String>,
     ports: Ports,
     released: oneshot::Receiver<()>,
 ) -> Result<Option<u32>, Failure> {
     let mut terminal = Terminal::new(launch, booth, Story::default(), ports)?;
+    if let Some(session) = &open.resume {
+        let Launch { agent, env, .. } = &terminal.launch;
+        let defaults = terminal.ui.defaults(env, &open.cwd);
+        open.model = open.model.or(defaults.model.filter(|_| open.reverted.model));
+        open.mode = open.mode.or(defaults.mode.filter(|_| open.reverted.mode));
+        // No hook names the transcript before the first prompt, and `/model` shows only there.
+        if !terminal.ui.habits().announces_start {
+            let file = agent
+                .profile_of_its_kind()
+                .transcript(Place { env, cwd: &open.cwd, session })
+                .pop();
+            let plain = file.filter(|(path, _)| path.extension().is_some_and(|end| end == "jsonl"));
+            terminal.story.transcript =
+                plain.and_then(|(path, _)| Some((path.clone(), path.metadata().ok()?.len())));
+        }
+    }
+    terminal.story.model = open.model.clone();
     terminal.opened = Some((open, args));
     if let Err(problem) = terminal.open_pane(false).await {
         terminal.booth.clear(&terminal.launch.env).await;
@@ -82,6 +103,7 @@ pub(crate) async fn adopt(
     let sight = terminal.tmux.look().await;
     let pid = if let Sight::Alive(screen) = &sight { Some(screen.pid) } else { None };
     terminal.watch.pid = pid;
+    terminal.facts.push(terminal.story.situation.jobs());
     tokio::spawn(async move {
         terminal.catch_up().await;
         if pid.is_some() && terminal.story.expected.iter().any(|typed| !typed.steer) {
@@ -97,8 +119,50 @@ pub(crate) async fn adopt(
     Ok(pid)
 }
 
+/// Returns the agent's pid. The command goes through a script, because tmux limits and rewrites its
+/// own arguments.
+async fn open_pane(
+    launch: &Launch,
+    booth: &Booth,
+    open: &Open,
+    args: &[String],
+    again: bool,
+) -> Result<Option<u32>, String> {
+    let ui = launch.agent.require_ui().map_err(|failure| failure.message)?;
+    let program = launch.agent.ui_program(&launch.env).map_err(|failure| failure.message)?;
+    let words = ui.arguments(booth, open, args).map_err(|cause| cause.to_string())?;
+    let script = format!(
+        "export {MARKER_VARIABLE}={} {}={}\ncd {} && exec {} {}\n",
+        launch.marker.0,
+        booth::VARIABLE,
+        quoted(&booth.dir),
+        quoted(&open.cwd),
+        quoted(program),
+        words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+    );
+    let put = |name, content: &str| {
+        booth
+            .put(name, content)
+            .map(|path| path.to_string_lossy().into_owned())
+            .map_err(|cause| cause.to_string())
+    };
+    let (script, config) = (put("launch", &script)?, put("tmux.conf", include_str!("tmux.conf"))?);
+    let start: &[&str] = match again {
+        true => &["-N", "respawn-pane", "-k", "-t", PANE],
+        false => &["-f", &config, "new-session", "-d", "-s", "tote", "-x", "120", "-y", "40"],
+    };
+    let command = ["/bin/sh", &script, ";", "display", "-p", "-t", PANE, "#{pane_pid}"];
+    Ok(booth.tmux(&launch.env).call(&[start, &command].concat(), b"").await?.trim().parse().ok())
+}
+
 impl Terminal {
-    fn new(launch: Launch, booth: Booth, story: Story, ports: Ports) -> Result<Terminal, Failure> {
+    fn new(
+        launch: Launch,
+        booth: Booth,
+        mut story: Story,
+        ports: Ports,
+    ) -> Result<Terminal, Failure> {
+        story.situation.folder = launch.cwd.clone();
         let (opened, facts, awaiting_transcript, errands) = Default::default();
         Ok(Terminal {
             ui: launch.agent.require_ui()?,
@@ -116,38 +180,10 @@ impl Terminal {
         })
     }
 
-    /// The command goes through a script, because tmux limits and rewrites its own arguments.
     async fn open_pane(&mut self, again: bool) -> Result<(), String> {
         let Some((open, args)) = &self.opened else { return Ok(()) };
         self.story.resuming = open.resume.clone();
-        let program =
-            self.launch.agent.ui_program(&self.launch.env).map_err(|failure| failure.message)?;
-        let words =
-            self.ui.arguments(&self.booth, open, args).map_err(|cause| cause.to_string())?;
-        let script = format!(
-            "export {MARKER_VARIABLE}={} {}={}\ncd {} && exec {} {}\n",
-            self.launch.marker.0,
-            booth::VARIABLE,
-            quoted(&self.booth.dir),
-            quoted(&open.cwd),
-            quoted(program),
-            words.iter().map(quoted).collect::<Vec<_>>().join(" ")
-        );
-        let put = |name, content: &str| {
-            self.booth
-                .put(name, content)
-                .map(|path| path.to_string_lossy().into_owned())
-                .map_err(|cause| cause.to_string())
-        };
-        let (script, config) =
-            (put("launch", &script)?, put("tmux.conf", include_str!("tmux.conf"))?);
-        let start: &[&str] = match again {
-            true => &["-N", "respawn-pane", "-k", "-t", PANE],
-            false => &["-f", &config, "new-session", "-d", "-s", "tote", "-x", "120", "-y", "40"],
-        };
-        let command = ["/bin/sh", &script, ";", "display", "-p", "-t", PANE, "#{pane_pid}"];
-        self.watch.pid =
-            self.tmux.call(&[start, &command].concat(), b"").await?.trim().parse().ok();
+        self.watch.pid = open_pane(&self.launch, &self.booth, open, args, again).await?;
         Ok(())
     }
 
@@ -175,7 +211,7 @@ impl Terminal {
             let patient =
                 self.awaiting_transcript.is_none_or(|since| since.elapsed() < TRANSCRIPT_WAIT);
             let progress = self.story.read(
-                &self.launch.agent,
+                &self.launch,
                 &self.booth.dir.join(booth::SPOOL),
                 patient,
                 &mut self.facts,
@@ -209,7 +245,7 @@ impl Terminal {
         let _ = self
             .ports
             .reports
-            .send(Report { facts: std::mem::take(&mut self.facts), bookmark })
+            .send(Report { facts: std::mem::take(&mut self.facts), bookmark, pid: self.watch.pid })
             .await;
     }
 

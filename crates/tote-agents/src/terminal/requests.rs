@@ -6,6 +6,8 @@
 use serde::{Deserialize, Serialize};
 use tote_core::RequestId;
 
+use crate::signal::Tool;
+
 /// One look can fall between two dialogs.
 const LOOKS_UNTIL_ANSWERED: u8 = 2;
 
@@ -20,6 +22,9 @@ pub(super) struct Requests {
 pub(super) struct Request {
     pub id: RequestId,
     pub tool: Option<String>,
+    /// What was asked for. Its input is kept only for a question.
+    #[serde(default)]
+    pub call: Option<Tool>,
     /// How many looks in a row have found no dialog. None until one has found a dialog.
     misses: Option<u8>,
 }
@@ -33,8 +38,8 @@ impl Requests {
         self.open.iter().any(|request| request.tool.as_deref() == Some(tool))
     }
 
-    pub(super) fn open(&mut self, id: RequestId, tool: Option<String>) {
-        self.open.push(Request { id, tool, misses: None });
+    pub(super) fn open(&mut self, id: RequestId, tool: Option<String>, call: Option<Tool>) {
+        self.open.push(Request { id, tool, call, misses: None });
     }
 
     pub(super) fn close(&mut self, id: &RequestId) -> Option<Request> {
@@ -90,7 +95,7 @@ mod tests {
 
     fn with(names: &[&str]) -> Requests {
         let mut requests = Requests::default();
-        names.iter().for_each(|name| requests.open(id(name), None));
+        names.iter().for_each(|name| requests.open(id(name), None, None));
         requests
     }
 
@@ -102,7 +107,7 @@ mod tests {
     fn a_dialog_that_closes_answers_no_later_request() {
         let mut requests = with(&["first"]);
         requests.look(true);
-        requests.open(id("second"), None);
+        requests.open(id("second"), None, None);
         assert_eq!(answered(&mut requests, &[false; 5]), [id("first")]);
         assert_eq!(answered(&mut requests, &[true, false, false]), [id("second")]);
     }
@@ -122,7 +127,7 @@ mod tests {
         };
         assert_eq!([approve("one"), approve("two")], [false, true]);
         requests.spend_approval();
-        requests.open(id("three"), None);
+        requests.open(id("three"), None, None);
         assert!(!requests.may_approve());
     }
 }

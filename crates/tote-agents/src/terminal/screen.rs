@@ -1,5 +1,7 @@
 //! What a pane shows. It decides only whether typing is safe, never where a turn begins or ends.
 
+const ROWS_QUOTED: usize = 20;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Screen {
     pub pid: u32,
@@ -8,6 +10,7 @@ pub(crate) struct Screen {
     /// Column and row.
     pub cursor: (usize, usize),
     pub cursor_shown: bool,
+    /// Empty until the program sets one.
     pub title: String,
     /// Without dim text, which is how the agents show placeholders and suggestions.
     pub rows: Vec<String>,
@@ -33,6 +36,13 @@ impl Screen {
 
     pub(crate) fn shows(&self, text: &str) -> bool {
         self.rows.iter().any(|row| row.contains(text))
+    }
+
+    /// Its last rows of words, for a person who cannot see the pane.
+    pub(crate) fn text(&self) -> String {
+        let rows = self.rows.iter().map(|row| row.trim_matches([' ', '│']));
+        let rows: Vec<&str> = rows.filter(|row| row.contains(char::is_alphanumeric)).collect();
+        rows[rows.len().saturating_sub(ROWS_QUOTED)..].join("\n")
     }
 
     pub(crate) fn is_blank(&self) -> bool {

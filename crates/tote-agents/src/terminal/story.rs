@@ -11,8 +11,10 @@ use tote_core::chat::{Ending, Fact};
 use tote_core::{Decision, Permission, PromptId, RequestId, SessionId};
 
 use super::requests::Requests;
-use crate::signal::{self, Signal, entries};
-use crate::{Agent, failure};
+use crate::failure;
+use crate::host::Launch;
+use crate::signal::{self, Signal, Tool, entries, inside};
+use crate::situation::Situation;
 
 /// So that a long absence is caught up with in steps.
 const EVENTS_PER_READ: usize = 500;
@@ -21,7 +23,7 @@ const EVENTS_PER_READ: usize = 500;
 #[serde(default)]
 pub(super) struct Story {
     spool_read: u64,
-    transcript: Option<(PathBuf, u64)>,
+    pub transcript: Option<(PathBuf, u64)>,
     session: Option<SessionId>,
     /// The session that the agent was told to resume.
     pub resuming: Option<SessionId>,
@@ -37,6 +39,9 @@ pub(super) struct Story {
     /// Id and title.
     pub tools: Vec<(String, String)>,
     pub requests: Requests,
+    pub situation: Situation,
+    /// The model that the agent was last known to have.
+    pub model: Option<String>,
     mode: Option<String>,
     /// The gist of the agent's latest words since its last tool call.
     said: String,
@@ -63,6 +68,12 @@ fn squeeze(text: &str) -> impl Iterator<Item = char> {
     })
 }
 
+/// Claude Code wakes itself with a prompt, of which a person sees only the summary.
+fn as_shown(prompt: String) -> String {
+    let summary = inside(&prompt, "summary").filter(|_| prompt.starts_with("<task-notification>"));
+    summary.map(|summary| format!("({summary})")).unwrap_or(prompt)
+}
+
 pub(super) fn settled(ids: Vec<RequestId>, decision: Decision) -> impl Iterator<Item = Fact> {
     ids.into_iter().map(move |id| Fact::PermissionSettled { id, decision })
 }
@@ -77,7 +88,7 @@ pub(super) enum Progress {
 impl Story {
     pub(super) fn read(
         &mut self,
-        agent: &Agent,
+        launch: &Launch,
         spool: &Path,
         patient: bool,
         facts: &mut Vec<Fact>,
@@ -91,38 +102,39 @@ impl Story {
             if count == EVENTS_PER_READ {
                 return Progress::More;
             }
-            let signal = agent.ui().and_then(|ui| ui.hook_signal(&event));
+            let signal = launch.agent.ui().and_then(|ui| ui.hook_signal(&event));
             if signal.is_some() {
-                self.place(agent, &event, facts);
+                self.place(launch, &event, facts);
             }
             if let Some(Signal::Completed { last: Some(last) }) = &signal
-                && !self.find_words(agent, last, facts)
+                && !self.find_words(launch, last, facts)
             {
                 if patient {
                     return Progress::AwaitingTranscript;
                 }
-                self.on(agent, Signal::Said(last.clone()), None, facts);
+                self.on(launch, Signal::Said(last.clone()), None, facts);
                 self.heard_early = Some(gist(last));
             }
             if let Ok(typed) = Expected::deserialize(&event["typing"]) {
                 self.expected.retain(|earlier| earlier.id != typed.id);
                 self.expected.extend(typed.gist.is_some().then_some(typed));
             }
-            signal
-                .into_iter()
-                .for_each(|signal| self.on(agent, signal, event["request"].as_str(), facts));
+            self.situation.hear(&event, facts);
+            if let Some(signal) = signal {
+                self.on(launch, signal, event["request"].as_str(), facts);
+            }
             self.spool_read = end;
         }
         if let Some((path, length)) = written
             && self.transcript.as_ref().is_some_and(|(now, _)| *now == path)
         {
-            self.read_transcript(agent, |_, read| read >= length, facts);
+            self.read_transcript(launch, |_, read| read >= length, facts);
         }
         Progress::UpToDate
     }
 
     /// Catches up with all that came before a hook's event, and notes its session and mode.
-    fn place(&mut self, agent: &Agent, event: &Value, facts: &mut Vec<Fact>) {
+    fn place(&mut self, launch: &Launch, event: &Value, facts: &mut Vec<Fact>) {
         // A subagent has a transcript of its own.
         if event["agent_id"].is_string() {
             return;
@@ -130,9 +142,14 @@ impl Story {
         let length = event["transcript_bytes"].as_u64().unwrap_or(0);
         match event["transcript_path"].as_str().map(PathBuf::from) {
             Some(path) if self.transcript.as_ref().is_none_or(|(known, _)| *known != path) => {
-                self.transcript = Some((path, length))
+                // Claude Code takes its file along into a worktree.
+                let moved = self
+                    .transcript
+                    .take()
+                    .filter(|(known, _)| known.file_name() == path.file_name() && !known.exists());
+                self.transcript = Some((path, moved.map_or(length, |(_, read)| read)));
             }
-            _ => self.read_transcript(agent, |_, read| read >= length, facts),
+            _ => self.read_transcript(launch, |_, read| read >= length, facts),
         }
         let session = ["session_id", "conversation_id"]
             .iter()
@@ -141,26 +158,32 @@ impl Story {
             self.session = session.clone();
             facts.extend(session.filter(|_| self.ready).map(Fact::SessionChanged));
         }
-        if let Some(mode) = agent.ui().and_then(|ui| ui.mode(event))
+        if let Some(model) = event["model"]
+            .as_str()
+            .filter(|_| launch.agent.ui().is_some_and(|ui| ui.habits().ends_turns_in_transcript))
+        {
+            self.on(launch, Signal::ModelInUse(model.into()), None, facts);
+        }
+        if let Some(mode) = launch.agent.ui().and_then(|ui| ui.mode(event))
             && self.mode.replace(mode.clone()).is_none_or(|old| old != mode)
         {
             facts.push(Fact::ModeChanged(mode));
         }
     }
 
-    fn find_words(&mut self, agent: &Agent, words: &str, facts: &mut Vec<Fact>) -> bool {
+    fn find_words(&mut self, launch: &Launch, words: &str, facts: &mut Vec<Fact>) -> bool {
         let squeezed: String = squeeze(words).collect();
         // A message with several blocks comes as several entries.
         let found = |story: &Story| {
             squeezed.is_empty() || (!story.said.is_empty() && squeezed.contains(&story.said))
         };
-        self.read_transcript(agent, |story, _| found(story), facts);
+        self.read_transcript(launch, |story, _| found(story), facts);
         found(self)
     }
 
     fn read_transcript(
         &mut self,
-        agent: &Agent,
+        launch: &Launch,
         enough: impl Fn(&Story, u64) -> bool,
         facts: &mut Vec<Fact>,
     ) {
@@ -170,15 +193,21 @@ impl Story {
         };
         for (entry, end) in entries(&path, read) {
             self.transcript = Some((path.clone(), end));
-            for signal in agent.profile_of_its_kind().read_entry(&entry) {
+            for signal in launch.agent.profile_of_its_kind().read_entry(&entry) {
                 match signal {
                     Signal::Said(text)
                         if self.heard_early.take().is_some_and(|early| early == gist(&text)) => {}
-                    Signal::Said(_) | Signal::Interrupted => self.on(agent, signal, None, facts),
+                    Signal::Said(_)
+                    | Signal::Interrupted
+                    | Signal::JobEnded(_)
+                    | Signal::ModelInUse(_) => self.on(launch, signal, None, facts),
                     Signal::Completed { .. } | Signal::Failed(_)
-                        if agent.ui().is_some_and(|ui| ui.habits().ends_turns_in_transcript) =>
+                        if launch
+                            .agent
+                            .ui()
+                            .is_some_and(|ui| ui.habits().ends_turns_in_transcript) =>
                     {
-                        self.on(agent, signal, None, facts)
+                        self.on(launch, signal, None, facts)
                     }
                     // Hooks tell of the rest, and sooner.
                     _ => {}
@@ -190,7 +219,13 @@ impl Story {
         }
     }
 
-    fn on(&mut self, agent: &Agent, signal: Signal, request: Option<&str>, facts: &mut Vec<Fact>) {
+    fn on(
+        &mut self,
+        launch: &Launch,
+        signal: Signal,
+        request: Option<&str>,
+        facts: &mut Vec<Fact>,
+    ) {
         match signal {
             Signal::Started { resumed } => drop(self.started.get_or_insert(resumed)),
             Signal::Prompt(text) => self.on_prompt(text, facts),
@@ -209,20 +244,30 @@ impl Story {
             Signal::Asked(tool) => {
                 let Some(id) = request.and_then(|id| id.parse::<RequestId>().ok()) else { return };
                 let tool_id = self.asking_tool(&tool.title());
-                self.requests.open(id.clone(), tool_id.clone());
+                let (title, form) = launch.agent.ui().and_then(|ui| ui.question(&tool)).unzip();
                 facts.push(Fact::PermissionAsked(Permission {
-                    id,
-                    title: tool.title(),
+                    id: id.clone(),
+                    title: title.unwrap_or_else(|| tool.title()),
                     tool_kind: tool.kind().into(),
-                    tool_id,
-                    form: None,
+                    tool_id: tool_id.clone(),
+                    form: form.clone(),
                 }));
+                let input = form.map_or(Value::Null, |_| tool.input);
+                self.requests.open(id, tool_id, Some(Tool { input, ..tool }));
+            }
+            Signal::CutOff => facts.push(Fact::Warning(failure::REPLY_CUT_OFF.into())),
+            Signal::JobEnded(id) => self.situation.end_job(&id, facts),
+            Signal::ModelChosen(model) => facts.push(Fact::ModelChanged(model)),
+            Signal::ModelInUse(model) => {
+                if self.model.replace(model.clone()).is_some_and(|old| old != model) {
+                    facts.push(Fact::ModelChanged(model));
+                }
             }
             Signal::Dialog(open) => self.dialog = open,
             Signal::Completed { .. } => self.end_turn(Ending::Completed, facts),
             Signal::Interrupted => self.end_turn(Ending::Cancelled, facts),
             Signal::Failed(message) => {
-                self.end_turn(Ending::Failed(failure::classify(agent, &message, "")), facts)
+                self.end_turn(Ending::Failed(failure::classify(launch, &message, "")), facts)
             }
         }
     }
@@ -252,7 +297,7 @@ impl Story {
             }
             Some(Expected { id, steer: false, .. }) => self.delivered(id, facts),
             // A steer that just missed its turn has started one of its own.
-            _ => facts.push(Fact::Typed { id: crate::host::prompt_id(), text }),
+            _ => facts.push(Fact::Typed { id: crate::host::prompt_id(), text: as_shown(text) }),
         }
         if !std::mem::replace(&mut self.in_turn, true) {
             self.said.clear();

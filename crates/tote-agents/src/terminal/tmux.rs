@@ -14,7 +14,7 @@ use crate::env::{self, Env};
 pub(super) const PANE: &str = "%0";
 const DEADLINE: Duration = Duration::from_secs(10);
 const LAST_LINES: usize = 20;
-const FORMAT: &str = "#{pane_id} #{pane_dead} #{pane_pid} #{window_activity} #{cursor_x} #{cursor_y} #{cursor_flag} #{pane_dead_status}#{pane_dead_signal} #{pane_title}";
+const FORMAT: &str = "#{pane_id} #{pane_dead} #{pane_pid} #{window_activity} #{cursor_x} #{cursor_y} #{cursor_flag} #{pane_dead_status}#{pane_dead_signal} #{?#{==:#{pane_title},#{host}},,#{pane_title}}";
 
 pub(super) struct Tmux {
     pub socket: PathBuf,
@@ -148,4 +148,10 @@ impl Tmux {
             tracing::warn!("pressing {key}: {said}");
         }
     }
+}
+
+/// Whether somebody is attached to the pane.
+pub async fn has_viewer(pane: &tote_rpc::api::Tmux, env: &Env) -> bool {
+    let tmux = Tmux { socket: pane.socket.clone().into(), env: env.clone() };
+    tmux.run(&["list-clients"]).await.is_ok_and(|clients| !clients.is_empty())
 }

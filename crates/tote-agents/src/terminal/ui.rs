@@ -2,14 +2,19 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use serde_json::Value;
-use tote_core::Decision;
+use tote_core::{Decision, SessionId};
 
 use super::{Booth, Composer, Screen};
 use crate::env::Env;
 use crate::host::Open;
-use crate::signal::Signal;
+use crate::profile::Run;
+use crate::signal::{Signal, Tool};
+
+/// The longest that a composer which is drawn early stands before a dialog takes its place.
+const EARLY_COMPOSER_WAIT: Duration = Duration::from_secs(5);
 
 type Words = &'static [&'static str];
 
@@ -25,6 +30,14 @@ pub(crate) struct Habits {
     pub lasting_options: Words,
     /// Such options that take every word up to the next flag.
     pub lasting_lists: Words,
+    /// Flags that open the folder's newest session.
+    pub resumes_newest: Words,
+    /// Flags and subcommands that open the session whose id follows.
+    pub resumes_named: Words,
+    /// Those that make it a copy of that session.
+    pub forks: Words,
+    /// Its composer is there before its start-up dialogs are. It sets the pane's title after them.
+    pub draws_composer_early: bool,
     /// A hook says that it has started, before any prompt.
     pub announces_start: bool,
     pub ends_turns_in_transcript: bool,
@@ -36,6 +49,20 @@ pub(crate) struct Habits {
     pub steers_only_in_tools: bool,
     /// For [`Reply::Key`].
     pub approving_key: &'static str,
+}
+
+/// Which session the user's arguments open.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Resuming {
+    Newest,
+    Session(SessionId),
+}
+
+/// What a new session would have. None where only the agent knows.
+#[derive(Default)]
+pub(crate) struct Defaults {
+    pub model: Option<String>,
+    pub mode: Option<String>,
 }
 
 /// How a permission request gets its answer.
@@ -64,7 +91,18 @@ pub(crate) trait Ui: Send + Sync {
         Ok(())
     }
 
+    fn defaults(&self, _env: &Env, _cwd: &Path) -> Defaults {
+        Defaults::default()
+    }
+
     fn composer(&self, screen: &Screen, env: &Env) -> Composer;
+
+    /// Whether an empty composer, which has been `shown` for so long, means that its start is over.
+    fn has_started(&self, screen: &Screen, shown: Duration) -> bool {
+        !self.habits().draws_composer_early
+            || !screen.title.is_empty()
+            || shown > EARLY_COMPOSER_WAIT
+    }
 
     /// Whether it says that it is at work, where it says so at all.
     fn is_busy(&self, _screen: &Screen, _env: &Env) -> Option<bool> {
@@ -81,7 +119,13 @@ pub(crate) trait Ui: Send + Sync {
         false
     }
 
-    fn reply(&self, _decision: Decision) -> Reply {
+    /// For a tool that asks the user something: its words, and the JSON Schema of the answer.
+    fn question(&self, _tool: &Tool) -> Option<(String, Value)> {
+        None
+    }
+
+    /// `answer` is the user's, to a question.
+    fn reply(&self, _decision: Decision, _tool: Option<&Tool>, _answer: &Value) -> Reply {
         Reply::Hook(String::new())
     }
 
@@ -94,8 +138,8 @@ pub(crate) trait Ui: Send + Sync {
         None
     }
 
-    /// Why it could not work with nobody at the keyboard. `run` gives a command's success and output.
-    fn obstacle(&self, env: &Env, run: &dyn Fn(&[&str]) -> (bool, String)) -> Option<String>;
+    /// Why it could not work with nobody at the keyboard.
+    fn obstacle(&self, env: &Env, run: Run) -> Option<String>;
 
     /// Whether the user has told it to trust the folder.
     fn trusts(&self, env: &Env, cwd: &Path) -> bool;
@@ -124,6 +168,19 @@ impl Habits {
             self.other_uses.contains(&word)
                 || ["-h", "--help", "-v", "-V", "--version"].contains(&word)
         })
+    }
+
+    pub(crate) fn resuming(&self, args: &[String]) -> Option<Resuming> {
+        let flags = args.iter().take_while(|word| *word != "--");
+        let words: Vec<&str> = flags.flat_map(|word| word.splitn(2, '=')).collect();
+        let has = |wanted: Words| words.iter().any(|word| wanted.contains(word));
+        if has(self.forks) {
+            return None;
+        } else if has(self.resumes_newest) {
+            return Some(Resuming::Newest);
+        }
+        let named = words.windows(2).find(|pair| self.resumes_named.contains(&pair[0]))?;
+        named[1].parse().ok().map(Resuming::Session)
     }
 
     /// Takes the user's choice of model out of `args`.

@@ -14,21 +14,36 @@ const LOOK_WHILE_STARTING: Duration = Duration::from_millis(30);
 /// A screen that is being drawn may look like anything for a moment.
 const SETTLED: Duration = Duration::from_millis(1500);
 
+const SLOW_START: Duration = Duration::from_secs(20);
+const DRAFT: &str = "a draft in the agent's composer, to be sent or cleared";
+
 pub(super) struct Watch {
     pub pid: Option<u32>,
     looked: Option<Instant>,
     /// When the chat last heard of a pane that was not alive.
     doubted: Option<Instant>,
     screen: Screen,
+    began: Instant,
     still_since: Instant,
     idle_since: Option<Instant>,
-    blocked: bool,
+    empty_since: Option<Instant>,
+    /// What the chat was last told is in the way.
+    blocked: Option<String>,
 }
 
 impl Watch {
     pub(super) fn new() -> Watch {
-        let (pid, looked, doubted, screen, idle_since, blocked) = Default::default();
-        Watch { pid, looked, doubted, screen, still_since: Instant::now(), idle_since, blocked }
+        Watch {
+            pid: None,
+            looked: None,
+            doubted: None,
+            screen: Screen::default(),
+            began: Instant::now(),
+            still_since: Instant::now(),
+            idle_since: None,
+            empty_since: None,
+            blocked: None,
+        }
     }
 }
 
@@ -39,8 +54,8 @@ impl Terminal {
         });
         let at_work = self.story.in_turn || !self.errands.is_empty();
         let every = match self.story.ready {
-            false if !self.watch.blocked => LOOK_WHILE_STARTING,
-            true if !at_work && !self.watch.blocked => self.booth.watch_every,
+            false if self.watch.blocked.is_none() => LOOK_WHILE_STARTING,
+            true if !at_work && self.watch.blocked.is_none() => self.booth.watch_every,
             _ => LOOK_AT_WORK.min(self.booth.watch_every),
         };
         if exited.is_none() && self.watch.looked.is_some_and(|at| at.elapsed() < every) {
@@ -67,7 +82,7 @@ impl Terminal {
 
     async fn on_death(&mut self, last_lines: String, quit: bool) {
         let lost_session = !self.story.ready
-            && !self.watch.blocked
+            && self.watch.blocked.is_none()
             && self.opened.as_mut().and_then(|(open, _)| open.resume.take()).is_some();
         if lost_session && self.open_pane(true).await.is_ok() {
             return self.facts.push(Fact::Warning(format!(
@@ -92,11 +107,15 @@ impl Terminal {
             self.facts.push(Fact::Activity);
         }
         let habits = self.ui.habits();
-        if if habits.announces_start {
-            story.started.is_some()
-        } else {
-            composer == Composer::Empty
-        } {
+        watch.empty_since =
+            (composer == Composer::Empty).then(|| watch.empty_since.unwrap_or_else(Instant::now));
+        let started = match habits.announces_start {
+            true => story.started.is_some(),
+            false => {
+                watch.empty_since.is_some_and(|since| self.ui.has_started(&screen, since.elapsed()))
+            }
+        };
+        if started {
             story.announce(&mut self.facts);
         }
 
@@ -116,17 +135,22 @@ impl Terminal {
             story.end_turn(Ending::Cancelled, &mut self.facts);
         }
 
-        let settled = watch.blocked || watch.still_since.elapsed() > SETTLED;
-        let blocked = story.dialog
+        // A dialog with a spinner in it never stands still.
+        let settled = watch.blocked.is_some()
+            || watch.still_since.elapsed() > SETTLED
+            || (!story.ready && watch.began.elapsed() > SLOW_START);
+        let has_dialog = story.dialog
             || match composer {
+                Composer::Empty if habits.draws_composer_early => false,
                 _ if !story.ready => settled && !screen.is_blank(),
                 Composer::Dialog => settled && story.requests.is_empty() && !habits.has_inbox,
-                Composer::Draft => self.errands.waits_for_keyboard(),
-                Composer::Empty => false,
+                Composer::Draft | Composer::Empty => false,
             };
-        if std::mem::replace(&mut watch.blocked, blocked) != blocked {
-            self.facts.push(Fact::Blocked(blocked));
+        let has_draft = composer == Composer::Draft && self.errands.waits_for_keyboard();
+        let blocked = has_dialog.then(|| screen.text()).or(has_draft.then(|| DRAFT.into()));
+        if blocked != watch.blocked {
+            self.facts.push(Fact::Blocked(blocked.clone()));
         }
-        watch.screen = screen;
+        (watch.screen, watch.blocked) = (screen, blocked);
     }
 }

@@ -70,6 +70,7 @@ impl Adopt {
                 policy: self.policy,
                 go_on,
                 park: to.is_some(),
+                cwd: Some(found.cwd.clone()),
                 env: super::env(),
             })
             .await?;
@@ -83,6 +84,12 @@ impl Adopt {
                 homely(&chat.cwd)
             ))
         });
+        if chat.own_ui_left && !tote.json {
+            say(format_args!(
+                "It runs without {0}'s own UI now; `tote attach {1}` offers that back, and `adopt --terminal` keeps it.",
+                chat.agent, chat.name
+            ));
+        }
         let Some(to) = to else {
             return tote.report(&chat, |chat| say(format_args!("Next: tote attach {}", chat.name)));
         };
@@ -93,7 +100,8 @@ impl Adopt {
         })?;
         tote.report(tote.call(&api::Show { chat: chat.id.to_string() }).await?, |chat| {
             moving::describe(&chat, &moved, false, false)
-        })
+        })?;
+        moving::verdict(&chat, &moved)
     }
 
     fn choose(&self, mut found: Vec<Conversation>) -> Result<Conversation> {

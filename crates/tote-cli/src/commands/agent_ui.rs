@@ -6,12 +6,13 @@ use std::os::unix::process::CommandExt;
 use clap::Args;
 use tote_agents::Agent;
 use tote_core::{Host, Name};
-use tote_rpc::{Context, Result, api};
+use tote_rpc::{Code, Context, Result, api};
 
 use super::Command;
 use super::attach::Attach;
 use super::new::Options;
 use crate::connection::Tote;
+use crate::output::say;
 
 /// The agent's own UI, as a chat named for this folder
 #[derive(Args)]
@@ -42,6 +43,24 @@ impl AgentUi {
             let program = agent.ui_program(&tote_agents::env::current())?;
             return Err(std::process::Command::new(&program).args(self.args).exec())
                 .context(program.display());
+        }
+        let resumed = api::ResumedChat {
+            agent: name.clone(),
+            cwd: super::this_folder()?,
+            args: self.args.clone(),
+            env: super::env(),
+        };
+        match tote.call(&resumed).await {
+            Ok(Some(chat)) => {
+                say(format_args!(
+                    "That conversation is the chat {}, which opens as it is; other arguments do not apply.",
+                    chat.name
+                ));
+                return Attach::own_ui_of(tote, chat.id).await;
+            }
+            // A daemon from before an upgrade may still be running.
+            Err(error) if error.code != Code::UnknownMethod => return Err(error),
+            Ok(None) | Err(_) => {}
         }
         let chat_name = super::new::folder_name()?;
         let model = agent.take_model(&mut self.args);

@@ -1,22 +1,29 @@
 use std::io::IsTerminal;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use clap::Args;
-use tote_core::{Event, Host, Status};
+use tote_agents::Booth;
+use tote_core::{ChatId, Event, Host, Status};
 use tote_rpc::api::{self, ChatView, HERE, Route};
 use tote_rpc::{Code, Context, Result};
 
 use crate::connection::{Patient, Tote};
 use crate::follow::Tail;
-use crate::output::say;
+use crate::output::{ask, say};
 
-/// For the daemon to notice that a pane has ended.
+/// For the daemon to notice that a pane has been lost.
 const SETTLE_WAIT: Duration = Duration::from_secs(1);
+/// For the daemon to save the session of an agent whose pane it has closed.
+const CLOSE_WAIT: Duration = Duration::from_secs(60);
+
+const LAST_RECORDS: u64 = 20;
 
 /// Open a terminal chat's own UI, wherever it runs; any other chat opens in the TUI
 #[derive(Args)]
-#[command(after_help = "Example:\n  tote attach parser\n\nCtrl-\\ detaches, and the chat goes on.")]
+#[command(
+    after_help = "Example:\n  tote attach parser\n\nCtrl-\\ or Ctrl-Z detaches, and the chat goes on."
+)]
 pub(crate) struct Attach {
     #[arg(value_parser = super::chat)]
     pub chat: String,
@@ -53,11 +60,31 @@ impl Attach {
                 .error("attaching needs a terminal")
                 .hint(format!("`tote log {} --follow` needs none", chat.name)));
         }
-        if chat.host == Host::Acp {
-            tui(tote, Some(chat)).await
-        } else {
+        if chat.host == Host::Terminal {
             self.own_ui(tote, chat).await
+        } else if chat.own_ui_left && wants_own_ui(&chat) {
+            Attach::own_ui_of(tote, chat.id).await
+        } else {
+            tui(tote, Some(chat)).await
         }
+    }
+
+    /// Changes the chat's host if need be, also in the middle of a turn.
+    pub(super) async fn own_ui_of(tote: &Tote, chat: ChatId) -> Result<()> {
+        let mut chat = tote.call(&api::Show { chat: chat.to_string() }).await?;
+        if chat.host != Host::Terminal {
+            if chat.turn.is_some() {
+                say("Its turn goes on in the UI, after the tool that is running.");
+            }
+            let switch = api::Set {
+                chat: chat.id.to_string(),
+                host: Some(Host::Terminal),
+                interrupt: true,
+                ..api::Set::default()
+            };
+            chat = tote.call(&switch).await?;
+        }
+        Box::pin(Attach { chat: chat.id.to_string(), quiet: false }.own_ui(tote, chat)).await
     }
 
     async fn own_ui(self, tote: &Tote, mut chat: ChatView) -> Result<()> {
@@ -74,6 +101,9 @@ impl Attach {
                 })
                 .await?;
             if chat.tmux.is_none() {
+                if let Some(owner) = owner_of_its_session(tote, &chat, seen).await? {
+                    return Attach::own_ui_of(tote, owner).await;
+                }
                 return Err(Code::Failed.error(
                     last_warning(tote, &chat, seen)
                         .await
@@ -82,9 +112,14 @@ impl Attach {
             }
             let status = viewer(tote, &chat).await?.status().context("running tmux or ssh")?;
             if self.quiet {
-                return Ok(());
+                std::process::exit(status.code().unwrap_or(1));
             }
-            let after = settled(tote, &chat, status.success()).await?;
+            let after = settled(tote, &chat, status).await?;
+            if after.tmux.is_none()
+                && let Some(owner) = owner_of_its_session(tote, &after, seen).await?
+            {
+                return Attach::own_ui_of(tote, owner).await;
+            }
             if after.machine != chat.machine || (after.tmux.is_some() && after.pid != chat.pid) {
                 say(format_args!("Following {} to {}.", after.name, after.machine));
                 continue;
@@ -101,9 +136,37 @@ impl Attach {
     }
 }
 
+fn wants_own_ui(chat: &ChatView) -> bool {
+    let answer =
+        ask(format_args!("Open {} in {}'s own UI, where it began? [Y/n]", chat.name, chat.agent));
+    answer.is_some_and(|answer| ["", "y", "yes"].contains(&answer.as_str()))
+}
+
+/// The chat whose session the person has picked in this chat's UI. A chat that was made only to
+/// show that picker is removed.
+async fn owner_of_its_session(tote: &Tote, chat: &ChatView, after: u64) -> Result<Option<ChatId>> {
+    let page = last_records(tote, chat, after).await?;
+    let taken = page.parsed().find_map(|record| match record.event {
+        Event::SessionTaken { chat, name } => Some((chat, name)),
+        _ => None,
+    });
+    let Some((owner, name)) = taken else { return Ok(None) };
+    say(format_args!("That conversation is the chat {name}."));
+    if chat.session_id.is_none() && chat.last_outcome.is_none() && chat.queue.is_empty() {
+        tote.call(&api::Remove { chat: chat.id.to_string() }).await?;
+    }
+    Ok(Some(owner))
+}
+
+/// The records of an agent's last moments, as far as they come after `after`.
+async fn last_records(tote: &Tote, chat: &ChatView, after: u64) -> Result<api::Page> {
+    let end = Tail::new(tote, chat.id.clone(), u64::MAX).page().await?.last_seq;
+    Tail::new(tote, chat.id.clone(), after.max(end.saturating_sub(LAST_RECORDS))).page().await
+}
+
 /// What the agent printed as it died has gone with its pane.
 async fn last_warning(tote: &Tote, chat: &ChatView, after: u64) -> Option<String> {
-    let page = Tail::new(tote, chat.id.clone(), after).page().await.ok()?;
+    let page = last_records(tote, chat, after).await.ok()?;
     let warnings = page.parsed().filter_map(|record| {
         if let Event::Warning { text } = record.event { Some(text) } else { None }
     });
@@ -126,13 +189,15 @@ async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
     Ok(tote_daemon::ssh(
         &target,
         &options,
-        &["-t"],
+        &["-t", "-oLogLevel=error"],
         &format!("exec tote attach --quiet {}", chat.id),
     ))
 }
 
 /// The chat once any move that ended its pane is over.
-async fn settled(tote: &Tote, chat: &ChatView, detached: bool) -> Result<ChatView> {
+async fn settled(tote: &Tote, chat: &ChatView, viewer: ExitStatus) -> Result<ChatView> {
+    let detached = viewer.success();
+    let wait = if viewer.code() == Some(Booth::CLOSED_STATUS) { CLOSE_WAIT } else { SETTLE_WAIT };
     let mut tail = Tail::new(tote, chat.id.clone(), u64::MAX);
     let mut page = tail.page().await?;
     loop {
@@ -142,7 +207,7 @@ async fn settled(tote: &Tote, chat: &ChatView, detached: bool) -> Result<ChatVie
             _ if detached || page.chat.tmux.is_none() || page.chat.pid != chat.pid => {
                 return Ok(page.chat);
             }
-            _ => tokio::time::timeout(SETTLE_WAIT, tail.next()).await.unwrap_or_else(|_| {
+            _ => tokio::time::timeout(wait, tail.next()).await.unwrap_or_else(|_| {
                 Err(Code::Failed.error("lost the connection to the chat's pane"))
             })?,
         };

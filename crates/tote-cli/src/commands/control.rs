@@ -94,6 +94,9 @@ pub(crate) struct Set {
     chat: String,
     #[command(flatten)]
     changes: Changes,
+    /// With --host: cut a running turn at a safe point, and go on with it under the new host
+    #[arg(long, requires = "host")]
+    interrupt: bool,
 }
 
 #[derive(Args)]
@@ -232,7 +235,16 @@ impl Set {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let Changes { name, policy, model, mode, host, agent } = self.changes;
         let handed_over = agent.is_some();
-        let request = api::Set { chat: self.chat, name, policy, model, mode, host, agent };
+        let request = api::Set {
+            chat: self.chat,
+            name,
+            policy,
+            model,
+            mode,
+            host,
+            agent,
+            interrupt: self.interrupt,
+        };
         let memory = "gets the conversation from tote's log, without the tools' output";
         tote.report(tote.call(&request).await?, |chat| match handed_over {
             true => say(format_args!("{} now runs on {}, which {memory}.", chat.name, chat.agent)),

@@ -72,12 +72,22 @@ fn folder(chat: &ChatView) -> String {
 
 /// What a person would want to know beside the status.
 fn detail(chat: &ChatView) -> String {
-    let asks = chat.pending.first().map(|open| format!("asks: {}", brief(&open.title, 50)));
+    let asks = match chat.pending.first() {
+        Some(open) => Some(format!("asks: {}", brief(&open.title, 50))),
+        None => chat.waiting_for_in_short().map(|what| format!("waits for: {}", brief(what, 50))),
+    };
+    let jobs = match &chat.jobs[..] {
+        [] => None,
+        [job] => Some(format!("job: {}", brief(&job.title, 40))),
+        [job, more @ ..] => {
+            Some(format!("jobs: {} and {} more", brief(&job.title, 40), more.len()))
+        }
+    };
     let retry = chat.resume_at.map(|at| format!("goes on at {at}"));
     let failed = (chat.last_outcome == Some(Outcome::Failed) && !chat.busy)
         .then(|| "last turn failed".to_owned());
     let queued = (!chat.queue.is_empty()).then(|| format!("{} queued", chat.queue.len()));
-    [asks, retry, failed, queued].into_iter().flatten().collect::<Vec<_>>().join(", ")
+    [asks, retry, failed, queued, jobs].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn warn_of_a_copy(tote: &Tote, chat: &ChatView) {
@@ -127,6 +137,11 @@ impl Show {
                     field("  field", Some(format!("{}  {}", asked.title, asked.menu())))
                 });
             }
+            let screen = chat.waiting_for.iter().filter(|_| chat.pending.is_empty());
+            for (number, line) in screen.flat_map(|text| text.lines()).enumerate() {
+                field(if number == 0 { "waits for" } else { "" }, Some(line.into()));
+            }
+            chat.jobs.iter().for_each(|job| field("job", Some(brief(&job.title, 200))));
             field("pid", chat.pid.map(|pid| pid.to_string()));
             field("resume", chat.resume.map(|resume| resume.to_string()));
             field("released", chat.released.map(|reason| reason.to_string()));
@@ -194,16 +209,13 @@ impl Wait {
             tail.status = Some(page.chat.status);
             let mut told = None;
             while !reached(&page.chat) {
-                if let Some(open) = page.chat.pending.first().filter(|open| {
-                    !tote.json && told.replace(open.id.clone()).as_ref() != Some(&open.id)
-                }) {
-                    Stream::Err.line(
-                        Style::Yellow,
-                        format_args!(
-                            "Waiting for `tote allow {0}` or `tote deny {0}`: {1}",
-                            page.chat.name, open.title
-                        ),
-                    );
+                let now = Some((
+                    page.chat.pending.first().map(|open| open.id.clone()),
+                    page.chat.waiting_for.is_some(),
+                ));
+                if !tote.json && told != now {
+                    told = now;
+                    crate::reply::tell_of_wait(&page.chat);
                 }
                 tail.after = page.last_seq;
                 page = tail.next().await?;

@@ -56,6 +56,9 @@ pub(crate) struct Move {
     /// Accept changes to what an agent or git runs here without asking
     #[arg(long)]
     trust: bool,
+    /// Move even if the agent's own UI would stop at a dialog there
+    #[arg(long)]
+    anyway: bool,
     /// Make every check, and move nothing
     #[arg(long)]
     dry_run: bool,
@@ -115,21 +118,31 @@ impl Move {
             true => tote.call(&api::Show { chat: chat.id.to_string() }).await.unwrap_or(chat),
             false => chat,
         };
-        tote.report(moved, |moved| describe(&chat, &moved, self.no_sync, self.dry_run))
+        tote.report(&moved, |moved| describe(&chat, moved, self.no_sync, self.dry_run))?;
+        verdict(&chat, &moved)
     }
 
     async fn move_all(&self, tote: &Tote) -> Result<()> {
         let mut chats = tote.call(&api::List {}).await?;
         let from_here = self.machine.as_str() != HERE;
-        let may_be_busy = |chat: &ChatView| chat.busy || chat.status == Status::Unreachable;
+        let may_be_busy = |chat: &ChatView| {
+            chat.busy || !chat.jobs.is_empty() || chat.status == Status::Unreachable
+        };
         chats.retain(|chat| may_be_busy(chat) && (chat.machine == HERE) == from_here);
         // One that waits for a person must not hold up the rest.
         chats.sort_by_key(|chat| chat.status == Status::Waiting);
         let (mut all, mut first_error) = (Vec::new(), None);
         for (at, chat) in chats.iter().enumerate() {
             match async { carry(tote, &self.request(chat, false)?).await }.await {
-                Ok(moved) if tote.json => all.push(moved),
-                Ok(moved) => describe(chat, &moved, self.no_sync, self.dry_run),
+                Ok(moved) => {
+                    (!tote.json).then(|| describe(chat, &moved, self.no_sync, self.dry_run));
+                    if let Err(error) = verdict(chat, &moved) {
+                        // The first is printed at the end.
+                        (!tote.json && first_error.is_some()).then(|| warn(&error));
+                        first_error.get_or_insert(error);
+                    }
+                    all.push(moved);
+                }
                 Err(error) if error.code == Code::Interrupted => {
                     for left in chats[at + 1..].iter().filter(|_| !tote.json) {
                         warn(format_args!("{} stays where it is", left.name));
@@ -187,12 +200,22 @@ impl Move {
             include: self.include.clone(),
             on_conflict: self.on_conflict,
             trust: self.trust,
+            anyway: self.anyway,
             dry_run: self.dry_run,
             pre_copy: false,
             own_wish,
             env: super::env(),
         })
     }
+}
+
+/// MOVED-MEANS-WORKING.
+pub(super) fn verdict(chat: &ChatView, moved: &Moved) -> Result<()> {
+    let Some(why) = &moved.stalled else { return Ok(()) };
+    let problem = format!("{} has moved, but its turn is not at work there: {why}", chat.name);
+    Err(Code::Stalled
+        .error(problem)
+        .hint(format!("`tote attach {}` opens it; do not shut the lid on it yet", chat.name)))
 }
 
 pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: bool) {
@@ -217,10 +240,11 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
     let goes_on = moved
         .continues
         .as_ref()
+        .filter(|_| moved.stalled.is_none())
         .map(|id| format!(" Its turn goes on as {id}."))
         .unwrap_or_default();
     say(format_args!("Sent {bytes}, changed {files}, paused for {} ms.{goes_on}", moved.pause_ms));
-    let runs = if moved.resume.is_some() { "runs" } else { "is" };
+    let runs = if moved.resume.is_some() && moved.stalled.is_none() { "runs" } else { "is" };
     say(format_args!("{} {runs} {place}, in {}.{behind}", chat.name, moved.cwd));
 }
 
@@ -237,12 +261,13 @@ pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved>
         loop {
             let progress =
                 tote.call(&api::MoveProgress { transfer_id: transfer_id.clone() }).await?;
+            let stalled = progress.moved.as_ref().and_then(|moved| moved.stalled.as_ref());
             let warnings =
                 progress.moved.as_ref().map_or(&progress.warnings, |moved| &moved.warnings);
             warnings
                 .iter()
                 .skip(warned)
-                .filter(|_| !tote.json)
+                .filter(|warning| !tote.json && Some(*warning) != stalled)
                 .for_each(|warning| bar.suspend(|| warn(warning)));
             warned = warnings.len();
             if let Some(moved) = progress.moved {

@@ -250,7 +250,12 @@ fn every_release_ends_all_that_the_agent_started() {
     {
         let laptop = laptop();
         laptop.configure_agent(
-            if release == "ls" { "idle_timeout = '200ms'" } else { "" },
+            // What it leaves running is a job, which would keep the agent or bring it back.
+            if release == "ls" {
+                "idle_timeout = '200ms'\njob_timeout = '200ms'"
+            } else {
+                "auto_resume_delays_ms = []"
+            },
             &["sh", "-c", "tote scripted-agent; true"],
         );
         laptop.ask("c", STUBBORN);

@@ -10,6 +10,16 @@ macro_rules! for_each_agent {
     )+};
 }
 
+/// For tests that take the flags of `tote new`.
+macro_rules! for_each_host {
+    ($($test:ident),+) => {$(
+        mod $test {
+            #[test] fn acp() { super::$test("") }
+            #[test] fn terminal() { super::$test("--terminal") }
+        }
+    )+};
+}
+
 mod adopt;
 mod chats;
 mod continuations;
@@ -21,17 +31,24 @@ mod editor;
 mod editor_faults;
 mod folders;
 mod guard;
+mod jobs;
+mod landing;
 mod limits;
+mod memory;
 mod moves;
 mod moves_astray;
+mod own_ui;
 mod pipes;
 mod real_agents;
+mod released;
 mod scripting;
+mod settings;
 mod terminal;
 mod terminal_faults;
 mod terminal_stops;
 mod tui;
 mod web;
+mod worktrees;
 
 use serde_json::Value;
 use tote_testkit::{Link, Machine};
@@ -41,8 +58,9 @@ const GATE: &str = "run: echo $$ > ~/tool.pid; until [ -e ~/open ]; do sleep 0.0
 /// One pixel, in base64.
 const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
+/// `PROGRAM=FILE` tests another build, such as the release binary.
 fn machine(name: &str) -> Machine {
-    Machine::new(env!("CARGO_BIN_EXE_tote"), name)
+    Machine::new(std::env::var("PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_tote").into()), name)
 }
 
 /// A machine with the chat `c`.
@@ -93,4 +111,12 @@ fn linked_pair() -> (Machine, Machine, Link) {
     let link = Link::to(&server);
     laptop.add_machine("cloud", &link.command());
     (laptop, server, link)
+}
+
+/// A config line with which every notice goes into the file `~/notices`.
+const NOTICES: &str = r#"notify_command = ["sh", "-c", 'echo "$0" >> ~/notices']"#;
+
+#[track_caller]
+fn await_notice(machine: &Machine, part: &str) {
+    tote_testkit::until(part, || machine.read("~/notices").contains(part));
 }

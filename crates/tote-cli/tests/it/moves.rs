@@ -403,7 +403,7 @@ fn a_move_reports_a_turn_that_fails_as_it_arrives() {
     let (laptop, server, link) = crate::linked_pair();
     let (failed, failure) = std::sync::mpsc::channel::<()>();
     link.meddle(move |message| {
-        (message.method == "transfer_first_word").then(|| failure.recv());
+        (message.method == "transfer_at_work").then(|| failure.recv());
         Fate::Pass
     });
     laptop.queue("c", "p", &format!("{GATE}\nfail: the key was refused"));
@@ -412,5 +412,7 @@ fn a_move_reports_a_turn_that_fails_as_it_arrives() {
     let moving = laptop.spawn("move c cloud --interrupt");
     until("the failure", || server.run("log c --json").stdout.contains("\"failed\""));
     drop(failed);
-    assert_has(Run::of(moving).stderr, "failed as it arrived: the key was refused");
+    let run = Run::of(moving);
+    assert_eq!(run.code, 8);
+    assert_has(run.stderr, "failed as it arrived: the key was refused");
 }

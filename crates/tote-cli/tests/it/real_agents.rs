@@ -17,6 +17,21 @@ pub(crate) fn with_agent(name: &str, agent: &str, model: &Model) -> Machine {
     machine
 }
 
+/// A laptop whose agent trusts the project, and a server that it knows as `cloud`.
+pub(crate) fn pair_with(agent: &str, model: &Model) -> (Machine, Machine) {
+    let (laptop, server) = (with_agent("laptop", agent, model), with_agent("server", agent, model));
+    std::fs::remove_dir(&server.project).unwrap();
+    laptop.sh("git init -q; echo a > a; git add .; git commit -qm first");
+    laptop.trust_project(agent);
+    laptop.add_machine("cloud", &server.link_command());
+    (laptop, server)
+}
+
+/// A line of a prompt that has the model call this tool.
+pub(crate) fn call(tool: &str, input: serde_json::Value) -> String {
+    format!("tool: {tool} {input}\n")
+}
+
 /// The whole job, over a real sshd, between different homes and folders.
 pub(crate) fn moves_mid_turn_and_back(
     agent: &str,

@@ -5,7 +5,7 @@ use super::{
 };
 use crate::transfer::Custody;
 use crate::{
-    Decision, Event, Extras, Moment, Outcome, Permission, PromptId, ReleaseReason, RequestId,
+    Decision, Event, Extras, Host, Moment, Outcome, Permission, PromptId, ReleaseReason, RequestId,
     ResumeReason, Seq, Settings,
 };
 
@@ -115,14 +115,18 @@ impl Chat {
     /// Stops the turn and releases the agent. Queued prompts are held, or they would bring it back.
     pub fn close(&mut self, now: Moment) -> Result<(), Refusal> {
         self.serve(now, |chat| {
-            chat.stop_turn();
-            if chat.history.queue.next().is_some() {
-                chat.log(Event::QueueHeld);
-            }
-            chat.agent_wanted = false;
-            chat.release_wanted = Some(ReleaseReason::ExplicitClose);
+            chat.stop_and_release();
             Ok(())
         })
+    }
+
+    pub(super) fn stop_and_release(&mut self) {
+        self.stop_turn();
+        if self.history.queue.next().is_some() {
+            self.log(Event::QueueHeld);
+        }
+        self.agent_wanted = false;
+        self.release_wanted = Some(ReleaseReason::ExplicitClose);
     }
 
     /// Starts the agent with no prompt for it, so that a person can type into its UI.
@@ -196,6 +200,17 @@ impl Chat {
         })
     }
 
+    /// Cuts a running turn, which goes on under the other host.
+    pub fn switch_host(&mut self, host: Host, now: Moment) -> Result<(), Refusal> {
+        self.serve(now, |chat| {
+            if chat.history.settings.host != host {
+                chat.amend(|settings| settings.host = host);
+                chat.cut(ResumeReason::HostChanged, ReleaseReason::ExplicitClose);
+            }
+            Ok(())
+        })
+    }
+
     /// The daemon is ending and the agent will not outlive it.
     pub fn shut_down(&mut self, now: Moment) {
         self.at(now, |chat| {
@@ -237,7 +252,7 @@ impl Chat {
             }
             chat.cancel_permissions();
             if chat.history.resume.is_some() {
-                chat.log(Event::AgentReleased { reason: ReleaseReason::DaemonStop });
+                chat.log_release(ReleaseReason::DaemonStop);
             }
             chat.note_ended(&ended_processes);
             chat.take_back();

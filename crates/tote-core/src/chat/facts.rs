@@ -7,6 +7,9 @@ use crate::{
     Event, Moment, Pane, PromptId, ReleaseReason, Resume, ResumeReason, SessionId, Settings, Topic,
 };
 
+/// Stands in the log for the prompt that such a turn lacks.
+const WOKE_BY_ITSELF: &str = "(A job or a timer woke the agent.)";
+
 impl Chat {
     pub fn on_fact(&mut self, fact: Fact, now: Moment) {
         if self.has_agent() {
@@ -40,9 +43,20 @@ impl Chat {
             Fact::SessionChanged(id) if self.history.session.as_ref() != Some(&id) => {
                 self.log(Event::SessionChanged { session_id: Some(id) });
             }
-            Fact::ModeChanged(mode) if self.history.settings.mode.as_ref() != Some(&mode) => {
-                let settings = Settings { mode: Some(mode), ..self.history.settings.clone() };
-                self.log(Event::SettingsChanged(settings));
+            Fact::SessionTaken { chat, name } => {
+                self.log(Event::SessionTaken { chat, name });
+                self.stop_and_release();
+            }
+            Fact::ModeChanged(mode) => self.amend(|settings| settings.mode = Some(mode)),
+            Fact::ModelChanged(model) => self.amend(|settings| settings.model = Some(model)),
+            Fact::FolderChanged(cwd) => self.amend(|settings| settings.cwd = cwd),
+            Fact::Jobs(jobs) => self.on_jobs(jobs),
+            // With a turn open, that turn's prompt is on its way and will take in this work.
+            Fact::Woke { id } if self.history.turn.is_none() && !self.is_closing() => {
+                self.on_typed(id, WOKE_BY_ITSELF.into())
+            }
+            Fact::Rested(ending) if self.history.turn.as_ref().is_some_and(|turn| turn.typed) => {
+                self.end_turn(ending)
             }
             Fact::Delivered if self.sent => self.mark_delivered(),
             Fact::Typed { id, text } => self.on_typed(id, text),
@@ -74,11 +88,20 @@ impl Chat {
             Fact::Activity
             | Fact::CaughtUp { .. }
             | Fact::SessionChanged(_)
-            | Fact::ModeChanged(_)
+            | Fact::Woke { .. }
+            | Fact::Rested(_)
             | Fact::Delivered
             | Fact::ToolBegan { .. }
             | Fact::ToolEnded { .. }
             | Fact::TurnEnded(_) => {}
+        }
+    }
+
+    pub(super) fn amend(&mut self, change: impl FnOnce(&mut Settings)) {
+        let mut settings = self.history.settings.clone();
+        change(&mut settings);
+        if settings != self.history.settings {
+            self.log(Event::SettingsChanged(settings));
         }
     }
 
@@ -112,6 +135,8 @@ impl Chat {
             }
             // It goes down with the turn that is being stopped, so it stays queued.
             Some(_) => {}
+            // It was meant for that other conversation.
+            None if self.history.session_taken => self.log(Event::QueueHeld),
             // A closing agent will not finish it, so it stays queued for the next one.
             None if matches!(self.agent, Agent::Releasing(_)) => {}
             None => {
@@ -175,11 +200,11 @@ impl Chat {
             self.log(Event::Warning { text });
         }
         self.cancel_permissions();
-        self.log(Event::AgentReleased { reason: asked.unwrap_or(ReleaseReason::ProviderExit) });
+        self.log_release(asked.unwrap_or(ReleaseReason::ProviderExit));
         self.note_ended(ended_processes);
         self.lease.stop();
         self.steering.clear();
-        self.blocked = false;
+        self.blocked = None;
         self.watchdog = Watchdog::default();
     }
 

@@ -6,12 +6,17 @@ use serde_json::value::RawValue;
 
 use crate::lease::Generation;
 use crate::transfer::Custody;
-use crate::{Decision, Extras, Moment, Pane, Permission, PromptId, Record, RequestId, SessionId};
+use crate::{
+    ChatId, Decision, Extras, Job, Moment, Name, Pane, Permission, PromptId, Record, RequestId,
+    SessionId,
+};
 
 /// The parts of the config that decisions depend on.
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub idle_timeout: Duration,
+    /// Takes the place of `idle_timeout` while the agent has jobs.
+    pub job_timeout: Duration,
     /// Its length is the cap on attempts; empty turns continuations off.
     pub resume_delays: Vec<Duration>,
 }
@@ -29,7 +34,23 @@ pub enum Fact {
         alive: bool,
     },
     SessionChanged(SessionId),
+    /// The agent has opened the session of another chat, which must stay its only owner.
+    SessionTaken {
+        chat: ChatId,
+        name: Name,
+    },
     ModeChanged(String),
+    ModelChanged(String),
+    /// The agent now works in another worktree of its repository.
+    FolderChanged(String),
+    /// All that the agent has going outside its turns.
+    Jobs(Vec<Job>),
+    /// The agent has begun work that no prompt asked for.
+    Woke {
+        id: PromptId,
+    },
+    /// That work is over.
+    Rested(Ending),
     /// The agent's first sign of the prompt.
     Delivered,
     /// A person submitted a prompt in the agent's own UI.
@@ -56,8 +77,8 @@ pub enum Fact {
         id: RequestId,
         decision: Decision,
     },
-    /// A dialog or a person's draft is in the way, or no longer is.
-    Blocked(bool),
+    /// What is in the way of a prompt, such as the text of a dialog. None once nothing is.
+    Blocked(Option<String>),
     /// Something reached the agent that is not worth a record, such as a key press.
     Activity,
     TurnEnded(Ending),

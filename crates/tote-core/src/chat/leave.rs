@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Agent, Chat, Ending, Refusal};
 use crate::transfer::{Bar, Custody, Interrupt, Seal};
 use crate::{
-    Event, MachineId, Moment, Name, Outcome, PromptId, ReleaseReason, ResumeReason, Settings,
+    Event, Host, MachineId, Moment, Name, Outcome, PromptId, ReleaseReason, ResumeReason, Settings,
     Topic, TransferId,
 };
 
@@ -70,7 +70,35 @@ pub struct Arrival {
     pub session_came: bool,
 }
 
+/// How far the agent has got with the open turn. MOVED-MEANS-WORKING rests on this.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Uptake {
+    NoTurn,
+    NoAgent,
+    /// By a dialog with this text.
+    Blocked(String),
+    /// The prompt is on its way into the agent's UI.
+    Typing,
+    /// The agent has the prompt, and nothing has come of it yet.
+    Unanswered,
+    Answered,
+}
+
 impl Chat {
+    pub fn uptake(&self) -> Uptake {
+        let Some(turn) = &self.history.turn else { return Uptake::NoTurn };
+        let is_working = turn.finished_a_tool || !turn.tools.is_empty();
+        match (&self.blocked, self.history.settings.host) {
+            (Some(screen), _) if self.history.pending.is_empty() => Uptake::Blocked(screen.clone()),
+            _ if !self.sent => Uptake::NoAgent,
+            // Over ACP the first sign of a prompt is the model's answer. In a UI it comes before.
+            (_, Host::Acp) if turn.delivered => Uptake::Answered,
+            (_, Host::Terminal) if is_working => Uptake::Answered,
+            (_, Host::Terminal) if !turn.delivered => Uptake::Typing,
+            (_, Host::Acp | Host::Terminal) => Uptake::Unanswered,
+        }
+    }
+
     /// Starts leaving. The move has begun once [`Chat::paused`] answers.
     pub fn begin(&mut self, id: TransferId, how: Interrupt, now: Moment) -> Result<(), Refusal> {
         if matches!(self.custody, Custody::Away { .. }) {

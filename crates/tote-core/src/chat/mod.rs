@@ -6,6 +6,7 @@
 mod commands;
 mod facts;
 mod io;
+mod jobs;
 mod leave;
 mod origin;
 mod turn;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 pub use commands::Accepted;
 pub use io::*;
-pub use leave::{Arrival, Paused, SAFE_POINT_WAIT};
+pub use leave::{Arrival, Paused, SAFE_POINT_WAIT, Uptake};
 
 use crate::lease::Lease;
 use crate::transfer::Custody;
@@ -56,7 +57,8 @@ pub struct Chat {
     stop_deadline: Option<Moment>,
     /// Steers that the agent has yet to take or refuse.
     steering: BTreeSet<PromptId>,
-    blocked: bool,
+    /// What the agent shows or lacks, while it cannot take a prompt.
+    blocked: Option<String>,
     shutting_down: bool,
     /// No turn starts, because the chat is about to be moved.
     parked: bool,
@@ -90,7 +92,7 @@ impl Chat {
             sent: false,
             stop_deadline: None,
             steering: BTreeSet::new(),
-            blocked: false,
+            blocked: None,
             shutting_down: false,
             parked: false,
             departure: None,
@@ -158,11 +160,17 @@ impl Chat {
             Custody::Sealed { .. } => Status::InDoubt,
             Custody::Away { .. } => Status::Unreachable,
             Custody::Owned if self.history.leaving.is_some() => Status::Moving,
-            Custody::Owned if self.blocked || !self.history.pending.is_empty() => Status::Waiting,
+            Custody::Owned if self.waiting_for().is_some() => Status::Waiting,
             Custody::Owned if self.history.turn.is_some() => Status::Running,
             Custody::Owned if self.history.queue().iter().any(|p| p.held) => Status::Held,
             Custody::Owned => Status::Idle,
         }
+    }
+
+    /// What a person has to deal with before the chat can go on.
+    pub fn waiting_for(&self) -> Option<&str> {
+        let request = self.history.pending.first().map(|open| open.title.as_str());
+        request.or(self.blocked.as_deref())
     }
 
     /// When the chat next wants [`Chat::on_timer`].
@@ -224,8 +232,11 @@ impl Chat {
         self.step.custody = Some(custody);
     }
 
+    /// BUSY-NEVER-EXPIRES: a job keeps the agent, up to a cap of its own.
     fn idle_deadline(&self) -> Moment {
-        self.now + self.rules.idle_timeout
+        let Rules { idle_timeout, job_timeout, .. } = self.rules;
+        let has_jobs = !self.history.jobs.is_empty();
+        self.now + if has_jobs { job_timeout.max(idle_timeout) } else { idle_timeout }
     }
 
     fn count_activity(&mut self) {

@@ -18,6 +18,11 @@ impl Chat {
         self.step.effects.clear();
     }
 
+    /// Notes that the person has been used to the agent's own UI, so that it can be offered again.
+    pub fn note_own_ui_left(&mut self) {
+        self.log(Event::OwnUiLeft);
+    }
+
     pub fn unpark(&mut self, now: Moment) {
         self.at(now, |chat| chat.parked = false);
     }

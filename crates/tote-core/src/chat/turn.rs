@@ -58,7 +58,9 @@ impl Chat {
         let Some(turn) = &self.history.turn else { return };
         let notes = self.history.notes.values().filter(|_| turn.takes_notes());
         let mut parts: Vec<String> = notes.map(|note| format!("[tote] {note}")).collect();
-        parts.push(turn.text.clone());
+        // Agents name a session after the start of its first prompt.
+        let place = if self.history.has_conversation { parts.len() } else { 0 };
+        parts.insert(place, turn.text.clone());
         let primer =
             self.history.has_conversation && !self.history.session_used && !turn.extras.command;
         self.sent = true;

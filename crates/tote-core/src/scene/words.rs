@@ -33,6 +33,7 @@ pub fn describe(event: &Event) -> Option<(Tone, String)> {
             (Tone::Warning, "The agent's own session could not be restored, so it was given the conversation from tote's log".into())
         }
         Event::AgentReleased { reason } if *reason != ReleaseReason::Moved => (Tone::Quiet, format!("Agent released ({reason})")),
+        Event::SessionTaken { name, .. } => (Tone::Warning, format!("That conversation is the chat {name}, so it was not opened a second time")),
         Event::Forked { .. } => (Tone::Move, "Forked from here on".into()),
         Event::TransferredIn { machine, folder, .. } => (Tone::Move, format!("Moved to {machine}, in {folder}")),
         Event::TransferAborted { .. } => (Tone::Warning, "The move did not happen".into()),
@@ -49,6 +50,7 @@ fn cause(reason: ResumeReason) -> &'static str {
         ResumeReason::ProviderError => "by an error at the provider",
         ResumeReason::UsageLimit => "by a usage limit",
         ResumeReason::Adopted => "to bring it into tote",
+        ResumeReason::HostChanged => "to change its host",
     }
 }
 

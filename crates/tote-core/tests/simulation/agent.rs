@@ -71,7 +71,11 @@ impl Agent {
             1 => return Some(Fact::Pane(Pane::Dead { last_lines: String::new() })),
             2..=6 => return Some(Fact::Pane(Pane::Missing)),
             7..=9 => return Some(Fact::Pane(if rng.bool() { Pane::Alive } else { Pane::Unknown })),
-            10..=19 => return Some(Fact::Activity),
+            10..=15 => return Some(Fact::Activity),
+            16..=19 => {
+                let jobs = vec![tote_core::Job { title: "make".into() }; rng.usize(..2)];
+                return Some(Fact::Jobs(jobs));
+            }
             _ if !self.working => return None,
             20..=22 => failed(Cause::Provider),
             23 => failed(Cause::Refused),

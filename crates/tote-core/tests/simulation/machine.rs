@@ -16,6 +16,8 @@ use crate::agent::Agent;
 
 const LEASE: Duration = Duration::from_secs(20);
 
+const JOB_CAP: Duration = Duration::from_secs(90);
+
 /// A record is the same on two machines only if it is the very one that its writer committed.
 pub(crate) type Log = Vec<Rc<Record>>;
 
@@ -46,7 +48,11 @@ pub(crate) struct Machine {
 }
 
 fn rules() -> Rules {
-    Rules { idle_timeout: LEASE, resume_delays: vec![Duration::from_secs(3); 6] }
+    Rules {
+        idle_timeout: LEASE,
+        job_timeout: JOB_CAP,
+        resume_delays: vec![Duration::from_secs(3); 6],
+    }
 }
 
 fn settings() -> Settings {
@@ -193,9 +199,10 @@ impl Machine {
             chat.is_closing(),
             chat.history().running().is_none() && chat.history().pending.is_empty(),
         );
+        let lease = if chat.history().jobs.is_empty() { LEASE } else { JOB_CAP };
         chat.on_timer(self.timers.swap_remove(at).1, self.now);
         if chat.is_closing() && !was_closing {
-            self.released_while_idle = idle && self.now >= self.last_activity + LEASE;
+            self.released_while_idle = idle && self.now >= self.last_activity + lease;
         }
         let _ = self.commit();
     }

@@ -140,12 +140,14 @@ impl Open {
     }
 
     pub(super) fn start_agent(&mut self, resume: Option<SessionId>) {
+        let reverted = self.chat().history().reverted;
         let (spare, mcp_servers) = (
             self.state.spare.take().unwrap_or_default(),
             self.state.surroundings.mcp_servers.clone(),
         );
         self.begin_life(Birth::Launch {
             resume,
+            reverted,
             spare: spare.into(),
             args: self.local.args.clone(),
             mcp_servers,
@@ -153,8 +155,10 @@ impl Open {
     }
 
     pub(super) fn adopt_agent(&mut self, marker: Marker) {
+        let jobs = self.chat().history().jobs.clone();
         self.begin_life(Birth::Adoption {
             marker,
+            jobs,
             bookmark: self.local.bookmark.clone().unwrap_or_default(),
         });
     }

@@ -5,12 +5,13 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
 use tote_agents::{Host, Launch, Marker, Place, Report, Tree};
 use tote_core::chat::{Cause, Effect, Fact, Failure};
 use tote_core::transcript::Primer;
-use tote_core::{SessionId, Settings};
+use tote_core::{Job, Reverted, SessionId, Settings};
 use tote_rpc::{Context, Result};
 
 use super::{Open, Slot, Spare};
@@ -22,12 +23,13 @@ const ON_ARRIVAL_WAIT: Duration = Duration::from_secs(30 * 60);
 pub(super) enum Birth {
     Launch {
         resume: Option<SessionId>,
+        reverted: Reverted,
         spare: Box<Spare>,
         args: Vec<String>,
         mcp_servers: Vec<serde_json::Value>,
     },
     /// Of the last daemon's pane.
-    Adoption { marker: Marker, bookmark: String },
+    Adoption { marker: Marker, bookmark: String, jobs: Vec<Job> },
 }
 
 /// One agent, from its launch until it is gone.
@@ -61,7 +63,8 @@ impl Life {
         }
     }
 
-    async fn begin(&self, birth: Birth, client: Option<Env>) -> Result<Host> {
+    async fn begin(&mut self, birth: Birth, client: Option<Env>) -> Result<Host> {
+        self.leave_removed_worktree().await;
         let (daemon, id) = (&self.slot.daemon, &self.slot.id);
         let agent = daemon.config.get().agent(&self.settings.agent)?;
         let env = daemon.agent_env(id, &agent, client).await;
@@ -69,13 +72,20 @@ impl Life {
         let launch =
             |marker| Launch { agent: agent.clone(), env: env.clone(), cwd: cwd.clone(), marker };
         let host = match birth {
-            Birth::Adoption { marker, bookmark } => {
-                Host::adopt(launch(marker.clone()), daemon.booth(&marker), &bookmark).await?
+            Birth::Adoption { marker, bookmark, jobs } => {
+                Host::adopt(launch(marker.clone()), daemon.booth(&marker), &bookmark, &jobs).await?
             }
-            Birth::Launch { resume, spare, args, mcp_servers } => {
+            Birth::Launch { resume, reverted, spare, args, mcp_servers } => {
                 self.prepare(&agent, &env, &spare, resume.clone()).await?;
                 let Settings { model, mode, host: kind, .. } = self.settings.clone();
-                let open = tote_agents::Open { cwd: cwd.clone(), resume, model, mode, mcp_servers };
+                let open = tote_agents::Open {
+                    cwd: cwd.clone(),
+                    resume,
+                    model,
+                    mode,
+                    reverted,
+                    mcp_servers,
+                };
                 if kind == tote_core::Host::Terminal {
                     let marker = daemon.record_launch(id).await?;
                     Host::terminal(launch(marker.clone()), daemon.booth(&marker), open, args)
@@ -100,6 +110,22 @@ impl Life {
         };
         self.slot.observe(launched).await;
         Ok(host)
+    }
+
+    /// An agent may remove the worktree that it made, as it quits.
+    async fn leave_removed_worktree(&mut self) {
+        let began_in = self.slot.peek(|summary| summary.local.began_in.clone());
+        if let Some(folder) =
+            began_in.filter(|folder| folder.is_dir() && !Path::new(&self.settings.cwd).exists())
+        {
+            let gone = std::mem::replace(&mut self.settings.cwd, folder.to_string_lossy().into());
+            let warning = format!("{gone} is gone, so the chat is back in {}", folder.display());
+            self.tell(vec![
+                Fact::FolderChanged(self.settings.cwd.clone()).into(),
+                Fact::Warning(warning).into(),
+            ])
+            .await;
+        }
     }
 
     /// Gets the folder and the session ready. Only a folder that is gone stops the launch.
@@ -162,10 +188,17 @@ impl Life {
         let backlog = host.reports.max_capacity();
         loop {
             let mut reports = Vec::new();
+            let look = OptionFuture::from(host.next_look().map(tokio::time::sleep_until));
             tokio::select! {
                 biased;
                 Some(effect) = self.effects.recv() => host.perform(self.primed(effect).await),
+                Some(()) = look => {
+                    if let Some(jobs) = host.look_for_jobs().await {
+                        self.tell(vec![jobs.into()]).await;
+                    }
+                }
                 count = host.reports.recv_many(&mut reports, backlog) => {
+                    host.add_leftovers(&mut reports).await;
                     let is_last = |fact: &mut Fact| matches!(fact, Fact::Gone { .. });
                     let last = reports.last_mut().and_then(|report| report.facts.pop_if(is_last));
                     self.tell(reports).await;
@@ -179,12 +212,34 @@ impl Life {
 
     async fn tell(&self, reports: Vec<Report>) {
         let learn = |open: &mut Open, now| {
-            for Report { facts, bookmark } in reports {
-                facts.into_iter().for_each(|fact| open.chat().on_fact(fact, now));
+            for Report { facts, bookmark, pid } in reports {
+                for fact in facts {
+                    if matches!(fact, Fact::FolderChanged(_)) {
+                        open.local.began_in.get_or_insert(self.settings.cwd.clone().into());
+                    }
+                    open.chat().on_fact(self.unless_session_is_taken(fact), now);
+                }
                 open.local.bookmark = bookmark.or(open.local.bookmark.take());
+                if let Some(running) = &mut open.state.running {
+                    running.pid = pid.or(running.pid);
+                }
             }
         };
         self.slot.observe(learn).await;
+    }
+
+    /// ONE-OWNER: a person can pick any past session in an agent's UI, another chat's too.
+    fn unless_session_is_taken(&self, fact: Fact) -> Fact {
+        let (Fact::Ready { session: Some(session), .. } | Fact::SessionChanged(session)) = &fact
+        else {
+            return fact;
+        };
+        let is_own = self.slot.view().is_ok_and(|view| view.session_id.as_ref() == Some(session));
+        if is_own || self.settings.host != tote_core::Host::Terminal {
+            return fact;
+        }
+        let owner = self.slot.daemon.chats.with_session(session, Some(&self.slot.id));
+        owner.map_or(fact, |owner| Fact::SessionTaken { chat: owner.id, name: owner.name })
     }
 
     async fn primed(&self, mut effect: Effect) -> Effect {
@@ -209,7 +264,9 @@ impl Life {
             return Ok(());
         };
         let env = open.session_env().await?;
+        let settings =
+            Settings { cwd: open.chat().history().settings.cwd.clone(), ..self.settings.clone() };
         drop(open);
-        self.slot.daemon.save_session(&self.slot.id, &self.settings, &session, env).await
+        self.slot.daemon.save_session(&self.slot.id, &settings, &session, env).await
     }
 }

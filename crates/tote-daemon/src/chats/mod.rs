@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
-use tote_core::{ChatId, Name, Policy, Status, TransferId};
+use tote_core::{ChatId, Name, Policy, SessionId, Status, TransferId};
 use tote_rpc::api::ChatView;
 use tote_rpc::{Code, Result};
 
@@ -57,6 +57,10 @@ pub(crate) struct Local {
     pub root: Option<std::path::PathBuf>,
     /// The transfer that took it, which names that folder's snapshot.
     pub left_by: Option<TransferId>,
+    /// Its folder when it last arrived here.
+    pub came_to: Option<std::path::PathBuf>,
+    /// Its folder here before the agent first went into another worktree.
+    pub began_in: Option<std::path::PathBuf>,
     /// For the agent's own UI.
     pub args: Vec<String>,
     /// How far the log has followed the pane of a terminal chat.
@@ -211,6 +215,20 @@ impl Chats {
             Arc::new(Slot { id, daemon, summary: watch::Sender::new(summary), state, seen })
         });
         Ok(slot.clone())
+    }
+
+    /// The chat that has this session, here or on its travels, as it last was here.
+    pub(crate) fn with_session(
+        &self,
+        session: &SessionId,
+        other_than: Option<&ChatId>,
+    ) -> Option<ChatView> {
+        let has_it = |summary: &Summary| {
+            let view = summary.view.as_ref().filter(|_| !summary.local.forked);
+            Some(&summary.id) != other_than
+                && view.is_some_and(|view| view.session_id.as_ref() == Some(session))
+        };
+        self.matching(has_it).pop()?.view().ok()
     }
 
     pub(crate) fn name_is_taken(&self, name: &Name, by_other_than: Option<&ChatId>) -> bool {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tote_core::scene::{brief, plain};
-use tote_core::{ChatId, Event, Name, Outcome, Record, Seq, Status};
+use tote_core::{Event, Name, Outcome, Record, ReleaseReason, Seq, Status};
 use tote_rpc::api::ChatView;
 
 use super::Slot;
@@ -17,10 +17,10 @@ const FINISHED: &str = "has finished";
 
 pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]) {
     let Ok(after) = slot.view() else { return };
-    let Some(news) = news(before.map(|view| view.status), &after, records) else { return };
+    let Some(news) = news(before.as_ref(), &after, records) else { return };
     let (daemon, end) = (slot.daemon.clone(), slot.peek(|summary| summary.tip.seq));
     tokio::spawn(async move {
-        if news != FINISHED || !is_read_soon(&daemon, &after.id, end).await {
+        if news != FINISHED || !is_watched(&daemon, &after, end).await {
             send(&daemon, &after.name, &news).await;
         }
     });
@@ -38,31 +38,47 @@ pub(crate) async fn send(daemon: &Daemon, chat: &Name, news: &str) {
     }
 }
 
-/// Whether it is watched. A viewer may be between two requests just as the turn ends.
-async fn is_read_soon(daemon: &Daemon, chat: &ChatId, end: Seq) -> bool {
+/// A viewer may be between two requests just as the turn ends.
+async fn is_watched(daemon: &Daemon, chat: &ChatView, end: Seq) -> bool {
+    if let Some(pane) = &chat.tmux
+        && tote_agents::has_viewer(pane, daemon.env().await).await
+    {
+        return true;
+    }
     tokio::time::sleep(VIEWER_WAIT).await;
-    daemon.chats.get(chat).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
+    daemon.chats.get(&chat.id).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
 }
 
-fn news(before: Option<Status>, after: &ChatView, records: &[Record]) -> Option<String> {
+fn news(before: Option<&ChatView>, after: &ChatView, records: &[Record]) -> Option<String> {
     let ending = records.iter().rev().find_map(|record| match &record.event {
         Event::TurnEnded { outcome, error, .. } if !after.busy => {
             Some((*outcome, error.as_deref()))
         }
         _ => None,
     });
-    let became = |status| after.status == status && before != Some(status);
+    let became = |status| after.status == status && before.is_none_or(|view| view.status != status);
+    let expired = after.released == Some(ReleaseReason::IdleExpiry);
+    let ended_job = before.and_then(|view| view.jobs.first()).filter(|_| expired);
+    if let Some(job) = ended_job {
+        return Some(format!(
+            "had no turn for a whole `job_timeout`, so its jobs were ended: {}",
+            job.title
+        ));
+    }
     match ending {
         Some((Outcome::Failed, error)) => Some(format!("failed: {}", error.unwrap_or_default())),
         // A menu that a person has opened in an idle chat is no news to them.
-        _ if became(Status::Waiting) && (after.busy || !after.pending.is_empty()) => Some(
-            after
-                .pending
-                .first()
-                .map_or("is waiting for you".into(), |open| format!("asks: {}", open.title)),
-        ),
+        _ if became(Status::Waiting) && (after.busy || !after.pending.is_empty()) => {
+            Some(match after.pending.first() {
+                Some(open) => format!("asks: {}", open.title),
+                None => format!(
+                    "is waiting for you: {}",
+                    after.waiting_for_in_short().unwrap_or_default()
+                ),
+            })
+        }
         _ if became(Status::Held) => Some("is held".into()),
-        Some((Outcome::Completed, _)) if after.tmux.is_none() => Some(FINISHED.into()),
+        Some((Outcome::Completed, _)) => Some(FINISHED.into()),
         _ => None,
     }
 }

@@ -289,6 +289,9 @@ impl Open {
             session_id: history.session.clone(),
             resume: history.resume,
             released: history.released,
+            jobs: history.jobs.clone(),
+            waiting_for: chat.waiting_for().map(String::from),
+            own_ui_left: history.own_ui_left,
         };
         let owned = *chat.custody() == Custody::Owned;
         Summary {

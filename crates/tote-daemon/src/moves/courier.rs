@@ -7,12 +7,13 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::watch;
 use tote_core::chat::Paused;
 use tote_core::transfer::{Answer, Courier, Errand, Seal};
-use tote_core::{MachineId, Name, Resume};
+use tote_core::{MachineId, Name, Resume, Status};
 use tote_rpc::api::{self, Moved, Phase, Progress, Request};
 use tote_rpc::{Client, Code, Error, Result};
 
+use super::arrival::{FAILED_ON_ARRIVAL, UPTAKE_WAIT};
 use super::job::connect;
-use super::protocol::{self, Begun, Chunk, Fetch, Finished, Outcome, Sealing, Settled};
+use super::protocol::{self, AtWork, Begun, Chunk, Fetch, Finished, Outcome, Sealing, Settled};
 use super::{Job, in_doubt};
 use crate::daemon::Daemon;
 use crate::failpoint;
@@ -195,7 +196,8 @@ impl Trip {
             if self.job.source == self.daemon.id { offer.include.clone() } else { request.include };
         let fetch = (self.job.target == self.daemon.id)
             .then_some(Fetch { trust: request.trust, env: request.env });
-        let api::Move { cwd, policy, on_conflict, own_wish, dry_run, pre_copy, .. } = request;
+        let api::Move { cwd, policy, on_conflict, own_wish, anyway, dry_run, pre_copy, .. } =
+            request;
         let mut warnings = offer.warnings.clone();
         let welcome = target
             .call(&protocol::Receive {
@@ -208,6 +210,7 @@ impl Trip {
                 include,
                 fetch,
                 own_wish,
+                anyway,
             })
             .await?;
         let held_bytes = welcome.held.bytes();
@@ -215,6 +218,7 @@ impl Trip {
             .call(&protocol::Plan { transfer_id: id(), held: welcome.held, folder_only: dry_run })
             .await?;
         warnings.extend(welcome.warnings);
+        warnings.extend(load.warnings);
         warnings.extend(missed(&load.left_behind));
         self.report(|progress| {
             *progress = Progress {
@@ -230,18 +234,22 @@ impl Trip {
             Outcome { files_changed: load.files, left_behind: load.left_behind, warnings };
 
         // Nothing can conflict in a new folder, so a dry run has no need to copy it.
-        if !dry_run || pre_copy || !welcome.new_folder {
-            let mut took = Duration::MAX;
-            while took > QUICK_ROUND && self.round < MAX_ROUNDS {
-                let began = Instant::now();
-                self.round += 1;
-                self.pump().await?;
-                took = began.elapsed();
-            }
-            let check = protocol::Check { transfer_id: self.job.id.clone(), dry_run };
-            self.outcome.files_changed = target.call(&check).await?.files_changed;
+        let copies = !dry_run || pre_copy || !welcome.new_folder || load.has_filters;
+        let mut took = Duration::MAX;
+        while copies && took > QUICK_ROUND && self.round < MAX_ROUNDS {
+            let began = Instant::now();
+            self.round += 1;
+            self.pump().await?;
+            took = began.elapsed();
+        }
+        let checked =
+            target.call(&protocol::Check { transfer_id: self.job.id.clone(), dry_run }).await?;
+        if copies {
+            self.outcome.files_changed = checked.files_changed;
         }
         if dry_run {
+            // In a real move the landing says these.
+            self.outcome.warnings.extend(checked.warnings);
             self.release().await;
             self.conclude(Ok(Moved { bytes_sent: load.bytes, ..self.moved(None) }));
         }
@@ -381,26 +389,57 @@ impl Trip {
             held_as: None,
         });
         self.paused.take_if(|_| held_as.is_some());
+        let AtWork { stalled, warnings } = if held_as.is_some() {
+            AtWork::default()
+        } else {
+            self.is_at_work(resume.is_some()).await
+        };
         self.outcome.warnings.extend(match (resume, held_as) {
+            (None, None) if stalled.is_some() => None,
             (None, Some(name)) => Some(format!("it is held, as {name}; `tote queue {name} resume` lets it go on")),
             (None, None) => Some(format!("its agent is not up yet ({}); `tote log {name}` says more", problem.as_deref().unwrap_or("it is slow, or waits for you"))),
             (Some(Resume::Rehydrated), _) => Some("the agent's own session could not be restored, so it was given the conversation from tote's log".into()),
             (Some(Resume::Exact | Resume::New), _) => None,
         });
-        if resume.is_some() {
-            self.outcome.warnings.extend(self.troubles_on_arrival().await.into_iter().flatten());
-        }
+        self.outcome.warnings.extend(warnings);
         // Only now, in case the two ends share their processors with the agent that is starting.
         self.outcome.warnings.extend(self.late_changes().await);
-        self.conclude(Ok(Moved { pause_ms, ..self.moved(resume) }));
+        self.outcome.warnings.extend(stalled.clone());
+        self.conclude(Ok(Moved { pause_ms, stalled, ..self.moved(resume) }));
         self.request = None;
         committed.map_err(|_| Code::Unreachable.error("the source did not answer"))?
     }
 
-    /// Worth hearing of before the lid is shut.
-    async fn troubles_on_arrival(&self) -> Option<Vec<String>> {
-        let step = protocol::FirstWord { chat: self.job.chat.clone() };
-        inquire(&self.ends().ok()?.1, &step).await
+    /// MOVED-MEANS-WORKING: a turn that the target cannot vouch for counts as stalled.
+    async fn is_at_work(&self, agent_is_up: bool) -> AtWork {
+        let (target, chat) = (&self.job.target, || self.job.chat.clone());
+        let asking = async {
+            match self.call(target, &protocol::IsAtWork { chat: chat() }).await {
+                Err(error) if error.code == Code::UnknownMethod => {
+                    self.is_at_work_on_first_release(agent_is_up).await
+                }
+                answer => answer,
+            }
+        };
+        let answer = tokio::time::timeout(UPTAKE_WAIT + COMMIT_WAIT, asking).await;
+        answer.ok().and_then(Result::ok).unwrap_or_else(|| {
+            let was_cut =
+                self.paused.as_ref().is_some_and(|(paused, _)| paused.continues.is_some());
+            let stalled = was_cut
+                .then(|| "the other machine stopped answering before it could say so".into());
+            AtWork { stalled, warnings: Vec::new() }
+        })
+    }
+
+    async fn is_at_work_on_first_release(&self, agent_is_up: bool) -> Result<AtWork> {
+        let (target, chat) = (&self.job.target, &self.job.chat);
+        let mut warnings = self.call(target, &protocol::FirstWord { chat: chat.clone() }).await?;
+        let view = self.call(target, &api::Show { chat: chat.to_string() }).await?;
+        let failed = warnings.extract_if(.., |text| text.starts_with(FAILED_ON_ARRIVAL)).next();
+        let blocked = !agent_is_up || (view.status == Status::Waiting && view.pending.is_empty());
+        let waits = (blocked && view.turn.is_some())
+            .then(|| "its agent is slow to start, or waits at a dialog".into());
+        Ok(AtWork { stalled: failed.or(waits), warnings })
     }
 
     async fn late_changes(&self) -> Option<String> {
@@ -431,6 +470,7 @@ impl Trip {
             left_behind,
             files_changed,
             warnings,
+            stalled: None,
         }
     }
 

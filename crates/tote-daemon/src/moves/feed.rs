@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Place, Vault};
+use tote_agents::{Agent, Place, Vault, is_annex};
 use tote_core::{ChatId, Seq, SessionId};
 use tote_folder::{Outgoing, Part};
 use tote_rpc::{Code, Context, Result};
@@ -25,6 +25,7 @@ pub(super) struct Feed {
     pub vault: Vault,
     pub folder: Option<Outgoing>,
     pub folder_only: bool,
+    pub with_annexes: bool,
     pub log_sent: Seq,
     pub session_sent: Vec<SessionFile>,
     pub chunks_sent: u64,
@@ -97,10 +98,11 @@ impl Feed {
             index: &mut self.chunks_sent,
             out,
         };
-        let (vault, sent) = (&self.vault, &mut self.session_sent);
+        let (vault, sent, with_annexes) = (&self.vault, &mut self.session_sent, self.with_annexes);
         let (folder, tails) = std::thread::scope(|scope| {
-            let tails = scope
-                .spawn(|| session.map(|session| tails(vault, session, sent, paused)).transpose());
+            let tails = scope.spawn(|| {
+                session.map(|session| tails(vault, session, sent, with_annexes, paused)).transpose()
+            });
             let mut sink =
                 |part| packer.push(Piece::Folder(part)).map_err(|_| tote_folder::Error::Abandoned);
             (self.folder.as_mut().map(|folder| folder.round(&mut sink)).transpose(), tails.join())
@@ -136,6 +138,7 @@ fn tails(
     vault: &Vault,
     session: &Session,
     sent: &mut Vec<SessionFile>,
+    with_annexes: bool,
     paused: bool,
 ) -> Result<Vec<Piece>> {
     let place = Place { env: &session.env, cwd: &session.cwd, session: &session.id };
@@ -147,7 +150,8 @@ fn tails(
     if paused {
         saved.context("reading the agent's session")?;
     }
-    let (files, mut pieces) = (vault.files(&session.id), Vec::new());
+    let files = if with_annexes { vault.files(&session.id) } else { vault.own_files(&session.id) };
+    let mut pieces = Vec::new();
     for (name, path) in &files {
         let held =
             sent.extract_if(.., |file| file.session == session.id && file.name == *name).next();
@@ -157,6 +161,7 @@ fn tails(
             // The pause's round is the last, so no hash is needed after it.
             Some(held)
                 if only_grown
+                    && !is_annex(name)
                     && held.ending.is_some()
                     && held.ending == ending(&file, held.length) =>
             {

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use tote_agents::Checkout;
 use tote_agents::env::{self, Env};
 use tote_core::{Settings, narrower_mode};
 use tote_folder::Review;
@@ -23,36 +24,45 @@ const STORES: [&str; 7] = [
     "TOTE_HOME",
 ];
 
-/// The folder that files go to, and the chat's own folder in it.
+pub(super) struct Folders {
+    /// Where files go.
+    pub root: PathBuf,
+    /// The chat's own folder in it.
+    pub cwd: PathBuf,
+    /// The repository here of which the agent has made `root` a worktree while it was away.
+    pub worktree_of: Option<PathBuf>,
+}
 pub(super) async fn folders(
     daemon: &Daemon,
     step: &Receive,
     known: &Summary,
     env: &Env,
-) -> Result<(PathBuf, PathBuf)> {
+) -> Result<Folders> {
     let (offer, home) = (&step.offer, daemon.user_home());
-    let within = Path::new(&offer.within);
-    if !within
-        .components()
-        .all(|part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git")))
-    {
-        return Err(Code::Refused.error(format!(
-            "the other machine named the subfolder {:?}, which leads outside",
-            offer.within
-        )));
-    }
+    let within = inner_path(Path::new(&offer.within))?;
     let sync = offer.bases.is_some();
     // Given the chat's own subfolder, where the repository would start.
     let above = |cwd: &Path| {
         let top = cwd.ancestors().nth(within.components().count());
         top.filter(|_| cwd.ends_with(within)).map(Path::to_owned)
     };
+    let mut worktree_of = None;
     let (root, ours) = match (&step.cwd, &known.view) {
         (Some(cwd), _) => {
             let cwd = real(&home.join(env::expand(cwd, env)))?;
             let confirmed =
                 step.fetch.is_none() || above(&cwd) == Some(root_of(&cwd, &home).await?);
             (above(&cwd).filter(|_| confirmed).unwrap_or(cwd), step.fetch.is_some())
+        }
+        (None, Some(view)) if let Some(arrived_in) = offer.arrived_in.as_ref().filter(|_| sync) => {
+            let left = real(&root_of(Path::new(&view.cwd), &home).await?)?;
+            worktree_of = Checkout::around(&left)
+                .filter(|_| step.fetch.is_some())
+                .map(|checkout| checkout.main);
+            match Path::new(&offer.root).strip_prefix(arrived_in) {
+                Ok(inside) => (worktree_in(&left, inner_path(inside)?)?, true),
+                Err(_) => (real(&env::expand(&offer.root, env))?, false),
+            }
         }
         (None, Some(view)) if !sync || offer.within.is_empty() => {
             (real(Path::new(&view.cwd))?, true)
@@ -77,7 +87,29 @@ pub(super) async fn folders(
         check_named(daemon, step, &root, &home, env)?;
     }
     let cwd = root.join(within).components().collect();
-    Ok((root, cwd))
+    Ok(Folders { root, cwd, worktree_of })
+}
+
+fn inner_path(path: &Path) -> Result<&Path> {
+    let is_plain =
+        |part| matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"));
+    let outside = || format!("the other machine named the subfolder {path:?}, which leads outside");
+    path.components().all(is_plain).then_some(path).ok_or_else(|| Code::Refused.error(outside()))
+}
+
+/// A place in the chat's folder for a worktree. Its files are judged by their paths from there, so
+/// it must not be where an agent reads its settings.
+fn worktree_in(folder: &Path, inside: &Path) -> Result<PathBuf> {
+    let place = folder.join(inside);
+    let is_free =
+        !place.exists() || Checkout::around(&place).is_some_and(|checkout| checkout.root == place);
+    if real(&place)? != place || !is_free || runs_unasked(&inside.to_string_lossy().to_lowercase())
+    {
+        return Err(Code::Refused
+            .error(format!("{} is no place for the agent's worktree", place.display()))
+            .hint("choose another with --cwd"));
+    }
+    Ok(place)
 }
 
 fn refuse(machine: &str, path: &Path, why: &str) -> Error {
@@ -224,7 +256,9 @@ fn runs_unasked(path: &str) -> bool {
         AGENT_FOLDERS.contains(part)
             && parts.get(at + 1).is_none_or(|next| STEMS.iter().any(|stem| next.starts_with(stem)))
     };
-    matches!(parts.last(), Some(&(".mcp.json" | "opencode.json" | "opencode.jsonc")))
+    let is_jujutsus = parts.contains(&".jj") && path.contains("config");
+    is_jujutsus
+        || matches!(parts.last(), Some(&(".mcp.json" | "opencode.json" | "opencode.jsonc")))
         || parts.iter().enumerate().any(in_agent_folder)
 }
 

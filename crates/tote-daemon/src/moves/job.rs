@@ -146,12 +146,20 @@ fn carry(trip: Trip) {
 
 /// Its caller has left, and may shut the lid in the belief that the chat has moved.
 async fn tell_of_unheard_failure(daemon: &Daemon, id: &TransferId) {
-    let unheard =
-        lock(&daemon.moves.reports).get(id).filter(|report| !report.heard).and_then(|report| {
-            Some((daemon.chats.get(&report.chat)?, report.news.borrow().clone().err()?))
-        });
-    let Some((slot, error)) = unheard else { return };
-    let text = format!("did not move: {}", error.in_one_line());
+    let unheard = lock(&daemon.moves.reports)
+        .get(id)
+        .filter(|report| !report.heard)
+        .map(|report| (report.chat.clone(), report.news.borrow().clone()));
+    let Some((slot, news)) =
+        unheard.and_then(|(chat, news)| Some((daemon.chats.get(&chat)?, news)))
+    else {
+        return;
+    };
+    let text = match news.map(|progress| progress.moved.and_then(|moved| moved.stalled)) {
+        Ok(None) => return,
+        Ok(Some(why)) => format!("has moved, but its turn is not at work there: {why}"),
+        Err(error) => format!("did not move: {}", error.in_one_line()),
+    };
     slot.observe(|open, now| open.chat().warn(format!("the chat {text}"), now)).await;
     if let Ok(view) = slot.view() {
         notice::send(daemon, &view.name, &text).await;

@@ -7,26 +7,21 @@ use std::time::Duration;
 
 use tote_core::chat::Arrival;
 use tote_core::transfer::{Bar, Seal, Verdict, may_land};
-use tote_core::{ChatId, Event, SessionId, Settings, Status, TransferId};
+use tote_core::{SessionId, Settings, TransferId};
 use tote_folder::{Journal, Records, Review};
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
 
-use super::protocol::{self, Finished, Outcome, Settled};
+use super::protocol::{self, Finished, Outcome};
 use super::target::Target;
 use super::{folder_error, guard, some_of};
 use crate::chats::{Extra, Spare};
 use crate::daemon::Daemon;
-use crate::requests::route::find_here;
+
 use crate::server::Peer;
-use crate::store::tables::{self, LEDGER};
+use crate::store::tables::LEDGER;
 use crate::{blocking, failpoint, lock};
 
-const AGENT_WAIT: Duration = Duration::from_secs(150);
-/// A provider that refuses a key does so quickly; one that accepts it may think for minutes.
-const FIRST_WORD_WAIT: Duration = Duration::from_secs(1);
-/// Some agents give the refusal as a reply, and then end the turn.
-const REFUSAL_WAIT: Duration = Duration::from_millis(100);
 /// Long enough for the agent that has just landed to have the disk and the cores to itself.
 const TIDY_AFTER: Duration = Duration::from_secs(3);
 
@@ -88,37 +83,31 @@ async fn land(target: &Arc<Target>, seal: &Seal) -> Result<Outcome> {
         let cwd = settle_in(target)?;
         let (restoring, has_session) = (target.clone(), lock(&target.staged).has_session);
         let restored = blocking(move || {
-            let (vault, placed) = (
-                restoring.slot.daemon.home.vault(&restoring.slot.id),
-                lock(&restoring.staged).placed.take(),
-            );
-            let quick = |session: &SessionId| {
-                placed.as_ref() == Some(session)
-                    && vault.restore_additions(&restoring.agent, restoring.place(session))
-            };
             session
                 .filter(|_| has_session)
-                .map(|session| if quick(&session) { Ok(()) } else { restore(&restoring, &session) })
+                .map(|session| put_in_place(&restoring, &session))
                 .transpose()
         })
         .await;
-        result.warnings.extend(restored.as_ref().err().map(Error::to_string));
+        match &restored {
+            Ok(warning) => result.warnings.extend(warning.clone().flatten()),
+            Err(error) => result.warnings.push(error.to_string()),
+        }
         let arrival = Arrival {
             transfer: seal.transfer_id.clone(),
             machine: target.name(),
             folder: daemon.homely(&target.cwd),
             note: note(target, &cwd, &review, journal.as_ref()),
             settings: Settings { cwd, ..settings },
-            session_came: matches!(restored, Ok(Some(()))),
+            session_came: matches!(restored, Ok(Some(_))),
         };
         open.set_env(target.request.fetch.as_ref().and_then(|fetch| fetch.env.clone()));
         open.set_spare(Spare {
             host: lock(&target.spare).take(),
             new_folder: review.new_folder,
-            // A far machine's word is not enough to make this one trust a folder.
-            trusted: target.request.offer.trusted
-                && target.request.fetch.as_ref().is_none_or(|fetch| fetch.trust),
+            trusted: target.brings_trust(),
         });
+        open.local.came_to = Some(target.cwd.clone());
         let id = seal.transfer_id.clone();
         let ledger: Extra = Box::new(move |db| LEDGER.put(db, id, &Verdict::Landed));
         let land = |chat: &mut tote_core::chat::Chat, now| {
@@ -174,9 +163,25 @@ fn settle_in(target: &Target) -> Result<String> {
     Ok(target.cwd.to_string_lossy().into())
 }
 
+/// Returns a warning if the session is there, and not all that it refers to.
+fn put_in_place(target: &Target, session: &SessionId) -> Result<Option<String>> {
+    let (vault, place) = (target.slot.daemon.home.vault(&target.slot.id), target.place(session));
+    let was_placed = lock(&target.staged).placed.take().as_ref() == Some(session);
+    if !(was_placed && vault.restore_additions(&target.agent, place)) {
+        restore(target, session)?;
+    }
+    let problem = vault.restore_annexes(&target.agent, place).err();
+    Ok(problem.map(|cause| {
+        format!("the agent's plans, tasks or memory could not all be put in place: {cause}")
+    }))
+}
+
 pub(super) fn restore(target: &Target, session: &SessionId) -> Result<()> {
     let (vault, place) = (target.slot.daemon.home.vault(&target.slot.id), target.place(session));
-    if !vault.files(session).iter().all(|(name, _)| target.agent.accepts_session_file(place, name))
+    if !vault
+        .own_files(session)
+        .iter()
+        .all(|(name, _)| target.agent.accepts_session_file(place, name))
     {
         return Err(
             Code::Refused.error("this machine's config has no place for the agent's session files")
@@ -279,57 +284,4 @@ async fn settle_journal(daemon: &Daemon, journal: Journal) -> Result<()> {
     let id = journal.id().parse().context("a folder's journal")?;
     let landed = verdict(daemon, &id).await? == Some(Verdict::Landed);
     close_journal(daemon, journal, landed).await
-}
-
-pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settled> {
-    let slot = find_here(peer, step.chat.as_str())?;
-    let up = slot.until_chat(|chat| {
-        (chat.agent_is_ready() || !chat.has_agent() || chat.status() == Status::Waiting)
-            .then_some(())
-    });
-    let _ = tokio::time::timeout(AGENT_WAIT, up).await;
-    let view = slot.view()?;
-    let mut settled = Settled { resume: view.resume, problem: None, held_as: None };
-    if settled.resume.is_some() {
-        return Ok(settled);
-    }
-    for event in since_arrival(&peer.daemon, step.chat).await? {
-        match event {
-            Event::AgentStarted { resume, .. } => settled.resume = Some(resume),
-            Event::TurnEnded { error: Some(text), .. } | Event::Warning { text } => {
-                settled.problem = Some(text)
-            }
-            _ => {}
-        }
-    }
-    let unexplained = settled.resume.is_none() && settled.problem.is_none();
-    settled.held_as = (unexplained && view.status == Status::Held).then_some(view.name);
-    Ok(settled)
-}
-
-/// What has gone wrong between the chat's arrival and its agent's first word.
-pub(crate) async fn first_word(peer: &Peer, step: protocol::FirstWord) -> Result<Vec<String>> {
-    let slot = find_here(peer, step.chat.as_str())?;
-    let spoken = slot.until_chat(|chat| chat.history().undelivered().is_none().then_some(()));
-    let _ = tokio::time::timeout(FIRST_WORD_WAIT, spoken).await;
-    let ended = slot.until_chat(|chat| {
-        chat.history().last_outcome.filter(|_| chat.history().running().is_none())
-    });
-    let ended = tokio::time::timeout(REFUSAL_WAIT, ended).await;
-    let mut failed = matches!(ended, Ok(Ok(tote_core::Outcome::Failed)));
-    let troubles = since_arrival(&peer.daemon, step.chat).await?.filter_map(|event| match event {
-        Event::TurnEnded { error: Some(error), .. } if std::mem::take(&mut failed) => {
-            Some(format!("its turn failed as it arrived: {error}"))
-        }
-        Event::Warning { text } => Some(text),
-        _ => None,
-    });
-    Ok(troubles.collect())
-}
-
-/// From the newest back.
-async fn since_arrival(daemon: &Daemon, chat: ChatId) -> Result<impl Iterator<Item = Event>> {
-    let outline = daemon.store.read(move |db| tables::outline(db, &chat)).await?;
-    let events = outline.into_iter().rev().map(|record| record.event);
-    Ok(events.take_while(|event| !matches!(event, Event::TransferredIn { .. })))
 }

@@ -1,11 +1,13 @@
 //! Moving a chat: the source's steps, the target's, and the courier that carries them between the
 //! two. The rules that keep ONE-OWNER are in the core; this is their I/O.
 
+pub(crate) mod arrival;
 mod courier;
 mod feed;
 mod guard;
 mod job;
 pub(crate) mod landing;
+mod preflight;
 pub(crate) mod protocol;
 pub(crate) mod source;
 mod take_back;
@@ -35,6 +37,8 @@ pub(crate) struct Moves {
     reports: Mutex<HashMap<TransferId, job::Report>>,
     /// ONE-OWNER: a finish and a forget never overlap.
     deciding: tokio::sync::Mutex<()>,
+    /// Tries of an agent's UI share a folder.
+    preflight: tokio::sync::Mutex<()>,
     /// A folder has one staging area, so it takes one arrival at a time.
     staging: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
     /// The latest aborts. A begin that one of them has overtaken must not seal, as no courier is left.
@@ -112,6 +116,18 @@ fn folder_error(error: tote_folder::Error) -> Error {
             Error { files, ..Code::Conflict.error(problem).hint(hint) }
         }
         tote_folder::Error::Shifted(_) => Code::Conflict.error(error).hint("move it again"),
+        tote_folder::Error::NoFilter { ref name, ref paths, .. } => {
+            let hint = match name.as_str() {
+                "lfs" => "install git-lfs on the machine that the chat is going to",
+                "git-crypt" => {
+                    "clone the repository to that folder and run `git-crypt unlock` in it, or run `git-crypt lock` before the move, or leave the files with --no-sync"
+                }
+                _ => {
+                    "set that filter up on the machine that the chat is going to, with `git config --global`, or leave the files with --no-sync"
+                }
+            };
+            Error { files: paths.clone(), ..Code::Refused.error(&error).hint(hint) }
+        }
         tote_folder::Error::Invalid(_) => Code::Refused.error(error),
         other => Code::Failed
             .error(other)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tote_core::chat::Paused;
 use tote_core::transfer::{Bar, Interrupt, Seal};
 use tote_core::{ChatId, MachineId, Name, Policy, Resume, SessionId, Settings, TransferId};
-use tote_folder::{Holdings, Part};
+use tote_folder::{Holdings, MoreHoldings, Part};
 use tote_rpc::api::{Env, FileChange, OnConflict};
 use tote_rpc::{Code, Context, Error, Result, data, methods};
 
@@ -32,6 +32,8 @@ methods! {
         fetch: Option<Fetch>,
         /// The agent asked for this move itself.
         own_wish: bool,
+        /// Do not try the agent's own UI first.
+        #[serde(default)] anyway: bool,
     } -> Welcome;
     /// Tells the source what the target has.
     "transfer_plan" => pub(crate) struct Plan { transfer_id: TransferId, held: Packed, folder_only: bool } -> Load;
@@ -63,6 +65,8 @@ methods! {
     "transfer_settle" => pub(crate) struct Settle { chat: ChatId } -> Settled;
     /// Waits briefly for that agent to take up its turn, and gives the error if the turn has failed.
     "transfer_first_word" => pub(crate) struct FirstWord { chat: ChatId } -> Vec<String>;
+    /// Waits for that agent to take up its turn, and says why if it does not.
+    "transfer_at_work" => pub(crate) struct IsAtWork { chat: ChatId } -> AtWork;
     /// The files that differ, by a whole scan, from what was sent.
     "transfer_missed" => pub(crate) struct Missed { transfer_id: TransferId } -> Vec<String>;
     /// Frees what this connection holds for the transfer, as closing it would.
@@ -83,6 +87,8 @@ data! {
         root: String,
         /// From there to the chat's own folder.
         within: String,
+        /// The folder that the chat arrived in, if the agent has gone to another worktree since.
+        arrived_in: Option<String>,
         /// Snapshots on record, or null if files stay.
         bases: Option<Vec<String>>,
         /// The patterns that the folder remembers.
@@ -99,7 +105,14 @@ data! {
     pub(crate) struct Welcome { cwd: String, held: Packed, new_folder: bool, warnings: Vec<String> }
 
     #[derive(Default)]
-    pub(crate) struct Load { files: u64, bytes: u64, left_behind: Vec<String> }
+    pub(crate) struct Load {
+        files: u64,
+        bytes: u64,
+        left_behind: Vec<String>,
+        #[serde(default)] warnings: Vec<String>,
+        /// The target may refuse the folder, even if it is new there.
+        #[serde(default)] has_filters: bool,
+    }
 
     pub(crate) struct Chunk {
         index: u64,
@@ -117,6 +130,8 @@ data! {
     #[derive(Default)]
     pub(crate) struct Outcome { files_changed: u64, left_behind: Vec<String>, warnings: Vec<String> }
 
+    #[derive(Default)]
+    pub(crate) struct AtWork { stalled: Option<String>, warnings: Vec<String> }
     pub(crate) struct Aborted { transfer_id: TransferId }
 
     pub(crate) struct Settled { resume: Option<Resume>, problem: Option<String>, held_as: Option<Name> }
@@ -135,6 +150,26 @@ pub(crate) struct Held {
     pub log: Tip,
     pub session: Vec<SessionFile>,
     pub folder: Holdings,
+}
+
+impl Held {
+    /// What later releases added follows the rest, where the first release reads no further.
+    pub(crate) fn pack(&self) -> Result<Packed> {
+        Packed::of(&(self, self.folder.more.clone().unwrap_or_default()))
+    }
+
+    pub(crate) fn unpack(packed: &Packed) -> Result<Held> {
+        let Ok((mut held, more)) = packed.open::<(Held, MoreHoldings)>() else {
+            return packed.open();
+        };
+        held.folder.more = Some(more);
+        Ok(held)
+    }
+
+    /// The first release refuses a session that comes with any.
+    pub(crate) fn takes_annexes(&self) -> bool {
+        self.folder.more.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

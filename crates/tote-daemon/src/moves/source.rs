@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
-use tote_agents::env;
+use tote_agents::{Checkout, env};
 use tote_core::TransferId;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::transfer::{Custody, Unfit};
@@ -16,7 +16,7 @@ use tote_rpc::{Code, Context, Error, Result};
 
 use super::feed::{Feed, Session};
 use super::protocol::{self, Aborted, Begun, Chunk, Held, Load, Offer, Sealing};
-use super::{folder_error, in_doubt, neighbours};
+use super::{folder_error, in_doubt, neighbours, some_of};
 use crate::chats::Slot;
 use crate::daemon::Daemon;
 use crate::requests::route::find_here;
@@ -59,8 +59,14 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
                 .error("a chat of `tote run` cannot be moved")
                 .hint("use `tote new` and `tote send`"));
         }
-        _ => drop(open),
+        _ => {}
     }
+    let came_to = open
+        .local
+        .came_to
+        .clone()
+        .filter(|folder| step.sync && *folder != Path::new(&settings.cwd));
+    drop(open);
     let (cwd, home) = (PathBuf::from(&settings.cwd), daemon.user_home());
     let root = if step.sync { root_of(&cwd, &home).await? } else { cwd.clone() };
     let folder = step.sync.then(|| travelling(daemon, &root, &step.include)).transpose()?;
@@ -72,22 +78,61 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
         .into_iter()
         .filter_map(|server| server["name"].as_str().map(String::from));
     let remembered = folder.as_ref().map(|(records, _)| records.include(&[]));
+    let mut warnings = neighbours(daemon, &slot.id, &root);
+    let earlier_root = match came_to {
+        Some(folder) => Some(root_of(&folder, &home).await?).filter(|earlier| *earlier != root),
+        None => None,
+    };
+    if let Some(earlier) = earlier_root.clone() {
+        warnings.extend(changes_left_in(daemon, earlier, &root).await);
+    }
     let offer = Offer {
+        arrived_in: earlier_root.map(|earlier| daemon.homely(&earlier)),
         trusted: agent.trusts(&env, &cwd),
         mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
         chat: slot.id.clone(),
         source: daemon.id.clone(),
         called: daemon.hostname.clone(),
         settings,
-        root: daemon.homely(&root),
+        root: daemon.homely(&outside_stores(&root, &home)),
         within: cwd.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy().into(),
         bases: folder.as_ref().map(|(records, _)| records.base_ids()),
         include: remembered.transpose().map_err(folder_error)?.unwrap_or_default(),
-        warnings: neighbours(daemon, &slot.id, &root),
+        warnings,
     };
     let source = Source { slot, root, folder, feed: Arc::default(), round: Default::default() };
     peer.transfers.update(&step.transfer_id, |end| end.source = Some(Arc::new(source)))?;
     Ok(offer)
+}
+
+/// A warning about the checkout that the agent has left, which does not travel.
+async fn changes_left_in(daemon: &Daemon, root: PathBuf, travels: &Path) -> Option<String> {
+    let (records, include) = travelling(daemon, &root, &[]).ok()?;
+    let base = records.base_ids().into_iter().next()?;
+    let changes =
+        blocking(move || Outgoing::changes_since(&records, &base, &include).map_err(folder_error));
+    let paths = changes.await.ok()?.into_iter().map(|(path, _)| path);
+    let files: Vec<String> = paths
+        .filter(|path| !path.contains(".git/") && !root.join(path).starts_with(travels))
+        .collect();
+    (!files.is_empty()).then(|| {
+        format!(
+            "only the agent's worktree travels; these changes stay in {} on {}: {}",
+            root.display(),
+            daemon.hostname,
+            some_of(&files)
+        )
+    })
+}
+
+/// Codex keeps its worktrees in its own store, where no machine takes a folder. Elsewhere such a
+/// worktree goes beside its repository.
+fn outside_stores(root: &Path, home: &Path) -> PathBuf {
+    let Ok(inside) = root.strip_prefix(home) else { return root.into() };
+    let linked = Checkout::around(root)
+        .filter(|checkout| checkout.is_linked() && inside.to_string_lossy().starts_with('.'));
+    let tag = &blake3::hash(inside.as_os_str().as_encoded_bytes()).to_hex()[..6];
+    linked.map_or(root.into(), |checkout| format!("{}-{tag}", checkout.main.display()).into())
 }
 
 pub(super) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
@@ -122,7 +167,8 @@ pub(crate) async fn plan(peer: &Peer, step: protocol::Plan) -> Result<Load> {
     let source = peer.transfers.get(&step.transfer_id, |end| end.source)?;
     let daemon = peer.daemon.clone();
     blocking(move || {
-        let (held, chat): (Held, _) = (step.held.open()?, source.slot.id.clone());
+        let (held, chat) = (Held::unpack(&step.held)?, source.slot.id.clone());
+        let with_annexes = held.takes_annexes();
         if !daemon.store.read_blocking(|db| tables::starts_with(db, &chat, held.log))? {
             return Err(Error::from(Unfit::BrokenLog)
                 .hint("remove the old copy on the target, by running `tote rm here:CHAT` there"));
@@ -144,11 +190,13 @@ pub(crate) async fn plan(peer: &Peer, step: protocol::Plan) -> Result<Load> {
             vault,
             folder,
             folder_only: step.folder_only,
+            with_annexes,
             log_sent: held.log.seq,
             session_sent: held.session,
             chunks_sent: 0,
         });
-        Ok(Load { files: round.files, bytes: round.bytes, left_behind: round.left_behind })
+        let tote_folder::Round { files, bytes, left_behind, warnings, has_filters } = round;
+        Ok(Load { files, bytes, left_behind, warnings, has_filters })
     })
     .await
 }

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedMutexGuard, watch};
 use tote_agents::env::Env;
-use tote_agents::{Agent, Host, Place};
+use tote_agents::{Agent, Host, Place, is_annex};
 use tote_core::chat::Refusal;
 use tote_core::transfer::{Custody, Unfit};
-use tote_core::{ChatId, Policy, SessionId};
-use tote_folder::{Incoming, Records, Resolution, Review};
+use tote_core::{ChatId, Policy, SessionId, Settings};
+use tote_folder::{Incoming, Placement, Records, Resolution, Review};
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, SessionFile, Welcome};
-use super::{folder_error, guard, landing, neighbours, some_of};
+use super::{folder_error, guard, landing, neighbours, preflight, some_of};
 use crate::chats::{Slot, Summary};
 use crate::daemon::Daemon;
 use crate::server::Peer;
@@ -38,6 +38,9 @@ pub(super) struct Target {
     pub env: Env,
     pub root: PathBuf,
     pub cwd: PathBuf,
+    pub worktree_of: Option<PathBuf>,
+    /// As the chat would get them if it landed now.
+    settings: Settings,
     pub staged: Mutex<Staged>,
     /// The index of the chunk whose turn it is; `None` once one has failed.
     turn: watch::Sender<Option<u64>>,
@@ -77,7 +80,8 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
     let env = daemon
         .agent_env(&id, &agent, step.fetch.as_ref().and_then(|fetch| fetch.env.clone()))
         .await;
-    let (root, cwd) = guard::folders(daemon, &step, &known, &env).await?;
+    let guard::Folders { root, cwd, worktree_of } =
+        guard::folders(daemon, &step, &known, &env).await?;
     let (settings, mut warnings) =
         guard::settings(daemon, &step, &known, step.offer.settings.clone())?;
     crate::requests::check_program(&agent, settings.host, &env).map_err(here)?;
@@ -116,6 +120,8 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
         env,
         root,
         cwd,
+        worktree_of,
+        settings,
         staged,
         turn,
         spare,
@@ -124,9 +130,12 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
     peer.transfers.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
     lock(&daemon.moves.arriving).insert(id, Arc::downgrade(&target));
     let surveyed = target.clone();
-    let (held, started) =
-        tokio::join!(blocking(move || surveyed.survey()), target.start_agent(settings.host));
-    started.map_err(here)?;
+    let (held, started, mode_works) = tokio::join!(
+        blocking(move || surveyed.survey()),
+        target.start_agent(),
+        target.agent.check_mode(&target.env, target.settings.mode.clone())
+    );
+    started.and(mode_works.map_err(Error::from)).map_err(here)?;
     let new_folder = lock(&target.staged).folder.as_ref().is_some_and(Incoming::is_new_folder);
     Ok(Welcome { cwd: target.cwd.to_string_lossy().into(), held: held?, new_folder, warnings })
 }
@@ -177,6 +186,11 @@ impl Target {
         Records::new(&self.slot.daemon.home.folders(), &self.root)
     }
 
+    /// A far machine's word is not enough to make this one trust a folder.
+    pub(super) fn brings_trust(&self) -> bool {
+        self.request.offer.trusted && self.request.fetch.as_ref().is_none_or(|fetch| fetch.trust)
+    }
+
     /// For people.
     pub(super) fn name(&self) -> String {
         self.request.target_name(&self.slot.daemon).into()
@@ -222,7 +236,11 @@ impl Target {
             .transpose()
             .map_err(folder_error)?
             .unzip();
-        lock(&self.staged).folder = incoming;
+        let placement = Placement {
+            is_users_own: self.request.fetch.is_some(),
+            worktree_of: self.worktree_of.clone(),
+        };
+        lock(&self.staged).folder = incoming.map(|incoming| incoming.placed(placement));
         let (vault, mut session) = (home.vault(&self.slot.id), Vec::new());
         for id in vault.sessions() {
             for (name, path) in vault.files(&id) {
@@ -239,17 +257,13 @@ impl Target {
                 });
             }
         }
-        Packed::of(&Held {
-            log: self.slot.summary().tip,
-            session,
-            folder: folder.unwrap_or_default(),
-        })
+        Held { log: self.slot.summary().tip, session, folder: folder.unwrap_or_default() }.pack()
     }
 
     /// Shows that the agent runs here and is signed in, before the source's is disturbed.
-    async fn start_agent(&self, kind: tote_core::Host) -> Result<()> {
+    async fn start_agent(&self) -> Result<()> {
         let daemon = &self.slot.daemon;
-        if kind == tote_core::Host::Terminal {
+        if self.settings.host == tote_core::Host::Terminal {
             return Ok(self.agent.check_ui(&self.env).await?);
         }
         let host = daemon.audition(&self.slot.id, &self.agent, &self.env).await?;
@@ -319,7 +333,7 @@ impl Target {
                     {
                         return Err(too_much("a session of over 4 GiB or 100,000 files"));
                     }
-                    staged.placed.take_if(|_| offset == 0);
+                    staged.placed.take_if(|_| offset == 0 && !is_annex(&name));
                     self.write_session(&session, &name, offset, &bytes)?;
                 }
                 Piece::SessionEnd(None) => staged.has_session = false,
@@ -386,13 +400,19 @@ pub(crate) async fn write(peer: &Peer, step: protocol::Write) -> Result<()> {
 pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome> {
     let target = peer.transfers.get(&step.transfer_id, |end| end.target)?;
     let mut session = None;
+    // Where its memory belongs may depend on a repository that is not here yet.
+    let place_is_known = target.cwd == target.root || target.cwd.exists();
     if !step.dry_run
+        && place_is_known
+        && target.worktree_of.is_none()
         && target.agent.takes_session_early()
         && target.slot.peek(|known| known.is_away() && !known.local.forked)
     {
         session = target.slot.open().await?.chat().history().resumable().cloned();
     }
-    blocking(move || {
+    let reviewing = target.clone();
+    let outcome = blocking(move || {
+        let target = reviewing;
         let mut staged = lock(&target.staged);
         let review = staged
             .folder
@@ -407,5 +427,9 @@ pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome>
             .filter(|session| staged.has_session && landing::restore(&target, session).is_ok());
         Ok(target.outcome(review))
     })
-    .await
+    .await?;
+    if target.settings.host == tote_core::Host::Terminal && !target.request.anyway {
+        preflight::check_ui(&target, &target.settings).await?;
+    }
+    Ok(outcome)
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
-use tote_core::chat::{Chat, Refusal};
+use tote_core::chat::{Chat, Refusal, SAFE_POINT_WAIT};
 use tote_core::transcript::Follower;
 use tote_core::{Event, Permission, PromptId, Settings};
 use tote_rpc::api::{self, ChatView, HERE, LastReply, Page, QueueEdit, QueuedPrompt, Sent};
@@ -171,15 +171,24 @@ impl ChatRequest for api::Last {
     async fn serve(self, slot: &Arc<Slot>) -> Result<LastReply> {
         let id = slot.id.clone();
         let read = move |db: &_| {
-            let starts = tables::outline(db, &id)?.into_iter().rev().filter_map(|record| {
+            let (mut starts, mut in_turn, mut after_jobs) = (Vec::new(), false, Vec::new());
+            for record in tables::outline(db, &id)? {
                 match record.event {
-                    Event::TurnStarted { prompt_id, .. } if !prompt_id.is_continuation() => {
-                        Some((record.seq, prompt_id))
+                    // Such a continuation follows no cut turn, and has a reply of its own.
+                    Event::AutoResumeScheduled { continues, .. } if !in_turn => {
+                        after_jobs.push(continues)
                     }
-                    _ => None,
+                    Event::TurnStarted { prompt_id, .. } => {
+                        in_turn = true;
+                        if !prompt_id.is_continuation() || after_jobs.contains(&prompt_id) {
+                            starts.push((record.seq, prompt_id));
+                        }
+                    }
+                    Event::TurnEnded { .. } => in_turn = false,
+                    _ => {}
                 }
-            });
-            for (seq, prompt_id) in starts {
+            }
+            for (seq, prompt_id) in starts.into_iter().rev() {
                 let mut follower = Follower::new(prompt_id.clone());
                 tables::each_record(db, &id, seq - 1, |record| follower.read(&record))?;
                 if follower.done || !follower.reply.is_empty() {
@@ -330,6 +339,11 @@ impl ChatRequest for api::Set {
         }
         if [&self.model, &self.mode].into_iter().flatten().any(|word| word.starts_with('-')) {
             return Err(Code::Usage.error("a model or a mode cannot begin with `-`"));
+        }
+        if let Some(host) = self.host.filter(|_| self.interrupt) {
+            let safe = slot.until_chat(|chat| chat.at_safe_point().then_some(()));
+            let _ = tokio::time::timeout(SAFE_POINT_WAIT, safe).await;
+            slot.command(None, |chat, now| chat.switch_host(host, now)).await?;
         }
         // An empty word goes back to the agent's default.
         // So does another agent, whose models and modes have other names.

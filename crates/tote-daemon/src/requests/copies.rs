@@ -46,6 +46,7 @@ async fn header(slot: &Arc<Slot>) -> Result<Header> {
     if let Some(session) = &session {
         slot.daemon.save_session(&slot.id, &settings, session, env).await?;
         files = slot.daemon.home.vault(&slot.id).files(session);
+        files.retain(|(name, _)| !tote_agents::is_memory(name));
     }
     let read =
         |(name, path): (String, _)| Ok((name, std::fs::read(path).context("the agent's session")?));

@@ -1,9 +1,10 @@
 //! New chats: from nothing, or from a conversation that began outside tote.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tote_agents::env::{self, Env};
+use tote_agents::{Agent, Place};
 use tote_core::chat::{Chat, Ending, Fact};
 use tote_core::transfer::Custody;
 use tote_core::{Host, Moment, Name, SessionId, Settings};
@@ -124,14 +125,30 @@ pub(super) fn folder(given: &str, env: &Env) -> Result<String> {
 
 /// Fails if a chat has this session, here or on its travels.
 fn check_not_a_chat(daemon: &Daemon, session: &SessionId) -> Result<()> {
-    let has_it = |summary: &Summary| {
-        summary.view.as_ref().is_some_and(|view| view.session_id.as_ref() == Some(session))
+    let Some(ChatView { name, .. }) = daemon.chats.with_session(session, None) else {
+        return Ok(());
     };
-    let Some(slot) = daemon.chats.matching(has_it).pop() else { return Ok(()) };
-    let name = slot.view()?.name;
     Err(Code::Usage
         .error(format!("that conversation is already the chat {name}"))
         .hint(format!("`tote attach {name}` opens it")))
+}
+
+pub(super) async fn resumed_chat(
+    peer: &Peer,
+    request: api::ResumedChat,
+) -> Result<Option<ChatView>> {
+    let daemon = &peer.daemon;
+    let agent = daemon.config.get().agent(&request.agent)?;
+    let env = daemon.agent_env(&random_id(), &agent, request.env).await;
+    let cwd = folder(&request.cwd, &env)?;
+    let session =
+        blocking(move || Ok(agent.session_to_resume(&env, Path::new(&cwd), &request.args))).await?;
+    let Some(session) = session else { return Ok(None) };
+    let far = || {
+        let mut known = daemon.links.all().into_iter().flat_map(|link| link.known_chats());
+        known.find(|view| view.session_id.as_ref() == Some(&session))
+    };
+    Ok(daemon.chats.with_session(&session, None).or_else(far))
 }
 
 pub(super) async fn conversations(
@@ -145,14 +162,17 @@ pub(super) async fn conversations(
     }
     let daemon = daemon.clone();
     blocking(move || {
+        let cwd = Path::new(&request.cwd).canonicalize().context(&request.cwd)?;
+        let read = |agent: &Agent, env, session| {
+            Some(agent.past(Place { env, cwd: &cwd, session })?.conversation)
+        };
         if let Some(session) = &request.session_id {
             check_not_a_chat(&daemon, session)?;
             return Ok(agents
                 .iter()
-                .filter_map(|(env, agent)| Some(agent.past(env, session)?.conversation))
+                .filter_map(|(env, agent)| read(agent, env, session))
                 .collect());
         }
-        let cwd = Path::new(&request.cwd).canonicalize().context(&request.cwd)?;
         let mut found = Vec::new();
         for (env, agent) in &agents {
             found.extend(
@@ -166,7 +186,7 @@ pub(super) async fn conversations(
         let foreign =
             found.iter().filter(|(_, session, ..)| check_not_a_chat(&daemon, session).is_ok());
         Ok(foreign
-            .filter_map(|(_, session, env, agent)| Some(agent.past(env, session)?.conversation))
+            .filter_map(|(_, session, env, agent)| read(agent, env, session))
             .take(MAX_CONVERSATIONS)
             .collect())
     })
@@ -181,14 +201,17 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
     if !request.park {
         check_program(&agent, host, &env)?;
     }
-    let reading = (agent.clone(), env.clone(), session.clone());
+    let read = || {
+        let (agent, env, session) = (agent.clone(), env.clone(), session.clone());
+        let cwd = PathBuf::from(request.cwd.as_deref().unwrap_or("/"));
+        blocking(move || Ok(agent.past(Place { env: &env, cwd: &cwd, session: &session })))
+    };
     let unknown = || {
         Code::NotFound
             .error(format!("{} has no conversation {session}", agent.name))
             .hint("`tote adopt --pick` lists those of this folder")
     };
-    let mut past =
-        blocking(move || Ok(reading.0.past(&reading.1, &reading.2))).await?.ok_or_else(unknown)?;
+    let mut past = read().await?.ok_or_else(unknown)?;
 
     let _naming = daemon.naming.lock().await;
     check_not_a_chat(daemon, &session)?;
@@ -197,7 +220,12 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
             .error(format!("process {pid} still has that conversation open"))
             .hint("quit it first"));
     }
-    past.facts.pop_if(|fact| request.go_on && matches!(fact, Fact::TurnEnded(Ending::Cancelled)));
+    let go_on = request.go_on || past.conversation.unfinished;
+    let place = Place { env: &env, cwd: Path::new(&past.conversation.cwd), session: &session };
+    if agent.release_session(place).await? {
+        past = read().await?.ok_or_else(unknown)?;
+    }
+    past.facts.pop_if(|fact| go_on && matches!(fact, Fact::TurnEnded(Ending::Cancelled)));
     let settings = Settings {
         name: free(daemon, request.name, request.unique)?,
         agent: agent.name,
@@ -210,6 +238,9 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
     let surroundings = Surroundings { env: request.env, ..Surroundings::default() };
     let adopt = |chat: &mut Chat, now| {
         chat.adopt(session.clone(), past.facts, now);
+        if past.began_in_own_ui && host == Host::Acp {
+            chat.note_own_ui_left();
+        }
         (!request.park).then(|| chat.unpark(now));
     };
     let slot = create(daemon, settings, Local::default(), surroundings, adopt).await?;

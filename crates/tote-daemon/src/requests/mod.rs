@@ -65,8 +65,9 @@ pub(crate) async fn dispatch(
             peer.transfers.release(&step.transfer_id).await;
             Ok(())
         },
-        protocol::Settle as step => moves::landing::settle(peer, step).await,
-        protocol::FirstWord as step => moves::landing::first_word(peer, step).await,
+        protocol::Settle as step => moves::arrival::settle(peer, step).await,
+        protocol::IsAtWork as step => moves::arrival::at_work(peer, step).await,
+        protocol::FirstWord as step => moves::arrival::first_word(peer, step).await,
     }
 
     daemon.config.refresh()?;
@@ -102,6 +103,7 @@ pub(crate) async fn dispatch(
             api::TakeBack as request => moves::take_back(peer, request).await,
             api::Diff as request => moves::diff(peer, request).await,
             api::Conversations as request => create::conversations(daemon, request).await,
+            api::ResumedChat as request => create::resumed_chat(peer, request).await,
             api::Adopt as request => create::adopt(peer, request).await,
             api::Import as request => copies::import(daemon, request).await,
             api::Web as request => crate::web::change(daemon, request).await,

@@ -58,6 +58,8 @@ impl Place {
 enum Fit {
     IdPrefix,
     Name,
+    /// The chat began in the folder, and has gone into a worktree.
+    EarlierFolder,
     /// A nearer folder has a longer path.
     Folder(usize),
     Id,
@@ -182,7 +184,14 @@ pub(crate) fn find_here(peer: &Peer, spec: &str) -> Result<Arc<Slot>> {
 }
 
 fn local(peer: &Peer, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
-    let fit = |summary: &Summary| fit(spec, summary.view.as_ref()?);
+    let fit = |summary: &Summary| {
+        let began_there = summary
+            .local
+            .began_in
+            .as_ref()
+            .is_some_and(|folder| Path::new(spec).starts_with(folder));
+        fit(spec, summary.view.as_ref()?).or(began_there.then_some(Fit::EarlierFolder))
+    };
     peer.daemon
         .chats
         .matching(|summary| fit(summary).is_some())

@@ -1,9 +1,13 @@
 //! The `git` program, for history, refs, index entries and the state of a merge or rebase.
 //! Working files never pass through it: its filters would change their bytes.
 
+mod config;
+mod lfs;
+mod link;
 mod objects;
 mod read;
 mod rules;
+mod setup;
 mod write;
 
 use std::io::Write;
@@ -11,12 +15,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use bstr::ByteSlice;
-pub(crate) use objects::object_ids;
+pub(crate) use config::Config;
+pub(crate) use objects::{Packing, object_ids};
 pub(crate) use read::{Index, State};
 pub(crate) use rules::{acceptable, runs_commands};
+pub use setup::Setup;
 
 use crate::disk;
 use crate::error::{At, Error, Result};
+
+const OVERRIDES: [&str; 4] =
+    ["core.hooksPath=/dev/null", "core.fsmonitor=false", "core.fsync=all", "gc.auto=0"];
+/// A partial clone would fetch what it lacks, unasked. Older versions of git know only the second.
+const NO_FETCHING: [(&str, &str); 2] = [("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Repo {
@@ -104,11 +115,10 @@ fn git(folder: &Path) -> Command {
             command.env_remove(&*name);
         }
     }
-    for setting in
-        ["core.hooksPath=/dev/null", "core.fsmonitor=false", "core.fsync=all", "gc.auto=0"]
-    {
+    for setting in OVERRIDES {
         command.args(["-c", setting]);
     }
+    command.envs(NO_FETCHING);
     command.env("GIT_OPTIONAL_LOCKS", "0").env("GIT_LITERAL_PATHSPECS", "1").env("LC_ALL", "C");
     command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -140,7 +150,15 @@ pub fn add_worktree(cwd: &Path, branch: &str) -> Result<PathBuf> {
     let outside = || Error::Unsupported(format!("{} is not in a git repository", cwd.display()));
     let repo = cwd.ancestors().find_map(Repo::at).ok_or_else(outside)?;
     let root = format!("{}-{branch}", repo.work_tree.display());
-    repo.run(&["worktree", "add", "--quiet", "-b", branch, "--", &root])?;
+    let args = ["worktree", "add", "--quiet", "-b", branch, "--", &root];
+    let mut command = repo.command(&args);
+    for (name, _) in NO_FETCHING {
+        command.env_remove(name);
+    }
+    let done = command.output().map_err(|cause| repo.failure(&args, &cannot_run(&cause)))?;
+    if !done.status.success() {
+        return Err(repo.failure(&args, &done.stderr));
+    }
     let place = Path::new(&root).join(cwd.strip_prefix(&repo.work_tree).unwrap_or(cwd));
     Ok(if place.is_dir() { place.components().collect() } else { root.into() })
 }

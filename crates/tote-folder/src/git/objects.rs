@@ -29,6 +29,13 @@ pub(crate) fn object_ids(value: &Value) -> Vec<String> {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Packing {
+    /// The receiver has every file of the commits that it holds, so a change can refer to those.
+    pub thin: bool,
+    pub from_partial: bool,
+}
+
 impl Repo {
     /// The full ids of those of `ids` that are here.
     pub(crate) fn present(&self, ids: &[String]) -> Result<Vec<String>> {
@@ -85,6 +92,7 @@ impl Repo {
         &self,
         wanted: &[String],
         held: &History,
+        packing: Packing,
         read: impl FnOnce(&mut dyn Read) -> Result<()>,
     ) -> Result<()> {
         let (ends, tips) = (self.present(&held.ends)?, self.present(&held.tips)?);
@@ -93,11 +101,22 @@ impl Repo {
             .iter()
             .flat_map(|(prefix, ids)| ids.iter().map(move |id| format!("{prefix}{id}\n")))
             .collect();
-        let args =
-            ["pack-objects", "--revs", "--thin", "--delta-base-offset", "--stdout", "--quiet"];
+        let mut args = vec!["pack-objects", "--delta-base-offset", "--stdout", "--quiet"];
+        args.extend(packing.thin.then_some("--thin"));
+        args.extend(packing.from_partial.then_some("--missing=allow-promisor"));
+        // Only `rev-list` passes over a missing tree, and only `pack-objects` can be told of shallow ends.
+        let input = if packing.from_partial && ends.is_empty() {
+            self.feed(
+                &["rev-list", "--objects", "--missing=allow-promisor", "--stdin"],
+                revisions.as_bytes(),
+            )?
+        } else {
+            args.push("--revs");
+            revisions.into_bytes()
+        };
         let mut child = self.command(&args).spawn().at(&self.work_tree)?;
         // git reads all its input before it writes anything.
-        let fed = child.stdin.take().expect("it is piped").write_all(revisions.as_bytes());
+        let fed = child.stdin.take().expect("it is piped").write_all(&input);
         let consumed = read(&mut child.stdout.take().expect("it is piped"));
         let output = child.wait_with_output().at(&self.work_tree)?;
         consumed?;
@@ -109,8 +128,10 @@ impl Repo {
     }
 
     /// Adds objects that nothing names yet, so no state of the repository changes.
-    pub(crate) fn unpack(&self, pack: &Path) -> Result<()> {
-        let args = ["index-pack", "--stdin", "--fix-thin"];
+    pub(crate) fn unpack(&self, pack: &Path, from_partial: bool) -> Result<()> {
+        let mut args = vec!["index-pack", "--stdin", "--fix-thin"];
+        // git takes what such a pack's objects refer to for something that a remote has.
+        args.extend(from_partial.then_some("--promisor"));
         let output = self.command(&args).stdin(File::open(pack).at(pack)?).output().at(pack)?;
         if output.status.success() { Ok(()) } else { Err(self.failure(&args, &output.stderr)) }
     }

@@ -5,10 +5,11 @@ use std::fs;
 
 use bstr::{BString, ByteSlice};
 
+use super::config::Setting;
 use super::rules::{self, LINE_END_KEYS, META_FILES, OPERATION_FILES};
-use super::{Dirs, Repo};
+use super::{Config, Dirs, Repo};
 use crate::disk;
-use crate::error::{At, Error, Result};
+use crate::error::{At, Result};
 use crate::snapshot::{GitKey, IndexEntry, RelPath, Value};
 
 pub(crate) type Index = BTreeMap<RelPath, Value>;
@@ -39,30 +40,22 @@ impl Repo {
     }
 
     fn read_config(&self, state: &mut State) -> Result<()> {
-        let output = self.run(&["config", "--list", "--show-scope", "-z"])?;
         let mut config: BTreeMap<String, Vec<BString>> = BTreeMap::new();
-        let mut format = &b"sha1"[..];
-        let mut fields = records(&output);
-        while let (Some(scope), Some(entry)) = (fields.next(), fields.next()) {
-            let (key, value) = entry.split_once_str("\n").unwrap_or((entry, b"true"));
-            let (key, own) = (key.to_str_lossy(), matches!(scope, b"local" | b"worktree"));
-            if own && (key == "extensions.partialclone" || key.ends_with(".promisor")) {
-                return Err(Error::Unsupported(format!(
-                    "{} is a partial clone, which lacks some of its own history",
-                    self.work_tree.display()
-                )));
-            } else if own && key == "extensions.objectformat" {
+        let mut format = BString::from("sha1");
+        for Setting { is_own, key, value } in Config::of(self)?.0 {
+            if is_own && key == "extensions.objectformat" {
                 format = value;
-            } else if (own || LINE_END_KEYS.contains(&&*key)) && rules::config_travels(&key, value)
+            } else if (is_own || LINE_END_KEYS.contains(&&*key))
+                && rules::config_travels(&key, &value)
             {
-                let values = config.entry(key.to_string()).or_default();
+                let values = config.entry(key.clone()).or_default();
                 if key.starts_with("core.") {
                     values.clear();
                 }
-                values.push(rules::without_credentials(value));
+                values.push(rules::without_credentials(&value));
             }
         }
-        state.insert(GitKey::Format, Value::Text(format.into()));
+        state.insert(GitKey::Format, Value::Text(format));
         state.extend(
             config.into_iter().map(|(key, values)| (GitKey::Config(key), Value::List(values))),
         );

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 use super::{FileChange, Planner, Resolution};
-use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::snapshot::{Key, RelPath, Value, files_in};
+use crate::{disk, jujutsu};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Parent {
@@ -81,6 +81,7 @@ impl Planner<'_> {
         };
         let untouched = match (&ours, &theirs) {
             _ if ours == theirs => return Ok(()),
+            (None | Some(Value::File { .. }), _) if jujutsu::is_bookkeeping(&path) => true,
             // A folder is removed only if it ends up empty, which is seen to afterwards.
             (Some(Value::Dir), None) => return Ok(()),
             (Some(_), None) if base == Some(Value::Dir) => return Ok(()),

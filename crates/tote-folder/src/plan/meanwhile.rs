@@ -6,10 +6,10 @@ use std::path::Path;
 
 use super::checkout::Checkout;
 use super::{Plan, Resolution};
-use crate::disk;
 use crate::error::Result;
 use crate::git::Repo;
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
+use crate::{disk, jujutsu};
 
 #[derive(Default)]
 pub(crate) struct Meanwhile {
@@ -124,6 +124,9 @@ impl Meanwhile {
         let git = plan.git.iter().flat_map(|(at, changes)| changes.iter().map(|c| c.key.of(at)));
         let replaced: BTreeSet<Key> = files.chain(git).collect();
         let standing = self.changed.iter().filter(|key| untouched(key) && !replaced.contains(key));
-        standing.map(Key::to_string).collect()
+        standing
+            .filter(|key| !matches!(key, Key::File(path) if jujutsu::is_state(path)))
+            .map(Key::to_string)
+            .collect()
     }
 }

@@ -8,6 +8,7 @@ mod files;
 mod meanwhile;
 mod repo;
 mod stand_in;
+mod worktrees;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use stand_in::{clean_part, drop_unrelated};
 
 use crate::error::{Error, Result};
-use crate::git::State;
+use crate::git::{Setup, State};
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, diff_at};
 
 /// The way out of a conflict.
@@ -73,6 +74,7 @@ pub(crate) struct Sides<'a> {
     /// Where those two may differ.
     pub touched: &'a BTreeSet<Key>,
     pub meanwhile: &'a Meanwhile,
+    pub setups: &'a [Setup],
     /// The base was made up from what is clean here, so it says nothing about refs.
     pub first_meeting: bool,
     pub resolution: Resolution,

@@ -128,10 +128,12 @@ impl Planner<'_> {
             settings.extend(outcome.state.keys().filter(|key| key.is_setting()).cloned());
         }
         settings.retain(GitKey::is_setting);
+        let in_use = self.branches_in_use_outside(&repo, &at, our_head.as_ref())?;
+        self.leave_siblings_branches(&repo, &at, &in_use, &outcome.state, &mut changes)?;
         // Deletions go first, to make room for names.
         changes.sort_by_key(|(_, theirs)| theirs.is_some());
         self.settle(&repo, &at, changes, &mut outcome)?;
-        refuse_branches_in_use(&repo, our_head.as_ref(), &outcome)?;
+        refuse_branches_in_use(&repo, &in_use, &outcome)?;
 
         for key in settings {
             let ours = outcome.state.get(&key);
@@ -262,9 +264,9 @@ impl Planner<'_> {
     }
 }
 
-fn refuse_branches_in_use(repo: &Repo, head: Option<&Value>, outcome: &Outcome) -> Result<()> {
+fn refuse_branches_in_use(repo: &Repo, in_use: &[BString], outcome: &Outcome) -> Result<()> {
     let place = repo.work_tree.display();
-    let in_use = repo.branches_in_use(head)?;
+
     for GitChange { key, new, .. } in &outcome.changes {
         let GitKey::Ref(name) = key else { continue };
         let is_touched =

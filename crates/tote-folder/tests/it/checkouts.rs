@@ -218,8 +218,8 @@ fn a_shallow_clone_gets_the_older_commits_that_a_ref_needs() {
 fn a_worktree_inside_the_folder_shares_its_refs_on_the_way_home() {
     let (laptop, server) =
         (Side::new(&[REPO, "git worktree add -qb feat wt"].concat()), Side::bare());
-    assert!(laptop.carry(&server).left_behind[0].starts_with("wt/.git"));
-    server.sh("git tag both; git -C wt tag both; cd wt; echo there > b; git commit -qam there");
+    assert_eq!(laptop.carry(&server).left_behind, [""; 0]);
+    server.sh("git tag both; cd wt; echo there > b; git commit -qam there");
     server.carry(&laptop);
     assert_eq!(
         laptop.sh("git tag; git log -1 --format=%s feat; git -C wt status -s"),

@@ -2,6 +2,7 @@
 
 mod checkouts;
 mod conflicts;
+mod setups;
 mod states;
 
 use std::path::PathBuf;

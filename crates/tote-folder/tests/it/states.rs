@@ -83,13 +83,6 @@ fn large_file_storage() {
 }
 
 #[test]
-fn a_partial_clone_is_refused_by_name() {
-    let laptop = Side::new(&[REPO, "git config remote.origin.promisor true"].concat());
-    let refusal = laptop.carry_with(&Side::bare(), tote_folder::Resolution::Stop).unwrap_err();
-    assert!(refusal.to_string().contains("partial clone"), "{refusal}");
-}
-
-#[test]
 fn an_older_clone_is_brought_up_to_date_and_keeps_what_is_its_own() {
     let (laptop, server) = (Side::new(REPO), Side::bare());
     server.sh(&format!(

@@ -59,6 +59,8 @@ methods! {
         session_id: Option<SessionId>,
         env: Option<Env>,
     } -> Vec<Conversation>;
+    /// The chat whose session the agent's UI would open with these arguments, if there is one.
+    "resumed_chat" => pub struct ResumedChat { agent: Name, cwd: String, args: Vec<String>, env: Option<Env> } -> Option<ChatView>;
     /// Refused while another process has the session.
     "adopt" => pub struct Adopt {
         agent: Name,
@@ -71,6 +73,8 @@ methods! {
         #[serde(default)] go_on: bool,
         /// Start no turn on this machine until this connection closes.
         #[serde(default)] park: bool,
+        /// The conversation's folder, for an agent that may keep its sessions there.
+        cwd: Option<String>,
         env: Option<Env>,
     } -> ChatView;
     /// A new chat with the same past, on the same machine and in the same folder.
@@ -128,6 +132,8 @@ methods! {
         host: Option<Host>,
         /// It gets the conversation from the log.
         agent: Option<Name>,
+        /// With `host`: cut a running turn at a safe point, and go on with it under the new host.
+        #[serde(default)] interrupt: bool,
     } -> ChatView;
 
     "machine_add" => pub struct MachineAdd { name: Name, route: Route, env: Option<Env> } -> MachineView;
@@ -145,6 +151,8 @@ methods! {
         #[serde(default)] include: Vec<String>,
         #[serde(default)] on_conflict: OnConflict,
         #[serde(default)] trust: bool,
+        /// Do not try the agent's own UI there first.
+        #[serde(default)] anyway: bool,
         #[serde(default)] dry_run: bool,
         /// With `dryRun`: send even a folder that is new there, to serve the real move.
         #[serde(default)] pre_copy: bool,
@@ -217,6 +225,7 @@ impl Move {
             include,
             on_conflict,
             trust,
+            anyway: false,
             dry_run,
             pre_copy,
             own_wish,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tote_core::{
-    ChatId, Host, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId, Record,
+    ChatId, Host, Job, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId, Record,
     ReleaseReason, Resume, Seq, SessionId, Status, TransferId,
 };
 
@@ -48,6 +48,11 @@ data! {
         session_id: Option<SessionId>,
         resume: Option<Resume>,
         released: Option<ReleaseReason>,
+        #[serde(default)] jobs: Vec<Job>,
+        /// What a person has to deal with: a request, or the text of a dialog.
+        waiting_for: Option<String>,
+        /// It was adopted from the agent's own UI, and now runs without it.
+        #[serde(default)] own_ui_left: bool,
     }
 
     #[derive(PartialEq)]
@@ -119,6 +124,8 @@ data! {
         left_behind: Vec<String>,
         files_changed: u64,
         warnings: Vec<String>,
+        /// Why its turn is not at work there, if it is not. `warnings` repeats this.
+        stalled: Option<String>,
     }
 
     pub struct FileChange { path: String, change: String }
@@ -206,6 +213,14 @@ pub enum Health {
 }
 
 impl ChatView {
+    /// The one line of `waiting_for` that says most. A dialog's is its last question.
+    pub fn waiting_for_in_short(&self) -> Option<&str> {
+        let mut lines = self.waiting_for.as_deref()?.lines();
+        let question =
+            lines.clone().rfind(|line| line.contains('?')).filter(|_| self.pending.is_empty());
+        question.or(lines.next())
+    }
+
     /// Lower for chats that need a person sooner.
     pub fn urgency(&self) -> u8 {
         match self.status {

@@ -6,6 +6,7 @@
 //! | `run: COMMAND` | A call of the agent's own shell tool; the script goes on after its result |
 //! | `tool: NAME JSON` | A call of any tool; with a JSON array, several at once |
 //! | `stream: TEXT` | The text and then a dot every 10 ms until the agent hangs up; in a continuation, just the text |
+//! | `overflow: TEXT` | The text, ended as by the limit on output tokens |
 //! | `fail: STATUS [MESSAGE]` | That HTTP status; in a continuation, nothing |
 //!
 //! A continuation quotes its prompt, so its script starts again.

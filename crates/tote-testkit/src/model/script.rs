@@ -4,12 +4,13 @@ use serde_json::{Value, json};
 
 const SHELL_TOOLS: [&str; 5] =
     ["Bash", "bash", "exec_command", "shell_command", "run_shell_command"];
-const VERBS: [&str; 5] = ["say", "run", "tool", "stream", "fail"];
+const VERBS: [&str; 6] = ["say", "run", "tool", "stream", "overflow", "fail"];
 
 #[derive(Default)]
 pub(super) struct Reply {
     pub text: String,
     pub endless: bool,
+    pub overflows: bool,
     pub calls: Vec<(String, Value)>,
     pub failure: Option<(u16, String)>,
     /// The prompt, and how many tool results have come since. None for a side request.
@@ -61,15 +62,17 @@ fn steps(text: &str) -> impl Iterator<Item = (&str, &str)> {
         .filter(|(verb, _)| VERBS.contains(verb))
 }
 
+fn is_context(text: &str) -> bool {
+    text.trim_start().starts_with('<') && !text.contains("[tote]")
+}
+
 /// The user's message that the turn is about. Agents put context of their own in the user's name.
 fn prompt(request: &Value) -> (&str, usize) {
     let (mut results, mut unscripted, mut before_call) = (0, "", false);
     for item in items(request).into_iter().rev() {
         match item {
             Item::User(text) if steps(text).next().is_some() => return (text, results),
-            Item::User(text) if unscripted.is_empty() && !text.trim_start().starts_with('<') => {
-                unscripted = text
-            }
+            Item::User(text) if unscripted.is_empty() && !is_context(text) => unscripted = text,
             Item::Result => results += 1,
             Item::Said if !before_call => break,
             Item::Call => before_call = true,
@@ -108,7 +111,11 @@ impl Reply {
     pub(super) fn to(request: &Value) -> Reply {
         let mut reply = Reply::default();
         // Codex asks for a title with its tools on offer, and with a format for the answer.
-        if list(&request["tools"]).next().is_some() && request["text"]["format"].is_null() {
+        // For its later models it lists them among the input.
+        let in_input = list(&request["input"]).any(|item| item["type"] == "additional_tools");
+        if (in_input || list(&request["tools"]).next().is_some())
+            && request["text"]["format"].is_null()
+        {
             let (prompt, results) = prompt(request);
             reply.scripted_by = Some((prompt.into(), results));
             reply.follow(request, prompt, results);
@@ -138,6 +145,7 @@ impl Reply {
                 }
                 _ => {
                     self.text += rest;
+                    self.overflows |= verb == "overflow";
                     self.endless |= verb == "stream" && !continued;
                 }
             }

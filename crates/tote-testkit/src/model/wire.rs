@@ -99,6 +99,11 @@ impl Format {
 
     pub(super) fn closing(&self, reply: &Reply) -> Vec<Value> {
         let mut events = Vec::new();
+        let reason = |[done, calls, overflow]: [&'static str; 3]| match reply.calls.is_empty() {
+            _ if reply.overflows => overflow,
+            true => done,
+            false => calls,
+        };
         let calls = reply.calls.iter().zip(0..).map(|((name, arguments), index)| {
             (index, format!("{}_{index}", self.id), name, arguments)
         });
@@ -115,7 +120,7 @@ impl Format {
                         json!({"type": "content_block_stop", "index": index + 1}),
                     ]);
                 }
-                let stop = if reply.calls.is_empty() { "end_turn" } else { "tool_use" };
+                let stop = reason(["end_turn", "tool_use", "max_tokens"]);
                 events.extend([json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 1}}), json!({"type": "message_stop"})]);
             }
             Kind::Responses => {
@@ -131,7 +136,7 @@ impl Format {
                     let called = json!({"index": index, "id": format!("call_{id}"), "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
                     self.choice(json!({"role": "assistant", "tool_calls": [called]}), None)
                 }));
-                let finish = if reply.calls.is_empty() { "stop" } else { "tool_calls" };
+                let finish = reason(["stop", "tool_calls", "length"]);
                 events.extend([self.choice(json!({}), Some(finish)), "[DONE]".into()]);
             }
             Kind::Gemini => {
@@ -140,7 +145,7 @@ impl Format {
                     .collect();
                 let last = parts.pop().unwrap_or(json!({"text": ""}));
                 events.extend(parts.into_iter().map(|part| candidate(part, None)));
-                events.push(candidate(last, Some("STOP")));
+                events.push(candidate(last, Some(reason(["STOP", "STOP", "MAX_TOKENS"]))));
             }
         }
         events

@@ -1,12 +1,18 @@
 //! Our own copy of an agent's session files. It is what a move carries, and it outlasts an agent's
 //! own clean-up of old sessions. Everything here blocks.
 
-use std::fs::{self, File, OpenOptions};
+mod annex;
+mod merge;
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
+pub(crate) use annex::Annex;
+use annex::Annexes;
+pub use annex::{is_annex, is_memory};
 use bstr::ByteSlice;
 use tote_core::SessionId;
 
@@ -32,6 +38,24 @@ impl Vault {
         files_below(&self.0.join(session.as_str()))
     }
 
+    /// Without its annexes.
+    pub fn own_files(&self, session: &SessionId) -> Vec<(String, PathBuf)> {
+        self.files(session).into_iter().filter(|(name, _)| !is_annex(name)).collect()
+    }
+
+    /// Where the files that other chats edit too are kept as the chat last had them here.
+    fn bases(&self) -> PathBuf {
+        self.0.join(".bases")
+    }
+
+    fn write(&self, session: &SessionId, name: &str, content: &[u8]) -> io::Result<()> {
+        write_changed(&self.path(session, name).ok_or(io::ErrorKind::InvalidFilename)?, content)
+    }
+
+    fn annexes(&self, agent: &Agent, place: Place) -> Annexes {
+        Annexes::of(self, agent.profile().annexes(place), place)
+    }
+
     pub fn sessions(&self) -> Vec<SessionId> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -55,34 +79,55 @@ impl Vault {
         {
             return Ok(None);
         }
-        let new: SessionId = uuid::Uuid::new_v4().to_string().parse().map_err(io::Error::other)?;
-        for (name, content) in files {
-            let path = self
-                .path(&new, &name.replace(old.as_str(), new.as_str()))
-                .ok_or(io::ErrorKind::InvalidFilename)?;
-            write_changed(&path, &content.replace(old.as_str(), new.as_str()))?;
+        let random = || uuid::Uuid::new_v4().to_string();
+        let new: SessionId = random().parse().map_err(io::Error::other)?;
+        // Codex gives a thread's later files an id each, after the thread's.
+        let later =
+            files.iter().filter_map(|(name, _)| name.split_once(&format!("{old}_"))?.1.get(..36));
+        let renewed = later.map(|id| (id.to_owned(), random()));
+        let ids: Vec<_> = renewed.chain([(old.to_string(), new.to_string())]).collect();
+        for (mut name, mut content) in files.into_iter().filter(|(name, _)| !is_memory(name)) {
+            for (old, new) in &ids {
+                (name, content) = (name.replace(old, new), content.replace(old, new));
+            }
+            self.write(&new, &name, &content)?;
         }
         Ok(Some(new))
     }
 
     /// Brings our copy up to date with the agent's.
     pub fn save(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        let mut names = Vec::new();
+        let (annexes, mut names) = (self.annexes(agent, place), Vec::new());
         agent.profile().export(place, &mut |name, bytes| {
             names.push(name.to_owned());
-            self.path(place.session, name).map_or(Ok(()), |path| write_changed(&path, bytes))
+            self.write(place.session, name, &annexes.for_our_copy(name, bytes))
         })?;
+        self.save_annexes(&annexes, place, names)
+    }
+
+    /// `names` are those of the session's own files, which have been saved.
+    fn save_annexes(
+        &self,
+        annexes: &Annexes,
+        place: Place,
+        mut names: Vec<String>,
+    ) -> io::Result<()> {
+        if !names.is_empty() {
+            names.extend(annexes.save(self, place)?);
+        }
         self.keep_only(place.session, &names).map(drop)
     }
 
     /// A database's old journal must not be found beside its newer self. With no names the agent has
-    /// deleted the session, and our copy stays. Returns whether anything went.
+    /// deleted the session, and our copy stays. Returns whether any of its own files went.
     pub fn keep_only(&self, session: &SessionId, names: &[String]) -> io::Result<bool> {
         let mut stale = self
             .files(session)
             .into_iter()
             .filter(|(name, _)| !names.is_empty() && !names.contains(name));
-        stale.try_fold(false, |_, (_, path)| fs::remove_file(path).map(|()| true))
+        stale.try_fold(false, |own_went, (name, path)| {
+            fs::remove_file(path).map(|()| own_went || !is_annex(&name))
+        })
     }
 
     /// [`Vault::save`] at the cost of what has been added since the last one. False if it takes more.
@@ -90,10 +135,13 @@ impl Vault {
         let pair = |(name, native): &(String, PathBuf)| {
             self.path(place.session, name).is_some_and(|copy| append_rest(native, &copy).is_ok())
         };
-        let files = agent.session_files(place);
+        let (files, annexes) = (agent.session_files(place), self.annexes(agent, place));
+        let names = files.iter().map(|(name, _)| name.clone()).collect();
         agent.profile().is_verbatim()
-            && files.len() == self.files(place.session).len()
+            && annexes.are_spelled_alike()
+            && files.len() == self.own_files(place.session).len()
             && files.iter().all(pair)
+            && self.save_annexes(&annexes, place, names).is_ok()
     }
 
     /// The same for [`Vault::restore`].
@@ -104,13 +152,19 @@ impl Vault {
                 .session_path(place, name)
                 .is_some_and(|native| append_rest(copy, &native).is_ok())
         };
-        agent.profile().is_verbatim() && self.files(place.session).iter().all(pair)
+        agent.profile().is_verbatim()
+            && self.annexes(agent, place).are_spelled_alike()
+            && self.own_files(place.session).iter().all(pair)
     }
 
-    /// Puts our copy where the agent will look for it, and only there.
+    /// Puts the session's own files where the agent will look for them, and only there.
     pub fn restore(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        let files = self.files(place.session);
-        files.iter().try_for_each(|(name, path)| agent.profile().import(place, name, path))?;
+        let (files, annexes) = (self.own_files(place.session), self.annexes(agent, place));
+        for (name, path) in &files {
+            agent.profile().import(place, name, &annexes.for_the_agent(name, fs::read(path)?))?;
+        }
+        let names: Vec<&str> = files.iter().map(|(name, _)| name.as_str()).collect();
+        agent.profile().finish_import(place, &names)?;
         let is_stale = |name: &String| {
             agent.profile().is_verbatim()
                 && !files.is_empty()
@@ -123,15 +177,21 @@ impl Vault {
             .try_for_each(|(_, path)| displace(path))
     }
 
+    /// Other chats read some of these, so they wait until the chat is here.
+    pub fn restore_annexes(&self, agent: &Agent, place: Place) -> io::Result<()> {
+        self.annexes(agent, place).restore(self, place)
+    }
+
     /// Makes sure that the agent will find its session, which it may have deleted as old.
     pub fn prepare_resume(&self, agent: &Agent, place: Place) -> io::Result<()> {
         if agent.session_files(place).is_empty() {
-            self.restore(agent, place)
+            self.restore(agent, place)?;
+            self.restore_annexes(agent, place)?;
         } else if agent.profile().needs_import_to_resume() {
-            self.save(agent, place).and_then(|()| self.restore(agent, place))
-        } else {
-            Ok(())
+            self.save(agent, place)?;
+            self.restore(agent, place)?;
         }
+        agent.profile().before_resume(place)
     }
 
     /// Whether the agent's session holds the start of `text`, as JSON would spell it.
@@ -140,7 +200,7 @@ impl Vault {
         let quoted = serde_json::Value::from(start).to_string();
         let holds =
             |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(&quoted[1..quoted.len() - 1]);
-        self.files(session).iter().any(|(_, path)| fs::read(path).is_ok_and(holds))
+        self.own_files(session).iter().any(|(_, path)| fs::read(path).is_ok_and(holds))
     }
 
     pub fn remove(&self) {
@@ -162,7 +222,8 @@ pub(crate) fn files_below(dir: &Path) -> Vec<(String, PathBuf)> {
 
 /// Sessions grow at the end, so only the part that differs is written.
 fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    // Claude Code refuses a temporary folder that others can read.
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
     let old = fs::read(path).unwrap_or_default();
     let kept = if bytes.starts_with(&old) { old.len() } else { 0 };
     let file: File =
@@ -171,7 +232,7 @@ fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.set_len(bytes.len() as u64)?;
     // Claude Code deletes sessions by their age.
     file.set_modified(SystemTime::now())?;
-    file.sync_data()
+    if old == bytes { Ok(()) } else { file.sync_data() }
 }
 
 /// Writes into an agent's store. If the user went on with the session outside tote while the chat

@@ -1,0 +1,249 @@
+//! Claude Code's own UI.
+
+use std::io;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tote_core::Decision;
+
+use super::{Claude, home, question, settings, state_file};
+use crate::Checkout;
+use crate::env::Env;
+use crate::host::Open;
+use crate::profile::{Run, read_json, set_json, text};
+use crate::signal::{Signal, Tool};
+use crate::terminal::{Booth, Composer, Defaults, Habits, Reply, Screen, Ui, options};
+
+/// The reason that its `SessionEnd` hook gives when the user quits.
+const QUIT: &str = "prompt_input_exit";
+
+/// What the process says of itself: `status` is `idle`, `busy` or `waiting`.
+fn presence(screen: &Screen, env: &Env) -> Value {
+    read_json(&home(env).join(format!("sessions/{}.json", screen.pid)))
+}
+
+impl Ui for Claude {
+    fn habits(&self) -> Habits {
+        Habits {
+            program: "claude",
+            package: Some("@anthropic-ai/claude-code"),
+            other_uses: &[
+                "-p",
+                "--print",
+                "agents",
+                "attach",
+                "auth",
+                "auto-mode",
+                "config",
+                "doctor",
+                "gateway",
+                "import",
+                "install",
+                "logs",
+                "mcp",
+                "plugin",
+                "plugins",
+                "purge",
+                "respawn",
+                "rm",
+                "setup-token",
+                "stop",
+                "kill",
+                "ultrareview",
+                "update",
+                "upgrade",
+            ],
+            lasting_switches: &[
+                "--dangerously-skip-permissions",
+                "--strict-mcp-config",
+                "--verbose",
+                "--chrome",
+                "--ide",
+            ],
+            lasting_options: &[
+                "--model",
+                "--effort",
+                "--agent",
+                "--plugin-dir",
+                "--append-system-prompt",
+                "--system-prompt",
+                "--settings",
+                "--setting-sources",
+            ],
+            lasting_lists: &[
+                "--add-dir",
+                "--allowedTools",
+                "--allowed-tools",
+                "--disallowedTools",
+                "--disallowed-tools",
+                "--tools",
+                "--mcp-config",
+            ],
+            resumes_newest: &["-c", "--continue"],
+            resumes_named: &["-r", "--resume"],
+            forks: &["--fork-session"],
+            announces_start: true,
+            distrusts_long_pastes: true,
+            steers_only_in_tools: true,
+            ..Habits::default()
+        }
+    }
+
+    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
+        // It reads only one `--settings`, so the user's and ours become one.
+        let (mut user, mut settings) = (user.to_vec(), json!({}));
+        if let Some(at) = user.windows(2).position(|pair| pair[0] == "--settings") {
+            let given = user.drain(at..at + 2).next_back().unwrap_or_default();
+            let text = if given.starts_with('{') {
+                given
+            } else {
+                std::fs::read_to_string(open.cwd.join(given))?
+            };
+            settings = Value::Object(serde_json::from_str(&text)?);
+        }
+        let mut hooks = settings["hooks"].as_object().cloned().unwrap_or_default();
+        for event in [
+            "SessionStart",
+            "UserPromptSubmit",
+            "PreToolUse",
+            "PostToolUse",
+            "PostToolUseFailure",
+            "PermissionRequest",
+            "PreCompact",
+            "PostCompact",
+            "PostModelSwitch",
+            "Stop",
+            "StopFailure",
+            "SessionEnd",
+        ] {
+            let hook = match event {
+                // As long as its timers go: a request waits for a person.
+                "PermissionRequest" => {
+                    json!({"type": "command", "command": format!("{} --wait", booth.hook_command()), "timeout": 2_000_000})
+                }
+                _ => json!({"type": "command", "command": booth.hook_command()}),
+            };
+            let mut group = json!({"hooks": [hook]});
+            if event == "SessionEnd" {
+                group["matcher"] = QUIT.into();
+            }
+            hooks
+                .entry(event)
+                .or_insert(json!([]))
+                .as_array_mut()
+                .into_iter()
+                .for_each(|list| list.push(group.take()));
+        }
+        settings["hooks"] = hooks.into();
+        let settings = booth.put("settings.json", settings.to_string())?;
+        let ours = options([
+            ("--settings", settings.to_str()),
+            ("--resume", open.resume.as_ref().map(|id| id.as_str())),
+            ("--model", open.model.as_deref()),
+            ("--permission-mode", open.mode.as_deref()),
+        ]);
+        Ok([ours, user].concat())
+    }
+
+    fn defaults(&self, env: &Env, cwd: &Path) -> Defaults {
+        let all = settings(env, cwd);
+        let setting = |key| all.iter().find_map(|settings| text(settings.pointer(key)?));
+        let model = env.get("ANTHROPIC_MODEL").cloned().or(setting("/model"));
+        Defaults {
+            model: model.or(Some("default".into())),
+            mode: setting("/permissions/defaultMode").or(Some("default".into())),
+        }
+    }
+
+    fn composer(&self, screen: &Screen, env: &Env) -> Composer {
+        if presence(screen, env)["status"] == "waiting" {
+            Composer::Dialog
+        } else if screen.row(0) == "❯" && screen.row(1).starts_with('─') {
+            Composer::Empty
+        } else if (1..screen.rows.len() as isize).any(|below| screen.row(below).starts_with('─'))
+        {
+            Composer::Draft
+        } else {
+            Composer::Dialog
+        }
+    }
+
+    fn is_busy(&self, screen: &Screen, env: &Env) -> Option<bool> {
+        presence(screen, env)["status"].as_str().map(|status| status == "busy")
+    }
+
+    fn is_asking(&self, screen: &Screen, env: &Env) -> bool {
+        presence(screen, env)["status"] == "waiting"
+    }
+
+    fn question(&self, tool: &Tool) -> Option<(String, Value)> {
+        (tool.name == question::TOOL)
+            .then(|| (question::title(&tool.input), question::form(&tool.input)))
+    }
+
+    fn reply(&self, decision: Decision, tool: Option<&Tool>, answer: &Value) -> Reply {
+        let decision = match decision {
+            // It passes over a bare yes to a dialog that has choices.
+            Decision::Allow | Decision::AllowAlways => match tool {
+                Some(tool) if tool.name == question::TOOL => {
+                    json!({"behavior": "allow", "updatedInput": question::answered(&tool.input, answer)})
+                }
+                Some(tool) if tool.name == "ExitPlanMode" => {
+                    json!({"behavior": "allow", "updatedInput": {}})
+                }
+                _ => json!({"behavior": "allow"}),
+            },
+            Decision::Deny => json!({"behavior": "deny", "message": "The user refused this."}),
+            Decision::Cancelled => return Reply::Hook(String::new()),
+        };
+        Reply::Hook(json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}).to_string())
+    }
+
+    fn hook_signal(&self, event: &Value) -> Option<Signal> {
+        match event["hook_event_name"] == "SessionEnd" && event["reason"] == QUIT {
+            true => Some(Signal::Interrupted),
+            false => Signal::of_hook(event),
+        }
+    }
+
+    fn mode(&self, event: &Value) -> Option<String> {
+        event["permission_mode"].as_str().map(String::from)
+    }
+
+    fn obstacle(&self, env: &Env, run: Run) -> Option<String> {
+        let state = read_json(&state_file(env));
+        let answered = |key: &String| {
+            let ending = &key[key.floor_char_boundary(key.len().saturating_sub(20))..];
+            ["approved", "rejected"].iter().any(|list| {
+                state["customApiKeyResponses"][list]
+                    .as_array()
+                    .is_some_and(|keys| keys.contains(&ending.into()))
+            })
+        };
+        if state["hasCompletedOnboarding"] != true
+            || env.get("ANTHROPIC_API_KEY").is_some_and(|key| !answered(key))
+        {
+            return Some(
+                "it has first-run questions: run `claude` there once, and answer them".into(),
+            );
+        }
+        (!run(&["auth", "status"]).0).then(|| "it has no login or key".into())
+    }
+
+    fn trusts(&self, env: &Env, cwd: &Path) -> bool {
+        let state = read_json(&state_file(env));
+        // A folder above the repository does not count.
+        let top = Checkout::around(cwd).map(|checkout| checkout.root).unwrap_or("/".into());
+        cwd.ancestors().take_while(|folder| folder.starts_with(&top)).any(|folder| {
+            state["projects"][&*folder.to_string_lossy()]["hasTrustDialogAccepted"] == true
+        })
+    }
+
+    fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()> {
+        set_json(
+            &state_file(env),
+            &["projects", &cwd.to_string_lossy(), "hasTrustDialogAccepted"],
+            true.into(),
+        )
+    }
+}

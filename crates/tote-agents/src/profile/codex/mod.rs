@@ -1,0 +1,215 @@
+//! Codex keeps a thread in files under `sessions/YYYY/MM/DD/`.
+
+mod rollouts;
+mod ui;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rollouts::Rollout;
+use serde_json::Value;
+use toml_edit::DocumentMut;
+use tote_core::SessionId;
+use tote_core::chat::{Cause, Failure};
+
+use super::{Basics, Place, Profile, Run, outside_tote, reader_of, store, text};
+use crate::env::Env;
+use crate::past::Setup;
+use crate::platform;
+use crate::signal::{Signal, Tool, read_session_file, string, text_of};
+use crate::vault::{displace, write_native};
+
+pub(super) struct Codex;
+
+fn home(env: &Env) -> PathBuf {
+    store(env, "CODEX_HOME", ".codex")
+}
+
+/// Plain `codex` runs its threads in one server, which keeps each open for a minute after its UI.
+fn is_shared_server(pid: i32) -> bool {
+    platform::command_line(pid).contains("--managed-daemon")
+}
+
+impl Profile for Codex {
+    fn basics(&self) -> Basics {
+        Basics {
+            acp: &["codex-acp"],
+            packages: &["@agentclientprotocol/codex-acp"],
+            login: "run `codex login`",
+            sign_in: &["codex", "login", "--device-auth"],
+            personal: &[".codex/AGENTS.md", ".codex/prompts", ".codex/skills", ".agents/skills"],
+            starts_early: true,
+            verified: true,
+        }
+    }
+
+    fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
+        let chain = rollouts::chain(place.env, place.session.as_str());
+        chain.into_iter().map(|(rollout, _)| (rollout.name, rollout.path)).collect()
+    }
+
+    fn session_path(&self, place: Place, name: &str) -> Option<PathBuf> {
+        let rollout = Rollout::at(rollouts::sessions(place.env).join(name))?;
+        (rollout.name == name).then_some(rollout.path)
+    }
+
+    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
+        let Some(rollout) = self.session_path(place, name).and_then(Rollout::at) else {
+            return Ok(());
+        };
+        let compressed = rollout.path.with_added_extension("zst");
+        let held = read_session_file(&rollout.path).or_else(|_| read_session_file(&compressed));
+        // The thread that this one was forked from has a life of its own, so it is only ever extended.
+        let is_behind = |held: Vec<u8>| held.len() < content.len() && content.starts_with(&held);
+        if rollout.thread != place.session.as_str() && !held.map_or(true, is_behind) {
+            return Ok(());
+        }
+        write_native(&rollout.path, content)?;
+        if compressed.exists() { displace(&compressed) } else { Ok(()) }
+    }
+
+    fn finish_import(&self, place: Place, names: &[&str]) -> io::Result<()> {
+        let imported = names.iter().filter_map(|name| Rollout::at(self.session_path(place, name)?));
+        let own: Vec<Rollout> =
+            imported.filter(|one| one.thread == place.session.as_str()).collect();
+        let selected = rollouts::newest(&own).map(|current| rollouts::select(place.env, current));
+        selected.unwrap_or(Ok(())).map_err(io::Error::other)
+    }
+
+    fn transcript(&self, place: Place) -> Vec<(PathBuf, u64)> {
+        let chain = rollouts::chain(place.env, place.session.as_str());
+        chain.into_iter().map(|(rollout, length)| (rollout.path, length)).collect()
+    }
+
+    fn holder(&self, place: Place, file: &Path) -> Option<i32> {
+        let reader = reader_of(file)?;
+        if !is_shared_server(reader) {
+            return Some(reader);
+        }
+        let mut in_the_folder = outside_tote("codex", place.cwd).into_iter();
+        in_the_folder.find(|pid| !platform::command_line(*pid).contains(" app-server"))
+    }
+
+    /// Of its commands, only archiving a thread makes the shared server close it.
+    fn commands_to_release(&self, place: Place) -> Vec<Vec<String>> {
+        let reader = self.transcript(place).pop().and_then(|(file, _)| reader_of(&file));
+        let verbs =
+            ["archive", "unarchive"].into_iter().filter(|_| reader.is_some_and(is_shared_server));
+        verbs.map(|verb| vec![verb.into(), place.session.to_string()]).collect()
+    }
+
+    fn mode_obstacle(&self, env: &Env, mode: Option<&str>, run: Run) -> Option<Failure> {
+        let unconfined = match mode {
+            Some(mode) => mode == "agent-full-access",
+            None => setting(env, "sandbox_mode").is_some_and(|mode| mode == "danger-full-access"),
+        };
+        let (starts, said) = if unconfined { return None } else { run(&["sandbox", "--", "true"]) };
+        (!starts).then(|| {
+Failure::new(Cause::Refused, format!("Codex's sandbox cannot start, so every command would fail: {}", said.trim()))
+.hint("install bubblewrap there and let it use user namespaces (on Ubuntu 24.04 it needs an AppArmor profile), or do without the sandbox: `tote set CHAT --mode agent-full-access`")
+})
+    }
+
+    fn own_commands_over_acp(&self) -> Option<&'static str> {
+        Some("cli")
+    }
+
+    fn setup(&self, entry: &Value) -> Setup {
+        let item = &entry["payload"];
+        let mode =
+            match (item["sandbox_policy"]["type"].as_str(), item["approvals_reviewer"].as_str()) {
+                (Some("danger-full-access"), _) => Some("agent-full-access"),
+                (Some("workspace-write"), Some("auto_review")) => Some("agent"),
+                (mode, _) => mode.filter(|mode| ["read-only", "workspace-write"].contains(mode)),
+            };
+        match entry["type"].as_str() {
+            // A subagent's session has an object for its source.
+            Some("session_meta") if !item["source"].is_object() => {
+                Setup { cwd: text(&item["cwd"]), ..Setup::default() }
+            }
+            Some("turn_context") => Setup {
+                cwd: None,
+                moved_to: text(&item["cwd"]),
+                model: text(&item["model"]),
+                mode: mode.map(String::from),
+            },
+            _ => Setup::default(),
+        }
+    }
+
+    fn began_in_a_host(&self, _: &Env, header: &Value) -> bool {
+        header["payload"]["originator"] == "tote"
+    }
+
+    fn candidates(&self, env: &Env, _cwd: &Path) -> Vec<(SessionId, PathBuf)> {
+        let with_thread = |one: Rollout| Some((one.thread.parse().ok()?, one.path));
+        rollouts::all(env).into_iter().filter_map(with_thread).collect()
+    }
+
+    fn mcp_servers(&self, env: &Env, _cwd: &Path) -> Vec<String> {
+        let config = config(env).unwrap_or_default();
+        let servers = config.get("mcp_servers").and_then(|servers| servers.as_table_like());
+        servers
+            .into_iter()
+            .flat_map(|servers| servers.iter())
+            .map(|(name, _)| name.into())
+            .collect()
+    }
+
+    fn read_entry(&self, entry: &Value) -> Vec<Signal> {
+        let item = &entry["payload"];
+        let text = text_of(&item["content"]);
+        vec![match item["type"].as_str().unwrap_or_default() {
+            "message" if item["role"] == "assistant" => Signal::Said(text),
+            "message" if item["role"] == "user" && text.starts_with("<image name=") => {
+                let words = text.rsplit_once("</image>\n").map_or("(an image)", |(_, words)| words);
+                Signal::Prompt(words.into())
+            }
+            // Its own context comes in the user's name.
+            "message"
+                if item["role"] == "user"
+                    && !text.starts_with('<')
+                    && !text.starts_with("# AGENTS.md") =>
+            {
+                Signal::Prompt(text)
+            }
+            "function_call" | "custom_tool_call" => Signal::ToolBegan(Tool {
+                id: string(&item["call_id"]),
+                name: string(&item["name"]),
+                input: serde_json::from_str(item["arguments"].as_str().unwrap_or_default())
+                    .unwrap_or_default(),
+            }),
+            "function_call_output" | "custom_tool_call_output" => Signal::ToolEnded {
+                id: string(&item["call_id"]),
+                failed: false,
+                output: text_of(&item["output"]),
+            },
+            "task_complete" if item["error"].is_object() => {
+                Signal::Failed(string(&item["error"]["message"]))
+            }
+            "task_complete" => Signal::Completed { last: None },
+            "thread_settings_applied" => {
+                Signal::ModelInUse(string(&item["thread_settings"]["model"]))
+            }
+            "turn_aborted" => Signal::Interrupted,
+            _ => return Vec::new(),
+        }]
+    }
+}
+
+fn config_file(env: &Env) -> PathBuf {
+    home(env).join("config.toml")
+}
+
+fn setting(env: &Env, key: &str) -> Option<String> {
+    config(env).ok()?.get(key)?.as_str().map(String::from)
+}
+
+fn config(env: &Env) -> io::Result<DocumentMut> {
+    let path = config_file(env);
+    if path.exists() {
+        fs::read_to_string(path)?.parse().map_err(io::Error::other)
+    } else {
+        Ok(DocumentMut::new())
+    }
+}

@@ -1,0 +1,52 @@
+//! Merging notes that two machines may both have edited. No line that either side added is lost.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::{fs, io};
+
+use similar::{ChangeTag, TextDiff};
+
+use super::{displace, write_changed};
+
+/// Merges `theirs` into the file at `path`. `base` holds what that file was when the chat last
+/// left here, and is brought up to date.
+pub(super) fn into(path: &Path, base: &Path, theirs: &[u8]) -> io::Result<()> {
+    let (ours, was) = (fs::read(path).ok(), fs::read(base).ok());
+    match ours {
+        _ if was.as_deref() == Some(theirs) || ours.as_deref() == Some(theirs) => {}
+        Some(ours) if was.as_ref() != Some(&ours) => {
+            let was = String::from_utf8_lossy(was.as_deref().unwrap_or_default());
+            let texts = str::from_utf8(&ours).ok().zip(str::from_utf8(theirs).ok());
+            let merged = texts.map(|(ours, theirs)| lines(&was, ours, theirs));
+            displace(path)?;
+            write_changed(path, merged.as_ref().map_or(theirs, String::as_bytes))?;
+        }
+        _ => write_changed(path, theirs)?,
+    }
+    write_changed(base, theirs)
+}
+
+/// The lines of both sides in order, without those of the base that one side has dropped.
+fn lines(base: &str, ours: &str, theirs: &str) -> String {
+    let [base, our_lines, their_lines] =
+        [base, ours, theirs].map(|text| text.lines().collect::<HashSet<_>>());
+    let [ours, theirs] = [ours, theirs].map(|text| text.lines().collect::<Vec<_>>());
+    let diff = TextDiff::from_slices(&ours, &theirs);
+    let kept = diff.iter_all_changes().filter(|change| {
+        let line = change.value();
+        let on_both_sides = our_lines.contains(line) && their_lines.contains(line);
+        change.tag() == ChangeTag::Equal || on_both_sides || !base.contains(line)
+    });
+    kept.flat_map(|change| [change.value(), "\n"]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_either_side_added_stays_and_what_one_dropped_goes() {
+        assert_eq!(lines("a\nb\nc", "a\nb\nc\nours", "a\nc\ntheirs\n"), "a\nc\nours\ntheirs\n");
+        assert_eq!(lines("", "one\n", "two\n"), "one\ntwo\n");
+    }
+}

@@ -1,0 +1,124 @@
+//! MOVED-MEANS-WORKING: what the target can say of a chat that has just landed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tote_core::chat::Uptake;
+use tote_core::{ChatId, Event, Outcome, Status};
+use tote_rpc::Result;
+
+use super::protocol::{self, AtWork, Settled};
+use crate::chats::Slot;
+use crate::daemon::Daemon;
+use crate::requests::route::find_here;
+use crate::server::Peer;
+use crate::store::tables;
+
+const AGENT_WAIT: Duration = Duration::from_secs(150);
+/// For a UI that is up to take its prompt.
+pub(super) const UPTAKE_WAIT: Duration = Duration::from_secs(30);
+/// A slow start can look like a dialog for a moment.
+const DIALOG_WAIT: Duration = Duration::from_secs(3);
+/// A provider that refuses a key does so quickly; one that accepts it may think for minutes.
+const FIRST_WORD_WAIT: Duration = Duration::from_secs(1);
+/// Some agents give the refusal as a reply, and then end the turn.
+const REFUSAL_WAIT: Duration = Duration::from_millis(100);
+/// How the first release begins its warning of such a turn.
+pub(super) const FAILED_ON_ARRIVAL: &str = "its turn failed as it arrived";
+
+pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settled> {
+    let slot = find_here(peer, step.chat.as_str())?;
+    let up = slot.until_chat(|chat| {
+        (chat.agent_is_ready() || !chat.has_agent() || chat.status() == Status::Waiting)
+            .then_some(())
+    });
+    let _ = timeout(AGENT_WAIT, up).await;
+    if !slot.open().await?.chat().agent_is_ready() {
+        let cleared =
+            slot.until_chat(|chat| (chat.agent_is_ready() || !chat.has_agent()).then_some(()));
+        let _ = timeout(DIALOG_WAIT, cleared).await;
+    }
+    let view = slot.view()?;
+    let mut settled = Settled { resume: view.resume, problem: view.waiting_for, held_as: None };
+    if settled.resume.is_some() {
+        return Ok(settled);
+    }
+    for event in since_arrival(&peer.daemon, step.chat).await? {
+        match event {
+            Event::AgentStarted { resume, .. } => settled.resume = Some(resume),
+            Event::TurnEnded { error: Some(text), .. } | Event::Warning { text } => {
+                settled.problem = Some(text)
+            }
+            _ => {}
+        }
+    }
+    let unexplained = settled.resume.is_none() && settled.problem.is_none();
+    settled.held_as = (unexplained && view.status == Status::Held).then_some(view.name);
+    Ok(settled)
+}
+
+pub(crate) async fn at_work(peer: &Peer, step: protocol::IsAtWork) -> Result<AtWork> {
+    let slot = find_here(peer, step.chat.as_str())?;
+    let _ = timeout(UPTAKE_WAIT, await_uptake(&slot)).await;
+    let uptake = slot.open().await?.chat().uptake();
+    if matches!(uptake, Uptake::Unanswered | Uptake::Answered) {
+        let spoken = slot.until_chat(|chat| (chat.uptake() != Uptake::Unanswered).then_some(()));
+        let _ = timeout(FIRST_WORD_WAIT, spoken).await;
+        let ended = slot.until_chat(|chat| (chat.uptake() == Uptake::NoTurn).then_some(()));
+        let _ = timeout(REFUSAL_WAIT, ended).await;
+    }
+
+    let (uptake, view) = (slot.open().await?.chat().uptake(), slot.view()?);
+    let (mut warnings, mut failure) = (Vec::new(), None);
+    for event in since_arrival(&peer.daemon, step.chat).await? {
+        match event {
+            Event::TurnEnded { error: Some(error), tail, hint, .. } => {
+                let parts: Vec<String> = [Some(error), tail, hint].into_iter().flatten().collect();
+                failure.get_or_insert(format!("{FAILED_ON_ARRIVAL}: {}", parts.join("\n")));
+            }
+            Event::Warning { text } => warnings.push(text),
+            _ => {}
+        }
+    }
+    warnings
+        .extend(view.pending.first().map(|open| format!("it waits for an answer: {}", open.title)));
+    let stalled = match uptake {
+        Uptake::Unanswered | Uptake::Answered => None,
+        Uptake::NoTurn => failure.filter(|_| view.last_outcome == Some(Outcome::Failed)),
+        Uptake::Blocked(screen) => Some(format!("it waits at this screen:\n{screen}")),
+        Uptake::NoAgent => failure.or(Some(
+            "its agent is still starting, or `receive.on_arrival` is still running".into(),
+        )),
+        Uptake::Typing => Some("the agent has not taken its prompt".into()),
+    };
+    Ok(AtWork { stalled, warnings })
+}
+
+/// Returns once the prompt is in, or something has stood in its way for a while.
+async fn await_uptake(slot: &Arc<Slot>) -> Result<()> {
+    loop {
+        let settled =
+            |chat: &tote_core::chat::Chat| Some(chat.uptake()).filter(|now| *now != Uptake::Typing);
+        let Uptake::Blocked(_) = slot.until_chat(settled).await? else { return Ok(()) };
+        let cleared =
+            slot.until_chat(|chat| (!matches!(chat.uptake(), Uptake::Blocked(_))).then_some(()));
+        if timeout(DIALOG_WAIT, cleared).await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+/// The same, as the first release asks for it.
+pub(crate) async fn first_word(peer: &Peer, step: protocol::FirstWord) -> Result<Vec<String>> {
+    let AtWork { stalled, warnings } =
+        at_work(peer, protocol::IsAtWork { chat: step.chat }).await?;
+    Ok(stalled.into_iter().chain(warnings).collect())
+}
+
+/// From the newest back.
+async fn since_arrival(daemon: &Daemon, chat: ChatId) -> Result<impl Iterator<Item = Event>> {
+    let outline = daemon.store.read(move |db| tables::outline(db, &chat)).await?;
+    let events = outline.into_iter().rev().map(|record| record.event);
+    Ok(events.take_while(|event| !matches!(event, Event::TransferredIn { .. })))
+}

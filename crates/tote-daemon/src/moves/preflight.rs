@@ -1,0 +1,111 @@
+//! MOVED-MEANS-WORKING: before the cut, the target starts the agent's own UI as the chat will have it.
+//!
+//! A folder that is new here, or not trusted yet, cannot serve for that, since nothing may change
+//! before the chat lands. A stand-in with the folder's agent settings takes its place.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, io};
+
+use tote_agents::{Launch, Open};
+use tote_core::Settings;
+use tote_rpc::{Code, Context, Error, Result};
+
+use super::target::Target;
+use crate::{blocking, lock};
+
+/// What agents read from a folder as they start, and may ask about.
+const AGENT_SETTINGS: [&str; 9] = [
+    ".claude",
+    ".codex",
+    ".cursor",
+    ".pi",
+    ".agents",
+    ".mcp.json",
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "AGENTS.md",
+];
+const MAX_FILES_COPIED: usize = 2000;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+pub(super) async fn check_ui(target: &Target, settings: &Settings) -> Result<()> {
+    let (daemon, agent, env) = (&target.slot.daemon, &target.agent, &target.env);
+    let mut places = [Some(&target.cwd), target.worktree_of.as_ref()].into_iter().flatten();
+    let is_trusted = places.any(|folder| agent.trusts(env, folder));
+    let will_be_trusted = is_trusted || target.brings_trust();
+
+    let _one_at_a_time = daemon.moves.preflight.lock().await;
+    let cwd = match target.cwd.is_dir() && is_trusted == will_be_trusted {
+        true => target.cwd.clone(),
+        false => stand_in(target, will_be_trusted).await?,
+    };
+    let marker = daemon.record_launch(&target.slot.id).await?;
+    let launch =
+        Launch { agent: agent.clone(), env: env.clone(), cwd: cwd.clone(), marker: marker.clone() };
+    let Settings { model, mode, .. } = settings.clone();
+    let open = Open { cwd: cwd.clone(), model, mode, ..Open::default() };
+    let args = target.slot.peek(|known| known.local.args.clone());
+    let verdict = tote_agents::preflight(launch, daemon.booth(&marker), open, &args).await;
+    daemon.forget_launch(marker).await;
+    verdict.map_err(|failure| refusal(target, &cwd, failure.into()))
+}
+
+fn refusal(target: &Target, tried_in: &Path, error: Error) -> Error {
+    let (machine, agent) = (target.name(), &target.agent.name);
+    let screen = error.message.replace(&*tried_in.to_string_lossy(), &target.cwd.to_string_lossy());
+    let withheld = target.request.offer.trusted && !target.brings_trust();
+    let trust =
+        if withheld { "--trust brings the agent's trust in the folder along; else " } else { "" };
+    Code::Refused.error(format!("nothing was moved, because on {machine} {screen}")).hint(format!(
+        "{trust}run `{agent}` there once and answer it, or move with --anyway and answer it in `tote attach`"
+    ))
+}
+
+/// Always the same folder, so that the agent's settings gain one trusted folder and no more.
+async fn stand_in(target: &Target, trusted: bool) -> Result<PathBuf> {
+    let lobby = target.slot.daemon.home.state.join(if trusted {
+        "trusted-lobby"
+    } else {
+        "untrusted-lobby"
+    });
+    let staged = lock(&target.staged).folder.as_ref().map(|folder| folder.root().to_owned());
+    let root = staged.unwrap_or(target.root.clone());
+    let inner = root.join(&target.request.offer.within);
+    let (agent, env) = (target.agent.clone(), target.env.clone());
+    blocking(move || {
+        let furnish = || {
+            let _ = fs::remove_dir_all(&lobby);
+            fs::create_dir_all(&lobby)?;
+            if root.join(".git").exists() {
+                Command::new("git")
+                    .args(["init", "--quiet"])
+                    .current_dir(&lobby)
+                    .env_clear()
+                    .envs(&env)
+                    .output()?;
+            }
+            [&root, &inner].iter().try_for_each(|folder| copy_settings(folder, &lobby))?;
+            let lobby = lobby.canonicalize()?;
+            if trusted { agent.trust(&env, &lobby).map(|()| lobby) } else { Ok(lobby) }
+        };
+        furnish().context("making a folder to try the agent's UI in")
+    })
+    .await
+}
+
+fn copy_settings(from: &Path, to: &Path) -> io::Result<()> {
+    let below = |name: &&str| {
+        let all = walkdir::WalkDir::new(from.join(name)).follow_root_links(false).into_iter();
+        all.filter_entry(|entry| entry.file_name() != "worktrees").flatten()
+    };
+    let is_small = |meta: fs::Metadata| meta.is_file() && meta.len() <= MAX_FILE_BYTES;
+    let files =
+        AGENT_SETTINGS.iter().flat_map(below).filter(|entry| entry.metadata().is_ok_and(is_small));
+    for file in files.take(MAX_FILES_COPIED) {
+        let copy = to.join(file.path().strip_prefix(from).map_err(io::Error::other)?);
+        fs::create_dir_all(copy.with_file_name(""))?;
+        fs::copy(file.path(), copy)?;
+    }
+    Ok(())
+}
