@@ -8,7 +8,7 @@ use tote_core::Attachment;
 
 /// Saves `file` below `dir`, and returns what to add to the prompt.
 pub(crate) fn save(file: &Attachment, dir: &Path) -> io::Result<String> {
-    let own = dir.join(crate::host::request_id().as_str());
+    let own = dir.join(crate::ports::request_id().as_str());
     let path = own.join(file.name.as_str());
     fs::create_dir_all(own)?;
     fs::write(&path, BASE64_STANDARD.decode(&*file.data).map_err(io::Error::other)?)?;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use jiff::tz::TimeZone;
 use tote_core::chat::{Cause, Failure};
 
-use crate::host::Launch;
+use crate::ports::Launch;
 use crate::{Agent, reset_time};
 
 const MAX_MESSAGE_CHARS: usize = 2000;

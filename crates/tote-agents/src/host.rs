@@ -1,61 +1,17 @@
 //! The one interface to a running agent, whichever host runs it.
 
-use std::path::PathBuf;
-
 use tokio::sync::{mpsc, oneshot};
+use tote_core::Job;
 use tote_core::chat::{Effect, Fact, Failure};
-use tote_core::{Job, RequestId, Reverted, SessionId};
 use tote_rpc::api::Tmux;
 
-use crate::env::Env;
 use crate::leftovers::Leftovers;
+use crate::ports::{Launch, Open, Order, Ports, Report};
 use crate::tree::Marker;
-use crate::{Agent, Booth, acp, terminal};
+use crate::{PaneDir, acp, terminal};
 
 /// When this many facts wait for the store, the agent's output waits in its pipe.
 const FACT_BACKLOG: usize = 4096;
-
-pub struct Launch {
-    pub agent: Agent,
-    pub env: Env,
-    pub cwd: PathBuf,
-    /// On record before the launch, so that a new daemon can find what a crashed one left.
-    pub marker: Marker,
-}
-
-/// Which session the agent is to work in.
-#[derive(Clone, Debug, Default)]
-pub struct Open {
-    pub cwd: PathBuf,
-    pub resume: Option<SessionId>,
-    pub model: Option<String>,
-    pub mode: Option<String>,
-    pub reverted: Reverted,
-    /// As an editor described them over ACP.
-    pub mcp_servers: Vec<serde_json::Value>,
-}
-
-/// Facts that are committed together.
-pub struct Report {
-    pub facts: Vec<Fact>,
-    /// How far a terminal host has got with these facts, for a new daemon to go on from.
-    pub bookmark: Option<String>,
-    /// The agent's, from a terminal host, which may start it a second time.
-    pub pid: Option<u32>,
-}
-
-impl From<Fact> for Report {
-    fn from(fact: Fact) -> Report {
-        Report { facts: vec![fact], bookmark: None, pid: None }
-    }
-}
-
-pub(crate) enum Order {
-    /// Answer whether the agent could work here, before there is a session for it.
-    Check(oneshot::Sender<Result<(), Failure>>),
-    Open(Open),
-    Do(Effect),
-}
 
 /// Dropping it releases an ACP agent, and leaves a terminal one to the next daemon.
 pub struct Host {
@@ -71,12 +27,6 @@ pub struct Host {
     leftovers: Leftovers,
 }
 
-/// The host task's ends of the same channels.
-pub(crate) struct Ports {
-    pub orders: mpsc::UnboundedReceiver<Order>,
-    pub reports: mpsc::Sender<Report>,
-}
-
 impl Host {
     /// Starts the agent's ACP program. It has no session until [`Host::open`].
     pub fn acp(launch: Launch) -> Result<Host, Failure> {
@@ -88,27 +38,27 @@ impl Host {
     /// Starts the agent's own UI in tmux, in its session. `args` are the user's, for that UI.
     pub async fn terminal(
         launch: Launch,
-        booth: Booth,
+        pane_dir: PaneDir,
         open: Open,
         args: Vec<String>,
     ) -> Result<Host, Failure> {
         let (mut host, ports, released) = Host::new(&launch);
-        host.tmux = Some(booth.address());
-        host.pid = terminal::start(launch, booth, open, args, ports, released).await?;
+        host.tmux = Some(pane_dir.address());
+        host.pid = terminal::start(launch, pane_dir, open, args, ports, released).await?;
         Ok(host)
     }
 
     /// Takes over the pane that the last daemon left, or what remains of it.
     pub async fn adopt(
         launch: Launch,
-        booth: Booth,
+        pane_dir: PaneDir,
         bookmark: &str,
         jobs: &[Job],
     ) -> Result<Host, Failure> {
         let (mut host, ports, released) = Host::new(&launch);
         host.leftovers.recall(jobs);
-        host.tmux = Some(booth.address());
-        host.pid = terminal::adopt(launch, booth, bookmark, ports, released).await?;
+        host.tmux = Some(pane_dir.address());
+        host.pid = terminal::adopt(launch, pane_dir, bookmark, ports, released).await?;
         Ok(host)
     }
 
@@ -198,14 +148,4 @@ impl Host {
         }
         None
     }
-}
-
-/// Short enough to type.
-pub(crate) fn request_id() -> RequestId {
-    let random = uuid::Uuid::new_v4().simple().to_string();
-    random[..8].parse().expect("hex digits make an id")
-}
-
-pub(crate) fn prompt_id() -> tote_core::PromptId {
-    uuid::Uuid::new_v4().as_u64_pair().0.into()
 }

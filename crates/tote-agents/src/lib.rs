@@ -9,6 +9,7 @@ mod host;
 mod leftovers;
 mod past;
 mod platform;
+mod ports;
 mod profile;
 mod reset_time;
 mod signal;
@@ -18,9 +19,13 @@ mod tree;
 mod vault;
 
 pub use checkout::Checkout;
-pub use host::{Host, Launch, Open, Report};
+pub use host::Host;
 pub use past::{Past, Rank};
+pub use ports::{Launch, Open, Report};
 pub use profile::{Agent, Custom, Place};
-pub use terminal::{Booth, has_viewer, hook, preflight, quoted};
+pub use terminal::{PaneDir, has_viewer, hook, preflight, quoted};
 pub use tree::{Marker, Tree};
-pub use vault::{Vault, is_annex, is_memory};
+pub use vault::{Content, Vault, is_annex, is_memory};
+
+#[deprecated = "use `PaneDir`"]
+pub type Booth = PaneDir;

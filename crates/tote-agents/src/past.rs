@@ -165,7 +165,7 @@ impl Agent {
 
 fn facts_of(signal: Signal) -> Vec<Fact> {
     match signal {
-        Signal::Prompt(text) => vec![Fact::Typed { id: crate::host::prompt_id(), text }],
+        Signal::Prompt(text) => vec![Fact::Typed { id: crate::ports::prompt_id(), text }],
         Signal::Said(text) if !text.trim().is_empty() => vec![signal::said(&text)],
         Signal::ToolBegan(tool) => tool.began().into(),
         Signal::ToolEnded { id, failed, output } => signal::tool_ended(

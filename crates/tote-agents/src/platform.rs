@@ -10,6 +10,10 @@ pub(crate) struct Process {
     pub name: String,
 }
 
+/// How often [`process`] may be asked during a wait. Away from Linux, each answer starts `ps`.
+pub(crate) const LOOK_EVERY: std::time::Duration =
+    std::time::Duration::from_millis(if cfg!(target_os = "linux") { 0 } else { 250 });
+
 #[cfg(target_os = "linux")]
 mod os {
     use super::Process;

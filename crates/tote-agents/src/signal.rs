@@ -195,7 +195,7 @@ pub(crate) fn said(text: &str) -> Fact {
 }
 
 /// A file that ends in `.zst` is read as what it holds.
-fn open_at(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Send>> {
+pub(crate) fn open_at(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Send>> {
     let mut file = File::open(path)?;
     if path.extension().is_some_and(|end| end == "zst") {
         let mut text = zstd::Decoder::new(file)?;
@@ -204,11 +204,6 @@ fn open_at(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Send>> {
     }
     file.seek(SeekFrom::Start(offset))?;
     Ok(Box::new(file))
-}
-
-pub(crate) fn read_session_file(path: &Path) -> io::Result<Vec<u8>> {
-    let mut content = Vec::new();
-    open_at(path, 0)?.read_to_end(&mut content).map(|_| content)
 }
 
 /// The whole JSON lines from `offset` on, each with the offset of its end. Any other line is null.

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, getsid, kill_process};
+use rustix::process::{Pid, Signal, getsid, kill_process, test_kill_process};
 
 use crate::env::Env;
 use crate::platform::{self, Process};
@@ -120,6 +120,26 @@ impl Tree {
         tokio::task::spawn_blocking(|| self.end_blocking()).await.unwrap_or_default()
     }
 
+    /// Signal 0 is cheap everywhere, but takes a zombie for a process.
+    fn await_exits(&self, deadline: Instant) {
+        let exists =
+            |p: &&Process| Pid::from_raw(p.pid).is_some_and(|pid| test_kill_process(pid).is_ok());
+        let mut looked = Instant::now();
+        while Instant::now() < deadline {
+            let mut left = self.known.iter().filter(exists);
+            let any_left = if looked.elapsed() >= platform::LOOK_EVERY {
+                looked = Instant::now();
+                left.any(alive)
+            } else {
+                left.next().is_some()
+            };
+            if !any_left {
+                return;
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
     fn end_blocking(mut self) -> Vec<String> {
         let began = Instant::now();
         self.survey();
@@ -134,9 +154,7 @@ impl Tree {
             for pid in self.known.iter().filter(|p| alive(p)).filter_map(|p| Pid::from_raw(p.pid)) {
                 let _ = kill_process(pid, signal);
             }
-            while self.known.iter().any(alive) && began.elapsed() < until {
-                std::thread::sleep(POLL);
-            }
+            self.await_exits(began + until);
             self.survey();
         }
         if !self.known.is_empty() {

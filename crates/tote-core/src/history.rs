@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::continuation::Task;
 use crate::queue::{Prompt, Queue};
 use crate::{
-    Event, Extras, Job, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq,
+    Event, Extras, Job, Moment, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq,
     SessionId, Settings, Topic, TransferId,
 };
 
@@ -81,8 +81,8 @@ pub(crate) struct Tool {
 #[derive(Clone, Debug)]
 pub(crate) struct Leaving {
     pub transfer: TransferId,
-    /// `transfer_out` is logged: the agent is gone and the log is complete.
-    pub out: bool,
+    /// When `transfer_out` was logged, by the source's clock. Then the agent is gone and the log is complete.
+    pub out: Option<Moment>,
 }
 
 impl History {
@@ -158,6 +158,9 @@ impl History {
                 }
             }
             Event::QueueOrder { prompt_ids } => self.queue.reorder(prompt_ids),
+            Event::Rescheduled { prompt_id, not_before } => {
+                self.queue.reschedule(prompt_id, *not_before)
+            }
             Event::QueueHeld => self.queue.hold(|_| true),
             Event::QueueResumed => self.queue.release(),
 
@@ -204,10 +207,11 @@ impl History {
 
             Event::TransferBegun { transfer_id } => {
                 self.used_transfers.insert(transfer_id.clone());
-                self.leaving = Some(Leaving { transfer: transfer_id.clone(), out: false });
+                self.leaving = Some(Leaving { transfer: transfer_id.clone(), out: None });
             }
             Event::TransferOut { transfer_id, .. } => {
-                self.leaving = Some(Leaving { transfer: transfer_id.clone(), out: true });
+                self.leaving =
+                    Some(Leaving { transfer: transfer_id.clone(), out: Some(record.at) });
             }
             Event::TransferAborted { .. } => self.leaving = None,
             Event::TransferredIn { settings, .. } => {

@@ -41,6 +41,12 @@ impl Queue {
         self.0.push(prompt);
     }
 
+    pub(crate) fn reschedule(&mut self, id: &PromptId, due: Moment) {
+        if let Some(prompt) = self.0.iter_mut().find(|prompt| prompt.id == *id) {
+            prompt.not_before = Some(due);
+        }
+    }
+
     pub(crate) fn put_back(&mut self, prompt: Prompt) {
         self.0.insert(0, prompt);
     }

@@ -121,6 +121,11 @@ pub enum Event {
         #[serde(default)]
         attempts: usize,
     },
+    /// A timed retry has come from a machine whose clock differs. This is its time by ours.
+    Rescheduled {
+        prompt_id: PromptId,
+        not_before: Moment,
+    },
     AutoResumeExhausted {
         prompt_id: PromptId,
     },

@@ -5,24 +5,34 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, FutureExt, Shared};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tote_agents::env::{self, Env};
-use tote_core::{MachineId, Name, Status};
-use tote_rpc::api::{ChatView, DaemonStatus, Hello, Identity, LINK_VERSION, List, Route};
-use tote_rpc::{Client, Code, Error, Result};
+use tote_core::{ChatId, MachineId, Name, Status};
+use tote_rpc::api::{
+    CAN_FRAMES, ChatView, DaemonStatus, Hello, Identity, LINK_VERSION, List, RemoveCopy, Route,
+};
+use tote_rpc::wire::Pulse;
+use tote_rpc::{Client, Code, Context, Error, Result, WeakClient};
 
 use crate::lock;
 use crate::store::Store;
-use crate::store::tables::MACHINES;
+use crate::store::tables::Table;
+
+const MACHINES: Table<Machine> = Table::named("machines");
+const MAX_COPIES_TO_REMOVE: usize = 1000;
+/// `rm` does not hang on a machine that is off, which loses its copy at the next connection.
+const REMOVE_WAIT: Duration = Duration::from_secs(2);
 
 /// The end of the error for a machine that answers, and lacks the program.
 pub const NO_TOTE: &str = "has no tote on its PATH";
 const DIAL_WAIT: Duration = Duration::from_secs(30);
-const PING_EVERY: Duration = Duration::from_secs(5);
-/// Pings in a row with no answer of any kind, after which the link counts as dead.
-const SILENT_PINGS: u32 = 6;
+/// Each side of a link sends something at least this often.
+pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
+/// With no byte for this long, a link counts as dead. A slow answer is no silence.
+pub(crate) const LINK_SILENCE: Duration = Duration::from_secs(30);
 /// `ls` should not hang on a machine that is off.
 const LIST_WAIT: Duration = Duration::from_secs(5);
 const STDERR_KEPT_BYTES: u64 = 4096;
@@ -34,14 +44,20 @@ pub(crate) struct Machine {
     pub id: MachineId,
     /// As it last listed them.
     pub chats: Vec<ChatView>,
+    /// Chats that have been deleted, of which it may still have a copy.
+    #[serde(default)]
+    pub copies_to_remove: Vec<ChatId>,
 }
+
+/// Under way or over. Everyone who needs the machine meanwhile shares its result.
+type Dial = Shared<BoxFuture<'static, Result<(Client, Identity)>>>;
 
 pub(crate) struct Link {
     store: Store,
     machine: Mutex<Machine>,
     /// Of the latest local client, for its ssh agent.
     env: Arc<Mutex<Option<Env>>>,
-    connection: tokio::sync::Mutex<Option<(Client, Identity)>>,
+    dial: Mutex<Option<Dial>>,
 }
 
 pub(crate) struct Links {
@@ -53,11 +69,9 @@ pub(crate) struct Links {
 impl Links {
     pub(crate) async fn load(store: &Store) -> Result<Links> {
         let links = Links { store: store.clone(), env: Arc::default(), by_name: Mutex::default() };
-        store
-            .read(|db| MACHINES.all(db))
-            .await?
-            .into_iter()
-            .for_each(|machine| drop(links.insert(machine, None)));
+        for machine in store.read(|db| MACHINES.all(db)).await? {
+            links.insert(machine, None);
+        }
         Ok(links)
     }
 
@@ -67,7 +81,7 @@ impl Links {
             store: self.store.clone(),
             machine: machine.into(),
             env: self.env.clone(),
-            connection: connection.into(),
+            dial: Mutex::new(connection.map(|live| std::future::ready(Ok(live)).boxed().shared())),
         });
         lock(&self.by_name).insert(name, link.clone());
         link
@@ -108,7 +122,13 @@ impl Links {
                 .error(format!("that machine is already known as {}", twin.name()))
                 .hint("use that name, or `tote machine rm` it first"));
         }
-        let machine = Machine { name, route, id: identity.id.clone(), chats: Vec::new() };
+        let machine = Machine {
+            name,
+            route,
+            id: identity.id.clone(),
+            chats: Vec::new(),
+            copies_to_remove: Vec::new(),
+        };
         let stored = machine.clone();
         self.store.write(move |db| MACHINES.put(db, &stored.name, &stored)).await?;
         Ok(self.insert(machine, Some((client, identity))))
@@ -135,16 +155,29 @@ impl Link {
         lock(&self.machine).route.clone()
     }
 
-    pub(crate) async fn client(&self) -> Result<Client> {
+    pub(crate) async fn client(self: &Arc<Self>) -> Result<Client> {
         Ok(self.connect().await?.0)
     }
 
     /// Dials if the last connection has closed.
-    pub(crate) async fn connect(&self) -> Result<(Client, Identity)> {
-        let mut connection = self.connection.lock().await;
-        if let Some(live) = connection.as_ref().filter(|(client, _)| !client.is_closed()) {
-            return Ok(live.clone());
+    pub(crate) async fn connect(self: &Arc<Self>) -> Result<(Client, Identity)> {
+        self.current_dial().await
+    }
+
+    fn current_dial(self: &Arc<Self>) -> Dial {
+        let is_good = |dial: &Dial| match dial.clone().now_or_never() {
+            Some(outcome) => outcome.is_ok_and(|(client, _)| !client.is_closed()),
+            None => true,
+        };
+        let mut current = lock(&self.dial);
+        if let Some(dial) = current.clone().filter(is_good) {
+            return dial;
         }
+        let dialling = tokio::spawn(self.clone().dial_again());
+        current.insert(async { dialling.await.context("dialling")? }.boxed().shared()).clone()
+    }
+
+    async fn dial_again(self: Arc<Self>) -> Result<(Client, Identity)> {
         let (name, env) = (self.name(), lock(&self.env).clone());
         let (client, identity) = dial(&name, &self.route(), env).await?;
         // ONE-OWNER: a machine that has lost its ledger cannot say what landed on the old one.
@@ -154,7 +187,46 @@ impl Link {
                 .error(format!("{name} is no longer the machine that was added"))
                 .hint(hint));
         }
-        Ok(connection.insert((client, identity)).clone())
+        tokio::spawn(self.remove_copies(client.clone()));
+        Ok((client, identity))
+    }
+
+    /// Has the machine delete its copy of a chat, now or when it is next reached.
+    pub(crate) async fn remove_copy(self: Arc<Self>, chat: ChatId) {
+        {
+            let waiting = &mut lock(&self.machine).copies_to_remove;
+            waiting.truncate(MAX_COPIES_TO_REMOVE);
+            waiting.insert(0, chat);
+        }
+        self.save().await;
+        let removing = tokio::spawn(async move {
+            if let Ok(client) = self.client().await {
+                self.remove_copies(client).await;
+            }
+        });
+        let _ = tokio::time::timeout(REMOVE_WAIT, removing).await;
+    }
+
+    async fn remove_copies(self: Arc<Self>, client: Client) {
+        let waiting = lock(&self.machine).copies_to_remove.clone();
+        for chat in waiting {
+            if let Ok(true) = client.call(&RemoveCopy { chat: chat.clone() }).await {
+                lock(&self.machine).copies_to_remove.retain(|other| *other != chat);
+                self.save().await;
+            }
+        }
+    }
+
+    /// Only if it is still there: it may have been removed, or given another route, while we waited.
+    async fn save(&self) {
+        let machine = lock(&self.machine).clone();
+        let update = move |db: &_| match MACHINES.get(db, &machine.name)? {
+            Some(Machine { id, name, route, .. }) if id == machine.id => {
+                MACHINES.put(db, name, &Machine { route, ..machine })
+            }
+            Some(_) | None => Ok(()),
+        };
+        let _ = self.store.write(update).await;
     }
 
     /// Its chats as it last listed them.
@@ -181,21 +253,7 @@ impl Link {
         };
         let before = std::mem::replace(&mut lock(&self.machine).chats, chats.clone());
         if names(&before) != names(&chats) {
-            let machine = lock(&self.machine).clone();
-            // Only if it is still there: it may have been removed while we waited.
-            let update = move |db: &_| {
-                MACHINES.get(db, &machine.name)?.filter(|stored| stored.id == machine.id).map_or(
-                    Ok(()),
-                    |stored| {
-                        MACHINES.put(
-                            db,
-                            &machine.name,
-                            &Machine { route: stored.route, ..machine.clone() },
-                        )
-                    },
-                )
-            };
-            let _ = self.store.write(update).await;
+            self.save().await;
         }
         Ok(chats)
     }
@@ -216,6 +274,9 @@ pub fn ssh(target: &str, options: &[String], ours: &[&str], script: &str) -> std
         "-oConnectTimeout=10",
         "-oClearAllForwardings=yes",
         "-oRemoteCommand=none",
+        // A shared master that this starts would otherwise outlive its network, and hang later dials.
+        "-oServerAliveInterval=10",
+        "-oServerAliveCountMax=3",
     ]);
     command.args(["--", target, &remote_command(script)]);
     command
@@ -258,11 +319,14 @@ async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, I
         String::from_utf8_lossy(&text).trim().to_owned()
     });
     let client = Client::new(stdout, stdin);
-    let answer =
-        tokio::time::timeout(DIAL_WAIT, client.call(&Hello { link_version: LINK_VERSION })).await;
+    let hello = Hello { link_version: LINK_VERSION, can: vec![CAN_FRAMES.into()] };
+    let answer = tokio::time::timeout(DIAL_WAIT, client.call(&hello)).await;
     match answer.unwrap_or_else(|_| Err(Code::Unreachable.error("it did not answer within 30 s"))) {
         Ok(identity) => {
-            tokio::spawn(watch_over(client.downgrade(), child));
+            if identity.can.iter().any(|ability| ability == CAN_FRAMES) {
+                client.send_frames();
+            }
+            tokio::spawn(watch_over(client.downgrade(), client.pulse(), child));
             Ok((client, identity))
         }
         Err(error) if error.code == Code::Unreachable => {
@@ -297,18 +361,22 @@ fn unreachable(name: &Name, route: &Route, why: &str) -> Error {
 }
 
 /// Closes a link that has gone quiet, as after a change of network, and then ends its process.
-async fn watch_over(client: tote_rpc::WeakClient, _child: tokio::process::Child) {
-    let (mut answers, mut silent) = (0, 0);
-    while let Some(client) = client.upgrade() {
-        silent = if client.answers() == answers { silent + 1 } else { 0 };
-        answers = client.answers();
-        if silent > SILENT_PINGS {
-            return client.close("the link has been silent for 30 s");
+async fn watch_over(link: WeakClient, pulse: Pulse, _child: tokio::process::Child) {
+    let ping = async {
+        while let Some(client) = link.upgrade() {
+            let pinger = client.clone();
+            tokio::spawn(async move { pinger.call(&DaemonStatus {}).await });
+            if tokio::time::timeout(HEARTBEAT_EVERY, client.closed()).await.is_ok() {
+                return;
+            }
         }
-        let pinger = client.clone();
-        tokio::spawn(async move { pinger.call(&DaemonStatus {}).await });
-        if tokio::time::timeout(PING_EVERY, client.closed()).await.is_ok() {
-            return;
-        }
+    };
+    tokio::select! {
+        biased;
+        () = ping => {}
+        () = pulse.silence(LINK_SILENCE) => {}
+    }
+    if let Some(client) = link.upgrade() {
+        client.close("the link has been silent for 30 s");
     }
 }

@@ -8,9 +8,10 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tote_rpc::{Code, Context, Result, api};
 
-use crate::daemon::Daemon;
-use crate::server;
-use crate::store::tables::WEB;
+use crate::chats::Here;
+use crate::store::tables::Table;
+
+const WEB: Table<Site> = Table::named("services");
 
 const KEY: &str = "web";
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8683";
@@ -23,8 +24,14 @@ pub(crate) struct Site {
     hosts: Vec<String>,
 }
 
-#[derive(Default)]
-pub(crate) struct Web(tokio::sync::Mutex<Option<Serving>>);
+/// Opens a connection to this daemon.
+pub(crate) type Connector = Box<dyn Fn() -> tote_rpc::Client + Send + Sync>;
+
+pub(crate) struct Web {
+    here: Arc<Here>,
+    connect: Connector,
+    serving: tokio::sync::Mutex<Option<Serving>>,
+}
 
 struct Serving {
     site: Site,
@@ -33,68 +40,66 @@ struct Serving {
     client: tote_rpc::Client,
 }
 
-pub(crate) async fn resume(daemon: Arc<Daemon>) {
-    if daemon
-        .store
-        .read(|db| WEB.get(db, KEY))
-        .await
-        .is_ok_and(|site| site.is_some_and(|site| site.on))
-        && let Err(error) = change(
-            &daemon,
-            api::Web { listen: None, hosts: Vec::new(), rotate: false, stop: false },
-        )
-        .await
-    {
-        tracing::error!("the page: {error}");
+impl Web {
+    pub(crate) fn new(here: &Arc<Here>, connect: Connector) -> Web {
+        Web { here: here.clone(), connect, serving: tokio::sync::Mutex::default() }
     }
-}
 
-pub(crate) async fn change(daemon: &Arc<Daemon>, request: api::Web) -> Result<Option<String>> {
-    let mut serving = daemon.web.0.lock().await;
-    let mut site = daemon.store.read(|db| WEB.get(db, KEY)).await?.unwrap_or_default();
-    (site.on, site.listen) = (!request.stop, request.listen.or(site.listen));
-    site.hosts.extend(request.hosts);
-    if request.rotate || site.token.is_empty() {
-        site.token = uuid::Uuid::new_v4().simple().to_string();
+    pub(crate) async fn resume(&self) {
+        let site = self.here.store.read(|db| WEB.get(db, KEY)).await;
+        let as_it_was = api::Web { listen: None, hosts: Vec::new(), rotate: false, stop: false };
+        if site.is_ok_and(|site| site.is_some_and(|site| site.on))
+            && let Err(error) = self.change(as_it_was).await
+        {
+            tracing::error!("the page: {error}");
+        }
     }
-    // An address that cannot be had changes nothing.
-    if let Some(address) = site.listen.as_ref().filter(|_| site.on) {
-        let own_port = |old: &Serving| {
-            old.site.listen.as_ref().and_then(|own| own.rsplit(':').next())
-                == address.rsplit(':').next()
-        };
-        let tried = address
-            .rsplit_once(':')
-            .filter(|_| serving.as_ref().is_some_and(own_port))
-            .map_or(address.clone(), |(host, _)| format!("{host}:0"));
-        listen(&tried).await?;
+
+    pub(crate) async fn change(&self, request: api::Web) -> Result<Option<String>> {
+        let (here, mut serving) = (&self.here, self.serving.lock().await);
+        let mut site = here.store.read(|db| WEB.get(db, KEY)).await?.unwrap_or_default();
+        (site.on, site.listen) = (!request.stop, request.listen.or(site.listen));
+        site.hosts.extend(request.hosts);
+        if request.rotate || site.token.is_empty() {
+            site.token = uuid::Uuid::new_v4().simple().to_string();
+        }
+        // An address that cannot be had changes nothing.
+        if let Some(address) = site.listen.as_ref().filter(|_| site.on) {
+            let own_port = |old: &Serving| {
+                old.site.listen.as_ref().and_then(|own| own.rsplit(':').next())
+                    == address.rsplit(':').next()
+            };
+            let tried = address
+                .rsplit_once(':')
+                .filter(|_| serving.as_ref().is_some_and(own_port))
+                .map_or(address.clone(), |(host, _)| format!("{host}:0"));
+            listen(&tried).await?;
+        }
+        if let Some(old) = serving.take_if(|serving| serving.site != site) {
+            old.client.close("the page has been stopped");
+            old.task.abort();
+            let _ = old.task.await;
+        }
+        if site.on && serving.is_none() {
+            let listener = listen(site.listen.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
+            site.listen = Some(listener.local_addr().context("the page")?.to_string());
+            let (client, hosts) =
+                ((self.connect)(), [site.hosts.clone(), vec![here.hostname.clone()]].concat());
+            let task =
+                tokio::spawn(tote_web::serve(listener, client.clone(), site.token.clone(), hosts));
+            *serving = Some(Serving { site: site.clone(), task, client });
+        }
+        let address = site
+            .listen
+            .as_ref()
+            .and_then(|address| address.parse::<SocketAddr>().ok())
+            .filter(|_| site.on);
+        let url = address.map(|address| match address.ip().is_unspecified() {
+            true => format!("http://{}:{}/{}/", here.hostname, address.port(), site.token),
+            false => format!("http://{address}/{}/", site.token),
+        });
+        here.store.write(move |db| WEB.put(db, KEY, &site)).await.map(|()| url)
     }
-    if let Some(old) = serving.take_if(|serving| serving.site != site) {
-        old.client.close("the page has been stopped");
-        old.task.abort();
-        let _ = old.task.await;
-    }
-    if site.on && serving.is_none() {
-        let listener = listen(site.listen.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
-        site.listen = Some(listener.local_addr().context("the page")?.to_string());
-        let (client, hosts) = (
-            server::loopback(daemon),
-            [site.hosts.clone(), vec![daemon.hostname.clone()]].concat(),
-        );
-        let task =
-            tokio::spawn(tote_web::serve(listener, client.clone(), site.token.clone(), hosts));
-        *serving = Some(Serving { site: site.clone(), task, client });
-    }
-    let address = site
-        .listen
-        .as_ref()
-        .and_then(|address| address.parse::<SocketAddr>().ok())
-        .filter(|_| site.on);
-    let url = address.map(|address| match address.ip().is_unspecified() {
-        true => format!("http://{}:{}/{}/", daemon.hostname, address.port(), site.token),
-        false => format!("http://{address}/{}/", site.token),
-    });
-    daemon.store.write(move |db| WEB.put(db, KEY, &site)).await.map(|()| url)
 }
 
 async fn listen(address: &str) -> Result<TcpListener> {

@@ -64,10 +64,13 @@ impl Journal {
     /// Applies that a crash interrupted. Each must be kept or undone.
     pub fn unfinished(state: &Path) -> Result<Vec<Journal>> {
         let files = fs::read_dir(Journal::file(state, "")).into_iter().flatten().flatten();
-        let read = |path: PathBuf| match postcard::from_bytes(&fs::read(&path).at(&path)?) {
-            Ok(journal) => Ok(Some(journal)),
-            // A journal is whole before anything is touched.
-            Err(_) => fs::remove_file(&path).at(&path).map(|()| None),
+        let read = |path: PathBuf| match fs::read(&path).map(|bytes| postcard::from_bytes(&bytes)) {
+            Ok(Ok(journal)) => Ok(Some(journal)),
+            // A power cut tore it, and a journal is whole before anything is touched.
+            Ok(Err(_)) => disk::remove_tree(&path).map(|()| None),
+            // Another folder's apply has just ended.
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(cause).at(&path),
         };
         files.filter_map(|entry| read(entry.path()).transpose()).collect()
     }
@@ -101,7 +104,10 @@ impl Journal {
     pub(crate) fn run(self, state: &Path, progress: &dyn Fn(Progress)) -> Result<Journal> {
         let file = Journal::file(state, &self.id);
         disk::make_parent(&file)?;
-        fs::write(&file, postcard::to_stdvec(&self).expect("journals serialise")).at(&file)?;
+        // Renamed in, because an arrival in another folder may be reading the journals.
+        let draft = state.join(format!("{}.journal", self.id));
+        let bytes = postcard::to_stdvec(&self).expect("journals serialise");
+        fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &file)).at(&file)?;
         disk::sync(state, &[file])?;
         progress(Progress::Journalled);
         match self.forward(progress) {

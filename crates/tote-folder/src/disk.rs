@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode as RawMode, OFlags, RenameFlags};
 
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
 use crate::snapshot::{Mode, Value};
 
 /// Above this many files, syncing the whole file system is quicker than syncing each.
@@ -98,7 +98,18 @@ pub(crate) fn sync(anchor: &Path, paths: &[PathBuf]) -> Result<()> {
     folder.sync_all().at(anchor)
 }
 
-pub(crate) fn free_bytes(folder: &Path) -> Result<u64> {
-    let space = rustix::fs::statvfs(folder).at(folder)?;
-    Ok(space.f_bavail.saturating_mul(space.f_frsize))
+/// Fails unless the disks of these places, which need not exist yet, have room for all their bytes.
+pub fn ensure_space(needs: &[(&Path, u64)]) -> Result<()> {
+    let mut by_disk = std::collections::HashMap::new();
+    for (path, bytes) in needs {
+        let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(path);
+        let needed: &mut u64 = by_disk.entry(nearest.metadata().at(path)?.dev()).or_default();
+        *needed = needed.saturating_add(*bytes);
+        let space = rustix::fs::statvfs(nearest).at(path)?;
+        let free = space.f_bavail.saturating_mul(space.f_frsize);
+        if *needed > free {
+            return Err(Error::NoSpace { path: nearest.to_owned(), needed: *needed, free });
+        }
+    }
+    Ok(())
 }

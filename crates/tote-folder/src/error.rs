@@ -19,6 +19,15 @@ pub enum Error {
     Unsupported(String),
     #[error("git has no filter {name} in {}, so it would commit these files unfiltered: {}", place.display(), paths.join(", "))]
     NoFilter { name: String, paths: Vec<String>, place: PathBuf },
+    #[error("{} is the copy of another folder, which came from another machine or path", .0.display())]
+    AnothersCopy(PathBuf),
+    /// The two folders have no snapshot and no history in common, and the target has these files.
+    #[error("{} is an unrelated folder, with files of its own", root.display())]
+    Strangers { root: PathBuf, files: Vec<String> },
+    #[error("git's lock {} is in the way", .0.display())]
+    Locked(PathBuf),
+    #[error("the disk of {} has {} MiB free, and the move needs {} MiB", path.display(), free >> 20, needed.div_ceil(1 << 20))]
+    NoSpace { path: PathBuf, needed: u64, free: u64 },
     /// No honest sender does this.
     #[error("the other machine sent {0}")]
     Invalid(String),

@@ -8,11 +8,13 @@
 //! What must give way is renamed into a keep area. Everything here blocks.
 
 mod apply;
+mod blocks;
 mod disk;
 mod error;
 mod git;
 mod incoming;
 mod jujutsu;
+mod lineage;
 mod outgoing;
 mod plan;
 mod records;
@@ -20,12 +22,15 @@ mod scan;
 mod snapshot;
 mod spelling;
 mod staging;
+mod upkeep;
 mod watch;
 
 pub use apply::{Journal, Progress};
+pub use blocks::{Block, Reuse};
+pub use disk::ensure_space;
 pub use error::{Error, Result};
-pub use git::{Setup, add_worktree, root_of};
-pub use incoming::{Incoming, Placement, Review};
+pub use git::{Origin, Setup, add_worktree, root_of};
+pub use incoming::{Incoming, Offered, Placement, Review};
 pub use outgoing::{Outgoing, Round};
 pub use plan::Resolution;
 pub use records::Records;

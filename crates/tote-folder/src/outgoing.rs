@@ -1,27 +1,26 @@
 //! The sending side. It only reads the folder.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io::Read;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::Path;
 
 use blake3::Hash;
 
+use crate::blocks::{self, Earlier, LARGE_BYTES, Outline};
 use crate::disk;
 use crate::error::{At, Error, Result};
-use crate::git::{Packing, Repo, Setup, object_ids};
+use crate::git::{BlobCheck, Packing, Repo, Setup, format_of, indexed_in, object_ids};
 use crate::records::{Draft, Records};
 use crate::scan::{Scan, Scanner};
 use crate::snapshot::{
-    Delta, GitKey, History, Holdings, Key, Mode, MoreHoldings, Part, RelPath, Snapshot, Value,
-    diff, diff_at, patch,
+    Delta, GitKey, History, Holdings, Key, Mode, MoreHoldings, Part, RelPath, Sink, Snapshot,
+    Value, diff, diff_at, patch,
 };
 
 const PIECE_BYTES: u64 = 256 << 10;
 const DELTA_ENTRIES: usize = 2000;
 const LEFT_BEHIND_NAMED: usize = 100;
-
-/// Takes a part, or says that nobody wants more.
-type Sink<'a> = &'a mut dyn FnMut(Part) -> Result<()>;
 
 pub struct Outgoing {
     id: String,
@@ -34,6 +33,8 @@ pub struct Outgoing {
     /// To send once, even if they have not changed.
     lacking: Vec<Key>,
     blobs_held: HashSet<Hash>,
+    /// The large files that the target has as `sent` lists them.
+    large_held: HashSet<RelPath>,
     histories: BTreeMap<RelPath, History>,
     /// None if the target is of the first release, and cannot be told of setups.
     more_held: Option<MoreHoldings>,
@@ -60,12 +61,14 @@ pub struct Round {
 impl Outgoing {
     pub fn new(id: &str, records: Records, include: &[String], held: Holdings) -> Result<Outgoing> {
         let sent = held.base.as_ref().map_or(Ok(held.listing), |base| records.load(base))?;
+        let more = held.more.clone().unwrap_or_default();
         Ok(Outgoing {
             id: id.to_owned(),
             scanner: Scanner::new(&records.root, include)?.watching(),
             last: None,
             unsent: BTreeSet::new(),
-            sent_is_ours: held.base.is_some(),
+            sent_is_ours: held.base.is_some() || more.listing_is_base,
+            large_held: more.large_files.into_iter().collect(),
             sent,
             lacking: held.lacking,
             blobs_held: held.blobs.into_iter().collect(),
@@ -102,6 +105,12 @@ impl Outgoing {
     /// What the next round would hold, without sending it.
     pub fn measure(&mut self) -> Result<Round> {
         Ok(self.look()?.1)
+    }
+
+    /// About what the repository's history will take on a target that has none of it.
+    pub fn history_bytes(&self) -> Result<u64> {
+        let is_new = !self.histories.contains_key(&RelPath::default());
+        Repo::at(&self.records.root).filter(|_| is_new).map_or(Ok(0), |repo| repo.history_bytes())
     }
 
     fn look(&mut self) -> Result<(Delta, Round)> {
@@ -169,20 +178,8 @@ impl Outgoing {
             sink(Part::Setups(setups.clone()))?;
             self.setups_sent = setups;
         }
-        self.send_objects(&delta, sink)?;
-        // The target uses up a round's blobs, so none is counted on in the next.
-        let mut held = std::mem::take(&mut self.blobs_held);
-        for (key, value) in &mut delta {
-            if let (Key::File(path), Some(Value::File { hash, size, mode })) = (&*key, &*value)
-                && !held.contains(hash)
-            {
-                // The agent may be writing still. What counts is what was read just now.
-                let (mode, read) =
-                    (*mode, send_file(&self.scanner.on_disk(path), path, *size, *mode, sink)?);
-                held.extend(read.map(|(hash, _)| hash));
-                *value = read.map(|(hash, size)| Value::File { hash, size, mode });
-            }
-        }
+        let packed = self.send_objects(&delta, sink)?;
+        self.send_files(&mut delta, &packed, sink)?;
         delta.chunks(DELTA_ENTRIES).try_for_each(|piece| sink(Part::Delta(piece.to_vec())))?;
         let draft = match &mut self.draft {
             Some(draft) => draft,
@@ -197,7 +194,86 @@ impl Outgoing {
         Ok(round)
     }
 
-    fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<()> {
+    /// The agent may be writing still, so `delta` is corrected to what was read.
+    fn send_files(
+        &mut self,
+        delta: &mut Delta,
+        packed: &HashSet<String>,
+        sink: Sink,
+    ) -> Result<()> {
+        let in_pack: HashMap<RelPath, String> = indexed_in(delta)
+            .into_iter()
+            .filter(|(_, blob)| packed.contains(blob.id))
+            .map(|(path, blob)| (path, blob.id.to_owned()))
+            .collect();
+        // The target uses up a round's blobs, so none is counted on in the next.
+        let mut held = std::mem::take(&mut self.blobs_held);
+        for (key, value) in delta {
+            if let (Key::File(path), Some(Value::File { hash, size, mode })) = (&*key, &*value)
+                && !held.contains(hash)
+            {
+                let (mode, blob) = (*mode, in_pack.get(path).map(String::as_str));
+                let read = self.send_file(path, *size, mode, blob, sink)?;
+                held.extend(read.map(|(hash, _)| hash));
+                *value = read.map(|(hash, size)| Value::File { hash, size, mode });
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends at most `size` bytes, or none if they are those of `blob`. `None` if the file is gone.
+    fn send_file(
+        &mut self,
+        name: &RelPath,
+        size: u64,
+        mode: Mode,
+        blob: Option<&str>,
+        sink: Sink,
+    ) -> Result<Option<(Hash, u64)>> {
+        let path = self.scanner.on_disk(name);
+        let file = match disk::open(&path) {
+            Ok(file) => file,
+            Err(_) if disk::stat(&path)?.is_none_or(|meta| !meta.is_file()) => return Ok(None),
+            Err(cause) => return Err(Error::Io { path, cause }),
+        };
+        let check = blob.map(|id| BlobCheck::new(id, size));
+        if size < LARGE_BYTES {
+            let mut bytes = Vec::with_capacity(size as usize);
+            file.take(size).read_to_end(&mut bytes).at(&path)?;
+            let read = (blake3::hash(&bytes), bytes.len() as u64);
+            let is_blob = check.is_some_and(|mut check| {
+                check.update(&bytes);
+                check.matches()
+            });
+            if !is_blob {
+                sink(Part::File { path: name.clone(), mode, bytes: bytes.into() })?;
+            }
+            return Ok(Some(read));
+        }
+        let as_blob = check.map(|check| outline_if_blob(&file, size, &path, check)).transpose()?;
+        let Outline { hash, size, blocks } = match as_blob.flatten() {
+            Some(outline) => outline,
+            None => blocks::send(file.take(size), &path, self.earlier(name).as_ref(), sink)?,
+        };
+        if self.more_held.is_some() {
+            self.records.save_blocks(&hash, &blocks)?;
+            self.large_held.insert(name.clone());
+            sink(Part::Blocks(hash, blocks))?;
+        }
+        Ok(Some((hash, size)))
+    }
+
+    /// The version of a large file that the target has.
+    fn earlier(&self, name: &RelPath) -> Option<Earlier> {
+        let sent =
+            self.sent.get(&Key::File(name.clone())).filter(|_| self.large_held.contains(name));
+        let version = sent?.large_hash()?;
+        Some(Earlier::new(name.clone(), version, &self.records.blocks_of(&version)?))
+    }
+
+    /// Returns the blobs that the target can now build files from.
+    fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<HashSet<String>> {
+        let mut packed = HashSet::new();
         let mut named: BTreeMap<&RelPath, (Vec<String>, Vec<String>, bool)> = BTreeMap::new();
         for (key, value) in delta {
             let Key::Git(repo, key) = key else { continue };
@@ -217,9 +293,9 @@ impl Outgoing {
             if deepened {
                 tips.extend(repo.parents(&held.ends)?);
             }
-            let wanted = [tips.clone(), repo.present(&blobs)?].concat();
-            let Some(length) = wanted.first().map(String::len) else { continue };
-            let format = if length == 64 { "sha256" } else { "sha1" };
+            let blobs = repo.present(&blobs)?;
+            let wanted = [&tips[..], &blobs].concat();
+            let Some(format) = wanted.first().map(|id| format_of(id)) else { continue };
             let setup = self.setups_sent.iter().find(|setup| setup.at == *at);
             if setup.is_some_and(Setup::uses_lfs) {
                 for path in repo.unpushed_large_files(&wanted, held)? {
@@ -234,8 +310,11 @@ impl Outgoing {
             repo.pack(&wanted, held, packing, |pack| send_bytes(pack, &repo.dot_git, sink))?;
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
             held.tips.extend(tips);
+            if self.more_held.is_some() && packing.thin {
+                packed.extend(blobs);
+            }
         }
-        Ok(())
+        Ok(packed)
     }
 }
 
@@ -245,49 +324,29 @@ impl Drop for Outgoing {
     }
 }
 
-/// Sends at most `size` bytes. `None` if the file is gone.
-fn send_file(
-    path: &Path,
-    name: &RelPath,
+/// Leaves the file ready to be read again.
+fn outline_if_blob(
+    mut file: &File,
     size: u64,
-    mode: Mode,
-    sink: Sink,
-) -> Result<Option<(Hash, u64)>> {
-    let file = match disk::open(path) {
-        Ok(file) => file,
-        Err(_) if disk::stat(path)?.is_none_or(|meta| !meta.is_file()) => return Ok(None),
-        Err(cause) => return Err(Error::Io { path: path.to_owned(), cause }),
-    };
-    let mut hasher = blake3::Hasher::new();
-    let rest = send_pieces(&mut file.take(size), path, sink, |piece| _ = hasher.update(piece))?;
-    let whole = hasher.count() == rest.len() as u64;
-    sink(if whole {
-        Part::File { path: name.clone(), mode, bytes: rest.into() }
-    } else {
-        Part::Blob(rest.into())
+    path: &Path,
+    mut check: BlobCheck,
+) -> Result<Option<Outline>> {
+    let outline = blocks::outline(file.take(size), path, |_, bytes| {
+        check.update(&bytes);
+        Ok(())
     })?;
-    Ok(Some((hasher.finalize(), hasher.count())))
+    file.rewind().at(path)?;
+    Ok(check.matches().then_some(outline))
 }
 
 fn send_bytes(from: &mut dyn Read, path: &Path, sink: Sink) -> Result<()> {
-    let rest = send_pieces(from, path, sink, |_| ())?;
-    sink(Part::Bytes(rest.into()))
-}
-
-/// Sends all but the last piece, and returns that.
-fn send_pieces(
-    from: &mut dyn Read,
-    path: &Path,
-    sink: Sink,
-    mut see: impl FnMut(&[u8]),
-) -> Result<Vec<u8>> {
     loop {
         let mut piece = Vec::with_capacity(16 << 10);
-        from.take(PIECE_BYTES).read_to_end(&mut piece).at(path)?;
-        see(&piece);
-        if (piece.len() as u64) < PIECE_BYTES {
-            return Ok(piece);
-        }
+        let is_last =
+            (from.take(PIECE_BYTES).read_to_end(&mut piece).at(path)? as u64) < PIECE_BYTES;
         sink(Part::Bytes(piece.into()))?;
+        if is_last {
+            return Ok(());
+        }
     }
 }

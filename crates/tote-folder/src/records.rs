@@ -6,17 +6,23 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
+use blake3::Hash;
 use bstr::ByteSlice;
+
+use crate::blocks::Block;
+use crate::lineage::Lineage;
 
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::Repo;
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, patch};
 
-const BASES_KEPT: usize = 16;
-const KEEP_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+/// In the stage: what gave way in each move that had a conflict.
+pub(crate) const LOSERS: &str = "keep";
+/// The same for the other moves, where only what the chat itself had replaced or deleted gave way.
+pub(crate) const REPLACED: &str = "replaced";
 /// Past these, `--on-conflict merge` has no base for a file that git does not have either.
 const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
 const MAX_ORIGINALS_BYTES: u64 = 64 << 20;
@@ -52,7 +58,7 @@ impl Records {
     }
 
     /// Bases are filed by the folder's identity: one that was deleted and made again has none.
-    fn bases(&self) -> Option<PathBuf> {
+    pub(crate) fn bases(&self) -> Option<PathBuf> {
         let meta = fs::metadata(&self.root).ok()?;
         let born = meta.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         Some(self.dir.join(format!(
@@ -78,6 +84,22 @@ impl Records {
         found.into_iter().rev().map(|(_, id)| id).collect()
     }
 
+    /// The ids of the snapshots that the folder descends from, also those that it has never had.
+    pub fn lineage(&self) -> Vec<String> {
+        self.ancestors().ids().to_vec()
+    }
+
+    pub(crate) fn ancestors(&self) -> Lineage {
+        let noted = self.bases().map(|bases| read_lineage(&bases)).unwrap_or_default();
+        // The first release noted none.
+        Lineage::of(self.base_ids().iter().map(String::as_str)).joined(&noted)
+    }
+
+    /// Notes what the folder will descend from once transfer `id` is confirmed.
+    pub(crate) fn inherit(&self, id: &str, ancestors: &Lineage) -> Result<()> {
+        write_lineage(&self.draft_path(id), ancestors)
+    }
+
     pub(crate) fn load(&self, id: &str) -> Result<Snapshot> {
         let missing = || Error::Invalid("a snapshot id that is not on record here".into());
         let dir = self.bases().filter(|_| self.base_ids().iter().any(|known| known == id));
@@ -99,13 +121,37 @@ impl Records {
         meta.map_or(0, |meta| meta.ctime())
     }
 
+    pub(crate) fn drafts(&self) -> PathBuf {
+        self.dir.join("drafts")
+    }
+
+    pub(crate) fn originals(&self) -> PathBuf {
+        self.dir.join("originals")
+    }
+
+    pub(crate) fn blocks(&self) -> PathBuf {
+        self.dir.join("blocks")
+    }
+
     fn draft_path(&self, id: &str) -> PathBuf {
-        self.dir.join("drafts").join(id)
+        self.drafts().join(id)
+    }
+
+    /// None if they are not known, and the file's next version has to travel whole.
+    pub(crate) fn blocks_of(&self, file: &Hash) -> Option<Vec<Block>> {
+        postcard::from_bytes(&fs::read(self.blocks().join(file.to_string())).ok()?).ok()
+    }
+
+    pub(crate) fn save_blocks(&self, file: &Hash, blocks: &[Block]) -> Result<()> {
+        let path = self.blocks().join(file.to_string());
+        disk::make_parent(&path)?;
+        fs::write(&path, postcard::to_stdvec(blocks).expect("blocks serialise")).at(&path)
     }
 
     pub(crate) fn draft(&self, id: &str, start: &Snapshot) -> Result<Draft> {
         let path = self.draft_path(id);
         disk::make_parent(&path)?;
+        fs::write(self.dir.join("root"), self.root.as_os_str().as_encoded_bytes()).at(&self.dir)?;
         let mut draft = Draft { file: File::create(&path).at(&path)?, path };
         draft.append(
             &start.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect(),
@@ -117,16 +163,21 @@ impl Records {
     pub fn confirm(&self, id: &str) -> Result<()> {
         let (draft, Some(bases)) = (self.draft_path(id), self.bases()) else { return Ok(()) };
         if draft.exists() {
+            let inherited = self.ancestors().joined(&read_lineage(&draft));
+            write_lineage(&bases, &Lineage::of([id]).joined(&inherited))?;
             fs::create_dir_all(&bases)
                 .and_then(|()| fs::rename(&draft, bases.join(id)))
                 .at(&draft)?;
-            disk::sync(&bases, &[])?;
+            disk::sync(&bases, &[lineage_file(&bases)])?;
+            self.discard(id);
         }
         Ok(())
     }
 
     pub(crate) fn discard(&self, id: &str) {
-        let _ = fs::remove_file(self.draft_path(id));
+        let draft = self.draft_path(id);
+        let _ = fs::remove_file(lineage_file(&draft));
+        let _ = fs::remove_file(draft);
     }
 
     /// Adds to the patterns that are remembered for this folder, and returns them all.
@@ -143,27 +194,9 @@ impl Records {
         Ok(all)
     }
 
-    /// Housekeeping after a move, outside its pause: saves what a later merge needs, and drops old
-    /// snapshots and displaced files.
-    pub fn tidy(&self) -> Result<()> {
-        let ids = self.base_ids();
-        let (Some(bases), Some(newest)) = (self.bases(), ids.first()) else { return Ok(()) };
-        self.save_originals(&self.load(newest)?)?;
-        ids.iter().skip(BASES_KEPT).try_for_each(|id| disk::remove_tree(&bases.join(id)))?;
-        let old = |entry: &fs::DirEntry| {
-            entry
-                .metadata()
-                .and_then(|meta| meta.modified())
-                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEEP_FOR))
-        };
-        let areas = [self.stage()?.join("keep"), self.dir.join("drafts")];
-        let entries = areas.iter().flat_map(fs::read_dir).flatten().flatten();
-        entries.filter(old).try_for_each(|entry| disk::remove_tree(&entry.path()))
-    }
-
     /// Copies the base's small files whose bytes git does not hold.
-    fn save_originals(&self, base: &Snapshot) -> Result<()> {
-        let (dir, top) = (self.dir.join("originals"), RelPath::default());
+    pub(crate) fn save_originals(&self, base: &Snapshot) -> Result<()> {
+        let (dir, top) = (self.originals(), RelPath::default());
         fs::create_dir_all(&dir).at(&dir)?;
         let unstaged =
             Repo::at(&self.root).map(|repo| repo.unstaged()).transpose()?.unwrap_or_default();
@@ -204,7 +237,7 @@ impl Records {
                 .ask(&["cat-file", "--filters", &filters, &entries.first()?.oid])
                 .ok()?
         };
-        let saved = fs::read(self.dir.join("originals").join(hash.to_string())).ok();
+        let saved = fs::read(self.originals().join(hash.to_string())).ok();
         saved.or_else(from_git).filter(|bytes| blake3::hash(bytes) == *hash).unwrap_or_default()
     }
 
@@ -218,4 +251,18 @@ impl Records {
         }
         Ok(nearest.join(crate::scan::STAGE_NAME).join(self.dir.file_name().unwrap_or_default()))
     }
+}
+
+/// A lineage is kept beside the draft or the bases that it belongs to.
+fn lineage_file(beside: &Path) -> PathBuf {
+    beside.with_added_extension("lineage")
+}
+
+fn read_lineage(beside: &Path) -> Lineage {
+    Lineage::of(fs::read_to_string(lineage_file(beside)).unwrap_or_default().lines())
+}
+
+fn write_lineage(beside: &Path, lineage: &Lineage) -> Result<()> {
+    let (path, draft) = (lineage_file(beside), beside.with_added_extension("new"));
+    fs::write(&draft, lineage.to_text()).and_then(|()| fs::rename(&draft, &path)).at(&path)
 }

@@ -11,6 +11,7 @@ use blake3::Hash;
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
+use crate::blocks::{Block, LARGE_BYTES, Reuse};
 use crate::git::Setup;
 
 /// A path inside the folder; empty for the folder itself. One that was received cannot lead out of
@@ -172,6 +173,14 @@ impl Value {
         if let Value::Text(text) = self { Some(text) } else { None }
     }
 
+    /// Of a file that travels in blocks.
+    pub(crate) fn large_hash(&self) -> Option<Hash> {
+        match self {
+            Value::File { hash, size, .. } if *size >= LARGE_BYTES => Some(*hash),
+            _ => None,
+        }
+    }
+
     /// An index entry with a flag that keeps git from looking at its file, which may hold anything.
     pub(crate) fn is_unwatched(&self) -> bool {
         let flagged = |entry: &IndexEntry| entry.assume_unchanged || entry.skip_worktree;
@@ -324,7 +333,14 @@ pub enum Part {
         repo: RelPath,
         format: String,
     },
+    /// Like `Bytes`, for bytes that the target has.
+    Reuse(Reuse),
+    /// Of the large file with this hash, for when the target sends the next version.
+    Blocks(Hash, Vec<Block>),
 }
+
+/// Takes a part, or says that nobody wants more.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(Part) -> crate::Result<()>;
 
 /// What the target has already, so that it is not sent.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -347,6 +363,10 @@ pub struct Holdings {
 pub struct MoreHoldings {
     /// These repositories may lack any file of a commit that they have.
     pub(crate) partial_clones: Vec<RelPath>,
+    /// The listing is a snapshot that the source's folder descends from, and that it does not have.
+    pub(crate) listing_is_base: bool,
+    /// Those that are still as in the base.
+    pub(crate) large_files: Vec<RelPath>,
 }
 
 /// The commits that a repository has.

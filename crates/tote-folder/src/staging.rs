@@ -1,8 +1,8 @@
 //! Where a round's bytes wait until its plan is made.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
@@ -10,16 +10,23 @@ use std::time::SystemTime;
 
 use blake3::Hash;
 
+use crate::blocks::MIN_BLOCK_BYTES;
 use crate::error::{At, Error, Result};
 use crate::git::Repo;
 use crate::snapshot::{Mode, RelPath, Value};
 use crate::{MAX_FILE_BYTES, disk};
+
+const PIECE_BYTES: u64 = 256 << 10;
 
 pub(crate) struct Staging {
     dir: PathBuf,
     spool: Option<(File, blake3::Hasher)>,
     /// What the round declared and has not sent yet.
     bytes_due: u64,
+    /// The same for the blocks in lists of them.
+    blocks_due: u64,
+    /// The contents that this round can count on.
+    arrived: HashSet<Hash>,
     unpacking: Option<JoinHandle<Result<()>>>,
     /// Files that went straight to their place, in case another has the same content.
     placed: HashMap<Hash, PathBuf>,
@@ -40,26 +47,52 @@ impl Staging {
                 _ => disk::remove_tree(&entry.path())?,
             }
         }
-        let (spool, bytes_due, unpacking, placed, unsynced) = Default::default();
-        Ok((Staging { dir: dir.to_owned(), spool, bytes_due, unpacking, placed, unsynced }, intact))
+        let staging = Staging {
+            dir: dir.to_owned(),
+            spool: None,
+            bytes_due: 0,
+            blocks_due: 0,
+            arrived: intact.iter().copied().collect(),
+            unpacking: None,
+            placed: HashMap::new(),
+            unsynced: Vec::new(),
+        };
+        Ok((staging, intact))
     }
 
-    fn blob(&self, hash: &Hash) -> PathBuf {
+    pub(crate) fn blob(&self, hash: &Hash) -> PathBuf {
         self.dir.join("blobs").join(hash.to_string())
     }
 
     pub(crate) fn expect(&mut self, bytes: u64) -> Result<()> {
-        let free = disk::free_bytes(&self.dir)?;
-        if bytes > free {
-            return Err(Error::Unsupported(format!(
-                "the folder needs {} MiB and the disk has {} MiB free",
-                bytes >> 20,
-                free >> 20
-            )));
-        }
+        disk::ensure_space(&[(&self.dir, bytes)])?;
         self.bytes_due = bytes;
+        // A file's last block may be a short one.
+        self.blocks_due = 2 * bytes / u64::from(MIN_BLOCK_BYTES);
         self.placed.clear();
         Ok(())
+    }
+
+    pub(crate) fn count_blocks(&mut self, count: usize) -> Result<()> {
+        let too_many = || Error::Invalid("more blocks than its files can have".into());
+        self.blocks_due = self.blocks_due.checked_sub(count as u64).ok_or_else(too_many)?;
+        Ok(())
+    }
+
+    /// The contents that have come since this was last called.
+    pub(crate) fn take_arrived(&mut self) -> HashSet<Hash> {
+        std::mem::take(&mut self.arrived)
+    }
+
+    /// Spools all that `from`, which reads the file at `path`, gives.
+    pub(crate) fn spool_from(&mut self, from: &mut dyn Read, path: &Path) -> Result<()> {
+        loop {
+            let mut piece = Vec::new();
+            if from.take(PIECE_BYTES).read_to_end(&mut piece).at(path)? == 0 {
+                return Ok(());
+            }
+            self.spool(&piece)?;
+        }
     }
 
     fn count(&mut self, size: u64) -> Result<()> {
@@ -87,11 +120,15 @@ impl Staging {
             self.spool.as_ref().map_or(0, |(_, hasher)| hasher.count()) + rest.len() as u64,
         )?;
         let Some((mut file, mut hasher)) = self.spool.take() else {
-            let blob = self.blob(&blake3::hash(rest));
+            let hash = blake3::hash(rest);
+            let blob = self.blob(&hash);
+            self.arrived.insert(hash);
             self.unsynced.push(blob.clone());
             return fs::write(&blob, rest).at(&blob);
         };
-        let blob = self.blob(&hasher.update(rest).finalize());
+        let hash = hasher.update(rest).finalize();
+        let blob = self.blob(&hash);
+        self.arrived.insert(hash);
         self.unsynced.push(blob.clone());
         file.write_all(rest).and_then(|()| fs::rename(self.dir.join("spool"), &blob)).at(&blob)
     }
@@ -117,6 +154,7 @@ impl Staging {
             .and_then(|()| file.set_permissions(Permissions::from_mode(mode.0 & 0o777)))
             .at(&full)?;
         let hash = blake3::hash(bytes);
+        self.arrived.insert(hash);
         self.placed.insert(hash, full.clone());
         self.unsynced.push(full);
         Ok(Some(Value::File { hash, size: bytes.len() as u64, mode }))

@@ -3,7 +3,7 @@
 //! FAR-SIDE-IS-A-GUEST: a client has no handlers. A request from the other end goes nowhere.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::value::RawValue;
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::api::Request;
-use crate::wire::{self, Line, Reader};
+use crate::wire::{self, Line, Pulse, Reader};
 use crate::{Code, Context, Error, Result};
 
 /// More lines than this in a row that answer nothing are not a login banner.
@@ -46,6 +46,8 @@ impl WeakClient {
 struct Shared {
     next_id: AtomicU64,
     answers: AtomicU64,
+    pulse: Pulse,
+    sends_frames: AtomicBool,
     waiting: Mutex<Waiting>,
     closed: watch::Sender<Option<Error>>,
 }
@@ -68,7 +70,10 @@ impl Client {
         mut to: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Client {
         let (outgoing, mut lines) = mpsc::channel::<String>(16);
+        let reader = Reader::new(from).taking_frames();
         let shared = Arc::new(Shared {
+            pulse: reader.pulse(),
+            sends_frames: AtomicBool::new(false),
             next_id: AtomicU64::new(1),
             answers: AtomicU64::new(0),
             waiting: Mutex::default(),
@@ -78,12 +83,16 @@ impl Client {
         tokio::spawn(async move {
             let mut closed = task.closed.subscribe();
             let write = async {
-                while let Some(line) = lines.recv().await
-                    && to.write_all(line.as_bytes()).await.is_ok()
-                {}
+                while let Some(line) = lines.recv().await {
+                    let is_framed = task.sends_frames.load(Ordering::Relaxed);
+                    let bytes = if is_framed { wire::framed(line) } else { line.into_bytes() };
+                    if to.write_all(&bytes).await.is_err() {
+                        return;
+                    }
+                }
             };
             let why = tokio::select! {
-                why = read_answers(Reader::new(from), &task) => why,
+                why = read_answers(reader, &task) => why,
                 () = write => "the connection closed",
                 _ = closed.wait_for(Option::is_some) => "",
             };
@@ -116,7 +125,16 @@ impl Client {
         WeakClient { outgoing: self.outgoing.downgrade(), shared: self.shared.clone() }
     }
 
-    /// How many answers have come, as a sign of life.
+    /// For when the other side has said that it reads them.
+    pub fn send_frames(&self) {
+        self.shared.sends_frames.store(true, Ordering::Relaxed);
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        self.shared.pulse.clone()
+    }
+
+    /// How many answers have come.
     pub fn answers(&self) -> u64 {
         self.shared.answers.load(Ordering::Relaxed)
     }

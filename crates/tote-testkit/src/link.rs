@@ -151,6 +151,12 @@ impl Shared {
                     json["method"].as_str().map(|method| method.replace("_tote/", "")),
                 );
                 let is_answer = asked.is_none();
+                // Neither side hears that the other takes frames, so that every message stays a line.
+                for hello in ["params", "result"] {
+                    if let Some(fields) = json.get_mut(hello).and_then(Value::as_object_mut) {
+                        fields.remove("can");
+                    }
+                }
                 let method =
                     methods.lock().unwrap().entry(id).or_insert(asked.unwrap_or_default()).clone();
                 let mut bytes = match self.meddler.lock().unwrap()(Message {

@@ -24,6 +24,10 @@ impl Machine {
         let socket =
             self.path(&format!("~/.tmp/own-{}", fastrand::u32(..))).to_string_lossy().into_owned();
         self.write("~/.tmp/own.conf", "set -g remain-on-exit on\nset -g status off\nset -s extended-keys on\nset -s escape-time 0\n");
+        // tmux drops what it has not read when a pane's program exits, so this waits until it has answered a query.
+        let command = format!(
+            "trap : INT QUIT; ({command}); status=$?; stty -icanon -echo; printf '\\033[5n'; head -c 4 >/dev/null; exit $status"
+        );
         self.sh(&format!(
             "tmux -u -S {socket} -f ~/.tmp/own.conf new-session -d -x {columns} -y {rows} {}",
             quoted(command)

@@ -74,7 +74,7 @@ impl Acp {
         if self.open.is_some() && !self.turn.is_open() && self.background.own_turn.is_none() {
             self.background.own_turn = Some(Ending::Completed);
             self.turn.cancel_sent = false;
-            self.report(Fact::Woke { id: crate::host::prompt_id() }).await;
+            self.report(Fact::Woke { id: crate::ports::prompt_id() }).await;
         }
     }
 

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tote_core::SessionId;
 use tote_core::chat::{Cause, Ending, Fact, Failure};
 
-use crate::host::{Launch, Open, Order, Ports};
+use crate::ports::{Launch, Open, Order, Ports};
 use crate::{Tree, failure};
 use pipe::Pipe;
 

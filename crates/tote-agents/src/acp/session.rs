@@ -7,7 +7,7 @@ use tote_core::SessionId;
 use tote_core::chat::{Cause, Fact, Failure};
 
 use super::Acp;
-use crate::host::Open;
+use crate::ports::Open;
 use crate::situation::Situation;
 use crate::{Place, failure};
 

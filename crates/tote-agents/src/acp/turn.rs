@@ -299,7 +299,7 @@ impl Acp {
         let known_title =
             tool_id.as_ref().and_then(|id| self.turn.tools.get(id)).map(String::as_str);
         let permission = Permission {
-            id: crate::host::request_id(),
+            id: crate::ports::request_id(),
             title: cut(
                 call["title"]
                     .as_str()

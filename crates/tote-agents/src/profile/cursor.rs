@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Basics, Place, Profile, Run, children, read_json, replace, set_json, store};
 use crate::env::Env;
-use crate::host::Open;
+use crate::ports::Open;
 use crate::signal::{Signal, string};
-use crate::terminal::{Booth, Composer, Habits, Screen, Ui, options};
+use crate::terminal::{Composer, Habits, PaneDir, Screen, Ui, options};
 use crate::vault::files_below;
 
 pub(super) struct Cursor;
@@ -137,7 +137,7 @@ impl Ui for Cursor {
         set_json(&path, &["version"], 1.into())
     }
 
-    fn arguments(&self, _: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
+    fn arguments(&self, _: &PaneDir, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
         let ours = options([
             ("--workspace", open.cwd.to_str()),
             ("--resume", open.resume.as_ref().map(|id| id.as_str())),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Basics, Place, Profile, children, file_name, keys, read_json, replace_json};
 use crate::env::Env;
-use crate::vault::{Annex, displace, write_native};
+use crate::vault::{Annex, Content, displace, write_native};
 
 pub(super) struct Gemini;
 
@@ -87,13 +87,13 @@ impl Profile for Gemini {
         ]
     }
 
-    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
+    fn import(&self, place: Place, name: &str, content: &Content) -> io::Result<()> {
         let mut all = projects(place);
         let (cwd, slug) = (place.cwd.to_string_lossy(), slug(place, &all));
         if all["projects"][&*cwd].is_null() {
             write_native(
                 &store(place).join("tmp").join(&slug).join(".project_root"),
-                cwd.as_bytes(),
+                &cwd.as_bytes().to_vec().into(),
             )?;
             all["projects"][&*cwd] = slug.into();
             replace_json(&store(place).join("projects.json"), &all)?;

@@ -19,9 +19,9 @@ use tote_core::{Host, Name, SessionId};
 
 use crate::env::{self, Env};
 use crate::past::Setup;
-use crate::signal::{Signal, read_session_file};
+use crate::signal::Signal;
 use crate::terminal::Ui;
-use crate::vault::{Annex, write_native};
+use crate::vault::{Annex, Content, write_native};
 
 /// One session, as it is or will be on this machine.
 #[derive(Clone, Copy)]
@@ -43,7 +43,7 @@ fn store(env: &Env, variable: &str, default: &str) -> PathBuf {
 }
 
 /// Takes a session file's name and content.
-type Sink<'a> = &'a mut dyn FnMut(&str, Vec<u8>) -> io::Result<()>;
+type Sink<'a> = &'a mut dyn FnMut(&str, Content) -> io::Result<()>;
 
 /// Runs the agent's own program, and gives its success and its output.
 pub(crate) type Run<'a> = &'a dyn Fn(&[&str]) -> (bool, String);
@@ -78,12 +78,10 @@ pub(crate) trait Profile: Send + Sync {
     }
 
     fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
-        self.session_files(place)
-            .iter()
-            .try_for_each(|(name, path)| sink(name, read_session_file(path)?))
+        self.session_files(place).into_iter().try_for_each(|(name, path)| sink(&name, path.into()))
     }
 
-    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
+    fn import(&self, place: Place, name: &str, content: &Content) -> io::Result<()> {
         self.session_path(place, name).map_or(Ok(()), |path| write_native(&path, content))
     }
 

@@ -1,13 +1,13 @@
 //! OpenCode keeps sessions in a database that also holds its logins, so only its own export of one
 //! session ever leaves.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::{Basics, Place, Profile, Sink};
 use crate::vault::Annex;
+use crate::vault::Content;
 
 pub(super) struct OpenCode;
 
@@ -18,12 +18,12 @@ fn database(place: Place) -> PathBuf {
 }
 
 /// Output goes to a file, because OpenCode exits before it has filled a pipe.
-fn run(place: Place, verb: &str, argument: &Path) -> io::Result<File> {
-    let output = tempfile::tempfile()?;
+fn run(place: Place, verb: &str, argument: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let output = tempfile::NamedTempFile::new()?;
     let mut command =
         Command::new(crate::env::find("opencode", place.env).ok_or(io::ErrorKind::NotFound)?);
     command.arg(verb).arg(argument).env_clear().envs(place.env).current_dir(place.cwd);
-    let done = command.stdin(Stdio::null()).stdout(output.try_clone()?).output()?;
+    let done = command.stdin(Stdio::null()).stdout(output.reopen()?).output()?;
     match done.status.success() {
         true => Ok(output),
         false => Err(io::Error::other(format!(
@@ -66,21 +66,22 @@ impl Profile for OpenCode {
     }
 
     fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
-        let (mut file, mut content) =
-            (run(place, "export", place.session.as_str().as_ref())?, Vec::new());
-        file.rewind()?;
-        file.read_to_end(&mut content)?;
-        sink(EXPORT, content)
+        let export = run(place, "export", place.session.as_str().as_ref())?;
+        sink(EXPORT, Content::verbatim(export.path().into()))
     }
 
     /// The session takes its folder from where the import runs.
-    fn import(&self, place: Place, _name: &str, content: &[u8]) -> io::Result<()> {
-        let export: serde_json::Value = serde_json::from_slice(content)?;
-        if export["info"]["id"] != place.session.as_str() {
-            return Err(io::Error::other("the export is of another session"));
+    fn import(&self, place: Place, _name: &str, content: &Content) -> io::Result<()> {
+        #[derive(serde::Deserialize)]
+        struct Export {
+            info: serde_json::Value,
         }
         let file = tempfile::NamedTempFile::with_suffix(".json")?;
-        std::fs::write(&file, content)?;
+        content.write_to(file.path())?;
+        let export: Export = serde_json::from_reader(io::BufReader::new(&file))?;
+        if export.info["id"] != place.session.as_str() {
+            return Err(io::Error::other("the export is of another session"));
+        }
         run(place, "import", file.path()).map(drop)
     }
 }

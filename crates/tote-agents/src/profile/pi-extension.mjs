@@ -10,9 +10,9 @@ const ENDING_SIGNALS = ["SIGTERM", "SIGHUP"];
 
 /** @param {import("@earendil-works/pi-coding-agent").ExtensionAPI} pi */
 export default function tote(pi) {
-  const booth = process.env.TOTE_SPOOL;
-  if (!booth) return;
-  const inbox = join(booth, "inbox");
+  const paneDir = process.env.TOTE_SPOOL;
+  if (!paneDir) return;
+  const inbox = join(paneDir, "inbox");
   /** @type {ReturnType<typeof setInterval> | undefined} */
   let polling;
   /** @type {string | undefined} */
@@ -27,7 +27,7 @@ export default function tote(pi) {
     const line = JSON.stringify({ hook_event_name: name, ...fields }, (_, value) =>
       typeof value === "string" ? value.toWellFormed() : value,
     );
-    if (existsSync(booth)) appendFileSync(join(booth, "spool"), `\n${line}\n`);
+    if (existsSync(paneDir)) appendFileSync(join(paneDir, "spool"), `\n${line}\n`);
   };
 
   /** @type {(blocks: readonly {type: string, text?: string}[]) => string} */

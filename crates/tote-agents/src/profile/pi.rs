@@ -12,11 +12,11 @@ use super::{
     set_json, store, temporary_folder, text, with_session,
 };
 use crate::env::{self, Env};
-use crate::host::Open;
 use crate::past::Setup;
+use crate::ports::Open;
 use crate::signal::{Signal, Tool, string, text_of};
-use crate::terminal::{Booth, Composer, Defaults, Habits, Screen, Ui, options};
-use crate::vault::{Annex, displace, write_native};
+use crate::terminal::{Composer, Defaults, Habits, PaneDir, Screen, Ui, options};
+use crate::vault::{Annex, Content, displace, write_native};
 
 pub(super) struct Pi;
 
@@ -114,19 +114,19 @@ impl Profile for Pi {
 
     /// With no folder in it, every machine's copy is a prefix of the next.
     fn export(&self, place: Place, sink: Sink) -> io::Result<()> {
-        let neutral = |path| with_cwd(&fs::read(path)?, Path::new("/"));
+        let neutral = |path: PathBuf| in_folder(path.into(), "/".into());
         self.session_files(place)
             .into_iter()
-            .try_for_each(|(name, path)| sink(&name, neutral(path)?))
+            .try_for_each(|(name, path)| sink(&name, neutral(path)))
     }
 
-    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
+    fn import(&self, place: Place, name: &str, content: &Content) -> io::Result<()> {
         let Some(path) = self.session_path(place, name) else { return Ok(()) };
         // A copy under another folder's name would be found just as well, and run tools there.
         for (_, stale) in self.session_files(place).into_iter().filter(|(_, old)| *old != path) {
             displace(&stale)?;
         }
-        write_native(&path, &with_cwd(content, place.cwd)?)?;
+        write_native(&path, &in_folder(content.clone(), place.cwd.into()))?;
         forget_location(place)
     }
 
@@ -208,6 +208,10 @@ impl Profile for Pi {
     }
 }
 
+fn in_folder(session: Content, cwd: PathBuf) -> Content {
+    session.map(move |number, piece| if number == 0 { with_cwd(&piece, &cwd) } else { Ok(piece) })
+}
+
 fn trust_file(env: &Env) -> PathBuf {
     home(env).join("trust.json")
 }
@@ -258,8 +262,13 @@ impl Ui for Pi {
         }
     }
 
-    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
-        let extension = booth.put("tote.mjs", include_str!("pi-extension.mjs"))?;
+    fn arguments(
+        &self,
+        pane_dir: &PaneDir,
+        open: &Open,
+        user: &[String],
+    ) -> io::Result<Vec<String>> {
+        let extension = pane_dir.put("tote.mjs", include_str!("pi-extension.mjs"))?;
         let ours = options([
             ("-e", extension.to_str()),
             ("--session", open.resume.as_ref().map(|id| id.as_str())),

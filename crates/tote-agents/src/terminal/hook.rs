@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::booth;
+use super::pane_dir;
 
 const MAX_EVENT_BYTES: u64 = 64 << 20;
 /// Of each string in a tool's input or result. The agent's own session has the rest.
@@ -17,7 +17,7 @@ const ANSWER_POLL: Duration = Duration::from_millis(25);
 /// Spools the event on `input`, and returns what the agent should read. With `wait`, that is the
 /// host's answer. Outside a chat it does nothing.
 pub fn hook(input: impl Read, wait: bool) -> io::Result<String> {
-    let Some(dir) = std::env::var_os(booth::VARIABLE).map(PathBuf::from) else {
+    let Some(dir) = std::env::var_os(pane_dir::VARIABLE).map(PathBuf::from) else {
         return Ok(String::new());
     };
     let mut bytes = Vec::new();
@@ -29,15 +29,15 @@ pub fn hook(input: impl Read, wait: bool) -> io::Result<String> {
     // Places the event among the transcript's entries.
     let transcript = event["transcript_path"].as_str().and_then(|path| fs::metadata(path).ok());
     event["transcript_bytes"] = transcript.map_or(0, |meta| meta.len()).into();
-    let request = crate::host::request_id();
+    let request = crate::ports::request_id();
     event["request"] = request.as_str().into();
 
     if event["prompt"].is_null() {
-        File::create(dir.join(booth::TYPING))?.lock_shared()?;
+        File::create(dir.join(pane_dir::TYPING))?.lock_shared()?;
     }
-    booth::append(&dir, &event)?;
+    pane_dir::append(&dir, &event)?;
     while wait && dir.exists() {
-        match fs::read_to_string(dir.join(booth::answer_name(request.as_str()))) {
+        match fs::read_to_string(dir.join(pane_dir::answer_name(request.as_str()))) {
             Ok(answer) => return Ok(answer),
             Err(_) => std::thread::sleep(ANSWER_POLL),
         }

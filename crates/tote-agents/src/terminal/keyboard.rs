@@ -12,7 +12,7 @@ use tote_core::{Decision, Extras, PromptId, RequestId};
 
 use super::story::{Expected, gist};
 use super::tmux::Sight;
-use super::{Composer, Reply, Terminal, booth};
+use super::{Composer, Reply, Terminal, pane_dir};
 
 const RETRY: Duration = Duration::from_millis(100);
 const SUBMIT_WAIT: Duration = Duration::from_secs(20);
@@ -155,7 +155,7 @@ impl Terminal {
         self.facts.push(Fact::Activity);
         match self.ui.reply(decision, open.as_ref().and_then(|open| open.call.as_ref()), content) {
             Reply::Hook(answer) => {
-                if let Err(cause) = self.booth.put(&booth::answer_name(id.as_str()), answer) {
+                if let Err(cause) = self.pane_dir.put(&pane_dir::answer_name(id.as_str()), answer) {
                     self.facts.push(Fact::Warning(format!(
                         "the answer did not reach the agent: {cause}"
                     )));
@@ -214,7 +214,7 @@ impl Terminal {
         if !due(self) || !self.is_asking().await {
             return;
         }
-        let Some(held) = self.booth.hold_hooks() else { return };
+        let Some(held) = self.pane_dir.hold_hooks() else { return };
         // The dialog may be that of a request which we have not read yet.
         self.catch_up().await;
         if due(self) {
@@ -295,7 +295,7 @@ impl Terminal {
 
     fn post(&self, kind: &str, text: &str) -> std::io::Result<()> {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        self.booth
+        self.pane_dir
             .put(&format!("inbox/{now}"), json!({"kind": kind, "text": text}).to_string())
             .map(drop)
     }
@@ -308,7 +308,7 @@ impl Terminal {
         text: Option<&str>,
     ) -> Result<(), String> {
         let typed = Expected { id: id.clone(), steer, gist: text.map(gist) };
-        booth::append(&self.booth.dir, &json!({"typing": typed}))
+        pane_dir::append(&self.pane_dir.dir, &json!({"typing": typed}))
             .map_err(|cause| cause.to_string())?;
         self.catch_up().await;
         Ok(())
@@ -324,7 +324,7 @@ impl Terminal {
             self.story.expected.iter().find(|typed| !typed.steer).map(|typed| typed.id.clone())
         {
             let _ = self.expect(&id, false, None).await;
-            let _ = std::fs::remove_dir_all(self.booth.dir.join("inbox"));
+            let _ = std::fs::remove_dir_all(self.pane_dir.dir.join("inbox"));
             if !self.ui.habits().has_inbox {
                 self.clear_composer().await;
             }
@@ -372,7 +372,8 @@ impl Terminal {
         typed: bool,
     ) -> Result<(), String> {
         for file in &extras.files {
-            text += &crate::attachment::save(file, &self.booth.dir).map_err(|e| e.to_string())?;
+            text +=
+                &crate::attachment::save(file, &self.pane_dir.dir).map_err(|e| e.to_string())?;
         }
         let text = if typed { without_controls(&text) } else { text };
         self.expect(&id, false, Some(&text)).await?;
@@ -441,7 +442,7 @@ impl Terminal {
     /// Whether the steer went in, or None if it may yet.
     async fn steer(&mut self, id: &PromptId, text: &str) -> Option<bool> {
         let habits = self.ui.habits();
-        let _held = self.booth.hold_hooks()?;
+        let _held = self.pane_dir.hold_hooks()?;
         self.catch_up().await;
         if !self.story.in_turn || self.errands.stop.is_some() || !self.story.requests.is_empty() {
             return Some(false);

@@ -1,8 +1,8 @@
 //! The terminal host: an agent's own UI, in a tmux server of its own that outlives the daemon.
 
-mod booth;
 mod hook;
 mod keyboard;
+mod pane_dir;
 mod preflight;
 mod requests;
 mod screen;
@@ -14,8 +14,8 @@ mod watch;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use booth::{Booth, quoted};
 pub use hook::hook;
+pub use pane_dir::{PaneDir, quoted};
 pub use preflight::preflight;
 pub(crate) use screen::{Composer, Screen};
 pub use tmux::has_viewer;
@@ -24,7 +24,7 @@ use tote_core::chat::{Cause, Fact, Failure};
 pub(crate) use ui::{Defaults, Habits, Reply, Resuming, Ui, options};
 
 use crate::Place;
-use crate::host::{Launch, Open, Order, Ports, Report};
+use crate::ports::{Launch, Open, Order, Ports, Report};
 use crate::tree::{MARKER_VARIABLE, Tree};
 use story::{Progress, Story};
 use tmux::{PANE, Sight, Tmux};
@@ -39,7 +39,7 @@ const HOOK_WAIT: Duration = Duration::from_secs(2);
 struct Terminal {
     launch: Launch,
     ui: Arc<dyn Ui>,
-    booth: Booth,
+    pane_dir: PaneDir,
     tmux: Tmux,
     ports: Ports,
     /// How it was started. None for a pane that was adopted.
@@ -54,13 +54,13 @@ struct Terminal {
 
 pub(crate) async fn start(
     launch: Launch,
-    booth: Booth,
+    pane_dir: PaneDir,
     mut open: Open,
     args: Vec<String>,
     ports: Ports,
     released: oneshot::Receiver<()>,
 ) -> Result<Option<u32>, Failure> {
-    let mut terminal = Terminal::new(launch, booth, Story::default(), ports)?;
+    let mut terminal = Terminal::new(launch, pane_dir, Story::default(), ports)?;
     if let Some(session) = &open.resume {
         let Launch { agent, env, .. } = &terminal.launch;
         let defaults = terminal.ui.defaults(env, &open.cwd);
@@ -80,7 +80,7 @@ pub(crate) async fn start(
     terminal.story.model = open.model.clone();
     terminal.opened = Some((open, args));
     if let Err(problem) = terminal.open_pane(false).await {
-        terminal.booth.clear(&terminal.launch.env).await;
+        terminal.pane_dir.clear(&terminal.launch.env).await;
         return Err(Failure::new(
             Cause::Refused,
             format!("cannot start {}: {problem}", terminal.launch.agent.name),
@@ -93,13 +93,13 @@ pub(crate) async fn start(
 
 pub(crate) async fn adopt(
     launch: Launch,
-    booth: Booth,
+    pane_dir: PaneDir,
     bookmark: &str,
     ports: Ports,
     released: oneshot::Receiver<()>,
 ) -> Result<Option<u32>, Failure> {
     let mut terminal =
-        Terminal::new(launch, booth, serde_json::from_str(bookmark).unwrap_or_default(), ports)?;
+        Terminal::new(launch, pane_dir, serde_json::from_str(bookmark).unwrap_or_default(), ports)?;
     let sight = terminal.tmux.look().await;
     let pid = if let Sight::Alive(screen) = &sight { Some(screen.pid) } else { None };
     terminal.watch.pid = pid;
@@ -123,25 +123,25 @@ pub(crate) async fn adopt(
 /// own arguments.
 async fn open_pane(
     launch: &Launch,
-    booth: &Booth,
+    pane_dir: &PaneDir,
     open: &Open,
     args: &[String],
     again: bool,
 ) -> Result<Option<u32>, String> {
     let ui = launch.agent.require_ui().map_err(|failure| failure.message)?;
     let program = launch.agent.ui_program(&launch.env).map_err(|failure| failure.message)?;
-    let words = ui.arguments(booth, open, args).map_err(|cause| cause.to_string())?;
+    let words = ui.arguments(pane_dir, open, args).map_err(|cause| cause.to_string())?;
     let script = format!(
         "export {MARKER_VARIABLE}={} {}={}\ncd {} && exec {} {}\n",
         launch.marker.0,
-        booth::VARIABLE,
-        quoted(&booth.dir),
+        pane_dir::VARIABLE,
+        quoted(&pane_dir.dir),
         quoted(&open.cwd),
         quoted(program),
         words.iter().map(quoted).collect::<Vec<_>>().join(" ")
     );
     let put = |name, content: &str| {
-        booth
+        pane_dir
             .put(name, content)
             .map(|path| path.to_string_lossy().into_owned())
             .map_err(|cause| cause.to_string())
@@ -152,13 +152,13 @@ async fn open_pane(
         false => &["-f", &config, "new-session", "-d", "-s", "tote", "-x", "120", "-y", "40"],
     };
     let command = ["/bin/sh", &script, ";", "display", "-p", "-t", PANE, "#{pane_pid}"];
-    Ok(booth.tmux(&launch.env).call(&[start, &command].concat(), b"").await?.trim().parse().ok())
+    Ok(pane_dir.tmux(&launch.env).call(&[start, &command].concat(), b"").await?.trim().parse().ok())
 }
 
 impl Terminal {
     fn new(
         launch: Launch,
-        booth: Booth,
+        pane_dir: PaneDir,
         mut story: Story,
         ports: Ports,
     ) -> Result<Terminal, Failure> {
@@ -166,11 +166,11 @@ impl Terminal {
         let (opened, facts, awaiting_transcript, errands) = Default::default();
         Ok(Terminal {
             ui: launch.agent.require_ui()?,
-            tmux: booth.tmux(&launch.env),
+            tmux: pane_dir.tmux(&launch.env),
             reported: story.clone(),
             watch: watch::Watch::new(),
             launch,
-            booth,
+            pane_dir,
             ports,
             opened,
             story,
@@ -183,7 +183,7 @@ impl Terminal {
     async fn open_pane(&mut self, again: bool) -> Result<(), String> {
         let Some((open, args)) = &self.opened else { return Ok(()) };
         self.story.resuming = open.resume.clone();
-        self.watch.pid = open_pane(&self.launch, &self.booth, open, args, again).await?;
+        self.watch.pid = open_pane(&self.launch, &self.pane_dir, open, args, again).await?;
         Ok(())
     }
 
@@ -212,7 +212,7 @@ impl Terminal {
                 self.awaiting_transcript.is_none_or(|since| since.elapsed() < TRANSCRIPT_WAIT);
             let progress = self.story.read(
                 &self.launch,
-                &self.booth.dir.join(booth::SPOOL),
+                &self.pane_dir.dir.join(pane_dir::SPOOL),
                 patient,
                 &mut self.facts,
             );
@@ -236,7 +236,7 @@ impl Terminal {
         for fact in &self.facts {
             // Its hook may be waiting still.
             if let Fact::PermissionSettled { id, .. } = fact {
-                let _ = self.booth.put(&booth::answer_name(id.as_str()), "");
+                let _ = self.pane_dir.put(&pane_dir::answer_name(id.as_str()), "");
             }
         }
         let bookmark =
@@ -256,7 +256,7 @@ impl Terminal {
         let ended_processes = Tree::new(self.launch.marker.clone(), root).end().await;
         // A person may have submitted something at the last moment.
         self.catch_up().await;
-        self.booth.clear(&self.launch.env).await;
+        self.pane_dir.clear(&self.launch.env).await;
         self.facts.push(Fact::Gone { failure: None, ended_processes });
         self.report().await;
     }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use tote_core::chat::{Cause, Failure};
 
 use super::tmux::{Sight, Tmux};
-use super::{Booth, Composer, Screen, Ui, booth, open_pane};
-use crate::host::{Launch, Open};
+use super::{Composer, PaneDir, Screen, Ui, open_pane, pane_dir};
+use crate::ports::{Launch, Open};
 use crate::tree::Tree;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -22,17 +22,17 @@ const GIVE_UP: Duration = Duration::from_secs(45);
 /// Fails, with what the screen says, unless the UI gets to where it would take a prompt.
 pub async fn preflight(
     launch: Launch,
-    booth: Booth,
+    pane_dir: PaneDir,
     open: Open,
     args: &[String],
 ) -> Result<(), Failure> {
-    let (ui, tmux) = (launch.agent.require_ui()?, booth.tmux(&launch.env));
-    let verdict = match open_pane(&launch, &booth, &open, args, false).await {
-        Ok(_) => await_composer(&*ui, &tmux, &launch, &booth).await,
+    let (ui, tmux) = (launch.agent.require_ui()?, pane_dir.tmux(&launch.env));
+    let verdict = match open_pane(&launch, &pane_dir, &open, args, false).await {
+        Ok(_) => await_composer(&*ui, &tmux, &launch, &pane_dir).await,
         Err(problem) => Err(("cannot be started", problem)),
     };
     Tree::new(launch.marker.clone(), None).end().await;
-    booth.clear(&launch.env).await;
+    pane_dir.clear(&launch.env).await;
     verdict.map_err(|(what, screen)| Failure {
         tail: Some(screen),
         ..Failure::new(Cause::Refused, format!("{} {what}:", launch.agent.name))
@@ -43,7 +43,7 @@ async fn await_composer(
     ui: &dyn Ui,
     tmux: &Tmux,
     launch: &Launch,
-    booth: &Booth,
+    pane_dir: &PaneDir,
 ) -> Result<(), (&'static str, String)> {
     let began = Instant::now();
     let (mut last, mut still_since, mut empty_since) = (Screen::default(), began, None);
@@ -59,7 +59,7 @@ async fn await_composer(
         if screen.rows != last.rows || screen.is_blank() {
             still_since = Instant::now();
         }
-        let hooked = !ui.habits().announces_start || booth.dir.join(booth::SPOOL).exists();
+        let hooked = !ui.habits().announces_start || pane_dir.dir.join(pane_dir::SPOOL).exists();
         match empty_since.map(|since| since.elapsed()) {
             Some(shown) if hooked && shown > STEADY && ui.has_started(&screen, shown) => {
                 return Ok(());

@@ -12,7 +12,7 @@ use tote_core::{Decision, Permission, PromptId, RequestId, SessionId};
 
 use super::requests::Requests;
 use crate::failure;
-use crate::host::Launch;
+use crate::ports::Launch;
 use crate::signal::{self, Signal, Tool, entries, inside};
 use crate::situation::Situation;
 
@@ -297,7 +297,7 @@ impl Story {
             }
             Some(Expected { id, steer: false, .. }) => self.delivered(id, facts),
             // A steer that just missed its turn has started one of its own.
-            _ => facts.push(Fact::Typed { id: crate::host::prompt_id(), text: as_shown(text) }),
+            _ => facts.push(Fact::Typed { id: crate::ports::prompt_id(), text: as_shown(text) }),
         }
         if !std::mem::replace(&mut self.in_turn, true) {
             self.said.clear();

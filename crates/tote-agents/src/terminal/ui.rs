@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde_json::Value;
 use tote_core::{Decision, SessionId};
 
-use super::{Booth, Composer, Screen};
+use super::{Composer, PaneDir, Screen};
 use crate::env::Env;
-use crate::host::Open;
+use crate::ports::Open;
 use crate::profile::Run;
 use crate::signal::{Signal, Tool};
 
@@ -79,7 +79,12 @@ pub(crate) trait Ui: Send + Sync {
     fn habits(&self) -> Habits;
 
     /// What makes it run our hooks, in this session. The user's own arguments are among the result.
-    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>>;
+    fn arguments(
+        &self,
+        pane_dir: &PaneDir,
+        open: &Open,
+        user: &[String],
+    ) -> io::Result<Vec<String>>;
 
     /// False while it lacks hooks that no argument can give it.
     fn has_hooks(&self, _env: &Env) -> bool {

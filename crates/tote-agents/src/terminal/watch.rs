@@ -55,8 +55,8 @@ impl Terminal {
         let at_work = self.story.in_turn || !self.errands.is_empty();
         let every = match self.story.ready {
             false if self.watch.blocked.is_none() => LOOK_WHILE_STARTING,
-            true if !at_work && self.watch.blocked.is_none() => self.booth.watch_every,
-            _ => LOOK_AT_WORK.min(self.booth.watch_every),
+            true if !at_work && self.watch.blocked.is_none() => self.pane_dir.watch_every,
+            _ => LOOK_AT_WORK.min(self.pane_dir.watch_every),
         };
         if exited.is_none() && self.watch.looked.is_some_and(|at| at.elapsed() < every) {
             return;
@@ -72,7 +72,7 @@ impl Terminal {
             }
             Sight::Dead { last_lines, quit } => self.on_death(last_lines, quit).await,
             // Two misses count only if they are a whole poll apart.
-            _ if self.watch.doubted.is_some_and(|at| at.elapsed() < self.booth.watch_every) => {}
+            _ if self.watch.doubted.is_some_and(|at| at.elapsed() < self.pane_dir.watch_every) => {}
             other => {
                 self.watch.doubted = Some(Instant::now());
                 self.facts.push(Fact::Pane(other.into()));

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use bstr::ByteSlice;
 
-use super::{Vault, displace, files_below, merge, write_changed, write_native};
+use super::{Content, Vault, displace, files_below, merge, write_native};
 use crate::Place;
 
 const FOLDER: &str = "annex/";
@@ -151,14 +151,14 @@ impl Annexes {
         self.differences().next().is_none()
     }
 
-    pub(super) fn for_our_copy(&self, name: &str, content: Vec<u8>) -> Vec<u8> {
+    pub(super) fn for_our_copy(&self, name: &str, content: Content) -> Content {
         let differences = self.differences().filter(|_| is_json(name));
-        differences.fold(content, |content, (origin, here)| content.replace(here, origin))
+        content.replacing(differences.map(|(origin, here)| (here.into(), origin.into())).collect())
     }
 
-    pub(super) fn for_the_agent(&self, name: &str, content: Vec<u8>) -> Vec<u8> {
+    pub(super) fn for_the_agent(&self, name: &str, content: Content) -> Content {
         let differences = self.differences().filter(|_| is_json(name));
-        differences.fold(content, |content, (origin, here)| content.replace(origin, here))
+        content.replacing(differences.map(|(origin, here)| (origin.into(), here.into())).collect())
     }
 
     /// Brings our copy of them up to date, once it has the session's own files. Returns their names.
@@ -167,23 +167,27 @@ impl Annexes {
             return Ok(Vec::new());
         }
         let mut mentioned = vec![BTreeSet::new(); self.0.len()];
-        for (_, path) in vault.own_files(place.session).iter().filter(|(name, _)| is_json(name)) {
-            let text = fs::read(path)?;
-            for ((annex, spelling), found) in self.0.iter().zip(&mut mentioned) {
-                if matches!(annex.holds, Holds::Outputs(_) | Holds::Plans) {
-                    found.extend(mentions(&text, spelling));
+        let transcripts =
+            vault.own_files(place.session).into_iter().filter(|(name, _)| is_json(name));
+        for (_, path) in transcripts {
+            for text in Content::verbatim(path).pieces()? {
+                let text = text?;
+                for ((annex, spelling), found) in self.0.iter().zip(&mut mentioned) {
+                    if matches!(annex.holds, Holds::Outputs(_) | Holds::Plans) {
+                        found.extend(mentions(&text, spelling));
+                    }
                 }
             }
         }
         let origin: BTreeMap<_, _> =
             self.0.iter().map(|(annex, first)| (annex.label, first)).collect();
-        vault.write(place.session, ORIGIN, &serde_json::to_vec(&origin)?)?;
+        vault.write(place.session, ORIGIN, &serde_json::to_vec(&origin)?.into())?;
         let mut names = vec![ORIGIN.to_owned()];
         for ((annex, _), mentioned) in self.0.iter().zip(mentioned) {
             for (name, path) in annex.files(mentioned) {
-                let content = fs::read(path)?;
+                let content = Content::verbatim(path);
                 if annex.is_shared() {
-                    write_changed(&vault.bases().join(&name), &content)?;
+                    content.write_to(&vault.bases().join(&name))?;
                 }
                 vault.write(place.session, &name, &content)?;
                 names.push(name);
@@ -204,7 +208,7 @@ impl Annexes {
                 let Some(path) = annex.path_of(name) else { continue };
                 match annex.is_shared() {
                     true => merge::into(&path, &vault.bases().join(name), &fs::read(copy)?)?,
-                    false => write_native(&path, &fs::read(copy)?)?,
+                    false => write_native(&path, &Content::verbatim(copy.clone()))?,
                 }
             }
             for (name, path) in annex.files(BTreeSet::new()) {

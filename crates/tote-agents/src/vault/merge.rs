@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use similar::{ChangeTag, TextDiff};
 
-use super::{displace, write_changed};
+use super::{Content, displace};
 
 /// Merges `theirs` into the file at `path`. `base` holds what that file was when the chat last
 /// left here, and is brought up to date.
@@ -24,6 +24,10 @@ pub(super) fn into(path: &Path, base: &Path, theirs: &[u8]) -> io::Result<()> {
         _ => write_changed(path, theirs)?,
     }
     write_changed(base, theirs)
+}
+
+fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    Content::from(bytes.to_vec()).write_to(path)
 }
 
 /// The lines of both sides in order, without those of the base that one side has dropped.

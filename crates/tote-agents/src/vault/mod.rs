@@ -2,18 +2,19 @@
 //! own clean-up of old sessions. Everything here blocks.
 
 mod annex;
+mod content;
 mod merge;
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::time::SystemTime;
 
 pub(crate) use annex::Annex;
 use annex::Annexes;
 pub use annex::{is_annex, is_memory};
 use bstr::ByteSlice;
+pub use content::Content;
 use tote_core::SessionId;
 
 use crate::{Agent, Place};
@@ -48,8 +49,8 @@ impl Vault {
         self.0.join(".bases")
     }
 
-    fn write(&self, session: &SessionId, name: &str, content: &[u8]) -> io::Result<()> {
-        write_changed(&self.path(session, name).ok_or(io::ErrorKind::InvalidFilename)?, content)
+    fn write(&self, session: &SessionId, name: &str, content: &Content) -> io::Result<()> {
+        content.write_to(&self.path(session, name).ok_or(io::ErrorKind::InvalidFilename)?)
     }
 
     fn annexes(&self, agent: &Agent, place: Place) -> Annexes {
@@ -63,8 +64,8 @@ impl Vault {
 
     pub fn copy_to(&self, other: &Vault) -> io::Result<()> {
         files_below(&self.0)
-            .iter()
-            .try_for_each(|(name, path)| write_changed(&other.0.join(name), &fs::read(path)?))
+            .into_iter()
+            .try_for_each(|(name, path)| Content::verbatim(path).write_to(&other.0.join(name)))
     }
 
     /// Keeps a session's files under a new id, so that two chats never share one. None for an agent
@@ -73,7 +74,7 @@ impl Vault {
         &self,
         agent: &Agent,
         old: &SessionId,
-        files: Vec<(String, Vec<u8>)>,
+        files: Vec<(String, impl Into<Content>)>,
     ) -> io::Result<Option<SessionId>> {
         if files.is_empty() || !agent.is_verified() || uuid::Uuid::try_parse(old.as_str()).is_err()
         {
@@ -86,11 +87,9 @@ impl Vault {
             files.iter().filter_map(|(name, _)| name.split_once(&format!("{old}_"))?.1.get(..36));
         let renewed = later.map(|id| (id.to_owned(), random()));
         let ids: Vec<_> = renewed.chain([(old.to_string(), new.to_string())]).collect();
-        for (mut name, mut content) in files.into_iter().filter(|(name, _)| !is_memory(name)) {
-            for (old, new) in &ids {
-                (name, content) = (name.replace(old, new), content.replace(old, new));
-            }
-            self.write(&new, &name, &content)?;
+        for (name, content) in files.into_iter().filter(|(name, _)| !is_memory(name)) {
+            let name = ids.iter().fold(name, |name, (old, new)| name.replace(old, new));
+            self.write(&new, &name, &content.into().replacing(ids.clone()))?;
         }
         Ok(Some(new))
     }
@@ -98,9 +97,9 @@ impl Vault {
     /// Brings our copy up to date with the agent's.
     pub fn save(&self, agent: &Agent, place: Place) -> io::Result<()> {
         let (annexes, mut names) = (self.annexes(agent, place), Vec::new());
-        agent.profile().export(place, &mut |name, bytes| {
+        agent.profile().export(place, &mut |name, content| {
             names.push(name.to_owned());
-            self.write(place.session, name, &annexes.for_our_copy(name, bytes))
+            self.write(place.session, name, &annexes.for_our_copy(name, content))
         })?;
         self.save_annexes(&annexes, place, names)
     }
@@ -161,7 +160,8 @@ impl Vault {
     pub fn restore(&self, agent: &Agent, place: Place) -> io::Result<()> {
         let (files, annexes) = (self.own_files(place.session), self.annexes(agent, place));
         for (name, path) in &files {
-            agent.profile().import(place, name, &annexes.for_the_agent(name, fs::read(path)?))?;
+            let content = annexes.for_the_agent(name, Content::verbatim(path.clone()));
+            agent.profile().import(place, name, &content)?;
         }
         let names: Vec<&str> = files.iter().map(|(name, _)| name.as_str()).collect();
         agent.profile().finish_import(place, &names)?;
@@ -198,9 +198,10 @@ impl Vault {
     pub fn mentions(&self, session: &SessionId, text: &str) -> bool {
         let start: String = text.trim().chars().take(200).collect();
         let quoted = serde_json::Value::from(start).to_string();
-        let holds =
-            |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(&quoted[1..quoted.len() - 1]);
-        self.own_files(session).iter().any(|(_, path)| fs::read(path).is_ok_and(holds))
+        let holds = |piece: Vec<u8>| piece.contains_str(&quoted[1..quoted.len() - 1]);
+        let files = self.own_files(session).into_iter();
+        let pieces = files.flat_map(|(_, path)| Content::verbatim(path).pieces()).flatten();
+        pieces.map_while(Result::ok).any(holds)
     }
 
     pub fn remove(&self) {
@@ -220,35 +221,22 @@ pub(crate) fn files_below(dir: &Path) -> Vec<(String, PathBuf)> {
         .collect()
 }
 
-/// Sessions grow at the end, so only the part that differs is written.
-fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // Claude Code refuses a temporary folder that others can read.
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-    let old = fs::read(path).unwrap_or_default();
-    let kept = if bytes.starts_with(&old) { old.len() } else { 0 };
-    let file: File =
-        OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
-    file.write_all_at(&bytes[kept..], kept as u64)?;
-    file.set_len(bytes.len() as u64)?;
-    // Claude Code deletes sessions by their age.
-    file.set_modified(SystemTime::now())?;
-    if old == bytes { Ok(()) } else { file.sync_data() }
-}
-
 /// Writes into an agent's store. If the user went on with the session outside tote while the chat
 /// was away, their version is kept beside it.
-pub(crate) fn write_native(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|old| !bytes.starts_with(&old)) {
+pub(crate) fn write_native(path: &Path, content: &Content) -> io::Result<()> {
+    if let Ok(old) = File::open(path)
+        && !content.starts_with(old)?
+    {
         displace(path)?;
     }
-    write_changed(path, bytes)
+    content.write_to(path)
 }
 
 /// Out of the agent's sight, under a name that nothing has had.
 pub(crate) fn displace(path: &Path) -> io::Result<()> {
     fs::rename(
         path,
-        path.with_added_extension(format!("{}.{DISPLACED}", crate::host::request_id())),
+        path.with_added_extension(format!("{}.{DISPLACED}", crate::ports::request_id())),
     )
 }
 
@@ -259,11 +247,11 @@ fn append_rest(from: &Path, to: &Path) -> io::Result<()> {
     let (mut source, mut copy) =
         (File::open(from)?, OpenOptions::new().read(true).append(true).open(to)?);
     let length = copy.metadata()?.len();
-    let seam = if [from, to].iter().any(|path| path.extension().is_some_and(|end| end == "jsonl")) {
-        length.min(SEAM_BYTES)
-    } else {
-        length
-    };
+    if ![from, to].iter().any(|path| path.extension().is_some_and(|end| end == "jsonl")) {
+        let is_extended = Content::verbatim(from.into()).starts_with(&copy)?;
+        is_extended.then_some(()).ok_or(io::ErrorKind::InvalidData)?;
+    }
+    let seam = length.min(SEAM_BYTES);
     let [mut theirs, mut ours] = [(); 2].map(|()| vec![0; seam as usize]);
     source.seek(SeekFrom::Start(length - seam))?;
     source.read_exact(&mut theirs)?;

@@ -3,7 +3,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use clap::Args;
-use tote_agents::Booth;
+use tote_agents::PaneDir;
 use tote_core::{ChatId, Event, Host, Status};
 use tote_rpc::api::{self, ChatView, HERE, Route};
 use tote_rpc::{Code, Context, Result};
@@ -197,13 +197,14 @@ async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
 /// The chat once any move that ended its pane is over.
 async fn settled(tote: &Tote, chat: &ChatView, viewer: ExitStatus) -> Result<ChatView> {
     let detached = viewer.success();
-    let wait = if viewer.code() == Some(Booth::CLOSED_STATUS) { CLOSE_WAIT } else { SETTLE_WAIT };
+    let wait = if viewer.code() == Some(PaneDir::CLOSED_STATUS) { CLOSE_WAIT } else { SETTLE_WAIT };
     let mut tail = Tail::new(tote, chat.id.clone(), u64::MAX);
     let mut page = tail.page().await?;
     loop {
         tail.after = page.last_seq;
         page = match page.chat.status {
-            Status::Moving => tail.next().await?,
+            // A move may wait for hours, during which a person can detach as ever.
+            Status::Moving if !detached || page.chat.turn.is_none() => tail.next().await?,
             _ if detached || page.chat.tmux.is_none() || page.chat.pid != chat.pid => {
                 return Ok(page.chat);
             }

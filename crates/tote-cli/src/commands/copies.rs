@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::json;
-use tote_core::Name;
+use tote_core::{Name, SessionId};
 use tote_rpc::{Code, Context, Result, api};
 
 use crate::connection::Tote;
@@ -51,6 +51,14 @@ impl Fork {
     }
 }
 
+/// What an export's header says of a large session: the name and length of each file.
+#[derive(serde::Deserialize)]
+struct SessionInParts {
+    session: Option<SessionId>,
+    #[serde(default)]
+    parts: Vec<(String, u64)>,
+}
+
 impl Export {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let (chat, path) =
@@ -58,8 +66,21 @@ impl Export {
         let draft =
             tempfile::NamedTempFile::new_in(path.with_file_name("")).context(path.display())?;
         let (mut out, mut tail) = (BufWriter::new(&draft), Tail::new(tote, chat.id.clone(), 0));
-        writeln!(out, "{}", tote.call(&api::Export { chat: chat.id.to_string() }).await?)
-            .context(path.display())?;
+        let header = tote.call(&api::Export { chat: chat.id.to_string(), in_parts: true }).await?;
+        writeln!(out, "{header}").context(path.display())?;
+        let SessionInParts { session, parts } =
+            serde_json::from_value(header).context("the export")?;
+        if let Some(session) = session {
+            for (name, end) in parts {
+                let (chat, session) = (chat.id.to_string(), session.clone());
+                let mut request = api::ExportPart { chat, session, name, offset: 0, end };
+                while request.offset < end {
+                    let part = tote.call(&request).await?;
+                    request.offset += part.length.max(1);
+                    writeln!(out, "{}", json!(part)).context(path.display())?;
+                }
+            }
+        }
         let mut end = u64::MAX;
         while tail.after < end {
             let page = tail.page().await?;

@@ -1,7 +1,8 @@
 //! What users and the daemon ask of a chat.
 
 use super::{
-    Agent, Chat, Effect, Ending, MAX_FILES_BYTES, MAX_PROMPT_BYTES, MAX_QUEUE, Refusal, Remains,
+    Agent, Chat, Effect, Ending, Gate, MAX_FILES_BYTES, MAX_PROMPT_BYTES, MAX_QUEUE, Refusal,
+    Remains,
 };
 use crate::transfer::Custody;
 use crate::{
@@ -214,7 +215,7 @@ impl Chat {
     /// The daemon is ending and the agent will not outlive it.
     pub fn shut_down(&mut self, now: Moment) {
         self.at(now, |chat| {
-            chat.shutting_down = true;
+            chat.gate = Gate::ShuttingDown;
             if chat.custody == Custody::Owned && chat.history.leaving.is_none() {
                 chat.departure = None;
                 chat.cut(ResumeReason::DaemonRestart, ReleaseReason::DaemonStop);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Chat, Ending, Refusal};
+use super::{Agent, Chat, Ending, Gate, Refusal};
 use crate::transfer::{Bar, Custody, Interrupt, Seal};
 use crate::{
     Event, Host, MachineId, Moment, Name, Outcome, PromptId, ReleaseReason, ResumeReason, Settings,
@@ -18,6 +18,9 @@ use crate::{
 pub const SAFE_POINT_WAIT: Duration = Duration::from_secs(30);
 /// How long a paused chat waits to hear from its courier.
 const COURIER_SILENCE: Duration = Duration::from_secs(15);
+
+/// A retry that is off by less than this keeps its time.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub(super) enum Departure {
@@ -103,7 +106,7 @@ impl Chat {
     pub fn begin(&mut self, id: TransferId, how: Interrupt, now: Moment) -> Result<(), Refusal> {
         if matches!(self.custody, Custody::Away { .. }) {
             return Err(Refusal::NotHere);
-        } else if self.transfer().is_some() || self.shutting_down {
+        } else if self.transfer().is_some() || self.gate == Gate::ShuttingDown {
             return Err(Refusal::Moving);
         } else if self.history.used_transfers.contains(&id) {
             return Err(Refusal::StaleTransfer);
@@ -200,7 +203,8 @@ impl Chat {
     /// Gives up the right to take the chat back. Asking again gives the same seal.
     pub fn seal(&mut self, id: &TransferId, target: &MachineId) -> Result<Seal, Refusal> {
         let sealed = Custody::Sealed { transfer: id.clone(), target: target.clone() };
-        let complete = self.history.leaving.as_ref().is_some_and(|l| l.out && l.transfer == *id);
+        let complete =
+            self.history.leaving.as_ref().is_some_and(|l| l.out.is_some() && l.transfer == *id);
         if self.custody == Custody::Owned && complete {
             self.departure = None;
             self.set_custody(sealed);
@@ -254,7 +258,9 @@ impl Chat {
         let Arrival { transfer, machine, folder, settings, note, session_came } = arrival;
         self.set_custody(Custody::Owned);
         self.at(now, |chat| {
+            let left_at = chat.history.leaving.as_ref().and_then(|leaving| leaving.out);
             chat.log(Event::TransferredIn { transfer_id: transfer, machine, folder, settings });
+            chat.adjust_retries(left_at.unwrap_or(now));
             chat.log(Event::Note { topic: Topic::Place, text: note });
             // An honest sender leaves neither of these open.
             chat.cancel_permissions();
@@ -267,6 +273,17 @@ impl Chat {
             chat.agent_wanted = true;
             chat.yield_to_fork();
         });
+    }
+
+    /// Each timed retry keeps the wait that it had left at `left_at`, whatever the two clocks say.
+    fn adjust_retries(&mut self, left_at: Moment) {
+        if self.now.since(left_at).max(left_at.since(self.now)) < CLOCK_TOLERANCE {
+            return;
+        }
+        let timed = self.history.queue().iter().filter_map(|p| Some((p.id.clone(), p.not_before?)));
+        for (prompt_id, due) in timed.collect::<Vec<_>>() {
+            self.log(Event::Rescheduled { prompt_id, not_before: self.now + due.since(left_at) });
+        }
     }
 
     /// A take-back made a fork of this chat, which has its name and session and may have done its

@@ -38,6 +38,15 @@ enum Agent {
     Releasing(ReleaseReason),
 }
 
+/// Whether turns may start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Gate {
+    Open,
+    /// The chat has just been adopted, and is about to be moved.
+    Parked,
+    ShuttingDown,
+}
+
 #[derive(Clone, Debug)]
 pub struct Chat {
     history: History,
@@ -59,9 +68,7 @@ pub struct Chat {
     steering: BTreeSet<PromptId>,
     /// What the agent shows or lacks, while it cannot take a prompt.
     blocked: Option<String>,
-    shutting_down: bool,
-    /// No turn starts, because the chat is about to be moved.
-    parked: bool,
+    gate: Gate,
     departure: Option<Departure>,
     displaced: Option<Name>,
     lease: Lease,
@@ -93,8 +100,7 @@ impl Chat {
             stop_deadline: None,
             steering: BTreeSet::new(),
             blocked: None,
-            shutting_down: false,
-            parked: false,
+            gate: Gate::Open,
             departure: None,
             displaced: None,
             lease: Lease::default(),
@@ -161,6 +167,7 @@ impl Chat {
             Custody::Away { .. } => Status::Unreachable,
             Custody::Owned if self.history.leaving.is_some() => Status::Moving,
             Custody::Owned if self.waiting_for().is_some() => Status::Waiting,
+            Custody::Owned if self.departure.is_some() => Status::Moving,
             Custody::Owned if self.history.turn.is_some() => Status::Running,
             Custody::Owned if self.history.queue().iter().any(|p| p.held) => Status::Held,
             Custody::Owned => Status::Idle,

@@ -1,6 +1,6 @@
 //! Chats that begin with a past: adopted from outside tote, or copied from another chat.
 
-use super::{Agent, Chat, Ending, Fact, Remains};
+use super::{Agent, Chat, Ending, Fact, Gate, Remains};
 use crate::transfer::Custody;
 use crate::{Event, Moment, ReleaseReason, ResumeReason, SessionId, Settings};
 
@@ -8,7 +8,7 @@ impl Chat {
     /// Logs a conversation as if its host had reported it, and cuts a turn that is still open.
     /// The chat then stays parked until [`Chat::unpark`].
     pub fn adopt(&mut self, session: SessionId, past: impl IntoIterator<Item = Fact>, now: Moment) {
-        (self.now, self.parked, self.agent) = (now, true, Agent::Starting);
+        (self.now, self.gate, self.agent) = (now, Gate::Parked, Agent::Starting);
         self.learn(Fact::Ready { session: Some(session), resumed: true });
         past.into_iter().for_each(|fact| self.learn(fact));
         self.cut(ResumeReason::Adopted, ReleaseReason::ExplicitClose);
@@ -24,7 +24,11 @@ impl Chat {
     }
 
     pub fn unpark(&mut self, now: Moment) {
-        self.at(now, |chat| chat.parked = false);
+        self.at(now, |chat| {
+            if chat.gate == Gate::Parked {
+                chat.gate = Gate::Open;
+            }
+        });
     }
 
     /// Makes a chat of a copy of another's log. The other's turn and queue stay the other's.

@@ -1,6 +1,6 @@
 //! The life of a turn. ONE-OUTCOME: [`Chat::end_turn`] is the only way out of one.
 
-use super::{Agent, Cause, Chat, Effect, Ending, STOP_GRACE};
+use super::{Agent, Cause, Chat, Effect, Ending, Gate, STOP_GRACE};
 use crate::continuation::{self, Plan};
 use crate::transfer::Custody;
 use crate::{
@@ -13,8 +13,7 @@ impl Chat {
             && self.history.turn.is_none()
             && self.history.leaving.is_none()
             && self.steering.is_empty()
-            && !self.shutting_down
-            && !self.parked
+            && self.gate == Gate::Open
     }
 
     /// Releases, starts and feeds the agent, as the state calls for.
@@ -31,7 +30,7 @@ impl Chat {
             self.log(Event::TurnStarted { prompt_id: next.id.clone(), typed: false });
         }
         let waiting = self.history.turn.is_some() && !self.sent;
-        if self.history.leaving.is_none() && !self.shutting_down {
+        if self.history.leaving.is_none() && self.gate != Gate::ShuttingDown {
             match self.agent {
                 Agent::Absent if waiting || self.agent_wanted => self.start_agent(),
                 Agent::Ready if waiting => self.deliver(),

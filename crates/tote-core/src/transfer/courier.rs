@@ -7,7 +7,7 @@ use super::{Bar, Seal};
 
 /// What the courier does next.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum CourierStep {
     /// Both ends' checks, and the copy while the agent works.
     Copy,
     Begin,
@@ -21,7 +21,7 @@ pub enum Errand {
     Done,
 }
 
-/// How an errand went.
+/// How a step went.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     Done,
@@ -34,7 +34,7 @@ pub enum Answer {
 
 #[derive(Clone, Debug)]
 pub struct Courier {
-    errand: Errand,
+    step: CourierStep,
     /// A begin may have sealed the source, which then will not take the chat back by itself.
     maybe_sealed: bool,
     landed: bool,
@@ -42,16 +42,21 @@ pub struct Courier {
 
 impl Courier {
     pub fn start() -> Courier {
-        Courier { errand: Errand::Copy, maybe_sealed: false, landed: false }
+        Courier { step: CourierStep::Copy, maybe_sealed: false, landed: false }
     }
 
     /// For a transfer whose courier died at an unknown step.
     pub fn resume() -> Courier {
-        Courier { errand: Errand::Abort(None), maybe_sealed: true, landed: false }
+        Courier { step: CourierStep::Abort(None), maybe_sealed: true, landed: false }
     }
 
-    pub fn errand(&self) -> &Errand {
-        &self.errand
+    pub fn step(&self) -> &CourierStep {
+        &self.step
+    }
+
+    #[deprecated = "use `step`"]
+    pub fn errand(&self) -> &CourierStep {
+        self.step()
     }
 
     pub fn landed(&self) -> bool {
@@ -59,23 +64,27 @@ impl Courier {
     }
 
     pub fn advance(&mut self, answer: Answer) {
-        self.errand = match (&self.errand, answer) {
-            (Errand::Copy, Answer::Done) => Errand::Begin,
-            (Errand::Copy, _) => Errand::Done,
-            (Errand::Begin, Answer::Done) => Errand::Seal,
-            (Errand::Seal, Answer::Sealed(seal)) => Errand::Finish(seal),
-            (Errand::Begin | Errand::Seal, _) => Errand::Abort(None),
+        self.step = match (&self.step, answer) {
+            (CourierStep::Copy, Answer::Done) => CourierStep::Begin,
+            (CourierStep::Copy, _) => CourierStep::Done,
+            (CourierStep::Begin, Answer::Done) => CourierStep::Seal,
+            (CourierStep::Seal, Answer::Sealed(seal)) => CourierStep::Finish(seal),
+            (CourierStep::Begin | CourierStep::Seal, _) => CourierStep::Abort(None),
 
-            (Errand::Finish(_) | Errand::Forget, Answer::Done) => Errand::Commit,
-            (Errand::Finish(_) | Errand::Forget, Answer::Barred(bar)) => Errand::Abort(Some(bar)),
-            (Errand::Finish(_) | Errand::Forget, _) => Errand::Forget,
+            (CourierStep::Finish(_) | CourierStep::Forget, Answer::Done) => CourierStep::Commit,
+            (CourierStep::Finish(_) | CourierStep::Forget, Answer::Barred(bar)) => {
+                CourierStep::Abort(Some(bar))
+            }
+            (CourierStep::Finish(_) | CourierStep::Forget, _) => CourierStep::Forget,
 
-            (Errand::Commit | Errand::Abort(_), Answer::Done) => Errand::Done,
-            (Errand::Abort(None), Answer::Refused) => Errand::Forget,
-            (Errand::Abort(None), _) if !self.maybe_sealed => Errand::Done,
-            (again @ (Errand::Commit | Errand::Abort(_) | Errand::Done), _) => again.clone(),
+            (CourierStep::Commit | CourierStep::Abort(_), Answer::Done) => CourierStep::Done,
+            (CourierStep::Abort(None), Answer::Refused) => CourierStep::Forget,
+            (CourierStep::Abort(None), _) if !self.maybe_sealed => CourierStep::Done,
+            (again @ (CourierStep::Commit | CourierStep::Abort(_) | CourierStep::Done), _) => {
+                again.clone()
+            }
         };
-        self.maybe_sealed |= self.errand == Errand::Begin;
-        self.landed |= self.errand == Errand::Commit;
+        self.maybe_sealed |= self.step == CourierStep::Begin;
+        self.landed |= self.step == CourierStep::Commit;
     }
 }

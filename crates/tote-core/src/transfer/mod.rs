@@ -1,14 +1,19 @@
-//! A change of owner. The source's rules are in [`crate::chat`]; the target's and the courier's
-//! are here.
+//! A change of owner, as three state machines: the [`Source`], the [`Target`], and the [`Courier`]
+//! between them. The chat's own part, its pause and its landing, is in [`crate::chat`].
 
 mod courier;
+mod source;
 mod target;
 
-pub use courier::{Answer, Courier, Errand};
+pub use courier::{Answer, Courier, CourierStep};
 use serde::{Deserialize, Serialize};
-pub use target::{Unfit, Verdict, extended, may_land};
+pub use source::{Pause, Reading, Source};
+pub use target::{Target, TargetStep, Unfit, Verdict, extended, may_land};
 
 use crate::{MachineId, Seq, TransferId};
+
+#[deprecated = "use `CourierStep`"]
+pub type Errand = CourierStep;
 
 /// Who may run a chat. This is a local fact, kept outside the log, so that every copy of a log
 /// stays a true prefix of the owner's.

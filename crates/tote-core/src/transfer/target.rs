@@ -60,3 +60,58 @@ pub fn may_land(
         Ok(())
     }
 }
+
+/// What the target does next to decide a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetStep {
+    /// Change the folder, under a journal. One that fails leaves it as it was.
+    Apply,
+    /// [`crate::chat::Chat::land`] and [`Verdict::Landed`], in one transaction.
+    Land,
+    /// Close the journal. One that stays open is met again by [`Target::recover`].
+    Keep,
+    Undo,
+    /// Put [`Verdict::Barred`] in the ledger.
+    Bar,
+    Answer(Verdict),
+    /// The ledger cannot be written, so the courier has to ask again.
+    Fail,
+}
+
+/// One attempt to decide a transfer. Attempts for the same id must not overlap.
+#[derive(Clone, Copy, Debug)]
+pub struct Target(TargetStep);
+
+impl Target {
+    /// A seal has come. `fits` says whether [`may_land`] and the receiver's own checks agree.
+    pub fn finish(ledger: Option<Verdict>, fits: bool) -> Target {
+        if ledger.is_none() && fits { Target(TargetStep::Apply) } else { Target::forget(ledger) }
+    }
+
+    /// A courier does not know what became of its seal.
+    pub fn forget(ledger: Option<Verdict>) -> Target {
+        Target(ledger.map_or(TargetStep::Bar, TargetStep::Answer))
+    }
+
+    /// The transfer's journal is still open, as after a crash.
+    pub fn recover(ledger: Option<Verdict>) -> Target {
+        Target(if ledger == Some(Verdict::Landed) { TargetStep::Keep } else { TargetStep::Undo })
+    }
+
+    pub fn step(&self) -> TargetStep {
+        self.0
+    }
+
+    pub fn advance(&mut self, succeeded: bool) {
+        self.0 = match (self.0, succeeded) {
+            (TargetStep::Apply, true) => TargetStep::Land,
+            (TargetStep::Land, true) => TargetStep::Keep,
+            (TargetStep::Land, false) => TargetStep::Undo,
+            (TargetStep::Keep, _) => TargetStep::Answer(Verdict::Landed),
+            (TargetStep::Apply, false) | (TargetStep::Undo, _) => TargetStep::Bar,
+            (TargetStep::Bar, true) => TargetStep::Answer(Verdict::Barred),
+            (TargetStep::Bar, false) => TargetStep::Fail,
+            (end @ (TargetStep::Answer(_) | TargetStep::Fail), _) => end,
+        };
+    }
+}

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tote_core::chat::{Arrival, Chat, Effect, Fact, Remains, Rules, Step, Timer};
-use tote_core::transfer::{Answer, Bar, Custody, Seal, Verdict, extended, may_land};
+use tote_core::transfer::{
+    Answer, Bar, Custody, Reading, Seal, Source, Target, TargetStep, Verdict, extended, may_land,
+};
 use tote_core::{
     Event, History, Host, MachineId, Moment, Policy, PromptId, Record, ReleaseReason, Settings,
     TransferId,
@@ -21,6 +23,13 @@ const JOB_CAP: Duration = Duration::from_secs(90);
 /// A record is the same on two machines only if it is the very one that its writer committed.
 pub(crate) type Log = Vec<Rc<Record>>;
 
+/// What a round of copying carries.
+#[derive(Clone, Default)]
+pub(crate) struct Snapshot {
+    pub log: Log,
+    pub folder: u64,
+}
+
 /// The store refused a step.
 pub(crate) struct DiskFull;
 
@@ -32,11 +41,20 @@ pub(crate) struct Machine {
     pub log: Log,
     pub custody: Custody,
     ledger: BTreeMap<TransferId, Verdict>,
+    /// How many of the agents' edits the folder has.
+    pub folder: u64,
+    /// An apply that is neither kept nor undone yet, and the folder before it.
+    journal: Option<(TransferId, u64)>,
+    /// The folder as the chat last had it here.
+    pub folder_left: u64,
 
     pub chat: Option<Chat>,
     unsaved: Step,
     pub agent: Option<Agent>,
-    pub called_off: Vec<TransferId>,
+    /// Each transfer that has been prepared here, and its latest round.
+    pub sources: BTreeMap<TransferId, (Source, Snapshot)>,
+    pub crashes: u64,
+    pub edits: u64,
     /// Every timer that was ever asked for, so that stale ones ring too.
     pub timers: Vec<(Moment, Timer)>,
 
@@ -69,36 +87,29 @@ fn settings() -> Settings {
 
 impl Machine {
     pub(crate) fn new(number: u64, rng: Rng) -> Machine {
-        let (
-            now,
-            full,
-            log,
-            ledger,
-            unsaved,
-            agent,
-            timers,
-            handed,
-            last_activity,
-            released_while_idle,
-        ) = Default::default();
-        let (id, custody) = (number.into(), Custody::Away { owner: 0.into() });
-        let chat = (number == 0).then(|| Chat::create(settings(), rules(), now));
+        // No two clocks agree.
+        let now = Moment::default() + Duration::from_secs(number * 1000);
         let mut machine = Machine {
-            id,
+            id: number.into(),
             now,
-            full,
-            log,
-            custody,
-            ledger,
-            chat,
-            unsaved,
-            agent,
-            timers,
-            handed,
-            last_activity,
-            released_while_idle,
+            full: false,
+            log: Log::new(),
+            custody: Custody::Away { owner: 0.into() },
+            ledger: BTreeMap::new(),
+            folder: 0,
+            journal: None,
+            folder_left: 0,
+            chat: (number == 0).then(|| Chat::create(settings(), rules(), now)),
+            unsaved: Step::default(),
+            agent: None,
+            sources: BTreeMap::new(),
+            crashes: 0,
+            edits: 0,
+            timers: Vec::new(),
+            handed: Vec::new(),
+            last_activity: now,
+            released_while_idle: false,
             rng,
-            called_off: Vec::new(),
         };
         machine.observe(|_, _| ());
         machine
@@ -114,8 +125,13 @@ impl Machine {
 
     /// The agent is ended by the next daemon, before that does anything else.
     pub(crate) fn crash(&mut self) {
-        (self.unsaved, self.agent, self.called_off) = Default::default();
+        self.crashes += 1;
+        (self.unsaved, self.agent) = (Step::default(), None);
+        self.sources.clear();
         self.fold();
+        if let Some((id, _)) = self.journal.clone() {
+            self.decide(&id, Target::recover(self.ledger.get(&id).copied()), 0, false);
+        }
         let running = self.chat.as_ref().and_then(|chat| chat.history().running());
         let prompt_in_session = running.is_some_and(|id| self.handed.contains(id));
         self.observe(|chat, now| {
@@ -186,6 +202,11 @@ impl Machine {
         match fact {
             Fact::Pane(_) => {}
             Fact::Gone { .. } => self.agent = None,
+            Fact::ToolEnded { .. } => {
+                self.count_activity();
+                (self.folder, self.edits) = (self.folder + 1, self.edits + 1);
+                self.folder_left = self.folder;
+            }
             _ => self.count_activity(),
         }
         self.observe(|chat, now| chat.on_fact(fact, now));
@@ -231,46 +252,84 @@ impl Machine {
         Answer::Done
     }
 
-    pub(crate) fn finish(&mut self, seal: &Seal, log: &Log) -> Answer {
-        let id = &seal.transfer_id;
-        let staged = self.stage(log) == Answer::Done;
-        if staged
-            && may_land(
-                seal,
-                &self.id,
-                self.ledger.get(id).copied(),
-                &self.custody,
-                self.log.len() as u64,
-            )
-            .is_ok()
-        {
-            let arrival = Arrival {
-                transfer: id.clone(),
-                machine: String::new(),
-                folder: String::new(),
-                settings: settings(),
-                note: String::new(),
-                session_came: true,
-            };
-            let land = |chat: &mut Chat, now| {
-                chat.land(arrival, now);
-                Ok::<(), ()>(())
-            };
-            if self.attempt(land).is_ok() {
-                self.ledger.insert(id.clone(), Verdict::Landed);
-            }
+    /// Reads a whole round of a transfer that is prepared here.
+    pub(crate) fn read(&mut self, id: &TransferId, round: u32) -> Option<Snapshot> {
+        self.commit().ok()?;
+        let ((source, copy), chat) = (self.sources.get_mut(id)?, self.chat.as_ref()?);
+        if let Reading::Start { .. } = source.read(round, chat, self.now) {
+            *copy = Snapshot { log: self.log.clone(), folder: self.folder };
+            source.end_round();
         }
-        self.forget(id)
+        Some(copy.clone())
+    }
+
+    /// `faults` lets the apply fail, and the daemon die between any two steps.
+    pub(crate) fn finish(&mut self, seal: &Seal, copy: &Snapshot, faults: bool) -> Answer {
+        let ledger = self.ledger.get(&seal.transfer_id).copied();
+        let fits = self.stage(&copy.log) == Answer::Done
+            && may_land(seal, &self.id, ledger, &self.custody, self.log.len() as u64).is_ok();
+        self.decide(&seal.transfer_id, Target::finish(ledger, fits), copy.folder, faults)
     }
 
     pub(crate) fn forget(&mut self, id: &TransferId) -> Answer {
-        match self.ledger.get(id) {
-            Some(Verdict::Landed) => Answer::Done,
-            _ if self.full => Answer::Refused,
-            _ => {
-                self.ledger.insert(id.clone(), Verdict::Barred);
-                Answer::Barred(Bar { transfer_id: id.clone(), target: self.id.clone() })
+        self.decide(id, Target::forget(self.ledger.get(id).copied()), 0, false)
+    }
+
+    fn decide(&mut self, id: &TransferId, mut target: Target, folder: u64, faults: bool) -> Answer {
+        loop {
+            if faults && self.rng.u8(..30) == 0 {
+                self.crash();
+                return Answer::Silence;
             }
+            let succeeded = match target.step() {
+                TargetStep::Apply if faults && self.rng.u8(..10) == 0 => false,
+                TargetStep::Apply => {
+                    self.journal = Some((id.clone(), std::mem::replace(&mut self.folder, folder)));
+                    self.full |= faults && self.rng.u8(..20) == 0;
+                    true
+                }
+                TargetStep::Land => self.land(id),
+                TargetStep::Keep => {
+                    (self.journal, self.folder_left) = (None, self.folder);
+                    true
+                }
+                TargetStep::Undo => {
+                    self.folder = self.journal.take().unwrap().1;
+                    true
+                }
+                TargetStep::Bar if self.full => false,
+                TargetStep::Bar => {
+                    self.ledger.insert(id.clone(), Verdict::Barred);
+                    true
+                }
+                TargetStep::Answer(Verdict::Landed) => return Answer::Done,
+                TargetStep::Answer(Verdict::Barred) => {
+                    return Answer::Barred(Bar {
+                        transfer_id: id.clone(),
+                        target: self.id.clone(),
+                    });
+                }
+                TargetStep::Fail => return Answer::Refused,
+            };
+            target.advance(succeeded);
         }
+    }
+
+    fn land(&mut self, id: &TransferId) -> bool {
+        let arrival = Arrival {
+            transfer: id.clone(),
+            machine: String::new(),
+            folder: String::new(),
+            settings: settings(),
+            note: String::new(),
+            session_came: true,
+        };
+        let land = |chat: &mut Chat, now| {
+            chat.land(arrival, now);
+            Ok::<(), ()>(())
+        };
+        let landed = self.attempt(land).is_ok();
+        self.ledger.extend(landed.then(|| (id.clone(), Verdict::Landed)));
+        landed
     }
 }

@@ -1,4 +1,4 @@
-//! Two machines, their couriers and a chat, on the real core with a fake clock, store, link and agent.
+//! Three machines, their couriers and a chat, on the real core with a fake clock, store, link and agent.
 //!
 //! `SEEDS=1000000` runs more, and `SEEDS=7..8` one again.
 
@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use world::World;
 
-const STEPS: usize = 400;
+const STEPS: usize = 500;
 
 fn seeds() -> Range<u64> {
     let wanted = std::env::var("SEEDS").unwrap_or("20000".into());

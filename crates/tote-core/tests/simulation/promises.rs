@@ -10,37 +10,40 @@ use crate::machine::Log;
 use crate::world::World;
 
 pub(crate) fn always(world: &World) {
-    let [a, b] = &world.machines;
-    assert!(
-        !(a.custody == Custody::Owned && b.custody == Custody::Owned),
-        "ONE-OWNER: there are two"
-    );
-    for machine in [a, b] {
+    let owners = world.machines.iter().filter(|machine| machine.custody == Custody::Owned);
+    assert!(owners.count() <= 1, "ONE-OWNER: there are two");
+    let edits: u64 = world.machines.iter().map(|machine| machine.edits).sum();
+    let longest =
+        world.machines.iter().map(|machine| &machine.log).max_by_key(|log| log.len()).unwrap();
+    for machine in &world.machines {
+        let is_owner = machine.custody == Custody::Owned;
+        assert!(machine.agent.is_none() || is_owner, "ONE-OWNER: an agent runs on a copy");
+        assert!(!is_owner || machine.folder == edits, "NO-LOST-FILE: the owner lacks an edit");
         assert!(
-            machine.agent.is_none() || machine.custody == Custody::Owned,
-            "ONE-OWNER: an agent runs on a copy"
+            machine.folder == machine.folder_left,
+            "NO-LOST-FILE: a move that failed changed a folder"
         );
+        // Logs only grow, so a log's last record stands for all before it.
+        let is_prefix =
+            machine.log.last().is_none_or(|last| Rc::ptr_eq(last, &longest[machine.log.len() - 1]));
+        assert!(is_prefix, "a copy is no prefix of the owner's log");
     }
-    // Logs only grow, so the last record that they share stands for all before it.
-    let shared = a.log.len().min(b.log.len());
-    assert!(
-        shared == 0 || Rc::ptr_eq(&a.log[shared - 1], &b.log[shared - 1]),
-        "a copy is no prefix of the owner's log"
-    );
 }
 
 /// Returns how many moves landed and how many were given up. The log is never rewritten, so what
 /// holds for all of it held at every step.
 pub(crate) fn at_rest(world: &World) -> (usize, usize) {
-    let [a, b] = &world.machines;
-    let (owner, other) = if a.custody == Custody::Owned { (a, b) } else { (b, a) };
-    assert_eq!(owner.custody, Custody::Owned, "ONE-OWNER: there is none");
-    assert!(matches!(other.custody, Custody::Away { .. }), "ONE-OWNER: it stays in doubt");
+    let owner = world.machines.iter().find(|machine| machine.custody == Custody::Owned);
+    let Some(owner) = owner else { panic!("ONE-OWNER: there is none") };
+    let in_doubt =
+        world.machines.iter().any(|machine| matches!(machine.custody, Custody::Sealed { .. }));
+    assert!(!in_doubt, "ONE-OWNER: it stays in doubt");
 
-    let handed: BTreeSet<&PromptId> = a.handed.iter().chain(&b.handed).collect();
+    let handed: Vec<&PromptId> =
+        world.machines.iter().flat_map(|machine| &machine.handed).collect();
     assert_eq!(
+        BTreeSet::from_iter(&handed).len(),
         handed.len(),
-        a.handed.len() + b.handed.len(),
         "ACKED-IS-KEPT: an agent got a prompt twice"
     );
     each_turn_ends_once(&owner.log);

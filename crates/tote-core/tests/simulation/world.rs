@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tote_core::chat::{Chat, Refusal};
-use tote_core::transfer::{Answer, Courier, Custody, Errand, Interrupt};
+use tote_core::transfer::{Answer, Courier, CourierStep, Custody, Interrupt, Pause, Source};
 use tote_core::{Decision, Extras, Moment, PromptId, TransferId};
 
-use crate::machine::{DiskFull, Log, Machine};
+use crate::machine::{DiskFull, Machine, Snapshot};
 use crate::promises;
 
+const MACHINES: usize = 3;
 const ANSWER_WAIT: Duration = Duration::from_secs(40);
 const SETTLE_STEPS: usize = 100_000;
 
@@ -17,17 +18,18 @@ const SETTLE_STEPS: usize = 100_000;
 struct Job {
     id: TransferId,
     source: usize,
+    target: usize,
 }
 
-struct Trip {
+struct MoveTask {
     job: Job,
     courier: Courier,
     /// False for a rival, whose end does not end the job.
     own: bool,
     /// The call that it waits on, and since when.
     waiting: Option<(u64, Moment)>,
-    /// As it was at the seal.
-    log: Log,
+    /// The last round, which came with the seal.
+    copy: Snapshot,
 }
 
 #[derive(Clone)]
@@ -35,45 +37,48 @@ enum Message {
     Call {
         call: u64,
         job: Job,
-        errand: Errand,
-        log: Log,
+        step: CourierStep,
+        copy: Snapshot,
     },
     /// A begin that waits, on the source, for the pause.
     Pausing {
         call: u64,
         job: Job,
+        asked: Moment,
     },
     Answer {
         call: u64,
         answer: Answer,
-        log: Log,
+        copy: Snapshot,
     },
 }
 
 pub(crate) struct World {
     rng: Rng,
-    pub machines: [Machine; 2],
+    pub machines: [Machine; MACHINES],
     /// On the disk of machine 0, which dialled.
     jobs: Vec<Job>,
-    trips: Vec<Trip>,
+    tasks: Vec<MoveTask>,
     link: Vec<Message>,
     count: u64,
+    /// How often machine 0 had crashed when its couriers started.
+    crashes_seen: u64,
     /// In order, and whether each was a steer.
     pub acknowledged: Vec<(PromptId, bool)>,
 }
 
 impl World {
     pub(crate) fn new(seed: u64) -> World {
-        let (mut rng, (jobs, trips, link, count, acknowledged)) =
-            (Rng::with_seed(seed), Default::default());
+        let mut rng = Rng::with_seed(seed);
         World {
-            machines: [0, 1].map(|number| Machine::new(number, rng.fork())),
+            machines: std::array::from_fn(|number| Machine::new(number as u64, rng.fork())),
             rng,
-            jobs,
-            trips,
-            link,
-            count,
-            acknowledged,
+            jobs: Vec::new(),
+            tasks: Vec::new(),
+            link: Vec::new(),
+            count: 0,
+            crashes_seen: 0,
+            acknowledged: Vec::new(),
         }
     }
 
@@ -83,7 +88,9 @@ impl World {
     }
 
     pub(crate) fn step(&mut self, faults: bool) {
-        let at = self.rng.usize(..2);
+        // Most of what happens, happens where the chat is.
+        let owner = self.machines.iter().position(|machine| machine.custody == Custody::Owned);
+        let at = owner.filter(|_| self.rng.u8(..4) == 0).unwrap_or(self.rng.usize(..MACHINES));
         match self.rng.u8(if faults { 0..100 } else { 18..100 }) {
             0..=2 => self.fault(at),
             3..=5 => self.machines[at].full = false,
@@ -92,7 +99,11 @@ impl World {
             24..=33 => self.machines[at].ring(),
             34..=59 => self.machines[at].hear_agent(faults),
             60..=74 => self.carry(),
-            _ => self.deliver(),
+            _ => self.deliver(faults),
+        }
+        if std::mem::replace(&mut self.crashes_seen, self.machines[0].crashes) < self.crashes_seen {
+            self.tasks =
+                self.jobs.iter().map(|job| MoveTask::new(job, Courier::resume(), true)).collect();
         }
         promises::always(self);
     }
@@ -107,25 +118,14 @@ impl World {
         let message = (!self.link.is_empty()).then(|| self.rng.usize(..self.link.len()));
         match (self.rng.u8(..8), message) {
             (0, _) => self.machines[at].full = true,
-            (1, _) => self.trips.extend(
-                self.rng.choice(&self.jobs).map(|job| Trip::new(job, Courier::resume(), false)),
+            (1, _) => self.tasks.extend(
+                self.rng.choice(&self.jobs).map(|job| MoveTask::new(job, Courier::resume(), false)),
             ),
-            (2, _) => {
-                self.machines[at].crash();
-                // Its connections end with it, and a begin can seal only on the one that prepared it.
-                self.link.retain(|message| !matches!(message, Message::Call { job, errand: Errand::Begin, .. } | Message::Pausing { job, .. } if job.source == at));
-                if at == 0 {
-                    self.trips = self
-                        .jobs
-                        .iter()
-                        .map(|job| Trip::new(job, Courier::resume(), true))
-                        .collect();
-                }
-            }
+            (2, _) => self.machines[at].crash(),
             (3, Some(message)) => drop(self.link.swap_remove(message)),
             (4 | 5, Some(message)) => self.link.push(self.link[message].clone()),
             // The connection breaks, as the courier sees it. What it sent may arrive all the same.
-            _ => self.trips.iter_mut().for_each(|trip| trip.hear(Answer::Silence)),
+            _ => self.tasks.iter_mut().for_each(|task| task.hear(Answer::Silence)),
         }
     }
 
@@ -156,9 +156,12 @@ impl World {
             6 => drop(machine.attempt(|chat, now| chat.answer(None, Decision::Allow, None, now))),
             // Also while an earlier move is unsettled: a rival, or an early return.
             _ if self.jobs.len() < 3 && machine.custody == Custody::Owned => {
-                self.jobs.push(Job { id: fresh.into(), source: at });
-                self.trips
-                    .extend(self.jobs.last().map(|job| Trip::new(job, Courier::start(), true)));
+                let (id, target) =
+                    (TransferId::from(fresh), (at + self.rng.usize(1..MACHINES)) % MACHINES);
+                machine.sources.insert(id.clone(), (Source::new(id.clone()), Snapshot::default()));
+                self.jobs.push(Job { id, source: at, target });
+                self.tasks
+                    .extend(self.jobs.last().map(|job| MoveTask::new(job, Courier::start(), true)));
             }
             _ => {}
         }
@@ -166,122 +169,125 @@ impl World {
 
     fn carry(&mut self) {
         let (call, now) = (self.fresh(), self.machines[0].now);
-        let Some(at) = self.rng.choice(0..self.trips.len()) else { return };
-        let trip = &mut self.trips[at];
-        match (trip.waiting, trip.courier.errand().clone()) {
-            (Some((_, since)), _) if now.since(since) > ANSWER_WAIT => trip.hear(Answer::Silence),
+        let Some(at) = self.rng.choice(0..self.tasks.len()) else { return };
+        let task = &mut self.tasks[at];
+        match (task.waiting, task.courier.step().clone()) {
+            (Some((_, since)), _) if now.since(since) > ANSWER_WAIT => task.hear(Answer::Silence),
             (Some(_), _) => {}
-            (None, Errand::Done) => {
-                let trip = self.trips.swap_remove(at);
-                self.jobs.retain(|job| !(trip.own && job.id == trip.job.id));
+            (None, CourierStep::Done) => {
+                let task = self.tasks.swap_remove(at);
+                self.jobs.retain(|job| !(task.own && job.id == task.job.id));
             }
-            (None, errand) => {
-                let log = if errand == Errand::Copy {
-                    &self.machines[trip.job.source].log
-                } else {
-                    &trip.log
-                };
+            (None, step) => {
                 self.link.push(Message::Call {
                     call,
-                    job: trip.job.clone(),
-                    errand,
-                    log: log.clone(),
+                    job: task.job.clone(),
+                    step,
+                    copy: task.copy.clone(),
                 });
-                trip.waiting = Some((call, now));
+                task.waiting = Some((call, now));
             }
         }
     }
 
-    fn deliver(&mut self) {
+    fn deliver(&mut self, faults: bool) {
         let Some(at) = self.rng.choice(0..self.link.len()) else { return };
-        let (call, job, answer) = match self.link.swap_remove(at) {
-            Message::Answer { call, answer, log } => {
-                for trip in self
-                    .trips
-                    .iter_mut()
-                    .filter(|trip| trip.waiting.is_some_and(|(awaited, _)| awaited == call))
-                {
-                    trip.log = log.clone();
-                    trip.hear(answer.clone());
+        let next = match self.link.swap_remove(at) {
+            Message::Answer { call, answer, copy } => {
+                let awaits =
+                    |task: &&mut MoveTask| task.waiting.is_some_and(|(awaited, _)| awaited == call);
+                for task in self.tasks.iter_mut().filter(awaits) {
+                    task.copy = copy.clone();
+                    task.hear(answer.clone());
                 }
                 return;
             }
-            Message::Call { call, job, errand, log } => {
-                (call, job.clone(), self.serve(&job, errand, &log))
+            Message::Call { call, job, step: CourierStep::Begin, .. } => self.begin(call, job),
+            Message::Call { call, job, step, copy } => {
+                let (answer, copy) = self.serve(&job, step, &copy, faults);
+                Message::Answer { call, answer, copy }
             }
-            Message::Pausing { call, job } => {
-                let source = &self.machines[job.source];
-                let answer = match source.chat.as_ref().filter(|chat| {
-                    chat.transfer() == Some(&job.id) && *chat.custody() == Custody::Owned
-                }) {
-                    Some(chat) => chat
-                        .paused(source.now)
-                        .filter(|_| chat.last_seq() == source.log.len() as u64)
-                        .map(|_| Answer::Done),
-                    None => Some(Answer::Refused),
-                };
-                if answer == Some(Answer::Done) && self.rng.bool() {
-                    self.serve(&job, Errand::Seal, &Log::new());
-                }
-                (call, job, answer)
-            }
+            Message::Pausing { call, job, asked } => self.await_pause(call, job, asked),
         };
-        let sealed = matches!(answer, Some(Answer::Sealed(_)));
-        let log = if sealed { self.machines[job.source].log.clone() } else { Log::new() };
-        self.link.push(answer.map_or(Message::Pausing { call, job }, |answer| Message::Answer {
-            call,
-            answer,
-            log,
-        }));
+        self.link.push(next);
     }
 
-    /// None while a begin waits.
-    fn serve(&mut self, job: &Job, errand: Errand, log: &Log) -> Option<Answer> {
-        let [source, target] =
-            self.machines.get_disjoint_mut([job.source, 1 - job.source]).unwrap();
-        let id = &job.id;
-        source.called_off.extend(matches!(errand, Errand::Abort(_)).then(|| id.clone()));
-        let outcome = match errand {
-            Errand::Copy => return Some(target.stage(log)),
-            Errand::Finish(seal) => return Some(target.finish(&seal, log)),
-            Errand::Forget => return Some(target.forget(id)),
-            Errand::Begin => {
-                let how = self
-                    .rng
-                    .choice([
-                        Interrupt::Now,
-                        Interrupt::Now,
-                        Interrupt::Safe,
-                        Interrupt::AfterTurn,
-                        Interrupt::Never,
-                    ])
-                    .unwrap();
-                let begun = source.attempt(|chat, now| chat.begin(id.clone(), how, now));
-                return (!matches!(begun, Ok(Some(())))).then_some(Answer::Refused);
+    fn begin(&mut self, call: u64, job: Job) -> Message {
+        let ways = [
+            Interrupt::Now,
+            Interrupt::Now,
+            Interrupt::Safe,
+            Interrupt::AfterTurn,
+            Interrupt::Never,
+        ];
+        let (source, how) = (&mut self.machines[job.source], self.rng.choice(ways).unwrap());
+        match source.attempt(|chat, now| chat.begin(job.id.clone(), how, now)) {
+            Ok(Some(())) => Message::Pausing { call, asked: source.now, job },
+            Ok(None) | Err(DiskFull) => {
+                Message::Answer { call, answer: Answer::Refused, copy: Snapshot::default() }
             }
-            Errand::Seal if source.called_off.contains(id) => Ok(None),
-            Errand::Seal => source.attempt(|chat, _| chat.seal(id, &target.id).map(Answer::Sealed)),
-            Errand::Abort(bar) => {
+        }
+    }
+
+    fn await_pause(&mut self, call: u64, job: Job, asked: Moment) -> Message {
+        let source = &self.machines[job.source];
+        let chat = source.chat.as_ref().unwrap();
+        let answer = match Pause::of(chat, &job.id, asked, source.now) {
+            // The same begin, repeated by the link, has sealed it.
+            None if *chat.custody() != Custody::Owned => Answer::Silence,
+            None => return Message::Pausing { call, job, asked },
+            Some(Pause::CalledOff) => Answer::Refused,
+            Some(Pause::Late(_)) => Answer::Done,
+            Some(Pause::Prompt(_)) => {
+                self.serve(&job, CourierStep::Seal, &Snapshot::default(), false);
+                Answer::Done
+            }
+        };
+        Message::Answer { call, answer, copy: Snapshot::default() }
+    }
+
+    fn serve(
+        &mut self,
+        job: &Job,
+        step: CourierStep,
+        copy: &Snapshot,
+        faults: bool,
+    ) -> (Answer, Snapshot) {
+        let [source, target] = self.machines.get_disjoint_mut([job.source, job.target]).unwrap();
+        let (id, mut read) = (&job.id, None);
+        let outcome = match step {
+            CourierStep::Copy => Ok(source.read(id, 1).map(|copy| target.stage(&copy.log))),
+            CourierStep::Finish(seal) => Ok(Some(target.finish(&seal, copy, faults))),
+            CourierStep::Forget => Ok(Some(target.forget(id))),
+            CourierStep::Seal => {
+                read = source.read(id, 2);
+                let rules = source.sources.get(id).map(|(rules, _)| rules.clone());
+                let seal = |chat: &mut Chat, _| {
+                    rules.ok_or(Refusal::StaleTransfer)?.seal(chat, &target.id)
+                };
+                source.attempt(seal).map(|seal| seal.map(Answer::Sealed))
+            }
+            CourierStep::Abort(bar) => {
+                if let Some((rules, _)) = source.sources.get_mut(id) {
+                    rules.call_off();
+                }
                 source.attempt(|chat, now| chat.abort(id, bar.as_ref(), now).map(|()| Answer::Done))
             }
-            Errand::Commit | Errand::Done => source.attempt(|chat, _| {
+            CourierStep::Commit => source.attempt(|chat, _| {
                 chat.commit(id);
                 Ok::<_, Refusal>(Answer::Done)
             }),
+            CourierStep::Begin | CourierStep::Done => unreachable!("it is not served here"),
         };
-        Some(
-            outcome.map_or_else(
-                |DiskFull| Answer::Silence,
-                |answer| answer.unwrap_or(Answer::Refused),
-            ),
-        )
+        let answer = outcome.map_or(Answer::Silence, |answer| answer.unwrap_or(Answer::Refused));
+        (answer, read.unwrap_or_default())
     }
 
     pub(crate) fn heal_and_settle(&mut self) {
         self.machines.iter_mut().for_each(|machine| machine.full = false);
         for _ in 0..SETTLE_STEPS {
             self.step(false);
-            let mut quiet = self.trips.is_empty() && self.link.is_empty();
+            let mut quiet = self.tasks.is_empty() && self.link.is_empty();
             for machine in &mut self.machines {
                 let Some(chat) =
                     machine.chat.as_ref().filter(|chat| *chat.custody() == Custody::Owned)
@@ -294,7 +300,7 @@ impl World {
                 if quiet && !chat.history().queue().is_empty() {
                     quiet = false;
                     let _ = machine.attempt(Chat::resume_queue);
-                } else if let Some(due) = chat.resume_at().filter(|_| self.trips.is_empty()) {
+                } else if let Some(due) = chat.resume_at().filter(|_| self.tasks.is_empty()) {
                     machine.now = machine.now.max(due);
                 }
             }
@@ -306,9 +312,9 @@ impl World {
     }
 }
 
-impl Trip {
-    fn new(job: &Job, courier: Courier, own: bool) -> Trip {
-        Trip { job: job.clone(), courier, own, waiting: None, log: Log::new() }
+impl MoveTask {
+    fn new(job: &Job, courier: Courier, own: bool) -> MoveTask {
+        MoveTask { job: job.clone(), courier, own, waiting: None, copy: Snapshot::default() }
     }
 
     fn hear(&mut self, answer: Answer) {

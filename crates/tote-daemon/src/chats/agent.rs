@@ -5,17 +5,19 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Booth, Host, Launch, Marker, Place};
+use tote_agents::{Agent, Host, Launch, Marker, PaneDir, Place};
 use tote_core::chat::Effect;
 use tote_core::{ChatId, SessionId, Settings};
 use tote_rpc::api::Tmux;
 use tote_rpc::{Context, Result};
 
+use super::Here;
 use super::Open;
-use super::life::{Birth, Life};
+use super::agent_task::{AgentStart, AgentTask};
 use crate::blocking;
-use crate::daemon::Daemon;
-use crate::store::tables::LAUNCHES;
+use crate::store::tables::Table;
+
+pub(super) const LAUNCHES: Table<Launched> = Table::named("launches");
 
 /// NO-STRAYS: on record from before an agent starts until all of it is gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,7 +50,7 @@ impl Running {
     }
 }
 
-impl Daemon {
+impl Here {
     /// What an agent of this chat runs with: `client`'s environment, or else ours.
     pub(crate) async fn agent_env(&self, chat: &ChatId, agent: &Agent, client: Option<Env>) -> Env {
         let mut env = self.home.with_packages(match client {
@@ -62,7 +64,7 @@ impl Daemon {
 
     /// Starts an agent with no session, to show that it runs here and is signed in. The caller
     /// keeps it for the chat, or dismisses it.
-    pub(crate) async fn audition(&self, chat: &ChatId, agent: &Agent, env: &Env) -> Result<Host> {
+    pub(crate) async fn preflight(&self, chat: &ChatId, agent: &Agent, env: &Env) -> Result<Host> {
         let (marker, cwd) = (self.record_launch(chat).await?, self.home.state.join("lobby"));
         std::fs::create_dir_all(&cwd).context(cwd.display())?;
         let mut host = Host::acp(Launch { agent: agent.clone(), env: env.clone(), cwd, marker })?;
@@ -80,11 +82,11 @@ impl Daemon {
         self.forget_launch(host.marker).await;
     }
 
-    pub(crate) fn booth(&self, marker: &Marker) -> Booth {
+    pub(crate) fn pane_dir(&self, marker: &Marker) -> PaneDir {
         let config = self.config.get();
         // Keys are seen only by looking, which must happen well within the lease.
         let watch_every = config.watchdog_interval.min(config.idle_timeout / 4);
-        Booth::new(
+        PaneDir::new(
             &self.home.state,
             &self.home.sockets(),
             marker,
@@ -135,8 +137,8 @@ impl Open {
             return Ok(env);
         }
         let agent =
-            self.slot.daemon.config.get().agent(&self.chat().history().settings.agent.clone())?;
-        Ok(self.slot.daemon.agent_env(&self.slot.id, &agent, self.client_env()).await)
+            self.slot.here.config.get().agent(&self.chat().history().settings.agent.clone())?;
+        Ok(self.slot.here.agent_env(&self.slot.id, &agent, self.client_env()).await)
     }
 
     pub(super) fn start_agent(&mut self, resume: Option<SessionId>) {
@@ -145,7 +147,7 @@ impl Open {
             self.state.spare.take().unwrap_or_default(),
             self.state.surroundings.mcp_servers.clone(),
         );
-        self.begin_life(Birth::Launch {
+        self.spawn_agent_task(AgentStart::Launch {
             resume,
             reverted,
             spare: spare.into(),
@@ -156,21 +158,21 @@ impl Open {
 
     pub(super) fn adopt_agent(&mut self, marker: Marker) {
         let jobs = self.chat().history().jobs.clone();
-        self.begin_life(Birth::Adoption {
+        self.spawn_agent_task(AgentStart::Adoption {
             marker,
             jobs,
             bookmark: self.local.bookmark.clone().unwrap_or_default(),
         });
     }
 
-    fn begin_life(&mut self, birth: Birth) {
+    fn spawn_agent_task(&mut self, start: AgentStart) {
         let (orders, effects) = mpsc::unbounded_channel();
         self.state.running = Some(Running { orders, pid: None, tmux: None });
-        let life = Life {
+        let task = AgentTask {
             slot: self.slot.clone(),
             settings: self.chat().history().settings.clone(),
             effects,
         };
-        tokio::spawn(life.live(birth, self.client_env()));
+        tokio::spawn(task.run(start, self.client_env()));
     }
 }

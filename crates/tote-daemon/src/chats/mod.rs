@@ -4,31 +4,37 @@
 //! machine is folded from the log when something first needs it.
 
 mod agent;
-mod life;
+mod agent_task;
+mod here;
 pub(crate) mod notice;
 mod open;
 mod recovery;
+mod shutdown;
 mod timer;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use agent::{Launched, Spare};
+pub(crate) use agent::Spare;
+use agent::{LAUNCHES, Launched};
+pub(crate) use here::Here;
+pub use here::Start;
 pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
+pub(crate) use shutdown::{hand_over, stop_agents};
 use tokio::sync::watch;
 use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
-use tote_core::{ChatId, Name, Policy, SessionId, Status, TransferId};
+use tote_core::{ChatId, Moment, Name, Policy, SessionId, Status, TransferId};
 use tote_rpc::api::ChatView;
 use tote_rpc::{Code, Result};
 
-use crate::daemon::Daemon;
 use crate::lock;
-use crate::store::tables::{self, Tip};
+use crate::store::tables::{self, Table, Tip};
 
+pub(crate) const CHATS: Table<Summary> = Table::named("chats");
 pub(crate) const MAX_CHATS: usize = 10_000;
 
 /// What is stored about a chat beside its log.
@@ -68,19 +74,26 @@ pub(crate) struct Local {
     pub temporary: bool,
     /// A take-back made a fork of it here.
     pub forked: bool,
+    /// When a move first tried to bring it here.
+    pub first_offered: Option<Moment>,
+}
+
+impl Local {
+    pub(crate) fn has_travelled(&self) -> bool {
+        self.root.is_some() || self.came_to.is_some() || self.first_offered.is_some()
+    }
 }
 
 impl Summary {
     pub(crate) fn new(id: ChatId, custody: Custody) -> Summary {
-        let (tip, local) = Default::default();
         Summary {
             id,
             custody,
-            tip,
+            tip: Tip::default(),
             view: None,
             transfer: None,
             needs_recovery: false,
-            local,
+            local: Local::default(),
             attended: false,
             removed: false,
         }
@@ -88,6 +101,10 @@ impl Summary {
 
     pub(crate) fn is_away(&self) -> bool {
         matches!(self.custody, Custody::Away { .. })
+    }
+
+    pub(crate) fn has_never_landed(&self) -> bool {
+        self.is_away() && self.view.is_none()
     }
 
     pub(crate) fn outlives_the_daemon(&self) -> bool {
@@ -116,13 +133,22 @@ impl Summary {
     }
 }
 
+pub(crate) fn in_doubt(chat: impl std::fmt::Display) -> tote_rpc::Error {
+    let problem =
+        format!("the move of {chat} is in doubt: the other machine may or may not be running it");
+    let hint = format!(
+        "it settles by itself once that machine can be reached; if it is gone for good, run `tote move {chat} here --take-back`"
+    );
+    Code::InDoubt.error(problem).hint(hint)
+}
+
 fn gone() -> tote_rpc::Error {
     Code::NotFound.error("the chat has been removed").hint("`tote ls` lists the chats")
 }
 
 pub(crate) struct Slot {
     pub id: ChatId,
-    pub daemon: Arc<Daemon>,
+    pub here: Arc<Here>,
     /// Changes after each commit, and only then.
     summary: watch::Sender<Summary>,
     state: Arc<tokio::sync::Mutex<open::State>>,
@@ -180,11 +206,19 @@ impl Slot {
             }
         };
         let id = self.id.clone();
-        self.daemon.store.write(move |db| tables::delete_chat(db, &id)).await?;
+        let vault = self.here.home.vault(&id);
+        let delete = move |db: &_| tables::delete_log(db, &id).and_then(|()| CHATS.delete(db, &id));
+        // First, so that a full disk has room for the rest.
+        crate::blocking(move || {
+            vault.remove();
+            Ok(())
+        })
+        .await?;
+        self.here.store.write(delete).await?;
         *state = open::State::default();
         self.summary.send_modify(|summary| summary.removed = true);
-        lock(&self.daemon.chats.0).remove(&self.id);
-        self.daemon.home.vault(&self.id).remove();
+        lock(&self.here.chats.0).remove(&self.id);
+
         Ok(())
     }
 }
@@ -202,7 +236,7 @@ impl Chats {
     }
 
     /// The slot with this summary's id, which is made from it if there is none.
-    pub(crate) fn admit(&self, daemon: &Arc<Daemon>, summary: Summary) -> Result<Arc<Slot>> {
+    pub(crate) fn admit(&self, here: &Arc<Here>, summary: Summary) -> Result<Arc<Slot>> {
         let mut slots = lock(&self.0);
         if slots.len() >= MAX_CHATS && !slots.contains_key(&summary.id) {
             return Err(Code::Refused
@@ -210,9 +244,13 @@ impl Chats {
                 .hint("remove some with `tote rm`"));
         }
         let slot = slots.entry(summary.id.clone()).or_insert_with(|| {
-            let (id, daemon, (state, seen)) =
-                (summary.id.clone(), daemon.clone(), Default::default());
-            Arc::new(Slot { id, daemon, summary: watch::Sender::new(summary), state, seen })
+            Arc::new(Slot {
+                id: summary.id.clone(),
+                here: here.clone(),
+                summary: watch::Sender::new(summary),
+                state: Arc::default(),
+                seen: AtomicU64::new(0),
+            })
         });
         Ok(slot.clone())
     }

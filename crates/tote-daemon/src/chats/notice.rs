@@ -8,8 +8,8 @@ use tote_core::scene::{brief, plain};
 use tote_core::{Event, Name, Outcome, Record, ReleaseReason, Seq, Status};
 use tote_rpc::api::ChatView;
 
+use super::Here;
 use super::Slot;
-use crate::daemon::Daemon;
 
 const COMMAND_WAIT: Duration = Duration::from_secs(30);
 const VIEWER_WAIT: Duration = Duration::from_secs(1);
@@ -18,35 +18,35 @@ const FINISHED: &str = "has finished";
 pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]) {
     let Ok(after) = slot.view() else { return };
     let Some(news) = news(before.as_ref(), &after, records) else { return };
-    let (daemon, end) = (slot.daemon.clone(), slot.peek(|summary| summary.tip.seq));
+    let (here, end) = (slot.here.clone(), slot.peek(|summary| summary.tip.seq));
     tokio::spawn(async move {
-        if news != FINISHED || !is_watched(&daemon, &after, end).await {
-            send(&daemon, &after.name, &news).await;
+        if news != FINISHED || !is_watched(&here, &after, end).await {
+            send(&here, &after.name, &news).await;
         }
     });
 }
 
-pub(crate) async fn send(daemon: &Daemon, chat: &Name, news: &str) {
-    let words = daemon.notify_command().await;
+pub(crate) async fn send(here: &Here, chat: &Name, news: &str) {
+    let words = here.notify_command().await;
     let Some((program, args)) = words.split_first() else { return };
     let mut command = tokio::process::Command::new(program);
     let message = plain(brief(&format!("{chat} {news}"), 300));
     command.args(args).arg(message).stdin(Stdio::null()).kill_on_drop(true);
-    match tokio::time::timeout(COMMAND_WAIT, command.envs(daemon.env().await).status()).await {
+    match tokio::time::timeout(COMMAND_WAIT, command.envs(here.env().await).status()).await {
         Ok(Ok(status)) if status.success() => {}
         outcome => tracing::warn!("notify_command failed: {outcome:?}"),
     }
 }
 
 /// A viewer may be between two requests just as the turn ends.
-async fn is_watched(daemon: &Daemon, chat: &ChatView, end: Seq) -> bool {
+async fn is_watched(here: &Here, chat: &ChatView, end: Seq) -> bool {
     if let Some(pane) = &chat.tmux
-        && tote_agents::has_viewer(pane, daemon.env().await).await
+        && tote_agents::has_viewer(pane, here.env().await).await
     {
         return true;
     }
     tokio::time::sleep(VIEWER_WAIT).await;
-    daemon.chats.get(&chat.id).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
+    here.chats.get(&chat.id).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
 }
 
 fn news(before: Option<&ChatView>, after: &ChatView, records: &[Record]) -> Option<String> {

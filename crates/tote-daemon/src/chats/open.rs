@@ -15,9 +15,9 @@ use tote_rpc::{Code, Context, Error, Result};
 
 use super::agent::{Running, Spare};
 use super::timer::Alarm;
-use super::{Local, Slot, Summary, gone, notice};
+use super::{CHATS, Local, Slot, Summary, gone, in_doubt, notice};
 use crate::now;
-use crate::store::tables::{self, CHATS};
+use crate::store::tables;
 
 /// How long a request waits for a move's pause to end.
 const PAUSE_WAIT: Duration = Duration::from_secs(600);
@@ -58,13 +58,13 @@ pub(crate) struct Open {
 impl Slot {
     pub(crate) async fn open(self: &Arc<Self>) -> Result<Open> {
         let mut open = self.lock().await?;
-        let rules = self.daemon.config.get().rules();
+        let rules = self.here.config.get().rules();
         if let Some(chat) = &mut open.state.chat {
             chat.set_rules(rules);
             return Ok(open);
         }
         let (id, Summary { tip, custody, .. }) = (self.id.clone(), self.summary());
-        let history = self.daemon.store.read(move |db| tables::history(db, &id)).await?;
+        let history = self.here.store.read(move |db| tables::history(db, &id)).await?;
         let history =
             history.ok_or_else(|| Code::Failed.error("the chat's log has no beginning"))?;
         open.state.chat = Some(Chat::open(history, tip.seq, custody, rules));
@@ -87,7 +87,7 @@ impl Slot {
     ) -> Result<()> {
         let mut open = self.lock().await?;
         past(
-            open.state.chat.insert(Chat::create(settings, self.daemon.config.get().rules(), now())),
+            open.state.chat.insert(Chat::create(settings, self.here.config.get().rules(), now())),
             now(),
         );
         open.commit(None).await
@@ -120,7 +120,7 @@ impl Slot {
             let paused = self.until(|summary| status(summary) != Some(Status::Moving));
             tokio::time::timeout(PAUSE_WAIT, paused).await.map_err(|_| Refusal::Moving)?;
             if self.peek(status) == Some(Status::InDoubt) {
-                return Err(crate::moves::in_doubt(self.view()?.name));
+                return Err(in_doubt(self.view()?.name));
             }
         }
     }
@@ -132,7 +132,9 @@ impl Slot {
         loop {
             let committed = match self.open().await {
                 Ok(mut open) => {
-                    input.take().into_iter().for_each(|input| input(&mut open, now()));
+                    if let Some(input) = input.take() {
+                        input(&mut open, now());
+                    }
                     open.commit(None).await
                 }
                 Err(error) => Err(error),
@@ -145,6 +147,11 @@ impl Slot {
             }
             tokio::time::sleep(FULL_DISK_RETRY).await;
         }
+    }
+
+    /// Commits what has been done to the chat so far.
+    pub(crate) async fn flush(self: &Arc<Self>) {
+        self.observe(|_, _| ()).await;
     }
 
     /// Appends the owner's records to our read-only copy.
@@ -191,7 +198,7 @@ impl Open {
         }
         let before = self.chat().clone();
         if self.local.forked {
-            let name = self.slot.daemon.chats.free_name(&before.history().settings.name);
+            let name = self.slot.here.chats.free_name(&before.history().settings.name);
             self.chat().displace(name);
         }
         let outcome = input(self.chat(), now());
@@ -243,7 +250,7 @@ impl Open {
                 CHATS.put(db, &stored.id, &stored)?;
                 extra.map_or(Ok(()), |extra| extra(db))
             };
-            self.slot.daemon.store.write(write).await?;
+            self.slot.here.store.write(write).await?;
         }
         self.slot.summary.send_modify(|old| {
             summary.attended = old.attended;

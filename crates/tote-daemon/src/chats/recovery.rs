@@ -9,21 +9,20 @@ use tote_core::chat::Remains;
 use tote_rpc::Result;
 use tote_rpc::api::Surroundings;
 
-use super::{Launched, Open, Slot};
-use crate::daemon::Daemon;
+use super::Here;
+use super::{CHATS, LAUNCHES, Launched, Open, Slot};
 use crate::now;
-use crate::store::tables::{CHATS, LAUNCHES};
 
 /// Returns once every chat with something to recover is locked, so that no request gets to it first.
 pub(crate) async fn recover(
-    daemon: &Arc<Daemon>,
+    here: &Arc<Here>,
     mut inherited: BTreeMap<ChatId, Surroundings>,
 ) -> Result<()> {
     let (summaries, mut launches) =
-        daemon.store.read(|db| Ok((CHATS.all(db)?, LAUNCHES.all(db)?))).await?;
+        here.store.read(|db| Ok((CHATS.all(db)?, LAUNCHES.all(db)?))).await?;
     for summary in summaries {
         let (needs_recovery, temporary) = (summary.needs_recovery, summary.local.temporary);
-        let slot = daemon.chats.admit(daemon, summary)?;
+        let slot = here.chats.admit(here, summary)?;
         if let Some(held) = inherited.remove(&slot.id) {
             slot.surround(held).await;
         }
@@ -35,38 +34,38 @@ pub(crate) async fn recover(
             }
         }
     }
-    let daemon = daemon.clone();
-    tokio::spawn(async move { end_all(&daemon, launches).await });
+    let here = here.clone();
+    tokio::spawn(async move { end_all(&here, launches).await });
     Ok(())
 }
 
-async fn end_all(daemon: &Daemon, launches: Vec<Launched>) -> Vec<String> {
+async fn end_all(here: &Here, launches: Vec<Launched>) -> Vec<String> {
     let mut ended = Vec::new();
     for marker in launches.into_iter().map(|launched| Marker(launched.marker)) {
         ended.extend(Tree::new(marker.clone(), None).end().await);
-        let booth = daemon.booth(&marker);
-        if booth.exists() {
-            booth.clear(daemon.env().await).await;
+        let pane_dir = here.pane_dir(&marker);
+        if pane_dir.exists() {
+            pane_dir.clear(here.env().await).await;
         }
-        daemon.forget_launch(marker).await;
+        here.forget_launch(marker).await;
     }
     ended
 }
 
 async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {
     let has_pane =
-        |launched: &mut Launched| slot.daemon.booth(&Marker(launched.marker.clone())).exists();
+        |launched: &mut Launched| slot.here.pane_dir(&Marker(launched.marker.clone())).exists();
     if !open.local.temporary
         && open.chat().may_adopt()
         && let Some(survivor) = launches.pop_if(has_pane)
     {
-        end_all(&slot.daemon, launches).await;
+        end_all(&slot.here, launches).await;
         open.chat().recover(Remains::Survivor, now());
         open.adopt_agent(Marker(survivor.marker));
         drop(open);
-        return slot.observe(|_, _| ()).await;
+        return slot.flush().await;
     }
-    let ended_processes = end_all(&slot.daemon, launches).await;
+    let ended_processes = end_all(&slot.here, launches).await;
     let prompt_in_session = find_prompt(&slot, &mut open).await.unwrap_or_else(|error| {
         tracing::warn!("chat {}: {error}", slot.id);
         false
@@ -78,7 +77,7 @@ async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {
     open.chat().recover(Remains::Gone { prompt_in_session, ended_processes }, now());
     let temporary = open.local.temporary;
     drop(open);
-    slot.observe(|_, _| ()).await;
+    slot.flush().await;
     if temporary && let Err(error) = slot.remove().await {
         tracing::warn!("chat {}: {error}", slot.id);
     }
@@ -89,7 +88,8 @@ async fn find_prompt(slot: &Slot, open: &mut Open) -> Result<bool> {
     let env = open.session_env().await?;
     let history = open.chat().history();
     let Some(session) = &history.session else { return Ok(false) };
-    let vault = slot.daemon.home.vault(&slot.id);
-    slot.daemon.save_session(&slot.id, &history.settings, session, env).await?;
-    Ok(history.undelivered().is_some_and(|text| vault.mentions(session, text)))
+    let vault = slot.here.home.vault(&slot.id);
+    slot.here.save_session(&slot.id, &history.settings, session, env).await?;
+    let (session, text) = (session.clone(), history.undelivered().map(String::from));
+    crate::blocking(move || Ok(text.is_some_and(|text| vault.mentions(&session, &text)))).await
 }

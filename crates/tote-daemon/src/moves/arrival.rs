@@ -8,11 +8,11 @@ use tote_core::chat::Uptake;
 use tote_core::{ChatId, Event, Outcome, Status};
 use tote_rpc::Result;
 
+use super::Ends;
 use super::protocol::{self, AtWork, Settled};
+use crate::chats::Here;
 use crate::chats::Slot;
-use crate::daemon::Daemon;
-use crate::requests::route::find_here;
-use crate::server::Peer;
+use crate::route::find_here;
 use crate::store::tables;
 
 const AGENT_WAIT: Duration = Duration::from_secs(150);
@@ -27,8 +27,8 @@ const REFUSAL_WAIT: Duration = Duration::from_millis(100);
 /// How the first release begins its warning of such a turn.
 pub(super) const FAILED_ON_ARRIVAL: &str = "its turn failed as it arrived";
 
-pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settled> {
-    let slot = find_here(peer, step.chat.as_str())?;
+pub(super) async fn settle(ends: &Ends, step: protocol::Settle) -> Result<Settled> {
+    let slot = find_here(&ends.here, step.chat.as_str())?;
     let up = slot.until_chat(|chat| {
         (chat.agent_is_ready() || !chat.has_agent() || chat.status() == Status::Waiting)
             .then_some(())
@@ -44,7 +44,7 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
     if settled.resume.is_some() {
         return Ok(settled);
     }
-    for event in since_arrival(&peer.daemon, step.chat).await? {
+    for event in since_arrival(&ends.here, step.chat).await? {
         match event {
             Event::AgentStarted { resume, .. } => settled.resume = Some(resume),
             Event::TurnEnded { error: Some(text), .. } | Event::Warning { text } => {
@@ -58,8 +58,8 @@ pub(crate) async fn settle(peer: &Peer, step: protocol::Settle) -> Result<Settle
     Ok(settled)
 }
 
-pub(crate) async fn at_work(peer: &Peer, step: protocol::IsAtWork) -> Result<AtWork> {
-    let slot = find_here(peer, step.chat.as_str())?;
+pub(super) async fn at_work(ends: &Ends, step: protocol::IsAtWork) -> Result<AtWork> {
+    let slot = find_here(&ends.here, step.chat.as_str())?;
     let _ = timeout(UPTAKE_WAIT, await_uptake(&slot)).await;
     let uptake = slot.open().await?.chat().uptake();
     if matches!(uptake, Uptake::Unanswered | Uptake::Answered) {
@@ -71,7 +71,7 @@ pub(crate) async fn at_work(peer: &Peer, step: protocol::IsAtWork) -> Result<AtW
 
     let (uptake, view) = (slot.open().await?.chat().uptake(), slot.view()?);
     let (mut warnings, mut failure) = (Vec::new(), None);
-    for event in since_arrival(&peer.daemon, step.chat).await? {
+    for event in since_arrival(&ends.here, step.chat).await? {
         match event {
             Event::TurnEnded { error: Some(error), tail, hint, .. } => {
                 let parts: Vec<String> = [Some(error), tail, hint].into_iter().flatten().collect();
@@ -110,15 +110,15 @@ async fn await_uptake(slot: &Arc<Slot>) -> Result<()> {
 }
 
 /// The same, as the first release asks for it.
-pub(crate) async fn first_word(peer: &Peer, step: protocol::FirstWord) -> Result<Vec<String>> {
+pub(super) async fn first_word(ends: &Ends, step: protocol::FirstWord) -> Result<Vec<String>> {
     let AtWork { stalled, warnings } =
-        at_work(peer, protocol::IsAtWork { chat: step.chat }).await?;
+        at_work(ends, protocol::IsAtWork { chat: step.chat }).await?;
     Ok(stalled.into_iter().chain(warnings).collect())
 }
 
 /// From the newest back.
-async fn since_arrival(daemon: &Daemon, chat: ChatId) -> Result<impl Iterator<Item = Event>> {
-    let outline = daemon.store.read(move |db| tables::outline(db, &chat)).await?;
+async fn since_arrival(here: &Here, chat: ChatId) -> Result<impl Iterator<Item = Event>> {
+    let outline = here.store.read(move |db| tables::outline(db, &chat)).await?;
     let events = outline.into_iter().rev().map(|record| record.event);
     Ok(events.take_while(|event| !matches!(event, Event::TransferredIn { .. })))
 }

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
@@ -39,6 +39,18 @@ pub(super) struct Session {
     pub cwd: PathBuf,
 }
 
+impl Session {
+    fn place(&self) -> Place<'_> {
+        Place { env: &self.env, cwd: &self.cwd, session: &self.id }
+    }
+
+    /// What its files take in the agent's store.
+    pub(super) fn bytes(&self) -> u64 {
+        let files = self.agent.session_files(self.place());
+        files.iter().filter_map(|(_, path)| path.metadata().ok()).map(|meta| meta.len()).sum()
+    }
+}
+
 struct Packer<'a> {
     pieces: Vec<Piece>,
     bytes: usize,
@@ -54,6 +66,11 @@ impl Packer<'_> {
                 self.file_bytes += bytes.len() as u64;
                 bytes.len() + 64
             }
+            Piece::Folder(Part::Reuse(reuse)) => {
+                self.file_bytes += reuse.length;
+                64
+            }
+            Piece::Folder(Part::Blocks(_, blocks)) => blocks.len() * 20,
             Piece::Folder(Part::Delta(entries)) => entries.len() * 100,
             Piece::Session { bytes, .. } => bytes.len(),
             Piece::Records(lines) => lines.iter().map(String::len).sum(),
@@ -98,19 +115,28 @@ impl Feed {
             index: &mut self.chunks_sent,
             out,
         };
-        let (vault, sent, with_annexes) = (&self.vault, &mut self.session_sent, self.with_annexes);
-        let (folder, tails) = std::thread::scope(|scope| {
-            let tails = scope.spawn(|| {
-                session.map(|session| tails(vault, session, sent, with_annexes, paused)).transpose()
-            });
+        let (vault, sent) = (&self.vault, &mut self.session_sent);
+        let (folder, saved) = std::thread::scope(|scope| {
+            let saving = scope
+                .spawn(|| session.map(|session| save(vault, session, sent, paused)).transpose());
             let mut sink =
                 |part| packer.push(Piece::Folder(part)).map_err(|_| tote_folder::Error::Abandoned);
-            (self.folder.as_mut().map(|folder| folder.round(&mut sink)).transpose(), tails.join())
+            (self.folder.as_mut().map(|folder| folder.round(&mut sink)).transpose(), saving.join())
         });
         folder.map_err(folder_error)?;
-        let tails = tails.map_err(|_| Code::Failed.error("reading the session failed"))??;
-        let none = paused.then(|| vec![Piece::SessionEnd(None)]);
-        tails.or(none).into_iter().flatten().try_for_each(|piece| packer.push(piece))?;
+        let saved = saved.map_err(|_| Code::Failed.error("reading the session failed"))??;
+        if let Some((Session { id, .. }, saved)) = session.zip(saved) {
+            let files = if self.with_annexes { vault.files(id) } else { vault.own_files(id) };
+            for (name, path) in &files {
+                let held =
+                    sent.extract_if(.., |file| file.session == *id && file.name == *name).next();
+                sent.push(send_rest(&mut packer, id, name, path, held, saved)?);
+            }
+            let names = files.into_iter().map(|(name, _)| name).collect();
+            packer.push(Piece::SessionEnd(Some((id.clone(), names))))?;
+        } else if paused {
+            packer.push(Piece::SessionEnd(None))?;
+        }
         // A log that is still growing is followed no further than a page that does not fill a chunk.
         let mut more = !self.folder_only;
         while more {
@@ -133,77 +159,66 @@ fn ending(file: &File, end: u64) -> Option<blake3::Hash> {
     file.read_exact_at(&mut bytes, start).ok().map(|()| blake3::hash(&bytes))
 }
 
-/// What the target lacks of the session's files.
-fn tails(
-    vault: &Vault,
-    session: &Session,
-    sent: &mut Vec<SessionFile>,
-    with_annexes: bool,
-    paused: bool,
-) -> Result<Vec<Piece>> {
-    let place = Place { env: &session.env, cwd: &session.cwd, session: &session.id };
-    let only_grown = paused
-        && sent.iter().any(|file| file.ending.is_some())
-        && vault.save_additions(&session.agent, place);
-    let saved = if only_grown { Ok(()) } else { vault.save(&session.agent, place) };
-    // While the agent runs, a file may go between listing it and reading it.
-    if paused {
-        saved.context("reading the agent's session")?;
+/// How our copy of a session was brought up to date.
+#[derive(Clone, Copy, PartialEq)]
+enum Saved {
+    /// Its own files have only grown since the last round.
+    Additions,
+    Whole,
+}
+
+fn save(vault: &Vault, session: &Session, sent: &[SessionFile], paused: bool) -> Result<Saved> {
+    let was_sent = sent.iter().any(|file| file.ending.is_some());
+    if paused && was_sent && vault.save_additions(&session.agent, session.place()) {
+        return Ok(Saved::Additions);
     }
-    let files = if with_annexes { vault.files(&session.id) } else { vault.own_files(&session.id) };
-    let mut pieces = Vec::new();
-    for (name, path) in &files {
-        let held =
-            sent.extract_if(.., |file| file.session == session.id && file.name == *name).next();
-        let (mut file, mut hasher) =
-            (File::open(path).context(path.display())?, blake3::Hasher::new());
-        let from = match &held {
-            // The pause's round is the last, so no hash is needed after it.
-            Some(held)
-                if only_grown
-                    && !is_annex(name)
-                    && held.ending.is_some()
-                    && held.ending == ending(&file, held.length) =>
-            {
-                held.length
-            }
-            Some(held)
-                if hasher
-                    .update_reader((&file).take(held.length))
-                    .context(path.display())?
-                    .finalize()
-                    == held.hash =>
-            {
-                held.length
-            }
-            _ => hasher.reset().count(),
-        };
-        let mut rest = Vec::new();
-        file.seek(SeekFrom::Start(from))
-            .and_then(|_| file.read_to_end(&mut rest))
-            .context(path.display())?;
-        let piece = |offset: usize, bytes: &[u8]| Piece::Session {
-            session: session.id.clone(),
-            name: name.clone(),
-            offset: from + offset as u64,
-            bytes: bytes.into(),
-        };
-        pieces.extend(
-            rest.chunks(CHUNK_BYTES).enumerate().map(|(n, bytes)| piece(n * CHUNK_BYTES, bytes)),
-        );
-        pieces.extend((from == 0 && rest.is_empty()).then(|| piece(0, &[])));
-        let (length, hash) = (from + rest.len() as u64, hasher.update(&rest).finalize());
-        sent.push(SessionFile {
-            session: session.id.clone(),
-            name: name.clone(),
-            length,
-            hash,
-            ending: ending(&file, length),
-        });
+    match vault.save(&session.agent, session.place()) {
+        // While the agent runs, a file may go between listing it and reading it.
+        Err(cause) if paused => Err(cause).context("reading the agent's session"),
+        _ => Ok(Saved::Whole),
     }
-    pieces.push(Piece::SessionEnd(Some((
-        session.id.clone(),
-        files.into_iter().map(|(name, _)| name).collect(),
-    ))));
-    Ok(pieces)
+}
+
+/// Sends what follows `held`, or else the whole file. Returns what the target then has.
+fn send_rest(
+    packer: &mut Packer,
+    session: &SessionId,
+    name: &str,
+    path: &Path,
+    held: Option<SessionFile>,
+    saved: Saved,
+) -> Result<SessionFile> {
+    let (mut file, mut hasher) = (File::open(path).context(path.display())?, blake3::Hasher::new());
+    let mut length = 0;
+    if let Some(held) = held {
+        // No round follows the pause's, so the hash may then be left incomplete.
+        let has_grown = saved == Saved::Additions
+            && !is_annex(name)
+            && held.ending.is_some_and(|hash| Some(hash) == ending(&file, held.length));
+        if !has_grown {
+            hasher.update_reader((&file).take(held.length)).context(path.display())?;
+        }
+        if has_grown || hasher.finalize() == held.hash {
+            length = held.length;
+        } else {
+            hasher.reset();
+        }
+    }
+    file.seek(SeekFrom::Start(length)).context(path.display())?;
+    loop {
+        let mut bytes = Vec::new();
+        let count =
+            (&file).take(CHUNK_BYTES as u64).read_to_end(&mut bytes).context(path.display())?;
+        hasher.update(&bytes);
+        // An empty file takes a piece too.
+        if count > 0 || length == 0 {
+            let (session, name) = (session.clone(), name.to_owned());
+            packer.push(Piece::Session { session, name, offset: length, bytes: bytes.into() })?;
+        }
+        length += count as u64;
+        if count < CHUNK_BYTES {
+            let (session, name, hash) = (session.clone(), name.to_owned(), hasher.finalize());
+            return Ok(SessionFile { session, name, length, hash, ending: ending(&file, length) });
+        }
+    }
 }

@@ -10,8 +10,8 @@ use tote_rpc::{Code, Error, Result};
 
 use super::protocol::Receive;
 use super::source::root_of;
+use crate::chats::Here;
 use crate::chats::Summary;
-use crate::daemon::Daemon;
 
 /// Variables that put an agent's store somewhere other than a hidden folder in the home.
 const STORES: [&str; 7] = [
@@ -33,12 +33,12 @@ pub(super) struct Folders {
     pub worktree_of: Option<PathBuf>,
 }
 pub(super) async fn folders(
-    daemon: &Daemon,
+    here: &Here,
     step: &Receive,
     known: &Summary,
     env: &Env,
 ) -> Result<Folders> {
-    let (offer, home) = (&step.offer, daemon.user_home());
+    let (offer, home) = (&step.offer, here.user_home());
     let within = inner_path(Path::new(&offer.within))?;
     let sync = offer.bases.is_some();
     // Given the chat's own subfolder, where the repository would start.
@@ -73,7 +73,7 @@ pub(super) async fn folders(
             let Some(root) = above(cwd).filter(|root| tops.iter().flatten().any(|top| top == root))
             else {
                 let why = format!("the chat now travels with all of {}", offer.root);
-                return Err(refuse(step.target_name(daemon), cwd, &why)
+                return Err(refuse(step.target_name(here), cwd, &why)
                     .hint("name a folder for that with --cwd, or use --no-sync"));
             };
             (real(&root)?, true)
@@ -81,10 +81,10 @@ pub(super) async fn folders(
         (None, None) => (real(&env::expand(&offer.root, env))?, false),
     };
     if sync && home.starts_with(&root) {
-        return Err(refuse(step.target_name(daemon), &root, "it is a home folder, or holds one")
+        return Err(refuse(step.target_name(here), &root, "it is a home folder, or holds one")
             .hint("choose another with --cwd, or use --no-sync"));
     } else if !ours {
-        check_named(daemon, step, &root, &home, env)?;
+        check_named(here, step, &root, &home, env)?;
     }
     let cwd = root.join(within).components().collect();
     Ok(Folders { root, cwd, worktree_of })
@@ -116,8 +116,8 @@ fn refuse(machine: &str, path: &Path, why: &str) -> Error {
     Code::Refused.error(format!("{machine} will not take the folder {}: {why}", path.display()))
 }
 
-fn check_named(daemon: &Daemon, step: &Receive, path: &Path, home: &Path, env: &Env) -> Result<()> {
-    let (config, sync) = (daemon.config.get(), step.offer.bases.is_some());
+fn check_named(here: &Here, step: &Receive, path: &Path, home: &Path, env: &Env) -> Result<()> {
+    let (config, sync) = (here.config.get(), step.offer.bases.is_some());
     let roots = config
         .receive
         .roots
@@ -126,7 +126,7 @@ fn check_named(daemon: &Daemon, step: &Receive, path: &Path, home: &Path, env: &
     let Some(root) = roots.filter(|root| path.starts_with(root)).max() else {
         let hint = "choose a folder there with --cwd '~/PATH', or add to `receive.roots` in its config.toml";
         return Err(
-            refuse(step.target_name(daemon), path, "it is outside `receive.roots`").hint(hint)
+            refuse(step.target_name(here), path, "it is outside `receive.roots`").hint(hint)
         );
     };
     let top = path
@@ -139,7 +139,7 @@ fn check_named(daemon: &Daemon, step: &Receive, path: &Path, home: &Path, env: &
     let mut stores = STORES.iter().filter_map(|name| real(Path::new(env.get(*name)?)).ok());
     if hidden || stores.any(|store| path.starts_with(&store) || (sync && store.starts_with(path))) {
         return Err(refuse(
-            step.target_name(daemon),
+            step.target_name(here),
             path,
             "settings and agents' stores are kept there",
         )
@@ -168,7 +168,7 @@ pub(super) fn real(path: &Path) -> Result<PathBuf> {
 
 /// The settings that the chat gets here, and what to tell the user about them.
 pub(super) fn settings(
-    daemon: &Daemon,
+    here: &Here,
     step: &Receive,
     known: &Summary,
     mut asked: Settings,
@@ -198,9 +198,9 @@ pub(super) fn settings(
         asked = Settings { policy: asked.policy.min(policy), mode: allowed, ..asked };
     }
     asked.policy = step.policy.unwrap_or(asked.policy);
-    let config = daemon.config.get();
+    let config = here.config.get();
     if asked.policy > config.receive.max_policy {
-        let (host, most) = (step.target_name(daemon), config.receive.max_policy);
+        let (host, most) = (step.target_name(here), config.receive.max_policy);
         return Err(Code::Refused
             .error(format!(
                 "{host} takes no policy above {most}, and the chat's is {}",
@@ -209,12 +209,12 @@ pub(super) fn settings(
             .hint(format!("move it with --policy {most}")));
     }
 
-    if !known.local.forked && daemon.chats.name_is_taken(&asked.name, Some(&known.id)) {
+    if !known.local.forked && here.chats.name_is_taken(&asked.name, Some(&known.id)) {
         let hint = format!("rename one of them with `tote set {} --name NAME`", known.id);
         return Err(Code::Refused
             .error(format!(
                 "{} already has another chat called {}",
-                step.target_name(daemon),
+                step.target_name(here),
                 asked.name
             ))
             .hint(hint));

@@ -1,39 +1,50 @@
 //! A move as the user sees it: a durable job of the daemon that dialled, which outlives the command.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
-use tote_core::{ChatId, MachineId, TransferId};
-use tote_rpc::api::{self, FileChange, HERE, Phase, Progress};
+use tote_core::{ChatId, MachineId, Name, Status, TransferId};
+use tote_rpc::api::{self, ChatView, FileChange, HERE, Phase, Progress};
 use tote_rpc::{Client, Code, Result};
 
-use super::courier::Trip;
-use super::{in_doubt, protocol};
-use crate::chats::notice;
-use crate::daemon::Daemon;
-use crate::requests::route::{self, Place};
-use crate::server::{self, Peer};
-use crate::store::tables::JOBS;
+use super::courier::MoveTask;
+use super::end::End;
+use super::ends::{Ends, Transfers};
+use super::{landing, protocol, upkeep};
+use crate::chats::{Here, in_doubt, notice};
+use crate::links::Links;
+use crate::route::{self, Caller, Place};
+use crate::store::tables::Table;
 use crate::{lock, random_id};
 
+const JOBS: Table<Job> = Table::named("jobs");
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 const HEARD_WITHIN: Duration = Duration::from_secs(1);
 const CALL_OFF_WAIT: Duration = Duration::from_secs(15);
 const REPORT_KEPT: Duration = Duration::from_secs(600);
 
+pub(crate) struct Moves {
+    pub(super) here: Arc<Here>,
+    pub(super) links: Arc<Links>,
+    transfers: Arc<Transfers>,
+    reports: Mutex<HashMap<TransferId, Report>>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Job {
+pub(super) struct Job {
     pub id: TransferId,
     pub chat: ChatId,
     pub source: MachineId,
     pub target: MachineId,
 }
 
-pub(super) struct Report {
+struct Report {
     chat: ChatId,
     news: watch::Receiver<Result<Progress>>,
     /// Somebody knows how it ended.
@@ -44,157 +55,198 @@ fn is_over(news: &Result<Progress>) -> bool {
     !news.as_ref().is_ok_and(|progress| progress.moved.is_none())
 }
 
-pub(crate) async fn start(peer: &Peer, request: api::Move) -> Result<TransferId> {
-    let daemon = &peer.daemon;
-    daemon.links.remember_env(request.env.as_ref());
-    let target = if request.to.as_str() == HERE {
-        daemon.id.clone()
-    } else {
-        daemon.links.named(request.to.as_str())?.id()
-    };
-    let view = route::on_owner(peer, api::Show { chat: request.chat.clone() }).await?;
-    let source = if view.machine == HERE {
-        daemon.id.clone()
-    } else {
-        daemon.links.named(&view.machine)?.id()
-    };
-    if view.status == tote_core::Status::InDoubt {
-        return Err(in_doubt(view.name));
-    } else if view.status == tote_core::Status::Unreachable && view.machine == HERE {
-        return Err(route::gone_elsewhere(view.name));
-    } else if view.status == tote_core::Status::Unreachable {
-        return Err(Code::Unreachable
-            .error(format!("the machine that has {} cannot be reached", view.name))
-            .hint(format!("`tote machine ls` says why; if it is gone for good, run `tote move {} here --take-back`", view.name)));
+impl Moves {
+    pub(crate) fn new(here: &Arc<Here>, links: &Arc<Links>) -> Arc<Moves> {
+        Arc::new(Moves {
+            here: here.clone(),
+            links: links.clone(),
+            transfers: Arc::default(),
+            reports: Mutex::default(),
+        })
     }
-    let called_off = !request.dry_run && call_off_waiting(daemon, &view.id, &source).await?;
-    if source == target {
-        let waiting = if called_off { ", and its waiting move is called off" } else { "" };
-        let there = if view.machine == HERE { HERE.into() } else { format!("on {}", view.machine) };
-        return Err(Code::Usage
-            .error(format!("{} is already {there}{waiting}", view.name))
-            .hint("`tote ls` shows where each chat is"));
+
+    pub(crate) fn ends_for(&self, caller: &Arc<Caller>) -> Ends {
+        Ends::new(caller, &self.transfers)
     }
-    let job = Job { id: random_id(), chat: view.id, source, target };
-    let (news, report) = watch::channel(Ok(Progress::default()));
-    {
-        let mut reports = lock(&daemon.moves.reports);
+
+    /// After a crash, and before any chat runs.
+    pub(crate) async fn settle_journals(&self) -> Result<()> {
+        landing::settle_journals(&self.here, &self.transfers).await
+    }
+
+    /// Takes up the jobs that the last daemon left.
+    pub(crate) async fn resume(self: &Arc<Self>) -> Result<()> {
+        for job in self.here.store.read(|db| JOBS.all(db)).await? {
+            tokio::spawn(self.clone().carry(
+                job,
+                None,
+                watch::Sender::new(Ok(Progress::default())),
+            ));
+        }
+        tokio::spawn(upkeep::expire_for_ever(self.here.clone(), self.transfers.clone()));
+        Ok(())
+    }
+
+    /// A chat that worked in `cwd` has been removed.
+    pub(crate) async fn free_folder_of(&self, cwd: &str) {
+        upkeep::free_folder(&self.here, &self.transfers, Path::new(cwd)).await;
+    }
+
+    pub(crate) async fn start(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: api::Move,
+    ) -> Result<TransferId> {
+        self.links.remember_env(request.env.as_ref());
+        let target = self.machine_called(request.to.as_str())?;
+        let view = route::on_owner(caller, api::Show { chat: request.chat.clone() }).await?;
+        let source = self.machine_called(&view.machine)?;
+        check_reachable(&view)?;
+        let called_off = !request.dry_run && self.call_off_waiting(&view.id, &source).await?;
+        if source == target {
+            let waiting = if called_off { ", and its waiting move is called off" } else { "" };
+            let there =
+                if view.machine == HERE { HERE.into() } else { format!("on {}", view.machine) };
+            return Err(Code::Usage
+                .error(format!("{} is already {there}{waiting}", view.name))
+                .hint("`tote ls` shows where each chat is"));
+        }
+        let job = Job { id: random_id(), chat: view.id, source, target };
+        let (id, news) = (job.id.clone(), self.open_report(&job)?);
+        let stored = job.clone();
+        if let Err(error) = self.here.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await
+        {
+            lock(&self.reports).remove(&id);
+            return Err(error);
+        }
+        tokio::spawn(self.clone().carry(job, Some((request, view.name)), news));
+        Ok(id)
+    }
+
+    fn machine_called(&self, name: &str) -> Result<MachineId> {
+        Ok(if name == HERE { self.here.id.clone() } else { self.links.named(name)?.id() })
+    }
+
+    /// A chat has one move at a time.
+    fn open_report(&self, job: &Job) -> Result<watch::Sender<Result<Progress>>> {
+        let mut reports = lock(&self.reports);
         if reports.values().any(|report| report.chat == job.chat && !is_over(&report.news.borrow()))
         {
             return Err(Refusal::Moving.into());
         }
-        reports
-            .insert(job.id.clone(), Report { chat: job.chat.clone(), news: report, heard: false });
+        let (sender, news) = watch::channel(Ok(Progress::default()));
+        reports.insert(job.id.clone(), Report { chat: job.chat.clone(), news, heard: false });
+        Ok(sender)
     }
-    let stored = job.clone();
-    if let Err(error) = daemon.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await {
-        lock(&daemon.moves.reports).remove(&job.id);
-        return Err(error);
+
+    /// A move may wait for hours for the end of a turn, and the user's latest wish counts.
+    async fn call_off_waiting(&self, chat: &ChatId, source: &MachineId) -> Result<bool> {
+        let is_waiting = |news: &Progress| news.phase == Phase::WaitingForSafePoint;
+        let waiting = lock(&self.reports).iter_mut().find_map(|(id, report)| {
+            let found = report.chat == *chat && report.news.borrow().as_ref().is_ok_and(is_waiting);
+            report.heard |= found;
+            found.then(|| (id.clone(), report.news.clone()))
+        });
+        let Some((transfer_id, mut news)) = waiting else { return Ok(false) };
+        let abort = protocol::Abort { transfer_id, bar: None };
+        self.connect(source).await?.call(abort).await.map_err(|_| Refusal::Moving)?;
+        let _ = tokio::time::timeout(CALL_OFF_WAIT, news.wait_for(is_over)).await;
+        Ok(true)
     }
-    let id = job.id.clone();
-    carry(Trip::new(daemon, job, Some((request, view.name)), news));
-    Ok(id)
-}
 
-/// A move may wait for hours for the end of a turn, and the user's latest wish counts.
-async fn call_off_waiting(daemon: &Arc<Daemon>, chat: &ChatId, source: &MachineId) -> Result<bool> {
-    let is_waiting = |news: &Progress| news.phase == Phase::WaitingForSafePoint;
-    let waiting = lock(&daemon.moves.reports).iter_mut().find_map(|(id, report)| {
-        let found = report.chat == *chat && report.news.borrow().as_ref().is_ok_and(is_waiting);
-        report.heard |= found;
-        found.then(|| (id.clone(), report.news.clone()))
-    });
-    let Some((transfer_id, mut news)) = waiting else { return Ok(false) };
-    let abort = protocol::Abort { transfer_id, bar: None };
-    connect(daemon, source).await?.call(&abort).await.map_err(|_| Refusal::Moving)?;
-    let _ = tokio::time::timeout(CALL_OFF_WAIT, news.wait_for(is_over)).await;
-    Ok(true)
-}
-
-pub(super) async fn connect(daemon: &Arc<Daemon>, machine: &MachineId) -> Result<Client> {
-    if *machine == daemon.id {
-        return Ok(server::loopback(daemon));
+    pub(super) async fn connect(&self, machine: &MachineId) -> Result<End> {
+        if *machine == self.here.id {
+            return Ok(End::Here(Arc::new(self.ends_for(&Caller::new(&self.here, &self.links)))));
+        }
+        self.client(machine).await.map(End::Far)
     }
-    let removed = || {
-        Code::Unreachable
-            .error("that machine has been removed")
-            .hint("add it again with `tote machine add`")
-    };
-    daemon.links.with_id(machine).ok_or_else(removed)?.client().await
-}
 
-pub(crate) async fn resume_jobs(daemon: &Arc<Daemon>) -> Result<()> {
-    for job in daemon.store.read(|db| JOBS.all(db)).await? {
-        carry(Trip::new(daemon, job, None, watch::Sender::new(Ok(Progress::default()))));
+    pub(super) async fn client(&self, machine: &MachineId) -> Result<Client> {
+        let removed = || {
+            Code::Unreachable
+                .error("that machine has been removed")
+                .hint("add it again with `tote machine add`")
+        };
+        self.links.with_id(machine).ok_or_else(removed)?.client().await
     }
-    Ok(())
-}
 
-fn carry(trip: Trip) {
-    tokio::spawn(async move {
-        let (daemon, id) = (trip.daemon.clone(), trip.job.id.clone());
-        trip.run().await;
+    async fn carry(
+        self: Arc<Self>,
+        job: Job,
+        request: Option<(api::Move, Name)>,
+        news: watch::Sender<Result<Progress>>,
+    ) {
+        let id = job.id.clone();
+        MoveTask::new(self.clone(), job, request, news).run().await;
         // If this fails, the next daemon settles the transfer again, which changes nothing.
         let done = id.clone();
-        let _ = daemon.store.write(move |db| JOBS.delete(db, done)).await;
+        let _ = self.here.store.write(move |db| JOBS.delete(db, done)).await;
         tokio::time::sleep(HEARD_WITHIN).await;
-        tell_of_unheard_failure(&daemon, &id).await;
+        self.tell_of_unheard_failure(&id).await;
         tokio::time::sleep(REPORT_KEPT).await;
-        lock(&daemon.moves.reports).remove(&id);
-    });
-}
+        lock(&self.reports).remove(&id);
+    }
 
-/// Its caller has left, and may shut the lid in the belief that the chat has moved.
-async fn tell_of_unheard_failure(daemon: &Daemon, id: &TransferId) {
-    let unheard = lock(&daemon.moves.reports)
-        .get(id)
-        .filter(|report| !report.heard)
-        .map(|report| (report.chat.clone(), report.news.borrow().clone()));
-    let Some((slot, news)) =
-        unheard.and_then(|(chat, news)| Some((daemon.chats.get(&chat)?, news)))
-    else {
-        return;
-    };
-    let text = match news.map(|progress| progress.moved.and_then(|moved| moved.stalled)) {
-        Ok(None) => return,
-        Ok(Some(why)) => format!("has moved, but its turn is not at work there: {why}"),
-        Err(error) => format!("did not move: {}", error.in_one_line()),
-    };
-    slot.observe(|open, now| open.chat().warn(format!("the chat {text}"), now)).await;
-    if let Ok(view) = slot.view() {
-        notice::send(daemon, &view.name, &text).await;
+    /// Its caller has left, and may shut the lid in the belief that the chat has moved.
+    async fn tell_of_unheard_failure(&self, id: &TransferId) {
+        let unheard = lock(&self.reports)
+            .get(id)
+            .filter(|report| !report.heard)
+            .map(|report| (report.chat.clone(), report.news.borrow().clone()));
+        let Some((chat, news)) = unheard else { return };
+        let Some(slot) = self.here.chats.get(&chat) else { return };
+        let text = match news.map(|progress| progress.moved.and_then(|moved| moved.stalled)) {
+            Ok(None) => return,
+            Ok(Some(why)) => format!("has moved, but its turn is not at work there: {why}"),
+            Err(error) => format!("did not move: {}", error.in_one_line()),
+        };
+        slot.observe(|open, now| open.chat().warn(format!("the chat {text}"), now)).await;
+        if let Ok(view) = slot.view() {
+            notice::send(&self.here, &view.name, &text).await;
+        }
+    }
+
+    pub(crate) async fn progress(&self, id: &TransferId) -> Result<Progress> {
+        let unknown = || {
+            Code::NotFound.error("that move is not known").hint("`tote ls` shows where the chat is")
+        };
+        let mut news = lock(&self.reports).get(id).ok_or_else(unknown)?.news.clone();
+        let _ = tokio::time::timeout(PROGRESS_EVERY, news.wait_for(is_over)).await;
+        let news = news.borrow().clone();
+        if let Some(report) = lock(&self.reports).get_mut(id) {
+            report.heard |= is_over(&news);
+        }
+        news
     }
 }
 
-pub(crate) async fn progress(daemon: &Daemon, id: &TransferId) -> Result<Progress> {
-    let unknown =
-        || Code::NotFound.error("that move is not known").hint("`tote ls` shows where the chat is");
-    let mut news = lock(&daemon.moves.reports).get(id).ok_or_else(unknown)?.news.clone();
-    let _ = tokio::time::timeout(PROGRESS_EVERY, news.wait_for(is_over)).await;
-    let news = news.borrow().clone();
-    lock(&daemon.moves.reports)
-        .entry(id.clone())
-        .and_modify(|report| report.heard |= is_over(&news));
-    news
+fn check_reachable(view: &ChatView) -> Result<()> {
+    let name = &view.name;
+    match view.status {
+        Status::InDoubt => Err(in_doubt(name)),
+        Status::Unreachable if view.machine == HERE => Err(route::gone_elsewhere(name)),
+        Status::Unreachable => Err(Code::Unreachable
+            .error(format!("the machine that has {name} cannot be reached"))
+            .hint(format!(
+                "`tote machine ls` says why; if it is gone for good, run `tote move {name} here --take-back`"
+            ))),
+        Status::Idle | Status::Running | Status::Waiting | Status::Held | Status::Moving => Ok(()),
+    }
 }
 
-pub(crate) async fn diff(peer: &Peer, request: api::Diff) -> Result<Vec<FileChange>> {
+pub(crate) async fn diff(caller: &Caller, request: api::Diff) -> Result<Vec<FileChange>> {
     let nothing = |why| {
         Code::Usage
             .error(why)
             .hint("`tote diff` shows what a chat has changed on another machine since it left here")
     };
-    let view = route::on_owner(peer, api::Show { chat: request.chat }).await?;
-    let Place::Far(link, chat) = route::find(peer, view.id.as_str()).await? else {
+    let view = route::on_owner(caller, api::Show { chat: request.chat }).await?;
+    let Place::Far(link, chat) = route::find(caller, view.id.as_str()).await? else {
         return Err(nothing("the chat is on this machine"));
     };
-    let copy = peer
-        .daemon
-        .chats
-        .get(&chat)
-        .map(|slot| slot.summary())
-        .filter(|summary| summary.custody != Custody::Owned);
+    let copy = caller.here.chats.get(&chat).map(|slot| slot.summary());
     let since = copy
+        .filter(|summary| summary.custody != Custody::Owned)
         .and_then(|summary| summary.local.left_by)
         .ok_or_else(|| nothing("the chat's folder did not come from here"))?;
     link.client().await?.call(&protocol::Changes { chat, since }).await

@@ -29,25 +29,29 @@ const AGENT_SETTINGS: [&str; 9] = [
 const MAX_FILES_COPIED: usize = 2000;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-pub(super) async fn check_ui(target: &Target, settings: &Settings) -> Result<()> {
-    let (daemon, agent, env) = (&target.slot.daemon, &target.agent, &target.env);
+pub(super) async fn check_ui(
+    target: &Target,
+    settings: &Settings,
+    turn: &tokio::sync::Mutex<()>,
+) -> Result<()> {
+    let (here, agent, env) = (&target.slot.here, &target.agent, &target.env);
     let mut places = [Some(&target.cwd), target.worktree_of.as_ref()].into_iter().flatten();
     let is_trusted = places.any(|folder| agent.trusts(env, folder));
     let will_be_trusted = is_trusted || target.brings_trust();
 
-    let _one_at_a_time = daemon.moves.preflight.lock().await;
+    let _one_at_a_time = turn.lock().await;
     let cwd = match target.cwd.is_dir() && is_trusted == will_be_trusted {
         true => target.cwd.clone(),
         false => stand_in(target, will_be_trusted).await?,
     };
-    let marker = daemon.record_launch(&target.slot.id).await?;
+    let marker = here.record_launch(&target.slot.id).await?;
     let launch =
         Launch { agent: agent.clone(), env: env.clone(), cwd: cwd.clone(), marker: marker.clone() };
     let Settings { model, mode, .. } = settings.clone();
     let open = Open { cwd: cwd.clone(), model, mode, ..Open::default() };
     let args = target.slot.peek(|known| known.local.args.clone());
-    let verdict = tote_agents::preflight(launch, daemon.booth(&marker), open, &args).await;
-    daemon.forget_launch(marker).await;
+    let verdict = tote_agents::preflight(launch, here.pane_dir(&marker), open, &args).await;
+    here.forget_launch(marker).await;
     verdict.map_err(|failure| refusal(target, &cwd, failure.into()))
 }
 
@@ -64,11 +68,8 @@ fn refusal(target: &Target, tried_in: &Path, error: Error) -> Error {
 
 /// Always the same folder, so that the agent's settings gain one trusted folder and no more.
 async fn stand_in(target: &Target, trusted: bool) -> Result<PathBuf> {
-    let lobby = target.slot.daemon.home.state.join(if trusted {
-        "trusted-lobby"
-    } else {
-        "untrusted-lobby"
-    });
+    let lobby =
+        target.slot.here.home.state.join(if trusted { "trusted-lobby" } else { "untrusted-lobby" });
     let staged = lock(&target.staged).folder.as_ref().map(|folder| folder.root().to_owned());
     let root = staged.unwrap_or(target.root.clone());
     let inner = root.join(&target.request.offer.within);

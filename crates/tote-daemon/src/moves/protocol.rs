@@ -37,6 +37,8 @@ methods! {
     } -> Welcome;
     /// Tells the source what the target has.
     "transfer_plan" => pub(crate) struct Plan { transfer_id: TransferId, held: Packed, folder_only: bool } -> Load;
+    /// Whether the target's disks have room for that load.
+    "transfer_room" => pub(crate) struct Room { transfer_id: TransferId, sizes: Sizes } -> ();
     /// The next chunk of a round, which begins at its first read. Null once the round is over.
     "transfer_read" => pub(crate) struct Read { transfer_id: TransferId, round: u32 } -> Option<Chunk>;
     /// Chunks may be sent together; they are taken in the order of their index.
@@ -91,6 +93,10 @@ data! {
         arrived_in: Option<String>,
         /// Snapshots on record, or null if files stay.
         bases: Option<Vec<String>>,
+        /// The snapshots that the folder descends from, by any route.
+        #[serde(default)] lineage: Vec<String>,
+        /// The repository's remote, from which the target may fetch its history.
+        origin: Option<Packed>,
         /// The patterns that the folder remembers.
         include: Vec<String>,
         /// The user has told the agent to trust the folder.
@@ -112,11 +118,16 @@ data! {
         #[serde(default)] warnings: Vec<String>,
         /// The target may refuse the folder, even if it is new there.
         #[serde(default)] has_filters: bool,
+        #[serde(default)] sizes: Sizes,
     }
+
+    /// In bytes, what the target lacks.
+    #[derive(Copy, Default)]
+    pub(crate) struct Sizes { folder: u64, session: u64, log: u64 }
 
     pub(crate) struct Chunk {
         index: u64,
-        /// Of its round.
+        /// True for a round's final chunk.
         last: bool,
         /// How much of the folder's files is in it.
         file_bytes: u64,
@@ -198,21 +209,41 @@ pub(crate) enum Piece {
     Records(Vec<String>),
 }
 
-/// Bulk data in JSON: postcard, then zstd, then base64.
-#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
-pub(crate) struct Packed(String);
+/// Bulk data: postcard, then zstd. In JSON it is base64, which a link's frames make binary again.
+#[derive(Clone, Debug, schemars::JsonSchema)]
+pub(crate) struct Packed(#[schemars(with = "String")] Vec<u8>);
+
+impl Serialize for Packed {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.to_base64())
+    }
+}
+
+impl<'de> Deserialize<'de> for Packed {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Packed, D::Error> {
+        Packed::from_base64(&String::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+}
 
 impl Packed {
     pub(crate) fn of(value: &impl Serialize) -> Result<Packed> {
         let bytes = postcard::to_stdvec(value).context("packing")?;
-        Ok(Packed(BASE64_STANDARD.encode(zstd::bulk::compress(&bytes, 3).context("packing")?)))
+        zstd::bulk::compress(&bytes, 3).context("packing").map(Packed)
+    }
+
+    pub(crate) fn to_base64(&self) -> String {
+        BASE64_STANDARD.encode(&self.0)
+    }
+
+    pub(crate) fn from_base64(text: &str) -> Result<Packed> {
+        BASE64_STANDARD.decode(text).context("packed data").map(Packed)
     }
 
     pub(crate) fn open<T: DeserializeOwned>(&self) -> Result<T> {
         use std::io::Read;
         let unpack = || -> Result<T, Box<dyn std::error::Error>> {
-            let (packed, mut bytes) = (BASE64_STANDARD.decode(&self.0)?, Vec::new());
-            if zstd::Decoder::new(&packed[..])?.take(MAX_UNPACKED_BYTES).read_to_end(&mut bytes)?
+            let mut bytes = Vec::new();
+            if zstd::Decoder::new(&self.0[..])?.take(MAX_UNPACKED_BYTES).read_to_end(&mut bytes)?
                 as u64
                 == MAX_UNPACKED_BYTES
             {

@@ -3,31 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use std::time::{Duration, Instant};
-
 use tokio::sync::mpsc;
-use tote_agents::{Checkout, env};
+use tote_agents::Checkout;
 use tote_core::TransferId;
 use tote_core::chat::{Chat, Refusal};
-use tote_core::transfer::{Custody, Unfit};
-use tote_folder::{Outgoing, Records};
+use tote_core::transfer::{self, Custody, Pause, Reading, Unfit};
+use tote_folder::{Origin, Outgoing, Records};
 use tote_rpc::api::FileChange;
 use tote_rpc::{Code, Context, Error, Result};
 
+use super::Ends;
 use super::feed::{Feed, Session};
-use super::protocol::{self, Aborted, Begun, Chunk, Held, Load, Offer, Sealing};
-use super::{folder_error, in_doubt, neighbours, some_of};
-use crate::chats::Slot;
-use crate::daemon::Daemon;
-use crate::requests::route::find_here;
-use crate::server::Peer;
+use super::protocol::{self, Aborted, Begun, Chunk, Held, Load, Offer, Packed, Sealing, Sizes};
+use super::{folder_error, neighbours, some_of, upkeep};
+use crate::chats::Here;
+use crate::chats::{Open, Slot, in_doubt};
+use crate::route::find_here;
 use crate::store::tables;
 use crate::{blocking, failpoint, lock, now, random_id};
-
-/// After a longer wait for the pause the courier's lid may be shut, and a seal would leave the chat
-/// in doubt where silence gives it back.
-const STILL_THERE: Duration = Duration::from_secs(2);
-const ABORTS_KEPT: usize = 1024;
 
 pub(super) struct Source {
     slot: Arc<Slot>,
@@ -35,19 +28,13 @@ pub(super) struct Source {
     /// None if the files stay.
     folder: Option<(Records, Vec<String>)>,
     feed: Arc<Mutex<Option<Feed>>>,
-    round: tokio::sync::Mutex<Option<Round>>,
+    rules: Mutex<transfer::Source>,
+    /// The rest of the current round, or why there is none.
+    chunks: tokio::sync::Mutex<Result<mpsc::Receiver<Result<Chunk>>>>,
 }
 
-struct Round {
-    number: u32,
-    /// It began after the pause did, so nothing can be missing from it.
-    paused: bool,
-    over: bool,
-    chunks: mpsc::Receiver<Result<Chunk>>,
-}
-
-pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offer> {
-    let (daemon, slot) = (&peer.daemon, find_here(peer, &step.chat)?);
+pub(super) async fn prepare(ends: &Ends, step: protocol::Prepare) -> Result<Offer> {
+    let (here, slot) = (&ends.here, find_here(&ends.here, &step.chat)?);
     let mut open = slot.open().await?;
     let (settings, env) = (open.chat().history().settings.clone(), open.session_env().await?);
     match open.chat().custody().clone() {
@@ -67,47 +54,88 @@ pub(crate) async fn prepare(peer: &Peer, step: protocol::Prepare) -> Result<Offe
         .clone()
         .filter(|folder| step.sync && *folder != Path::new(&settings.cwd));
     drop(open);
-    let (cwd, home) = (PathBuf::from(&settings.cwd), daemon.user_home());
+    let (cwd, home) = (PathBuf::from(&settings.cwd), here.user_home());
     let root = if step.sync { root_of(&cwd, &home).await? } else { cwd.clone() };
-    let folder = step.sync.then(|| travelling(daemon, &root, &step.include)).transpose()?;
-    let agent = daemon.config.get().agent(&settings.agent)?;
+    let (folder, past) = if step.sync {
+        let (here, root) = (here.clone(), root.clone());
+        let (include, wants_origin) = (step.include, !step.dry_run && !ends.caller.is_link());
+        blocking(move || {
+            let folder = travelling(&here, &root, &include)?;
+            Past::of(&folder.0, wants_origin).map(|past| (Some(folder), past))
+        })
+        .await?
+    } else {
+        (None, Past::default())
+    };
+    let agent = here.config.get().agent(&settings.agent)?;
     let from_editor = slot
         .surroundings()
         .await
         .mcp_servers
         .into_iter()
         .filter_map(|server| server["name"].as_str().map(String::from));
-    let remembered = folder.as_ref().map(|(records, _)| records.include(&[]));
-    let mut warnings = neighbours(daemon, &slot.id, &root);
+
+    let mut warnings = neighbours(here, &slot.id, &root);
     let earlier_root = match came_to {
         Some(folder) => Some(root_of(&folder, &home).await?).filter(|earlier| *earlier != root),
         None => None,
     };
     if let Some(earlier) = earlier_root.clone() {
-        warnings.extend(changes_left_in(daemon, earlier, &root).await);
+        warnings.extend(changes_left_in(here, earlier, &root).await);
     }
     let offer = Offer {
-        arrived_in: earlier_root.map(|earlier| daemon.homely(&earlier)),
+        arrived_in: earlier_root.map(|earlier| here.with_tilde(&earlier)),
         trusted: agent.trusts(&env, &cwd),
         mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
         chat: slot.id.clone(),
-        source: daemon.id.clone(),
-        called: daemon.hostname.clone(),
+        source: here.id.clone(),
+        called: here.hostname.clone(),
         settings,
-        root: daemon.homely(&outside_stores(&root, &home)),
+        root: here.with_tilde(&outside_stores(&root, &home)),
         within: cwd.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy().into(),
-        bases: folder.as_ref().map(|(records, _)| records.base_ids()),
-        include: remembered.transpose().map_err(folder_error)?.unwrap_or_default(),
+        bases: past.bases,
+        lineage: past.lineage,
+        origin: past.origin,
+        include: past.include,
         warnings,
     };
-    let source = Source { slot, root, folder, feed: Arc::default(), round: Default::default() };
-    peer.transfers.update(&step.transfer_id, |end| end.source = Some(Arc::new(source)))?;
+    let source = Arc::new(Source {
+        slot,
+        root,
+        folder,
+        feed: Arc::default(),
+        rules: Mutex::new(transfer::Source::new(step.transfer_id.clone())),
+        chunks: tokio::sync::Mutex::new(Err(Refusal::StaleTransfer.into())),
+    });
+    ends.transfers.leaving.insert(step.transfer_id.clone(), &source);
+    ends.update(&step.transfer_id, |carried| carried.source = Some(source))?;
     Ok(offer)
 }
 
+/// What an offer says of a folder that travels.
+#[derive(Default)]
+struct Past {
+    bases: Option<Vec<String>>,
+    lineage: Vec<String>,
+    origin: Option<Packed>,
+    include: Vec<String>,
+}
+
+impl Past {
+    fn of(records: &Records, wants_origin: bool) -> Result<Past> {
+        let origin = wants_origin.then(|| Origin::of(records.root())).flatten();
+        Ok(Past {
+            bases: Some(records.base_ids()),
+            lineage: records.lineage(),
+            origin: origin.as_ref().map(Packed::of).transpose()?,
+            include: records.include(&[]).map_err(folder_error)?,
+        })
+    }
+}
+
 /// A warning about the checkout that the agent has left, which does not travel.
-async fn changes_left_in(daemon: &Daemon, root: PathBuf, travels: &Path) -> Option<String> {
-    let (records, include) = travelling(daemon, &root, &[]).ok()?;
+async fn changes_left_in(here: &Here, root: PathBuf, travels: &Path) -> Option<String> {
+    let (records, include) = travelling(here, &root, &[]).ok()?;
     let base = records.base_ids().into_iter().next()?;
     let changes =
         blocking(move || Outgoing::changes_since(&records, &base, &include).map_err(folder_error));
@@ -119,7 +147,7 @@ async fn changes_left_in(daemon: &Daemon, root: PathBuf, travels: &Path) -> Opti
         format!(
             "only the agent's worktree travels; these changes stay in {} on {}: {}",
             root.display(),
-            daemon.hostname,
+            here.hostname,
             some_of(&files)
         )
     })
@@ -141,35 +169,34 @@ pub(super) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
 }
 
 /// The folder's records, and the ignored files that travel all the same.
-fn travelling(daemon: &Daemon, root: &Path, include: &[String]) -> Result<(Records, Vec<String>)> {
+fn travelling(here: &Here, root: &Path, include: &[String]) -> Result<(Records, Vec<String>)> {
     let refuse = |why| {
         Err(Code::Refused
             .error(format!("{} cannot be carried: {why}", root.display()))
             .hint("move the chat without its files with --no-sync"))
     };
-    if daemon.user_home().starts_with(root) {
+    if here.user_home().starts_with(root) {
         return refuse("it is a home folder, or holds one");
-    } else if daemon.home.state.canonicalize().is_ok_and(|state| state.starts_with(root)) {
+    } else if here.home.state.canonicalize().is_ok_and(|state| state.starts_with(root)) {
         return refuse("it holds tote's own state");
     } else if !root.is_dir() {
         return refuse("it is gone");
     }
-    let records = Records::new(&daemon.home.folders(), root);
-    let include = [
-        records.include(include).map_err(folder_error)?,
-        daemon.config.get().folder.include.clone(),
-    ]
-    .concat();
+    let records = Records::new(&here.home.folders(), root);
+    let include =
+        [records.include(include).map_err(folder_error)?, here.config.get().folder.include.clone()]
+            .concat();
     Ok((records, include))
 }
 
-pub(crate) async fn plan(peer: &Peer, step: protocol::Plan) -> Result<Load> {
-    let source = peer.transfers.get(&step.transfer_id, |end| end.source)?;
-    let daemon = peer.daemon.clone();
+pub(super) async fn plan(ends: &Ends, step: protocol::Plan) -> Result<Load> {
+    let source = ends.get(&step.transfer_id, |end| end.source)?;
+    let (here, session) =
+        (ends.here.clone(), source.session(&mut source.slot.open().await?).await?);
     blocking(move || {
         let (held, chat) = (Held::unpack(&step.held)?, source.slot.id.clone());
         let with_annexes = held.takes_annexes();
-        if !daemon.store.read_blocking(|db| tables::starts_with(db, &chat, held.log))? {
+        if !here.store.read_blocking(|db| tables::starts_with(db, &chat, held.log))? {
             return Err(Error::from(Unfit::BrokenLog)
                 .hint("remove the old copy on the target, by running `tote rm here:CHAT` there"));
         }
@@ -183,7 +210,15 @@ pub(crate) async fn plan(peer: &Peer, step: protocol::Plan) -> Result<Load> {
             .transpose()
             .map_err(folder_error)?
             .unwrap_or_default();
-        let (store, vault) = (daemon.store.clone(), daemon.home.vault(&chat));
+        let (store, vault) = (here.store.clone(), here.home.vault(&chat));
+        let history =
+            folder.as_ref().map(Outgoing::history_bytes).transpose().map_err(folder_error)?;
+        let session_held: u64 = held.session.iter().map(|file| file.length).sum();
+        let sizes = Sizes {
+            folder: round.bytes + history.unwrap_or(0),
+            session: session.map_or(0, |session| session.bytes()).saturating_sub(session_held),
+            log: store.read_blocking(|db| tables::bytes_after(db, &chat, held.log.seq))?,
+        };
         *lock(&source.feed) = Some(Feed {
             chat,
             store,
@@ -196,70 +231,82 @@ pub(crate) async fn plan(peer: &Peer, step: protocol::Plan) -> Result<Load> {
             chunks_sent: 0,
         });
         let tote_folder::Round { files, bytes, left_behind, warnings, has_filters } = round;
-        Ok(Load { files, bytes, left_behind, warnings, has_filters })
+        Ok(Load { files, bytes, left_behind, warnings, has_filters, sizes })
     })
     .await
 }
 
-pub(crate) async fn read(peer: &Peer, step: protocol::Read) -> Result<Option<Chunk>> {
-    let source = peer.transfers.get(&step.transfer_id, |end| end.source)?;
-    Ok(source.next(&step.transfer_id, step.round).await?.0)
+pub(super) async fn read(ends: &Ends, step: protocol::Read) -> Result<Option<Chunk>> {
+    let source = ends.get(&step.transfer_id, |end| end.source)?;
+    source.next(&step.transfer_id, step.round).await
 }
 
 impl Source {
-    /// Also says whether the target can now have everything.
-    async fn next(&self, id: &TransferId, number: u32) -> Result<(Option<Chunk>, bool)> {
-        let mut current = self.round.lock().await;
-        let round = match &mut *current {
-            Some(round) if round.number == number => round,
-            Some(round) if !round.over => {
-                return Err(Code::Refused.error("the last round is not over"));
+    async fn next(&self, id: &TransferId, round: u32) -> Result<Option<Chunk>> {
+        // A read is as good a sign of the courier as a hold, which may be stuck behind the chunks.
+        self.slot.observe(|open, now| open.chat().keep_paused(id, now)).await;
+        let mut chunks = self.chunks.lock().await;
+        let mut open = self.slot.open().await?;
+        let reading = lock(&self.rules).read(round, open.chat(), now());
+        match reading {
+            Reading::Start { in_pause } => {
+                *chunks = self
+                    .session(&mut open)
+                    .await
+                    .map(|session| self.start_round(session, in_pause));
             }
-            other => other.insert(self.start_round(id, number).await?),
-        };
-        let chunk = match round.over {
-            true => None,
-            false => Some(round.chunks.recv().await.ok_or(Refusal::StaleTransfer)??),
-        };
-        round.over = chunk.as_ref().is_none_or(|chunk| chunk.last);
-        Ok((chunk, round.over && round.paused))
+            Reading::Continue => {}
+            Reading::Over => return Ok(None),
+            Reading::OutOfTurn => return Err(Code::Refused.error("the last round is not over")),
+        }
+        drop(open);
+        let next = chunks.as_mut().map_err(|error| error.clone())?.recv().await;
+        let chunk = next.unwrap_or_else(|| Err(Refusal::StaleTransfer.into()));
+        match &chunk {
+            Ok(chunk) if chunk.last => lock(&self.rules).end_round(),
+            Ok(_) => {}
+            Err(error) => *chunks = Err(error.clone()),
+        }
+        chunk.map(Some)
     }
 
-    async fn start_round(&self, id: &TransferId, number: u32) -> Result<Round> {
-        let mut open = self.slot.open().await?;
+    async fn session(&self, open: &mut Open) -> Result<Option<Session>> {
         let env = open.session_env().await?;
-        let paused = open.chat().paused(now()).is_some_and(|paused| paused.transfer_id == *id);
         let history = open.chat().history();
-        let agent = self.slot.daemon.config.get().agent(&history.settings.agent)?;
-        let session = history.resumable().map(|id| Session {
-            id: id.clone(),
-            agent,
-            env,
-            cwd: history.settings.cwd.clone().into(),
-        });
+        let agent = self.slot.here.config.get().agent(&history.settings.agent)?;
+        let cwd = history.settings.cwd.clone().into();
+        Ok(history.resumable().map(|id| Session { id: id.clone(), agent, env, cwd }))
+    }
+
+    fn start_round(
+        &self,
+        session: Option<Session>,
+        in_pause: bool,
+    ) -> mpsc::Receiver<Result<Chunk>> {
         let ((out, chunks), feed) = (mpsc::channel(4), self.feed.clone());
         tokio::task::spawn_blocking(move || {
-            if let Some(Err(error)) =
-                lock(&feed).as_mut().map(|feed| feed.round(session.as_ref(), paused, &out))
+            if let Some(feed) = lock(&feed).as_mut()
+                && let Err(error) = feed.round(session.as_ref(), in_pause, &out)
             {
                 let _ = out.blocking_send(Err(error));
             }
         });
-        Ok(Round { number, paused, over: false, chunks })
+        chunks
     }
 }
 
-pub(crate) async fn begin(peer: &Peer, step: protocol::Begin) -> Result<Begun> {
-    let asked = Instant::now();
-    let (slot, id) = (find_here(peer, &step.chat)?, step.transfer_id.unwrap_or_else(random_id));
-    peer.transfers.update(&id, |end| end.begun = Some(slot.clone()))?;
+pub(super) async fn begin(ends: &Ends, step: protocol::Begin) -> Result<Begun> {
+    let asked = now();
+    let (slot, id) =
+        (find_here(&ends.here, &step.chat)?, step.transfer_id.unwrap_or_else(random_id));
+    ends.update(&id, |end| end.begun = Some(slot.clone()))?;
     let begun = slot
         .open()
         .await?
         .attempt(None, |chat, now| chat.begin(id.clone(), step.interrupt, now))
         .await?;
     if let Err(refusal) = begun {
-        lock(&peer.transfers.0).retain(|known, end| *known != id || end.source.is_some());
+        ends.drop_unprepared(&id);
         let error = Error::from(refusal.clone());
         return Err(if refusal == Refusal::TurnRunning {
             error.hint(r#"say how to cut it, with `interrupt`: true or "safe""#)
@@ -268,81 +315,78 @@ pub(crate) async fn begin(peer: &Peer, step: protocol::Begin) -> Result<Begun> {
         });
     }
     slot.set_attended(true);
-    failpoint::reach(&peer.daemon.home, "begun");
-    let outcome = |chat: &Chat| {
-        if chat.transfer() == Some(&id) { chat.paused(now()).map(Some) } else { Some(None) }
+    failpoint::reach(&ends.here.home, "begun");
+    let pause = tokio::select! {
+        pause = slot.until_chat(|chat| Pause::of(chat, &id, asked, now())) => pause?,
+        () = ends.caller.gone() => Pause::CalledOff,
     };
-    let paused = tokio::select! {
-        paused = slot.until_chat(outcome) => paused?,
-        () = peer.gone() => None,
-    };
-    failpoint::reach(&peer.daemon.home, "paused");
-    let mut paused = paused
-        .ok_or_else(|| Code::Refused.error("the move was called off before the chat had paused"))?;
-    let (mut sealing, since) = (None, Instant::now());
-    if let Some(step) = step.then.filter(|_| asked.elapsed() < STILL_THERE) {
-        sealing = Some(seal(peer, step).await?);
+    failpoint::reach(&ends.here.home, "paused");
+    match (pause, step.then) {
+        (Pause::Prompt(mut paused), Some(step)) => {
+            let since = now();
+            let sealing = Some(seal(ends, step).await?);
+            paused.paused_ms += now().since(since).as_millis() as u64;
+            Ok(Begun { paused, sealing })
+        }
+        (Pause::Prompt(paused) | Pause::Late(paused), _) => Ok(Begun { paused, sealing: None }),
+        (Pause::CalledOff, _) => {
+            Err(Code::Refused.error("the move was called off before the chat had paused"))
+        }
     }
-    paused.paused_ms += since.elapsed().as_millis() as u64;
-    Ok(Begun { paused, sealing })
 }
 
-pub(crate) async fn hold(peer: &Peer, step: protocol::Hold) -> Result<()> {
-    let slot = peer.transfers.get(&step.transfer_id, |end| end.begun)?;
+pub(super) async fn hold(ends: &Ends, step: protocol::Hold) -> Result<()> {
+    let slot = ends.get(&step.transfer_id, |end| end.begun)?;
     slot.observe(|open, now| open.chat().keep_paused(&step.transfer_id, now)).await;
     Ok(())
 }
 
-pub(crate) async fn seal(peer: &Peer, step: protocol::SealUp) -> Result<Sealing> {
+pub(super) async fn seal(ends: &Ends, step: protocol::SealUp) -> Result<Sealing> {
     let id = step.transfer_id;
-    let source = peer.transfers.get(&id, |end| end.source)?;
-    let (chunk, complete) = source.next(&id, step.round).await?;
-    if !complete {
+    let source = ends.get(&id, |end| end.source)?;
+    let chunk = source.next(&id, step.round).await?;
+    if !lock(&source.rules).has_sent_all() {
         return Ok(Sealing { seal: None, chunk });
     }
     let mut open = source.slot.open().await?;
-    if lock(&peer.daemon.moves.called_off).contains(&id) {
-        return Err(Refusal::StaleTransfer.into());
-    }
+
     open.local.root = Some(source.root.clone());
     open.local.left_by = source.folder.as_ref().map(|_| id.clone());
     if let Some((records, _)) = source.folder.clone() {
         let id = id.clone();
         blocking(move || records.confirm(id.as_str()).map_err(folder_error)).await?;
     }
-    failpoint::reach(&peer.daemon.home, "before-seal");
-    let seal = open.attempt(None, |chat, _| chat.seal(&id, &step.target)).await??;
-    failpoint::reach(&peer.daemon.home, "sealed");
+    failpoint::reach(&ends.here.home, "before-seal");
+    let seal = open.attempt(None, |chat, _| lock(&source.rules).seal(chat, &step.target)).await??;
+    failpoint::reach(&ends.here.home, "sealed");
     Ok(Sealing { seal: Some(seal), chunk })
 }
 
-fn leaving_by(daemon: &Daemon, id: &TransferId) -> Option<Arc<Slot>> {
-    daemon.chats.matching(|summary| summary.transfer.as_ref() == Some(id)).pop()
+fn leaving_by(here: &Here, id: &TransferId) -> Option<Arc<Slot>> {
+    here.chats.matching(|summary| summary.transfer.as_ref() == Some(id)).pop()
 }
 
-pub(crate) async fn commit(peer: &Peer, step: protocol::Commit) -> Result<()> {
-    let Some(slot) = leaving_by(&peer.daemon, &step.transfer_id) else { return Ok(()) };
-    failpoint::reach(&peer.daemon.home, "before-commit");
+pub(super) async fn commit(ends: &Ends, step: protocol::Commit) -> Result<()> {
+    let Some(slot) = leaving_by(&ends.here, &step.transfer_id) else { return Ok(()) };
+    failpoint::reach(&ends.here.home, "before-commit");
     let mut open = slot.open().await?;
     let commit = |chat: &mut Chat, _| {
         chat.commit(&step.transfer_id);
         Ok::<(), Refusal>(())
     };
     open.attempt(None, commit).await??;
-    failpoint::reach(&peer.daemon.home, "committed");
+    failpoint::reach(&ends.here.home, "committed");
     if let Some(root) = &open.local.root {
-        super::landing::tidy_later(Records::new(&peer.daemon.home.folders(), root));
+        upkeep::tidy_later(Records::new(&ends.here.home.folders(), root));
     }
     Ok(())
 }
 
-pub(crate) async fn abort(peer: &Peer, step: protocol::Abort) -> Result<Aborted> {
-    {
-        let mut called_off = lock(&peer.daemon.moves.called_off);
-        called_off.truncate(ABORTS_KEPT);
-        called_off.push_front(step.transfer_id.clone());
+pub(super) async fn abort(ends: &Ends, step: protocol::Abort) -> Result<Aborted> {
+    if let Some(source) = ends.transfers.leaving.get(&step.transfer_id) {
+        lock(&source.rules).call_off();
     }
-    if let Some(slot) = leaving_by(&peer.daemon, &step.transfer_id) {
+    if let Some(slot) = leaving_by(&ends.here, &step.transfer_id) {
         slot.open()
             .await?
             .attempt(None, |chat, now| chat.abort(&step.transfer_id, step.bar.as_ref(), now))
@@ -351,8 +395,8 @@ pub(crate) async fn abort(peer: &Peer, step: protocol::Abort) -> Result<Aborted>
     Ok(Aborted { transfer_id: step.transfer_id })
 }
 
-pub(crate) async fn missed(peer: &Peer, step: protocol::Missed) -> Result<Vec<String>> {
-    let source = peer.transfers.get(&step.transfer_id, |end| end.source)?;
+pub(super) async fn missed(ends: &Ends, step: protocol::Missed) -> Result<Vec<String>> {
+    let source = ends.get(&step.transfer_id, |end| end.source)?;
     blocking(move || {
         lock(&source.feed)
             .as_mut()
@@ -363,11 +407,11 @@ pub(crate) async fn missed(peer: &Peer, step: protocol::Missed) -> Result<Vec<St
     .await
 }
 
-pub(crate) async fn changes(peer: &Peer, request: protocol::Changes) -> Result<Vec<FileChange>> {
-    let cwd = find_here(peer, request.chat.as_str())?.view()?.cwd;
-    let root = root_of(Path::new(&cwd), &peer.daemon.user_home()).await?;
+pub(super) async fn changes(ends: &Ends, request: protocol::Changes) -> Result<Vec<FileChange>> {
+    let cwd = find_here(&ends.here, request.chat.as_str())?.view()?.cwd;
+    let root = root_of(Path::new(&cwd), &ends.here.user_home()).await?;
     std::fs::read_dir(&root).context(root.display())?;
-    let (records, include) = travelling(&peer.daemon, &root, &[])?;
+    let (records, include) = travelling(&ends.here, &root, &[])?;
     let changes = blocking(move || {
         Outgoing::changes_since(&records, request.since.as_str(), &include)
             .context("comparing the folder")
@@ -377,19 +421,4 @@ pub(crate) async fn changes(peer: &Peer, request: protocol::Changes) -> Result<V
         .into_iter()
         .map(|(path, change)| FileChange { path, change: change.into() })
         .collect())
-}
-
-impl Daemon {
-    /// With `~` for the home folder.
-    pub(super) fn homely(&self, path: &Path) -> String {
-        path.strip_prefix(self.user_home())
-            .map_or(path.into(), |rest| Path::new("~").join(rest))
-            .to_string_lossy()
-            .into()
-    }
-
-    pub(super) fn user_home(&self) -> PathBuf {
-        let home = env::home(&env::Env::new());
-        home.canonicalize().unwrap_or(home)
-    }
 }

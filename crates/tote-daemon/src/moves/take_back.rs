@@ -7,21 +7,21 @@ use tote_core::{Settings, Status};
 use tote_rpc::api::{self, ChatView};
 use tote_rpc::{Code, Context, Error, Result};
 
-use crate::chats::{Local, Summary};
-use crate::requests::route::{find, on_owner};
-use crate::server::Peer;
-use crate::store::tables::{self, CHATS};
+use crate::chats::{CHATS, Local, Summary};
+use crate::route::Caller;
+use crate::route::{find, on_owner};
+use crate::store::tables;
 use crate::{blocking, random_id};
 
-pub(crate) async fn take_back(peer: &Peer, request: api::TakeBack) -> Result<ChatView> {
-    let (daemon, place) = (&peer.daemon, find(peer, &request.chat).await?);
+pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result<ChatView> {
+    let (here, place) = (&caller.here, find(caller, &request.chat).await?);
     let no_copy = || {
         Code::Refused
             .error(format!("{} never ran here, so there is no copy to take back", request.chat))
             .hint("start a new chat, or reach that machine again")
     };
-    let original = daemon.chats.get(place.id()).ok_or_else(no_copy)?;
-    let owner = on_owner(peer, api::Show { chat: original.id.to_string() }).await?;
+    let original = here.chats.get(place.id()).ok_or_else(no_copy)?;
+    let owner = on_owner(caller, api::Show { chat: original.id.to_string() }).await?;
     if !matches!(owner.status, Status::InDoubt | Status::Unreachable) {
         return Err(Code::Refused
             .error(format!(
@@ -30,16 +30,16 @@ pub(crate) async fn take_back(peer: &Peer, request: api::TakeBack) -> Result<Cha
             ))
             .hint("move it without --take-back"));
     }
-    let _naming = daemon.naming.lock().await;
     let mut open = original.open().await?;
+    let _naming = here.naming.lock().await;
     let (old, view) = (original.summary(), original.view()?);
     if old.custody == Custody::Owned || old.local.forked {
         return Err(Code::Refused
             .error(format!("{} is back already", view.name))
             .hint("`tote ls` shows it"));
     }
-    let name = if daemon.chats.name_is_taken(&view.name, Some(&old.id)) {
-        daemon.chats.free_name(&view.name)
+    let name = if here.chats.name_is_taken(&view.name, Some(&old.id)) {
+        here.chats.free_name(&view.name)
     } else {
         view.name
     };
@@ -59,9 +59,9 @@ pub(crate) async fn take_back(peer: &Peer, request: api::TakeBack) -> Result<Cha
     let fork = Summary {
         tip: old.tip,
         local,
-        ..Summary::new(random_id(), Custody::Away { owner: daemon.id.clone() })
+        ..Summary::new(random_id(), Custody::Away { owner: here.id.clone() })
     };
-    let (from, to) = (daemon.home.vault(&old.id), daemon.home.vault(&fork.id));
+    let (from, to) = (here.home.vault(&old.id), here.home.vault(&fork.id));
     blocking(move || from.copy_to(&to).context("copying the agent's session")).await?;
     let stored = fork.clone();
     open.local.forked = true;
@@ -72,7 +72,7 @@ pub(crate) async fn take_back(peer: &Peer, request: api::TakeBack) -> Result<Cha
     open.attempt(Some(Box::new(copy)), |_, _| Ok::<(), Error>(())).await??;
     drop(open);
 
-    let slot = daemon.chats.admit(daemon, fork)?;
+    let slot = here.chats.admit(here, fork)?;
     let mut open = slot.open().await?;
     open.set_env(request.env);
     let begin = |chat: &mut Chat, now| {

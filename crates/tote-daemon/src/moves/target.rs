@@ -12,16 +12,17 @@ use tote_agents::{Agent, Host, Place, is_annex};
 use tote_core::chat::Refusal;
 use tote_core::transfer::{Custody, Unfit};
 use tote_core::{ChatId, Policy, SessionId, Settings};
-use tote_folder::{Incoming, Placement, Records, Resolution, Review};
+use tote_folder::{Incoming, Offered, Placement, Records, Resolution, Review};
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
 
+use super::Ends;
+use super::ends::Transfers;
 use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, SessionFile, Welcome};
-use super::{folder_error, guard, landing, neighbours, preflight, some_of};
+use super::{folder_error, guard, landing, neighbours, placing, preflight, some_of, space};
+use crate::chats::Here;
 use crate::chats::{Slot, Summary};
-use crate::daemon::Daemon;
-use crate::server::Peer;
-use crate::{blocking, failpoint, lock};
+use crate::{blocking, failpoint, lock, now};
 
 /// For another arrival in the same folder to end.
 const STAGING_WAIT: Duration = Duration::from_secs(60);
@@ -42,8 +43,8 @@ pub(super) struct Target {
     /// As the chat would get them if it landed now.
     settings: Settings,
     pub staged: Mutex<Staged>,
-    /// The index of the chunk whose turn it is; `None` once one has failed.
-    turn: watch::Sender<Option<u64>>,
+    /// The index of the chunk whose turn it is; or why no more are taken.
+    turn: watch::Sender<Result<u64>>,
     /// The agent, started ahead of its session.
     pub spare: Mutex<Option<Host>>,
     staging: Mutex<Option<OwnedMutexGuard<()>>>,
@@ -62,35 +63,35 @@ pub(super) struct Staged {
     log_bytes: u64,
 }
 
-pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
-    let (daemon, id) = (&peer.daemon, step.offer.chat.clone());
-    step.fetch.take_if(|_| peer.is_link());
+pub(super) async fn receive(ends: &Ends, mut step: Receive) -> Result<Welcome> {
+    let (here, id) = (&ends.here, step.offer.chat.clone());
+    step.fetch.take_if(|_| ends.caller.is_link());
     let unknown = || Summary::new(id.clone(), Custody::Away { owner: step.offer.source.clone() });
-    let known = daemon.chats.get(&id).map_or_else(unknown, |slot| slot.summary());
+    let mut known = here.chats.get(&id).map_or_else(unknown, |slot| slot.summary());
+    known.local.first_offered.get_or_insert_with(now);
     if known.custody == Custody::Owned {
         return Err(Unfit::StillHere.into());
     }
-    let name = step.target_name(daemon).to_owned();
-    let here = |error: Error| Error {
+    let name = step.target_name(here).to_owned();
+    let on_target = |error: Error| Error {
         message: format!("on {name}: {error}"),
         code: Code::Refused,
         ..error
     };
-    let agent = daemon.config.get().agent(&step.offer.settings.agent).map_err(here)?;
-    let env = daemon
-        .agent_env(&id, &agent, step.fetch.as_ref().and_then(|fetch| fetch.env.clone()))
-        .await;
+    let agent = here.config.get().agent(&step.offer.settings.agent).map_err(on_target)?;
+    let env =
+        here.agent_env(&id, &agent, step.fetch.as_ref().and_then(|fetch| fetch.env.clone())).await;
     let guard::Folders { root, cwd, worktree_of } =
-        guard::folders(daemon, &step, &known, &env).await?;
+        guard::folders(here, &step, &known, &env).await?;
     let (settings, mut warnings) =
-        guard::settings(daemon, &step, &known, step.offer.settings.clone())?;
-    crate::requests::check_program(&agent, settings.host, &env).map_err(here)?;
-    warnings.extend(neighbours(daemon, &id, &root));
+        guard::settings(here, &step, &known, step.offer.settings.clone())?;
+    agent.check_programs(settings.host, &env).map_err(Error::from).map_err(on_target)?;
+    warnings.extend(neighbours(here, &id, &root));
     if step.fetch.is_none()
         && settings.policy == Policy::Ask
-        && daemon.notify_command().await.is_empty()
+        && here.notify_command().await.is_empty()
     {
-        warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", step.target_name(daemon)));
+        warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", step.target_name(here)));
     }
     let known_here = agent.mcp_servers(&env, &cwd);
     let lacking: Vec<&str> = step
@@ -103,16 +104,15 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
     if !lacking.is_empty() {
         warnings.push(format!(
             "on {} the agent will lack these MCP servers: {}",
-            step.target_name(daemon),
+            step.target_name(here),
             lacking.join(", ")
         ));
     }
 
-    supersede(daemon, &id).await?;
-    let staging = Mutex::new(Some(reserve(daemon, &root).await?));
-    landing::settle_journals_of(daemon, &root).await?;
-    let slot = daemon.chats.admit(daemon, known)?;
-    let (staged, spare, turn) = (Mutex::default(), Mutex::default(), watch::Sender::new(Some(0)));
+    supersede(&ends.transfers, &id).await?;
+    let staging = Mutex::new(Some(reserve(&ends.transfers, &root).await?));
+    landing::settle_journals_of(here, &ends.transfers, &root).await?;
+    let slot = here.chats.admit(here, known)?;
     let target = Arc::new(Target {
         slot,
         request: step,
@@ -122,31 +122,29 @@ pub(crate) async fn receive(peer: &Peer, mut step: Receive) -> Result<Welcome> {
         cwd,
         worktree_of,
         settings,
-        staged,
-        turn,
-        spare,
+        staged: Mutex::default(),
+        turn: watch::Sender::new(Ok(0)),
+        spare: Mutex::default(),
         staging,
     });
-    peer.transfers.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
-    lock(&daemon.moves.arriving).insert(id, Arc::downgrade(&target));
+    ends.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
+    ends.transfers.arriving.insert(id, &target);
     let surveyed = target.clone();
     let (held, started, mode_works) = tokio::join!(
         blocking(move || surveyed.survey()),
         target.start_agent(),
         target.agent.check_mode(&target.env, target.settings.mode.clone())
     );
-    started.and(mode_works.map_err(Error::from)).map_err(here)?;
+    started.and(mode_works.map_err(Error::from)).map_err(on_target)?;
     let new_folder = lock(&target.staged).folder.as_ref().is_some_and(Incoming::is_new_folder);
     Ok(Welcome { cwd: target.cwd.to_string_lossy().into(), held: held?, new_folder, warnings })
 }
 
 /// Ends an earlier attempt to bring this chat, whose connection may have died without closing.
-async fn supersede(daemon: &Daemon, chat: &ChatId) -> Result<()> {
-    let Some(old) = lock(&daemon.moves.arriving).remove(chat).and_then(|old| old.upgrade()) else {
-        return Ok(());
-    };
+async fn supersede(transfers: &Transfers, chat: &ChatId) -> Result<()> {
+    let Some(old) = transfers.arriving.get(chat) else { return Ok(()) };
     old.close().await;
-    let _deciding = daemon.moves.deciding.lock().await;
+    let _deciding = transfers.deciding.lock(old.request.transfer_id.clone()).await;
     blocking(move || {
         *lock(&old.staged) = Staged::default();
         old.leave_staging();
@@ -156,25 +154,18 @@ async fn supersede(daemon: &Daemon, chat: &ChatId) -> Result<()> {
 }
 
 impl Receive {
-    pub(super) fn target_name<'a>(&'a self, daemon: &'a Daemon) -> &'a str {
-        self.called.as_ref().map_or(&daemon.hostname, |name| name.as_str())
+    pub(super) fn target_name<'a>(&'a self, here: &'a Here) -> &'a str {
+        self.called.as_ref().map_or(&here.hostname, |name| name.as_str())
     }
 }
 
-async fn reserve(daemon: &Daemon, root: &Path) -> Result<OwnedMutexGuard<()>> {
-    let area = {
-        let mut areas = lock(&daemon.moves.staging);
-        areas.retain(|_, area| area.strong_count() > 0);
-        let area = areas.get(root).and_then(|area| area.upgrade()).unwrap_or_default();
-        areas.insert(root.to_owned(), Arc::downgrade(&area));
-        area
-    };
+async fn reserve(transfers: &Transfers, root: &Path) -> Result<OwnedMutexGuard<()>> {
     let busy = |_| {
         Code::Busy
             .error(format!("another chat is being moved into {}", root.display()))
             .hint("try again when that move is done")
     };
-    tokio::time::timeout(STAGING_WAIT, area.lock_owned()).await.map_err(busy)
+    tokio::time::timeout(STAGING_WAIT, transfers.staging.lock(root.into())).await.map_err(busy)
 }
 
 impl Target {
@@ -183,7 +174,7 @@ impl Target {
     }
 
     pub(super) fn records(&self) -> Records {
-        Records::new(&self.slot.daemon.home.folders(), &self.root)
+        Records::new(&self.slot.here.home.folders(), &self.root)
     }
 
     /// A far machine's word is not enough to make this one trust a folder.
@@ -193,7 +184,7 @@ impl Target {
 
     /// For people.
     pub(super) fn name(&self) -> String {
-        self.request.target_name(&self.slot.daemon).into()
+        self.request.target_name(&self.slot.here).into()
     }
 
     pub(super) fn outcome(&self, review: Review) -> Outcome {
@@ -216,31 +207,26 @@ impl Target {
 
     /// What this machine has of the chat already.
     fn survey(&self) -> Result<Packed> {
-        let (home, id) = (&self.slot.daemon.home, self.request.transfer_id.as_str());
+        let (home, id) = (&self.slot.here.home, self.request.transfer_id.as_str());
         let resolution = match self.request.on_conflict {
             OnConflict::Stop => Resolution::Stop,
             OnConflict::Merge => Resolution::Merge,
             OnConflict::Source => Resolution::Theirs,
             OnConflict::Target => Resolution::Ours,
         };
-        let incoming = |bases: &Vec<String>| {
-            let machines = [self.request.offer.called.clone(), self.name()];
-            Incoming::new(id, self.records(), bases, resolution, machines)
+        let (offer, is_fetch) = (&self.request.offer, self.request.fetch.is_some());
+        let origin = offer.origin.as_ref().filter(|_| !is_fetch).map(Packed::open).transpose()?;
+        let meet = |bases: Vec<String>| {
+            let place = format!("{}:{}", offer.source, offer.root);
+            let offered = Offered { bases, lineage: offer.lineage.clone(), place, origin };
+            let placement =
+                Placement { is_users_own: is_fetch, worktree_of: self.worktree_of.clone() };
+            let machines = [offer.called.clone(), self.name()];
+            Incoming::meet(id, self.records(), &offered, placement, resolution, machines)
         };
-        let (incoming, folder) = self
-            .request
-            .offer
-            .bases
-            .as_ref()
-            .map(incoming)
-            .transpose()
-            .map_err(folder_error)?
-            .unzip();
-        let placement = Placement {
-            is_users_own: self.request.fetch.is_some(),
-            worktree_of: self.worktree_of.clone(),
-        };
-        lock(&self.staged).folder = incoming.map(|incoming| incoming.placed(placement));
+        let (incoming, folder) =
+            offer.bases.clone().map(meet).transpose().map_err(folder_error)?.unzip();
+        lock(&self.staged).folder = incoming;
         let (vault, mut session) = (home.vault(&self.slot.id), Vec::new());
         for id in vault.sessions() {
             for (name, path) in vault.files(&id) {
@@ -262,11 +248,11 @@ impl Target {
 
     /// Shows that the agent runs here and is signed in, before the source's is disturbed.
     async fn start_agent(&self) -> Result<()> {
-        let daemon = &self.slot.daemon;
+        let here = &self.slot.here;
         if self.settings.host == tote_core::Host::Terminal {
             return Ok(self.agent.check_ui(&self.env).await?);
         }
-        let host = daemon.audition(&self.slot.id, &self.agent, &self.env).await?;
+        let host = here.preflight(&self.slot.id, &self.agent, &self.env).await?;
         *lock(&self.spare) = Some(host);
         if !self.agent.starts_early() {
             self.send_agent_away().await;
@@ -277,39 +263,44 @@ impl Target {
     async fn send_agent_away(&self) {
         let spare = lock(&self.spare).take();
         if let Some(host) = spare {
-            self.slot.daemon.dismiss(host).await;
+            self.slot.here.dismiss(host).await;
         }
     }
 
     pub(super) async fn close(&self) {
-        self.turn.send_replace(None);
+        self.take_no_more();
         self.send_agent_away().await;
     }
 
     /// The folder has been applied, so another chat may arrive in it.
     pub(super) fn leave_staging(&self) {
-        self.turn.send_replace(None);
+        self.take_no_more();
         lock(&self.staging).take();
+    }
+
+    pub(super) fn holds_staging(&self) -> bool {
+        lock(&self.staging).is_some()
+    }
+
+    fn take_no_more(&self) {
+        self.turn.send_modify(|turn| *turn = turn.clone().and(Err(Refusal::StaleTransfer.into())));
     }
 
     pub(super) async fn accept(self: &Arc<Self>, chunk: Chunk) -> Result<()> {
         let (index, mut turn) = (chunk.index, self.turn.subscribe());
-        let waiting = async {
-            turn.wait_for(|turn| turn.is_none_or(|turn| turn >= index))
-                .await
-                .is_ok_and(|turn| *turn == Some(index))
-        };
-        if tokio::time::timeout(TURN_WAIT, waiting).await != Ok(true) {
+        let is_due = |turn: &Result<u64>| !turn.as_ref().is_ok_and(|turn| *turn < index);
+        let _ = tokio::time::timeout(TURN_WAIT, turn.wait_for(is_due)).await;
+        if turn.borrow().clone()? != index {
             return Err(Refusal::StaleTransfer.into());
         }
         let target = self.clone();
-        let mut outcome = Ok(());
-        match blocking(move || target.stage(&chunk)).await {
-            Ok(lines) if lines.is_empty() => {}
-            Ok(lines) => outcome = self.slot.extend_copy(lines).await,
-            Err(error) => outcome = Err(error),
-        }
-        self.turn.send_modify(|turn| *turn = turn.filter(|_| outcome.is_ok()).map(|turn| turn + 1));
+        let outcome = match blocking(move || target.stage(&chunk)).await {
+            Ok(lines) if lines.is_empty() => Ok(()),
+            Ok(lines) => self.slot.extend_copy(lines).await,
+            Err(error) => Err(error),
+        };
+        self.turn
+            .send_modify(|turn| *turn = outcome.clone().and(turn.clone()).map(|turn| turn + 1));
         outcome
     }
 
@@ -341,7 +332,7 @@ impl Target {
                     staged.has_session = !names.is_empty();
                     let shrank = self
                         .slot
-                        .daemon
+                        .here
                         .home
                         .vault(&self.slot.id)
                         .keep_only(&session, &names)
@@ -367,7 +358,7 @@ impl Target {
         offset: u64,
         bytes: &[u8],
     ) -> Result<()> {
-        let Some(path) = self.slot.daemon.home.vault(&self.slot.id).path(session, name) else {
+        let Some(path) = self.slot.here.home.vault(&self.slot.id).path(session, name) else {
             return Err(Code::Refused.error(format!(
                 "the other machine sent the session file {name:?}, which leads outside"
             )));
@@ -391,14 +382,14 @@ impl Target {
     }
 }
 
-pub(crate) async fn write(peer: &Peer, step: protocol::Write) -> Result<()> {
-    peer.transfers.get(&step.transfer_id, |end| end.target)?.accept(step.chunk).await?;
-    failpoint::reach(&peer.daemon.home, "staged");
+pub(super) async fn write(ends: &Ends, step: protocol::Write) -> Result<()> {
+    ends.get(&step.transfer_id, |end| end.target)?.accept(step.chunk).await?;
+    failpoint::reach(&ends.here.home, "staged");
     Ok(())
 }
 
-pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome> {
-    let target = peer.transfers.get(&step.transfer_id, |end| end.target)?;
+pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome> {
+    let target = ends.get(&step.transfer_id, |end| end.target)?;
     let mut session = None;
     // Where its memory belongs may depend on a repository that is not here yet.
     let place_is_known = target.cwd == target.root || target.cwd.exists();
@@ -423,13 +414,17 @@ pub(crate) async fn check(peer: &Peer, step: protocol::Check) -> Result<Outcome>
             .unwrap_or_default();
         guard::files(&target.request, &review)?;
 
-        staged.placed = session
-            .filter(|session| staged.has_session && landing::restore(&target, session).is_ok());
+        let placed = session
+            .filter(|session| staged.has_session && placing::restore(&target, session).is_ok());
+        // The agent's store may have been too full to take it.
+        let unplaced = if placed.is_some() { 0 } else { staged.session_bytes };
+        space::ensure(&target, 0, 0, unplaced)?;
+        staged.placed = placed;
         Ok(target.outcome(review))
     })
     .await?;
     if target.settings.host == tote_core::Host::Terminal && !target.request.anyway {
-        preflight::check_ui(&target, &target.settings).await?;
+        preflight::check_ui(&target, &target.settings, &ends.transfers.preflight).await?;
     }
     Ok(outcome)
 }

@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tote_agents::Agent;
-use tote_agents::env::Env;
 use tote_core::transfer::Custody;
-use tote_core::{Host, Name, Status};
+use tote_core::{Name, Status};
 use tote_rpc::api::{self, AgentView, ChatView, HERE, MachineView};
 use tote_rpc::{Code, Error, Result};
 
+use crate::chats::Here;
 use crate::chats::Summary;
-use crate::daemon::Daemon;
 use crate::links::Link;
 use crate::random_id;
-use crate::server::Peer;
+use crate::route::Caller;
 
 pub(super) fn name_taken(name: &Name) -> Error {
     Code::Usage
@@ -23,13 +21,9 @@ pub(super) fn name_taken(name: &Name) -> Error {
         .hint("choose another name, or remove that chat with `tote rm`")
 }
 
-pub(crate) fn check_program(agent: &Agent, host: Host, env: &Env) -> Result<()> {
-    Ok(agent.check_programs(host, env)?)
-}
-
-pub(super) async fn list(peer: &Peer) -> Vec<ChatView> {
-    let daemon = &peer.daemon;
-    let links = if peer.is_link() { Vec::new() } else { daemon.links.all() };
+pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
+    let here = &caller.here;
+    let links = if caller.is_link() { Vec::new() } else { caller.links.all() };
     let listings = join_all(links.iter().cloned().map(Link::chats)).await;
     // Later entries for an id replace earlier ones, so the least certain come first.
     let mut by_id = BTreeMap::new();
@@ -40,13 +34,13 @@ pub(super) async fn list(peer: &Peer) -> Vec<ChatView> {
         .filter_map(|(link, listing)| Some((link, listing.as_ref().err()?)))
     {
         let sent_there =
-            daemon.chats.matching(|summary| summary.custody == Custody::Away { owner: link.id() });
+            here.chats.matching(|summary| summary.custody == Custody::Away { owner: link.id() });
         let copies = sent_there.into_iter().filter_map(|slot| slot.view().ok());
         for view in copies
             .map(|view| ChatView { machine: link.name().to_string(), ..view })
             .chain(stale.iter().cloned())
         {
-            if !daemon
+            if !here
                 .chats
                 .get(&view.id)
                 .is_some_and(|slot| slot.peek(|summary| summary.local.forked))
@@ -56,7 +50,7 @@ pub(super) async fn list(peer: &Peer) -> Vec<ChatView> {
         }
     }
     let here =
-        daemon.chats.matching(Summary::is_listed).into_iter().filter_map(|slot| slot.view().ok());
+        here.chats.matching(Summary::is_listed).into_iter().filter_map(|slot| slot.view().ok());
     let mut live: Vec<ChatView> = listings.into_iter().flatten().flatten().chain(here).collect();
     live.sort_by_key(|view| !matches!(view.status, Status::Moving | Status::InDoubt));
     live.into_iter().for_each(|view| drop(add(view)));
@@ -67,8 +61,8 @@ pub(super) async fn list(peer: &Peer) -> Vec<ChatView> {
     chats
 }
 
-pub(super) async fn agents(daemon: &Daemon, request: api::Agents) -> Result<Vec<AgentView>> {
-    let (config, mut views) = (daemon.config.get(), Vec::new());
+pub(super) async fn agents(here: &Here, request: api::Agents) -> Result<Vec<AgentView>> {
+    let (config, mut views) = (here.config.get(), Vec::new());
 
     for agent in config.agent_names().iter().filter_map(|name| config.agent(name).ok()) {
         let mut view = AgentView {
@@ -77,9 +71,9 @@ pub(super) async fn agents(daemon: &Daemon, request: api::Agents) -> Result<Vec<
             install: vec![],
             verified: agent.is_verified(),
         };
-        let env = daemon.agent_env(&random_id(), &agent, request.env.clone()).await;
+        let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
         for host in agent.hosts() {
-            match check_program(&agent, host, &env) {
+            match agent.check_programs(host, &env) {
                 Ok(()) => view.hosts.push(host),
                 Err(error) => view.install.extend(error.hint),
             }
@@ -91,20 +85,20 @@ pub(super) async fn agents(daemon: &Daemon, request: api::Agents) -> Result<Vec<
     Ok(views)
 }
 
-pub(super) async fn add_machine(daemon: &Daemon, request: api::MachineAdd) -> Result<MachineView> {
+pub(super) async fn add_machine(caller: &Caller, request: api::MachineAdd) -> Result<MachineView> {
     if request.name.as_str() == HERE {
         return Err(Code::Usage
             .error("`here` always means this machine")
             .hint("choose another name"));
     }
-    daemon.links.remember_env(request.env.as_ref());
-    let link = daemon.links.add(&daemon.id, request.name, request.route).await?;
+    caller.links.remember_env(request.env.as_ref());
+    let link = caller.links.add(&caller.here.id, request.name, request.route).await?;
     let _ = link.clone().chats().await;
     Ok(describe(link).await)
 }
 
-pub(super) async fn machines(daemon: &Daemon) -> Vec<MachineView> {
-    join_all(daemon.links.all().into_iter().map(describe)).await
+pub(super) async fn machines(caller: &Caller) -> Vec<MachineView> {
+    join_all(caller.links.all().into_iter().map(describe)).await
 }
 
 async fn describe(link: Arc<Link>) -> MachineView {
@@ -115,6 +109,6 @@ async fn describe(link: Arc<Link>) -> MachineView {
     MachineView { name: link.name(), route: link.route(), identity, problem }
 }
 
-pub(super) async fn remove_machine(daemon: &Daemon, name: &Name) -> Result<()> {
-    daemon.links.remove(name).await
+pub(super) async fn remove_machine(caller: &Caller, name: &Name) -> Result<()> {
+    caller.links.remove(name).await
 }

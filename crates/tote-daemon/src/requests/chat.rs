@@ -8,14 +8,13 @@ use serde_json::value::RawValue;
 use tote_core::chat::{Chat, Refusal, SAFE_POINT_WAIT};
 use tote_core::transcript::Follower;
 use tote_core::{Event, Permission, PromptId, Settings};
-use tote_rpc::api::{self, ChatView, HERE, LastReply, Page, QueueEdit, QueuedPrompt, Sent};
+use tote_rpc::api::{self, ChatView, LastReply, Page, QueueEdit, QueuedPrompt, Sent};
 use tote_rpc::{Code, Context, Result};
 
-use super::catalogue::{check_program, name_taken};
-use super::route::{self, ChatRequest, Place};
+use super::catalogue::name_taken;
 use crate::chats::{Slot, Summary};
 use crate::random_id;
-use crate::server::Peer;
+use crate::route::{Caller, ChatRequest};
 use crate::store::tables;
 
 const LOG_WAIT: Duration = Duration::from_secs(20);
@@ -48,18 +47,10 @@ macro_rules! about_a_chat {
     };
 }
 
-impl ChatRequest for api::Show {
-    about_a_chat!(giving_its_view, or_its_copy);
-
-    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
-        slot.view()
-    }
-}
-
 /// The id is chosen here, so that a prompt whose answer was lost can be sent again safely.
-pub(super) async fn send(peer: &Peer, mut request: api::Send) -> Result<Sent> {
+pub(super) async fn send(caller: &Caller, mut request: api::Send) -> Result<Sent> {
     let id = request.prompt_id.get_or_insert_with(random_id).clone();
-    super::route::on_owner(peer, request).await.map_err(|error| match error.code {
+    crate::route::on_owner(caller, request).await.map_err(|error| match error.code {
         Code::Unreachable if error.hint.is_none() => error.hint(format!(
             "the prompt may have arrived; sent again with --prompt-id {id}, it runs only once"
         )),
@@ -116,7 +107,7 @@ async fn was_steered(slot: &Slot, prompt: PromptId, queued_at: u64) -> Result<bo
         })?;
         Ok(found)
     };
-    slot.daemon.store.read(search).await
+    slot.here.store.read(search).await
 }
 
 impl ChatRequest for api::Log {
@@ -153,7 +144,7 @@ impl ChatRequest for api::Log {
         let lines = if due == 0 {
             Vec::new()
         } else {
-            slot.daemon.store.read(move |db| tables::page(db, &id, self.after, PAGE_BYTES)).await?
+            slot.here.store.read(move |db| tables::page(db, &id, self.after, PAGE_BYTES)).await?
         };
         let records = lines
             .into_iter()
@@ -201,7 +192,7 @@ impl ChatRequest for api::Last {
             }
             Ok(LastReply { prompt_id: None, outcome: None, reply: String::new() })
         };
-        slot.daemon.store.read(read).await
+        slot.here.store.read(read).await
     }
 }
 
@@ -288,54 +279,22 @@ impl ChatRequest for api::Wake {
     }
 }
 
-impl ChatRequest for api::Remove {
-    about_a_chat!(giving_its_view);
-
-    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
-        let view = slot.view()?;
-        // Waits out a move's pause, and refuses a chat in doubt.
-        slot.command(None, Chat::close).await?;
-        slot.remove().await.map(|()| view)
-    }
-}
-
-/// Removes the chat where it is, and our copy with it. `here:NAME` removes only a copy.
-pub(crate) async fn remove(peer: &Peer, request: api::Remove) -> Result<ChatView> {
-    if let Place::Here(copy) = route::find(peer, &request.chat).await?
-        && !peer.is_link()
-        && copy.peek(|summary| summary.is_away() || summary.local.forked)
-    {
-        let view = copy.view()?;
-        return copy.remove().await.map(|()| view);
-    }
-    let view = route::on_owner(peer, request).await?;
-    if view.machine != HERE {
-        if let Some(copy) =
-            peer.daemon.chats.get(&view.id).filter(|slot| slot.peek(Summary::is_away))
-        {
-            copy.remove().await?;
-        }
-        let _ = peer.daemon.links.named(&view.machine)?.chats().await;
-    }
-    Ok(view)
-}
-
 impl ChatRequest for api::Set {
     about_a_chat!(giving_its_view);
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
-        let daemon = &slot.daemon;
+        let here = &slot.here;
         if let Some(name) =
-            self.name.as_ref().filter(|name| daemon.chats.name_is_taken(name, Some(&slot.id)))
+            self.name.as_ref().filter(|name| here.chats.name_is_taken(name, Some(&slot.id)))
         {
             return Err(name_taken(name));
         }
         let view = slot.view()?;
-        let agent = daemon.config.get().agent(self.agent.as_ref().unwrap_or(&view.agent))?;
+        let agent = here.config.get().agent(self.agent.as_ref().unwrap_or(&view.agent))?;
         if self.host.is_some() || self.agent.is_some() {
             let client = slot.open().await?.client_env();
-            let env = daemon.agent_env(&slot.id, &agent, client).await;
-            check_program(&agent, self.host.unwrap_or(view.host), &env)?;
+            let env = here.agent_env(&slot.id, &agent, client).await;
+            agent.check_programs(self.host.unwrap_or(view.host), &env)?;
         }
         if [&self.model, &self.mode].into_iter().flatten().any(|word| word.starts_with('-')) {
             return Err(Code::Usage.error("a model or a mode cannot begin with `-`"));

@@ -1,26 +1,37 @@
 //! Forks, exports and imports. Each copy is a new chat with a session of its own.
 
-use std::io::{BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bstr::BString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
 use tote_core::{Name, Policy, Seq, SessionId, Settings};
-use tote_rpc::api::{self, ChatView};
+use tote_rpc::api::{self, ChatView, SessionPart};
 use tote_rpc::wire::MAX_LINE_BYTES;
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::create;
-use super::route::ChatRequest;
+use crate::chats::Here;
 use crate::chats::{Slot, Summary};
-use crate::daemon::Daemon;
 use crate::moves::protocol::Packed;
+use crate::route::ChatRequest;
 use crate::store::tables;
 use crate::{blocking, random_id};
 
-const FORMAT: u32 = 1;
+/// The session's files are in the header. The first release reads this one.
+const WHOLE: u32 = 1;
+/// The session's files follow the header, in parts.
+const IN_PARTS: u32 = 2;
+/// A larger session goes in parts, if the caller can take them.
+const SMALL_SESSION_BYTES: u64 = 16 << 20;
+const MAX_WHOLE_SESSION_BYTES: u64 = 255 << 20;
+const MAX_SESSION_BYTES: u64 = 4 << 30;
+const PART_BYTES: u64 = 4 << 20;
 const BATCH_BYTES: usize = 4 << 20;
 
 /// The first line of an export.
@@ -34,26 +45,82 @@ struct Header {
     records: Seq,
     /// The session's files, by name.
     files: Packed,
+    /// Or else the name and length of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<(String, u64)>,
 }
 
-async fn header(slot: &Arc<Slot>) -> Result<Header> {
+/// A session's files, by name.
+type Files = Vec<(String, PathBuf)>;
+
+/// A header with no files yet, and our copy of those, brought up to date.
+async fn header(slot: &Arc<Slot>) -> Result<(Header, Files)> {
     let mut open = slot.open().await?;
     let env = open.session_env().await?;
     let (settings, session) =
         (open.chat().history().settings.clone(), open.chat().history().resumable().cloned());
     drop(open);
     let mut files = Vec::new();
-    if let Some(session) = &session {
-        slot.daemon.save_session(&slot.id, &settings, session, env).await?;
-        files = slot.daemon.home.vault(&slot.id).files(session);
+    if let Some(session) = session.clone() {
+        slot.here.save_session(&slot.id, &settings, &session, env).await?;
+        let vault = slot.here.home.vault(&slot.id);
+        files = blocking(move || Ok(vault.files(&session))).await?;
         files.retain(|(name, _)| !tote_agents::is_memory(name));
+    }
+    let (records, none) = (slot.summary().tip.seq, Packed::of(&Files::new())?);
+    Ok((
+        Header { tote_export: WHOLE, settings, session, records, files: none, parts: Vec::new() },
+        files,
+    ))
+}
+
+/// Puts the files into the header, or lists them there.
+fn with_files(header: Header, files: Files, may_be_in_parts: bool) -> Result<Header> {
+    let length = |(name, path): &(String, PathBuf)| {
+        Ok((name.clone(), path.metadata().context(path.display())?.len()))
+    };
+    let parts: Vec<(String, u64)> = files.iter().map(length).collect::<Result<_>>()?;
+    let bytes: u64 = parts.iter().map(|(_, length)| length).sum();
+    if may_be_in_parts && bytes > SMALL_SESSION_BYTES {
+        return Ok(Header { tote_export: IN_PARTS, parts, ..header });
+    }
+    let too_large = || {
+        Code::Refused
+            .error("the agent's session is too large for one answer")
+            .hint("export it with the present version of tote, which takes it in parts")
+    };
+    if bytes > MAX_WHOLE_SESSION_BYTES {
+        return Err(too_large());
     }
     let read =
         |(name, path): (String, _)| Ok((name, std::fs::read(path).context("the agent's session")?));
-    let files =
-        blocking(move || Packed::of(&files.into_iter().map(read).collect::<Result<Vec<_>>>()?))
-            .await?;
-    Ok(Header { tote_export: FORMAT, settings, session, records: slot.summary().tip.seq, files })
+    let files = Packed::of(&files.into_iter().map(read).collect::<Result<Vec<_>>>()?)?;
+    // Base64 adds a third.
+    if files.bytes() > (MAX_LINE_BYTES as u64 - (1 << 20)) / 4 * 3 {
+        return Err(too_large());
+    }
+    Ok(Header { files, ..header })
+}
+
+impl ChatRequest for api::ExportPart {
+    fn chat(&mut self) -> &mut String {
+        &mut self.chat
+    }
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<SessionPart> {
+        let path = slot.here.home.vault(&slot.id).path(&self.session, &self.name);
+        let path = path.ok_or_else(|| Code::Usage.error("that is no file of the session"))?;
+        blocking(move || {
+            let mut bytes = vec![0; self.end.saturating_sub(self.offset).min(PART_BYTES) as usize];
+            let mut file = File::open(&path).context(path.display())?;
+            let read =
+                file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_exact(&mut bytes));
+            read.context("the agent's session has changed during the export")?;
+            let length = bytes.len() as u64;
+            Ok(SessionPart { length, bytes: Packed::of(&BString::from(bytes))?.to_base64() })
+        })
+        .await
+    }
 }
 
 impl ChatRequest for api::Export {
@@ -62,12 +129,8 @@ impl ChatRequest for api::Export {
     }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<Value> {
-        let header = header(slot).await?;
-        if header.files.bytes() > MAX_LINE_BYTES as u64 - (1 << 20) {
-            return Err(Code::Refused
-                .error("the agent's session is over 47 MiB when compressed")
-                .hint("`tote log CHAT --json` exports the transcript alone"));
-        }
+        let (header, files) = header(slot).await?;
+        let header = blocking(move || with_files(header, files, self.in_parts)).await?;
         serde_json::to_value(header).context("the export")
     }
 }
@@ -82,7 +145,8 @@ impl ChatRequest for api::Fork {
     }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
-        let (header, store, id) = (header(slot).await?, slot.daemon.store.clone(), slot.id.clone());
+        let (header, files) = header(slot).await?;
+        let (store, id) = (slot.here.store.clone(), slot.id.clone());
         let (mut after, end) = (0, header.records);
         let pages = move || {
             let mut lines = store.read_blocking(|db| tables::page(db, &id, after, BATCH_BYTES))?;
@@ -90,67 +154,112 @@ impl ChatRequest for api::Fork {
             after += lines.len() as u64;
             Ok(lines)
         };
-        let fork = copy(&slot.daemon, header, Some(self.name), pages).await?;
+        let fork = copy(&slot.here, header, files, Some(self.name), pages).await?;
         fork.surround(slot.surroundings().await).await;
         fork.view()
     }
 }
 
-pub(super) async fn import(daemon: &Arc<Daemon>, request: api::Import) -> Result<ChatView> {
+pub(super) async fn import(here: &Arc<Here>, request: api::Import) -> Result<ChatView> {
     let path = request.path;
     let bad = |why: &dyn std::fmt::Display| {
         Code::Usage
             .error(format!("cannot import {path}: {why}"))
             .hint("give a file that `tote export` wrote")
     };
-    let mut file = BufReader::new(std::fs::File::open(&path).map_err(|cause| bad(&cause))?);
-    let mut line = move || {
-        let mut text = String::new();
-        (&mut file)
-            .take(MAX_LINE_BYTES as u64)
-            .read_line(&mut text)
-            .map(|_| text.trim_start_matches('\u{feff}').trim_end().to_owned())
-    };
-    let mut header: Header = serde_json::from_str(&line().map_err(|cause| bad(&cause))?)
-        .map_err(|_| bad(&"it is not an export"))?;
-    if header.tote_export != FORMAT {
-        return Err(bad(&"a later version of tote wrote it"));
-    }
+    let folder = tempfile::tempdir_in(&here.home.state).context("a folder for the import")?;
+    let (export, scratch) = (path.clone(), folder.path().to_owned());
+    let reading = blocking(move || {
+        let mut lines =
+            Lines(BufReader::new(File::open(export).map_err(|cause| Code::Failed.error(cause))?));
+        let header = lines.header()?;
+        Ok((lines.files(&header, &scratch)?, header, lines))
+    });
+    let (files, mut header, mut lines) = reading.await.map_err(|error| bad(&error))?;
     // A file from someone else chooses neither where its agent works nor what it may do there.
     let (cwd, model) = (
-        create::folder(&request.cwd, daemon.env().await)?,
+        create::folder(&request.cwd, here.env().await)?,
         header.settings.model.filter(|model| !model.starts_with('-')),
     );
     header.settings =
         Settings { cwd, policy: Policy::default(), model, mode: None, ..header.settings };
     let pages = move || {
-        let (mut lines, mut bytes) = (Vec::new(), 0);
+        let (mut page, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES
-            && let Some(text) = Some(line().context("the export")?).filter(|text| !text.is_empty())
+            && let Some(text) = Some(lines.next()?).filter(|text| !text.is_empty())
         {
             bytes += text.len();
-            lines.push(text);
+            page.push(text);
         }
-        Ok(lines)
+        Ok(page)
     };
-    copy(daemon, header, request.name, pages)
+    copy(here, header, files, request.name, pages)
         .await
         .map_err(|error| if error.code == Code::Usage { error } else { bad(&error) })?
         .view()
 }
 
+/// An export, being read. It blocks.
+struct Lines(BufReader<File>);
+
+impl Lines {
+    /// Empty at the end.
+    fn next(&mut self) -> Result<String> {
+        let mut text = String::new();
+        (&mut self.0).take(MAX_LINE_BYTES as u64).read_line(&mut text).context("the export")?;
+        Ok(text.trim_start_matches('\u{feff}').trim_end().to_owned())
+    }
+
+    fn header(&mut self) -> Result<Header> {
+        let header: Header = serde_json::from_str(&self.next()?)
+            .map_err(|_| Code::Failed.error("it is not an export"))?;
+        match header.tote_export {
+            WHOLE | IN_PARTS => Ok(header),
+            _ => Err(Code::Failed.error("a later version of tote wrote it")),
+        }
+    }
+
+    /// Writes the session's files into `folder`.
+    fn files(&mut self, header: &Header, folder: &Path) -> Result<Files> {
+        let mut files = Files::new();
+        let mut create = |name: &str| {
+            let path = folder.join(files.len().to_string());
+            files.push((name.to_owned(), path.clone()));
+            File::create(path).context("the agent's session")
+        };
+        for (name, bytes) in header.files.open::<Vec<(String, BString)>>()? {
+            create(&name)?.write_all(&bytes).context("the agent's session")?;
+        }
+        let mut room = MAX_SESSION_BYTES;
+        for (name, length) in &header.parts {
+            let too_large = || Code::Failed.error("its session has over 4 GiB");
+            room = room.checked_sub(*length).ok_or_else(too_large)?;
+            let (mut file, mut written) = (create(name)?, 0);
+            while written < *length {
+                let part: SessionPart = serde_json::from_str(&self.next()?)
+                    .context("part of its session is missing")?;
+                let bytes: BString = Packed::from_base64(&part.bytes)?.open()?;
+                file.write_all(&bytes).context("the agent's session")?;
+                written += bytes.len() as u64;
+            }
+        }
+        Ok(files)
+    }
+}
+
 /// `pages` gives the log's lines, and then none. It blocks.
 async fn copy(
-    daemon: &Arc<Daemon>,
+    here: &Arc<Here>,
     header: Header,
+    files: Files,
     name: Option<Name>,
     mut pages: impl FnMut() -> Result<Vec<String>> + Send + 'static,
 ) -> Result<Arc<Slot>> {
-    let agent = daemon.config.get().agent(&header.settings.agent)?;
+    let agent = here.config.get().agent(&header.settings.agent)?;
     // A copy until its last commit, so that a crash on the way leaves nothing that runs.
-    let slot = daemon
+    let slot = here
         .chats
-        .admit(daemon, Summary::new(random_id(), Custody::Away { owner: daemon.id.clone() }))?;
+        .admit(here, Summary::new(random_id(), Custody::Away { owner: here.id.clone() }))?;
     let fill = async {
         loop {
             let lines;
@@ -163,18 +272,17 @@ async fn copy(
         if slot.summary().tip.seq < header.records {
             return Err(Code::Failed.error("its end is missing"));
         }
-        let (vault, Header { settings, session, files, .. }) =
-            (daemon.home.vault(&slot.id), header);
+        let (vault, Header { settings, session, .. }) = (here.home.vault(&slot.id), header);
         let session = blocking(move || {
             session.map_or(Ok(None), |old| {
-                vault.save_as_new(&agent, &old, files.open()?).context("the agent's session")
+                vault.save_as_new(&agent, &old, files).context("the agent's session")
             })
         })
         .await?;
 
-        let _naming = daemon.naming.lock().await;
+        let _naming = here.naming.lock().await;
         let name =
-            create::free(daemon, name.clone().unwrap_or(settings.name.clone()), name.is_none())?;
+            create::free(here, name.clone().unwrap_or(settings.name.clone()), name.is_none())?;
         let begin = |chat: &mut Chat, now| {
             chat.fork(Settings { name, ..settings }, session, now);
             Ok::<(), Error>(())

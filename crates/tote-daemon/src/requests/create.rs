@@ -11,21 +11,25 @@ use tote_core::{Host, Moment, Name, SessionId, Settings};
 use tote_rpc::api::{self, ChatView, Conversation, HERE, Surroundings};
 use tote_rpc::{Code, Context, Result};
 
-use super::catalogue::{check_program, name_taken};
+use super::Peer;
+use super::catalogue::name_taken;
+use crate::chats::Here;
 use crate::chats::{Local, Slot, Summary};
-use crate::daemon::Daemon;
-use crate::server::Peer;
 use crate::{blocking, lock, random_id};
 
 const MAX_CONVERSATIONS: usize = 20;
 
 pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> {
     let temporary = request.temporary;
-    let view = match request.on.take().filter(|name| name.as_str() != HERE && !peer.is_link()) {
-        None => new_here(&peer.daemon, request).await?,
+    let view = match request
+        .on
+        .take()
+        .filter(|name| name.as_str() != HERE && !peer.caller.is_link())
+    {
+        None => new_here(&peer.caller.here, request).await?,
         Some(machine) => {
-            peer.daemon.links.remember_env(request.env.take().as_ref());
-            let link = peer.daemon.links.named(machine.as_str())?;
+            peer.caller.links.remember_env(request.env.take().as_ref());
+            let link = peer.caller.links.named(machine.as_str())?;
             let view =
                 link.client().await?.call(&api::New { mcp_servers: Vec::new(), ..request }).await?;
             let _ = link.chats().await;
@@ -36,17 +40,17 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
     Ok(view)
 }
 
-async fn new_here(daemon: &Arc<Daemon>, request: api::New) -> Result<ChatView> {
-    let (config, host) = (daemon.config.get(), request.host.unwrap_or(Host::Acp));
+async fn new_here(here: &Arc<Here>, request: api::New) -> Result<ChatView> {
+    let (config, host) = (here.config.get(), request.host.unwrap_or(Host::Acp));
     let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
-    let env = daemon.agent_env(&random_id(), &agent, request.env.clone()).await;
+    let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
     if !request.temporary {
-        check_program(&agent, host, &env)?;
+        agent.check_programs(host, &env)?;
     }
     let mut cwd = folder(&request.cwd, &env)?;
 
-    let _naming = daemon.naming.lock().await;
-    let name = free(daemon, request.name, request.unique)?;
+    let _naming = here.naming.lock().await;
+    let name = free(here, request.name, request.unique)?;
     if request.worktree {
         // A temporary chat's name is used again, and its worktree stays.
         let suffix = if request.temporary {
@@ -71,7 +75,7 @@ async fn new_here(daemon: &Arc<Daemon>, request: api::New) -> Result<ChatView> {
     };
     let local = Local { args: request.args, temporary: request.temporary, ..Local::default() };
     create(
-        daemon,
+        here,
         settings,
         local,
         Surroundings { env: request.env, mcp_servers: request.mcp_servers },
@@ -82,24 +86,23 @@ async fn new_here(daemon: &Arc<Daemon>, request: api::New) -> Result<ChatView> {
 }
 
 /// The caller holds `naming` until the chat has the name.
-pub(super) fn free(daemon: &Daemon, name: Name, may_number: bool) -> Result<Name> {
+pub(super) fn free(here: &Here, name: Name, may_number: bool) -> Result<Name> {
     match may_number {
-        true => Ok(daemon.chats.free_name(&name)),
-        false if daemon.chats.name_is_taken(&name, None) => Err(name_taken(&name)),
+        true => Ok(here.chats.free_name(&name)),
+        false if here.chats.name_is_taken(&name, None) => Err(name_taken(&name)),
         false => Ok(name),
     }
 }
 
 async fn create(
-    daemon: &Arc<Daemon>,
+    here: &Arc<Here>,
     settings: Settings,
     local: Local,
     surroundings: Surroundings,
     past: impl FnOnce(&mut Chat, Moment),
 ) -> Result<Arc<Slot>> {
-    let slot = daemon
-        .chats
-        .admit(daemon, Summary { local, ..Summary::new(random_id(), Custody::Owned) })?;
+    let slot =
+        here.chats.admit(here, Summary { local, ..Summary::new(random_id(), Custody::Owned) })?;
     slot.surround(surroundings).await;
     slot.create(settings, past).await.map(|()| slot)
 }
@@ -124,8 +127,8 @@ pub(super) fn folder(given: &str, env: &Env) -> Result<String> {
 }
 
 /// Fails if a chat has this session, here or on its travels.
-fn check_not_a_chat(daemon: &Daemon, session: &SessionId) -> Result<()> {
-    let Some(ChatView { name, .. }) = daemon.chats.with_session(session, None) else {
+fn check_not_a_chat(here: &Here, session: &SessionId) -> Result<()> {
+    let Some(ChatView { name, .. }) = here.chats.with_session(session, None) else {
         return Ok(());
     };
     Err(Code::Usage
@@ -137,37 +140,37 @@ pub(super) async fn resumed_chat(
     peer: &Peer,
     request: api::ResumedChat,
 ) -> Result<Option<ChatView>> {
-    let daemon = &peer.daemon;
-    let agent = daemon.config.get().agent(&request.agent)?;
-    let env = daemon.agent_env(&random_id(), &agent, request.env).await;
+    let here = &peer.caller.here;
+    let agent = here.config.get().agent(&request.agent)?;
+    let env = here.agent_env(&random_id(), &agent, request.env).await;
     let cwd = folder(&request.cwd, &env)?;
     let session =
         blocking(move || Ok(agent.session_to_resume(&env, Path::new(&cwd), &request.args))).await?;
     let Some(session) = session else { return Ok(None) };
     let far = || {
-        let mut known = daemon.links.all().into_iter().flat_map(|link| link.known_chats());
+        let mut known = peer.caller.links.all().into_iter().flat_map(|link| link.known_chats());
         known.find(|view| view.session_id.as_ref() == Some(&session))
     };
-    Ok(daemon.chats.with_session(&session, None).or_else(far))
+    Ok(here.chats.with_session(&session, None).or_else(far))
 }
 
 pub(super) async fn conversations(
-    daemon: &Arc<Daemon>,
+    here: &Arc<Here>,
     request: api::Conversations,
 ) -> Result<Vec<Conversation>> {
-    let (config, mut agents) = (daemon.config.get(), Vec::new());
+    let (config, mut agents) = (here.config.get(), Vec::new());
     for name in request.agent.map_or_else(|| config.agent_names(), |name| vec![name]) {
         let agent = config.agent(&name)?;
-        agents.push((daemon.agent_env(&random_id(), &agent, request.env.clone()).await, agent));
+        agents.push((here.agent_env(&random_id(), &agent, request.env.clone()).await, agent));
     }
-    let daemon = daemon.clone();
+    let here = here.clone();
     blocking(move || {
         let cwd = Path::new(&request.cwd).canonicalize().context(&request.cwd)?;
         let read = |agent: &Agent, env, session| {
             Some(agent.past(Place { env, cwd: &cwd, session })?.conversation)
         };
         if let Some(session) = &request.session_id {
-            check_not_a_chat(&daemon, session)?;
+            check_not_a_chat(&here, session)?;
             return Ok(agents
                 .iter()
                 .filter_map(|(env, agent)| read(agent, env, session))
@@ -184,7 +187,7 @@ pub(super) async fn conversations(
         }
         found.sort_by(|(a, ..), (b, ..)| b.cmp(a));
         let foreign =
-            found.iter().filter(|(_, session, ..)| check_not_a_chat(&daemon, session).is_ok());
+            found.iter().filter(|(_, session, ..)| check_not_a_chat(&here, session).is_ok());
         Ok(foreign
             .filter_map(|(_, session, env, agent)| read(agent, env, session))
             .take(MAX_CONVERSATIONS)
@@ -194,12 +197,12 @@ pub(super) async fn conversations(
 }
 
 pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> {
-    let (daemon, session, host) =
-        (&peer.daemon, request.session_id, request.host.unwrap_or(Host::Acp));
-    let agent = daemon.config.get().agent(&request.agent)?;
-    let env = daemon.agent_env(&random_id(), &agent, request.env.clone()).await;
+    let (here, session, host) =
+        (&peer.caller.here, request.session_id, request.host.unwrap_or(Host::Acp));
+    let agent = here.config.get().agent(&request.agent)?;
+    let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
     if !request.park {
-        check_program(&agent, host, &env)?;
+        agent.check_programs(host, &env)?;
     }
     let read = || {
         let (agent, env, session) = (agent.clone(), env.clone(), session.clone());
@@ -213,8 +216,8 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
     };
     let mut past = read().await?.ok_or_else(unknown)?;
 
-    let _naming = daemon.naming.lock().await;
-    check_not_a_chat(daemon, &session)?;
+    let _naming = here.naming.lock().await;
+    check_not_a_chat(here, &session)?;
     if let Some(pid) = past.conversation.pid {
         return Err(Code::Busy
             .error(format!("process {pid} still has that conversation open"))
@@ -227,7 +230,7 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
     }
     past.facts.pop_if(|fact| go_on && matches!(fact, Fact::TurnEnded(Ending::Cancelled)));
     let settings = Settings {
-        name: free(daemon, request.name, request.unique)?,
+        name: free(here, request.name, request.unique)?,
         agent: agent.name,
         host,
         cwd: folder(&past.conversation.cwd, &env)?,
@@ -243,7 +246,7 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
         }
         (!request.park).then(|| chat.unpark(now));
     };
-    let slot = create(daemon, settings, Local::default(), surroundings, adopt).await?;
+    let slot = create(here, settings, Local::default(), surroundings, adopt).await?;
     lock(&peer.parked).extend(request.park.then(|| slot.clone()));
     slot.view()
 }

@@ -1,15 +1,16 @@
 //! Checking that a machine has what chats need, with a fix for each thing that it lacks.
 
 use futures_util::future::join_all;
+use std::sync::Arc;
 use tote_agents::Agent;
 use tote_agents::env::{self, Env};
 use tote_core::Host;
 use tote_rpc::api::{self, Finding, HERE, Health};
 use tote_rpc::{Error, Result};
 
-use crate::daemon::Daemon;
+use crate::chats::Here;
 use crate::links::Link;
-use crate::server::Peer;
+use crate::route::Caller;
 use crate::{platform, random_id};
 
 fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
@@ -39,11 +40,11 @@ fn failed(subject: impl ToString, health: Health, error: Error) -> Finding {
     )
 }
 
-pub(super) async fn examine(peer: &Peer, request: api::Doctor) -> Result<Vec<Finding>> {
-    let daemon = &peer.daemon;
-    daemon.links.remember_env(request.env.as_ref());
-    if let Some(machine) = request.on.filter(|name| name.as_str() != HERE && !peer.is_link()) {
-        let link = daemon.links.named(machine.as_str())?;
+pub(super) async fn examine(caller: &Caller, request: api::Doctor) -> Result<Vec<Finding>> {
+    let here = &caller.here;
+    caller.links.remember_env(request.env.as_ref());
+    if let Some(machine) = request.on.filter(|name| name.as_str() != HERE && !caller.is_link()) {
+        let link = caller.links.named(machine.as_str())?;
         let mut findings = vec![reach(&link).await];
         if let Ok(client) = link.client().await {
             findings.extend(client.call(&api::Doctor { on: None, env: None }).await?);
@@ -52,7 +53,7 @@ pub(super) async fn examine(peer: &Peer, request: api::Doctor) -> Result<Vec<Fin
     }
 
     let (config, env) =
-        (daemon.config.get(), request.env.clone().unwrap_or(daemon.env().await.clone()));
+        (here.config.get(), request.env.clone().unwrap_or(here.env().await.clone()));
     let mut findings = [("git", "carrying a repository"), ("tmux", "an agent's own UI")]
         .map(|(program, use_)| match env::find(program, &env) {
             Some(path) => fine(program, path.display()),
@@ -66,14 +67,14 @@ pub(super) async fn examine(peer: &Peer, request: api::Doctor) -> Result<Vec<Fin
         .to_vec();
     findings.push(service(&env));
     for agent in config.agent_names().iter().filter_map(|name| config.agent(name).ok()) {
-        let mut finding = agent_works(daemon, &agent, request.env.clone()).await;
+        let mut finding = agent_works(here, &agent, request.env.clone()).await;
         if finding.health == Health::Absent && agent.name == config.default_agent {
             finding.health = Health::Broken;
         }
         findings.push(finding);
     }
-    let links = if peer.is_link() { Vec::new() } else { daemon.links.all() };
-    findings.extend(join_all(links.iter().map(|link| reach(link))).await);
+    let links = if caller.is_link() { Vec::new() } else { caller.links.all() };
+    findings.extend(join_all(links.iter().map(reach)).await);
     Ok(findings)
 }
 
@@ -91,15 +92,15 @@ fn service(env: &Env) -> Finding {
     }
 }
 
-async fn agent_works(daemon: &Daemon, agent: &Agent, client: Option<Env>) -> Finding {
+async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding {
     let id = random_id();
-    let env = daemon.agent_env(&id, agent, client).await;
+    let env = here.agent_env(&id, agent, client).await;
     if let Err(failure) = agent.check_programs(Host::Acp, &env) {
         return failed(&agent.name, Health::Absent, failure.into());
     }
-    match daemon.audition(&id, agent, &env).await {
+    match here.preflight(&id, agent, &env).await {
         Ok(host) => {
-            daemon.dismiss(host).await;
+            here.dismiss(host).await;
             fine(&agent.name, "starts, and is signed in")
         }
         Err(error) => failed(
@@ -114,7 +115,7 @@ async fn agent_works(daemon: &Daemon, agent: &Agent, client: Option<Env>) -> Fin
     }
 }
 
-async fn reach(link: &Link) -> Finding {
+async fn reach(link: &Arc<Link>) -> Finding {
     let name = link.name();
     match link.connect().await {
         Ok((_, far)) if far.version == env!("CARGO_PKG_VERSION") => {

@@ -5,27 +5,26 @@ mod chat;
 mod copies;
 mod create;
 mod doctor;
-pub(crate) mod route;
+mod peer;
+mod remove;
 mod search;
 
-use std::sync::Arc;
-
+pub(crate) use peer::{Peer, Services};
 use serde_json::value::RawValue;
-use tote_rpc::api::{self, LINK_VERSION, Request};
+use tote_rpc::api::{self, CAN_FRAMES, LINK_VERSION, Request};
 use tote_rpc::{Code, Result, wire};
 
-use crate::moves::{self, protocol};
-use crate::server::Peer;
-pub(crate) use catalogue::check_program;
-pub(crate) use chat::remove;
-use route::on_owner;
+use crate::chats;
+use crate::moves::{self, Step, protocol};
+use crate::route::on_owner;
 
 pub(crate) async fn dispatch(
-    peer: &Arc<Peer>,
+    peer: &Peer,
     method: &str,
     params: Option<&RawValue>,
 ) -> Result<Box<RawValue>> {
-    let daemon = &peer.daemon;
+    let Peer { caller, services, ends, .. } = peer;
+    let Services { here, moves, .. } = &**services;
     let params = params.map_or("{}", RawValue::get);
     macro_rules! serve {
         ($($type:ty as $request:pat => $answer:expr,)+) => {
@@ -41,73 +40,73 @@ pub(crate) async fn dispatch(
     // These work whatever state the config is in: they end things, or finish a move that has begun.
     serve! {
         api::Hello as hello => greet(peer, &hello),
-        api::DaemonStatus as _ => Ok(daemon.identity()),
+        api::DaemonStatus as _ => Ok(services.identity()),
         api::Shutdown as _ => {
-            daemon.stop.notify_one();
+            services.stop.notify_one();
             Ok(())
         },
-        api::Log as request => on_owner(peer, request).await,
-        api::Stop as request => on_owner(peer, request).await,
-        api::MoveProgress as request => moves::progress(daemon, &request.transfer_id).await,
-        protocol::Plan as step => moves::source::plan(peer, step).await,
-        protocol::Read as step => moves::source::read(peer, step).await,
-        protocol::Begin as step => moves::source::begin(peer, step).await,
-        protocol::Missed as step => moves::source::missed(peer, step).await,
-        protocol::Hold as step => moves::source::hold(peer, step).await,
-        protocol::SealUp as step => moves::source::seal(peer, step).await,
-        protocol::Commit as step => moves::source::commit(peer, step).await,
-        protocol::Abort as step => moves::source::abort(peer, step).await,
-        protocol::Write as step => moves::target::write(peer, step).await,
-        protocol::Check as step => moves::target::check(peer, step).await,
-        protocol::Finish as step => moves::landing::finish(peer, step).await,
-        protocol::Forget as step => moves::landing::forget(peer, step).await,
-        protocol::Release as step => {
-            peer.transfers.release(&step.transfer_id).await;
-            Ok(())
-        },
-        protocol::Settle as step => moves::arrival::settle(peer, step).await,
-        protocol::IsAtWork as step => moves::arrival::at_work(peer, step).await,
-        protocol::FirstWord as step => moves::arrival::first_word(peer, step).await,
+        api::Log as request => on_owner(caller, request).await,
+        api::Stop as request => on_owner(caller, request).await,
+        api::MoveProgress as request => moves.progress(&request.transfer_id).await,
+        protocol::Plan as step => step.serve(ends).await,
+        protocol::Read as step => step.serve(ends).await,
+        protocol::Begin as step => step.serve(ends).await,
+        protocol::Missed as step => step.serve(ends).await,
+        protocol::Hold as step => step.serve(ends).await,
+        protocol::SealUp as step => step.serve(ends).await,
+        protocol::Commit as step => step.serve(ends).await,
+        protocol::Abort as step => step.serve(ends).await,
+        protocol::Write as step => step.serve(ends).await,
+        protocol::Check as step => step.serve(ends).await,
+        protocol::Finish as step => step.serve(ends).await,
+        protocol::Forget as step => step.serve(ends).await,
+        protocol::Release as step => step.serve(ends).await,
+        protocol::Room as step => step.serve(ends).await,
+        protocol::Settle as step => step.serve(ends).await,
+        protocol::IsAtWork as step => step.serve(ends).await,
+        protocol::FirstWord as step => step.serve(ends).await,
     }
 
-    daemon.config.refresh()?;
+    here.config.refresh()?;
     serve! {
-        api::Agents as request => catalogue::agents(daemon, request).await,
+        api::Agents as request => catalogue::agents(here, request).await,
         api::New as request => create::new(peer, request).await,
-        api::Fork as request => on_owner(peer, request).await,
-        api::Export as request => on_owner(peer, request).await,
-        api::Search as request => search::search(peer, request).await,
-        api::Doctor as request => doctor::examine(peer, request).await,
-        api::List as _ => Ok(catalogue::list(peer).await),
-        api::Show as request => on_owner(peer, request).await,
-        api::Send as request => chat::send(peer, request).await,
-        api::Last as request => on_owner(peer, request).await,
-        api::Queue as request => on_owner(peer, request).await,
-        api::Answer as request => on_owner(peer, request).await,
-        api::Close as request => on_owner(peer, request).await,
-        api::Wake as request => on_owner(peer, request).await,
-        api::Remove as request => chat::remove(peer, request).await,
-        api::Set as request => on_owner(peer, request).await,
-        protocol::Prepare as step => moves::source::prepare(peer, step).await,
-        protocol::Receive as step => moves::target::receive(peer, step).await,
-        protocol::Changes as request => moves::source::changes(peer, request).await,
+        api::Fork as request => on_owner(caller, request).await,
+        api::Export as request => on_owner(caller, request).await,
+        api::Search as request => search::search(caller, request).await,
+        api::Doctor as request => doctor::examine(caller, request).await,
+        api::List as _ => Ok(catalogue::list(caller).await),
+        api::Show as request => on_owner(caller, request).await,
+        api::Send as request => chat::send(caller, request).await,
+        api::Last as request => on_owner(caller, request).await,
+        api::Queue as request => on_owner(caller, request).await,
+        api::Answer as request => on_owner(caller, request).await,
+        api::Close as request => on_owner(caller, request).await,
+        api::Wake as request => on_owner(caller, request).await,
+        api::Remove as request => remove::remove(peer, request).await,
+        api::RemoveCopy as request => remove::remove_copy(peer, request).await,
+        api::ExportPart as request => on_owner(caller, request).await,
+        api::Set as request => on_owner(caller, request).await,
+        protocol::Prepare as step => step.serve(ends).await,
+        protocol::Receive as step => step.serve(ends).await,
+        protocol::Changes as step => step.serve(ends).await,
     }
 
     // Another machine has no say over our links, and no sight of our environments.
-    if !peer.is_link() {
+    if !caller.is_link() {
         serve! {
-            api::MachineAdd as request => catalogue::add_machine(daemon, request).await,
-            api::MachineList as _ => Ok(catalogue::machines(daemon).await),
-            api::MachineRemove as request => catalogue::remove_machine(daemon, &request.name).await,
-            api::Move as request => moves::start(peer, request).await,
-            api::TakeBack as request => moves::take_back(peer, request).await,
-            api::Diff as request => moves::diff(peer, request).await,
-            api::Conversations as request => create::conversations(daemon, request).await,
+            api::MachineAdd as request => catalogue::add_machine(caller, request).await,
+            api::MachineList as _ => Ok(catalogue::machines(caller).await),
+            api::MachineRemove as request => catalogue::remove_machine(caller, &request.name).await,
+            api::Move as request => moves.start(caller, request).await,
+            api::TakeBack as request => moves::take_back(caller, request).await,
+            api::Diff as request => moves::diff(caller, request).await,
+            api::Conversations as request => create::conversations(here, request).await,
             api::ResumedChat as request => create::resumed_chat(peer, request).await,
             api::Adopt as request => create::adopt(peer, request).await,
-            api::Import as request => copies::import(daemon, request).await,
-            api::Web as request => crate::web::change(daemon, request).await,
-            api::HandOver as _ => Ok(crate::daemon::hand_over(daemon).await),
+            api::Import as request => copies::import(here, request).await,
+            api::Web as request => services.web.change(request).await,
+            api::HandOver as _ => Ok(chats::hand_over(here).await),
         }
     }
     Err(Code::UnknownMethod
@@ -122,7 +121,10 @@ fn greet(peer: &Peer, hello: &api::Hello) -> Result<api::Identity> {
             .error(problem)
             .hint("install the same version of tote on both machines"));
     }
-    Ok(peer.daemon.identity())
+    if hello.can.iter().any(|ability| ability == CAN_FRAMES) {
+        peer.caller.mark_as_taking_frames();
+    }
+    Ok(peer.services.identity())
 }
 
 #[cfg(test)]

@@ -7,26 +7,20 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tote_core::transfer::Verdict;
 use tote_core::{ChatId, Event, History, MachineId, Record, Seq};
 
-use crate::chats::{Launched, Summary};
-use crate::links::Machine;
-use crate::moves::Job;
-
-pub(crate) const CHATS: Table<Summary> = Table("chats", PhantomData);
-pub(crate) const LEDGER: Table<Verdict> = Table("ledger", PhantomData);
-pub(crate) const LAUNCHES: Table<Launched> = Table("launches", PhantomData);
-pub(crate) const MACHINES: Table<Machine> = Table("machines", PhantomData);
-pub(crate) const JOBS: Table<Job> = Table("jobs", PhantomData);
-
-pub(crate) const SEARCHED: Table<Seq> = Table("searched", PhantomData);
-pub(crate) const WEB: Table<crate::web::Site> = Table("services", PhantomData);
+pub(crate) const SEARCHED: Table<Seq> = Table::named("searched");
 
 const PAGE_RECORDS: u32 = 5000;
 
 /// JSON values by id.
 pub(crate) struct Table<T>(&'static str, PhantomData<T>);
+
+impl<T> Table<T> {
+    pub(crate) const fn named(name: &'static str) -> Table<T> {
+        Table(name, PhantomData)
+    }
+}
 
 fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::FromSqlConversionFailure(0, Type::Text, cause.into())
@@ -120,6 +114,13 @@ pub(crate) fn starts_with(db: &Connection, chat: &ChatId, tip: Tip) -> Result<bo
     Ok(tip.seq == 0 || query.exists(params![chat.as_str(), tip.seq as i64, tip.hash])?)
 }
 
+/// The size of the lines after `after`.
+pub(crate) fn bytes_after(db: &Connection, chat: &ChatId, after: Seq) -> Result<u64> {
+    let sql = "SELECT total(octet_length(line)) FROM records WHERE chat = ? AND seq > ?";
+    db.query_row(sql, params![chat.as_str(), after as i64], |row| row.get(0))
+        .map(|sum: f64| sum as u64)
+}
+
 /// The next lines after `after`: up to the first that passes `bytes`.
 pub(crate) fn page(
     db: &Connection,
@@ -178,8 +179,7 @@ pub(crate) fn copy_log(db: &Connection, from: &ChatId, to: &ChatId, through: Tip
     db.execute(sql, params![to.as_str(), from.as_str(), through.seq as i64]).map(drop)
 }
 
-pub(crate) fn delete_chat(db: &Connection, chat: &ChatId) -> Result<()> {
+pub(crate) fn delete_log(db: &Connection, chat: &ChatId) -> Result<()> {
     db.execute("DELETE FROM records WHERE chat = ?", [chat.as_str()])?;
-    super::search::forget(db, chat)?;
-    CHATS.delete(db, chat)
+    super::search::forget(db, chat)
 }

@@ -1,10 +1,12 @@
 //! The `git` program, for history, refs, index entries and the state of a merge or rebase.
 //! Working files never pass through it: its filters would change their bytes.
 
+mod blobs;
 mod config;
 mod lfs;
 mod link;
 mod objects;
+mod origin;
 mod read;
 mod rules;
 mod setup;
@@ -14,9 +16,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+pub(crate) use blobs::{BlobCheck, format_of, indexed_in};
 use bstr::ByteSlice;
 pub(crate) use config::Config;
 pub(crate) use objects::{Packing, object_ids};
+pub use origin::Origin;
 pub(crate) use read::{Index, State};
 pub(crate) use rules::{acceptable, runs_commands};
 pub use setup::Setup;

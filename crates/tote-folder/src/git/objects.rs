@@ -56,6 +56,16 @@ impl Repo {
         Ok(History { tips: self.present(tips)?, ends: ends.lines().map(String::from).collect() })
     }
 
+    /// What its objects take on disk.
+    pub(crate) fn history_bytes(&self) -> Result<u64> {
+        let counts = self.run(&["count-objects", "-v"])?;
+        let kibibytes = |line: &[u8]| {
+            let number = line.strip_prefix(b"size: ").or(line.strip_prefix(b"size-pack: "))?;
+            number.to_str().ok()?.parse::<u64>().ok()
+        };
+        Ok(counts.lines().filter_map(kibibytes).sum::<u64>() << 10)
+    }
+
     /// The parents of `commits`, where this repository has both.
     pub(crate) fn parents(&self, commits: &[String]) -> Result<Vec<String>> {
         let input: String = self.present(commits)?.iter().map(|id| format!("{id}^@\n")).collect();

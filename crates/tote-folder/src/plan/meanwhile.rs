@@ -108,6 +108,10 @@ impl Meanwhile {
         keys.chain(self.changed.iter().filter(inside)).map(|key| (key.clone(), None)).collect()
     }
 
+    pub(crate) fn has_changed(&self, path: &RelPath) -> bool {
+        self.changed.contains(&Key::File(path.clone()))
+    }
+
     /// None if the checkout has changed again since.
     pub(super) fn detour(&self, at: &RelPath, now: Option<&Checkout>) -> Option<&Delta> {
         self.detours.get(at).filter(|detour| detour.to.as_ref() == now).map(|detour| &detour.base)

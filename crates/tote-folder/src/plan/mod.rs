@@ -86,19 +86,17 @@ pub(crate) struct Sides<'a> {
 type Changes = BTreeMap<Key, Option<Value>>;
 
 pub(crate) fn plan(sides: &Sides) -> Result<Plan> {
-    let (plan, states, following, contested, shared, leaving, inodes, folders) = Default::default();
-    let base = Cow::Borrowed(sides.base);
     let mut planner = Planner {
         sides,
-        base,
-        plan,
-        states,
-        following,
-        contested,
-        shared,
-        leaving,
-        inodes,
-        folders,
+        base: Cow::Borrowed(sides.base),
+        plan: Plan::default(),
+        states: HashMap::new(),
+        following: BTreeSet::new(),
+        contested: BTreeSet::new(),
+        shared: HashMap::new(),
+        leaving: BTreeSet::new(),
+        inodes: BTreeSet::new(),
+        folders: HashMap::new(),
     };
     let mut changes = Changes::from_iter(diff_at(sides.base, sides.theirs, sides.touched));
     let changed_repos: BTreeSet<RelPath> = changes.keys().filter_map(Key::repo).cloned().collect();

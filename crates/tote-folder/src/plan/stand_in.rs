@@ -38,8 +38,9 @@ pub(crate) fn clean_part(root: &Path, ours: &Snapshot) -> Result<Snapshot> {
 }
 
 /// A clean checkout stands in for a base only against another copy of the same history. Against
-/// anything else, all its files would look deleted.
-pub(crate) fn drop_unrelated(root: &Path, base: &mut Snapshot, theirs: &Snapshot) -> Result<()> {
+/// anything else, all its files would look deleted. Returns whether the two share any history.
+pub(crate) fn drop_unrelated(root: &Path, base: &mut Snapshot, theirs: &Snapshot) -> Result<bool> {
+    let mut any_related = false;
     for at in repos_in(base) {
         let value = |name: &[u8]| theirs.get(&Key::Git(at.clone(), GitKey::Ref(name.into())));
         let head = points_to(value(b"HEAD")).map_or(value(b"HEAD"), value);
@@ -49,6 +50,7 @@ pub(crate) fn drop_unrelated(root: &Path, base: &mut Snapshot, theirs: &Snapshot
             }
             _ => false,
         };
+        any_related |= related;
         base.retain(|key, _| {
             related
                 || match key {
@@ -57,5 +59,5 @@ pub(crate) fn drop_unrelated(root: &Path, base: &mut Snapshot, theirs: &Snapshot
                 }
         });
     }
-    Ok(())
+    Ok(any_related)
 }

@@ -14,7 +14,7 @@ use crate::methods;
 
 methods! {
     /// Marks the connection as a link: its requests are served here and never passed on.
-    "hello" => pub struct Hello { link_version: u32 } -> Identity;
+    "hello" => pub struct Hello { link_version: u32, #[serde(default)] can: Vec<String> } -> Identity;
     "status" => pub struct DaemonStatus {} -> Identity;
     "shutdown" => pub struct Shutdown {} -> ();
     /// Stops each turn at a safe point, waiting 30 s at most, and then the daemon. The answer is for the next one.
@@ -80,7 +80,15 @@ methods! {
     /// A new chat with the same past, on the same machine and in the same folder.
     "fork" => pub struct Fork { chat: String, name: Name } -> ChatView;
     /// The first line of an export. The chat's records follow it, one a line.
-    "export" => pub struct Export { chat: String } -> serde_json::Value;
+    "export" => pub struct Export {
+        chat: String,
+        /// The caller will follow the header with an `export_part` line for each stretch of the files in its `parts`.
+        #[serde(default)] in_parts: bool,
+    } -> serde_json::Value;
+    /// Deletes this machine's read-only copy of a chat, never a chat that it has. False while a move of it is unsettled.
+    "remove_copy" => pub struct RemoveCopy { chat: ChatId } -> bool;
+    /// Up to 4 MiB of a session's file.
+    "export_part" => pub struct ExportPart { chat: String, session: SessionId, name: String, offset: u64, end: u64 } -> SessionPart;
     /// A fork of the chat in an export, at `path` on this machine.
     "import" => pub struct Import { path: String, name: Option<Name>, cwd: String } -> ChatView;
     /// Prompts, replies and tool calls that have all these words, on every machine.

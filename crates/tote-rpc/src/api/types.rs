@@ -20,7 +20,11 @@ data! {
         link_version: u32,
         pid: u32,
         socket: String,
+        /// What it can do on a link beyond the first release.
+        #[serde(default)] can: Vec<String>,
     }
+
+    pub struct SessionPart { length: u64, bytes: String }
 
     #[derive(PartialEq)]
     pub struct ChatView {

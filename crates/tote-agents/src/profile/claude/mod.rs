@@ -4,7 +4,7 @@
 mod question;
 mod ui;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ use crate::Checkout;
 use crate::env::{self, Env};
 use crate::past::Setup;
 use crate::signal::{Signal, Tool, inside, string, text_of};
-use crate::vault::{Annex, files_below};
+use crate::vault::{Annex, Content, files_below};
 
 pub(super) struct Claude;
 
@@ -135,11 +135,16 @@ impl Profile for Claude {
     /// other machine's, so the session is told that it has left it.
     fn before_resume(&self, place: Place) -> io::Result<()> {
         let Some(main) = main_file(place) else { return Ok(()) };
-        let content = fs::read(&main)?;
-        let last = content
-            .rfind("\n{\"type\":\"worktree-state\"")
-            .and_then(|at| content[at + 1..].lines().next());
-        let state: Value = serde_json::from_slice(last.unwrap_or_default()).unwrap_or_default();
+        let (mut state, mut ends_a_line) = (Value::Null, true);
+        for piece in Content::verbatim(main.clone()).pieces()? {
+            let piece = piece?;
+            let mut lines = piece.rsplit_str("\n");
+            if let Some(line) = lines.find(|line| line.starts_with(br#"{"type":"worktree-state""#))
+            {
+                state = serde_json::from_slice(line).unwrap_or_default();
+            }
+            ends_a_line = piece.ends_with(b"\n");
+        }
         let Some(worktree) = state["worktreeSession"]["worktreePath"].as_str() else {
             return Ok(());
         };
@@ -150,7 +155,7 @@ impl Profile for Claude {
         }
         let left =
             json!({"type": "worktree-state", "worktreeSession": null, "sessionId": place.session});
-        let gap = if content.ends_with(b"\n") { "" } else { "\n" };
+        let gap = if ends_a_line { "" } else { "\n" };
         File::options().append(true).open(main)?.write_all(format!("{gap}{left}\n").as_bytes())
     }
 

@@ -9,10 +9,10 @@ use tote_core::Decision;
 use super::{Claude, home, question, settings, state_file};
 use crate::Checkout;
 use crate::env::Env;
-use crate::host::Open;
+use crate::ports::Open;
 use crate::profile::{Run, read_json, set_json, text};
 use crate::signal::{Signal, Tool};
-use crate::terminal::{Booth, Composer, Defaults, Habits, Reply, Screen, Ui, options};
+use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
 
 /// The reason that its `SessionEnd` hook gives when the user quits.
 const QUIT: &str = "prompt_input_exit";
@@ -89,7 +89,12 @@ impl Ui for Claude {
         }
     }
 
-    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
+    fn arguments(
+        &self,
+        pane_dir: &PaneDir,
+        open: &Open,
+        user: &[String],
+    ) -> io::Result<Vec<String>> {
         // It reads only one `--settings`, so the user's and ours become one.
         let (mut user, mut settings) = (user.to_vec(), json!({}));
         if let Some(at) = user.windows(2).position(|pair| pair[0] == "--settings") {
@@ -119,9 +124,9 @@ impl Ui for Claude {
             let hook = match event {
                 // As long as its timers go: a request waits for a person.
                 "PermissionRequest" => {
-                    json!({"type": "command", "command": format!("{} --wait", booth.hook_command()), "timeout": 2_000_000})
+                    json!({"type": "command", "command": format!("{} --wait", pane_dir.hook_command()), "timeout": 2_000_000})
                 }
-                _ => json!({"type": "command", "command": booth.hook_command()}),
+                _ => json!({"type": "command", "command": pane_dir.hook_command()}),
             };
             let mut group = json!({"hooks": [hook]});
             if event == "SessionEnd" {
@@ -135,7 +140,7 @@ impl Ui for Claude {
                 .for_each(|list| list.push(group.take()));
         }
         settings["hooks"] = hooks.into();
-        let settings = booth.put("settings.json", settings.to_string())?;
+        let settings = pane_dir.put("settings.json", settings.to_string())?;
         let ours = options([
             ("--settings", settings.to_str()),
             ("--resume", open.resume.as_ref().map(|id| id.as_str())),

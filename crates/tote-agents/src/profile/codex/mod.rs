@@ -16,8 +16,8 @@ use super::{Basics, Place, Profile, Run, outside_tote, reader_of, store, text};
 use crate::env::Env;
 use crate::past::Setup;
 use crate::platform;
-use crate::signal::{Signal, Tool, read_session_file, string, text_of};
-use crate::vault::{displace, write_native};
+use crate::signal::{Signal, Tool, open_at, string, text_of};
+use crate::vault::{Content, displace, write_native};
 
 pub(super) struct Codex;
 
@@ -53,15 +53,16 @@ impl Profile for Codex {
         (rollout.name == name).then_some(rollout.path)
     }
 
-    fn import(&self, place: Place, name: &str, content: &[u8]) -> io::Result<()> {
+    fn import(&self, place: Place, name: &str, content: &Content) -> io::Result<()> {
         let Some(rollout) = self.session_path(place, name).and_then(Rollout::at) else {
             return Ok(());
         };
         let compressed = rollout.path.with_added_extension("zst");
-        let held = read_session_file(&rollout.path).or_else(|_| read_session_file(&compressed));
+        let held = open_at(&rollout.path, 0).or_else(|_| open_at(&compressed, 0));
         // The thread that this one was forked from has a life of its own, so it is only ever extended.
-        let is_behind = |held: Vec<u8>| held.len() < content.len() && content.starts_with(&held);
-        if rollout.thread != place.session.as_str() && !held.map_or(true, is_behind) {
+        if rollout.thread != place.session.as_str()
+            && !held.map_or(Ok(true), |held| content.starts_with(held))?
+        {
             return Ok(());
         }
         write_native(&rollout.path, content)?;

@@ -10,10 +10,10 @@ use tote_core::Decision;
 use super::{Codex, config, config_file, setting};
 use crate::Checkout;
 use crate::env::Env;
-use crate::host::Open;
+use crate::ports::Open;
 use crate::profile::{Run, replace};
 use crate::signal::Tool;
-use crate::terminal::{Booth, Composer, Defaults, Habits, Reply, Screen, Ui, options};
+use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
 
 /// Settings that add our hooks, and trust them and no others, for this run alone.
 fn hooks(command: &str) -> Vec<String> {
@@ -103,7 +103,12 @@ impl Ui for Codex {
         }
     }
 
-    fn arguments(&self, booth: &Booth, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
+    fn arguments(
+        &self,
+        pane_dir: &PaneDir,
+        open: &Open,
+        user: &[String],
+    ) -> io::Result<Vec<String>> {
         let (sandbox, approval) = match open.mode.as_deref() {
             None | Some("agent") => (None, None),
             mode @ Some("read-only" | "workspace-write") => (mode, Some("on-request")),
@@ -124,7 +129,7 @@ impl Ui for Codex {
             ("--ask-for-approval", approval),
         ]);
         // Otherwise turns run in a shared server that outlives the pane.
-        Ok([subcommand, &ours, &["--no-daemon".into()], &hooks(&booth.hook_command()), user]
+        Ok([subcommand, &ours, &["--no-daemon".into()], &hooks(&pane_dir.hook_command()), user]
             .concat())
     }
 

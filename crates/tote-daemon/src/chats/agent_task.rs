@@ -20,7 +20,7 @@ use crate::store::tables;
 
 const ON_ARRIVAL_WAIT: Duration = Duration::from_secs(30 * 60);
 
-pub(super) enum Birth {
+pub(super) enum AgentStart {
     Launch {
         resume: Option<SessionId>,
         reverted: Reverted,
@@ -33,15 +33,15 @@ pub(super) enum Birth {
 }
 
 /// One agent, from its launch until it is gone.
-pub(super) struct Life {
+pub(super) struct AgentTask {
     pub slot: Arc<Slot>,
     pub settings: Settings,
     pub effects: mpsc::UnboundedReceiver<Effect>,
 }
 
-impl Life {
-    pub(super) async fn live(mut self, birth: Birth, client: Option<Env>) {
-        let (last, marker) = match self.begin(birth, client).await {
+impl AgentTask {
+    pub(super) async fn run(mut self, start: AgentStart, client: Option<Env>) {
+        let (last, marker) = match self.begin(start, client).await {
             Ok(mut host) => (self.relay(&mut host).await, Some(host.marker)),
             Err(error) => {
                 let failure =
@@ -59,23 +59,24 @@ impl Life {
         };
         self.slot.observe(gone).await;
         if let Some(marker) = marker {
-            self.slot.daemon.forget_launch(marker).await;
+            self.slot.here.forget_launch(marker).await;
         }
     }
 
-    async fn begin(&mut self, birth: Birth, client: Option<Env>) -> Result<Host> {
+    async fn begin(&mut self, start: AgentStart, client: Option<Env>) -> Result<Host> {
         self.leave_removed_worktree().await;
-        let (daemon, id) = (&self.slot.daemon, &self.slot.id);
-        let agent = daemon.config.get().agent(&self.settings.agent)?;
-        let env = daemon.agent_env(id, &agent, client).await;
+        let (here, id) = (&self.slot.here, &self.slot.id);
+        let agent = here.config.get().agent(&self.settings.agent)?;
+        let env = here.agent_env(id, &agent, client).await;
         let cwd = PathBuf::from(&self.settings.cwd);
         let launch =
             |marker| Launch { agent: agent.clone(), env: env.clone(), cwd: cwd.clone(), marker };
-        let host = match birth {
-            Birth::Adoption { marker, bookmark, jobs } => {
-                Host::adopt(launch(marker.clone()), daemon.booth(&marker), &bookmark, &jobs).await?
+        let host = match start {
+            AgentStart::Adoption { marker, bookmark, jobs } => {
+                Host::adopt(launch(marker.clone()), here.pane_dir(&marker), &bookmark, &jobs)
+                    .await?
             }
-            Birth::Launch { resume, reverted, spare, args, mcp_servers } => {
+            AgentStart::Launch { resume, reverted, spare, args, mcp_servers } => {
                 self.prepare(&agent, &env, &spare, resume.clone()).await?;
                 let Settings { model, mode, host: kind, .. } = self.settings.clone();
                 let open = tote_agents::Open {
@@ -87,13 +88,13 @@ impl Life {
                     mcp_servers,
                 };
                 if kind == tote_core::Host::Terminal {
-                    let marker = daemon.record_launch(id).await?;
-                    Host::terminal(launch(marker.clone()), daemon.booth(&marker), open, args)
+                    let marker = here.record_launch(id).await?;
+                    Host::terminal(launch(marker.clone()), here.pane_dir(&marker), open, args)
                         .await?
                 } else {
                     let host = match spare.host {
                         Some(host) => host,
-                        None => Host::acp(launch(daemon.record_launch(id).await?))?,
+                        None => Host::acp(launch(here.record_launch(id).await?))?,
                     };
                     host.open(open);
                     host
@@ -147,7 +148,7 @@ impl Life {
             Ok(())
         };
         let (vault, agent, env) =
-            (self.slot.daemon.home.vault(&self.slot.id), agent.clone(), env.clone());
+            (self.slot.here.home.vault(&self.slot.id), agent.clone(), env.clone());
         let restore = move || {
             let restored = resume.map_or(Ok(()), |session| {
                 vault.prepare_resume(&agent, Place { env: &env, cwd: &cwd, session: &session })
@@ -162,9 +163,9 @@ impl Life {
     }
 
     async fn on_arrival(&self, cwd: &Path, env: &Env) -> Result<()> {
-        let (daemon, config) = (&self.slot.daemon, self.slot.daemon.config.get());
+        let (here, config) = (&self.slot.here, self.slot.here.config.get());
         let Some((program, args)) = config.receive.on_arrival.split_first() else { return Ok(()) };
-        let marker = daemon.record_launch(&self.slot.id).await?;
+        let marker = here.record_launch(&self.slot.id).await?;
         let mut command = tokio::process::Command::new(program);
         command
             .args(args)
@@ -174,7 +175,7 @@ impl Life {
             .stdin(Stdio::null());
         let status = tokio::time::timeout(ON_ARRIVAL_WAIT, command.status()).await;
         Tree::new(marker.clone(), None).end().await;
-        daemon.forget_launch(marker).await;
+        here.forget_launch(marker).await;
         let status = status.context("receive.on_arrival")?.context("receive.on_arrival")?;
         status
             .success()
@@ -238,14 +239,14 @@ impl Life {
         if is_own || self.settings.host != tote_core::Host::Terminal {
             return fact;
         }
-        let owner = self.slot.daemon.chats.with_session(session, Some(&self.slot.id));
+        let owner = self.slot.here.chats.with_session(session, Some(&self.slot.id));
         owner.map_or(fact, |owner| Fact::SessionTaken { chat: owner.id, name: owner.name })
     }
 
     async fn primed(&self, mut effect: Effect) -> Effect {
         let Effect::Deliver { text, primer: true, .. } = &mut effect else { return effect };
         let id = self.slot.id.clone();
-        let read = self.slot.daemon.store.read(move |db| {
+        let read = self.slot.here.store.read(move |db| {
             let mut primer = Primer::default();
             tables::each_record(db, &id, 0, |record| primer.read(&record)).map(|()| primer.finish())
         });
@@ -267,6 +268,6 @@ impl Life {
         let settings =
             Settings { cwd: open.chat().history().settings.cwd.clone(), ..self.settings.clone() };
         drop(open);
-        self.slot.daemon.save_session(&self.slot.id, &settings, &session, env).await
+        self.slot.here.save_session(&self.slot.id, &settings, &session, env).await
     }
 }

@@ -20,7 +20,7 @@ pub(super) const SPOOL: &str = "spool";
 pub(super) const TYPING: &str = "typing";
 
 #[derive(Clone, Debug)]
-pub struct Booth {
+pub struct PaneDir {
     pub(crate) dir: PathBuf,
     socket: PathBuf,
     /// The program that the hooks run.
@@ -28,7 +28,7 @@ pub struct Booth {
     pub(super) watch_every: Duration,
 }
 
-impl Booth {
+impl PaneDir {
     /// How a viewer exits when its pane is closed.
     pub const CLOSED_STATUS: i32 = 75;
     pub fn new(
@@ -37,9 +37,9 @@ impl Booth {
         marker: &Marker,
         tote: PathBuf,
         watch_every: Duration,
-    ) -> Booth {
+    ) -> PaneDir {
         let socket = sockets.join(format!("tmux-{:.12}", marker.0));
-        Booth { dir: state.join("panes").join(&marker.0), socket, tote, watch_every }
+        PaneDir { dir: state.join("panes").join(&marker.0), socket, tote, watch_every }
     }
 
     pub fn exists(&self) -> bool {
@@ -77,7 +77,7 @@ impl Booth {
         if self.socket.exists() {
             let tmux = self.tmux(env);
             // A viewer that the server's end throws out says so. Its status tells `attach` why it left.
-            let leave = format!("exit {}", Booth::CLOSED_STATUS);
+            let leave = format!("exit {}", PaneDir::CLOSED_STATUS);
             let _ = tmux.run(&["detach-client", "-s", "tote", "-E", &leave]).await;
             let _ = tmux.run(&["kill-server"]).await;
         }

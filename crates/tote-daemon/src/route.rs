@@ -2,22 +2,69 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::sync::watch;
 use tote_core::ChatId;
 use tote_core::transfer::Custody;
-use tote_rpc::api::{ChatView, HERE, Request};
+use tote_rpc::api::{self, ChatView, HERE, Request};
 use tote_rpc::{Client, Code, Error, Result};
 
-use crate::chats::{Slot, Summary};
-use crate::links::Link;
-use crate::server::Peer;
+use crate::chats::{Here, Slot, Summary};
+use crate::links::{Link, Links};
 
 /// A chat that moves faster than a request can follow it is not chased for ever.
 const MAX_HOPS: u32 = 8;
 /// A shorter word is more likely a name, and would fit some other chat's id by chance.
 const MIN_ID_PREFIX: usize = 4;
+
+/// Whoever asks, and the machines that they may reach.
+pub(crate) struct Caller {
+    pub here: Arc<Here>,
+    pub links: Arc<Links>,
+    is_link: AtomicBool,
+    takes_frames: AtomicBool,
+    gone: watch::Sender<bool>,
+}
+
+impl Caller {
+    pub(crate) fn new(here: &Arc<Here>, links: &Arc<Links>) -> Arc<Caller> {
+        Arc::new(Caller {
+            here: here.clone(),
+            links: links.clone(),
+            is_link: AtomicBool::new(false),
+            takes_frames: AtomicBool::new(false),
+            gone: watch::Sender::new(false),
+        })
+    }
+
+    /// Another machine: it is served from here alone, and cannot use our links.
+    pub(crate) fn is_link(&self) -> bool {
+        self.is_link.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_as_link(&self) {
+        self.is_link.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn takes_frames(&self) -> bool {
+        self.takes_frames.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_as_taking_frames(&self) {
+        self.takes_frames.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) async fn gone(&self) {
+        let _ = self.gone.subscribe().wait_for(|gone| *gone).await;
+    }
+
+    pub(crate) fn mark_as_gone(&self) {
+        self.gone.send_replace(true);
+    }
+}
 
 /// A request about one chat.
 pub(crate) trait ChatRequest: Request + Clone {
@@ -36,6 +83,24 @@ pub(crate) trait ChatRequest: Request + Clone {
     /// Whether an old copy is better than no answer.
     fn accepts_a_copy(&self) -> bool {
         false
+    }
+}
+
+impl ChatRequest for api::Show {
+    fn chat(&mut self) -> &mut String {
+        &mut self.chat
+    }
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
+        slot.view()
+    }
+
+    fn view(reply: &mut ChatView) -> Option<&mut ChatView> {
+        Some(reply)
+    }
+
+    fn accepts_a_copy(&self) -> bool {
+        true
     }
 }
 
@@ -68,9 +133,9 @@ enum Fit {
 /// With its fit, and whether it is the chat itself and no old copy.
 type Candidate = ((Fit, bool), Place);
 
-pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Result<R::Reply> {
+pub(crate) async fn on_owner<R: ChatRequest>(caller: &Caller, mut request: R) -> Result<R::Reply> {
     let spec = request.chat().clone();
-    let mut place = find(peer, &spec).await?;
+    let mut place = find(caller, &spec).await?;
     for hop in 0..MAX_HOPS {
         let (id, from_memory) = (place.id().clone(), hop == 0 && matches!(place, Place::Far(..)));
         // Its owner has the last word on a name, which may have passed to another chat.
@@ -78,12 +143,12 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
             (_, name) if from_memory && !name.starts_with('/') => name.into(),
             _ => id.to_string(),
         };
-        let copy = || {
-            peer.daemon
-                .chats
-                .get(&id)
-                .filter(|slot| request.accepts_a_copy() && !peer.is_link() && slot.view().is_ok())
-        };
+        let copy =
+            || {
+                caller.here.chats.get(&id).filter(|slot| {
+                    request.accepts_a_copy() && !caller.is_link() && slot.view().is_ok()
+                })
+            };
         let outcome = match &place {
             Place::Here(slot) if slot.peek(Summary::is_away) && copy().is_none() => {
                 return Err(moved_away(slot));
@@ -92,7 +157,7 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
             Place::Far(link, _) => {
                 let client = link.client().await;
                 if client.is_err()
-                    && let Some(owner) = other_owner(peer, link, &id).await
+                    && let Some(owner) = other_owner(caller, link, &id).await
                 {
                     place = Place::Far(owner, id);
                     continue;
@@ -108,11 +173,11 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
         };
         place = match outcome {
             Err(error) if error.code == Code::NotFound && from_memory => {
-                locate(peer, &spec, true).await?
+                locate(caller, &spec, true).await?
             }
-            Err(error) if error.code == Code::Moved && !peer.is_link() => {
+            Err(error) if error.code == Code::Moved && !caller.is_link() => {
                 tokio::time::sleep(Duration::from_millis(20) * hop).await;
-                locate(peer, id.as_str(), hop > 0 || from_memory).await?
+                locate(caller, id.as_str(), hop > 0 || from_memory).await?
             }
             outcome => return outcome,
         };
@@ -121,11 +186,11 @@ pub(crate) async fn on_owner<R: ChatRequest>(peer: &Peer, mut request: R) -> Res
 }
 
 /// The chat may have gone on from a machine that cannot say so now.
-async fn other_owner(peer: &Peer, silent: &Link, id: &ChatId) -> Option<Arc<Link>> {
+async fn other_owner(caller: &Caller, silent: &Link, id: &ChatId) -> Option<Arc<Link>> {
     let has_it = async |link: Arc<Link>| {
         link.clone().chats().await.ok()?.iter().any(|view| view.id == *id).then_some(link)
     };
-    let others = peer.daemon.links.all().into_iter().filter(|link| link.id() != silent.id());
+    let others = caller.links.all().into_iter().filter(|link| link.id() != silent.id());
     join_all(others.map(has_it)).await.into_iter().flatten().next()
 }
 
@@ -151,17 +216,17 @@ fn located<R: ChatRequest>(link: &Link, outcome: Result<R::Reply>) -> Result<R::
 }
 
 /// `spec` is a name, an id prefix or an absolute path, with or without `MACHINE:` before it.
-pub(crate) async fn find(peer: &Peer, spec: &str) -> Result<Place> {
-    locate(peer, spec, false).await
+pub(crate) async fn find(caller: &Caller, spec: &str) -> Result<Place> {
+    locate(caller, spec, false).await
 }
 
-async fn locate(peer: &Peer, spec: &str, stale: bool) -> Result<Place> {
+async fn locate(caller: &Caller, spec: &str, stale: bool) -> Result<Place> {
     match split(spec) {
-        (Some(HERE), spec) => find_here(peer, spec).map(Place::Here),
-        _ if peer.is_link() => find_here(peer, spec).map(Place::Here),
+        (Some(HERE), spec) => find_here(&caller.here, spec).map(Place::Here),
+        _ if caller.is_link() => find_here(&caller.here, spec).map(Place::Here),
         (machine, spec) => {
-            let only = machine.map(|name| peer.daemon.links.named(name)).transpose()?;
-            search(peer, spec, only, stale).await
+            let only = machine.map(|name| caller.links.named(name)).transpose()?;
+            search(caller, spec, only, stale).await
         }
     }
 }
@@ -173,8 +238,8 @@ fn split(spec: &str) -> (Option<&str>, &str) {
 }
 
 /// Among the chats and copies on this machine.
-pub(crate) fn find_here(peer: &Peer, spec: &str) -> Result<Arc<Slot>> {
-    let candidates = local(peer, spec)
+pub(crate) fn find_here(here: &Here, spec: &str) -> Result<Arc<Slot>> {
+    let candidates = local(here, spec)
         .into_iter()
         .map(|(fit, slot)| ((fit, slot.peek(Summary::is_listed)), Place::Here(slot)));
     match best(spec, candidates.collect())? {
@@ -183,7 +248,7 @@ pub(crate) fn find_here(peer: &Peer, spec: &str) -> Result<Arc<Slot>> {
     }
 }
 
-fn local(peer: &Peer, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
+fn local(here: &Here, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
     let fit = |summary: &Summary| {
         let began_there = summary
             .local
@@ -192,8 +257,7 @@ fn local(peer: &Peer, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
             .is_some_and(|folder| Path::new(spec).starts_with(folder));
         fit(spec, summary.view.as_ref()?).or(began_there.then_some(Fit::EarlierFolder))
     };
-    peer.daemon
-        .chats
+    here.chats
         .matching(|summary| fit(summary).is_some())
         .into_iter()
         .filter_map(|slot| Some((slot.peek(fit)?, slot)))
@@ -201,43 +265,48 @@ fn local(peer: &Peer, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
 }
 
 /// Asks the other machines only when what we know gives no single answer, or is known to be `stale`.
-async fn search(peer: &Peer, spec: &str, only: Option<Arc<Link>>, stale: bool) -> Result<Place> {
-    let mut known = candidates(peer, spec, only.as_ref(), &[]);
+async fn search(
+    caller: &Caller,
+    spec: &str,
+    only: Option<Arc<Link>>,
+    stale: bool,
+) -> Result<Place> {
+    let mut known = candidates(caller, spec, only.as_ref(), &[]);
     // What looks like part of an id may be the name of a chat that we have not heard of.
     known.retain(|((fit, _), _)| *fit > Fit::IdPrefix);
     if !stale && let Ok(place) = best(spec, known) {
         return Ok(place);
     }
-    let links = only.clone().map_or_else(|| peer.daemon.links.all(), |link| vec![link]);
+    let links = only.clone().map_or_else(|| caller.links.all(), |link| vec![link]);
     let asked = join_all(
         links.into_iter().map(|link| async { link.clone().chats().await.is_ok().then_some(link) }),
     )
     .await;
     best(
         spec,
-        candidates(peer, spec, only.as_ref(), &asked.into_iter().flatten().collect::<Vec<_>>()),
+        candidates(caller, spec, only.as_ref(), &asked.into_iter().flatten().collect::<Vec<_>>()),
     )
 }
 
 /// The machines in `heard` have just listed their chats, which outweighs where we last sent one.
 fn candidates(
-    peer: &Peer,
+    caller: &Caller,
     spec: &str,
     only: Option<&Arc<Link>>,
     heard: &[Arc<Link>],
 ) -> Vec<Candidate> {
-    let daemon = &peer.daemon;
+    let here = &caller.here;
     let mut found = Vec::new();
     let listed_by = |id: &ChatId| {
         heard.iter().find(|link| link.known_chats().iter().any(|view| view.id == *id))
     };
-    for (fit, slot) in local(peer, spec) {
+    for (fit, slot) in local(&caller.here, spec) {
         let Summary { custody, local, .. } = slot.summary();
         let owner = match custody {
             // The listing has its present name, and is read below.
             Custody::Away { .. } if fit == Fit::Name && listed_by(&slot.id).is_some() => continue,
             Custody::Away { owner } => listed_by(&slot.id).cloned().or_else(|| {
-                daemon
+                caller
                     .links
                     .with_id(&owner)
                     .filter(|link| !heard.iter().any(|h| Arc::ptr_eq(h, link)))
@@ -248,16 +317,16 @@ fn candidates(
         match owner {
             Some(link) => found.push(((fit, current), Place::Far(link, slot.id.clone()))),
             // An old copy whose owner we cannot reach counts only once the others have been asked.
-            None if current || heard.len() == daemon.links.all().len() || fit == Fit::Id => {
+            None if current || heard.len() == caller.links.all().len() || fit == Fit::Id => {
                 found.push(((fit, current), Place::Here(slot)))
             }
             None => {}
         }
     }
     // A far folder says nothing about the one that the user stands in.
-    for link in daemon.links.all().into_iter().filter(|_| !spec.starts_with('/')) {
+    for link in caller.links.all().into_iter().filter(|_| !spec.starts_with('/')) {
         for view in link.known_chats() {
-            let copy = daemon.chats.get(&view.id).map(|slot| slot.summary());
+            let copy = here.chats.get(&view.id).map(|slot| slot.summary());
             if let Some(fit) = fit(spec, &view)
                 && copy.as_ref().is_none_or(Summary::is_away)
                 && !found

@@ -1,0 +1,85 @@
+//! This machine, as its chats know it: its folders, config and store, and the chats themselves.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::OnceCell;
+use tote_agents::env::{self, Env};
+use tote_core::MachineId;
+use tote_rpc::{Context, Result};
+
+use super::Chats;
+use crate::config::ConfigFile;
+use crate::home::Home;
+use crate::store::{Store, tables};
+
+/// Who started the daemon, which says whether its environment is fit for agents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    FromShell,
+    /// By a link or a service manager.
+    Unattended,
+}
+
+pub(crate) struct Here {
+    pub home: Home,
+    pub id: MachineId,
+    pub hostname: String,
+    /// Found at the start: after an upgrade, the system names only the deleted file.
+    pub program: PathBuf,
+    pub config: ConfigFile,
+    pub store: Store,
+    pub chats: Chats,
+    /// Held from checking that a name is free until the chat has it. A chat that others can reach
+    /// is opened first.
+    pub naming: tokio::sync::Mutex<()>,
+    start: Start,
+    env: OnceCell<Env>,
+}
+
+impl Here {
+    pub(crate) async fn open(home: Home, start: Start) -> Result<Arc<Here>> {
+        let store = Store::open(&home.store())?;
+        Ok(Arc::new(Here {
+            id: store.read(tables::identity).await?,
+            hostname: rustix::system::uname().nodename().to_string_lossy().into(),
+            program: std::env::current_exe().context("finding the tote program")?,
+            config: ConfigFile::open(&home.config)?,
+            chats: Chats::default(),
+            naming: tokio::sync::Mutex::default(),
+            env: OnceCell::new(),
+            home,
+            store,
+            start,
+        }))
+    }
+
+    pub(crate) async fn env(&self) -> &Env {
+        let ask = || async {
+            match self.start {
+                Start::FromShell => env::current(),
+                Start::Unattended => env::of_login_shell().await,
+            }
+        };
+        self.env.get_or_init(ask).await
+    }
+
+    /// What tells the user that a chat needs them. Empty if nothing can.
+    pub(crate) async fn notify_command(&self) -> Vec<String> {
+        match &self.config.get().notify_command {
+            Some(command) => command.clone(),
+            None => crate::platform::desktop_notice(self.env().await),
+        }
+    }
+
+    /// With `~` for the home folder.
+    pub(crate) fn with_tilde(&self, path: &Path) -> String {
+        let inside = path.strip_prefix(self.user_home());
+        inside.map_or(path.into(), |rest| Path::new("~").join(rest)).to_string_lossy().into()
+    }
+
+    pub(crate) fn user_home(&self) -> PathBuf {
+        let home = env::home(&Env::new());
+        home.canonicalize().unwrap_or(home)
+    }
+}

@@ -1,0 +1,52 @@
+//! What becomes of the chats when their daemon ends.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tote_core::ChatId;
+use tote_core::chat::SAFE_POINT_WAIT;
+use tote_core::transfer::Custody;
+use tote_rpc::api::Surroundings;
+
+use super::{Here, Slot};
+
+/// An agent gets 10 s to obey a Stop, and its processes 10 more to die.
+const SHUTDOWN_WAIT: Duration = Duration::from_secs(25);
+
+/// Their turns go on at the next start.
+pub(crate) async fn stop_agents(here: &Here) {
+    let stop = async |slot: &Arc<Slot>| {
+        slot.observe(|open, now| open.chat().shut_down(now)).await;
+        let _ = slot.until_chat(|chat| (!chat.has_agent()).then_some(())).await;
+    };
+    let chats = chats_without_tmux(here);
+    let _ = tokio::time::timeout(SHUTDOWN_WAIT, join_all(chats.iter().map(stop))).await;
+}
+
+fn chats_without_tmux(here: &Here) -> Vec<Arc<Slot>> {
+    here.chats.matching(|summary| {
+        summary.needs_recovery
+            && summary.custody == Custody::Owned
+            && !summary.outlives_the_daemon()
+    })
+}
+
+/// Stops each turn when it has no tool running. The caller then stops the daemon.
+pub(crate) async fn hand_over(here: &Here) -> BTreeMap<ChatId, Surroundings> {
+    let wind_down = async |slot: &Arc<Slot>| {
+        let safe = slot.until_chat(|chat| chat.at_safe_point().then_some(()));
+        let _ = tokio::time::timeout(SAFE_POINT_WAIT, safe).await;
+        slot.observe(|open, now| open.chat().shut_down(now)).await;
+    };
+    join_all(chats_without_tmux(here).iter().map(wind_down)).await;
+    let mut all = BTreeMap::new();
+    for slot in here.chats.matching(|summary| summary.custody == Custody::Owned) {
+        let held = slot.surroundings().await;
+        if held.env.is_some() {
+            all.insert(slot.id.clone(), held);
+        }
+    }
+    all
+}

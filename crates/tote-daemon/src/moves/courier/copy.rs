@@ -1,0 +1,178 @@
+//! Both ends' checks, and the rounds of copying while the agent works.
+
+use std::time::{Duration, Instant};
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tote_core::transfer::Answer;
+use tote_rpc::api::{self, Moved, Phase, Progress};
+use tote_rpc::{Code, Result};
+
+use super::{BothEnds, MoveTask};
+use crate::moves::protocol::{self, Chunk, Fetch, Offer, Outcome, Receive};
+
+/// Chunks on their way at once: enough to keep a long link full.
+const MAX_WINDOW: usize = 8;
+const MIN_WINDOW: usize = 2;
+/// Other requests wait behind the chunks, so the window shrinks while one takes longer than this.
+const SLOW_CHUNK: Duration = Duration::from_secs(1);
+/// A round that took longer than this has left enough behind to be worth another before the pause.
+const QUICK_ROUND: Duration = Duration::from_millis(500);
+const MAX_ROUNDS: u32 = 4;
+
+impl MoveTask {
+    pub(super) async fn copy(&mut self) -> Result<Answer> {
+        let Some((request, _)) = self.request.clone() else { return Ok(Answer::Refused) };
+        let (source, target) = tokio::try_join!(
+            self.moves.connect(&self.job.source),
+            self.moves.connect(&self.job.target)
+        )?;
+        self.state.ends = Some(BothEnds { source: source.clone(), target: target.clone() });
+        let (transfer_id, dry_run) = (self.job.id.clone(), request.dry_run);
+        let id = || transfer_id.clone();
+
+        let prepare = protocol::Prepare {
+            transfer_id: id(),
+            chat: self.job.chat.to_string(),
+            sync: !request.no_sync,
+            include: request.include.clone(),
+            dry_run,
+        };
+        let offer = source.call(prepare).await?;
+        let mut warnings = offer.warnings.clone();
+        let welcome = target.call(self.receive_step(offer, request.clone())?).await?;
+        let bytes_sent = welcome.held.bytes();
+        let plan = protocol::Plan { transfer_id: id(), held: welcome.held, folder_only: dry_run };
+        let load = source.call(plan).await?;
+        let room = target.call(protocol::Room { transfer_id: id(), sizes: load.sizes }).await;
+        // The first release looks only at the folder's size, as the copy begins.
+        room.or_else(|error| if error.code == Code::UnknownMethod { Ok(()) } else { Err(error) })?;
+
+        warnings.extend(welcome.warnings);
+        warnings.extend(load.warnings);
+        warnings.extend(likely_missed(&load.left_behind));
+        self.report(|progress| {
+            *progress = Progress {
+                phase: Phase::Copying,
+                bytes_sent,
+                bytes_total: load.bytes,
+                warnings: warnings.clone(),
+                ..Progress::default()
+            }
+        });
+        self.state.cwd = welcome.cwd;
+        self.state.outcome =
+            Outcome { files_changed: load.files, left_behind: load.left_behind, warnings };
+
+        // Nothing can conflict in a new folder, so a dry run has no need to copy it.
+        let copies = !dry_run || request.pre_copy || !welcome.new_folder || load.has_filters;
+        let mut took = Duration::MAX;
+        while copies && took > QUICK_ROUND && self.state.round < MAX_ROUNDS {
+            took = self.catch_up().await?;
+        }
+        let checked = target.call(protocol::Check { transfer_id: id(), dry_run }).await?;
+        if copies {
+            self.state.outcome.files_changed = checked.files_changed;
+        }
+        if !dry_run {
+            return Ok(Answer::Done);
+        }
+        // In a real move the landing says these.
+        self.state.outcome.warnings.extend(checked.warnings);
+        self.release().await;
+        self.conclude(Ok(Moved { bytes_sent: load.bytes, ..self.moved(None) }));
+        Ok(Answer::Refused)
+    }
+
+    /// FAR-SIDE-IS-A-GUEST: of a far source's offer, only what it has a say in is passed on.
+    fn receive_step(&self, mut offer: Offer, request: api::Move) -> Result<Receive> {
+        if (&offer.chat, &offer.source) != (&self.job.chat, &self.job.source) {
+            return Err(
+                Code::Refused.error("the other machine offered a chat that was not asked for")
+            );
+        }
+        let name_of = |machine| self.moves.links.with_id(machine).map(|link| link.name());
+        offer.called = name_of(&self.job.source).map_or(offer.called, |name| name.to_string());
+        let api::Move {
+            cwd, policy, on_conflict, own_wish, anyway, trust, env, mut include, ..
+        } = request;
+        // It chooses neither which ignored files later leave another machine, nor whom that contacts.
+        if self.job.source == self.moves.here.id {
+            include = offer.include.clone();
+        } else {
+            offer.origin = None;
+        }
+        Ok(Receive {
+            transfer_id: self.job.id.clone(),
+            offer,
+            called: name_of(&self.job.target),
+            cwd,
+            policy,
+            on_conflict,
+            include,
+            fetch: (self.job.target == self.moves.here.id).then_some(Fetch { trust, env }),
+            own_wish,
+            anyway,
+        })
+    }
+
+    /// Carries a new round, and says how long that took.
+    pub(super) async fn catch_up(&mut self) -> Result<Duration> {
+        let began = Instant::now();
+        self.state.round += 1;
+        self.carry_round().await.map(|()| began.elapsed())
+    }
+
+    /// Carries the rest of the current round.
+    pub(super) async fn carry_round(&self) -> Result<()> {
+        let (mut on_their_way, mut window, mut ended) =
+            (FuturesUnordered::new(), MIN_WINDOW, false);
+        loop {
+            while !ended && on_their_way.len() < window {
+                on_their_way.push(self.carry_chunk(Instant::now()));
+            }
+            let Some(carried) = on_their_way.next().await else { return Ok(()) };
+            match carried? {
+                None => ended = true,
+                Some(took) if took > SLOW_CHUNK => window = MIN_WINDOW.max(window - 1),
+                Some(_) => window = MAX_WINDOW.min(window + 1),
+            }
+        }
+    }
+
+    /// How long it took, or None at the round's end.
+    async fn carry_chunk(&self, began: Instant) -> Result<Option<Duration>> {
+        let read = protocol::Read { transfer_id: self.job.id.clone(), round: self.state.round };
+        let Some(chunk) = self.ends()?.source.call(read).await? else { return Ok(None) };
+        let is_last = chunk.last;
+        self.write(chunk).await?;
+        Ok((!is_last).then(|| began.elapsed()))
+    }
+
+    pub(super) async fn write(&self, chunk: Chunk) -> Result<()> {
+        self.count(&chunk);
+        self.ends()?.target.call(protocol::Write { transfer_id: self.job.id.clone(), chunk }).await
+    }
+
+    pub(super) fn count(&self, chunk: &Chunk) {
+        self.report(|progress| {
+            progress.bytes_sent += chunk.pieces.bytes();
+            progress.bytes_done = progress.bytes_done.saturating_add(chunk.file_bytes);
+            progress.bytes_total = progress.bytes_total.max(progress.bytes_done);
+        });
+    }
+}
+
+/// A warning about the ignored files that an agent is likely to miss.
+fn likely_missed(left_behind: &[String]) -> Option<String> {
+    let matters = |path: &&str| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        name.starts_with(".env")
+            || name.contains(".local.")
+            || name == ".mcp.json"
+            || [".claude/", ".codex/", ".pi/"].contains(path)
+    };
+    let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
+    (!names.is_empty()).then(|| {
+        format!("the agent will lack {}; `--include GLOB` carries such files", names.join(", "))
+    })
+}

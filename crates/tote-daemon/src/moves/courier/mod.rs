@@ -1,0 +1,188 @@
+//! Takes the core's courier through its steps, against the two ends of a move.
+
+mod copy;
+mod pause;
+mod result;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tote_core::chat::Paused;
+use tote_core::transfer::{Answer, Courier, CourierStep};
+use tote_core::{MachineId, Name};
+use tote_rpc::api::{self, Moved, Progress};
+use tote_rpc::{Code, Error, Result};
+
+use super::end::{End, Step};
+use super::job::{Job, Moves};
+use super::protocol::{self, Chunk, Finished, Outcome, Sealing};
+use crate::chats::in_doubt;
+use crate::failpoint;
+
+/// After this many unanswered steps the user is told; the asking goes on.
+const PATIENCE: u32 = 3;
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
+/// For an answer that the move can do without.
+const BRIEF_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) struct MoveTask {
+    moves: Arc<Moves>,
+    job: Job,
+    /// None for a job left by the last daemon, which is only settled.
+    request: Option<(api::Move, Name)>,
+    news: watch::Sender<Result<Progress>>,
+    state: State,
+}
+
+#[derive(Default)]
+struct State {
+    /// They hold the transfer's state, so its steps must all go to these very connections.
+    ends: Option<BothEnds>,
+    round: u32,
+    /// What came with the answer to the begin.
+    early: Option<Sealing>,
+    last_chunk: Option<Chunk>,
+    paused: Option<(Paused, Instant)>,
+    cwd: String,
+    outcome: Outcome,
+    trouble: Option<Error>,
+}
+
+#[derive(Clone)]
+struct BothEnds {
+    source: End,
+    target: End,
+}
+
+impl MoveTask {
+    pub(super) fn new(
+        moves: Arc<Moves>,
+        job: Job,
+        request: Option<(api::Move, Name)>,
+        news: watch::Sender<Result<Progress>>,
+    ) -> MoveTask {
+        MoveTask { moves, job, request, news, state: State::default() }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
+        let mut awake = self.request.as_ref().and_then(|_| crate::platform::keep_awake());
+        let mut silences = 0;
+        while *courier.step() != CourierStep::Done {
+            let step = courier.step().clone();
+            let answer = self.perform(&step).await.unwrap_or_else(|error| {
+                // An end that has not answered may have done it; one that failed may yet do it.
+                let definite = error.code == Code::Sealed
+                    || (!matches!(step, CourierStep::Abort(_)) && error.code != Code::Unreachable);
+                self.state.trouble.get_or_insert(error);
+                if definite { Answer::Refused } else { Answer::Silence }
+            });
+            courier.advance(answer);
+            if *courier.step() == step {
+                silences += 1;
+                if silences == PATIENCE {
+                    awake.take();
+                    self.release().await;
+                    self.report_doubt();
+                }
+                let delay = Duration::from_millis(50) * 2u32.pow(silences.min(10));
+                tokio::time::sleep(delay.min(MAX_RETRY_DELAY)).await;
+            }
+        }
+        self.release().await;
+        let trouble = self.state.trouble.take();
+        self.conclude(
+            Err(trouble.unwrap_or_else(|| Code::Failed.error("the move did not happen"))),
+        );
+    }
+
+    async fn perform(&mut self, step: &CourierStep) -> Result<Answer> {
+        let transfer_id = self.job.id.clone();
+        match step {
+            CourierStep::Copy => self.copy().await,
+            CourierStep::Begin => self.begin().await.map(|()| Answer::Done),
+            CourierStep::Seal => self.seal().await.map(Answer::Sealed),
+            CourierStep::Finish(seal) => {
+                failpoint::reach(&self.moves.here.home, "carrying-seal");
+                let chunk = self.state.last_chunk.take();
+                let finish = protocol::Finish { seal: seal.clone(), chunk };
+                let finished = self.ends()?.target.call(finish).await?;
+                Ok(self.hear(finished))
+            }
+            CourierStep::Forget => {
+                let finished =
+                    self.call(&self.job.target, protocol::Forget { transfer_id }).await?;
+                Ok(self.hear(finished))
+            }
+            CourierStep::Commit => self.commit().await.map(|()| Answer::Done),
+            CourierStep::Abort(bar) => {
+                let abort = protocol::Abort { transfer_id, bar: bar.clone() };
+                self.call(&self.job.source, abort).await.map(|_| Answer::Done)
+            }
+            CourierStep::Done => Ok(Answer::Done),
+        }
+    }
+
+    fn hear(&mut self, finished: Finished) -> Answer {
+        let State { outcome, trouble, .. } = &mut self.state;
+        match finished {
+            Finished::Landed(Outcome { files_changed, left_behind, warnings }) => {
+                outcome.warnings.extend(warnings);
+                (outcome.files_changed, outcome.left_behind) = (files_changed, left_behind);
+                Answer::Done
+            }
+            Finished::Barred { bar, why } => {
+                *trouble = why.or(trouble.take());
+                Answer::Barred(bar)
+            }
+        }
+    }
+
+    /// For a step that any connection will do for.
+    async fn call<S: Step>(&self, machine: &MachineId, step: S) -> Result<S::Reply> {
+        self.moves.connect(machine).await?.call(step).await
+    }
+
+    fn ends(&self) -> Result<&BothEnds> {
+        self.state.ends.as_ref().ok_or_else(|| Code::Unreachable.error("the link was lost"))
+    }
+
+    fn report(&self, change: impl FnOnce(&mut Progress)) {
+        self.news.send_modify(|news| {
+            if let Ok(progress) = news {
+                change(progress);
+            }
+        });
+    }
+
+    fn report_doubt(&self) {
+        let Some((_, name)) = &self.request else { return };
+        let mut doubt = in_doubt(name);
+        if let Some(trouble) = &self.state.trouble {
+            doubt.message += &format!(" ({})", trouble.message);
+        }
+        self.conclude(Err(doubt));
+    }
+
+    /// The first conclusion stands.
+    fn conclude(&self, outcome: Result<Moved>) {
+        self.news.send_modify(|news| match (news.as_mut(), outcome) {
+            (Ok(progress), Ok(moved)) if progress.moved.is_none() => progress.moved = Some(moved),
+            (Ok(progress), Err(error)) if progress.moved.is_none() => *news = Err(error),
+            _ => {}
+        });
+    }
+
+    async fn release(&mut self) {
+        let Some(BothEnds { source, target }) = self.state.ends.take() else { return };
+        let step = || protocol::Release { transfer_id: self.job.id.clone() };
+        let both = async { tokio::join!(source.call(step()), target.call(step())) };
+        let _ = tokio::time::timeout(BRIEF_WAIT, both).await;
+    }
+}
+
+/// None if the answer fails or is slow.
+async fn briefly<T>(answer: impl Future<Output = Result<T>>) -> Option<T> {
+    tokio::time::timeout(BRIEF_WAIT, answer).await.ok()?.ok()
+}

@@ -1,0 +1,124 @@
+//! From asking the source to pause until it has sealed.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+use tote_core::TransferId;
+use tote_core::chat::Refusal;
+use tote_core::transfer::Seal;
+use tote_rpc::api::Phase;
+use tote_rpc::{Code, Result};
+
+use super::{BothEnds, MoveTask, briefly};
+use crate::moves::end::End;
+use crate::moves::protocol::{self, Begun, Sealing};
+
+const HOLD_EVERY: Duration = Duration::from_secs(3);
+/// Well past the time in which a source seals unasked, with a round of its own.
+const CATCH_UP_AFTER: Duration = Duration::from_secs(4);
+/// A move may wait for hours, so it rests this many times as long as its last round took.
+const REST_FACTOR: u32 = 4;
+const MAX_REST: Duration = Duration::from_secs(30);
+
+impl MoveTask {
+    pub(super) async fn begin(&mut self) -> Result<()> {
+        self.report(|progress| progress.phase = Phase::WaitingForSafePoint);
+        let (BothEnds { source, target }, id) = (self.ends()?.clone(), self.job.id.clone());
+        // A turn is not worth cutting for a target that has gone meanwhile.
+        let (Begun { paused, sealing }, since) = tokio::select! {
+            biased;
+            error = target.closed() => return Err(error),
+            begun = self.await_pause(source.clone()) => begun?,
+            never = hold(&source, &id) => match never {},
+        };
+        if paused.stranded {
+            let warning = "its turn was cut and will not go on by itself (see auto_resume_delays_ms): send it a prompt";
+            self.state.outcome.warnings.push(warning.into());
+        }
+        (self.state.paused, self.state.early) = (Some((paused, since)), sealing);
+        self.report(|progress| progress.phase = Phase::Paused);
+        Ok(())
+    }
+
+    /// Keeps the target's copy current meanwhile, so that a long wait makes no long pause.
+    async fn await_pause(&mut self, source: End) -> Result<(Begun, Instant)> {
+        let begin = protocol::Begin {
+            chat: self.job.chat.to_string(),
+            interrupt: self
+                .request
+                .as_ref()
+                .map(|(request, _)| request.interrupt)
+                .unwrap_or_default(),
+            transfer_id: Some(self.job.id.clone()),
+            then: Some(self.seal_step(self.state.round + 1)),
+        };
+        let mut asking = std::pin::pin!(async { Ok((source.call(begin).await?, Instant::now())) });
+        let mut rest = CATCH_UP_AFTER;
+        loop {
+            if let Ok(begun) = timeout(rest, &mut asking).await {
+                return begun;
+            }
+            let mut round = std::pin::pin!(self.catch_up());
+            tokio::select! {
+                took = &mut round => rest = (took? * REST_FACTOR).clamp(CATCH_UP_AFTER, MAX_REST),
+                begun = &mut asking => {
+                    // A round that has begun must be carried to its end.
+                    let begun = begun?;
+                    return round.await.map(|_| begun);
+                }
+            }
+        }
+    }
+
+    fn seal_step(&self, round: u32) -> protocol::SealUp {
+        protocol::SealUp {
+            transfer_id: self.job.id.clone(),
+            target: self.job.target.clone(),
+            round,
+        }
+    }
+
+    pub(super) async fn seal(&mut self) -> Result<Seal> {
+        self.state.round += 1;
+        let early = self.state.early.take();
+        let Sealing { seal, chunk } = tokio::select! {
+            sealing = self.carry_last_round(early) => sealing?,
+            never = hold(&self.ends()?.source, &self.job.id) => match never {},
+        };
+        if let Some(chunk) = &chunk {
+            self.count(chunk);
+        }
+        self.state.last_chunk = chunk;
+        Ok(seal.filter(|seal| seal.transfer_id == self.job.id).ok_or(Refusal::StaleTransfer)?)
+    }
+
+    /// A round of one chunk comes with the seal, and goes to the target with it.
+    async fn carry_last_round(&self, early: Option<Sealing>) -> Result<Sealing> {
+        let BothEnds { source, target } = self.ends()?;
+        let first = match early {
+            Some(first) => first,
+            // The link may have hung during the wait, and a seal would leave the chat in doubt.
+            None if briefly(target.ping()).await.is_none() => {
+                return Err(Code::Unreachable
+                    .error("the other machine has stopped answering, so nothing was moved")
+                    .hint("try again when `tote machine ls` shows it"));
+            }
+            None => source.call(self.seal_step(self.state.round)).await?,
+        };
+        let Sealing { seal: None, chunk: Some(chunk) } = first else { return Ok(first) };
+        self.write(chunk).await?;
+        self.carry_round().await?;
+        source.call(self.seal_step(self.state.round)).await
+    }
+}
+
+/// Tells the source, for as long as it is awaited, that the courier is still at work. On a slow
+/// link an answer may wait behind many chunks, so none is waited for.
+async fn hold(source: &End, id: &TransferId) -> Infallible {
+    loop {
+        sleep(HOLD_EVERY).await;
+        let (source, step) = (source.clone(), protocol::Hold { transfer_id: id.clone() });
+        tokio::spawn(async move { source.call(step).await });
+    }
+}

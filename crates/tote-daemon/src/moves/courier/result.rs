@@ -1,0 +1,124 @@
+//! The move is decided: the source is told, and the user hears how the chat is doing.
+
+use tokio::time::timeout;
+use tote_core::{Name, Resume, Status};
+use tote_rpc::api::{self, Moved, Phase};
+use tote_rpc::{Code, Result};
+
+use super::{BRIEF_WAIT, MoveTask, briefly};
+use crate::moves::arrival::{FAILED_ON_ARRIVAL, UPTAKE_WAIT};
+use crate::moves::protocol::{self, AtWork, Outcome, Settled};
+
+impl MoveTask {
+    /// The user hears of the move even if the source cannot be told yet.
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        self.report(|progress| progress.phase = Phase::StartingAgent);
+        let commit = protocol::Commit { transfer_id: self.job.id.clone() };
+        let Some((_, name)) = self.request.clone() else {
+            return self.call(&self.job.source, commit).await;
+        };
+        let settle = protocol::Settle { chat: self.job.chat.clone() };
+        let settling =
+            async { (self.call(&self.job.target, settle).await, self.moved(None).pause_ms) };
+        let (committed, (settled, pause_ms)) =
+            tokio::join!(timeout(BRIEF_WAIT, self.call(&self.job.source, commit)), settling);
+        let settled = settled.unwrap_or_else(|error| Settled {
+            resume: None,
+            problem: Some(error.message),
+            held_as: None,
+        });
+        let AtWork { stalled, warnings } = if settled.held_as.is_some() {
+            self.state.paused = None;
+            AtWork::default()
+        } else {
+            self.is_at_work(settled.resume.is_some()).await
+        };
+        // Only now, in case the two ends share their processors with the agent that is starting.
+        let late_changes = self.late_changes().await;
+        let told = &mut self.state.outcome.warnings;
+        told.extend(about_the_agent(&settled, &name, stalled.is_some()));
+        told.extend(warnings.into_iter().chain(late_changes).chain(stalled.clone()));
+        self.conclude(Ok(Moved { pause_ms, stalled, ..self.moved(settled.resume) }));
+        self.request = None;
+        committed.map_err(|_| Code::Unreachable.error("the source did not answer"))?
+    }
+
+    /// MOVED-MEANS-WORKING: a turn that the target cannot vouch for counts as stalled.
+    async fn is_at_work(&self, agent_is_up: bool) -> AtWork {
+        let asking = async {
+            let step = protocol::IsAtWork { chat: self.job.chat.clone() };
+            match self.call(&self.job.target, step).await {
+                Err(error) if error.code == Code::UnknownMethod => {
+                    self.is_at_work_on_first_release(agent_is_up).await
+                }
+                answer => answer,
+            }
+        };
+        let answer = timeout(UPTAKE_WAIT + BRIEF_WAIT, asking).await;
+        answer.ok().and_then(Result::ok).unwrap_or_else(|| {
+            let was_cut =
+                self.state.paused.as_ref().is_some_and(|(paused, _)| paused.continues.is_some());
+            let stalled = was_cut
+                .then(|| "the other machine stopped answering before it could say so".into());
+            AtWork { stalled, warnings: Vec::new() }
+        })
+    }
+
+    async fn is_at_work_on_first_release(&self, agent_is_up: bool) -> Result<AtWork> {
+        let (target, chat) = (self.moves.client(&self.job.target).await?, &self.job.chat);
+        let mut warnings = target.call(&protocol::FirstWord { chat: chat.clone() }).await?;
+        let view = target.call(&api::Show { chat: chat.to_string() }).await?;
+        let failed = warnings.extract_if(.., |text| text.starts_with(FAILED_ON_ARRIVAL)).next();
+        let blocked = !agent_is_up || (view.status == Status::Waiting && view.pending.is_empty());
+        let waits = (blocked && view.turn.is_some())
+            .then(|| "its agent is slow to start, or waits at a dialog".into());
+        Ok(AtWork { stalled: failed.or(waits), warnings })
+    }
+
+    async fn late_changes(&self) -> Option<String> {
+        let step = protocol::Missed { transfer_id: self.job.id.clone() };
+        let files = briefly(self.ends().ok()?.source.call(step)).await;
+        let files = files.filter(|files| !files.is_empty())?.join(", ");
+        Some(format!(
+            "these changed during or after the move, and those changes stayed behind: {files}. A file that a program was writing as it was read, such as a database, may have arrived torn: stop that program, and copy the file again"
+        ))
+    }
+
+    pub(super) fn moved(&self, resume: Option<Resume>) -> Moved {
+        let Outcome { files_changed, left_behind, warnings } = self.state.outcome.clone();
+        let paused = self.state.paused.as_ref();
+        Moved {
+            transfer_id: self.job.id.clone(),
+            machine: self
+                .request
+                .as_ref()
+                .map(|(request, _)| request.to.to_string())
+                .unwrap_or_default(),
+            cwd: self.state.cwd.clone(),
+            continues: paused.and_then(|(paused, _)| paused.continues.clone()),
+            resume,
+            pause_ms: paused.map_or(0, |(paused, since)| {
+                paused.paused_ms.saturating_add(since.elapsed().as_millis() as u64)
+            }),
+            bytes_sent: self.news.borrow().as_ref().map_or(0, |progress| progress.bytes_sent),
+            left_behind,
+            files_changed,
+            warnings,
+            stalled: None,
+        }
+    }
+}
+
+/// A warning, unless the agent is up with its own memory or its stall says more.
+fn about_the_agent(settled: &Settled, chat: &Name, is_stalled: bool) -> Option<String> {
+    let problem = settled.problem.as_deref().unwrap_or("it is slow, or waits for you");
+    match (settled.resume, &settled.held_as) {
+        (None, Some(name)) => Some(format!("it is held, as {name}; `tote queue {name} resume` lets it go on")),
+        (None, None) if is_stalled => None,
+        (None, None) => Some(format!("its agent is not up yet ({problem}); `tote log {chat}` says more")),
+        (Some(Resume::Rehydrated), _) => Some(
+            "the agent's own session could not be restored, so it was given the conversation from tote's log".into(),
+        ),
+        (Some(Resume::Exact | Resume::New), _) => None,
+    }
+}

@@ -1,0 +1,132 @@
+//! Putting what has been staged in its place: the folder, then the session. Everything here blocks.
+
+use std::fmt::Write;
+
+use tote_core::SessionId;
+use tote_folder::{Journal, Review};
+use tote_rpc::api::OnConflict;
+use tote_rpc::{Code, Context, Result};
+
+use super::target::Target;
+use super::{folder_error, guard, some_of};
+use crate::{failpoint, lock};
+
+pub(super) fn apply(target: &Target) -> Result<(Review, Option<Journal>)> {
+    let (home, mut staged) = (&target.slot.here.home, lock(&target.staged));
+    if !staged.whole {
+        return Err(Code::Refused.error("the seal came before the last of the chat"));
+    }
+    let Some(folder) = &mut staged.folder else { return Ok((Review::default(), None)) };
+    target.records().include(&target.request.include).map_err(folder_error)?;
+    let mut refusal = Ok(());
+    let approve = |review: &Review| {
+        refusal = guard::files(&target.request, review);
+        refusal.as_ref().map(drop).map_err(|_| tote_folder::Error::Abandoned)
+    };
+    let applied = folder.apply(&home.folders(), approve, &|step| {
+        failpoint::reach(home, &format!("apply-{step:?}").to_lowercase())
+    });
+    refusal?;
+    applied.map(|(review, journal)| (review, Some(journal))).map_err(folder_error)
+}
+
+pub(super) struct Placed {
+    pub cwd: String,
+    pub session_came: bool,
+    pub warning: Option<String>,
+}
+
+/// Makes the chat's folder if need be, and gives the agent its session.
+pub(super) fn settle_in(target: &Target, session: Option<SessionId>) -> Result<Placed> {
+    // What has just arrived must not lead the chat elsewhere by a symlink.
+    if guard::real(&target.cwd)? != target.cwd {
+        return Err(Code::Refused.error(format!("{} is behind a symlink", target.cwd.display())));
+    }
+    std::fs::create_dir_all(&target.cwd).context(target.cwd.display())?;
+    let session = session.filter(|_| lock(&target.staged).has_session);
+    let (session_came, warning) = match session.map(|session| put_in_place(target, &session)) {
+        Some(Ok(warning)) => (true, warning),
+        Some(Err(error)) => (false, Some(error.to_string())),
+        None => (false, None),
+    };
+    Ok(Placed { cwd: target.cwd.to_string_lossy().into(), session_came, warning })
+}
+
+/// Returns a warning if the session is there, and not all that it refers to.
+fn put_in_place(target: &Target, session: &SessionId) -> Result<Option<String>> {
+    let (vault, place) = (target.slot.here.home.vault(&target.slot.id), target.place(session));
+    let was_placed = lock(&target.staged).placed.take().as_ref() == Some(session);
+    if !(was_placed && vault.restore_additions(&target.agent, place)) {
+        restore(target, session)?;
+    }
+    let problem = vault.restore_annexes(&target.agent, place).err();
+    Ok(problem.map(|cause| {
+        format!("the agent's plans, tasks or memory could not all be put in place: {cause}")
+    }))
+}
+
+pub(super) fn restore(target: &Target, session: &SessionId) -> Result<()> {
+    let (vault, place) = (target.slot.here.home.vault(&target.slot.id), target.place(session));
+    if !vault
+        .own_files(session)
+        .iter()
+        .all(|(name, _)| target.agent.accepts_session_file(place, name))
+    {
+        return Err(
+            Code::Refused.error("this machine's config has no place for the agent's session files")
+        );
+    }
+    vault.restore(&target.agent, place).context("the agent's session could not be put in place")
+}
+
+/// What only this machine can tell the agent.
+pub(super) fn note(
+    target: &Target,
+    cwd: &str,
+    review: &Review,
+    journal: Option<&Journal>,
+) -> String {
+    let request = &target.request;
+    let mut note = String::from(if request.own_wish {
+        "The move that you asked for is done: do not ask for it again. "
+    } else {
+        ""
+    });
+    let _ = write!(
+        note,
+        "This chat has moved to the machine {}. Your folder is now {cwd}",
+        target.name()
+    );
+    if request.offer.settings.cwd != cwd {
+        let _ =
+            write!(note, " (it was {}: do not use that path any more)", request.offer.settings.cwd);
+    }
+    note += if journal.is_some() {
+        ". Your files came along, with your edits."
+    } else {
+        ". Your files did not come along, so look at what is in the folder."
+    };
+    if !review.standing.is_empty() {
+        let names = some_of(&review.standing);
+        let _ = write!(note, " But these were changed here meanwhile, so look again: {names}.");
+    }
+    if !review.left_behind.is_empty() {
+        let _ =
+            write!(note, " These ignored files stayed behind: {}.", review.left_behind.join(", "));
+    }
+    if !review.resolved.is_empty() {
+        let how = match request.on_conflict {
+            OnConflict::Merge => {
+                "They were merged, and may hold conflict markers for you to resolve"
+            }
+            OnConflict::Target => "This machine's versions were kept, not yours",
+            OnConflict::Source | OnConflict::Stop => "Your versions replaced this machine's",
+        };
+        let _ = write!(
+            note,
+            " These had been changed on both machines: {}. {how}.",
+            review.resolved.join(", ")
+        );
+    }
+    note
+}

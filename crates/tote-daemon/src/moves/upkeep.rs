@@ -1,0 +1,76 @@
+//! Freeing what moves leave behind: soon after each, by age, and when a folder's last chat goes.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tote_folder::Records;
+
+use super::ends::Transfers;
+use super::folder_error;
+use crate::chats::{Here, Summary};
+use crate::{blocking, now};
+
+/// Long enough for the agent that has just landed to have the disk and the cores to itself.
+const TIDY_AFTER: Duration = Duration::from_secs(3);
+const EXPIRE_EVERY: Duration = Duration::from_secs(3600);
+/// For the log and session of a chat that never arrived to serve the next try.
+const KEEP_UNLANDED_FOR: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) fn tidy_later(records: Records) {
+    tokio::spawn(async move {
+        tokio::time::sleep(TIDY_AFTER).await;
+        if let Err(error) = blocking(move || records.tidy().map_err(folder_error)).await {
+            tracing::warn!("tidying after a move: {error}");
+        }
+    });
+}
+
+pub(super) async fn expire_for_ever(here: Arc<Here>, transfers: Arc<Transfers>) {
+    loop {
+        for records in all_records(&here).await {
+            unless_arriving(&transfers, records, Records::expire).await;
+        }
+        let is_stale = |copy: &Summary| {
+            let is_old = |since| now().since(since) > KEEP_UNLANDED_FOR;
+            copy.has_never_landed() && copy.local.first_offered.is_some_and(is_old)
+        };
+        for copy in here.chats.matching(is_stale) {
+            if transfers.arriving.get(&copy.id).is_none() {
+                let _ = copy.remove().await;
+            }
+        }
+        tokio::time::sleep(EXPIRE_EVERY).await;
+    }
+}
+
+/// A chat that worked in `cwd` has been removed.
+pub(super) async fn free_folder(here: &Here, transfers: &Transfers, cwd: &Path) {
+    for records in all_records(here).await {
+        let works_in_it = |summary: &Summary| {
+            summary
+                .view
+                .as_ref()
+                .is_some_and(|view| Path::new(&view.cwd).starts_with(records.root()))
+        };
+        if cwd.starts_with(records.root()) && here.chats.matching(works_in_it).is_empty() {
+            unless_arriving(transfers, records, Records::release).await;
+        }
+    }
+}
+
+async fn all_records(here: &Here) -> Vec<Records> {
+    let state = here.home.folders();
+    blocking(move || Ok(Records::all(&state))).await.unwrap_or_default()
+}
+
+async fn unless_arriving(
+    transfers: &Transfers,
+    records: Records,
+    free: fn(&Records) -> tote_folder::Result<()>,
+) {
+    let Ok(_staging) = transfers.staging.of(records.root().into()).try_lock_owned() else { return };
+    if let Err(error) = blocking(move || free(&records).map_err(folder_error)).await {
+        tracing::warn!("freeing a folder's records: {error}");
+    }
+}

@@ -1,0 +1,78 @@
+//! What both ends of a move say to the user.
+
+use std::path::Path;
+
+use tote_core::ChatId;
+use tote_rpc::{Code, Error};
+
+use crate::chats::Here;
+
+const MAX_NAMES_LISTED: usize = 20;
+const ANOTHER_FOLDER: &str = "give the chat a folder of its own with --cwd, leave its files with --no-sync, or blend the two with --on-conflict merge";
+
+pub(super) fn folder_error(error: tote_folder::Error) -> Error {
+    match error {
+        tote_folder::Error::Conflict(files) => {
+            let problem = "some files were changed on both machines, so nothing was moved";
+            let hint = if files.iter().any(|file| file.ends_with(".git/HEAD")) {
+                "each has something else checked out: go back to the chat's branch, or choose with --on-conflict source or target"
+            } else {
+                "settle them with --on-conflict merge, source or target"
+            };
+            Error { files, ..Code::Conflict.error(problem).hint(hint) }
+        }
+        tote_folder::Error::Shifted(_) => Code::Conflict.error(error).hint("move it again"),
+        tote_folder::Error::NoFilter { ref name, ref paths, .. } => {
+            let hint = match name.as_str() {
+                "lfs" => "install git-lfs on the machine that the chat is going to",
+                "git-crypt" => {
+                    "clone the repository to that folder and run `git-crypt unlock` in it, or run `git-crypt lock` before the move, or leave the files with --no-sync"
+                }
+                _ => {
+                    "set that filter up on the machine that the chat is going to, with `git config --global`, or leave the files with --no-sync"
+                }
+            };
+            Error { files: paths.clone(), ..Code::Refused.error(&error).hint(hint) }
+        }
+        tote_folder::Error::AnothersCopy(_) => Code::Conflict.error(error).hint(ANOTHER_FOLDER),
+        tote_folder::Error::Strangers { ref files, .. } => {
+            Error { files: files.clone(), ..Code::Conflict.error(&error).hint(ANOTHER_FOLDER) }
+        }
+        tote_folder::Error::Locked(_) => Code::Failed
+            .error(error)
+            .hint("if no git command runs there, delete that file, and move again"),
+        tote_folder::Error::NoSpace { .. } => {
+            Code::Failed.error(error).hint("free some space there, and move again")
+        }
+        tote_folder::Error::Invalid(_) => Code::Refused.error(error),
+        other => Code::Failed
+            .error(other)
+            .hint("mend that, or move the chat without its files with --no-sync"),
+    }
+}
+
+/// The first few, for a sentence.
+pub(super) fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(MAX_NAMES_LISTED) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// A warning for each other chat that is at work in the folder.
+pub(super) fn neighbours(here: &Here, chat: &ChatId, root: &Path) -> Vec<String> {
+    let others = here.chats.matching(|summary| summary.is_listed() && summary.id != *chat);
+    let busy = others
+        .iter()
+        .filter_map(|slot| slot.view().ok())
+        .filter(|view| view.busy && Path::new(&view.cwd).starts_with(root));
+    busy.map(|view| {
+        format!(
+            "the chat {} is still at work in {} on {}",
+            view.name,
+            root.display(),
+            here.hostname
+        )
+    })
+    .collect()
+}

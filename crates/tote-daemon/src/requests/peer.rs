@@ -1,0 +1,76 @@
+//! What requests are served by, and what a connection holds for as long as it lasts.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+use tote_core::ChatId;
+use tote_rpc::api::{CAN_FRAMES, Identity, LINK_VERSION, Remove};
+
+use crate::chats::{Here, Slot};
+use crate::links::Links;
+use crate::lock;
+use crate::moves::{Ends, Moves};
+use crate::route::Caller;
+use crate::web::Web;
+
+pub(crate) struct Services {
+    pub here: Arc<Here>,
+    pub links: Arc<Links>,
+    pub moves: Arc<Moves>,
+    pub web: Web,
+    pub stop: Notify,
+}
+
+impl Services {
+    pub(super) fn identity(&self) -> Identity {
+        Identity {
+            id: self.here.id.clone(),
+            hostname: self.here.hostname.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            link_version: LINK_VERSION,
+            pid: std::process::id(),
+            socket: self.here.home.socket().to_string_lossy().into(),
+            can: vec![CAN_FRAMES.into()],
+        }
+    }
+}
+
+/// The other end of a connection.
+pub(crate) struct Peer {
+    pub caller: Arc<Caller>,
+    pub(super) services: Arc<Services>,
+    pub(super) ends: Ends,
+    /// To be removed when it leaves, on whichever machine they are.
+    pub(super) temporary: Mutex<Vec<ChatId>>,
+    pub(super) parked: Mutex<Vec<Arc<Slot>>>,
+}
+
+impl Peer {
+    pub(crate) fn new(services: Arc<Services>) -> Peer {
+        let caller = Caller::new(&services.here, &services.links);
+        Peer {
+            ends: services.moves.ends_for(&caller),
+            caller,
+            services,
+            temporary: Mutex::default(),
+            parked: Mutex::default(),
+        }
+    }
+
+    pub(crate) async fn remove_temporary_chats(&self) {
+        let chats = std::mem::take(&mut *lock(&self.temporary));
+        for chat in chats {
+            let _ = super::remove::remove(self, Remove { chat: chat.to_string() }).await;
+        }
+    }
+
+    /// Once it has gone, and its last request has ended.
+    pub(crate) async fn clean_up(&self) {
+        self.remove_temporary_chats().await;
+        self.ends.release_all().await;
+        let parked = lock(&self.parked).clone();
+        for slot in parked {
+            slot.observe(|open, now| open.chat().unpark(now)).await;
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Freeing what past moves have left in a folder's records. None of it runs during a pause.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::disk;
+use crate::error::Result;
+use crate::records::{LOSERS, REPLACED, Records};
+use crate::snapshot::{RelPath, Snapshot, files_in};
+
+const BASES_KEPT: usize = 16;
+/// When no chat is left in the folder.
+const BASES_KEPT_UNUSED: usize = 4;
+const KEEP_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+/// For a copy that failed to serve the next try.
+const KEEP_STAGED_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Of old versions that the chat itself replaced, beside those of the last move.
+const MAX_REPLACED_BYTES: u64 = 16 << 20;
+
+impl Records {
+    /// Those of every folder that `state` knows.
+    pub fn all(state: &Path) -> Vec<Records> {
+        let roots =
+            entries(state).into_iter().filter_map(|(dir, _)| fs::read(dir.join("root")).ok());
+        roots.map(|root| Records::new(state, Path::new(OsStr::from_bytes(&root)))).collect()
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// After a move: saves what a later merge needs, and drops old snapshots and displaced files.
+    pub fn tidy(&self) -> Result<()> {
+        let Some(newest) = self.base_ids().into_iter().next() else { return Ok(()) };
+        let base = self.load(&newest)?;
+        self.save_originals(&base)?;
+        self.drop_blocks_not_in(&base)?;
+        self.drop_bases_after(BASES_KEPT)?;
+        self.drop_displaced()
+    }
+
+    /// Drops what has grown old. No move into the folder may be under way.
+    pub fn expire(&self) -> Result<()> {
+        self.drop_displaced()?;
+        if self.staged()?.iter().all(|(_, changed)| is_older(*changed, KEEP_STAGED_FOR)) {
+            self.discard_staged()?;
+        }
+        Ok(())
+    }
+
+    /// The folder's last chat is gone. The losers of conflicts stay for their seven days, and a few
+    /// bases for the next chat. No move into the folder may be under way.
+    pub fn release(&self) -> Result<()> {
+        self.discard_staged()?;
+        self.drop_bases_after(BASES_KEPT_UNUSED)?;
+        let unused = [self.stage()?.join(REPLACED), self.originals(), self.blocks()];
+        unused.iter().try_for_each(|dir| disk::remove_tree(dir))
+    }
+
+    /// Frees what a copy that failed has left. No move into the folder may be under way.
+    pub fn discard_staged(&self) -> Result<()> {
+        self.staged()?.iter().try_for_each(|(path, _)| disk::remove_tree(path))
+    }
+
+    fn staged(&self) -> Result<Vec<(PathBuf, SystemTime)>> {
+        let mut staged = entries(&self.stage()?);
+        staged.retain(|(path, _)| !path.ends_with(LOSERS) && !path.ends_with(REPLACED));
+        Ok(staged)
+    }
+
+    fn drop_bases_after(&self, count: usize) -> Result<()> {
+        let Some(bases) = self.bases() else { return Ok(()) };
+        self.base_ids().iter().skip(count).try_for_each(|id| disk::remove_tree(&bases.join(id)))
+    }
+
+    fn drop_blocks_not_in(&self, base: &Snapshot) -> Result<()> {
+        let in_use: BTreeSet<PathBuf> = files_in(base, &RelPath::default())
+            .filter_map(|(_, value)| value.large_hash())
+            .map(|hash| self.blocks().join(hash.to_string()))
+            .collect();
+        let mut unused = entries(&self.blocks())
+            .into_iter()
+            .filter(|(path, saved)| !in_use.contains(path) && is_older(*saved, KEEP_STAGED_FOR));
+        unused.try_for_each(|(path, _)| disk::remove_tree(&path))
+    }
+
+    fn drop_displaced(&self) -> Result<()> {
+        let stage = self.stage()?;
+        let areas = [stage.join(LOSERS), stage.join(REPLACED), self.drafts()];
+        for (path, changed) in areas.iter().flat_map(|area| entries(area)) {
+            if is_older(changed, KEEP_FOR) {
+                disk::remove_tree(&path)?;
+            }
+        }
+        let mut bytes = 0;
+        for (path, _) in entries(&stage.join(REPLACED)).into_iter().skip(1) {
+            bytes += bytes_below(&path);
+            if bytes > MAX_REPLACED_BYTES {
+                disk::remove_tree(&path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// With when each last changed, from the newest back.
+fn entries(dir: &Path) -> Vec<(PathBuf, SystemTime)> {
+    let all = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut found: Vec<_> = all
+        .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.modified().ok()?)))
+        .collect();
+    found.sort_by_key(|(_, changed)| std::cmp::Reverse(*changed));
+    found
+}
+
+fn is_older(time: SystemTime, limit: Duration) -> bool {
+    time.elapsed().is_ok_and(|age| age > limit)
+}
+
+fn bytes_below(dir: &Path) -> u64 {
+    let all = walkdir::WalkDir::new(dir).into_iter().flatten();
+    all.filter_map(|entry| entry.metadata().ok()).map(|meta| meta.len()).sum()
+}
