@@ -312,3 +312,28 @@ fn a_receiver_that_ignores_queue_order_and_unknown_records_still_runs_the_contin
     target.fact(Fact::TurnEnded(Ending::Completed));
     assert_eq!(target.delivered(), ["next", "p~resume-1"]);
 }
+
+#[test]
+fn a_timed_retry_keeps_its_wait_on_a_machine_whose_clock_differs() {
+    let (hour, day) = (Duration::from_secs(3600), Duration::from_secs(24 * 3600));
+    for targets_clock in [Moment::default(), Moment::default() + day * 2] {
+        let mut source = Bench { now: Moment::default() + day, ..Bench::running() };
+        source.gone();
+        source.input(|chat, now| chat.begin(1.into(), Interrupt::Now, now)).unwrap();
+        let wait = source.chat.resume_at().unwrap().since(source.now);
+        assert!(wait > hour / 2);
+
+        let (history, last_seq) = (source.chat.history().clone(), source.chat.last_seq());
+        let arrival = Arrival {
+            transfer: 1.into(),
+            machine: "far".into(),
+            folder: String::new(),
+            settings: history.settings.clone(),
+            note: String::new(),
+            session_came: true,
+        };
+        let mut target = Chat::open(history, last_seq, Custody::Away { owner: 1.into() }, rules());
+        target.land(arrival, targets_clock);
+        assert_eq!(target.resume_at(), Some(targets_clock + wait));
+    }
+}

@@ -11,6 +11,7 @@ mod model;
 mod pane;
 mod soak;
 mod sshd;
+mod wire;
 
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,7 @@ pub use model::{Model, Request};
 pub use pane::Pane;
 pub use soak::{Soak, soak};
 pub use sshd::Sshd;
+pub use wire::Wire;
 
 /// Only a hung test waits this long. `PATIENCE=20` makes one fail sooner while you work on it.
 fn patience() -> Duration {

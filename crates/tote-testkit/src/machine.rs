@@ -165,6 +165,15 @@ impl Machine {
         );
     }
 
+    /// Makes this file a part of every session of the scripted agent.
+    pub fn keep_in_session(&self, file: &str) {
+        let config = self.read("~/.tote/config.toml");
+        self.write(
+            "~/.tote/config.toml",
+            config.replace(".jsonl\"]", &format!(".jsonl\", {file:?}]")),
+        );
+    }
+
     /// From the project, or from the home with `~/`.
     pub fn path(&self, path: &str) -> PathBuf {
         path.strip_prefix("~/").map_or_else(|| self.project.join(path), |rest| self.home.join(rest))
@@ -315,19 +324,26 @@ impl Machine {
     /// Waits until no move of the chat is unsettled here or on `far`, and says whether it is here.
     #[track_caller]
     pub fn settled_with(&self, far: &Machine, chat: &str) -> bool {
-        let held = |machine: &Machine| {
-            let view: Value =
-                serde_json::from_str(&machine.run(&format!("show --json here:{chat}")).stdout)
-                    .ok()?;
-            Some(view["status"].as_str()?.to_owned())
+        Machine::owner_among(&[self, far], chat) == 0
+    }
+
+    /// The same for any number of machines, of which the first has had the chat.
+    #[track_caller]
+    pub fn owner_among(machines: &[&Machine], chat: &str) -> usize {
+        let status = |machine: &&Machine| {
+            let view = machine.run(&format!("show --json here:{chat}")).stdout;
+            Some(serde_json::from_str::<Value>(&view).ok()?["status"].as_str()?.to_owned())
         };
         eventually("the move to settle", || {
-            match [held(self)?, held(far).unwrap_or("unreachable".into())]
-                .each_ref()
-                .map(String::as_str)
-            {
-                ["running" | "idle", "unreachable"] => Some(true),
-                ["unreachable", "running" | "idle"] => Some(false),
+            let all: Vec<Option<String>> = machines.iter().map(status).collect();
+            all[0].as_ref()?;
+            let mut holders = all
+                .iter()
+                .enumerate()
+                .filter_map(|(at, status)| Some((at, status.as_deref()?)))
+                .filter(|(_, status)| *status != "unreachable");
+            match (holders.next(), holders.next()) {
+                (Some((owner, "running" | "idle")), None) => Some(owner),
                 _ => None,
             }
         })

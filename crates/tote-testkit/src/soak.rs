@@ -1,9 +1,11 @@
-//! Moves one working chat back and forth, killing daemons and cutting the link at random moments.
+//! Moves one working chat among three machines, killing daemons and cutting links at random moments.
 
 use std::fs::read_to_string;
 use std::time::Duration;
 
 use crate::{Link, Machine, Run, quoted, until};
+
+const NAMES: [&str; 3] = ["here", "cloud", "attic"];
 
 #[derive(Debug, Default)]
 pub struct Soak {
@@ -17,11 +19,11 @@ pub struct Soak {
 
 /// Panics if a number is lost, a prompt runs twice or a process is left.
 pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
-    let (laptop, server) = (Machine::new(program, "laptop"), Machine::new(program, "server"));
-    let (link, mut rng, mut tally) =
-        (Link::to(&server), fastrand::Rng::with_seed(seed), Soak::default());
-    [&laptop, &server]
-        .iter()
+    let machines = NAMES.map(|name| Machine::new(program, name));
+    let (laptop, all) = (&machines[0], machines.each_ref());
+    let links = [Link::to(&machines[1]), Link::to(&machines[2])];
+    let (mut rng, mut tally) = (fastrand::Rng::with_seed(seed), Soak::default());
+    all.iter()
         .for_each(|machine| machine.configure(&format!("auto_resume_delays_ms = {:?}", [1; 5000])));
 
     // The witness is outside the folder, so a number that a move loses is written there twice.
@@ -30,11 +32,14 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
     let witness = quoted(&witness_file);
     laptop.sh("git init -q; git commit -q --allow-empty -m first; mkdir numbers");
     laptop.write("count.sh", format!("n=$(ls numbers | wc -l); until [ -e ~/done ]; do n=$((n + 1)); echo $n > numbers/$n; echo $n >> {witness}; sleep 0.05; done"));
-    laptop.add_machine("cloud", &link.command());
+    NAMES[1..]
+        .iter()
+        .zip(&links)
+        .for_each(|(name, link)| laptop.add_machine(name, &link.command()));
     laptop.tote("new c");
     laptop.queue("c", "count", "run: sh count.sh");
 
-    let (mut here, mut prompts) = (true, Vec::new());
+    let (mut owner, mut prompts) = (0, Vec::new());
     let mut usual = Duration::from_millis(200);
     while tally.moves_landed < moves {
         let id = format!("p{}", prompts.len());
@@ -49,17 +54,16 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
         {
             prompts.push(id);
         }
-        let (began, moving) = (
-            std::time::Instant::now(),
-            laptop.spawn(&format!("move c {} --interrupt", if here { "cloud" } else { "here" })),
-        );
+        let target = (owner + rng.usize(1..3)) % 3;
+        let began = std::time::Instant::now();
+        let moving = laptop.spawn(&format!("move c {} --interrupt", NAMES[target]));
         let fault = rng.u8(..6);
         if fault < 3 {
             std::thread::sleep(usual.mul_f64(rng.f64()));
             match fault {
-                0 => link.cut(),
+                0 => links.iter().for_each(Link::cut),
                 1 => laptop.kill_daemon(),
-                _ => server.kill_daemon(),
+                _ => machines[if rng.bool() { owner } else { target }].kill_daemon(),
             }
             *(if fault == 0 { &mut tally.links_cut } else { &mut tally.daemons_killed }) += 1;
         }
@@ -67,15 +71,16 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
         if fault >= 3 && run.code == 0 {
             usual = began.elapsed();
         }
-        let was_here = std::mem::replace(&mut here, laptop.settled_with(&server, "c"));
-        assert!(run.code != 0 || here != was_here, "a move reported success and did not happen");
-        *(if here == was_here { &mut tally.moves_given_up } else { &mut tally.moves_landed }) += 1;
+        owner = Machine::owner_among(&all, "c");
+        assert!(run.code != 0 || owner == target, "a move reported success and did not happen");
+        assert!(run.code != 5, "a move met a conflict with the chat's own work: {run:?}");
+        *(if owner != target { &mut tally.moves_given_up } else { &mut tally.moves_landed }) += 1;
     }
 
-    [&laptop, &server].iter().for_each(|machine| machine.write("~/done", ""));
+    all.iter().for_each(|machine| machine.write("~/done", ""));
     laptop.tote("wait c");
     laptop.tote("close c");
-    let owner = if here { &laptop } else { &server };
+    let owner = &machines[owner];
     let witnessed: Vec<u64> =
         read_to_string(witness_file).unwrap().lines().map(|line| line.parse().unwrap()).collect();
     assert!(witnessed.is_sorted_by(|a, b| a < b), "a number was written twice");
@@ -85,7 +90,7 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
     );
     assert_eq!(read_to_string(runs_file).unwrap().lines().collect::<Vec<_>>(), prompts);
     until("every process to be gone", || {
-        [&laptop, &server].iter().all(|machine| machine.processes("TOTE_LAUNCH").is_empty())
+        all.iter().all(|machine| machine.processes("TOTE_LAUNCH").is_empty())
     });
     Soak { numbers_written: witnessed.len(), prompts_run_once: prompts.len(), ..tally }
 }

@@ -8,6 +8,7 @@ use crate::{Machine, eventually, quoted};
 
 pub struct Sshd {
     server: Child,
+    pub(crate) port: u16,
     /// Its keys and settings, where both machines see them.
     _files: tempfile::TempDir,
     /// What follows `tote machine add NAME` to reach it.
@@ -47,7 +48,7 @@ impl Sshd {
             .map(|(name, value)| format!(" {name}={value}"));
         let (at, variables) = (dir.display(), variables.collect::<String>());
         // Another test may take the port between our finding it and sshd binding it.
-        let server = eventually("sshd to find a port", || {
+        let (server, port) = eventually("sshd to find a port", || {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             let server = [
                 format!("ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nPidFile none"),
@@ -75,11 +76,11 @@ impl Sshd {
                 .ok()
                 .map(|_| true))
             });
-            up.then_some(server)
+            up.then_some((server, port))
         });
         let client_config = dir.join("client");
         let arguments = format!("far -- -F {}", quoted(&client_config));
-        Sshd { server, arguments, client_config, _files: files }
+        Sshd { server, port, arguments, client_config, _files: files }
     }
 }
 

@@ -11,7 +11,7 @@ use tote_testkit::Machine;
 
 fn main() {
     // The disk stays busy after the later parts, which would slow the short commands' syncs.
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 12] = [
         ("acpx", commands::beside_acpx),
         ("live", commands::live_chats),
         ("start", commands::large_store),
@@ -19,6 +19,9 @@ fn main() {
         ("codex", || pause::with_real_agent("codex")),
         ("instant", pause::with_instant_agent),
         ("copy", moves::first_copy_and_return),
+        ("slow", moves::first_copy_at_20_mbit),
+        ("history", moves::first_copy_of_a_long_history),
+        ("edit", moves::small_edit_and_large_session),
         ("growth", moves::growth),
         ("large", moves::large_file),
     ];

@@ -139,8 +139,8 @@ pub(crate) fn with_real_agent(agent: &str) {
 fn instant(large: bool) -> f64 {
     let (laptop, server) = pair();
     for machine in [&laptop, &server] {
-        let config =
-            machine.read("~/.tote/config.toml").replace(".jsonl\"]", ".jsonl\", \"~/bulk.jsonl\"]");
+        machine.keep_in_session("~/bulk.jsonl");
+        let config = machine.read("~/.tote/config.toml");
         machine.write(
             "~/.tote/config.toml",
             format!("auto_resume_delays_ms = {:?}\n{config}", [1; 100]),

@@ -223,3 +223,23 @@ fn pi_keeps_its_sessions_where_each_machine_says(host: &str) {
 }
 
 for_each_host!(pi_keeps_its_sessions_where_each_machine_says);
+
+#[test]
+fn a_large_session_is_exported_in_parts_and_comes_back_whole() {
+    let model = Model::start();
+    let (laptop, _server) = pair_with("claude", &model);
+    laptop.tote("new c --agent claude");
+    laptop.ask("c", "Remember plum.\nsay: noted");
+    laptop.tote("close c");
+    laptop.sh(r#"printf '{"type":"padding","text":"%s"}\n' $(head -c 13000000 /dev/urandom | base64) >> $(ls ~/.claude/projects/*/*.jsonl)"#);
+    laptop.tote("export c ~/c.tote");
+    assert!(laptop.read("~/c.tote").starts_with(r#"{"toteExport":2,"#));
+    laptop.tote("import ~/c.tote --name again");
+    laptop.tote("fork c other");
+    let paddings = laptop.sh(
+        "for file in ~/.tote/sessions/*/*/*.jsonl; do grep padding $file | cksum; done | uniq -c",
+    );
+    assert!(paddings.trim().starts_with("3 "), "{paddings}");
+    laptop.ask("again", "say: here");
+    assert_eq!(laptop.tote("show again")["resume"], "exact");
+}

@@ -53,7 +53,7 @@ fn a_clean_checkout_loses_no_file_to_a_folder_with_another_history_or_none() {
         Side::new("git init -qb other; touch notes; git add .; git commit -qm other"),
     );
     let before = laptop.describe();
-    assert!(matches!(other.carry_with(&laptop, Resolution::Stop), Err(Error::Conflict(_))));
+    assert!(matches!(other.carry_with(&laptop, Resolution::Stop), Err(Error::Strangers { .. })));
     Side::new("").carry(&laptop);
     assert_eq!(laptop.describe(), before);
     Side::new("touch notes").carry(&laptop);

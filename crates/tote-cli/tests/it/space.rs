@@ -1,0 +1,175 @@
+//! What moves take of disks and memory, and give back.
+
+use tote_testkit::{Fate, Machine, until};
+
+use crate::{assert_has, linked_pair, pair, start_turn};
+
+fn megabytes_of_state(machine: &Machine) -> u64 {
+    machine.sh("du -sm ~/.tote/folders").split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[cfg(target_os = "linux")]
+mod on_a_small_disk {
+    use std::io::Write;
+
+    use super::*;
+
+    /// Puts the machine's whole home on a disk of 20 MB. That takes a view of the disk of its own.
+    fn shrink(server: &Machine) -> bool {
+        if !server.has_its_own_disk() {
+            // Past the test harness, which hides what a test prints unless it fails.
+            std::io::stderr().write_all(b"NOT TESTED: a small disk needs root\n").unwrap();
+            return false;
+        }
+        server.tote("daemon stop");
+        server.sh("cp -a ~ ~/../saved; mount -t tmpfs -o size=20m none ~; cp -a ~/../saved/. ~");
+        true
+    }
+
+    fn free_megabytes(server: &Machine) -> u64 {
+        server.sh("df -m --output=avail ~ | tail -1").trim().parse().unwrap()
+    }
+
+    #[test]
+    fn a_session_or_a_folder_that_does_not_fit_is_refused_before_the_cut() {
+        for (large, mend) in [("~/bulk.jsonl", "echo > ~/bulk.jsonl"), ("a", "rm a b")] {
+            let (laptop, server) = pair();
+            [&laptop, &server].iter().for_each(|machine| machine.keep_in_session("~/bulk.jsonl"));
+            if !shrink(&server) {
+                return;
+            }
+            laptop
+                .sh(&format!("head -c 12000000 /dev/urandom > {large}; [ ! -e a ] || cat a a > b"));
+            let tool = start_turn(&laptop);
+            for flag in ["--dry-run", "--interrupt"] {
+                let refusal = laptop.fails(1, &format!("move c cloud {flag}"));
+                assert_has(&refusal["message"], "on cloud, the disk of");
+                assert_has(&refusal["hint"], "free some space");
+            }
+            assert!(tote_testkit::is_alive(tool) && free_megabytes(&server) > 15);
+            laptop.sh(mend);
+            laptop.tote("move c cloud --interrupt");
+        }
+    }
+
+    #[test]
+    fn a_disk_that_fills_during_the_pause_gives_the_chat_back_and_gets_its_room_back() {
+        let (laptop, server, link) = linked_pair();
+        if !shrink(&server) {
+            return;
+        }
+        laptop.sh("head -c 8000000 /dev/urandom > large");
+        start_turn(&laptop);
+        let mut fill = server.command("sh");
+        fill.args(["-c", "cat /dev/zero > ~/filler"]);
+        link.meddle(move |message| {
+            if message.method == "transfer_finish" && !message.is_answer {
+                fill.output().unwrap();
+            }
+            Fate::Pass
+        });
+        assert_has(laptop.fails(1, "move c cloud --interrupt"), "space");
+        assert_eq!(laptop.await_status("c", "running")["machine"], "here");
+        assert!(free_megabytes(&server) >= 7);
+    }
+}
+
+#[test]
+fn a_lock_that_git_left_is_named_before_the_cut() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; git commit -q --allow-empty -m first");
+    laptop.tote("move c cloud");
+    laptop.sh("touch -t 202001010000 .git/index.lock");
+    assert_has(&laptop.tote("move c here --dry-run")["warnings"], "index.lock");
+    server.sh("touch new; git add .");
+    for flag in ["--dry-run", ""] {
+        assert_has(&laptop.fails(1, &format!("move c here {flag}"))["message"], "index.lock");
+    }
+    assert_eq!(laptop.log("c").field("transfer_out", "transferId").len(), 1);
+}
+
+#[test]
+fn a_file_that_is_being_written_is_said_to_be_possibly_torn() {
+    let (laptop, _server, link) = linked_pair();
+    laptop.write("app.db", "first page");
+    let database = laptop.path("app.db");
+    link.meddle(move |message| {
+        if message.method == "transfer_finish" {
+            std::fs::write(&database, "another page").unwrap();
+        }
+        Fate::Pass
+    });
+    let warnings = laptop.tote("move c cloud")["warnings"].to_string();
+    assert_has(&warnings, "app.db");
+    assert_has(&warnings, "may have arrived torn");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_session_larger_than_the_daemon_moves_forks_and_is_exported_as_a_stream() {
+    let (laptop, server) = pair();
+    [&laptop, &server].iter().for_each(|machine| machine.keep_in_session("~/bulk.jsonl"));
+    laptop.ask(
+        "c",
+        "run: yes '{\"text\": \"all work and no play\"}' | head -c 120000000 > ~/bulk.jsonl",
+    );
+    laptop.tote("move c cloud");
+    assert_eq!(server.sh("cksum < ~/bulk.jsonl"), laptop.sh("cksum < ~/bulk.jsonl"));
+    laptop.tote("export c ~/c.tote");
+    laptop.tote("import ~/c.tote --name again");
+    laptop.tote("fork c other");
+    for machine in [&laptop, &server] {
+        let status = format!("/proc/{}/status", machine.daemon_pid().unwrap());
+        let peak: u64 =
+            machine.sh(&format!("awk '/VmHWM/ {{ print $2 }}' {status}")).trim().parse().unwrap();
+        assert!(peak < 110_000, "the daemon took {peak} kB");
+    }
+}
+
+#[test]
+fn versions_that_the_chat_replaced_are_capped_and_go_with_the_chat_on_both_machines() {
+    let (laptop, server) = pair();
+    laptop.ask("c", "say: hello");
+    for (owner, to) in [(&laptop, "cloud"), (&server, "here")].repeat(7) {
+        owner.sh("head -c 5000000 /dev/urandom > large");
+        laptop.tote(&format!("move c {to}"));
+    }
+    let both = [&laptop, &server];
+    until("the cap to hold", || both.iter().all(|machine| megabytes_of_state(machine) <= 21));
+
+    laptop.tote("rm c");
+    until("all to be freed", || both.iter().all(|machine| megabytes_of_state(machine) <= 1));
+    server.fails(4, "log here:c");
+    assert_eq!(server.sh("ls ~/.tote/sessions"), "");
+    assert_eq!(server.sh("wc -c < large").trim(), "5000000");
+}
+
+#[test]
+fn a_machine_that_was_off_loses_its_copy_when_it_is_next_reached() {
+    let (laptop, server, link) = linked_pair();
+    laptop.tote("move c cloud");
+    laptop.tote("move c here");
+    link.take_down();
+    laptop.tote("rm c");
+    laptop.tote("daemon restart");
+    server.tote("show here:c");
+    link.restore();
+    laptop.tote("ls");
+    until("the copy to go", || server.run("show here:c").code == 4);
+}
+
+#[test]
+fn the_loser_of_a_conflict_outlasts_its_chat_and_goes_by_age() {
+    let (laptop, server) = pair();
+    laptop.tote("move c cloud");
+    laptop.write("file", "mine");
+    server.write("file", "theirs");
+    laptop.tote("move c here --on-conflict source");
+    laptop.tote("rm c");
+    let kept = "find ~/.tote/folders -name '*-file' -exec cat {} +";
+    assert_eq!(laptop.sh(kept), "mine");
+    laptop.sh("touch -t 202001010000 ~/.tote/folders/*/stage/keep/*; tote daemon restart");
+    until("it to go", || {
+        laptop.run("ls").code == 0 && laptop.sh(&format!("{kept} || true")).is_empty()
+    });
+}
