@@ -8,12 +8,12 @@ use tote_rpc::api::Tmux;
 use crate::leftovers::Leftovers;
 use crate::ports::{Launch, Open, Order, Ports, Report};
 use crate::tree::Marker;
-use crate::{PaneDir, acp, terminal};
+use crate::{Holder, PaneDir, Unfinished, acp, terminal};
 
-/// When this many facts wait for the store, the agent's output waits in its pipe.
-const FACT_BACKLOG: usize = 4096;
+/// When this many reports wait for the store, the agent's output waits in its pipe.
+const REPORT_BACKLOG: usize = 64;
 
-/// Dropping it releases an ACP agent, and leaves a terminal one to the next daemon.
+/// Dropping it releases an ACP agent. Either kind outlives a daemon that ends without that.
 pub struct Host {
     orders: mpsc::UnboundedSender<Order>,
     release: Option<oneshot::Sender<()>>,
@@ -29,10 +29,29 @@ pub struct Host {
 
 impl Host {
     /// Starts the agent's ACP program. It has no session until [`Host::open`].
-    pub fn acp(launch: Launch) -> Result<Host, Failure> {
+    pub async fn acp(launch: Launch, holder: Holder) -> Result<Host, Failure> {
         let (mut host, ports, released) = Host::new(&launch);
-        host.pid = acp::start(launch, ports, released)?;
+        host.pid = acp::start(launch, holder, ports, released).await?;
         Ok(host)
+    }
+
+    /// Takes over the ACP agent that the last daemon left, or what remains of it.
+    pub async fn adopt_acp(
+        launch: Launch,
+        holder: Holder,
+        bookmark: &str,
+        jobs: &[Job],
+        unfinished: &Unfinished,
+    ) -> Result<Host, Failure> {
+        let (mut host, ports, released) = Host::new(&launch);
+        host.leftovers.recall(jobs);
+        host.pid = acp::adopt(launch, holder, bookmark, unfinished, ports, released).await?;
+        Ok(host)
+    }
+
+    /// The report with this bookmark is on disk, so what it came from can go.
+    pub fn stored(&self, bookmark: String) {
+        let _ = self.orders.send(Order::Stored(bookmark));
     }
 
     /// Starts the agent's own UI in tmux, in its session. `args` are the user's, for that UI.
@@ -64,7 +83,7 @@ impl Host {
 
     fn new(launch: &Launch) -> (Host, Ports, oneshot::Receiver<()>) {
         let (orders, their_orders) = mpsc::unbounded_channel();
-        let (their_reports, reports) = mpsc::channel(FACT_BACKLOG);
+        let (their_reports, reports) = mpsc::channel(REPORT_BACKLOG);
         let (release, released) = oneshot::channel();
         let marker = launch.marker.clone();
         let leftovers =

@@ -5,6 +5,7 @@ mod attachment;
 mod checkout;
 pub mod env;
 mod failure;
+mod holder;
 mod host;
 mod leftovers;
 mod past;
@@ -18,7 +19,9 @@ mod terminal;
 mod tree;
 mod vault;
 
+pub use acp::Unfinished;
 pub use checkout::Checkout;
+pub use holder::{Holder, hold};
 pub use host::Host;
 pub use past::{Past, Rank};
 pub use ports::{Launch, Open, Report};

@@ -33,7 +33,7 @@ pub struct Open {
 /// Facts that are committed together.
 pub struct Report {
     pub facts: Vec<Fact>,
-    /// How far a terminal host has got with these facts, for a new daemon to go on from.
+    /// How far the host has got with these facts, for a new daemon to go on from.
     pub bookmark: Option<String>,
     /// The agent's, from a terminal host, which may start it a second time.
     pub pid: Option<u32>,
@@ -50,6 +50,8 @@ pub(crate) enum Order {
     Check(oneshot::Sender<Result<(), Failure>>),
     Open(Open),
     Do(Effect),
+    /// The report with this bookmark is on disk.
+    Stored(String),
 }
 
 /// A host task's ends of its channels.

@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::net::UnixStream;
 use tote_agents::env;
 use tote_daemon::{Home, Start};
-use tote_rpc::api::{DaemonStatus, Request};
+use tote_rpc::api::{DaemonStatus, Identity, Request};
 use tote_rpc::{Calls, Client, Code, Context, Error, Result};
 
 use crate::output::{self, Stream};
@@ -74,11 +74,10 @@ impl Tote {
             && Stream::Err.is_terminal()
             && !self.greeted.replace(true)
             && let Ok(daemon) = client.call(&DaemonStatus {}).await
-            && daemon.version != env!("CARGO_PKG_VERSION")
+            && let Some(age) = outdated(&daemon)
         {
             output::warn(format_args!(
-                "the daemon is tote {}; `tote daemon restart` brings it up to date",
-                daemon.version
+                "the daemon is {age}; `tote daemon restart` brings it up to date"
             ));
         }
         Ok(Some(client))
@@ -171,6 +170,16 @@ impl Tote {
         }
         Ok(())
     }
+}
+
+/// How the daemon is behind this program, if it is. Two builds may have one version.
+fn outdated(daemon: &Identity) -> Option<String> {
+    if daemon.version != env!("CARGO_PKG_VERSION") {
+        return Some(format!("tote {}", daemon.version));
+    }
+    let built_at =
+        std::env::current_exe().and_then(|program| program.metadata()?.modified()).ok()?;
+    (daemon.built_at < Some(built_at.into())).then(|| "older than this program".into())
 }
 
 /// Runs `work` until it ends, `limit` passes or the user presses Ctrl-C.

@@ -41,6 +41,10 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    // Ahead of all else, because there is a holder for every live chat and it should stay small.
+    if std::env::args_os().skip(1).eq(["hold"]) {
+        return tote_agents::hold().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     commands::completions::answer_the_shell();
     let words: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();

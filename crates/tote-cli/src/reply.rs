@@ -127,6 +127,9 @@ pub(crate) fn tell_of_wait(chat: &ChatView) {
         (Some(open), _) => {
             format!("Waiting for `tote allow {name}` or `tote deny {name}`: {}", open.title)
         }
+        (None, Some(what)) if chat.status != tote_core::Status::Waiting => {
+            format!("Waiting for {what}")
+        }
         (None, Some(what)) => format!("Waiting for you, in `tote attach {name}`:\n{what}"),
         (None, None) => return,
     };

@@ -23,6 +23,8 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "duration")]
     pub job_timeout: Duration,
     #[serde(deserialize_with = "duration")]
+    pub holder_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
     pub watchdog_interval: Duration,
     #[serde(alias = "autoResumeDelaysMs")]
     pub auto_resume_delays_ms: Vec<u64>,
@@ -54,6 +56,7 @@ impl Default for Config {
             default_agent: "claude".parse().expect("it is a name"),
             idle_timeout: Duration::from_secs(3 * 3600),
             job_timeout: Duration::from_secs(24 * 3600),
+            holder_timeout: Duration::from_secs(3600),
             watchdog_interval: Duration::from_secs(5),
             auto_resume_delays_ms: vec![10_000, 60_000, 300_000, 1_200_000],
             notify_command: None,

@@ -1,24 +1,31 @@
 //! One daemon's start and its end.
 
 use std::collections::BTreeMap;
-use std::fs::Permissions;
+use std::fs::{File, Permissions};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Notify;
+use tokio::sync::mpsc;
 use tote_core::ChatId;
-use tote_rpc::api::Surroundings;
+use tote_rpc::api::{Restart, Surroundings};
 use tote_rpc::{Code, Context, Result};
 
 use crate::chats::{self, Here, Start};
 use crate::home::Home;
 use crate::links::Links;
 use crate::moves::Moves;
-use crate::requests::Services;
+use crate::requests::{End, Services};
 use crate::server;
 use crate::web::Web;
+
+/// For the last daemon's lock to go, and for the answer to its last request to leave.
+const MOMENT: Duration = Duration::from_millis(5);
+const LOCK_TRIES: u32 = 20;
 
 /// Serves `home` until it is told to stop. `inherited` is what the last daemon handed over.
 pub async fn run(
@@ -27,24 +34,21 @@ pub async fn run(
     inherited: BTreeMap<ChatId, Surroundings>,
 ) -> Result<()> {
     home.prepare()?;
-    let running = || {
-        Code::Busy
-            .error("a daemon is already running for this home")
-            .hint("`tote daemon stop` ends it")
-    };
     // Never closed: the next daemon must not start before this process is gone.
-    std::mem::forget(home.try_lock()?.ok_or_else(running)?);
+    std::mem::forget(lock(&home).await?);
+    let (end, mut ends) = mpsc::channel(1);
     let here = Here::open(home, start).await?;
     let links = Arc::new(Links::load(&here.store).await?);
     let services = Arc::new_cyclic(|services| Services {
         moves: Moves::new(&here, &links),
         web: Web::new(&here, server::connector(services.clone())),
-        stop: Notify::new(),
+        end,
         here: here.clone(),
         links,
     });
     let mut terminate = signal(SignalKind::terminate()).context("signals")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("signals")?;
+    let mut leave = signal(SignalKind::user_defined1()).context("signals")?;
     let listener = listen(&here.home)?;
     services.moves.settle_journals().await?;
     chats::recover(&here, inherited).await?;
@@ -52,15 +56,67 @@ pub async fn run(
     services.moves.resume().await?;
     tracing::info!("tote {} is serving {}", env!("CARGO_PKG_VERSION"), here.home.state.display());
 
-    tokio::select! {
-        () = server::accept(&services, listener) => {}
-        () = services.stop.notified() => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    let end = loop {
+        let end = tokio::select! {
+            () = server::accept(&services, &listener) => End::Stop,
+            Some(end) = ends.recv() => end,
+            _ = terminate.recv() => End::Stop,
+            _ = interrupt.recv() => End::Stop,
+            _ = leave.recv() => End::Leave,
+        };
+        let End::Restart(next) = &end else { break end };
+        match start_successor(&here, next.clone()).await {
+            Ok(()) => break end,
+            Err(error) => tracing::error!("the restart failed: {error}"),
+        }
+    };
+    drop(listener);
+    // Viewers take a socket that is gone for a daemon that they are not to start again.
+    if !matches!(end, End::Restart(_)) {
+        let _ = std::fs::remove_file(here.home.socket());
     }
-    let _ = std::fs::remove_file(here.home.socket());
+    if !matches!(end, End::Stop) {
+        leave_the_agents(&here).await;
+    }
     chats::stop_agents(&here).await;
-    Ok(())
+    here.store.checkpoint().await
+}
+
+async fn lock(home: &Home) -> Result<File> {
+    for _ in 0..LOCK_TRIES {
+        if let Some(lock) = home.try_lock()? {
+            return Ok(lock);
+        }
+        tokio::time::sleep(MOMENT).await;
+    }
+    Err(Code::Busy
+        .error("a daemon is already running for this home")
+        .hint("`tote daemon stop` ends it"))
+}
+
+/// Ends the process as a crash would, because dropping an agent's host releases the agent.
+async fn leave_the_agents(here: &Here) {
+    tokio::time::sleep(MOMENT).await;
+    let _ = here.store.checkpoint().await;
+    std::process::exit(0)
+}
+
+/// It reads its input to the end, and so waits until this process is gone.
+async fn start_successor(here: &Here, next: Restart) -> Result<()> {
+    let inherited = serde_json::to_vec(&chats::hand_over(here).await).context("the hand-over")?;
+    let log =
+        File::options().create(true).append(true).open(here.home.log()).context("daemon.log")?;
+    let mut command = Command::new(&next.program);
+    command.args(["daemon", "run", "--detach"]).args(next.unattended.then_some("--unattended"));
+    command.env_clear().envs(next.env).env("TOTE_HOME", &here.home.state).current_dir("/");
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
+    crate::blocking(move || {
+        let mut input = command.spawn().context(&next.program)?.stdin.take().expect("it is piped");
+        input.write_all(&inherited).context(&next.program)?;
+        std::mem::forget(input);
+        Ok(())
+    })
+    .await
 }
 
 fn listen(home: &Home) -> Result<UnixListener> {

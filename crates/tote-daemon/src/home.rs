@@ -1,7 +1,7 @@
 //! Where one daemon keeps its config, state and sockets.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::base_strategy::{BaseStrategy, Xdg};
@@ -37,7 +37,7 @@ impl Home {
             .unwrap_or(Home { config: state.join("config.toml"), state }))
     }
 
-    /// Makes the folders and the store, for this user alone even in a `TOTE_HOME` that others can read.
+    /// Makes the folders, for this user alone even in a `TOTE_HOME` that others can read.
     pub fn prepare(&self) -> Result<()> {
         let inside = ["sessions", "folders", "panes"].map(|name| self.state.join(name));
         for folder in [&self.state, &self.sockets()].into_iter().chain(&inside) {
@@ -46,8 +46,7 @@ impl Home {
                 Code::Config.error(problem).hint("set TOTE_HOME to a folder of your own")
             })?;
         }
-        // SQLite gives its other files the mode of this one.
-        let _ = File::options().write(true).create_new(true).mode(0o600).open(self.store());
+
         self.check_sockets()
     }
 

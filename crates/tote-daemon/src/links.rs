@@ -12,7 +12,7 @@ use tokio::process::Command;
 use tote_agents::env::{self, Env};
 use tote_core::{ChatId, MachineId, Name, Status};
 use tote_rpc::api::{
-    CAN_FRAMES, ChatView, DaemonStatus, Hello, Identity, LINK_VERSION, List, RemoveCopy, Route,
+    ChatView, DaemonStatus, Hello, Identity, LINK_VERSION, List, RemoveCopy, Route, UseFrames,
 };
 use tote_rpc::wire::Pulse;
 use tote_rpc::{Client, Code, Context, Error, Result, WeakClient};
@@ -319,13 +319,18 @@ async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, I
         String::from_utf8_lossy(&text).trim().to_owned()
     });
     let client = Client::new(stdout, stdin);
-    let hello = Hello { link_version: LINK_VERSION, can: vec![CAN_FRAMES.into()] };
-    let answer = tokio::time::timeout(DIAL_WAIT, client.call(&hello)).await;
+    let greeting = async {
+        let hello = Hello { link_version: LINK_VERSION };
+        let (identity, frames) = tokio::join!(client.call(&hello), client.call(&UseFrames {}));
+        // The first release knows none.
+        if frames.is_ok() {
+            client.send_frames();
+        }
+        identity
+    };
+    let answer = tokio::time::timeout(DIAL_WAIT, greeting).await;
     match answer.unwrap_or_else(|_| Err(Code::Unreachable.error("it did not answer within 30 s"))) {
         Ok(identity) => {
-            if identity.can.iter().any(|ability| ability == CAN_FRAMES) {
-                client.send_frames();
-            }
             tokio::spawn(watch_over(client.downgrade(), client.pulse(), child));
             Ok((client, identity))
         }

@@ -96,7 +96,7 @@ pub fn install_service(home: &Home, program: &Path) -> Result<(PathBuf, Option<&
     Ok((file, linger_advice(&env)))
 }
 
-/// `KillMode=process` spares the tmux servers of terminal chats when the daemon stops.
+/// `KillMode=process` spares holders and tmux servers, and on SIGUSR1 the daemon leaves every agent.
 fn unit(program: &str, state: &str) -> String {
     let quoted = |text: &str| {
         format!(
@@ -105,7 +105,7 @@ fn unit(program: &str, state: &str) -> String {
         )
     };
     format!(
-        "[Unit]\nDescription=tote\n\n[Service]\nExecStart={} daemon run --unattended\nEnvironment={}\nKillMode=process\nRestart=on-abnormal\n\n[Install]\nWantedBy=default.target\n",
+        "[Unit]\nDescription=tote\n\n[Service]\nExecStart={} daemon run --unattended\nEnvironment={}\nKillMode=process\nRestartKillSignal=SIGUSR1\nRestart=on-abnormal\n\n[Install]\nWantedBy=default.target\n",
         quoted(program),
         quoted(&format!("TOTE_HOME={state}"))
     )

@@ -20,7 +20,7 @@ use crate::web::Connector;
 const MAX_OPEN_REQUESTS: usize = 1024;
 const PIPE_BYTES: usize = 1 << 20;
 
-pub(crate) async fn accept(services: &Arc<Services>, listener: UnixListener) {
+pub(crate) async fn accept(services: &Arc<Services>, listener: &UnixListener) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {

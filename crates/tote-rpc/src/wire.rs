@@ -50,6 +50,7 @@ pub struct Reader<R> {
     line: Vec<u8>,
     expected: Expected,
     takes_frames: bool,
+    position: u64,
     heard: watch::Sender<()>,
 }
 
@@ -85,6 +86,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             line: Vec::new(),
             expected: Expected::Line,
             takes_frames: false,
+            position: 0,
             heard: watch::Sender::new(()),
         }
     }
@@ -92,6 +94,11 @@ impl<R: AsyncRead + Unpin> Reader<R> {
     /// For the output of another tote, which may use [`framed`].
     pub fn taking_frames(self) -> Self {
         Reader { takes_frames: true, ..self }
+    }
+
+    /// How many bytes it has taken.
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
     pub fn pulse(&self) -> Pulse {
@@ -117,6 +124,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                 self.line.extend_from_slice(&bytes[..taken]);
             }
             self.source.consume(taken);
+            self.position += taken as u64;
             if self.line.len() > MAX_LINE_BYTES {
                 self.line = Vec::new();
                 self.expected = if end.is_some() { Expected::Line } else { Expected::Excess };

@@ -151,11 +151,9 @@ impl Shared {
                     json["method"].as_str().map(|method| method.replace("_tote/", "")),
                 );
                 let is_answer = asked.is_none();
-                // Neither side hears that the other takes frames, so that every message stays a line.
-                for hello in ["params", "result"] {
-                    if let Some(fields) = json.get_mut(hello).and_then(Value::as_object_mut) {
-                        fields.remove("can");
-                    }
+                // The far side never hears of frames, so that every message stays a line.
+                if asked.as_deref() == Some("use_frames") {
+                    json["method"] = "unknown".into();
                 }
                 let method =
                     methods.lock().unwrap().entry(id).or_insert(asked.unwrap_or_default()).clone();

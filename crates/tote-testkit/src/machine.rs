@@ -318,7 +318,19 @@ impl Machine {
         if let Some(pid) = self.daemon_pid() {
             crate::signal(pid, Signal::KILL);
             until("the daemon to die", || !crate::is_alive(pid));
+            until("its socket to close", || self.run("daemon status").code == 0);
         }
+    }
+
+    pub fn holders(&self) -> Vec<u64> {
+        self.processes(" hold ")
+    }
+
+    /// Leaves the ACP agents with nobody to speak to, for the next daemon to end.
+    pub fn kill_daemon_and_holders(&self) {
+        self.kill_daemon();
+        self.holders().into_iter().for_each(|pid| crate::signal(pid, Signal::KILL));
+        until("the holders to die", || self.holders().is_empty());
     }
 
     /// Waits until no move of the chat is unsettled here or on `far`, and says whether it is here.

@@ -12,6 +12,7 @@ pub struct Soak {
     pub moves_landed: u64,
     pub moves_given_up: u64,
     pub daemons_killed: u64,
+    pub daemons_killed_between_moves: u64,
     pub links_cut: u64,
     pub numbers_written: usize,
     pub prompts_run_once: usize,
@@ -39,6 +40,7 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
     laptop.tote("new c");
     laptop.queue("c", "count", "run: sh count.sh");
 
+    laptop.await_record("c", serde_json::json!({"kind": "tool_began"}));
     let (mut owner, mut prompts) = (0, Vec::new());
     let mut usual = Duration::from_millis(200);
     while tally.moves_landed < moves {
@@ -53,6 +55,10 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
                 == 0
         {
             prompts.push(id);
+        }
+        if rng.u8(..6) == 0 {
+            kill_owner_alone(&machines[owner]);
+            tally.daemons_killed_between_moves += 1;
         }
         let target = (owner + rng.usize(1..3)) % 3;
         let began = std::time::Instant::now();
@@ -93,4 +99,20 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
         all.iter().all(|machine| machine.processes("TOTE_LAUNCH").is_empty())
     });
     Soak { numbers_written: witnessed.len(), prompts_run_once: prompts.len(), ..tally }
+}
+
+/// With no move under way, that cuts no turn.
+fn kill_owner_alone(owner: &Machine) {
+    let at_work = |view: &serde_json::Value| view["turn"].is_string() && view["resume"].is_string();
+    let before = crate::eventually("the agent", || Some(owner.tote("show here:c")).filter(at_work));
+    owner.kill_daemon();
+    let after = crate::eventually("the agent", || {
+        Some(owner.tote("show here:c"))
+            .filter(|view| view["pid"].is_u64() && !owner.holders().is_empty())
+    });
+    assert_eq!(
+        (&after["turn"], &after["pid"]),
+        (&before["turn"], &before["pid"]),
+        "a turn was cut"
+    );
 }

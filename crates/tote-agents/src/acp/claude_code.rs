@@ -13,10 +13,12 @@ use crate::failure;
 use crate::signal::string;
 use crate::situation::{self, Situation};
 
-#[derive(Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
 pub(super) struct Background {
     pub situation: Situation,
     /// A turn that it began by itself, and how that would end if it ended now.
+    #[serde(skip)]
     pub own_turn: Option<Ending>,
     at_work: bool,
     /// Of the calls that may change the situation, until their results come.
@@ -24,7 +26,7 @@ pub(super) struct Background {
 }
 
 impl Acp {
-    pub(super) async fn on_sdk_message(&mut self, message: &Value) {
+    pub(super) fn on_sdk_message(&mut self, message: &Value) {
         let mut facts = Vec::new();
         match message["subtype"].as_str() {
             _ if message["type"] == "result" => self.on_result(message),
@@ -45,11 +47,11 @@ impl Acp {
             }
             Some("session_state_changed") if !self.background.at_work => {
                 self.background.at_work = true;
-                self.begin_own_turn().await;
+                self.begin_own_turn();
             }
             _ => {}
         }
-        self.report_all(facts).await;
+        self.facts.extend(facts);
     }
 
     fn on_result(&mut self, result: &Value) {
@@ -64,22 +66,22 @@ impl Acp {
     }
 
     /// A job that ends as a turn does leads straight into the next turn, with no rest between them.
-    pub(super) async fn saw_work(&mut self) {
+    pub(super) fn saw_work(&mut self) {
         if self.background.at_work && !self.turn.cancel_sent {
-            self.begin_own_turn().await;
+            self.begin_own_turn();
         }
     }
 
-    async fn begin_own_turn(&mut self) {
+    fn begin_own_turn(&mut self) {
         if self.open.is_some() && !self.turn.is_open() && self.background.own_turn.is_none() {
             self.background.own_turn = Some(Ending::Completed);
             self.turn.cancel_sent = false;
-            self.report(Fact::Woke { id: crate::ports::prompt_id() }).await;
+            self.report(Fact::Woke { id: crate::ports::prompt_id() });
         }
     }
 
     /// Makes of a call's updates the event that its `PostToolUse` hook would get.
-    pub(super) async fn on_claude_tool(&mut self, update: &Update, raw: &RawValue) {
+    pub(super) fn on_claude_tool(&mut self, update: &Update, raw: &RawValue) {
         let about = &update.meta["claudeCode"];
         let matters = situation::TOOLS.iter().any(|name| about["toolName"] == *name);
         let Some(id) = update.tool_call_id.clone().filter(|_| matters) else { return };
@@ -92,15 +94,7 @@ impl Acp {
                 "hook_event_name": "PostToolUse", "tool_name": about["toolName"], "agent_id": about["parentToolUseId"],
                 "tool_input": self.background.inputs.remove(&id), "tool_response": response,
             });
-            let mut facts = Vec::new();
-            self.background.situation.hear(&event, &mut facts);
-            self.report_all(facts).await;
-        }
-    }
-
-    async fn report_all(&self, facts: Vec<Fact>) {
-        for fact in facts {
-            self.report(fact).await;
+            self.background.situation.hear(&event, &mut self.facts);
         }
     }
 }

@@ -1,22 +1,23 @@
-//! The ACP host: an agent as a child process that speaks the Agent Client Protocol.
+//! The ACP host: an agent that speaks the Agent Client Protocol, as the child of a holder.
 
+mod adoption;
 mod claude_code;
 mod pipe;
 mod session;
 mod turn;
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
-use tokio::process::Child;
 use tokio::sync::oneshot;
-use tote_core::SessionId;
 use tote_core::chat::{Cause, Ending, Fact, Failure};
 
-use crate::ports::{Launch, Open, Order, Ports};
+use crate::holder::{Connection, Exit, Holder};
+use crate::ports::{Launch, Open, Order, Ports, Report};
 use crate::{Tree, failure};
+use adoption::Bookmark;
+pub use adoption::Unfinished;
 use pipe::Pipe;
 
 /// Closing lets the agent finish writing its session; it is not worth a long pause.
@@ -24,90 +25,129 @@ const CLOSE_WAIT: Duration = Duration::from_secs(3);
 /// After this much silence in a turn, we look whether the agent behind its adapter is there.
 const SILENCE: Duration = Duration::from_secs(1);
 
+const FACTS_PER_REPORT: usize = 64;
+/// Output that gives no facts gets a bookmark all the same after so much, or its holder would keep it.
+const MAX_UNREPORTED_BYTES: u64 = 256 << 10;
+
 /// One agent process and its one session. Messages are handled strictly in the order that they
 /// came, so a turn's last words are never reported after its end.
 struct Acp {
     launch: Launch,
+    holder: Holder,
     pipe: Pipe,
     ports: Ports,
     tree: Tree,
-    /// The answer to `initialize`.
-    hello: Value,
+    /// Those of one line are always reported together, with the bookmark that follows it.
+    facts: Vec<Fact>,
+    /// The place in the agent's output of the last report.
+    reported: u64,
     signed_in: Option<bool>,
     open: Option<Open>,
-    session: Option<SessionId>,
-    /// The answer that opened the session, which lists its models and modes.
-    options: Value,
     /// While `session/load` replays history that we have already: how many updates it has sent.
     replayed: Option<usize>,
     turn: turn::State,
     background: claude_code::Background,
 }
 
-pub(crate) fn start(
+pub(crate) async fn start(
     launch: Launch,
+    holder: Holder,
     ports: Ports,
     released: oneshot::Receiver<()>,
 ) -> Result<Option<u32>, Failure> {
     let (program, args) = launch.agent.acp_program(&launch.env)?;
-    let mut command = tokio::process::Command::new(&program);
-    command
-        .args(args)
-        .env_clear()
-        .envs(launch.marker.on(launch.env.clone()))
-        .current_dir(&launch.cwd)
-        .process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().map_err(|cause| {
-        Failure::new(
-            Cause::Refused,
-            format!("cannot run {} in {}: {cause}", program.display(), launch.cwd.display()),
-        )
+    let connection = holder.start(&launch, &program, &args).await.map_err(|cause| {
+        let problem =
+            format!("cannot run {} in {}: {cause}", program.display(), launch.cwd.display());
+        Failure::new(Cause::Refused, problem)
     })?;
-    let pid = child.id();
-    let acp = Acp {
-        pipe: Pipe::new(&mut child),
-        tree: Tree::new(launch.marker.clone(), pid),
-        hello: Value::Null,
-        signed_in: None,
-        open: None,
-        session: None,
-        options: Value::Null,
-        replayed: None,
-        turn: turn::State::default(),
-        background: claude_code::Background::default(),
-        launch,
-        ports,
-    };
-    tokio::spawn(acp.live(child, released));
+    let pid = connection.greeting.pid;
+    tokio::spawn(Acp::new(launch, holder, connection, 0, ports).run(released));
     Ok(pid)
 }
 
+pub(crate) async fn adopt(
+    launch: Launch,
+    holder: Holder,
+    bookmark: &str,
+    unfinished: &Unfinished,
+    ports: Ports,
+    released: oneshot::Receiver<()>,
+) -> Result<Option<u32>, Failure> {
+    let connection = holder.connect().await.map_err(|_| failure::exited())?;
+    let greeting = connection.greeting.clone();
+    let bookmark =
+        serde_json::from_str::<Bookmark>(bookmark).ok().filter(|mark| mark.place >= greeting.start);
+    let place = bookmark.as_ref().map_or(greeting.start, |bookmark| bookmark.place);
+    let mut acp = Acp::new(launch, holder, connection, place, ports);
+    let is_known = bookmark.is_some();
+    acp.take_up(bookmark.unwrap_or_default(), unfinished);
+    tokio::spawn(async move {
+        // Its turn may have ended before it did.
+        while is_known
+            && greeting.has_exited
+            && let Ok(line) = acp.next_line().await
+        {
+            acp.on_line(line);
+        }
+        acp.report(Fact::CaughtUp { alive: is_known && !greeting.has_exited });
+        acp.run(released).await;
+    });
+    Ok(greeting.pid)
+}
+
 impl Acp {
-    async fn live(mut self, mut child: Child, released: oneshot::Receiver<()>) {
-        // A tool may hold the pipe open after the agent has died. What is in it is read first.
-        let died = async {
-            let _ = child.wait().await;
-            tokio::time::sleep(Duration::from_millis(500)).await;
-        };
+    fn new(
+        launch: Launch,
+        holder: Holder,
+        connection: Connection,
+        place: u64,
+        ports: Ports,
+    ) -> Acp {
+        let greeting = &connection.greeting;
+        Acp {
+            // Once the agent has exited, its pid may be another's.
+            tree: Tree::new(launch.marker.clone(), greeting.pid.filter(|_| !greeting.has_exited)),
+            pipe: Pipe::new(connection, place),
+            facts: Vec::new(),
+            reported: place,
+            signed_in: None,
+            open: None,
+            replayed: None,
+            turn: turn::State::default(),
+            background: claude_code::Background::default(),
+            launch,
+            holder,
+            ports,
+        }
+    }
+
+    async fn run(mut self, released: oneshot::Receiver<()>) {
         let failure = tokio::select! {
             Err(failure) = self.serve() => Some(failure),
-            () = died => Some(failure::exited()),
             _ = released => None,
         };
         self.tree.survey();
         if failure.is_none()
             && self.can("close")
-            && let Some(session) = self.session.clone()
+            && let Some(session) = self.pipe.memo.session.clone()
         {
             let _ =
                 self.call_within(CLOSE_WAIT, "session/close", json!({"sessionId": session})).await;
         }
         let ended_processes = self.tree.clone().end().await;
-        let status = tokio::time::timeout(CLOSE_WAIT, child.wait()).await;
-        let tail = self.pipe.last_words().await;
+        self.send_report().await;
+        // Only a failure is worth waiting for the agent's last words.
+        let wait = if failure.is_some() { CLOSE_WAIT } else { Duration::ZERO };
+        let Exit { status, stderr } =
+            tokio::time::timeout(wait, self.pipe.finish()).await.unwrap_or_default();
+        self.holder.clear().await;
+        if let Some(folder) = &self.pipe.memo.attachments {
+            let _ = tokio::fs::remove_dir_all(folder).await;
+        }
+        let tail = Some(stderr).filter(|text| !text.is_empty());
         let failure = failure.map(|failure| match status {
-            Ok(Ok(status)) if failure == failure::exited() => Failure {
+            Some(status) if failure == failure::exited() => Failure {
                 message: format!("{} ended ({status})", self.launch.agent.name),
                 tail,
                 ..failure
@@ -115,12 +155,15 @@ impl Acp {
             _ if failure.cause == Cause::AgentExit => Failure { tail, ..failure },
             _ => failure,
         });
-        self.report(Fact::Gone { failure, ended_processes }).await;
+        let _ = self.ports.reports.send(Fact::Gone { failure, ended_processes }.into()).await;
     }
 
     async fn serve(&mut self) -> Result<std::convert::Infallible, Failure> {
-        self.initialize().await?;
+        if self.open.is_none() {
+            self.initialize().await?;
+        }
         loop {
+            self.report_if_due().await;
             let doubted = self.turn.doubted_until.map(tokio::time::sleep_until);
             let watched = self.turn.is_open() && self.adapter_hides_exit();
             tokio::select! {
@@ -129,9 +172,10 @@ impl Acp {
                     Order::Check(reply) => drop(reply.send(self.check_sign_in().await?)),
                     Order::Open(open) => self.open_session(open).await?,
                     Order::Do(effect) => self.perform(effect).await?,
+                    Order::Stored(bookmark) => self.release_output(&bookmark),
                 },
-                line = self.pipe.next() => self.on_line(line?).await,
-                Some(()) = OptionFuture::from(doubted) => self.end_turn(Ending::Cancelled).await,
+                line = self.pipe.next() => self.on_line(line?),
+                Some(()) = OptionFuture::from(doubted) => self.end_turn(Ending::Cancelled),
                 () = tokio::time::sleep(SILENCE), if watched => self.hidden_exit().map_or(Ok(()), Err)?,
             }
         }
@@ -148,7 +192,7 @@ impl Acp {
         let id = self.pipe.request(method, &params);
         let deadline = tokio::time::Instant::now() + limit;
         loop {
-            let Ok(line) = tokio::time::timeout_at(deadline, self.pipe.next()).await else {
+            let Ok(line) = tokio::time::timeout_at(deadline, self.next_line()).await else {
                 let text = format!(
                     "{} did not answer {method} within {} s",
                     self.launch.agent.name,
@@ -160,7 +204,7 @@ impl Acp {
                 pipe::Heard::Answer { id: answered, outcome } if answered == id => {
                     return Ok(outcome);
                 }
-                other => self.on_line(other).await,
+                other => self.on_line(other),
             }
         }
     }
@@ -175,11 +219,47 @@ impl Acp {
     }
 
     fn can(&self, session_method: &str) -> bool {
-        self.hello["agentCapabilities"]["sessionCapabilities"][session_method].is_object()
+        self.pipe.memo.hello["agentCapabilities"]["sessionCapabilities"][session_method].is_object()
     }
 
-    async fn report(&self, fact: Fact) {
-        let _ = self.ports.reports.send(fact.into()).await;
+    fn report(&mut self, fact: Fact) {
+        self.facts.push(fact);
+    }
+
+    async fn next_line(&mut self) -> Result<pipe::Heard, Failure> {
+        self.report_if_due().await;
+        self.pipe.next().await
+    }
+
+    async fn report_if_due(&mut self) {
+        if self.facts.len() >= FACTS_PER_REPORT
+            || self.pipe.place - self.reported >= MAX_UNREPORTED_BYTES
+            || (!self.facts.is_empty() && !self.pipe.has_line())
+        {
+            self.send_report().await;
+        }
+    }
+
+    /// Cancelling this loses nothing.
+    async fn send_report(&mut self) {
+        // An agent that has no session yet is not worth taking up, so none of its output is kept.
+        let bookmark = self.open.is_some().then(|| self.bookmark());
+        if bookmark.is_none() {
+            self.pipe.stored(self.pipe.place);
+        }
+        if (bookmark.is_some() || !self.facts.is_empty())
+            && let Ok(permit) = self.ports.reports.reserve().await
+        {
+            permit.send(Report { facts: std::mem::take(&mut self.facts), bookmark, pid: None });
+        }
+        self.facts.clear();
+        self.reported = self.pipe.place;
+    }
+
+    fn release_output(&self, bookmark: &str) {
+        if let Ok(Bookmark { place, .. }) = serde_json::from_str(bookmark) {
+            self.pipe.stored(place);
+        }
     }
 
     fn failure(&self, error: &Value) -> Failure {

@@ -1,103 +1,173 @@
-//! An agent's three pipes. None of them can stall the host.
+//! An agent's pipes, by way of its holder. Nothing in them can stall the host.
 
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
 
+use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, ChildStdout};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 use tote_core::chat::Failure;
+use tote_core::{PromptId, RequestId, SessionId};
 use tote_rpc::wire::{self, Line, Reader};
 
-const STDERR_KEPT_BYTES: usize = 4096;
+use crate::holder::{Command, Connection, EXITED, Exit};
 
 pub(super) enum Heard {
     Answer { id: u64, outcome: Result<Value, Value> },
     Call { id: Option<Value>, method: String, params: Box<RawValue> },
     TooLong,
+    Noise,
+}
+
+/// What the agent has been sent, and its session. The holder keeps this for the next daemon, which
+/// may be of a later version: add only fields that have a default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Memo {
+    pub last_id: u64,
+    /// The answer to `initialize`.
+    pub hello: Value,
+    pub session: Option<SessionId>,
+    /// The answer that opened the session, which lists its models and modes.
+    pub options: Value,
+    /// The latest, with the id of its request.
+    pub prompt: Option<(u64, PromptId)>,
+    pub steers: HashMap<u64, PromptId>,
+    /// The latest few.
+    pub answered: VecDeque<RequestId>,
+    pub attachments: Option<PathBuf>,
 }
 
 pub(super) struct Pipe {
-    reader: Reader<ChildStdout>,
+    reader: Reader<BufReader<OwnedReadHalf>>,
     /// Bounded by the chat, which has one prompt and its steers outstanding.
-    writer: mpsc::UnboundedSender<String>,
-    stderr: JoinHandle<VecDeque<u8>>,
-    last_id: u64,
+    commands: mpsc::UnboundedSender<String>,
+    /// Read, and not handled yet.
+    ahead: Option<Result<Heard, Failure>>,
+    /// Where the reader began in the agent's output.
+    began_at: u64,
+    /// The end of the last line that was handled.
+    pub place: u64,
+    pub memo: Memo,
+    /// Once the holder has told of it, or has gone itself.
+    pub exit: Option<Exit>,
 }
 
 impl Pipe {
-    pub(super) fn new(child: &mut Child) -> Pipe {
-        let mut stdin = child.stdin.take().expect("it is piped");
-        let mut stderr = child.stderr.take().expect("it is piped");
-        let (writer, mut lines) = mpsc::unbounded_channel::<String>();
+    /// Goes on from `place` in the agent's output.
+    pub(super) fn new(holder: Connection, place: u64) -> Pipe {
+        let Connection { greeting, output, commands: mut socket } = holder;
+        let (commands, mut lines) = mpsc::unbounded_channel::<String>();
         tokio::spawn(async move {
             while let Some(line) = lines.recv().await
-                && stdin.write_all(line.as_bytes()).await.is_ok()
+                && socket.write_all(line.as_bytes()).await.is_ok()
             {}
         });
-        let stderr = tokio::spawn(async move {
-            let (mut tail, mut buffer) = (VecDeque::new(), [0; 1024]);
-            while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
-                tail.extend(&buffer[..count]);
-                tail.drain(..tail.len().saturating_sub(STDERR_KEPT_BYTES));
-            }
-            tail
-        });
-        Pipe {
-            reader: Reader::new(child.stdout.take().expect("it is piped")),
-            writer,
-            stderr,
-            last_id: 0,
+        let memo = serde_json::from_str(&greeting.memo).unwrap_or_default();
+        let pipe = Pipe {
+            reader: Reader::new(output),
+            commands,
+            ahead: None,
+            began_at: place,
+            place,
+            memo,
+            exit: None,
+        };
+        pipe.command(&Command::From(place));
+        pipe
+    }
+
+    fn command(&self, command: &Command) {
+        let _ = self.commands.send(command.to_string());
+    }
+
+    /// Whether [`Pipe::next`] would not wait.
+    pub(super) fn has_line(&mut self) -> bool {
+        if self.ahead.is_none() {
+            self.ahead = self.read().now_or_never();
         }
+        self.ahead.is_some()
     }
 
     pub(super) async fn next(&mut self) -> Result<Heard, Failure> {
-        loop {
-            let message = match self.reader.next().await {
-                Ok(Some(Line::Message(message))) => message,
-                Ok(Some(Line::TooLong)) => return Ok(Heard::TooLong),
-                Ok(Some(Line::Noise { text, .. })) => {
-                    tracing::debug!("an agent printed {text:?}");
-                    continue;
-                }
-                Ok(None) | Err(_) => return Err(crate::failure::exited()),
-            };
-            if let Some(method) = message.method {
-                return Ok(Heard::Call {
-                    id: message.id,
-                    method,
-                    params: message.params.unwrap_or_default(),
-                });
-            } else if let Some(id) = message.id.as_ref().and_then(Value::as_u64) {
+        let heard = match self.ahead.take() {
+            Some(heard) => heard?,
+            None => self.read().await?,
+        };
+        self.place = self.began_at + self.reader.position();
+        Ok(heard)
+    }
+
+    async fn read(&mut self) -> Result<Heard, Failure> {
+        let line = if self.exit.is_some() { Ok(None) } else { self.reader.next().await };
+        let message = match line {
+            Ok(Some(Line::Message(message))) => message,
+            Ok(Some(Line::TooLong)) => return Ok(Heard::TooLong),
+            Ok(Some(Line::Noise { text, .. })) => {
+                tracing::debug!("an agent printed {text:?}");
+                return Ok(Heard::Noise);
+            }
+            Ok(None) | Err(_) => {
+                self.exit.get_or_insert_default();
+                return Err(crate::failure::exited());
+            }
+        };
+        let params = message.params.unwrap_or_default();
+        match (message.method, message.id.as_ref().and_then(Value::as_u64)) {
+            (Some(method), _) if method == EXITED => {
+                self.exit = Some(serde_json::from_str(params.get()).unwrap_or_default());
+                Err(crate::failure::exited())
+            }
+            (Some(method), _) => Ok(Heard::Call { id: message.id, method, params }),
+            (None, Some(id)) => {
                 let result = || message.result.and_then(|raw| serde_json::from_str(raw.get()).ok());
                 let outcome = message.error.map_or_else(|| Ok(result().unwrap_or_default()), Err);
-                return Ok(Heard::Answer { id, outcome });
+                Ok(Heard::Answer { id, outcome })
             }
+            (None, None) => Ok(Heard::Noise),
         }
     }
 
+    /// The holder may forget the output before `place`.
+    pub(super) fn stored(&self, place: u64) {
+        self.command(&Command::Stored(place));
+    }
+
+    /// The memo goes along, so whatever it is to say of this line must be in it already.
+    fn send(&self, line: &str) {
+        self.command(&Command::Input { memo: wire::raw(&self.memo).get(), line });
+    }
+
+    pub(super) fn save_memo(&self) {
+        self.send("");
+    }
+
+    /// The id that the next request will have.
+    pub(super) fn next_id(&self) -> u64 {
+        self.memo.last_id + 1
+    }
+
     pub(super) fn request(&mut self, method: &str, params: &Value) -> u64 {
-        self.last_id += 1;
-        let _ = self.writer.send(wire::request(Some(self.last_id), method, &wire::raw(params)));
-        self.last_id
+        self.memo.last_id = self.next_id();
+        self.send(&wire::request(Some(self.memo.last_id), method, &wire::raw(params)));
+        self.memo.last_id
     }
 
     pub(super) fn notify(&self, method: &str, params: &Value) {
-        let _ = self.writer.send(wire::request(None, method, &wire::raw(params)));
+        self.send(&wire::request(None, method, &wire::raw(params)));
     }
 
     pub(super) fn respond(&self, id: &Value, outcome: tote_rpc::Result<Value>) {
-        let _ = self.writer.send(wire::response(id, outcome.map(|value| wire::raw(&value))));
+        self.send(&wire::response(id, outcome.map(|value| wire::raw(&value))));
     }
 
-    /// The end of standard error, once the process is gone.
-    pub(super) async fn last_words(&mut self) -> Option<String> {
-        let tail =
-            tokio::time::timeout(Duration::from_secs(1), &mut self.stderr).await.ok()?.ok()?;
-        Some(String::from_utf8_lossy(&Vec::from(tail)).trim().to_owned())
-            .filter(|text| !text.is_empty())
+    /// Passes over the rest of the output, once the agent is gone.
+    pub(super) async fn finish(&mut self) -> Exit {
+        while self.next().await.is_ok() {}
+        self.exit.take().unwrap_or_default()
     }
 }

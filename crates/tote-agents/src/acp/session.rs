@@ -23,18 +23,18 @@ impl Acp {
     pub(super) async fn initialize(&mut self) -> Result<(), Failure> {
         let client = json!({"name": "tote", "version": env!("CARGO_PKG_VERSION")});
         let params = json!({"protocolVersion": 1, "clientCapabilities": {"elicitation": {"form": {}}}, "clientInfo": client});
-        self.hello =
+        self.pipe.memo.hello =
             self.call("initialize", params).await?.map_err(|error| self.failure(&error))?;
         Ok(())
     }
 
     pub(super) async fn check_sign_in(&mut self) -> Result<Result<(), Failure>, Failure> {
-        if self.hello["agentCapabilities"]["_meta"]["authStatus"].is_object() {
+        if self.pipe.memo.hello["agentCapabilities"]["_meta"]["authStatus"].is_object() {
             let deadline = tokio::time::Instant::now() + SIGN_IN_WAIT;
             while self.signed_in.is_none()
                 && let Ok(line) = tokio::time::timeout_at(deadline, self.pipe.next()).await
             {
-                self.on_line(line?).await;
+                self.on_line(line?);
             }
             let signed_out = || failure::signed_out(&self.launch.agent, "it has no login or key");
             return Ok(if self.signed_in == Some(false) { Err(signed_out()) } else { Ok(()) });
@@ -77,9 +77,9 @@ impl Acp {
         };
         if !resumed {
             let answer = self.call("session/new", self.session_params(&open)).await?;
-            self.options = answer.map_err(|error| self.failure(&error))?;
-            let id = self.options["sessionId"].as_str().unwrap_or_default().parse();
-            self.session = Some(id.map_err(|e| {
+            self.pipe.memo.options = answer.map_err(|error| self.failure(&error))?;
+            let id = self.pipe.memo.options["sessionId"].as_str().unwrap_or_default().parse();
+            self.pipe.memo.session = Some(id.map_err(|e| {
                 Failure::new(Cause::Refused, format!("the agent's answer is unusable: {e}"))
             })?);
         }
@@ -88,7 +88,7 @@ impl Acp {
                 Ok(()) => {}
                 // Work that is under way goes on with the default model, but never in a wider mode.
                 Err(problem) if category == "model" && open.resume.is_some() => {
-                    self.report(Fact::Warning(problem)).await
+                    self.report(Fact::Warning(problem))
                 }
                 Err(problem) => {
                     let hint = format!("choose another with `tote set CHAT --{category} NAME`");
@@ -100,17 +100,18 @@ impl Acp {
             self.tree.survey();
         }
         self.open = Some(open);
-        self.report_choices().await;
-        self.report(Fact::Ready { session: self.session.clone(), resumed }).await;
+        self.pipe.save_memo();
+        self.report_choices();
+        self.report(Fact::Ready { session: self.pipe.memo.session.clone(), resumed });
         Ok(())
     }
 
     /// Logs the session's models and modes as an update, so that every face can offer them.
-    async fn report_choices(&self) {
-        let options = config_options(&self.options);
+    fn report_choices(&mut self) {
+        let options = config_options(&self.pipe.memo.options);
         if !options.is_empty() {
             let update = json!({"sessionUpdate": "config_option_update", "configOptions": options});
-            self.report(Fact::Output(tote_rpc::wire::raw(&update))).await;
+            self.report(Fact::Output(tote_rpc::wire::raw(&update)));
         }
     }
 
@@ -119,7 +120,7 @@ impl Acp {
         let place = Place { env: &self.launch.env, cwd: &open.cwd, session: id };
         let vouched_for = self.launch.agent.refuses_unknown_sessions()
             || !self.launch.agent.session_files(place).is_empty();
-        let can_load = self.hello["agentCapabilities"]["loadSession"] == true;
+        let can_load = self.pipe.memo.hello["agentCapabilities"]["loadSession"] == true;
         // Loading is slower, but its replay shows whether anything was restored.
         let load = can_load && !(vouched_for && self.can("resume"));
         if !load && !self.can("resume") {
@@ -133,15 +134,14 @@ impl Acp {
         let problem = match (answer, self.replayed.take()) {
             (Ok(_), Some(0)) if !vouched_for => "it replayed nothing".to_owned(),
             (Ok(options), _) => {
-                self.options = options;
-                self.session = Some(id.clone());
+                self.pipe.memo.options = options;
+                self.pipe.memo.session = Some(id.clone());
                 return Ok(true);
             }
             (Err(error), _) if error["code"] == -32000 => return Err(self.failure(&error)),
             (Err(error), _) => self.failure(&error).message,
         };
-        self.report(Fact::Warning(format!("the agent could not resume its session: {problem}")))
-            .await;
+        self.report(Fact::Warning(format!("the agent could not resume its session: {problem}")));
         Ok(false)
     }
 
@@ -152,24 +152,25 @@ impl Acp {
         wanted: Option<&str>,
     ) -> Result<Result<(), String>, Failure> {
         let Some(wanted) = wanted else { return Ok(Ok(())) };
-        let mut options = self.options["configOptions"].as_array().into_iter().flatten();
+        let mut options = self.pipe.memo.options["configOptions"].as_array().into_iter().flatten();
         let option = options
             .find(|option| option["category"] == category || option["id"] == category)
             .cloned();
         let (method, params) = match &option {
             Some(option) => (
                 "session/set_config_option".to_owned(),
-                json!({"sessionId": self.session, "configId": option["id"], "value": wanted}),
+                json!({"sessionId": self.pipe.memo.session, "configId": option["id"], "value": wanted}),
             ),
             None => (
                 format!("session/set_{category}"),
-                json!({"sessionId": self.session, format!("{category}Id"): wanted}),
+                json!({"sessionId": self.pipe.memo.session, format!("{category}Id"): wanted}),
             ),
         };
         let error = match self.call(&method, params).await? {
             Ok(mut answer) => {
                 if answer["configOptions"].is_array() && option.is_some() {
-                    self.options["configOptions"] = answer["configOptions"].take();
+                    self.pipe.memo.options["configOptions"] = answer["configOptions"].take();
+                    self.pipe.save_memo();
                 }
                 return Ok(Ok(()));
             }

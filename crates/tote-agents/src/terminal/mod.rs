@@ -200,7 +200,9 @@ impl Terminal {
                     Ok(()) => return self.close().await,
                     Err(_) => return,
                 },
-                Some(Order::Do(effect)) = self.ports.orders.recv() => self.take(effect),
+                Some(order) = self.ports.orders.recv() => if let Order::Do(effect) = order {
+                    self.take(effect);
+                },
                 () = tokio::time::sleep(if at_rest { POLL_AT_REST } else { POLL_AT_WORK }) => {}
             }
         }

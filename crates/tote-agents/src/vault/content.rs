@@ -24,7 +24,7 @@ pub struct Content(Arc<dyn Fn() -> io::Result<Pieces> + Send + Sync>);
 /// A file that ends in `.zst` gives what it holds.
 impl From<PathBuf> for Content {
     fn from(path: PathBuf) -> Content {
-        Content(Arc::new(move || Ok(pieces_of(open_at(&path, 0)?))))
+        Content::after(path, 0)
     }
 }
 
@@ -47,6 +47,10 @@ fn pieces_of(from: impl Read + 'static) -> Pieces {
 }
 
 impl Content {
+    pub(crate) fn after(path: PathBuf, offset: u64) -> Content {
+        Content(Arc::new(move || Ok(pieces_of(open_at(&path, offset)?))))
+    }
+
     /// The file's bytes as they are, whatever its name.
     pub(crate) fn verbatim(path: PathBuf) -> Content {
         Content(Arc::new(move || Ok(pieces_of(std::fs::File::open(&path)?))))

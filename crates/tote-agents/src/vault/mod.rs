@@ -15,11 +15,21 @@ use annex::Annexes;
 pub use annex::{is_annex, is_memory};
 use bstr::ByteSlice;
 pub use content::Content;
-use tote_core::SessionId;
+use serde::{Deserialize, Serialize};
+use tote_core::{PromptId, SessionId};
 
 use crate::{Agent, Place};
 
 const DISPLACED: &str = "displaced";
+
+const MARK: &str = ".last-prompt";
+
+/// The session's files as they were before a prompt.
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    prompt: PromptId,
+    lengths: std::collections::BTreeMap<String, u64>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Vault(PathBuf);
@@ -194,19 +204,52 @@ impl Vault {
         agent.profile().before_resume(place)
     }
 
-    /// Whether the agent's session holds the start of `text`, as JSON would spell it.
+    /// Notes how long the session's files are as a prompt goes in, for [`Vault::has_prompt`].
+    pub fn mark_prompt(&self, agent: &Agent, place: Place, prompt: &PromptId) -> io::Result<()> {
+        let files = agent.session_files(place).into_iter();
+        let lengths =
+            files.filter_map(|(name, path)| Some((name, path.metadata().ok()?.len()))).collect();
+        fs::create_dir_all(&self.0)?;
+        fs::write(self.0.join(MARK), serde_json::to_vec(&Mark { prompt: prompt.clone(), lengths })?)
+    }
+
+    /// Whether the session has gained `text` since that prompt was sent. Earlier ones may read the same.
+    pub fn has_prompt(&self, agent: &Agent, place: Place, prompt: &PromptId, text: &str) -> bool {
+        let files = agent.session_files(place);
+        // The first release left no mark, and an agent with a database has no files to measure.
+        let Ok(mark) = fs::read(self.0.join(MARK)) else {
+            return self.mentions(place.session, text);
+        };
+        let Some(mark) =
+            serde_json::from_slice::<Mark>(&mark).ok().filter(|mark| mark.prompt == *prompt)
+        else {
+            return false;
+        };
+        if files.is_empty() {
+            return self.mentions(place.session, text);
+        }
+        files.into_iter().any(|(name, path)| {
+            let before = mark.lengths.get(&name).copied().unwrap_or(0);
+            holds(&Content::after(path, before), text)
+        })
+    }
+
+    /// Whether our copy of the session holds the start of `text` anywhere.
     pub fn mentions(&self, session: &SessionId, text: &str) -> bool {
-        let start: String = text.trim().chars().take(200).collect();
-        let quoted = serde_json::Value::from(start).to_string();
-        let holds = |piece: Vec<u8>| piece.contains_str(&quoted[1..quoted.len() - 1]);
-        let files = self.own_files(session).into_iter();
-        let pieces = files.flat_map(|(_, path)| Content::verbatim(path).pieces()).flatten();
-        pieces.map_while(Result::ok).any(holds)
+        self.own_files(session).into_iter().any(|(_, path)| holds(&Content::verbatim(path), text))
     }
 
     pub fn remove(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }
+}
+
+/// Looks for the start of `text`, as JSON would spell it.
+fn holds(content: &Content, text: &str) -> bool {
+    let start: String = text.trim().chars().take(200).collect();
+    let quoted = serde_json::Value::from(start).to_string();
+    let mut pieces = content.pieces().into_iter().flatten().map_while(Result::ok);
+    pieces.any(|piece| piece.contains_str(&quoted[1..quoted.len() - 1]))
 }
 
 /// Regular files, each with its path from `dir`.

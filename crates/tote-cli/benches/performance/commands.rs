@@ -89,6 +89,30 @@ pub(crate) fn live_chats() {
     row("… its idle CPU", (busy_ns() - before) / 30e9 * 100.0, 0.1, "%", "");
 }
 
+pub(crate) fn restart_with_busy_chats() {
+    let laptop = with_chats(20, 0);
+    for chat in (0..20).map(|number| format!("c{number}")) {
+        laptop.queue(&chat, "p", "flood: 1000\nrun: exec sleep 600");
+        laptop.await_record(&chat, serde_json::json!({"kind": "tool_began"}));
+    }
+    let private = |pid: u64| {
+        let sum = "awk '/^Private_/ { kb += $2 } END { print kb }'";
+        laptop.sh(&format!("{sum} /proc/{pid}/smaps_rollup")).trim().parse::<f64>().unwrap()
+            * 1024.0
+            / 1e6
+    };
+    row(
+        "A holder's private memory",
+        median(laptop.holders().into_iter().map(private)),
+        1.0,
+        "MB",
+        "",
+    );
+    let restart = |_| timed(|| laptop.sh("tote daemon restart; tote queue c19"));
+    row("`daemon restart` with 20 busy chats", median((0..7).map(restart)), 1000.0, "ms", "");
+    assert!(laptop.tote("ls").as_array().unwrap().iter().all(|chat| chat["turn"] == "p"));
+}
+
 pub(crate) fn large_store() {
     let laptop = with_chats(1000, 1000);
     row("`ls` with 1,000 chats", command(&laptop, 21, &["tote", "ls"]), 30.0, "ms", "");

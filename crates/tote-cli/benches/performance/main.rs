@@ -11,9 +11,10 @@ use tote_testkit::Machine;
 
 fn main() {
     // The disk stays busy after the later parts, which would slow the short commands' syncs.
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 13] = [
         ("acpx", commands::beside_acpx),
         ("live", commands::live_chats),
+        ("restart", commands::restart_with_busy_chats),
         ("start", commands::large_store),
         ("claude", || pause::with_real_agent("claude")),
         ("codex", || pause::with_real_agent("codex")),

@@ -5,13 +5,15 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tote_core::Host;
 use tote_daemon::{Start, platform};
-use tote_rpc::api::{DaemonStatus, HandOver, Show, Shutdown};
+use tote_rpc::api::{DaemonStatus, HandOver, Restart, Show, Shutdown};
 use tote_rpc::{Code, Context, Result};
 
 use crate::connection::{Tote, patiently};
 use crate::output::{Stream, json_line, say, warn};
 
 const STOP_WAIT: Duration = Duration::from_secs(40);
+
+const SUCCESSOR_WAIT: Duration = Duration::from_secs(5);
 
 /// The background process, which any command starts when it is needed
 #[derive(Subcommand)]
@@ -29,7 +31,7 @@ pub(crate) enum Daemon {
     /// Stop it; turns that this cuts go on at its next start
     #[command(after_help = "Example:\n  tote daemon stop")]
     Stop,
-    /// Start it afresh once no tool is running, as after an upgrade; turns go on
+    /// Start it afresh, as after an upgrade; agents and their turns are not disturbed
     #[command(after_help = "Example:\n  tote daemon restart")]
     Restart,
     /// Say whether it runs, without starting it
@@ -54,16 +56,7 @@ impl Daemon {
                 })
             }
             Daemon::Restart => {
-                refuse_own_agent(tote).await?;
-                let inherited = json_line(&tote.call(&HandOver {}).await?);
-                stop(tote).await?;
-                // Over ssh, this shell has none of what the user's login gives an agent.
-                let start = if std::env::var_os("SSH_CONNECTION").is_some() {
-                    Start::Unattended
-                } else {
-                    Start::FromShell
-                };
-                tote.start(start, &inherited).await?;
+                restart(tote).await?;
                 status(tote).await
             }
             Daemon::Status => status(tote).await,
@@ -79,6 +72,46 @@ impl Daemon {
             }
         }
     }
+}
+
+async fn restart(tote: &Tote) -> Result<()> {
+    // Over ssh, this shell has none of what the user's login gives an agent.
+    let unattended = std::env::var_os("SSH_CONNECTION").is_some();
+    let start = if unattended { Start::Unattended } else { Start::FromShell };
+    let Some(old) = tote.running().await? else { return tote.start(start, "{}").await.map(drop) };
+    let program = super::program()?.to_string_lossy().into();
+    match old.call(&Restart { program, env: tote_agents::env::current(), unattended }).await {
+        Err(error) if error.code == Code::UnknownMethod => {
+            return replace_first_release(tote, start).await;
+        }
+        Err(error) if error.code != Code::Unreachable => return Err(error),
+        Ok(()) | Err(_) => {}
+    }
+    let hint = format!("see {}", tote.home.log().display());
+    patiently(Some(STOP_WAIT), &hint, async { Ok(old.closed().await) }).await?;
+    let successor = async {
+        while !answers(tote).await {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    // If it does not come, starting one says why.
+    let _ = tokio::time::timeout(SUCCESSOR_WAIT, successor).await;
+    tote.start(start, "{}").await.map(drop)
+}
+
+async fn answers(tote: &Tote) -> bool {
+    let Ok(Some(daemon)) = tote.running().await else { return false };
+    daemon.call(&DaemonStatus {}).await.is_ok()
+}
+
+/// Its ACP agents end with it, each at a safe point, and their turns get continuations.
+async fn replace_first_release(tote: &Tote, start: Start) -> Result<()> {
+    refuse_own_agent(tote).await?;
+    // Between these requests it starts no turn, so Ctrl-C must not leave it there.
+    let _ignored = signal(SignalKind::interrupt()).context("signals")?;
+    let inherited = json_line(&tote.call(&HandOver {}).await?);
+    stop(tote).await?;
+    tote.start(start, &inherited).await.map(drop)
 }
 
 /// The old daemon would end this command along with the agent, and none would start the new one.

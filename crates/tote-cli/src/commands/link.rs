@@ -21,11 +21,8 @@ impl Link {
             tote.start(Start::Unattended, "{}").await?.into_std().context("the socket")?;
         daemon.set_nonblocking(false).context("the socket")?;
         // Whatever the other end says first, the daemon knows it for another machine.
-        let hello = wire::request(
-            None,
-            Hello::METHOD,
-            &wire::raw(&Hello { link_version: LINK_VERSION, can: Vec::new() }),
-        );
+        let hello =
+            wire::request(None, Hello::METHOD, &wire::raw(&Hello { link_version: LINK_VERSION }));
         daemon.write_all(hello.as_bytes()).context("the socket")?;
         let mut upstream = daemon.try_clone().context("the socket")?;
         std::thread::spawn(move || {

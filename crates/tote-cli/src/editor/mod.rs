@@ -4,7 +4,7 @@
 mod prompt;
 mod relay;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -36,6 +36,8 @@ struct Editor {
     tote: Tote,
     agent: Option<Name>,
     sessions: RefCell<HashMap<String, Rc<Relay>>>,
+    /// It has offered to show forms.
+    takes_forms: Cell<bool>,
     /// Our requests, by their ids, which count from 0.
     asked: RefCell<Vec<Option<oneshot::Sender<Value>>>>,
 }
@@ -54,6 +56,7 @@ impl Acp {
             tote: Tote::at(tote.home.clone(), true),
             agent: self.agent,
             sessions: RefCell::default(),
+            takes_forms: Cell::new(false),
             asked: RefCell::default(),
         });
         let serving = async {
@@ -98,6 +101,13 @@ impl Editor {
 
     async fn serve(self: &Rc<Self>, method: &str, params: Value) -> Result<Value> {
         let chat = params["sessionId"].as_str().unwrap_or_default().to_owned();
+        if method == "initialize" {
+            // An offer that names no mode is one of forms.
+            let offer = params["clientCapabilities"]["elicitation"].as_object();
+            self.takes_forms.set(offer.is_some_and(|modes| {
+                modes.is_empty() || modes.get("form").is_some_and(Value::is_object)
+            }));
+        }
         match method {
             "initialize" => Ok(json!({
                 "protocolVersion": 1,
@@ -137,7 +147,12 @@ impl Editor {
                     .await
             }
             "session/close" => {
-                self.sessions.borrow_mut().remove(&chat).inspect(|relay| relay.close());
+                let relay = self.sessions.borrow_mut().remove(&chat);
+                if let Some(relay) = relay {
+                    let cancelled = relay.cancel(self).await;
+                    relay.close();
+                    cancelled?;
+                }
                 Ok(json!({}))
             }
             _ => Err(Code::UnknownMethod.error("Method not found")),

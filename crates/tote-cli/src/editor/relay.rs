@@ -36,7 +36,7 @@ struct State {
     /// Prompts from elsewhere, to be shown when they start.
     queued: HashMap<PromptId, String>,
     /// Open requests, with the ids that the editor knows them by.
-    asked: HashMap<RequestId, u64>,
+    asked: HashMap<RequestId, Option<u64>>,
     /// Calls that have not ended.
     tools: Vec<String>,
     agent_options: Vec<Value>,
@@ -164,7 +164,7 @@ impl Relay {
         for (_, id) in
             asked.extract_if(|request, _| !pending.iter().any(|open| open.id == *request))
         {
-            if editor.asked.borrow_mut()[id as usize].take().is_some() {
+            if id.is_some_and(|id| editor.asked.borrow_mut()[id as usize].take().is_some()) {
                 Stream::Out.raw(&wire::request(
                     None,
                     "$/cancel_request",
@@ -177,11 +177,21 @@ impl Relay {
         }
     }
 
-    fn ask(self: &Rc<Self>, editor: Rc<Editor>, open: Permission) -> u64 {
+    fn point_elsewhere(&self, open: &Permission) {
+        let way = "This editor cannot ask that: answer in `tote` or on its page.";
+        self.tell(&format!("The agent asks: {}\n> {way}", open.title));
+    }
+
+    /// None if the editor cannot be asked.
+    fn ask(self: &Rc<Self>, editor: Rc<Editor>, open: Permission) -> Option<u64> {
+        if open.form.is_some() && !editor.takes_forms.get() {
+            self.point_elsewhere(&open);
+            return None;
+        }
         let options =
             [("allow_once", "Allow"), ("allow_always", "Always allow"), ("reject_once", "Deny")]
                 .map(|(kind, name)| json!({"optionId": kind, "kind": kind, "name": name}));
-        let call = json!({"toolCallId": open.tool_id.unwrap_or(open.id.to_string()), "title": open.title, "kind": open.tool_kind});
+        let call = json!({"toolCallId": open.tool_id.clone().unwrap_or(open.id.to_string()), "title": open.title, "kind": open.tool_kind});
         let (id, answer) = match &open.form {
             Some(form) => editor.ask("elicitation/create", &json!({"sessionId": self.session, "mode": "form", "message": open.title, "requestedSchema": form})),
             None => editor.ask("session/request_permission", &json!({"sessionId": self.session, "toolCall": call, "options": options})),
@@ -190,8 +200,7 @@ impl Relay {
         spawn_local(async move {
             let Ok(answer) = answer.await else { return };
             if answer.is_null() {
-                let way = "This editor cannot ask that: answer in `tote` or on its page.";
-                relay.tell(&format!("The agent asks: {}\n> {way}", open.title));
+                relay.point_elsewhere(&open);
             }
             let decision =
                 match answer["outcome"]["optionId"].as_str().or(answer["action"].as_str()) {
@@ -209,7 +218,7 @@ impl Relay {
             };
             let _ = relay.insist(&editor, &answer).await;
         });
-        id
+        Some(id)
     }
 
     pub(super) async fn prompt(&self, editor: &Editor, send: api::Send) -> Result<Value> {

@@ -6,14 +6,15 @@ use tote_testkit::{Run, Signal, is_alive, signal};
 use crate::{assert_has, laptop, open_gate, start_turn};
 
 #[test]
-fn after_sigkill_the_next_daemon_ends_the_old_agent_and_runs_every_prompt_once() {
+fn after_sigkill_of_daemon_and_holder_the_next_daemon_ends_the_old_agent_and_runs_every_prompt_once()
+ {
     let laptop = laptop();
     let tool = start_turn(&laptop);
     let agent = laptop.agent_pid("c");
     ["a", "b"].iter().for_each(|id| laptop.queue("c", id, &format!("run: echo {id} >> runs")));
     // Frozen and orphaned, the agent dies of the kernel's SIGHUP before it can end its tool.
     signal(agent, Signal::STOP);
-    laptop.kill_daemon();
+    laptop.kill_daemon_and_holders();
     assert!(is_alive(tool));
 
     laptop.await_record("c", json!({"kind": "turn_delivered", "promptId": "p~resume-1"}));
@@ -35,7 +36,6 @@ fn a_waiting_send_follows_its_turn_through_a_stop_and_a_crash_of_the_daemon() {
     laptop.tote("daemon stop");
     laptop.await_record("c", json!({"kind": "turn_delivered", "promptId": "p~resume-1"}));
     laptop.kill_daemon();
-    laptop.await_record("c", json!({"kind": "turn_delivered", "promptId": "p~resume-2"}));
     open_gate(&laptop);
     assert_eq!(Run::of(waiting).stdout, "after\n");
 }

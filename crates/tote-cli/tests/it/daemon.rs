@@ -143,7 +143,7 @@ fn a_chat_that_hangs_or_crashes_on_restart_holds_up_no_other() {
         laptop.queue(name, "p", crate::GATE);
         laptop.await_record(name, json!({"kind": "tool_began"}));
     }
-    laptop.kill_daemon();
+    laptop.kill_daemon_and_holders();
     laptop.sh("touch ~/broken ~/open");
     laptop.tote("wait healthy");
     laptop.fails(1, "wait crashes");

@@ -218,14 +218,23 @@ fn a_restart_waits_for_the_tool_and_hands_the_environment_over() {
     laptop.tote("set c --policy all");
     laptop.tote("wait c");
     assert_eq!((laptop.path("finished").exists(), laptop.read("seen").as_str()), (true, "kept\n"));
-    assert_eq!(laptop.log("c").turns(), ["p cut", "p~resume-1 completed"]);
+    assert_eq!(laptop.log("c").turns(), ["p completed"]);
+
+    // The next agent gets it too, from a daemon that never had it.
+    laptop.tote("close c");
+    let send = json!({"chat": "c", "text": "run: echo $ONLY_THEN > seen-later"});
+    laptop.connect().call("send", send).unwrap();
+    laptop.tote("wait c");
+    assert_eq!(laptop.read("seen-later"), "kept\n");
 }
 
 #[test]
-fn an_agent_cannot_restart_its_own_daemon() {
+fn an_agent_can_restart_its_own_daemon() {
     let laptop = laptop();
-    laptop.ask("c", "run: tote daemon restart 2> said; true");
-    assert_has(laptop.read("said"), "ask the user");
+    let old = laptop.daemon_pid();
+    assert_eq!(laptop.ask("c", "run: tote daemon restart\nsay: done"), "done");
+    assert_ne!(laptop.daemon_pid(), old);
+    assert_eq!(laptop.log("c").turns().len(), 1);
 }
 
 #[test]

@@ -104,9 +104,28 @@ fn a_question_that_it_cannot_ask_is_shown_as_text() {
     let laptop = laptop();
     let mut editor = Editor::on(&laptop);
     editor.prompt("question: Colour?");
+    editor.hear("The agent asks: Colour?");
+    assert!(!editor.lines.try_iter().any(|line| line.contains("elicitation/create")));
+    laptop.tote("stop c");
+
+    editor.send("initialize", json!({"clientCapabilities": {"elicitation": {"form": {}}}}));
+    editor.hear("agentCapabilities");
+    editor.prompt("question: Shade?");
     let id = editor.hear("elicitation/create")["id"].take();
     editor.write(json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}));
-    editor.hear("The agent asks: Colour?");
+    editor.hear("The agent asks: Shade?");
+}
+
+#[test]
+fn closing_a_session_cancels_its_turn_and_merely_leaving_does_not() {
+    let laptop = laptop();
+    start_turn(&laptop);
+    drop(Editor::on(&laptop));
+    assert_eq!(laptop.tote("show c")["turn"], "p");
+    let mut editor = Editor::on(&laptop);
+    editor.send("session/close", json!({}));
+    editor.hear(r#""id":"session/close""#);
+    assert_eq!(laptop.log("c").turns(), ["p stopped"]);
 }
 
 #[test]

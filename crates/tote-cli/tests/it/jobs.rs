@@ -138,10 +138,14 @@ fn jobs_that_a_restart_ends_go_on_and_those_in_a_pane_stay_listed() {
         laptop.tote(&format!("wait {chat}"));
     }
     let before = titles(&laptop.tote("show pane"));
+    let held = titles(&laptop.tote("show c"));
     laptop.kill_daemon();
+    assert_eq!(laptop.tote("send c --prompt-id again 'say: still here'")["reply"], "still here");
+    assert_eq!((titles(&laptop.tote("show c")), held.len()), (held, 2));
+    laptop.kill_daemon_and_holders();
 
-    laptop.await_record("c", json!({"kind": "turn_ended", "promptId": "p~resume-1"}));
-    assert_has(laptop.log("c").text_of("p~resume-1"), JOB);
-    assert_eq!(laptop.tote("last c")["promptId"], "p~resume-1");
+    laptop.await_record("c", json!({"kind": "turn_ended", "promptId": "again~resume-1"}));
+    assert_has(laptop.log("c").text_of("again~resume-1"), JOB);
+    assert_eq!(laptop.tote("last c")["promptId"], "again~resume-1");
     assert_eq!((titles(&laptop.tote("show pane")), before.len()), (before, 2));
 }

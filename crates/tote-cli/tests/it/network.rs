@@ -116,11 +116,11 @@ fn history_comes_from_the_origin_where_the_server_can_reach_it_and_else_from_her
     let origin = tempfile::tempdir().unwrap();
     let origin = origin.path().join("origin.git").display().to_string();
     let (laptop, server, wire, _sshd) = wired_pair();
-    laptop.sh("git init -q; head -c 5000000 /dev/urandom > large; git add .; git commit -qm first");
+    laptop.sh("git init -q; head -c 5100000 /dev/urandom | split -b 17000; git add .; git commit -qm first");
     laptop.sh(&format!(
         "git init -q --bare {origin}; git remote add origin {origin}; git push -qu origin main"
     ));
-    laptop.sh("touch unpushed; git add .; git commit -qm second; git push -q origin main:ahead; git branch -qdr origin/ahead");
+    laptop.sh("git push -q origin $(git commit-tree -p HEAD -m ahead HEAD^{tree}):refs/heads/ahead; git branch -qdr origin/ahead; touch untracked");
     let state = "cksum *; git for-each-ref; git status --porcelain; git fsck --no-dangling";
 
     assert!(bytes_for(&wire, &laptop, "move c cloud") < 100_000);

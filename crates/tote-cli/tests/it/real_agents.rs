@@ -130,14 +130,14 @@ fn a_provider_failure_is_recorded_as_failed_however_the_agent_ends_the_turn() {
 }
 
 #[test]
-fn claude_code_goes_on_after_sigkill_of_the_daemon() {
+fn claude_code_goes_on_after_sigkill_of_the_daemon_and_its_holder() {
     let model = Model::start();
     let laptop = with_agent("laptop", "claude", &model);
     laptop.tote("new c --agent claude --policy all");
     laptop.queue("c", "p", "run: [ -e tool.pid ] || { echo $$ > tool.pid; tail -f /dev/null; }");
     laptop.queue("c", "next", "run: echo once >> runs");
     let tool = laptop.pid_in("tool.pid");
-    laptop.kill_daemon();
+    laptop.kill_daemon_and_holders();
     laptop.tote("wait c");
     assert!(!tote_testkit::is_alive(tool));
     assert_eq!(laptop.log("c").turns(), ["p cut", "p~resume-1 completed", "next completed"]);

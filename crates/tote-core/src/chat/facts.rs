@@ -1,6 +1,6 @@
 //! What a chat makes of its host's reports.
 
-use super::{Agent, Cause, Chat, Ending, Fact, Failure};
+use super::{Agent, Cause, Chat, Ending, Fact, Failure, Obstacle};
 use crate::transfer::Custody;
 use crate::watchdog::Watchdog;
 use crate::{
@@ -80,7 +80,8 @@ impl Chat {
                     self.log(Event::PermissionAnswered { id, decision });
                 }
             }
-            Fact::Blocked(blocked) => self.blocked = blocked,
+            Fact::Blocked(screen) => self.obstacle = screen.map(Obstacle::Dialog),
+            Fact::Preparing(what) => self.obstacle = what.map(Obstacle::Preparation),
             Fact::TurnEnded(ending) if self.sent => self.end_turn(ending),
             Fact::Warning(text) => self.log(Event::Warning { text }),
             Fact::Pane(pane) => self.on_pane(pane),
@@ -204,7 +205,7 @@ impl Chat {
         self.note_ended(ended_processes);
         self.lease.stop();
         self.steering.clear();
-        self.blocked = None;
+        self.obstacle = None;
         self.watchdog = Watchdog::default();
     }
 

@@ -79,6 +79,8 @@ pub enum Fact {
     },
     /// What is in the way of a prompt, such as the text of a dialog. None once nothing is.
     Blocked(Option<String>),
+    /// What has to run before the agent can start. None once it has.
+    Preparing(Option<String>),
     /// Something reached the agent that is not worth a record, such as a key press.
     Activity,
     TurnEnded(Ending),
@@ -180,7 +182,7 @@ pub enum Timer {
 /// What a new daemon found of a chat's last agent.
 #[derive(Clone, Debug)]
 pub enum Remains {
-    /// It had a pane, and may still run there. Only for a chat that [`super::Chat::may_adopt`].
+    /// It had a pane or a holder, and may still run there. Only for a chat that [`super::Chat::may_adopt`].
     Survivor,
     Gone {
         prompt_in_session: bool,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Chat, Ending, Gate, Refusal};
+use super::{Agent, Chat, Ending, Gate, Obstacle, Refusal};
 use crate::transfer::{Bar, Custody, Interrupt, Seal};
 use crate::{
     Event, Host, MachineId, Moment, Name, Outcome, PromptId, ReleaseReason, ResumeReason, Settings,
@@ -40,6 +40,14 @@ pub(super) enum Departure {
 }
 
 impl Departure {
+    pub(super) fn waiting_for(&self) -> Option<&'static str> {
+        match self {
+            Departure::Waiting { after_turn: true, .. } => Some("the end of its turn, to move"),
+            Departure::Waiting { after_turn: false, .. } => Some("the end of a tool call, to move"),
+            Departure::Cutting { .. } | Departure::Paused { .. } => None,
+        }
+    }
+
     pub(super) fn deadline(&self) -> Option<Moment> {
         match self {
             Departure::Waiting { cut_at, .. } => *cut_at,
@@ -91,8 +99,10 @@ impl Chat {
     pub fn uptake(&self) -> Uptake {
         let Some(turn) = &self.history.turn else { return Uptake::NoTurn };
         let is_working = turn.finished_a_tool || !turn.tools.is_empty();
-        match (&self.blocked, self.history.settings.host) {
-            (Some(screen), _) if self.history.pending.is_empty() => Uptake::Blocked(screen.clone()),
+        match (&self.obstacle, self.history.settings.host) {
+            (Some(Obstacle::Dialog(screen)), _) if self.history.pending.is_empty() => {
+                Uptake::Blocked(screen.clone())
+            }
             _ if !self.sent => Uptake::NoAgent,
             // Over ACP the first sign of a prompt is the model's answer. In a UI it comes before.
             (_, Host::Acp) if turn.delivered => Uptake::Answered,

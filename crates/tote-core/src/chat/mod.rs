@@ -38,6 +38,15 @@ enum Agent {
     Releasing(ReleaseReason),
 }
 
+/// Why the agent cannot take a prompt.
+#[derive(Clone, Debug)]
+enum Obstacle {
+    /// What it shows or lacks, which a person has to deal with.
+    Dialog(String),
+    /// What runs before it starts.
+    Preparation(String),
+}
+
 /// Whether turns may start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Gate {
@@ -66,8 +75,7 @@ pub struct Chat {
     stop_deadline: Option<Moment>,
     /// Steers that the agent has yet to take or refuse.
     steering: BTreeSet<PromptId>,
-    /// What the agent shows or lacks, while it cannot take a prompt.
-    blocked: Option<String>,
+    obstacle: Option<Obstacle>,
     gate: Gate,
     departure: Option<Departure>,
     displaced: Option<Name>,
@@ -99,7 +107,7 @@ impl Chat {
             sent: false,
             stop_deadline: None,
             steering: BTreeSet::new(),
-            blocked: None,
+            obstacle: None,
             gate: Gate::Open,
             departure: None,
             displaced: None,
@@ -166,7 +174,7 @@ impl Chat {
             Custody::Sealed { .. } => Status::InDoubt,
             Custody::Away { .. } => Status::Unreachable,
             Custody::Owned if self.history.leaving.is_some() => Status::Moving,
-            Custody::Owned if self.waiting_for().is_some() => Status::Waiting,
+            Custody::Owned if self.needs_a_person() => Status::Waiting,
             Custody::Owned if self.departure.is_some() => Status::Moving,
             Custody::Owned if self.history.turn.is_some() => Status::Running,
             Custody::Owned if self.history.queue().iter().any(|p| p.held) => Status::Held,
@@ -174,10 +182,18 @@ impl Chat {
         }
     }
 
-    /// What a person has to deal with before the chat can go on.
+    fn needs_a_person(&self) -> bool {
+        !self.history.pending.is_empty() || matches!(self.obstacle, Some(Obstacle::Dialog(_)))
+    }
+
+    /// What has to end, or be dealt with, before the chat can go on.
     pub fn waiting_for(&self) -> Option<&str> {
         let request = self.history.pending.first().map(|open| open.title.as_str());
-        request.or(self.blocked.as_deref())
+        let obstacle = self
+            .obstacle
+            .as_ref()
+            .map(|(Obstacle::Dialog(text) | Obstacle::Preparation(text))| &**text);
+        request.or(obstacle).or(self.departure.as_ref().and_then(Departure::waiting_for))
     }
 
     /// When the chat next wants [`Chat::on_timer`].

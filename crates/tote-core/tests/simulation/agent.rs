@@ -28,6 +28,15 @@ impl Agent {
         }
     }
 
+    /// A new daemon's host reports again what was never stored. False if the agent is not worth that.
+    pub(crate) fn take_up(&mut self, unstored: Vec<Fact>, running: Option<&PromptId>) -> bool {
+        let has_it = running.is_some() && running == self.prompt.as_ref();
+        let first =
+            has_it.then_some(Fact::Delivered).into_iter().chain([Fact::CaughtUp { alive: true }]);
+        self.reports = first.chain(unstored).chain(std::mem::take(&mut self.reports)).collect();
+        !self.ended && !self.reports.iter().any(|fact| matches!(fact, Fact::Ready { .. }))
+    }
+
     pub(crate) fn has_news(&self) -> bool {
         self.working || !self.reports.is_empty()
     }

@@ -51,6 +51,9 @@ pub(crate) struct Machine {
     pub chat: Option<Chat>,
     unsaved: Step,
     pub agent: Option<Agent>,
+    /// What the agent has said since the last commit, which its holder or its spool still has.
+    unstored: Vec<Fact>,
+    pub survivals: usize,
     /// Each transfer that has been prepared here, and its latest round.
     pub sources: BTreeMap<TransferId, (Source, Snapshot)>,
     pub crashes: u64,
@@ -102,6 +105,8 @@ impl Machine {
             chat: (number == 0).then(|| Chat::create(settings(), rules(), now)),
             unsaved: Step::default(),
             agent: None,
+            unstored: Vec::new(),
+            survivals: 0,
             sources: BTreeMap::new(),
             crashes: 0,
             edits: 0,
@@ -123,14 +128,27 @@ impl Machine {
         self.timers.clear();
     }
 
-    /// The agent is ended by the next daemon, before that does anything else.
+    /// The next daemon takes up an agent that has survived, and ends any other before all else.
     pub(crate) fn crash(&mut self) {
         self.crashes += 1;
-        (self.unsaved, self.agent) = (Step::default(), None);
+        let (lost, agent) = (std::mem::take(&mut self.unsaved), self.agent.take());
+        let unstored = std::mem::take(&mut self.unstored);
         self.sources.clear();
         self.fold();
         if let Some((id, _)) = self.journal.clone() {
             self.decide(&id, Target::recover(self.ledger.get(&id).copied()), 0, false);
+        }
+        let may_adopt = self.chat.as_ref().is_some_and(Chat::may_adopt);
+        if let Some(mut agent) =
+            agent.filter(|_| may_adopt && lost.effects.is_empty() && self.rng.bool())
+        {
+            let running = self.chat.as_ref().and_then(|chat| chat.history().running());
+            if agent.take_up(unstored, running) {
+                self.agent = Some(agent);
+                self.survivals += 1;
+                self.count_activity();
+                return self.observe(|chat, now| chat.recover(Remains::Survivor, now));
+            }
         }
         let running = self.chat.as_ref().and_then(|chat| chat.history().running());
         let prompt_in_session = running.is_some_and(|id| self.handed.contains(id));
@@ -148,6 +166,7 @@ impl Machine {
             return Err(DiskFull);
         }
         self.custody = chat.custody().clone();
+        self.unstored.clear();
         self.timers.extend(chat.next_timer().filter(|timer| !self.timers.contains(timer)));
         let Step { records, effects, .. } = std::mem::take(&mut self.unsaved);
         for record in records {
@@ -199,6 +218,7 @@ impl Machine {
         else {
             return;
         };
+        self.unstored.push(fact.clone());
         match fact {
             Fact::Pane(_) => {}
             Fact::Gone { .. } => self.agent = None,

@@ -19,13 +19,14 @@ fn seeds() -> Range<u64> {
     from.parse().unwrap()..to.parse().unwrap()
 }
 
-/// Returns how many moves landed and how many were given up.
-fn run(seed: u64) -> (usize, usize) {
+/// Returns how many moves landed, how many were given up, and how many agents outlived a daemon.
+fn run(seed: u64) -> [usize; 3] {
     let story = || {
         let mut world = World::new(seed);
         (0..STEPS).for_each(|_| world.step(true));
         world.heal_and_settle();
-        promises::at_rest(&world)
+        let (landed, aborted) = promises::at_rest(&world);
+        [landed, aborted, world.machines.iter().map(|machine| machine.survivals).sum()]
     };
     std::panic::catch_unwind(story)
         .unwrap_or_else(|_| panic!("seed {seed} failed: SEEDS={seed}..{}", seed + 1))
@@ -34,15 +35,21 @@ fn run(seed: u64) -> (usize, usize) {
 #[test]
 fn every_promise_holds_through_every_fault_and_all_settles_afterwards() {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let add = |a: (usize, usize), b: (usize, usize)| (a.0 + b.0, a.1 + b.1);
-    let (landed, aborted) = std::thread::scope(|scope| {
+    let add = |a: [usize; 3], b: [usize; 3]| std::array::from_fn(|at| a[at] + b[at]);
+    let [landed, aborted, survived] = std::thread::scope(|scope| {
         let share = |first| {
-            scope.spawn(move || seeds().skip(first).step_by(threads).map(run).fold((0, 0), add))
+            scope.spawn(move || seeds().skip(first).step_by(threads).map(run).fold([0; 3], add))
         };
         let shares: Vec<_> = (0..threads).map(share).collect();
-        shares.into_iter().map(|share| share.join().unwrap()).fold((0, 0), add)
+        shares.into_iter().map(|share| share.join().unwrap()).fold([0; 3], add)
     });
-    println!("seeds {:?}: {landed} moves landed, {aborted} were given up after the cut", seeds());
+    println!(
+        "seeds {:?}: {landed} moves landed, {aborted} were given up after the cut, {survived} agents outlived a daemon",
+        seeds()
+    );
     let few = seeds().count() / 4;
-    assert!(landed >= few && aborted >= few, "the faults leave too little to check");
+    assert!(
+        landed >= few && aborted >= few && survived >= few / 5,
+        "the faults leave too little to check"
+    );
 }

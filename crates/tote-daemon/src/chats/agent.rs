@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Host, Launch, Marker, PaneDir, Place};
+use tote_agents::{Agent, Holder, Host, Launch, Marker, PaneDir, Place, Unfinished};
 use tote_core::chat::Effect;
 use tote_core::{ChatId, SessionId, Settings};
 use tote_rpc::api::Tmux;
@@ -67,7 +67,10 @@ impl Here {
     pub(crate) async fn preflight(&self, chat: &ChatId, agent: &Agent, env: &Env) -> Result<Host> {
         let (marker, cwd) = (self.record_launch(chat).await?, self.home.state.join("lobby"));
         std::fs::create_dir_all(&cwd).context(cwd.display())?;
-        let mut host = Host::acp(Launch { agent: agent.clone(), env: env.clone(), cwd, marker })?;
+        let holder = self.holder(&marker);
+        let mut host =
+            Host::acp(Launch { agent: agent.clone(), env: env.clone(), cwd, marker }, holder)
+                .await?;
         match host.check().await {
             Ok(()) => Ok(host),
             Err(failure) => {
@@ -80,6 +83,15 @@ impl Here {
     pub(crate) async fn dismiss(&self, mut host: Host) {
         host.end().await;
         self.forget_launch(host.marker).await;
+    }
+
+    pub(super) fn holder(&self, marker: &Marker) -> Holder {
+        Holder::new(
+            &self.home.sockets(),
+            marker,
+            self.program.clone(),
+            self.config.get().holder_timeout,
+        )
     }
 
     pub(crate) fn pane_dir(&self, marker: &Marker) -> PaneDir {
@@ -157,10 +169,13 @@ impl Open {
     }
 
     pub(super) fn adopt_agent(&mut self, marker: Marker) {
-        let jobs = self.chat().history().jobs.clone();
+        let history = self.chat().history();
+        let (jobs, turn) = (history.jobs.clone(), history.running().cloned());
+        let requests = history.pending.iter().map(|open| open.id.clone()).collect();
         self.spawn_agent_task(AgentStart::Adoption {
             marker,
             jobs,
+            unfinished: Unfinished { turn, requests },
             bookmark: self.local.bookmark.clone().unwrap_or_default(),
         });
     }

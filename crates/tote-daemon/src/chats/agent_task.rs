@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Host, Launch, Marker, Place, Report, Tree};
+use tote_agents::{Agent, Host, Launch, Marker, Place, Report, Tree, Unfinished};
 use tote_core::chat::{Cause, Effect, Fact, Failure};
 use tote_core::transcript::Primer;
 use tote_core::{Job, Reverted, SessionId, Settings};
@@ -28,8 +28,15 @@ pub(super) enum AgentStart {
         args: Vec<String>,
         mcp_servers: Vec<serde_json::Value>,
     },
-    /// Of the last daemon's pane.
-    Adoption { marker: Marker, bookmark: String, jobs: Vec<Job> },
+    /// Of the last daemon's agent, in its pane or with its holder.
+    Adoption { marker: Marker, bookmark: String, jobs: Vec<Job>, unfinished: Unfinished },
+}
+
+#[derive(PartialEq)]
+enum Hook {
+    Over,
+    /// By the chat's release of its agent.
+    Interrupted,
 }
 
 /// One agent, from its launch until it is gone.
@@ -42,7 +49,10 @@ pub(super) struct AgentTask {
 impl AgentTask {
     pub(super) async fn run(mut self, start: AgentStart, client: Option<Env>) {
         let (last, marker) = match self.begin(start, client).await {
-            Ok(mut host) => (self.relay(&mut host).await, Some(host.marker)),
+            Ok(Some((mut host, agent, env))) => {
+                (self.relay(&mut host, &agent, &env).await, Some(host.marker))
+            }
+            Ok(None) => (Fact::Gone { failure: None, ended_processes: Vec::new() }, None),
             Err(error) => {
                 let failure =
                     Failure { hint: error.hint, ..Failure::new(Cause::Refused, error.message) };
@@ -63,20 +73,43 @@ impl AgentTask {
         }
     }
 
-    async fn begin(&mut self, start: AgentStart, client: Option<Env>) -> Result<Host> {
+    /// None if the agent is released before it has been started.
+    async fn begin(
+        &mut self,
+        start: AgentStart,
+        client: Option<Env>,
+    ) -> Result<Option<(Host, Agent, Env)>> {
         self.leave_removed_worktree().await;
-        let (here, id) = (&self.slot.here, &self.slot.id);
+        let (here, id) = (&self.slot.here.clone(), &self.slot.id.clone());
         let agent = here.config.get().agent(&self.settings.agent)?;
         let env = here.agent_env(id, &agent, client).await;
         let cwd = PathBuf::from(&self.settings.cwd);
         let launch =
             |marker| Launch { agent: agent.clone(), env: env.clone(), cwd: cwd.clone(), marker };
         let host = match start {
-            AgentStart::Adoption { marker, bookmark, jobs } => {
+            AgentStart::Adoption { marker, bookmark, jobs, unfinished }
+                if !here.pane_dir(&marker).exists() =>
+            {
+                Host::adopt_acp(
+                    launch(marker.clone()),
+                    here.holder(&marker),
+                    &bookmark,
+                    &jobs,
+                    &unfinished,
+                )
+                .await?
+            }
+            AgentStart::Adoption { marker, bookmark, jobs, .. } => {
                 Host::adopt(launch(marker.clone()), here.pane_dir(&marker), &bookmark, &jobs)
                     .await?
             }
             AgentStart::Launch { resume, reverted, spare, args, mcp_servers } => {
+                if spare.new_folder && self.on_arrival(&cwd, &env).await? == Hook::Interrupted {
+                    if let Some(host) = spare.host {
+                        here.dismiss(host).await;
+                    }
+                    return Ok(None);
+                }
                 self.prepare(&agent, &env, &spare, resume.clone()).await?;
                 let Settings { model, mode, host: kind, .. } = self.settings.clone();
                 let open = tote_agents::Open {
@@ -94,7 +127,10 @@ impl AgentTask {
                 } else {
                     let host = match spare.host {
                         Some(host) => host,
-                        None => Host::acp(launch(here.record_launch(id).await?))?,
+                        None => {
+                            let marker = here.record_launch(id).await?;
+                            Host::acp(launch(marker.clone()), here.holder(&marker)).await?
+                        }
                     };
                     host.open(open);
                     host
@@ -103,14 +139,14 @@ impl AgentTask {
         };
         let (pid, tmux) = (host.pid, host.tmux.clone());
         let launched = |open: &mut Open, _| {
-            open.state.agent_env = Some(env);
+            open.state.agent_env = Some(env.clone());
             open.local.args = agent.lasting_arguments(&open.local.args);
             if let Some(running) = &mut open.state.running {
                 (running.pid, running.tmux) = (pid, tmux);
             }
         };
         self.slot.observe(launched).await;
-        Ok(host)
+        Ok(Some((host, agent, env)))
     }
 
     /// An agent may remove the worktree that it made, as it quits.
@@ -132,7 +168,7 @@ impl AgentTask {
     /// Gets the folder and the session ready. Only a folder that is gone stops the launch.
     async fn prepare(
         &self,
-        agent: &tote_agents::Agent,
+        agent: &Agent,
         env: &Env,
         spare: &Spare,
         resume: Option<SessionId>,
@@ -141,7 +177,7 @@ impl AgentTask {
         std::fs::read_dir(&cwd)
             .context(format_args!("the chat's folder {}", cwd.display()))
             .map_err(|error| error.hint("put the folder back, or make an empty one there"))?;
-        let arrived = if spare.new_folder { self.on_arrival(&cwd, env).await } else { Ok(()) };
+
         let trusted = if spare.trusted {
             agent.trust(env, &cwd).context("marking the folder as trusted")
         } else {
@@ -155,16 +191,22 @@ impl AgentTask {
             });
             restored.context("putting the session back")
         };
-        for error in [arrived, trusted, blocking(restore).await].into_iter().filter_map(Result::err)
-        {
+        for error in [trusted, blocking(restore).await].into_iter().filter_map(Result::err) {
             self.tell(vec![Fact::Warning(error.message).into()]).await;
         }
         Ok(())
     }
 
-    async fn on_arrival(&self, cwd: &Path, env: &Env) -> Result<()> {
-        let (here, config) = (&self.slot.here, self.slot.here.config.get());
-        let Some((program, args)) = config.receive.on_arrival.split_first() else { return Ok(()) };
+    /// Runs `receive.on_arrival`. Its failure is only a warning.
+    async fn on_arrival(&mut self, cwd: &Path, env: &Env) -> Result<Hook> {
+        let (here, config) = (self.slot.here.clone(), self.slot.here.config.get());
+        let Some((program, args)) = config.receive.on_arrival.split_first() else {
+            return Ok(Hook::Over);
+        };
+        self.tell(vec![
+            Fact::Preparing(Some(format!("receive.on_arrival, which runs {program}"))).into(),
+        ])
+        .await;
         let marker = here.record_launch(&self.slot.id).await?;
         let mut command = tokio::process::Command::new(program);
         command
@@ -173,26 +215,70 @@ impl AgentTask {
             .envs(marker.on(env.clone()))
             .current_dir(cwd)
             .stdin(Stdio::null());
-        let status = tokio::time::timeout(ON_ARRIVAL_WAIT, command.status()).await;
+        let status = tokio::select! {
+            status = tokio::time::timeout(ON_ARRIVAL_WAIT, command.status()) => Some(status),
+            () = self.await_release() => None,
+        };
         Tree::new(marker.clone(), None).end().await;
         here.forget_launch(marker).await;
-        let status = status.context("receive.on_arrival")?.context("receive.on_arrival")?;
-        status
-            .success()
-            .then_some(())
-            .ok_or(status)
-            .context("receive.on_arrival failed, with its output in daemon.log")
+        let problem = match &status {
+            Some(Ok(Ok(status))) if status.success() => None,
+            Some(Ok(Ok(status))) => {
+                Some(format!("failed, with its output in daemon.log: {status}"))
+            }
+            Some(Ok(Err(cause))) => Some(format!("could not run: {cause}")),
+            Some(Err(_)) => Some("was ended after 30 minutes".into()),
+            None => Some("was interrupted, and will not run again in this folder".into()),
+        };
+        let warning =
+            problem.map(|problem| Fact::Warning(format!("receive.on_arrival {problem}")).into());
+        self.tell(warning.into_iter().chain([Fact::Preparing(None).into()]).collect()).await;
+        Ok(if status.is_some() { Hook::Over } else { Hook::Interrupted })
+    }
+
+    /// An agent that has not started has nothing else to do, but to start with other settings.
+    async fn await_release(&mut self) {
+        while let Some(effect) =
+            self.effects.recv().await.filter(|effect| *effect != Effect::Release)
+        {
+            if let Effect::Configure { model, mode } = effect {
+                self.settings.model = model.or(self.settings.model.take());
+                self.settings.mode = mode.or(self.settings.mode.take());
+            }
+        }
+    }
+
+    /// Lets the next daemon tell whether this prompt went in, should the agent have shown no sign of it.
+    async fn mark_prompt(&self, effect: &Effect, agent: &Agent, env: &Env) {
+        let Effect::Deliver { id, .. } = effect else { return };
+        let Some((session, cwd)) =
+            self.slot.view().ok().and_then(|view| Some((view.session_id?, view.cwd)))
+        else {
+            return;
+        };
+        let (vault, agent, env, id) =
+            (self.slot.here.home.vault(&self.slot.id), agent.clone(), env.clone(), id.clone());
+        let mark = move || {
+            let place = Place { env: &env, cwd: Path::new(&cwd), session: &session };
+            vault.mark_prompt(&agent, place, &id).context("marking the session")
+        };
+        if let Err(error) = blocking(mark).await {
+            tracing::warn!("chat {}: {error}", self.slot.id);
+        }
     }
 
     /// Returns the host's last fact.
-    async fn relay(&mut self, host: &mut Host) -> Fact {
+    async fn relay(&mut self, host: &mut Host, agent: &Agent, env: &Env) -> Fact {
         let backlog = host.reports.max_capacity();
         loop {
             let mut reports = Vec::new();
             let look = OptionFuture::from(host.next_look().map(tokio::time::sleep_until));
             tokio::select! {
                 biased;
-                Some(effect) = self.effects.recv() => host.perform(self.primed(effect).await),
+                Some(effect) = self.effects.recv() => {
+                    self.mark_prompt(&effect, agent, env).await;
+                    host.perform(self.primed(effect).await);
+                }
                 Some(()) = look => {
                     if let Some(jobs) = host.look_for_jobs().await {
                         self.tell(vec![jobs.into()]).await;
@@ -202,7 +288,11 @@ impl AgentTask {
                     host.add_leftovers(&mut reports).await;
                     let is_last = |fact: &mut Fact| matches!(fact, Fact::Gone { .. });
                     let last = reports.last_mut().and_then(|report| report.facts.pop_if(is_last));
+                    let bookmark = reports.iter().rev().find_map(|report| report.bookmark.clone());
                     self.tell(reports).await;
+                    if let Some(bookmark) = bookmark {
+                        host.stored(bookmark);
+                    }
                     if last.is_some() || count == 0 {
                         return last.unwrap_or(Fact::Gone { failure: None, ended_processes: Vec::new() });
                     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 use tote_agents::env::{self, Env};
-use tote_core::MachineId;
+use tote_core::{MachineId, Moment};
 use tote_rpc::{Context, Result};
 
 use super::Chats;
@@ -27,6 +27,7 @@ pub(crate) struct Here {
     pub hostname: String,
     /// Found at the start: after an upgrade, the system names only the deleted file.
     pub program: PathBuf,
+    pub built_at: Option<Moment>,
     pub config: ConfigFile,
     pub store: Store,
     pub chats: Chats,
@@ -40,10 +41,12 @@ pub(crate) struct Here {
 impl Here {
     pub(crate) async fn open(home: Home, start: Start) -> Result<Arc<Here>> {
         let store = Store::open(&home.store())?;
+        let program = std::env::current_exe().context("finding the tote program")?;
         Ok(Arc::new(Here {
             id: store.read(tables::identity).await?,
             hostname: rustix::system::uname().nodename().to_string_lossy().into(),
-            program: std::env::current_exe().context("finding the tote program")?,
+            built_at: program.metadata().and_then(|meta| meta.modified()).ok().map(Moment::from),
+            program,
             config: ConfigFile::open(&home.config)?,
             chats: Chats::default(),
             naming: tokio::sync::Mutex::default(),

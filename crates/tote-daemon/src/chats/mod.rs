@@ -196,7 +196,8 @@ impl Slot {
     /// Ends its agent if it has one, and deletes it. Never its folder, nor the ledger.
     pub(crate) async fn remove(self: &Arc<Self>) -> Result<()> {
         let mut state = loop {
-            if self.peek(|summary| summary.custody == Custody::Owned) {
+            // One whose log cannot be read has no agent, and must be removable all the same.
+            if self.peek(|summary| summary.custody == Custody::Owned) && self.open().await.is_ok() {
                 self.command(None, Chat::close).await?;
                 self.until_chat(|chat| (!chat.is_closing()).then_some(())).await?;
             }

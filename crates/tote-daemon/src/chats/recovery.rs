@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tote_agents::{Marker, Tree};
+use tote_agents::{Marker, Place, Tree};
 use tote_core::ChatId;
 use tote_core::chat::Remains;
 use tote_rpc::Result;
@@ -47,17 +47,16 @@ async fn end_all(here: &Here, launches: Vec<Launched>) -> Vec<String> {
         if pane_dir.exists() {
             pane_dir.clear(here.env().await).await;
         }
+        here.holder(&marker).clear().await;
         here.forget_launch(marker).await;
     }
     ended
 }
 
 async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {
-    let has_pane =
-        |launched: &mut Launched| slot.here.pane_dir(&Marker(launched.marker.clone())).exists();
     if !open.local.temporary
         && open.chat().may_adopt()
-        && let Some(survivor) = launches.pop_if(has_pane)
+        && let Some(survivor) = survivor_among(&slot.here, &mut launches, &open).await
     {
         end_all(&slot.here, launches).await;
         open.chat().recover(Remains::Survivor, now());
@@ -75,6 +74,7 @@ async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {
         open.chat().shut_down(now());
     }
     open.chat().recover(Remains::Gone { prompt_in_session, ended_processes }, now());
+    open.local.bookmark = None;
     let temporary = open.local.temporary;
     drop(open);
     slot.flush().await;
@@ -83,13 +83,44 @@ async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {
     }
 }
 
+/// Takes out the launch whose agent has a pane, or a holder and a bookmark in its output.
+async fn survivor_among(
+    here: &Here,
+    launches: &mut Vec<Launched>,
+    open: &Open,
+) -> Option<Launched> {
+    for at in 0..launches.len() {
+        let marker = Marker(launches[at].marker.clone());
+        if here.pane_dir(&marker).exists()
+            || (open.local.bookmark.is_some() && here.holder(&marker).can_be_taken_up().await)
+        {
+            return Some(launches.remove(at));
+        }
+    }
+    None
+}
+
 /// Whether the agent got a prompt that it had shown no sign of.
 async fn find_prompt(slot: &Slot, open: &mut Open) -> Result<bool> {
     let env = open.session_env().await?;
     let history = open.chat().history();
     let Some(session) = &history.session else { return Ok(false) };
     let vault = slot.here.home.vault(&slot.id);
-    slot.here.save_session(&slot.id, &history.settings, session, env).await?;
-    let (session, text) = (session.clone(), history.undelivered().map(String::from));
-    crate::blocking(move || Ok(text.is_some_and(|text| vault.mentions(&session, &text)))).await
+    slot.here.save_session(&slot.id, &history.settings, session, env.clone()).await?;
+    let Some((prompt, text)) =
+        history.running().cloned().zip(history.undelivered().map(String::from))
+    else {
+        return Ok(false);
+    };
+    let agent = slot.here.config.get().agent(&history.settings.agent)?;
+    let (session, cwd) = (session.clone(), std::path::PathBuf::from(&history.settings.cwd));
+    crate::blocking(move || {
+        Ok(vault.has_prompt(
+            &agent,
+            Place { env: &env, cwd: &cwd, session: &session },
+            &prompt,
+            &text,
+        ))
+    })
+    .await
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tote_core::ChatId;
-use tote_core::chat::SAFE_POINT_WAIT;
+
 use tote_core::transfer::Custody;
 use tote_rpc::api::Surroundings;
 
@@ -33,14 +33,8 @@ fn chats_without_tmux(here: &Here) -> Vec<Arc<Slot>> {
     })
 }
 
-/// Stops each turn when it has no tool running. The caller then stops the daemon.
+/// What the chats hold only in memory, for the next daemon.
 pub(crate) async fn hand_over(here: &Here) -> BTreeMap<ChatId, Surroundings> {
-    let wind_down = async |slot: &Arc<Slot>| {
-        let safe = slot.until_chat(|chat| chat.at_safe_point().then_some(()));
-        let _ = tokio::time::timeout(SAFE_POINT_WAIT, safe).await;
-        slot.observe(|open, now| open.chat().shut_down(now)).await;
-    };
-    join_all(chats_without_tmux(here).iter().map(wind_down)).await;
     let mut all = BTreeMap::new();
     for slot in here.chats.matching(|summary| summary.custody == Custody::Owned) {
         let held = slot.surroundings().await;

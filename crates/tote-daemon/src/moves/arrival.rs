@@ -16,6 +16,8 @@ use crate::route::find_here;
 use crate::store::tables;
 
 const AGENT_WAIT: Duration = Duration::from_secs(150);
+/// For `receive.on_arrival`, which may take far longer than a person will wait.
+const HOOK_WAIT: Duration = Duration::from_secs(30);
 /// For a UI that is up to take its prompt.
 pub(super) const UPTAKE_WAIT: Duration = Duration::from_secs(30);
 /// A slow start can look like a dialog for a moment.
@@ -33,7 +35,14 @@ pub(super) async fn settle(ends: &Ends, step: protocol::Settle) -> Result<Settle
         (chat.agent_is_ready() || !chat.has_agent() || chat.status() == Status::Waiting)
             .then_some(())
     });
-    let _ = timeout(AGENT_WAIT, up).await;
+    let slow_hook = async {
+        tokio::time::sleep(HOOK_WAIT).await;
+        slot.until_chat(|chat| chat.waiting_for().map(drop)).await
+    };
+    tokio::select! {
+        _ = timeout(AGENT_WAIT, up) => {}
+        _ = slow_hook => {}
+    }
     if !slot.open().await?.chat().agent_is_ready() {
         let cleared =
             slot.until_chat(|chat| (chat.agent_is_ready() || !chat.has_agent()).then_some(()));
@@ -88,7 +97,9 @@ pub(super) async fn at_work(ends: &Ends, step: protocol::IsAtWork) -> Result<AtW
         Uptake::NoTurn => failure.filter(|_| view.last_outcome == Some(Outcome::Failed)),
         Uptake::Blocked(screen) => Some(format!("it waits at this screen:\n{screen}")),
         Uptake::NoAgent => failure.or(Some(
-            "its agent is still starting, or `receive.on_arrival` is still running".into(),
+            view.waiting_for.map_or("its agent is still starting".into(), |what| {
+                format!("it goes on by itself after {what}")
+            }),
         )),
         Uptake::Typing => Some("the agent has not taken its prompt".into()),
     };

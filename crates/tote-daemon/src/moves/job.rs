@@ -127,11 +127,13 @@ impl Moves {
         Ok(if name == HERE { self.here.id.clone() } else { self.links.named(name)?.id() })
     }
 
-    /// A chat has one move at a time.
+    /// A chat has one undecided move at a time.
     fn open_report(&self, job: &Job) -> Result<watch::Sender<Result<Progress>>> {
         let mut reports = lock(&self.reports);
-        if reports.values().any(|report| report.chat == job.chat && !is_over(&report.news.borrow()))
-        {
+        let is_undecided =
+            |news: &Progress| news.moved.is_none() && news.phase != Phase::StartingAgent;
+        let mut earlier = reports.values().filter(|report| report.chat == job.chat);
+        if earlier.any(|report| report.news.borrow().as_ref().is_ok_and(is_undecided)) {
             return Err(Refusal::Moving.into());
         }
         let (sender, news) = watch::channel(Ok(Progress::default()));

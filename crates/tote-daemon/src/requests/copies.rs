@@ -129,10 +129,24 @@ impl ChatRequest for api::Export {
     }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<Value> {
-        let (header, files) = header(slot).await?;
-        let header = blocking(move || with_files(header, files, self.in_parts)).await?;
-        serde_json::to_value(header).context("the export")
+        export(slot, false).await
     }
+}
+
+impl ChatRequest for api::ExportInParts {
+    fn chat(&mut self) -> &mut String {
+        &mut self.chat
+    }
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Value> {
+        export(slot, true).await
+    }
+}
+
+async fn export(slot: &Arc<Slot>, may_be_in_parts: bool) -> Result<Value> {
+    let (header, files) = header(slot).await?;
+    let header = blocking(move || with_files(header, files, may_be_in_parts)).await?;
+    serde_json::to_value(header).context("the export")
 }
 
 impl ChatRequest for api::Fork {

@@ -66,6 +66,20 @@ pub(super) async fn examine(caller: &Caller, request: api::Doctor) -> Result<Vec
         })
         .to_vec();
     findings.push(service(&env));
+    let damaged = here.store.read(|db| crate::chats::CHATS.damaged(db)).await?;
+    if !damaged.is_empty() {
+        let detail = format!(
+            "these chats in {} are damaged, and not listed: {}",
+            here.home.store().display(),
+            damaged.join(", ")
+        );
+        findings.push(problem(
+            "store",
+            Health::Broken,
+            detail,
+            "in a chat's folder, `tote adopt` finds its agent's own session",
+        ));
+    }
     for agent in config.agent_names().iter().filter_map(|name| config.agent(name).ok()) {
         let mut finding = agent_works(here, &agent, request.env.clone()).await;
         if finding.health == Health::Absent && agent.name == config.default_agent {

@@ -9,9 +9,10 @@ mod peer;
 mod remove;
 mod search;
 
-pub(crate) use peer::{Peer, Services};
+pub(crate) use peer::{End, Peer, Services};
 use serde_json::value::RawValue;
-use tote_rpc::api::{self, CAN_FRAMES, LINK_VERSION, Request};
+use std::sync::atomic::Ordering;
+use tote_rpc::api::{self, LINK_VERSION, Request};
 use tote_rpc::{Code, Result, wire};
 
 use crate::chats;
@@ -42,7 +43,12 @@ pub(crate) async fn dispatch(
         api::Hello as hello => greet(peer, &hello),
         api::DaemonStatus as _ => Ok(services.identity()),
         api::Shutdown as _ => {
-            services.stop.notify_one();
+            let end = if peer.has_taken_over.load(Ordering::Relaxed) { End::Leave } else { End::Stop };
+            let _ = services.end.try_send(end);
+            Ok(())
+        },
+        api::UseFrames as _ => {
+            caller.mark_as_taking_frames();
             Ok(())
         },
         api::Log as request => on_owner(caller, request).await,
@@ -85,6 +91,7 @@ pub(crate) async fn dispatch(
         api::Wake as request => on_owner(caller, request).await,
         api::Remove as request => remove::remove(peer, request).await,
         api::RemoveCopy as request => remove::remove_copy(peer, request).await,
+        api::ExportInParts as request => on_owner(caller, request).await,
         api::ExportPart as request => on_owner(caller, request).await,
         api::Set as request => on_owner(caller, request).await,
         protocol::Prepare as step => step.serve(ends).await,
@@ -106,7 +113,14 @@ pub(crate) async fn dispatch(
             api::Adopt as request => create::adopt(peer, request).await,
             api::Import as request => copies::import(here, request).await,
             api::Web as request => services.web.change(request).await,
-            api::HandOver as _ => Ok(chats::hand_over(here).await),
+            api::HandOver as _ => {
+                peer.has_taken_over.store(true, Ordering::Relaxed);
+                Ok(chats::hand_over(here).await)
+            },
+            api::Restart as request => {
+                let _ = services.end.try_send(End::Restart(request));
+                Ok(())
+            },
         }
     }
     Err(Code::UnknownMethod
@@ -121,9 +135,7 @@ fn greet(peer: &Peer, hello: &api::Hello) -> Result<api::Identity> {
             .error(problem)
             .hint("install the same version of tote on both machines"));
     }
-    if hello.can.iter().any(|ability| ability == CAN_FRAMES) {
-        peer.caller.mark_as_taking_frames();
-    }
+
     Ok(peer.services.identity())
 }
 

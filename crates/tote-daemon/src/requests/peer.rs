@@ -1,10 +1,11 @@
 //! What requests are served by, and what a connection holds for as long as it lasts.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::Notify;
+use tokio::sync::mpsc;
 use tote_core::ChatId;
-use tote_rpc::api::{CAN_FRAMES, Identity, LINK_VERSION, Remove};
+use tote_rpc::api::{Identity, LINK_VERSION, Remove, Restart};
 
 use crate::chats::{Here, Slot};
 use crate::links::Links;
@@ -18,7 +19,17 @@ pub(crate) struct Services {
     pub links: Arc<Links>,
     pub moves: Arc<Moves>,
     pub web: Web,
-    pub stop: Notify,
+    /// The first to come counts.
+    pub end: mpsc::Sender<End>,
+}
+
+/// How the daemon is to end.
+pub(crate) enum End {
+    /// With the agents that have no pane.
+    Stop,
+    /// Leaving every agent to the next daemon.
+    Leave,
+    Restart(Restart),
 }
 
 impl Services {
@@ -30,7 +41,7 @@ impl Services {
             link_version: LINK_VERSION,
             pid: std::process::id(),
             socket: self.here.home.socket().to_string_lossy().into(),
-            can: vec![CAN_FRAMES.into()],
+            built_at: self.here.built_at,
         }
     }
 }
@@ -43,6 +54,8 @@ pub(crate) struct Peer {
     /// To be removed when it leaves, on whichever machine they are.
     pub(super) temporary: Mutex<Vec<ChatId>>,
     pub(super) parked: Mutex<Vec<Arc<Slot>>>,
+    /// It is about to start the next daemon.
+    pub(super) has_taken_over: AtomicBool,
 }
 
 impl Peer {
@@ -54,6 +67,7 @@ impl Peer {
             services,
             temporary: Mutex::default(),
             parked: Mutex::default(),
+            has_taken_over: AtomicBool::new(false),
         }
     }
 

@@ -23,7 +23,9 @@ impl ChatRequest for api::Remove {
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
         let view = slot.view()?;
         // Waits out a move's pause, and refuses a chat in doubt.
-        slot.command(None, Chat::close).await?;
+        if slot.peek(|summary| summary.transfer.is_some() || summary.is_away()) {
+            slot.command(None, Chat::close).await?;
+        }
         slot.remove().await.map(|()| view)
     }
 }

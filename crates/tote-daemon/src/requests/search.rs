@@ -38,7 +38,10 @@ async fn search_here(here: &Here, text: String) -> Result<Vec<Hit>> {
             {
                 break;
             }
-            here.store.write(move |db| search::index_more(db, &same)).await?;
+            if let Err(error) = here.store.write(move |db| search::index_more(db, &same)).await {
+                tracing::warn!("chat {} is searched only in part: {error}", slot.id);
+                break;
+            }
         }
     }
     let hit = |(chat, seq, snippet): (String, _, _)| {

@@ -3,6 +3,8 @@
 pub(crate) mod search;
 pub(crate) mod tables;
 
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
@@ -31,6 +33,13 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn open(path: &Path) -> Result<Store> {
+        let failure = |cause| failure(path, cause);
+        match path.metadata() {
+            Err(_) => create(path)?,
+            // SQLite would take it for a new store, and delete the journal beside it.
+            Ok(meta) if meta.len() == 0 => return Err(damaged(path, "it is empty")),
+            Ok(_) => {}
+        }
         let mut db = connect(path).map_err(failure)?;
         let version: u32 =
             db.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
@@ -41,12 +50,13 @@ impl Store {
         if !missing.is_empty() {
             migrate(&mut db, missing).map_err(failure)?;
         }
-        let (jobs, waiting) = mpsc::channel();
+        let ((jobs, waiting), path) = (mpsc::channel(), Arc::new(path.to_owned()));
+        let same_path = path.clone();
         std::thread::Builder::new()
             .name("store".into())
-            .spawn(move || write_batches(db, &waiting))
+            .spawn(move || write_batches(db, &same_path, &waiting))
             .context("the store's thread")?;
-        Ok(Store { path: Arc::new(path.to_owned()), jobs, readers: Arc::default() })
+        Ok(Store { path, jobs, readers: Arc::default() })
     }
 
     /// All of `work` or none of it is on disk when this returns.
@@ -67,11 +77,16 @@ impl Store {
         blocking(move || store.read_blocking(query)).await
     }
 
+    /// Makes the store's own file whole, so that a copy of it alone loses nothing.
+    pub(crate) async fn checkpoint(&self) -> Result<()> {
+        self.read(|db| db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")).await
+    }
+
     pub(crate) fn read_blocking<T>(
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        let idle = lock(&self.readers).pop();
+        let (idle, failure) = (lock(&self.readers).pop(), |cause| failure(&self.path, cause));
         let db = idle.map_or_else(|| connect(&self.path), Ok).map_err(failure)?;
         let result = query(&db).map_err(failure);
         let mut readers = lock(&self.readers);
@@ -80,6 +95,25 @@ impl Store {
         }
         result
     }
+}
+
+/// It gets its name only once it is whole, so an empty store is always a damaged one.
+fn create(path: &Path) -> Result<()> {
+    let draft = path.with_extension("new");
+    // A journal without its store belongs to one that has been deleted.
+    for leftover in ["new", "new-journal", "db-wal", "db-shm"] {
+        let _ = std::fs::remove_file(path.with_extension(leftover));
+    }
+    // SQLite gives its other files the mode of this one.
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&draft)
+        .context(draft.display())?;
+    let made = Connection::open(&draft).and_then(|mut db| migrate(&mut db, &MIGRATIONS));
+    made.map_err(|cause| failure(path, cause))?;
+    std::fs::rename(draft, path).context(path.display())
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
@@ -96,26 +130,56 @@ fn migrate(db: &mut Connection, missing: &[&str]) -> rusqlite::Result<()> {
     transaction.commit()
 }
 
-/// A batch fails as a whole, which for a full or broken disk is no loss.
-fn write_batches(mut db: Connection, waiting: &mpsc::Receiver<Job>) {
+/// A job that fails leaves the others in its batch alone. A commit that fails takes them all.
+fn write_batches(mut db: Connection, path: &Path, waiting: &mpsc::Receiver<Job>) {
     while let Ok(first) = waiting.recv() {
         let (works, replies): (Vec<_>, Vec<_>) =
             std::iter::once(first).chain(waiting.try_iter().take(MAX_BATCH)).unzip();
-        let outcome = db.transaction().and_then(|transaction| {
-            works.into_iter().try_for_each(|work| work(&transaction))?;
-            transaction.commit()
+        let outcomes = db.transaction().and_then(|mut transaction| {
+            let outcomes: Vec<_> =
+                works.into_iter().map(|work| attempt(&mut transaction, work)).collect();
+            transaction.commit().map(|()| outcomes)
         });
-        let outcome = outcome.map_err(failure);
-        replies.into_iter().for_each(|reply| drop(reply.send(outcome.clone())));
+        let outcomes: Vec<Result<()>> = match outcomes {
+            Ok(each) => {
+                each.into_iter().map(|one| one.map_err(|cause| failure(path, cause))).collect()
+            }
+            Err(cause) => vec![Err(failure(path, cause)); replies.len()],
+        };
+        replies.into_iter().zip(outcomes).for_each(|(reply, outcome)| drop(reply.send(outcome)));
     }
 }
 
-fn failure(cause: rusqlite::Error) -> Error {
-    let error = Code::Failed.error(format!("tote's store cannot be used: {cause}"));
-    match cause.sqlite_error_code() {
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+fn attempt(transaction: &mut rusqlite::Transaction, work: Work) -> rusqlite::Result<()> {
+    // A full disk can roll the whole batch back, and what followed would then commit by itself.
+    if transaction.is_autocommit() {
+        return Err(rusqlite::Error::SqliteFailure(
+            rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_FULL),
+            None,
+        ));
+    }
+    let savepoint = transaction.savepoint()?;
+    work(&savepoint)?;
+    savepoint.commit()
+}
+
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Code::Failed.error(format!("tote's store {} is damaged: {cause}", path.display())).hint(
+        "run `tote daemon stop` and put a backup there, or move it away to start afresh; `tote adopt` then finds the agents' own sessions",
+    )
+}
+
+fn failure(path: &Path, cause: rusqlite::Error) -> Error {
+    let error =
+        Code::Failed.error(format!("tote's store {} cannot be used: {cause}", path.display()));
+    match (cause.sqlite_error_code(), &cause) {
+        (Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure), _) => {
             error.hint("the disk may be full: free some space and try again")
         }
+        (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _) => damaged(path, cause),
+        (_, rusqlite::Error::FromSqlConversionFailure(_, _, why)) => Code::Failed
+            .error(format!("a row in tote's store {} is damaged: {why}", path.display()))
+            .hint("other chats are not affected; `tote rm` removes this one, and `tote adopt` finds its agent's own session"),
         _ => error,
     }
 }

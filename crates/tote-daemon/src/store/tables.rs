@@ -43,13 +43,32 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
             .optional()
     }
 
+    /// Passes over rows that cannot be read, so that each costs only itself.
     pub(crate) fn all(&self, db: &Connection) -> Result<Vec<T>> {
-        let mut query = db.prepare(&format!("SELECT value FROM {}", self.0))?;
-        query
-            .query_map([], |row| {
-                serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(unreadable)
-            })?
-            .collect()
+        Ok(self.rows(db)?.into_iter().filter_map(|(_, value)| value).collect())
+    }
+
+    /// The ids of those rows.
+    pub(crate) fn damaged(&self, db: &Connection) -> Result<Vec<String>> {
+        Ok(self
+            .rows(db)?
+            .into_iter()
+            .filter(|(_, value)| value.is_none())
+            .map(|(id, _)| id)
+            .collect())
+    }
+
+    fn rows(&self, db: &Connection) -> Result<Vec<(String, Option<T>)>> {
+        let mut query = db.prepare(&format!("SELECT id, value FROM {}", self.0))?;
+        let read = |row: &rusqlite::Row| {
+            let (id, value) = (row.get(0)?, serde_json::from_slice(row.get_ref(1)?.as_bytes()?));
+            let complain = |cause: &_| {
+                tracing::error!("the row {id} of the store's {} is damaged: {cause}", self.0)
+            };
+            let value = value.inspect_err(complain).ok();
+            Ok::<(String, _), Error>((id, value))
+        };
+        query.query_map([], read)?.collect()
     }
 
     pub(crate) fn delete(&self, db: &Connection, id: impl Display) -> Result<()> {

@@ -10,6 +10,10 @@ use super::Repo;
 use crate::error::{At, Result};
 use crate::snapshot::{History, Value};
 
+/// Fewer are sent in less time than it takes to walk a large tree.
+const MANY_OBJECTS: usize = 200;
+const MAX_TREES: usize = 200;
+
 /// The objects that a git entry may name. A rebase's files abbreviate some.
 pub(crate) fn object_ids(value: &Value) -> Vec<String> {
     let ids_in = |text: &[u8]| -> Vec<String> {
@@ -40,7 +44,11 @@ impl Repo {
     /// The full ids of those of `ids` that are here.
     pub(crate) fn present(&self, ids: &[String]) -> Result<Vec<String>> {
         let hex = ids.iter().filter(|id| id.bytes().all(|b| b.is_ascii_hexdigit()));
-        let input: String = hex.flat_map(|id| [id, "\n"]).collect();
+        self.resolve(hex.flat_map(|id| [id, "\n"]).collect())
+    }
+
+    /// The ids of those of the names in `input`, one a line, that name an object.
+    fn resolve(&self, input: String) -> Result<Vec<String>> {
         if input.is_empty() {
             return Ok(Vec::new());
         }
@@ -48,6 +56,10 @@ impl Repo {
         let found = self.feed(&args, input.as_bytes())?;
         let found = found.lines().filter(|line| super::rules::is_object_id(line));
         Ok(found.map(|id| id.to_str_lossy().into_owned()).collect())
+    }
+
+    fn trees_of(&self, commits: &[String]) -> Result<Vec<String>> {
+        self.resolve(commits.iter().take(MAX_TREES).map(|id| format!("{id}^{{tree}}\n")).collect())
     }
 
     /// What this repository has of `tips`.
@@ -106,7 +118,13 @@ impl Repo {
         read: impl FnOnce(&mut dyn Read) -> Result<()>,
     ) -> Result<()> {
         let (ends, tips) = (self.present(&held.ends)?, self.present(&held.tips)?);
-        let lines = [("--shallow ", &ends[..]), ("", wanted), ("^", &tips)];
+        // git leaves out a held commit's files only where it sends a child of that commit.
+        let trees = if packing.thin && wanted.len() > MANY_OBJECTS {
+            self.trees_of(&tips)?
+        } else {
+            Vec::new()
+        };
+        let lines = [("--shallow ", &ends[..]), ("", wanted), ("^", &tips), ("^", &trees)];
         let revisions: String = lines
             .iter()
             .flat_map(|(prefix, ids)| ids.iter().map(move |id| format!("{prefix}{id}\n")))

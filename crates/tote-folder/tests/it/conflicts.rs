@@ -54,9 +54,13 @@ fn a_clean_checkout_loses_no_file_to_a_folder_with_another_history_or_none() {
     );
     let before = laptop.describe();
     assert!(matches!(other.carry_with(&laptop, Resolution::Stop), Err(Error::Strangers { .. })));
-    Side::new("").carry(&laptop);
+    assert!(matches!(
+        Side::new("").carry_with(&laptop, Resolution::Stop),
+        Err(Error::Strangers { .. })
+    ));
+    Side::new("").carry_with(&laptop, Resolution::Merge).unwrap();
     assert_eq!(laptop.describe(), before);
-    Side::new("touch notes").carry(&laptop);
+    Side::new("touch notes").carry_with(&laptop, Resolution::Merge).unwrap();
     assert_eq!(laptop.sh("git status --short"), "?? notes\n");
 }
 

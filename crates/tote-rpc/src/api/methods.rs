@@ -14,10 +14,14 @@ use crate::methods;
 
 methods! {
     /// Marks the connection as a link: its requests are served here and never passed on.
-    "hello" => pub struct Hello { link_version: u32, #[serde(default)] can: Vec<String> } -> Identity;
+    "hello" => pub struct Hello { link_version: u32 } -> Identity;
+    /// On a link: from now on, either side may send a long line as a compressed binary frame.
+    "use_frames" => pub struct UseFrames {} -> ();
     "status" => pub struct DaemonStatus {} -> Identity;
     "shutdown" => pub struct Shutdown {} -> ();
-    /// Stops each turn at a safe point, waiting 30 s at most, and then the daemon. The answer is for the next one.
+    /// Starts `program` as the next daemon, with this environment, and ends. Agents and their turns go on.
+    "restart" => pub struct Restart { program: String, env: Env, unattended: bool } -> ();
+    /// The answer is for the next daemon. A `shutdown` that follows on this connection leaves the agents to it.
     "hand_over" => pub struct HandOver {} -> BTreeMap<ChatId, Surroundings>;
     "doctor" => pub struct Doctor { on: Option<Name>, env: Option<Env> } -> Vec<Finding>;
     /// Serves the page, now and after restarts. Answers with its address, or null after `stop`.
@@ -80,11 +84,9 @@ methods! {
     /// A new chat with the same past, on the same machine and in the same folder.
     "fork" => pub struct Fork { chat: String, name: Name } -> ChatView;
     /// The first line of an export. The chat's records follow it, one a line.
-    "export" => pub struct Export {
-        chat: String,
-        /// The caller will follow the header with an `export_part` line for each stretch of the files in its `parts`.
-        #[serde(default)] in_parts: bool,
-    } -> serde_json::Value;
+    "export" => pub struct Export { chat: String } -> serde_json::Value;
+    /// The same, but the files of a large session are only listed, in `parts`. The caller follows it with their `export_part`s, one a line.
+    "export_in_parts" => pub struct ExportInParts { chat: String } -> serde_json::Value;
     /// Deletes this machine's read-only copy of a chat, never a chat that it has. False while a move of it is unsettled.
     "remove_copy" => pub struct RemoveCopy { chat: ChatId } -> bool;
     /// Up to 4 MiB of a session's file.

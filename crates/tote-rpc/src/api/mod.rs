@@ -14,8 +14,7 @@ pub use types::*;
 
 /// Goes up only when two daemons can no longer work together.
 pub const LINK_VERSION: u32 = 1;
-/// In `hello`: this side reads a long line that comes as a compressed binary frame.
-pub const CAN_FRAMES: &str = "frames";
+
 /// The `machine` of a chat that this daemon owns.
 pub const HERE: &str = "here";
 

@@ -20,8 +20,8 @@ data! {
         link_version: u32,
         pid: u32,
         socket: String,
-        /// What it can do on a link beyond the first release.
-        #[serde(default)] can: Vec<String>,
+        /// When the daemon's program was last written, as the daemon started.
+        built_at: Option<Moment>,
     }
 
     pub struct SessionPart { length: u64, bytes: String }
