@@ -134,7 +134,7 @@ pub(crate) fn table<const N: usize>(
 }
 
 /// With `~` for this machine's home folder.
-pub(crate) fn homely(path: &str) -> String {
+pub(crate) fn with_tilde(path: &str) -> String {
     let rest = std::env::home_dir()
         .and_then(|home| Path::new(path).strip_prefix(home.canonicalize().ok()?).ok());
     rest.map_or(path.into(), |rest| format!("~/{}", rest.display()).trim_end_matches('/').into())

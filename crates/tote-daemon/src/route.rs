@@ -211,7 +211,9 @@ async fn forward<R: ChatRequest>(client: Result<Client>, mut request: R) -> Resu
 
 fn located<R: ChatRequest>(link: &Link, outcome: Result<R::Reply>) -> Result<R::Reply> {
     let mut reply = outcome?;
-    R::view(&mut reply).into_iter().for_each(|view| view.machine = link.name().to_string());
+    if let Some(view) = R::view(&mut reply) {
+        view.machine = link.name().to_string();
+    }
     Ok(reply)
 }
 

@@ -24,7 +24,7 @@ pub(crate) type News<'a, D> = Box<dyn FnOnce(&mut App<'a, D>) + 'a>;
 pub(crate) struct App<'a, D> {
     daemon: &'a D,
     pub start: Start,
-    pub errands: FuturesUnordered<LocalBoxFuture<'a, News<'a, D>>>,
+    pub requests: FuturesUnordered<LocalBoxFuture<'a, News<'a, D>>>,
     pub exit: Option<Option<ChatView>>,
 
     pub chats: Vec<ChatView>,
@@ -45,39 +45,27 @@ pub(crate) struct App<'a, D> {
 
 impl<'a, D: Calls> App<'a, D> {
     pub(crate) fn new(daemon: &'a D, start: Start) -> Self {
-        let (
-            errands,
-            exit,
-            chats,
-            selected,
-            transcript,
-            following,
-            offline,
-            composing,
-            composer,
-            drafts,
-            recalled,
-            dialog,
-        ) = Default::default();
         let (chat, problem) = (start.chat.clone(), start.problem.clone());
         let mut app = App {
             daemon,
             start,
-            errands,
-            exit,
-            chats,
-            selected,
-            transcript,
-            following,
-            offline,
-            composing,
-            composer,
-            drafts,
-            recalled,
-            dialog,
+            requests: FuturesUnordered::new(),
+            exit: None,
+            chats: Vec::new(),
+            selected: None,
+            transcript: Transcript::default(),
+            following: None,
+            offline: false,
+            composing: false,
+            composer: TextArea::default(),
+            drafts: HashMap::new(),
+            recalled: 0,
+            dialog: None,
             message: None,
         };
-        problem.into_iter().for_each(|error| app.complain(error));
+        if let Some(error) = problem {
+            app.complain(error);
+        }
         app.select(chat);
         app.list(Duration::ZERO);
         app
@@ -100,7 +88,7 @@ impl<'a, D: Calls> App<'a, D> {
             }
             daemon.call(&request).await
         });
-        self.errands.push(Box::pin(async move {
+        self.requests.push(Box::pin(async move {
             let answer = call.await;
             Box::new(move |app: &mut Self| {
                 answer.into_iter().zip([then]).for_each(|(answer, then)| then(app, answer))
@@ -166,7 +154,9 @@ impl<'a, D: Calls> App<'a, D> {
 
     /// With no status seen yet, the answer comes at once, and from a copy if need be.
     fn follow(&mut self, delay: Duration, status: Option<Status>) {
-        self.following.take().inspect(|old| old.abort());
+        if let Some(old) = self.following.take() {
+            old.abort();
+        }
         let Some(id) = self.selected.clone() else { return };
         let request = api::Log {
             chat: id.to_string(),

@@ -46,10 +46,10 @@ pub async fn run(daemon: &impl Calls, start: Start) -> Result<Option<ChatView>> 
                 Some(Ok(event)) => app.on_event(event),
                 _ => break Ok(None),
             },
-            Some(news) = app.errands.next() => {
+            Some(news) = app.requests.next() => {
                 news(&mut app);
                 let frame = tokio::time::Instant::now() + FRAME;
-                while let Ok(Some(news)) = tokio::time::timeout_at(frame, app.errands.next()).await {
+                while let Ok(Some(news)) = tokio::time::timeout_at(frame, app.requests.next()).await {
                     news(&mut app);
                 }
             }

@@ -24,7 +24,9 @@ pub fn hook(input: impl Read, wait: bool) -> io::Result<String> {
     input.take(MAX_EVENT_BYTES).read_to_end(&mut bytes)?;
     let mut event = Value::Object(serde_json::from_str(&tote_rpc::wire::text(bytes))?);
     for key in ["tool_input", "tool_response"] {
-        event.get_mut(key).into_iter().for_each(shorten);
+        if let Some(value) = event.get_mut(key) {
+            shorten(value);
+        }
     }
     // Places the event among the transcript's entries.
     let transcript = event["transcript_path"].as_str().and_then(|path| fs::metadata(path).ok());

@@ -32,7 +32,7 @@ const SHORT_PASTE_BYTES: usize = 700;
 const MAX_PIECEMEAL_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
-pub(super) struct Errands {
+pub(super) struct Pending {
     prompt: Option<Prompt>,
     steers: VecDeque<(PromptId, String, Instant)>,
     /// The turn is to end, and when Esc was last pressed for that.
@@ -58,7 +58,7 @@ struct Prompt {
     extras: Extras,
 }
 
-impl Errands {
+impl Pending {
     pub(super) fn is_empty(&self) -> bool {
         self.prompt.is_none()
             && self.steers.is_empty()
@@ -126,21 +126,21 @@ fn short_pastes(mut text: &str) -> Vec<&str> {
 
 impl Terminal {
     pub(super) fn take(&mut self, effect: Effect) {
-        self.errands.tried = None;
+        self.pending.tried = None;
         match effect {
             // A turn that a person began has crossed with this order, and the chat will give it again.
             Effect::Deliver { id, .. }
                 if self.story.in_turn || self.story.last_delivered.as_ref() == Some(&id) => {}
             Effect::Deliver { id, text, extras, .. } => {
                 let text = self.launch.agent.marked(text);
-                self.errands.prompt = Some(Prompt { id, text, extras });
-                self.errands.in_the_way = false;
+                self.pending.prompt = Some(Prompt { id, text, extras });
+                self.pending.in_the_way = false;
             }
-            Effect::Steer { id, text } => self.errands.steers.push_back((id, text, Instant::now())),
-            Effect::Cancel if self.errands.prompt.take().is_some() => {
+            Effect::Steer { id, text } => self.pending.steers.push_back((id, text, Instant::now())),
+            Effect::Cancel if self.pending.prompt.take().is_some() => {
                 self.facts.push(Fact::TurnEnded(Ending::Cancelled))
             }
-            Effect::Cancel => self.errands.stop = self.story.in_turn.then_some(None),
+            Effect::Cancel => self.pending.stop = self.story.in_turn.then_some(None),
             Effect::Answer { id, decision, content } => {
                 self.answer(id, decision, &content.unwrap_or_default())
             }
@@ -150,7 +150,7 @@ impl Terminal {
 
     fn answer(&mut self, id: RequestId, decision: Decision, content: &Value) {
         let open = self.story.requests.close(&id);
-        self.errands.tool_since = Some(Instant::now());
+        self.pending.tool_since = Some(Instant::now());
         // Takes the bookmark to the store, for a new daemon.
         self.facts.push(Fact::Activity);
         match self.ui.reply(decision, open.as_ref().and_then(|open| open.call.as_ref()), content) {
@@ -169,27 +169,27 @@ impl Terminal {
             }
             _ if open.is_none() => {}
             Reply::Key => self.story.requests.owe_approval(),
-            Reply::Interrupt => drop(self.errands.stop.get_or_insert(None)),
+            Reply::Interrupt => drop(self.pending.stop.get_or_insert(None)),
         }
     }
 
-    pub(super) async fn run_errands(&mut self) {
-        if self.errands.tried.is_some_and(|at| at.elapsed() < RETRY) || !self.story.ready {
+    pub(super) async fn type_what_is_due(&mut self) {
+        if self.pending.tried.is_some_and(|at| at.elapsed() < RETRY) || !self.story.ready {
             return;
         }
-        self.errands.tried = Some(Instant::now());
+        self.pending.tried = Some(Instant::now());
         self.approve().await;
         self.interrupt().await;
         self.stop_aftermath().await;
         self.finish_command().await;
-        if let Some((id, text, since)) = self.errands.steers.pop_front() {
+        if let Some((id, text, since)) = self.pending.steers.pop_front() {
             match self.steer(&id, &text).await {
                 None if since.elapsed() < STEER_WAIT => {
-                    self.errands.steers.push_front((id, text, since))
+                    self.pending.steers.push_front((id, text, since))
                 }
                 taken => self.facts.push(Fact::SteerAnswered { id, taken: taken == Some(true) }),
             }
-        } else if self.errands.prompt.is_some() {
+        } else if self.pending.prompt.is_some() {
             self.deliver().await;
         }
     }
@@ -210,7 +210,7 @@ impl Terminal {
     }
 
     async fn approve(&mut self) {
-        let due = |it: &Terminal| it.story.requests.may_approve() && it.errands.stop.is_none();
+        let due = |it: &Terminal| it.story.requests.may_approve() && it.pending.stop.is_none();
         if !due(self) || !self.is_asking().await {
             return;
         }
@@ -229,11 +229,11 @@ impl Terminal {
 
     async fn interrupt(&mut self) {
         if self
-            .errands
+            .pending
             .stop
             .is_some_and(|pressed| pressed.is_none_or(|at| at.elapsed() > ESCAPE_AGAIN))
         {
-            self.errands.stop = Some(Some(Instant::now()));
+            self.pending.stop = Some(Some(Instant::now()));
             if self.ui.habits().has_inbox {
                 let _ = self.post("abort", "");
             } else {
@@ -241,32 +241,32 @@ impl Terminal {
                 if let Sight::Alive(screen) = self.tmux.look().await {
                     composer = self.ui.composer(&screen, &self.launch.env);
                     if self.ui.holds_messages(&screen) {
-                        self.errands.steered = true;
+                        self.pending.steered = true;
                         self.facts.push(Fact::Warning(MESSAGES_WAITED.into()));
                     }
                 }
                 self.escape(composer).await;
             }
-        } else if !self.story.in_turn && self.errands.sweep {
+        } else if !self.story.in_turn && self.pending.sweep {
             self.clear_composer().await;
         }
     }
 
     async fn escape(&mut self, composer: Composer) {
-        self.errands.sweep = composer != Composer::Draft && self.story.is_unanswered();
+        self.pending.sweep = composer != Composer::Draft && self.story.is_unanswered();
         self.tmux.press("Escape").await;
     }
 
     async fn stop_aftermath(&mut self) {
-        let Some(since) = self.errands.aftermath.map(|at| at.elapsed()) else { return };
+        let Some(since) = self.pending.aftermath.map(|at| at.elapsed()) else { return };
         if since >= AFTERMATH.end {
-            (self.errands.steered, self.errands.aftermath) = (false, None);
+            (self.pending.steered, self.pending.aftermath) = (false, None);
         } else if since >= AFTERMATH.start
-            && self.errands.steered
+            && self.pending.steered
             && let (composer, true) = self.composer().await
         {
             // ONE-OUTCOME: the trace of this Esc comes late, and must not end the next turn.
-            (self.errands.steered, self.errands.aftermath) = (false, Some(Instant::now()));
+            (self.pending.steered, self.pending.aftermath) = (false, Some(Instant::now()));
             self.escape(composer).await;
         }
     }
@@ -277,15 +277,15 @@ impl Terminal {
         if composer == Composer::Draft && !busy {
             self.tmux.press("C-c").await;
         }
-        self.errands.sweep = composer == Composer::Dialog || busy;
+        self.pending.sweep = composer == Composer::Dialog || busy;
     }
 
     async fn finish_command(&mut self) {
-        if self.errands.command_since.is_some_and(|since| since.elapsed() > COMMAND_WAIT)
+        if self.pending.command_since.is_some_and(|since| since.elapsed() > COMMAND_WAIT)
             && !self.composer().await.1
         {
             self.catch_up().await;
-            if self.errands.command_since.take().is_some()
+            if self.pending.command_since.take().is_some()
                 && !std::mem::take(&mut self.story.expected).is_empty()
             {
                 self.story.end_turn(Ending::Completed, &mut self.facts);
@@ -333,28 +333,28 @@ impl Terminal {
 
     async fn deliver(&mut self) {
         let typed = !self.ui.habits().has_inbox
-            || self.errands.prompt.as_ref().is_some_and(|prompt| prompt.extras.command);
+            || self.pending.prompt.as_ref().is_some_and(|prompt| prompt.extras.command);
         let (composer, busy) = if typed { self.composer().await } else { (Composer::Empty, false) };
         self.catch_up().await;
-        self.errands.in_the_way = composer != Composer::Empty;
+        self.pending.in_the_way = composer != Composer::Empty;
         if composer == Composer::Draft {
-            self.errands.draft_seen = Some(Instant::now());
+            self.pending.draft_seen = Some(Instant::now());
         }
-        if self.errands.in_the_way
-            || self.errands.draft_seen.is_some_and(|at| at.elapsed() < super::HOOK_WAIT)
-            || self.errands.sweep
-            || self.errands.aftermath.is_some()
+        if self.pending.in_the_way
+            || self.pending.draft_seen.is_some_and(|at| at.elapsed() < super::HOOK_WAIT)
+            || self.pending.sweep
+            || self.pending.aftermath.is_some()
             || busy
             || self.story.dialog
             || self.story.in_turn
         {
             return;
         }
-        let Some(prompt) = self.errands.prompt.take() else { return };
+        let Some(prompt) = self.pending.prompt.take() else { return };
         if let Err(problem) = self.submit(prompt.clone(), typed).await {
             self.withdraw_prompt().await;
             if problem == DIALOG_OPENED && !prompt.extras.command {
-                self.errands.prompt = (!self.story.in_turn).then_some(prompt);
+                self.pending.prompt = (!self.story.in_turn).then_some(prompt);
             // A pane that has died, or a person who got in first, settles the turn another way.
             } else if !self.story.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
                 let failure =
@@ -383,7 +383,7 @@ impl Terminal {
             // Before its effects are read: after `/clear`, the new session has had no prompt.
             self.story.delivered(id.clone(), &mut self.facts);
             self.story.in_turn = true;
-            self.errands.command_since = Some(Instant::now());
+            self.pending.command_since = Some(Instant::now());
             return self
                 .enter(&id, &format!("{text} "))
                 .await
@@ -444,7 +444,7 @@ impl Terminal {
         let habits = self.ui.habits();
         let _held = self.pane_dir.hold_hooks()?;
         self.catch_up().await;
-        if !self.story.in_turn || self.errands.stop.is_some() || !self.story.requests.is_empty() {
+        if !self.story.in_turn || self.pending.stop.is_some() || !self.story.requests.is_empty() {
             return Some(false);
         } else if habits.has_inbox {
             return Some(
@@ -453,7 +453,7 @@ impl Terminal {
         }
         let good_moment = match self.story.tools.is_empty() {
             true => !habits.steers_only_in_tools,
-            false => self.errands.tool_since.is_none_or(|since| since.elapsed() > TOOL_UNDER_WAY),
+            false => self.pending.tool_since.is_none_or(|since| since.elapsed() > TOOL_UNDER_WAY),
         };
         if !good_moment || self.composer().await.0 != Composer::Empty {
             return None;
@@ -461,7 +461,7 @@ impl Terminal {
         let text = &without_controls(text);
         let taken = self.expect(id, true, Some(text)).await.is_ok()
             && self.enter(id, &as_text(text)).await.is_ok();
-        self.errands.steered |= taken;
+        self.pending.steered |= taken;
         if !taken {
             let _ = self.expect(id, true, None).await;
         }

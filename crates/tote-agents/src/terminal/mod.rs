@@ -48,7 +48,7 @@ struct Terminal {
     reported: Story,
     facts: Vec<Fact>,
     awaiting_transcript: Option<Instant>,
-    errands: keyboard::Errands,
+    pending: keyboard::Pending,
     watch: watch::Watch,
 }
 
@@ -87,7 +87,7 @@ pub(crate) async fn start(
         ));
     }
     let pid = terminal.watch.pid;
-    tokio::spawn(terminal.live(released));
+    tokio::spawn(terminal.run(released));
     Ok(pid)
 }
 
@@ -114,7 +114,7 @@ pub(crate) async fn adopt(
         // One that never got ready has nothing to lose, and is started afresh.
         let alive = terminal.story.ready && matches!(sight, Sight::Alive(_) | Sight::Unknown);
         terminal.facts.push(Fact::CaughtUp { alive });
-        terminal.live(released).await;
+        terminal.run(released).await;
     });
     Ok(pid)
 }
@@ -163,7 +163,6 @@ impl Terminal {
         ports: Ports,
     ) -> Result<Terminal, Failure> {
         story.situation.folder = launch.cwd.clone();
-        let (opened, facts, awaiting_transcript, errands) = Default::default();
         Ok(Terminal {
             ui: launch.agent.require_ui()?,
             tmux: pane_dir.tmux(&launch.env),
@@ -172,11 +171,11 @@ impl Terminal {
             launch,
             pane_dir,
             ports,
-            opened,
+            opened: None,
             story,
-            facts,
-            awaiting_transcript,
-            errands,
+            facts: Vec::new(),
+            awaiting_transcript: None,
+            pending: keyboard::Pending::default(),
         })
     }
 
@@ -187,13 +186,13 @@ impl Terminal {
         Ok(())
     }
 
-    async fn live(mut self, mut released: oneshot::Receiver<()>) {
+    async fn run(mut self, mut released: oneshot::Receiver<()>) {
         loop {
             self.catch_up().await;
             self.watch().await;
-            self.run_errands().await;
+            self.type_what_is_due().await;
             self.report().await;
-            let at_rest = self.story.ready && !self.story.in_turn && self.errands.is_empty();
+            let at_rest = self.story.ready && !self.story.in_turn && self.pending.is_empty();
             tokio::select! {
                 biased;
                 verdict = &mut released => match verdict {
@@ -234,7 +233,7 @@ impl Terminal {
         if self.facts.is_empty() {
             return;
         }
-        self.errands.hear(&mut self.facts);
+        self.pending.hear(&mut self.facts);
         for fact in &self.facts {
             // Its hook may be waiting still.
             if let Fact::PermissionSettled { id, .. } = fact {

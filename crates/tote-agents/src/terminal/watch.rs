@@ -52,7 +52,7 @@ impl Terminal {
         let exited = self.watch.pid.take_if(|pid| {
             Pid::from_raw(*pid as i32).is_some_and(|pid| test_kill_process(pid).is_err())
         });
-        let at_work = self.story.in_turn || !self.errands.is_empty();
+        let at_work = self.story.in_turn || !self.pending.is_empty();
         let every = match self.story.ready {
             false if self.watch.blocked.is_none() => LOOK_WHILE_STARTING,
             true if !at_work && self.watch.blocked.is_none() => self.pane_dir.watch_every,
@@ -89,7 +89,7 @@ impl Terminal {
                 "the agent could not resume its session: {last_lines}"
             )));
         }
-        if !self.story.in_turn && self.errands.is_empty() && !(quit && self.story.ready) {
+        if !self.story.in_turn && self.pending.is_empty() && !(quit && self.story.ready) {
             self.facts
                 .push(Fact::Warning(format!("{} ended: {last_lines}", self.launch.agent.name)));
         }
@@ -128,7 +128,7 @@ impl Terminal {
         let idle = story.in_turn
             && busy == Some(false)
             && composer != Composer::Dialog
-            && !self.errands.is_commanding()
+            && !self.pending.is_commanding()
             && !habits.ends_turns_in_transcript;
         watch.idle_since = idle.then(|| watch.idle_since.unwrap_or_else(Instant::now));
         if watch.idle_since.is_some_and(|since| since.elapsed() > SETTLED) {
@@ -146,7 +146,7 @@ impl Terminal {
                 Composer::Dialog => settled && story.requests.is_empty() && !habits.has_inbox,
                 Composer::Draft | Composer::Empty => false,
             };
-        let has_draft = composer == Composer::Draft && self.errands.waits_for_keyboard();
+        let has_draft = composer == Composer::Draft && self.pending.waits_for_keyboard();
         let blocked = has_dialog.then(|| screen.text()).or(has_draft.then(|| DRAFT.into()));
         if blocked != watch.blocked {
             self.facts.push(Fact::Blocked(blocked.clone()));

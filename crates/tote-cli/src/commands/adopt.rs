@@ -7,7 +7,7 @@ use tote_rpc::{Code, Result};
 
 use super::moving;
 use crate::connection::{Tote, patiently};
-use crate::output::{Stream, Style, ask, homely, say, warn};
+use crate::output::{Stream, Style, ask, say, warn, with_tilde};
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 
@@ -81,7 +81,7 @@ impl Adopt {
                 found.title,
                 chat.name,
                 chat.agent,
-                homely(&chat.cwd)
+                with_tilde(&chat.cwd)
             ))
         });
         if chat.own_ui_left && !tote.json {

@@ -11,7 +11,7 @@ use tote_rpc::{Code, Context, Result, api};
 
 use crate::connection::Tote;
 use crate::follow::Tail;
-use crate::output::{homely, say};
+use crate::output::{say, with_tilde};
 
 const EXPORT_START: &[u8] = br#"{"toteExport":"#;
 
@@ -132,7 +132,9 @@ impl Import {
         let path = std::path::absolute(self.file).context("FILE")?.to_string_lossy().into();
         tote.report(
             tote.call(&api::Import { path, name: self.name, cwd: super::this_folder()? }).await?,
-            |chat| say(format_args!("Imported {}, to work in {}.", chat.name, homely(&chat.cwd))),
+            |chat| {
+                say(format_args!("Imported {}, to work in {}.", chat.name, with_tilde(&chat.cwd)))
+            },
         )
     }
 }

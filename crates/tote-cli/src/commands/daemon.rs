@@ -63,7 +63,9 @@ impl Daemon {
             Daemon::Install => {
                 let (file, advice) = platform::install_service(&tote.home, &super::program()?)?;
                 tote.report(json!({"installed": file.to_string_lossy(), "advice": advice}), |_| {
-                    advice.into_iter().for_each(warn);
+                    if let Some(advice) = advice {
+                        warn(advice);
+                    }
                     say(format_args!(
                         "Installed {}. The daemon now starts by itself after a reboot.",
                         file.display()
@@ -144,7 +146,9 @@ async fn serve(tote: &Tote, start: Start, detach: bool) -> Result<()> {
         .init();
     tote_daemon::run(tote.home.clone(), start, inherited).await.inspect_err(|error| {
         // For the command that started us.
-        detach.then(|| Stream::Out.raw(&json_line(error)));
+        if detach {
+            Stream::Out.raw(&json_line(error));
+        }
     })
 }
 

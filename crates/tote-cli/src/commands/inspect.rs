@@ -9,7 +9,7 @@ use tote_rpc::{Code, Result};
 
 use crate::connection::{Tote, patiently};
 use crate::follow::Tail;
-use crate::output::{Stream, Style, brief, homely, json_line, say, table, warn};
+use crate::output::{Stream, Style, brief, json_line, say, table, warn, with_tilde};
 use crate::transcript::Printer;
 
 /// List the chats on every machine
@@ -67,7 +67,7 @@ enum Until {
 }
 
 fn folder(chat: &ChatView) -> String {
-    if chat.machine == HERE { homely(&chat.cwd) } else { chat.cwd.clone() }
+    if chat.machine == HERE { with_tilde(&chat.cwd) } else { chat.cwd.clone() }
 }
 
 /// What a person would want to know beside the status.

@@ -6,7 +6,7 @@ use tote_rpc::api::{self, HERE};
 use tote_rpc::{Context, Result};
 
 use crate::connection::Tote;
-use crate::output::{homely, say};
+use crate::output::{say, with_tilde};
 
 /// Create a chat
 #[derive(Args)]
@@ -54,10 +54,10 @@ impl Options {
         let on = self.on.filter(|machine| machine.as_str() != HERE);
         let cwd = match self.cwd {
             Some(cwd) if on.is_some() && (cwd.starts_with(".") || cwd.starts_with("..")) => {
-                homely(&cwd.canonicalize().context(cwd.display())?.to_string_lossy()).into()
+                with_tilde(&cwd.canonicalize().context(cwd.display())?.to_string_lossy()).into()
             }
             Some(cwd) if on.is_some() || cwd.starts_with("~") || cwd.is_absolute() => cwd,
-            None if on.is_some() => homely(&super::this_folder()?).into(),
+            None if on.is_some() => with_tilde(&super::this_folder()?).into(),
             relative => PathBuf::from(super::this_folder()?).join(relative.unwrap_or_default()),
         };
         Ok(api::New {
@@ -96,7 +96,7 @@ impl New {
                 "Created {} ({}, in {}). Next: tote {next}",
                 chat.name,
                 chat.agent,
-                homely(&chat.cwd)
+                with_tilde(&chat.cwd)
             ));
         })
     }

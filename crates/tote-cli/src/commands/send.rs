@@ -8,7 +8,7 @@ use tote_rpc::{Code, Result, api};
 
 use super::new::Options;
 use crate::connection::{Tote, patiently};
-use crate::output::{Stream, Style, homely, say, warn};
+use crate::output::{Stream, Style, say, warn, with_tilde};
 use crate::prompt;
 use crate::reply::{Reply, Unattended};
 
@@ -98,7 +98,7 @@ impl Run {
         let daemon = tote.client().await?;
         let chat = daemon.call(&new).await?;
         if new.worktree && !tote.json {
-            let note = format!("It works in {}, which stays.", homely(&chat.cwd));
+            let note = format!("It works in {}, which stays.", with_tilde(&chat.cwd));
             Stream::Err.line(Style::Dim, note);
         }
         let (chat, mut reply) = (chat.id.to_string(), Reply::new(tote, Unattended::Fail));

@@ -11,7 +11,7 @@ use tote_rpc::api::{self, Health, MachineView, Route};
 use tote_rpc::{Code, Context, Result};
 
 use crate::connection::Tote;
-use crate::output::{Stream, Style, ask, brief, homely, warn};
+use crate::output::{Stream, Style, ask, brief, warn, with_tilde};
 use crate::personal;
 
 const VERSION: &str = concat!("tote ", env!("CARGO_PKG_VERSION"));
@@ -234,7 +234,7 @@ impl Far<'_> {
         }
         if !passed_over.is_empty() {
             let names: Vec<_> =
-                passed_over.iter().map(|path| homely(&path.to_string_lossy())).collect();
+                passed_over.iter().map(|path| with_tilde(&path.to_string_lossy())).collect();
             let names = brief(&names.join(", "), 2000);
             warn(format_args!("not copied, as too large or possibly secret: {names}"));
         }

@@ -83,7 +83,9 @@ impl Editor {
             // Editors show only the message.
             let outcome =
                 outcome.map_err(|error| tote_rpc::Error { message: error.in_one_line(), ..error });
-            id.iter().for_each(|id| Stream::Out.raw(&wire::response(id, outcome.clone())));
+            if let Some(id) = id {
+                Stream::Out.raw(&wire::response(&id, outcome));
+            }
         } else if let Some(asker) =
             id.and_then(|id| self.asked.borrow_mut().get_mut(id.as_u64()? as usize)?.take())
         {
@@ -179,7 +181,9 @@ impl Editor {
         };
         let folder = params["cwd"].as_str().unwrap_or(&view.cwd).to_owned();
         let relay = Relay::start(self.clone(), chat.clone(), folder, view, replay).await?;
-        self.sessions.borrow_mut().insert(chat.clone(), relay.clone()).inspect(|old| old.close());
+        if let Some(old) = self.sessions.borrow_mut().insert(chat.clone(), relay.clone()) {
+            old.close();
+        }
         let (options, modes) = relay.options(self).await?;
         Ok(json!({"sessionId": chat, "configOptions": options, "modes": modes}))
     }

@@ -116,7 +116,8 @@ impl Relay {
                 options if options.session_update == "config_option_update" => {
                     state.agent_options = options.config_options
                 }
-                _ => drop(aloud.then(|| self.update(update))),
+                _ if aloud => self.update(update),
+                _ => {}
             },
             Event::Queued { prompt_id, text, .. }
                 if !prompt_id.is_continuation() && !state.awaited.contains_key(prompt_id) =>
@@ -124,11 +125,11 @@ impl Relay {
                 state.queued.insert(prompt_id.clone(), text.clone());
             }
             Event::TurnStarted { prompt_id, .. } | Event::Steered { prompt_id, .. } => {
-                state
-                    .queued
-                    .remove(prompt_id)
-                    .filter(|_| aloud)
-                    .inspect(|text| self.chunk("user_message_chunk", text));
+                if let Some(text) = state.queued.remove(prompt_id)
+                    && aloud
+                {
+                    self.chunk("user_message_chunk", &text);
+                }
             }
             Event::ToolBegan { id, .. } => state.tools.push(id.clone()),
             Event::ToolEnded { id } => state.tools.retain(|open| open != id),
@@ -140,19 +141,19 @@ impl Relay {
             }
             // The editor shows it in its own way.
             Event::PermissionAsked(_) => {}
-            event => drop(
-                describe(event)
-                    .filter(|(tone, _)| aloud && *tone != Tone::Quiet)
-                    .inspect(|(_, text)| self.tell(text)),
-            ),
+            event => match describe(event) {
+                Some((tone, text)) if aloud && tone != Tone::Quiet => self.tell(&text),
+                Some(_) | None => {}
+            },
         }
         state.awaited.values_mut().for_each(|(follower, _)| follower.read(record));
         // The end of the editor's own prompt comes as its answer.
         if let Event::TurnEnded { outcome: Outcome::Failed, .. } = record.event
             && aloud
             && !state.awaited.values().any(|(follower, _)| follower.done)
+            && let Some((_, text)) = describe(&record.event)
         {
-            describe(&record.event).inspect(|(_, text)| self.tell(text));
+            self.tell(&text);
         }
         for (_, (follower, reply)) in state.awaited.extract_if(|_, (follower, _)| follower.done) {
             let _ = reply.send(follower.ended);
@@ -249,8 +250,10 @@ impl Relay {
                         self.tell(&format!("{error}; do it again once it is back"));
                         return Err(error);
                     }
-                    (!std::mem::replace(&mut told, true))
-                        .then(|| self.tell(&format!("{error}; still trying")));
+                    if !told {
+                        self.tell(&format!("{error}; still trying"));
+                        told = true;
+                    }
                     tokio::time::sleep(RETRY).await;
                 }
                 outcome => return outcome,
@@ -304,7 +307,9 @@ impl Relay {
                 .find(|option| option["category"] == category)?
                 .clone();
             option["id"] = category.into();
-            chosen.into_iter().for_each(|chosen| option["currentValue"] = chosen.into());
+            if let Some(chosen) = chosen {
+                option["currentValue"] = chosen.into();
+            }
             Some(option)
         };
         let [mode, model] = [("mode", chat.mode), ("model", chat.model)].map(of_agent);

@@ -79,3 +79,23 @@ fn a_fresh_clone_in_the_same_place_may_use_the_folder_that_the_last_one_had() {
     laptop.tote("move d cloud");
     assert_eq!(server.sh("ls"), "a\nb\n");
 }
+
+#[test]
+fn what_a_person_reads_when_a_folder_is_refused() {
+    let (laptop, server) = pair();
+    server.configure(crate::NOTICES);
+    let said = |line| laptop.run(line).stderr.replace(&*server.home.to_string_lossy(), "[server]");
+    laptop.write("notes", "mine");
+    server.write("other", "");
+    insta::assert_snapshot!(said("move c cloud"), @r"
+    error: [server]/project is an unrelated folder, with files of its own
+      other
+    hint: give the chat a folder of its own with --cwd, leave its files with --no-sync, or blend the two with --on-conflict merge
+    ");
+    server.sh("mv other notes");
+    insta::assert_snapshot!(said("move c cloud"), @r"
+    error: some files were changed on both machines, so nothing was moved
+      notes
+    hint: settle them with --on-conflict merge, source or target
+    ");
+}

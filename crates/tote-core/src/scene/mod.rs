@@ -176,7 +176,9 @@ impl Scene {
         };
         *changed = self.last_seq;
         update.title.iter().for_each(|title| tool.title = shown(title));
-        update.status.into_iter().for_each(|status| tool.status = status);
+        if let Some(status) = update.status {
+            tool.status = status;
+        }
         let output: String =
             list(&update.content).map(|part| word(&part["content"]["text"])).collect();
         if !output.is_empty() {

@@ -180,35 +180,21 @@ methods! {
 
 impl New {
     pub fn named(name: Name, cwd: String) -> New {
-        let (
-            agent,
-            host,
-            policy,
-            model,
-            mode,
-            args,
-            unique,
-            temporary,
-            worktree,
-            mcp_servers,
-            on,
-            env,
-        ) = Default::default();
         New {
             name,
             cwd,
-            agent,
-            host,
-            policy,
-            model,
-            mode,
-            args,
-            unique,
-            temporary,
-            worktree,
-            mcp_servers,
-            on,
-            env,
+            agent: None,
+            host: None,
+            policy: None,
+            model: None,
+            mode: None,
+            args: Vec::new(),
+            unique: false,
+            temporary: false,
+            worktree: false,
+            mcp_servers: Vec::new(),
+            on: None,
+            env: None,
         }
     }
 }
