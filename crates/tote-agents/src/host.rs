@@ -44,8 +44,8 @@ impl Host {
         unfinished: &Unfinished,
     ) -> Result<Host, Failure> {
         let (mut host, ports, released) = Host::new(&launch);
-        host.leftovers.recall(jobs);
         host.pid = acp::adopt(launch, holder, bookmark, unfinished, ports, released).await?;
+        host.leftovers.recall(jobs, host.pid).await;
         Ok(host)
     }
 
@@ -75,9 +75,9 @@ impl Host {
         jobs: &[Job],
     ) -> Result<Host, Failure> {
         let (mut host, ports, released) = Host::new(&launch);
-        host.leftovers.recall(jobs);
         host.tmux = Some(pane_dir.address());
         host.pid = terminal::adopt(launch, pane_dir, bookmark, ports, released).await?;
+        host.leftovers.recall(jobs, host.pid).await;
         Ok(host)
     }
 

@@ -55,7 +55,7 @@ impl Leftovers {
     }
 
     /// For an agent that outlived the last daemon, which knew of these jobs.
-    pub(crate) fn recall(&mut self, jobs: &[Job]) {
+    pub(crate) async fn recall(&mut self, jobs: &[Job], agent: Option<u32>) {
         self.calls.extend(jobs.iter().map(|job| Call {
             id: String::new(),
             title: job.title.clone(),
@@ -63,6 +63,10 @@ impl Leftovers {
             finished: true,
         }));
         self.look_soon();
+        // At once, or the first list of jobs would lack them.
+        if !jobs.is_empty() {
+            self.look(agent, true).await;
+        }
     }
 
     /// Returns whether to look before the chat hears of `fact`, which may leave it idle.

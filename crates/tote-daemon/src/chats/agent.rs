@@ -178,6 +178,10 @@ impl Open {
             unfinished: Unfinished { turn, requests },
             bookmark: self.local.bookmark.clone().unwrap_or_default(),
         });
+        // It is the same agent, so `show` need not lose it for a moment.
+        if let (Some(running), Ok(view)) = (&mut self.state.running, self.slot.view()) {
+            running.pid = view.pid;
+        }
     }
 
     fn spawn_agent_task(&mut self, start: AgentStart) {
