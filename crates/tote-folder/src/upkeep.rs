@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use crate::apply::Journal;
 use crate::disk;
 use crate::error::Result;
 use crate::records::{LOSERS, REPLACED, Records};
@@ -55,6 +56,9 @@ impl Records {
     /// The folder's last chat is gone. The losers of conflicts stay for their seven days, and a few
     /// bases for the next chat. No move into the folder may be under way.
     pub fn release(&self) -> Result<()> {
+        if self.has_open_journal()? {
+            return Ok(());
+        }
         self.discard_staged()?;
         self.drop_bases_after(BASES_KEPT_UNUSED)?;
         let unused = [self.stage()?.join(REPLACED), self.originals(), self.blocks()];
@@ -88,7 +92,16 @@ impl Records {
         unused.try_for_each(|(path, _)| disk::remove_tree(&path))
     }
 
+    /// Its undo needs what it displaced.
+    fn has_open_journal(&self) -> Result<bool> {
+        let journals = Journal::unfinished(self.dir.parent().unwrap_or(&self.dir))?;
+        Ok(journals.iter().any(|journal| journal.root() == self.root))
+    }
+
     fn drop_displaced(&self) -> Result<()> {
+        if self.has_open_journal()? {
+            return Ok(());
+        }
         let stage = self.stage()?;
         let areas = [stage.join(LOSERS), stage.join(REPLACED), self.drafts()];
         for (path, changed) in areas.iter().flat_map(|area| entries(area)) {

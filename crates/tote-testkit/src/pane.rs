@@ -23,11 +23,8 @@ impl Machine {
     pub fn terminal(&self, (columns, rows): (u16, u16), command: &str) -> Pane<'_> {
         let socket =
             self.path(&format!("~/.tmp/own-{}", fastrand::u32(..))).to_string_lossy().into_owned();
-        self.write("~/.tmp/own.conf", "set -g remain-on-exit on\nset -g status off\nset -s extended-keys on\nset -s escape-time 0\n");
-        // tmux drops what it has not read when a pane's program exits, so this waits until it has answered a query.
-        let command = format!(
-            "trap : INT QUIT; ({command}); status=$?; stty -icanon -echo; printf '\\033[5n'; head -c 4 >/dev/null; exit $status"
-        );
+        // tmux's notice of a dead pane would scroll the first line away.
+        self.write("~/.tmp/own.conf", "set -g remain-on-exit on\nset -gq remain-on-exit-format ''\nset -g status off\nset -s extended-keys on\nset -s escape-time 0\n");
         self.sh(&format!(
             "tmux -u -S {socket} -f ~/.tmp/own.conf new-session -d -x {columns} -y {rows} {}",
             quoted(command)

@@ -24,11 +24,13 @@ pub(super) struct Bookmark<'a> {
     in_own_turn: bool,
 }
 
-/// What the chat's log holds open.
+/// What the chat's log holds open, and the settings that it has for the agent.
 #[derive(Clone, Debug, Default)]
 pub struct Unfinished {
     pub turn: Option<PromptId>,
     pub requests: Vec<RequestId>,
+    pub model: Option<String>,
+    pub mode: Option<String>,
 }
 
 impl Acp {
@@ -59,6 +61,10 @@ impl Acp {
             }
             None => self.turn.prompt = None,
         }
+        let unseen =
+            self.pipe.memo.steers.iter().filter(|(request, _)| *request > self.turn.last_steer);
+        self.turn.steers.extend(unseen.cloned().collect::<Vec<_>>());
+        self.turn.last_steer = self.pipe.memo.last_id;
         self.take_up_requests(&unfinished.requests);
         if self.adapter_hides_exit() {
             self.tree.survey();

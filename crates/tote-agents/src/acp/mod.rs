@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
-use tote_core::chat::{Cause, Ending, Fact, Failure};
+use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 
 use crate::holder::{Connection, Exit, Holder};
 use crate::ports::{Launch, Open, Order, Ports, Report};
@@ -81,6 +81,8 @@ pub(crate) async fn adopt(
     let place = bookmark.as_ref().map_or(greeting.start, |bookmark| bookmark.place);
     let mut acp = Acp::new(launch, holder, connection, place, ports);
     let is_known = bookmark.is_some();
+    let mut alive = is_known && !greeting.has_exited && !acp.pipe.memo.is_closing;
+    let Unfinished { model, mode, .. } = unfinished.clone();
     acp.take_up(bookmark.unwrap_or_default(), unfinished);
     tokio::spawn(async move {
         // Its turn may have ended before it did.
@@ -90,7 +92,11 @@ pub(crate) async fn adopt(
         {
             acp.on_line(line);
         }
-        acp.report(Fact::CaughtUp { alive: is_known && !greeting.has_exited });
+        // A change may have been logged and never sent.
+        if alive && (&model, &mode) != (&acp.turn.model, &acp.turn.mode) {
+            alive = acp.perform(Effect::Configure { model, mode }).await.is_ok();
+        }
+        acp.report(Fact::CaughtUp { alive });
         acp.run(released).await;
     });
     Ok(greeting.pid)
@@ -127,6 +133,8 @@ impl Acp {
             Err(failure) = self.serve() => Some(failure),
             _ = released => None,
         };
+        self.pipe.memo.is_closing = true;
+        self.pipe.save_memo();
         self.tree.survey();
         if failure.is_none()
             && self.can("close")
@@ -142,9 +150,7 @@ impl Acp {
         let Exit { status, stderr } =
             tokio::time::timeout(wait, self.pipe.finish()).await.unwrap_or_default();
         self.holder.clear().await;
-        if let Some(folder) = &self.pipe.memo.attachments {
-            let _ = tokio::fs::remove_dir_all(folder).await;
-        }
+
         let tail = Some(stderr).filter(|text| !text.is_empty());
         let failure = failure.map(|failure| match status {
             Some(status) if failure == failure::exited() => Failure {

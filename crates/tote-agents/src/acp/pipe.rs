@@ -1,7 +1,6 @@
 //! An agent's pipes, by way of its holder. Nothing in them can stall the host.
 
-use std::collections::{HashMap, VecDeque};
-use std::path::PathBuf;
+use std::collections::VecDeque;
 
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
@@ -36,10 +35,11 @@ pub(super) struct Memo {
     pub options: Value,
     /// The latest, with the id of its request.
     pub prompt: Option<(u64, PromptId)>,
-    pub steers: HashMap<u64, PromptId>,
-    /// The latest few.
+    /// The latest few of each.
+    pub steers: VecDeque<(u64, PromptId)>,
     pub answered: VecDeque<RequestId>,
-    pub attachments: Option<PathBuf>,
+    /// Its release has begun, so it is of no more use.
+    pub is_closing: bool,
 }
 
 pub(super) struct Pipe {

@@ -99,6 +99,7 @@ impl Acp {
         if self.adapter_hides_exit() {
             self.tree.survey();
         }
+        (self.turn.model, self.turn.mode) = (open.model.clone(), open.mode.clone());
         self.open = Some(open);
         self.pipe.save_memo();
         self.report_choices();

@@ -1,16 +1,17 @@
 //! Prompts going in, and the agent's messages turned into facts.
 
 use std::collections::HashMap;
+use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
 use tokio::time::Instant;
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::{Update, said};
-use tote_core::{Attachment, Decision, Permission, RequestId};
+use tote_core::{Attachment, Decision, Permission, PromptId, RequestId};
 use tote_rpc::{Code, wire};
 
 use super::Acp;
@@ -23,8 +24,8 @@ const MAX_UPDATE_BYTES: usize = 32 << 20;
 const MAX_TITLE_CHARS: usize = 1000;
 const MAX_REQUEST_CHARS: usize = 10_000;
 const MAX_OPEN_REQUESTS: usize = 1000;
-/// A bookmark follows each answer closely, and then has no such request.
-const ANSWERS_REMEMBERED: usize = 64;
+/// Of answers and of steers. A bookmark follows each closely, and then knows of it.
+const INPUTS_REMEMBERED: usize = 64;
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 /// ACP's error code for a session that the agent does not have.
 const NOT_FOUND: i64 = -32002;
@@ -47,6 +48,12 @@ pub(super) struct State {
     pub doubted_until: Option<Instant>,
     /// The same, for the next daemon.
     is_doubted: bool,
+    /// Those that have no answer yet, by the ids of their requests.
+    pub steers: HashMap<u64, PromptId>,
+    pub last_steer: u64,
+    /// As the agent has them.
+    pub model: Option<String>,
+    pub mode: Option<String>,
     /// The titles of tool calls that have not ended.
     tools: HashMap<String, String>,
     requests: HashMap<RequestId, OpenRequest>,
@@ -75,11 +82,6 @@ fn text_block(text: &str) -> Value {
     json!({"type": "text", "text": text})
 }
 
-fn private_folder() -> std::io::Result<TempDir> {
-    let mode = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    tempfile::Builder::new().prefix("tote-").permissions(mode).tempdir()
-}
-
 fn short(title: &str) -> String {
     cut(title, MAX_TITLE_CHARS)
 }
@@ -99,11 +101,9 @@ impl Acp {
         let (images, others): (Vec<_>, Vec<_>) =
             files.iter().partition(|file| sees && IMAGE_TYPES.contains(&file.mime_type.as_str()));
         for file in others {
-            let dir = match &mut self.pipe.memo.attachments {
-                Some(dir) => dir,
-                none => none.insert(private_folder()?.keep()),
-            };
-            text += &crate::attachment::save(file, dir)?;
+            let dir = self.holder.attachments();
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+            text += &crate::attachment::save(file, &dir)?;
         }
         let image = |file: &Attachment| json!({"type": "image", "mimeType": file.mime_type, "data": file.data});
         Ok([text_block(&text)].into_iter().chain(images.into_iter().map(image)).collect())
@@ -129,8 +129,10 @@ impl Acp {
                     json!({"sessionId": self.pipe.memo.session, "prompt": [text_block(&text)]});
                 // Otherwise a steer that just misses its turn starts one that nothing would end.
                 params["_meta"] = json!({"steering": {"idleBehavior": "promptRequired"}});
-                let request = self.pipe.next_id();
-                self.pipe.memo.steers.insert(request, id);
+                self.turn.last_steer = self.pipe.next_id();
+                self.turn.steers.insert(self.turn.last_steer, id.clone());
+                self.pipe.memo.steers.truncate(INPUTS_REMEMBERED);
+                self.pipe.memo.steers.push_front((self.turn.last_steer, id));
                 self.pipe.request("_session/steering", &params);
             }
             Effect::Steer { id, .. } => self.report(Fact::SteerAnswered { id, taken: false }),
@@ -142,11 +144,12 @@ impl Acp {
             }
             Effect::Answer { id, decision, content } => self.answer(&id, decision, content),
             Effect::Configure { model, mode } => {
-                for (category, wanted) in [("model", model), ("mode", mode)] {
+                for (category, wanted) in [("model", &model), ("mode", &mode)] {
                     if let Err(problem) = self.choose(category, wanted.as_deref()).await? {
                         self.report(Fact::Warning(problem));
                     }
                 }
+                (self.turn.model, self.turn.mode) = (model, mode);
             }
             Effect::StartAgent { .. } | Effect::Release => {}
         }
@@ -184,7 +187,7 @@ impl Acp {
     fn answer(&mut self, id: &RequestId, decision: Decision, content: Option<Value>) {
         let Some(request) = self.turn.requests.remove(id) else { return };
         let OpenRequest { rpc_id, options, switches_mode, .. } = request;
-        self.pipe.memo.answered.truncate(ANSWERS_REMEMBERED);
+        self.pipe.memo.answered.truncate(INPUTS_REMEMBERED);
         self.pipe.memo.answered.push_front(id.clone());
         self.turn.just_refused |= decision == Decision::Deny;
         let Some(options) = options else {
@@ -222,7 +225,7 @@ impl Acp {
                 self.on_turn_end(outcome)
             }
             Heard::Answer { id, outcome } => {
-                if let Some(id) = self.pipe.memo.steers.remove(&id) {
+                if let Some(id) = self.turn.steers.remove(&id) {
                     let taken = outcome.is_ok_and(|answer| answer["outcome"] == "injected");
                     self.report(Fact::SteerAnswered { id, taken });
                 }
@@ -296,6 +299,7 @@ impl Acp {
             self.turn.limit_resets = resets.clone();
         }
         if let Some(mode) = update.current_mode_id.clone().filter(|_| self.open.is_some()) {
+            self.turn.mode = Some(mode.clone());
             self.report(Fact::ModeChanged(mode));
         }
         self.on_tool(update);
@@ -405,7 +409,7 @@ impl Acp {
         (self.turn.doubted_until, self.turn.is_doubted) = (None, false);
         self.turn.tools.clear();
         // A steer that is still unanswered has missed the turn, and must not hold up the queue.
-        for (_, id) in std::mem::take(&mut self.pipe.memo.steers) {
+        for (_, id) in std::mem::take(&mut self.turn.steers) {
             self.report(Fact::SteerAnswered { id, taken: false });
         }
         self.report(Fact::TurnEnded(ending));

@@ -124,6 +124,11 @@ impl Holder {
         Holder { socket: sockets.join(format!("hold-{:.12}", marker.0)), tote, timeout }
     }
 
+    /// For the files that prompts bring.
+    pub(crate) fn attachments(&self) -> PathBuf {
+        self.socket.with_extension("files")
+    }
+
     /// Starts the holder, which starts the agent.
     pub(crate) async fn start(
         &self,
@@ -176,6 +181,7 @@ impl Holder {
             let _ = tokio::time::timeout(ANSWER_WAIT, holder.output.read(&mut [0])).await;
         }
         let _ = std::fs::remove_file(&self.socket);
+        let _ = std::fs::remove_dir_all(self.attachments());
     }
 }
 

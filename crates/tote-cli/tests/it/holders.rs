@@ -196,3 +196,14 @@ fn a_move_does_not_wait_out_a_slow_hook() {
         "after receive.on_arrival, which runs sleep",
     );
 }
+
+#[test]
+fn an_agent_that_cannot_be_taken_up_is_ended() {
+    let laptop = laptop();
+    let tool = start_turn(&laptop);
+    laptop.kill_daemon();
+    laptop.write("~/.tote/config.toml", "");
+    laptop.await_record("c", json!({"kind": "agent_released"}));
+    assert!(!is_alive(tool));
+    until("its holder to go", || laptop.holders().is_empty());
+}

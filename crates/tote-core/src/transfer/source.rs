@@ -17,6 +17,17 @@ pub struct Source {
     round: Option<Round>,
     /// An abort has come, perhaps ahead of the begin. No courier is left to carry a seal.
     called_off: bool,
+    next_round: NextRound,
+}
+
+/// Who reads the first round after the begin. A round has one reader, who passes on all its chunks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum NextRound {
+    Undecided,
+    /// The begin, which goes on to the seal.
+    EarlySeal,
+    /// The courier, which keeps the copy current while the begin waits.
+    Courier,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +73,7 @@ impl Pause {
 
 impl Source {
     pub fn new(id: TransferId) -> Source {
-        Source { id, round: None, called_off: false }
+        Source { id, round: None, called_off: false, next_round: NextRound::Undecided }
     }
 
     /// A round begins at its first read.
@@ -91,6 +102,23 @@ impl Source {
         self.round.is_some_and(|round| round.over && round.in_pause)
     }
 
+    /// Whether a begin whose pause was [`Pause::Prompt`] may go on to the seal.
+    pub fn claim_for_early_seal(&mut self) -> bool {
+        self.claim(NextRound::EarlySeal)
+    }
+
+    /// Whether the courier may read rounds before its begin has been answered.
+    pub fn claim_for_courier(&mut self) -> bool {
+        self.claim(NextRound::Courier)
+    }
+
+    fn claim(&mut self, reader: NextRound) -> bool {
+        if self.next_round == NextRound::Undecided {
+            self.next_round = reader;
+        }
+        self.next_round == reader
+    }
+
     pub fn call_off(&mut self) {
         self.called_off = true;
     }
@@ -100,5 +128,18 @@ impl Source {
             return Err(Refusal::StaleTransfer);
         }
         chat.seal(&self.id, target)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_courier_whose_begin_is_only_slow_to_answer_does_not_share_the_last_round() {
+        let mut source = Source::new(1.into());
+        assert!(source.claim_for_early_seal() && !source.claim_for_courier());
+        let mut source = Source::new(2.into());
+        assert!(source.claim_for_courier() && !source.claim_for_early_seal());
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Holder, Host, Launch, Marker, PaneDir, Place, Unfinished};
+use tote_agents::{Agent, Holder, Host, Launch, Marker, PaneDir, Place, Tree, Unfinished};
 use tote_core::chat::Effect;
 use tote_core::{ChatId, SessionId, Settings};
 use tote_rpc::api::Tmux;
@@ -114,6 +114,18 @@ impl Here {
         Ok(marker)
     }
 
+    /// Ends all that a launch has left, with no host to do so. Returns the names of its tools.
+    pub(super) async fn end_launch(&self, marker: Marker) -> Vec<String> {
+        let ended = Tree::new(marker.clone(), None).end().await;
+        let pane_dir = self.pane_dir(&marker);
+        if pane_dir.exists() {
+            pane_dir.clear(self.env().await).await;
+        }
+        self.holder(&marker).clear().await;
+        self.forget_launch(marker).await;
+        ended
+    }
+
     /// Should this fail, the next daemon looks for the launch and finds nothing.
     pub(crate) async fn forget_launch(&self, marker: Marker) {
         let _ = self.store.write(move |db| LAUNCHES.delete(db, marker.0)).await;
@@ -171,11 +183,12 @@ impl Open {
     pub(super) fn adopt_agent(&mut self, marker: Marker) {
         let history = self.chat().history();
         let (jobs, turn) = (history.jobs.clone(), history.running().cloned());
+        let Settings { model, mode, .. } = history.settings.clone();
         let requests = history.pending.iter().map(|open| open.id.clone()).collect();
         self.spawn_agent_task(AgentStart::Adoption {
             marker,
             jobs,
-            unfinished: Unfinished { turn, requests },
+            unfinished: Unfinished { turn, requests, model, mode },
             bookmark: self.local.bookmark.clone().unwrap_or_default(),
         });
         // It is the same agent, so `show` need not lose it for a moment.

@@ -48,12 +48,20 @@ pub(super) struct AgentTask {
 
 impl AgentTask {
     pub(super) async fn run(mut self, start: AgentStart, client: Option<Env>) {
+        let adopted = match &start {
+            AgentStart::Adoption { marker, .. } => Some(marker.clone()),
+            AgentStart::Launch { .. } => None,
+        };
         let (last, marker) = match self.begin(start, client).await {
             Ok(Some((mut host, agent, env))) => {
                 (self.relay(&mut host, &agent, &env).await, Some(host.marker))
             }
             Ok(None) => (Fact::Gone { failure: None, ended_processes: Vec::new() }, None),
             Err(error) => {
+                // ONE-OWNER: an agent that cannot be taken up must not work on unseen.
+                if let Some(marker) = adopted {
+                    self.slot.here.end_launch(marker).await;
+                }
                 let failure =
                     Failure { hint: error.hint, ..Failure::new(Cause::Refused, error.message) };
                 (Fact::Gone { failure: Some(failure), ended_processes: Vec::new() }, None)

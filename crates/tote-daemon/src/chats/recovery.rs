@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tote_agents::{Marker, Place, Tree};
+use tote_agents::{Marker, Place};
 use tote_core::ChatId;
 use tote_core::chat::Remains;
 use tote_rpc::Result;
@@ -42,13 +42,7 @@ pub(crate) async fn recover(
 async fn end_all(here: &Here, launches: Vec<Launched>) -> Vec<String> {
     let mut ended = Vec::new();
     for marker in launches.into_iter().map(|launched| Marker(launched.marker)) {
-        ended.extend(Tree::new(marker.clone(), None).end().await);
-        let pane_dir = here.pane_dir(&marker);
-        if pane_dir.exists() {
-            pane_dir.clear(here.env().await).await;
-        }
-        here.holder(&marker).clear().await;
-        here.forget_launch(marker).await;
+        ended.extend(here.end_launch(marker).await);
     }
     ended
 }

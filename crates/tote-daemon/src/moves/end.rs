@@ -31,6 +31,7 @@ steps! {
     Write => target::write,
     Check => target::check,
     Begin => source::begin,
+    KeepUp => source::keep_up,
     Hold => source::hold,
     SealUp => source::seal,
     Finish => landing::finish,

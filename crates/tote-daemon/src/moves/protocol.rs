@@ -53,6 +53,8 @@ methods! {
         /// To be done at once if the pause comes quickly, which saves the pause a round trip.
         then: Option<SealUp>,
     } -> Begun;
+    /// Whether the courier may read more rounds while its begin waits. If so, that begin does not seal.
+    "transfer_keep_up" => pub(crate) struct KeepUp { transfer_id: TransferId } -> bool;
     /// The courier is still at work.
     "transfer_hold" => pub(crate) struct Hold { transfer_id: TransferId } -> ();
     /// Reads from the last round, and seals if that is the end of it.

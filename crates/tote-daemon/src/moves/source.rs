@@ -321,8 +321,11 @@ pub(super) async fn begin(ends: &Ends, step: protocol::Begin) -> Result<Begun> {
         () = ends.caller.gone() => Pause::CalledOff,
     };
     failpoint::reach(&ends.here.home, "paused");
+    let source = ends.get(&id, |carried| carried.source);
+    let may_seal =
+        || source.as_ref().is_ok_and(|source| lock(&source.rules).claim_for_early_seal());
     match (pause, step.then) {
-        (Pause::Prompt(mut paused), Some(step)) => {
+        (Pause::Prompt(mut paused), Some(step)) if may_seal() => {
             let since = now();
             let sealing = Some(seal(ends, step).await?);
             paused.paused_ms += now().since(since).as_millis() as u64;
@@ -333,6 +336,11 @@ pub(super) async fn begin(ends: &Ends, step: protocol::Begin) -> Result<Begun> {
             Err(Code::Refused.error("the move was called off before the chat had paused"))
         }
     }
+}
+
+pub(super) async fn keep_up(ends: &Ends, step: protocol::KeepUp) -> Result<bool> {
+    let source = ends.get(&step.transfer_id, |carried| carried.source)?;
+    Ok(lock(&source.rules).claim_for_courier())
 }
 
 pub(super) async fn hold(ends: &Ends, step: protocol::Hold) -> Result<()> {

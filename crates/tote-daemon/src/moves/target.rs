@@ -66,9 +66,13 @@ pub(super) struct Staged {
 pub(super) async fn receive(ends: &Ends, mut step: Receive) -> Result<Welcome> {
     let (here, id) = (&ends.here, step.offer.chat.clone());
     step.fetch.take_if(|_| ends.caller.is_link());
-    let unknown = || Summary::new(id.clone(), Custody::Away { owner: step.offer.source.clone() });
-    let mut known = here.chats.get(&id).map_or_else(unknown, |slot| slot.summary());
-    known.local.first_offered.get_or_insert_with(now);
+    let unknown = || {
+        let mut summary =
+            Summary::new(id.clone(), Custody::Away { owner: step.offer.source.clone() });
+        summary.local.first_offered = Some(now());
+        summary
+    };
+    let known = here.chats.get(&id).map_or_else(unknown, |slot| slot.summary());
     if known.custody == Custody::Owned {
         return Err(Unfit::StillHere.into());
     }
@@ -112,7 +116,8 @@ pub(super) async fn receive(ends: &Ends, mut step: Receive) -> Result<Welcome> {
     supersede(&ends.transfers, &id).await?;
     let staging = Mutex::new(Some(reserve(&ends.transfers, &root).await?));
     landing::settle_journals_of(here, &ends.transfers, &root).await?;
-    let slot = here.chats.admit(here, known)?;
+    // Not `known`: the copy may have been removed during those waits.
+    let slot = here.chats.admit(here, unknown())?;
     let target = Arc::new(Target {
         slot,
         request: step,

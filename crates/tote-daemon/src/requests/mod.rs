@@ -58,6 +58,7 @@ pub(crate) async fn dispatch(
         protocol::Read as step => step.serve(ends).await,
         protocol::Begin as step => step.serve(ends).await,
         protocol::Missed as step => step.serve(ends).await,
+        protocol::KeepUp as step => step.serve(ends).await,
         protocol::Hold as step => step.serve(ends).await,
         protocol::SealUp as step => step.serve(ends).await,
         protocol::Commit as step => step.serve(ends).await,

@@ -35,7 +35,10 @@ impl Store {
     pub(crate) fn open(path: &Path) -> Result<Store> {
         let failure = |cause| failure(path, cause);
         match path.metadata() {
-            Err(_) => create(path)?,
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && !path.is_symlink() => {
+                create(path)?
+            }
+            Err(cause) => return Err(cause).context(path.display()),
             // SQLite would take it for a new store, and delete the journal beside it.
             Ok(meta) if meta.len() == 0 => return Err(damaged(path, "it is empty")),
             Ok(_) => {}

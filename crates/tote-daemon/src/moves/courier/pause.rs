@@ -15,7 +15,7 @@ use crate::moves::end::End;
 use crate::moves::protocol::{self, Begun, Sealing};
 
 const HOLD_EVERY: Duration = Duration::from_secs(3);
-/// Well past the time in which a source seals unasked, with a round of its own.
+/// Past the time in which a source seals unasked, which a round of ours would rule out.
 const CATCH_UP_AFTER: Duration = Duration::from_secs(4);
 /// A move may wait for hours, so it rests this many times as long as its last round took.
 const REST_FACTOR: u32 = 4;
@@ -58,6 +58,14 @@ impl MoveTask {
         loop {
             if let Ok(begun) = timeout(rest, &mut asking).await {
                 return begun;
+            }
+            // The first release cannot say that it has not begun the last round.
+            if !source
+                .call(protocol::KeepUp { transfer_id: self.job.id.clone() })
+                .await
+                .unwrap_or(false)
+            {
+                return asking.await;
             }
             let mut round = std::pin::pin!(self.catch_up());
             tokio::select! {
