@@ -1,7 +1,7 @@
 //! Small file-system operations, including all that differ between Linux and macOS.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use rustix::fs::{CWD, Mode as RawMode, OFlags, RenameFlags};
 use crate::error::{At, Error, Result};
 use crate::snapshot::{Mode, Value};
 
+const PIECE_BYTES: u64 = 256 << 10;
 /// Above this many files, syncing the whole file system is quicker than syncing each.
 const MANY_FILES: usize = 200;
 
@@ -48,6 +49,22 @@ pub(crate) fn read(path: &Path, meta: &Metadata) -> io::Result<Option<Value>> {
 /// [`read`], or `None` if nothing is there.
 pub(crate) fn value_at(path: &Path) -> Result<Option<Value>> {
     stat(path)?.map_or(Ok(None), |meta| read(path, &meta).at(path))
+}
+
+/// Passes on all that `from`, which reads `path`, gives. The last piece is short, and may be empty.
+pub(crate) fn each_piece(
+    from: &mut dyn Read,
+    path: &Path,
+    mut take: impl FnMut(Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    loop {
+        let mut piece = Vec::with_capacity(16 << 10);
+        let count = from.take(PIECE_BYTES).read_to_end(&mut piece).at(path)?;
+        take(piece)?;
+        if (count as u64) < PIECE_BYTES {
+            return Ok(());
+        }
+    }
 }
 
 /// Fails if `to` exists.

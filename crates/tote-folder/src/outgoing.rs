@@ -18,7 +18,6 @@ use crate::snapshot::{
     Value, diff, diff_at, patch,
 };
 
-const PIECE_BYTES: u64 = 256 << 10;
 const DELTA_ENTRIES: usize = 2000;
 const LEFT_BEHIND_NAMED: usize = 100;
 
@@ -340,13 +339,5 @@ fn outline_if_blob(
 }
 
 fn send_bytes(from: &mut dyn Read, path: &Path, sink: Sink) -> Result<()> {
-    loop {
-        let mut piece = Vec::with_capacity(16 << 10);
-        let is_last =
-            (from.take(PIECE_BYTES).read_to_end(&mut piece).at(path)? as u64) < PIECE_BYTES;
-        sink(Part::Bytes(piece.into()))?;
-        if is_last {
-            return Ok(());
-        }
-    }
+    disk::each_piece(from, path, |piece| sink(Part::Bytes(piece.into())))
 }

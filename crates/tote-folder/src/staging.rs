@@ -16,8 +16,6 @@ use crate::git::Repo;
 use crate::snapshot::{Mode, RelPath, Value};
 use crate::{MAX_FILE_BYTES, disk};
 
-const PIECE_BYTES: u64 = 256 << 10;
-
 pub(crate) struct Staging {
     dir: PathBuf,
     spool: Option<(File, blake3::Hasher)>,
@@ -86,13 +84,7 @@ impl Staging {
 
     /// Spools all that `from`, which reads the file at `path`, gives.
     pub(crate) fn spool_from(&mut self, from: &mut dyn Read, path: &Path) -> Result<()> {
-        loop {
-            let mut piece = Vec::new();
-            if from.take(PIECE_BYTES).read_to_end(&mut piece).at(path)? == 0 {
-                return Ok(());
-            }
-            self.spool(&piece)?;
-        }
+        disk::each_piece(from, path, |piece| self.spool(&piece))
     }
 
     fn count(&mut self, size: u64) -> Result<()> {
