@@ -79,14 +79,15 @@ pub(super) async fn at_work(ends: &Ends, step: protocol::IsAtWork) -> Result<AtW
     }
 
     let (uptake, view) = (slot.open().await?.chat().uptake(), slot.view()?);
-    let (mut warnings, mut failure) = (Vec::new(), None);
+    let (mut warnings, mut failure, mut has_worked) = (Vec::new(), None, false);
     for event in since_arrival(&ends.here, step.chat).await? {
         match event {
             Event::TurnEnded { error: Some(error), tail, hint, .. } => {
                 let parts: Vec<String> = [Some(error), tail, hint].into_iter().flatten().collect();
                 failure.get_or_insert(format!("{FAILED_ON_ARRIVAL}: {}", parts.join("\n")));
             }
-            Event::Warning { text } => warnings.push(text),
+            Event::TurnEnded { outcome: Outcome::Completed, .. } => has_worked = true,
+Event::Warning { text } => warnings.push(text),
             _ => {}
         }
     }
@@ -94,6 +95,8 @@ pub(super) async fn at_work(ends: &Ends, step: protocol::IsAtWork) -> Result<AtW
         .extend(view.pending.first().map(|open| format!("it waits for an answer: {}", open.title)));
     let stalled = match uptake {
         Uptake::Unanswered | Uptake::Answered => None,
+        // The turn that moved is over already, and the next is only beginning.
+        Uptake::Typing | Uptake::NoAgent if has_worked => None,
         Uptake::NoTurn => failure.filter(|_| view.last_outcome == Some(Outcome::Failed)),
         Uptake::Blocked(screen) => Some(format!("it waits at this screen:\n{screen}")),
         Uptake::NoAgent => failure.or(Some(
