@@ -5,6 +5,7 @@ mod attachment;
 mod checkout;
 pub mod env;
 mod failure;
+mod freezer;
 mod holder;
 mod host;
 mod leftovers;
@@ -21,12 +22,14 @@ mod vault;
 
 pub use acp::Unfinished;
 pub use checkout::Checkout;
+pub use freezer::{Freezer, freeze};
 pub use holder::{Holder, hold};
 pub use host::Host;
 pub use past::{Past, Rank};
+pub use platform::uptime;
 pub use ports::{Launch, Open, Report};
 pub use profile::{Agent, Custom, Place};
-pub use terminal::{PaneDir, has_viewer, hook, preflight, quoted};
+pub use terminal::{PaneDir, has_viewer, hook, preflight, quoted, show_status};
 pub use tree::{Marker, Tree};
 pub use vault::{Content, Vault, is_annex, is_memory};
 

@@ -1,4 +1,6 @@
-//! Listing processes: all that differs between Linux and macOS.
+//! Listing processes and reading the uptime: all that differs between Linux and macOS.
+
+use tote_core::Uptime;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Process {
@@ -14,9 +16,25 @@ pub(crate) struct Process {
 pub(crate) const LOOK_EVERY: std::time::Duration =
     std::time::Duration::from_millis(if cfg!(target_os = "linux") { 0 } else { 250 });
 
+/// All processes of this machine read the same clock.
+pub fn uptime() -> Uptime {
+    Uptime(rustix::time::clock_gettime(os::CLOCK).try_into().unwrap_or_default())
+}
+
 #[cfg(target_os = "linux")]
 mod os {
-    use super::Process;
+    use rustix::time::ClockId;
+
+    use super::{Process, Uptime};
+
+    pub(super) const CLOCK: ClockId = ClockId::Boottime;
+
+    /// It returns as soon as the machine wakes, if `time` has passed meanwhile.
+    pub(crate) fn sleep_until(time: Uptime) {
+        if let Ok(time) = time.0.try_into() {
+            let _ = rustix::thread::clock_nanosleep_absolute(CLOCK, &time);
+        }
+    }
 
     pub(crate) fn processes() -> Vec<Process> {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -69,7 +87,17 @@ mod os {
 
 #[cfg(not(target_os = "linux"))]
 mod os {
-    use super::Process;
+    use rustix::time::ClockId;
+
+    use super::{Process, Uptime};
+
+    /// On macOS this one runs during sleep.
+    pub(super) const CLOCK: ClockId = ClockId::Monotonic;
+
+    /// No timer here counts the time asleep, so it may return early, and must be called again.
+    pub(crate) fn sleep_until(time: Uptime) {
+        std::thread::sleep(time.since(super::uptime()).min(std::time::Duration::from_millis(20)));
+    }
 
     const COLUMNS: &str = "pid=,ppid=,pgid=,state=,lstart=,ucomm=";
 
@@ -120,4 +148,4 @@ mod os {
     }
 }
 
-pub(crate) use os::{carrying, command_line, process, processes, using};
+pub(crate) use os::{carrying, command_line, process, processes, sleep_until, using};

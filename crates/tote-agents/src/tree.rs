@@ -120,6 +120,34 @@ impl Tree {
         tokio::task::spawn_blocking(|| self.end_blocking()).await.unwrap_or_default()
     }
 
+    /// Signals those that the last survey found, if they are still there.
+    pub(crate) fn signal(&self, signal: Signal) {
+        for pid in self.known.iter().filter(|p| alive(p)).filter_map(|p| Pid::from_raw(p.pid)) {
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    /// Stops them all, as a sleep would, or lets them run again.
+    pub fn set_frozen(&mut self, frozen: bool) {
+        self.survey();
+        self.signal(if frozen { Signal::STOP } else { Signal::CONT });
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
+    /// Ends a tree that is frozen. A TERM would act only if they were let run again.
+    pub async fn kill(mut self) {
+        let kill = move || {
+            self.survey();
+            // From the leaves up: the system thaws a process group that has lost its parent.
+            self.known.reverse();
+            self.signal(Signal::KILL);
+        };
+        let _ = tokio::task::spawn_blocking(kill).await;
+    }
+
     /// Signal 0 is cheap everywhere, but takes a zombie for a process.
     fn await_exits(&self, deadline: Instant) {
         let exists =
@@ -151,9 +179,7 @@ impl Tree {
                 true => (Signal::TERM, TERM_GRACE),
                 false => (Signal::KILL, began.elapsed() + Duration::from_millis(100)),
             };
-            for pid in self.known.iter().filter(|p| alive(p)).filter_map(|p| Pid::from_raw(p.pid)) {
-                let _ = kill_process(pid, signal);
-            }
+            self.signal(signal);
             self.await_exits(began + until);
             self.survey();
         }

@@ -45,6 +45,12 @@ fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq(["hold"]) {
         return tote_agents::hold().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    if let [command, order] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
+        && command == "freeze"
+    {
+        return tote_agents::freeze(order.as_ref())
+            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     commands::completions::answer_the_shell();
     let words: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();

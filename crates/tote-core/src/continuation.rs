@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::history::Turn;
-use crate::{Job, Moment, PromptId, ResumeReason};
+use crate::{Event, Job, Moment, PromptId, Record, ResumeReason};
 
 const LIMIT_POLL: Duration = Duration::from_secs(30 * 60);
 /// A day of polls.
@@ -42,7 +42,7 @@ impl Task {
 pub(crate) enum Plan {
     Off,
     Exhausted,
-    GoOn { id: PromptId, text: String, not_before: Option<Moment>, attempts: usize },
+    GoOn { id: PromptId, not_before: Option<Moment>, attempts: usize },
 }
 
 pub(crate) fn plan(
@@ -77,7 +77,7 @@ pub(crate) fn plan(
         ) => (task.attempts + 1, None),
     };
     let id = task.id.continuation(task.continuations + 1);
-    Plan::GoOn { id, text: words(turn, reason), not_before, attempts }
+    Plan::GoOn { id, not_before, attempts }
 }
 
 fn cause(reason: ResumeReason) -> &'static str {
@@ -107,7 +107,29 @@ pub(crate) fn words_for_jobs(jobs: &[Job], reason: ResumeReason) -> String {
     format!("[tote] You were interrupted {}. {}", cause(reason), ended_jobs(jobs))
 }
 
-fn words(turn: &Turn, reason: ResumeReason) -> String {
+/// About the tool calls in records that came after a standby's last checkpoint.
+pub(crate) fn unsaved_calls(records: &[Record]) -> String {
+    let mut calls: Vec<(&str, &str)> = Vec::new();
+    for record in records {
+        if let Event::ToolBegan { id, title } = &record.event {
+            calls.retain(|(known, _)| known != id);
+            calls.push((id, title));
+        }
+    }
+    if calls.is_empty() {
+        return String::new();
+    }
+    let mut text = String::from(
+        "\nYou made these tool calls after the last copy of your files and memory was taken. Their \
+         edits may be missing, and what they did elsewhere, such as a push, may have happened:\n",
+    );
+    for (_, title) in calls {
+        let _ = writeln!(text, "- {title}");
+    }
+    text
+}
+
+pub(crate) fn words(turn: &Turn, reason: ResumeReason, more: &str) -> String {
     let mut text = format!("[tote] Your last turn was interrupted {}.", cause(reason));
     if !matches!(reason, ResumeReason::ProviderError | ResumeReason::UsageLimit) {
         text += " Processes that you started (dev servers, watchers) did not come along: \
@@ -122,7 +144,7 @@ fn words(turn: &Turn, reason: ResumeReason) -> String {
             let _ = writeln!(text, "- {}", tool.title);
         }
     }
-    let _ = write!(text, "\nThe user's request was:\n\n{}", turn.task.text);
+    let _ = write!(text, "{more}\nThe user's request was:\n\n{}", turn.task.text);
     for steer in &turn.task.steers {
         let _ = write!(text, "\n\nWhile you worked, the user added:\n\n{steer}");
     }

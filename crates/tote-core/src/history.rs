@@ -52,6 +52,7 @@ pub struct Reverted {
 #[derive(Clone, Debug)]
 pub(crate) struct Turn {
     pub prompt: PromptId,
+    pub started_at: Seq,
     pub text: String,
     pub extras: Extras,
     pub task: Task,
@@ -164,7 +165,9 @@ impl History {
             Event::QueueHeld => self.queue.hold(|_| true),
             Event::QueueResumed => self.queue.release(),
 
-            Event::TurnStarted { prompt_id, typed } => self.start_turn(prompt_id, *typed),
+            Event::TurnStarted { prompt_id, typed } => {
+                self.start_turn(prompt_id, *typed, record.seq)
+            }
             Event::TurnDeferred { .. } => self.defer_turn(),
             Event::TurnEnded { outcome, .. } => self.end_turn(*outcome),
             Event::TurnDelivered { .. }
@@ -238,7 +241,7 @@ impl History {
         self.settings = new.clone();
     }
 
-    fn start_turn(&mut self, id: &PromptId, typed: bool) {
+    fn start_turn(&mut self, id: &PromptId, typed: bool, started_at: Seq) {
         let Some(Prompt { id, text, extras, .. }) = self.queue.remove(id) else { return };
         let mut task =
             self.tasks.remove(&id).unwrap_or_else(|| Task::new(id.clone(), String::new()));
@@ -249,6 +252,7 @@ impl History {
         self.turn = Some(Turn {
             task,
             prompt: id,
+            started_at,
             text,
             extras,
             typed,

@@ -52,3 +52,22 @@ impl<'de> Deserialize<'de> for Moment {
         humantime::parse_rfc3339(&text).map(Moment::from).map_err(serde::de::Error::custom)
     }
 }
+
+/// The time since a machine started, on a clock that runs while it sleeps and is never set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Uptime(pub Duration);
+
+impl Uptime {
+    /// How long after `earlier` this is; zero if it is not after.
+    pub fn since(self, earlier: Uptime) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<Duration> for Uptime {
+    type Output = Uptime;
+
+    fn add(self, span: Duration) -> Uptime {
+        Uptime(self.0.saturating_add(span))
+    }
+}

@@ -34,6 +34,15 @@ pub(crate) struct Config {
     pub agents: BTreeMap<Name, Custom>,
     pub folder: Folder,
     pub receive: Receive,
+    pub standby: Standby,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Standby {
+    pub machine: Option<Name>,
+    #[serde(deserialize_with = "takeover_after")]
+    pub takeover_after: Duration,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -63,7 +72,14 @@ impl Default for Config {
             agents: BTreeMap::new(),
             folder: Folder::default(),
             receive: Receive::default(),
+            standby: Standby::default(),
         }
+    }
+}
+
+impl Default for Standby {
+    fn default() -> Standby {
+        Standby { machine: None, takeover_after: Duration::from_secs(45) }
     }
 }
 
@@ -81,6 +97,12 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
             "expected a duration above zero, such as \"500ms\", \"30s\" or \"3h\"",
         )
     })
+}
+
+/// ONE-OWNER: a third of it is all the time that the owner has to freeze the agent.
+fn takeover_after<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let span = Some(duration(deserializer)?).filter(|span| *span >= Duration::from_secs(3));
+    span.ok_or_else(|| serde::de::Error::custom("expected a duration of at least \"3s\""))
 }
 
 /// `[agents.Claude]` means the built-in one.

@@ -18,7 +18,7 @@ use tote_rpc::{Code, Context, Result};
 use crate::chats::{self, Here, Start};
 use crate::home::Home;
 use crate::links::Links;
-use crate::moves::Moves;
+use crate::moves::{Moves, Standbys};
 use crate::requests::{End, Services};
 use crate::server;
 use crate::web::Web;
@@ -39,8 +39,10 @@ pub async fn run(
     let (end, mut ends) = mpsc::channel(1);
     let here = Here::open(home, start).await?;
     let links = Arc::new(Links::load(&here.store).await?);
+    let moves = Moves::new(&here, &links);
     let services = Arc::new_cyclic(|services| Services {
-        moves: Moves::new(&here, &links),
+        standbys: Standbys::new(&moves),
+        moves,
         web: Web::new(&here, server::connector(services.clone())),
         end,
         here: here.clone(),
@@ -54,6 +56,7 @@ pub async fn run(
     chats::recover(&here, inherited).await?;
     services.web.resume().await;
     services.moves.resume().await?;
+    services.standbys.resume();
     tracing::info!("tote {} is serving {}", env!("CARGO_PKG_VERSION"), here.home.state.display());
 
     let end = loop {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ const DIAL_WAIT: Duration = Duration::from_secs(30);
 pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
 /// With no byte for this long, a link counts as dead. A slow answer is no silence.
 pub(crate) const LINK_SILENCE: Duration = Duration::from_secs(30);
+/// A link that nothing has asked for in this time is closed, so that an idle daemon sends nothing.
+const UNUSED_FOR: Duration = Duration::from_secs(60);
 /// `ls` should not hang on a machine that is off.
 const LIST_WAIT: Duration = Duration::from_secs(5);
 const STDERR_KEPT_BYTES: u64 = 4096;
@@ -58,6 +60,7 @@ pub(crate) struct Link {
     /// Of the latest local client, for its ssh agent.
     env: Arc<Mutex<Option<Env>>>,
     dial: Mutex<Option<Dial>>,
+    last_used: Mutex<Instant>,
 }
 
 pub(crate) struct Links {
@@ -82,7 +85,9 @@ impl Links {
             machine: machine.into(),
             env: self.env.clone(),
             dial: Mutex::new(connection.map(|live| std::future::ready(Ok(live)).boxed().shared())),
+            last_used: Mutex::new(Instant::now()),
         });
+        tokio::spawn(link.clone().hang_up_when_unused());
         lock(&self.by_name).insert(name, link.clone());
         link
     }
@@ -170,6 +175,7 @@ impl Link {
             None => true,
         };
         let mut current = lock(&self.dial);
+        *lock(&self.last_used) = Instant::now();
         if let Some(dial) = current.clone().filter(is_good) {
             return dial;
         }
@@ -187,8 +193,23 @@ impl Link {
                 .error(format!("{name} is no longer the machine that was added"))
                 .hint(hint));
         }
+        tokio::spawn(self.clone().hang_up_when_unused());
         tokio::spawn(self.remove_copies(client.clone()));
         Ok((client, identity))
+    }
+
+    /// The connection lasts until those who still have it are done.
+    async fn hang_up_when_unused(self: Arc<Self>) {
+        let link = Arc::downgrade(&self);
+        drop(self);
+        let mut wait = UNUSED_FOR;
+        while !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+            let Some(link) = link.upgrade() else { return };
+            let mut dial = lock(&link.dial);
+            wait = UNUSED_FOR.saturating_sub(lock(&link.last_used).elapsed());
+            dial.take_if(|_| wait.is_zero());
+        }
     }
 
     /// Has the machine delete its copy of a chat, now or when it is next reached.

@@ -195,7 +195,15 @@ async fn other_owner(caller: &Caller, silent: &Link, id: &ChatId) -> Option<Arc<
 }
 
 fn moved_away(slot: &Slot) -> Error {
-    gone_elsewhere(slot.view().map_or(slot.id.to_string(), |view| view.name.to_string()))
+    match slot.view() {
+        Ok(ChatView { replica: true, name, machine, .. }) => Code::Moved
+            .error(format!("{name} runs on {machine}, and this machine has only its replica"))
+            .hint(format!(
+                "if {machine} is gone for good, `tote move {name} here --take-back` goes on from the replica"
+            )),
+        Ok(view) => gone_elsewhere(view.name),
+        Err(_) => gone_elsewhere(&slot.id),
+    }
 }
 
 pub(crate) fn gone_elsewhere(name: impl std::fmt::Display) -> Error {
@@ -257,7 +265,7 @@ fn local(here: &Here, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
             .began_in
             .as_ref()
             .is_some_and(|folder| Path::new(spec).starts_with(folder));
-        fit(spec, summary.view.as_ref()?).or(began_there.then_some(Fit::EarlierFolder))
+        fit(spec, summary.known_view()?.as_ref()).or(began_there.then_some(Fit::EarlierFolder))
     };
     here.chats
         .matching(|summary| fit(summary).is_some())

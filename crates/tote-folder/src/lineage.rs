@@ -4,6 +4,8 @@
 /// After so many moves elsewhere, a machine meets the folder as if for the first time.
 const MAX_ANCESTORS: usize = 256;
 const MAX_ID_BYTES: usize = 64;
+/// Begins an id that stands for the folder that this one came from, and for no snapshot.
+pub(crate) const PLACE: &str = "from-";
 
 /// Ids, each ahead of all that it descends from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +38,19 @@ impl Lineage {
         Lineage::of(only_ours.chain(&other.0).map(String::as_str))
     }
 
+    /// The earlier checkpoints of `id`'s series that no other snapshot has been taken of. The series
+    /// is what precedes an id's last `-`.
+    pub(crate) fn superseded_by(&self, id: &str) -> Vec<String> {
+        let series = |id: &str| id.rsplit_once('-').map(|(series, _)| series.to_owned());
+        let earlier = self.0.iter().skip_while(|known| *known != id).skip(1);
+        let snapshots = earlier.filter(|known| !known.starts_with(PLACE));
+        snapshots.take_while(|known| series(known) == series(id)).cloned().collect()
+    }
+
+    pub(crate) fn without(&self, ids: &[String]) -> Lineage {
+        Lineage(self.0.iter().filter(|id| !ids.contains(id)).cloned().collect())
+    }
+
     pub(crate) fn to_text(&self) -> String {
         self.0.join("\n")
     }
@@ -49,5 +64,11 @@ mod tests {
     fn a_join_keeps_each_snapshot_ahead_of_its_ancestors() {
         let (ours, theirs) = (Lineage::of(["c", "a"]), Lineage::of(["d", "b", "a"]));
         assert_eq!(ours.joined(&theirs).ids(), ["c", "d", "b", "a"]);
+    }
+
+    #[test]
+    fn a_checkpoint_that_a_move_descends_from_is_not_superseded() {
+        let lineage = Lineage::of(["s-4", "s-3", "from-laptop", "s-2", "move", "s-1"]);
+        assert_eq!(lineage.superseded_by("s-4"), ["s-3", "s-2"]);
     }
 }

@@ -41,6 +41,8 @@ pub struct Outgoing {
     setups: Option<Vec<Setup>>,
     setups_sent: Vec<Setup>,
     draft: Option<Draft>,
+    /// A round has sent changes that no checkpoint has.
+    is_ahead: bool,
     last: Option<Scan>,
     /// Where `last` may differ from `sent`.
     unsent: BTreeSet<Key>,
@@ -76,6 +78,7 @@ impl Outgoing {
             setups: None,
             setups_sent: Vec::new(),
             draft: None,
+            is_ahead: true,
             records,
         })
     }
@@ -185,12 +188,23 @@ impl Outgoing {
             none => none.insert(self.records.draft(&self.id, &self.sent)?),
         };
         draft.append(&delta)?;
+        self.is_ahead |= !delta.is_empty();
         patch(&mut self.sent, delta);
         self.sent_is_ours = true;
         self.unsent.clear();
         self.lacking.clear();
         sink(Part::End { left_behind: round.left_behind.clone() })?;
         Ok(round)
+    }
+
+    /// Puts what has been sent on record as the snapshot `id`, and goes on. False, with nothing
+    /// done, if the last checkpoint has it all.
+    pub fn checkpoint(&mut self, id: &str) -> Result<bool> {
+        if self.is_ahead {
+            self.records.draft_checkpoint(&self.id, id)?;
+            self.records.confirm(id)?;
+        }
+        Ok(std::mem::take(&mut self.is_ahead))
     }
 
     /// The agent may be writing still, so `delta` is corrected to what was read.

@@ -174,6 +174,38 @@ impl Records {
         Ok(())
     }
 
+    /// Makes a draft for `checkpoint` of what transfer `id`, which goes on, has carried so far.
+    pub(crate) fn draft_checkpoint(&self, id: &str, checkpoint: &str) -> Result<()> {
+        let (draft, copy) = (self.draft_path(id), self.draft_path(checkpoint));
+        fs::copy(&draft, &copy).and_then(|_| File::open(&copy)?.sync_data()).at(&draft)?;
+        if lineage_file(&draft).exists() {
+            fs::rename(lineage_file(&draft), lineage_file(&copy)).at(&copy)?;
+        }
+        Ok(())
+    }
+
+    /// Both machines have `checkpoint`. Those before it would crowd out the bases of moves.
+    pub fn drop_checkpoints_before(&self, checkpoint: &str) -> Result<()> {
+        let Some(bases) = self.bases() else { return Ok(()) };
+        let lineage = self.ancestors();
+        let old = lineage.superseded_by(checkpoint);
+        old.iter().try_for_each(|id| disk::remove_tree(&bases.join(id)))?;
+        write_lineage(&bases, &lineage.without(&old))
+    }
+
+    /// Exists while the folder is a standby's copy in which no chat has run.
+    pub(crate) fn unused_mark(&self) -> PathBuf {
+        self.dir.join("unused")
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.unused_mark().exists()
+    }
+
+    pub fn mark_as_used(&self) {
+        let _ = fs::remove_file(self.unused_mark());
+    }
+
     pub(crate) fn discard(&self, id: &str) {
         let draft = self.draft_path(id);
         let _ = fs::remove_file(lineage_file(&draft));

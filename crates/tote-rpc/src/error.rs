@@ -62,7 +62,7 @@ impl Code {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Error {
     pub code: Code,
@@ -104,6 +104,13 @@ impl From<Refusal> for Error {
             }
             Refusal::StaleTransfer => (Code::Refused, "start the move again"),
             Refusal::Sealed => (Code::Sealed, "it settles once that machine can be reached"),
+            Refusal::Covered => {
+                (Code::Busy, "`transfer_prepare` ends the cover, as does `tote standby CHAT off`")
+            }
+            Refusal::Frozen => (
+                Code::InDoubt,
+                "it settles by itself once the standby answers; if that is gone, run `tote move CHAT here --take-back`",
+            ),
             Refusal::NotQueued(_) => (Code::Failed, "`tote queue CHAT` lists the ids"),
             Refusal::NoRequest => (Code::Failed, "`tote show CHAT` lists the open ones"),
             Refusal::EmptyPrompt => (Code::Usage, "give some text, or `-` to read standard input"),

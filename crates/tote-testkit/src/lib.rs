@@ -6,6 +6,7 @@ mod agents;
 mod disk;
 pub mod folder;
 mod link;
+mod logind;
 mod machine;
 mod model;
 mod pane;
@@ -16,6 +17,7 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use link::{Fate, Link, Message};
+pub use logind::Logind;
 pub use machine::{Client, Machine, Records, Run};
 pub use model::{Model, Request};
 pub use pane::Pane;
@@ -48,13 +50,18 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
+fn state_of(pid: u64) -> Option<u8> {
+    let ps =
+        std::process::Command::new("ps").args(["-o", "state=", "-p", &pid.to_string()]).output();
+    ps.unwrap().stdout.trim_ascii().first().copied()
+}
+
 pub fn is_alive(pid: u64) -> bool {
-    let state = std::process::Command::new("ps")
-        .args(["-o", "state=", "-p", &pid.to_string()])
-        .output()
-        .unwrap()
-        .stdout;
-    !state.is_empty() && !state.trim_ascii().starts_with(b"Z")
+    state_of(pid).is_some_and(|state| state != b'Z')
+}
+
+pub fn is_stopped(pid: u64) -> bool {
+    state_of(pid) == Some(b'T')
 }
 
 /// For a process that the test itself has caused to start.

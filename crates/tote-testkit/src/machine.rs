@@ -87,6 +87,8 @@ impl Machine {
             ("HOME", inside("")),
             ("TOTE_HOME", inside(".tote")),
             ("TMPDIR", inside(".tmp")),
+            // Never the real one, where a daemon with a standby would hold up the machine's sleep.
+            ("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}", inside(".tmp/bus"))),
             ("PATH", path),
         ] {
             machine.set_env(name, &value);
@@ -288,8 +290,16 @@ impl Machine {
 
     /// A shell command that runs `tote link` here.
     pub fn link_command(&self) -> String {
-        let variables = ["HOME", "TOTE_HOME", "TMPDIR", "PATH", "SHELL", "GIT_CONFIG_NOSYSTEM"]
-            .map(|name| quoted(format!("{name}={}", self.env[name])));
+        let variables = [
+            "HOME",
+            "TOTE_HOME",
+            "TMPDIR",
+            "PATH",
+            "SHELL",
+            "GIT_CONFIG_NOSYSTEM",
+            "DBUS_SYSTEM_BUS_ADDRESS",
+        ]
+        .map(|name| quoted(format!("{name}={}", self.env[name])));
 
         let script = format!(
             "cd {} && test ! -e ../gone && exec env -i {} {} link",
@@ -431,6 +441,42 @@ impl Drop for Machine {
 }
 
 impl Machine {
+    /// Stops all that runs on it, with no notice, and returns their ids for [`Machine::wake`].
+    pub fn sleep(&self) -> Vec<u64> {
+        let mut stopped = Vec::new();
+        loop {
+            let mut more = self.processes("");
+            more.retain(|pid| !stopped.contains(pid));
+            if more.is_empty() {
+                return stopped;
+            }
+            more.iter().for_each(|pid| crate::signal(*pid, Signal::STOP));
+            stopped.extend(more);
+        }
+    }
+
+    pub fn wake(&self, stopped: Vec<u64>) {
+        stopped.into_iter().for_each(|pid| crate::signal(pid, Signal::CONT));
+    }
+
+    /// Waits until the chat's standby would take it over, with nothing missing.
+    #[track_caller]
+    pub fn await_cover(&self, chat: &str) -> Value {
+        let is_current =
+            |view: &Value| view["standby"]["covered"] == true && view["standby"]["behindMs"] == 0;
+        eventually("a cover", || Some(self.tote(&format!("show {chat}"))).filter(is_current))
+    }
+
+    /// Waits until the chat is known here to be on `machine`.
+    #[track_caller]
+    pub fn await_owner(&self, chat: &str, machine: &str) -> Value {
+        eventually(&format!("{chat} to be on {machine}"), || {
+            let view =
+                serde_json::from_str::<Value>(&self.run(&format!("show --json {chat}")).stdout);
+            view.ok().filter(|view| view["machine"] == machine)
+        })
+    }
+
     /// Kills all that runs on it. A temporary home in its environment proves that a process is this test's.
     pub fn power_off(&self) {
         for _ in 0..100 {

@@ -95,6 +95,12 @@ fn list<D>(app: &App<D>, frame: &mut Frame, area: Rect) {
         lines.push(Line::from(vec![
             Span::styled(format!("  {mark} "), style),
             chat.name.to_string().into(),
+            match &chat.standby {
+                _ if chat.replica => " replica".dim(),
+                Some(_) if !chat.is_safe_to_leave() => " uncovered".yellow(),
+                Some(_) if chat.has_work() => " covered".green(),
+                Some(_) | None => Span::default(),
+            },
         ]));
         before = Some(chat);
     }
@@ -106,6 +112,12 @@ fn list<D>(app: &App<D>, frame: &mut Frame, area: Rect) {
         area,
         &mut state,
     );
+}
+
+fn standby(chat: &ChatView) -> Span<'static> {
+    let words = chat.standby_in_words().map(|words| plain(format_args!("  {words}")));
+    let style = if chat.is_safe_to_leave() { Style::new().green() } else { Style::new().yellow() };
+    Span::styled(words.unwrap_or_default(), style)
 }
 
 fn header(chat: &ChatView, scene: &Scene) -> Vec<Line<'static>> {
@@ -127,8 +139,9 @@ fn header(chat: &ChatView, scene: &Scene) -> Vec<Line<'static>> {
         Line::from(vec![
             chat.name.to_string().bold(),
             "  ".into(),
-            Span::styled(chat.status.to_string(), status(chat).1),
+            Span::styled(chat.status_in_words(), status(chat).1),
             plain(place).into(),
+            standby(chat),
         ]),
         plain(facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")).dim().into(),
     ]

@@ -21,7 +21,7 @@ function entry(chat, before) {
     { href: `#${chat.id}`, className: location.hash === `#${chat.id}` ? "open" : "" },
     element("b", {}, chat.name),
     badge(chat),
-    element("small", {}, detail),
+    element("small", {}, [detail, chat.standbyInWords].filter(Boolean).join(" · ")),
   );
   return [
     ...(sameMachine ? [] : [element("h2", {}, chat.machine)]),

@@ -5,7 +5,7 @@
  * @typedef {{id: string, name: string, agent: string, machine: string, cwd: string, status: string,
  *   policy: string, model: string | null, mode: string | null, turn: string | null, queue: string[],
  *   held: string[], pending: Request[], waitingFor: string | null, lastOutcome: string | null,
- *   resumeAt: string | null}} Chat
+ *   resumeAt: string | null, replica: boolean, standbyInWords?: string | null}} Chat
  * @typedef {[value: string, label: string][]} Choices
  */
 
@@ -79,7 +79,8 @@ export function redraw(place, data, draw) {
 
 /** @type {(chat: Chat) => HTMLElement} */
 export function badge(chat) {
-  const status = chat.status === "idle" && chat.lastOutcome === "failed" ? "failed" : chat.status;
+  const failed = chat.status === "idle" && chat.lastOutcome === "failed";
+  const status = chat.replica ? "replica" : failed ? "failed" : chat.status;
   return element("span", { className: `badge ${status}` }, status.replace("_", " "));
 }
 

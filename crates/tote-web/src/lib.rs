@@ -140,7 +140,12 @@ async fn answer(site: &Site, method: &str, mut params: Value) -> Result<Value> {
         "list" => {
             let mut chats = site.daemon.call(&api::List {}).await?;
             api::sort_for_people(&mut chats);
-            Ok(json!(chats))
+            let with_words = |chat: &api::ChatView| {
+                let mut listed = json!(chat);
+                listed["standbyInWords"] = json!(chat.standby_in_words());
+                listed
+            };
+            Ok(chats.iter().map(with_words).collect())
         }
         "view" => {
             site.scenes.view(&site.daemon, serde_json::from_value(params).context("view")?).await

@@ -18,7 +18,7 @@ pub use hook::hook;
 pub use pane_dir::{PaneDir, quoted};
 pub use preflight::preflight;
 pub(crate) use screen::{Composer, Screen};
-pub use tmux::has_viewer;
+pub use tmux::{has_viewer, show_status};
 use tokio::sync::oneshot;
 use tote_core::chat::{Cause, Fact, Failure};
 pub(crate) use ui::{Defaults, Habits, Reply, Resuming, Ui, options};
@@ -120,7 +120,7 @@ pub(crate) async fn adopt(
 }
 
 /// Returns the agent's pid. The command goes through a script, because tmux limits and rewrites its
-/// own arguments.
+/// own arguments. The script stays as the agent's parent: tmux thaws its own child if that is frozen.
 async fn open_pane(
     launch: &Launch,
     pane_dir: &PaneDir,
@@ -131,9 +131,9 @@ async fn open_pane(
     let ui = launch.agent.require_ui().map_err(|failure| failure.message)?;
     let program = launch.agent.ui_program(&launch.env).map_err(|failure| failure.message)?;
     let words = ui.arguments(pane_dir, open, args).map_err(|cause| cause.to_string())?;
-    let script = format!(
-        "export {MARKER_VARIABLE}={} {}={}\ncd {} && exec {} {}\n",
-        launch.marker.0,
+    let agent = format!(
+        "echo $$ > {0}\nexport {1}={2}\ncd {3} && exec {4} {5}\n",
+        quoted(pane_dir.dir.join(pane_dir::PID)),
         pane_dir::VARIABLE,
         quoted(&pane_dir.dir),
         quoted(&open.cwd),
@@ -146,13 +146,19 @@ async fn open_pane(
             .map(|path| path.to_string_lossy().into_owned())
             .map_err(|cause| cause.to_string())
     };
+    let _ = std::fs::remove_file(pane_dir.dir.join(pane_dir::PID));
+    let script = format!(
+        "trap : INT QUIT\n{MARKER_VARIABLE}={} /bin/sh {}\n",
+        launch.marker.0,
+        quoted(put("agent", &agent)?)
+    );
     let (script, config) = (put("launch", &script)?, put("tmux.conf", include_str!("tmux.conf"))?);
     let start: &[&str] = match again {
         true => &["-N", "respawn-pane", "-k", "-t", PANE],
         false => &["-f", &config, "new-session", "-d", "-s", "tote", "-x", "120", "-y", "40"],
     };
-    let command = ["/bin/sh", &script, ";", "display", "-p", "-t", PANE, "#{pane_pid}"];
-    Ok(pane_dir.tmux(&launch.env).call(&[start, &command].concat(), b"").await?.trim().parse().ok())
+    pane_dir.tmux(&launch.env).call(&[start, &["/bin/sh", &script]].concat(), b"").await?;
+    Ok(pane_dir.await_agent_pid().await)
 }
 
 impl Terminal {

@@ -19,6 +19,10 @@ pub(super) const SPOOL: &str = "spool";
 /// Hooks wait for a lock on this.
 pub(super) const TYPING: &str = "typing";
 
+/// The agent's, unless an earlier release started it as the pane's own process.
+pub(super) const PID: &str = "pid";
+const PID_WAIT: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug)]
 pub struct PaneDir {
     pub(crate) dir: PathBuf,
@@ -51,7 +55,24 @@ impl PaneDir {
     }
 
     pub(super) fn tmux(&self, env: &Env) -> Tmux {
-        Tmux { socket: self.socket.clone(), env: env.clone() }
+        Tmux { socket: self.socket.clone(), env: env.clone(), pid_file: Some(self.dir.join(PID)) }
+    }
+
+    /// False for a pane of an earlier release, whose agent tmux would thaw at once.
+    pub fn can_be_frozen(&self) -> bool {
+        !self.dir.join("launch").exists() || self.dir.join("agent").exists()
+    }
+
+    pub(super) async fn await_agent_pid(&self) -> Option<u32> {
+        let written = async {
+            loop {
+                match read_pid(&self.dir.join(PID)) {
+                    Some(pid) => return pid,
+                    None => tokio::time::sleep(Duration::from_millis(1)).await,
+                }
+            }
+        };
+        tokio::time::timeout(PID_WAIT, written).await.ok()
     }
 
     /// A shell command.
@@ -93,6 +114,10 @@ pub(super) fn append(dir: &Path, event: &Value) -> io::Result<()> {
         .append(true)
         .open(dir.join(SPOOL))?
         .write_all(format!("\n{event}\n").as_bytes())
+}
+
+pub(super) fn read_pid(file: &Path) -> Option<u32> {
+    fs::read_to_string(file).ok()?.strip_suffix('\n')?.parse().ok()
 }
 
 pub(super) fn answer_name(request: &str) -> String {

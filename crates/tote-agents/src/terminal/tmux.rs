@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tote_core::Pane;
 
+use super::pane_dir::read_pid;
 use super::screen::Screen;
 use crate::env::{self, Env};
 
@@ -19,6 +20,8 @@ const FORMAT: &str = "#{pane_id} #{pane_dead} #{pane_pid} #{window_activity} #{c
 pub(super) struct Tmux {
     pub socket: PathBuf,
     pub env: Env,
+    /// Names the agent, which is the child of the pane's process.
+    pub pid_file: Option<PathBuf>,
 }
 
 pub(super) enum Sight {
@@ -40,6 +43,9 @@ impl From<Sight> for Pane {
 }
 
 impl Tmux {
+    fn of(pane: &tote_rpc::api::Tmux, env: &Env) -> Tmux {
+        Tmux { socket: pane.socket.clone().into(), env: env.clone(), pid_file: None }
+    }
     /// The error is what tmux said.
     pub(super) async fn call(&self, args: &[&str], input: &[u8]) -> Result<String, String> {
         let mut command = tokio::process::Command::new(
@@ -95,7 +101,7 @@ impl Tmux {
                 quit: matches!(status, "0" | ""),
             },
             [PANE, "0", pid, activity, x, y, shown, _, title] => Sight::Alive(Screen {
-                pid: number(pid),
+                pid: self.pid_file.as_deref().and_then(read_pid).unwrap_or(number(pid)),
                 last_output: activity.to_owned(),
                 cursor: (number(x) as usize, number(y) as usize),
                 cursor_shown: shown == "1",
@@ -152,6 +158,13 @@ impl Tmux {
 
 /// Whether somebody is attached to the pane.
 pub async fn has_viewer(pane: &tote_rpc::api::Tmux, env: &Env) -> bool {
-    let tmux = Tmux { socket: pane.socket.clone().into(), env: env.clone() };
-    tmux.run(&["list-clients"]).await.is_ok_and(|clients| !clients.is_empty())
+    Tmux::of(pane, env).run(&["list-clients"]).await.is_ok_and(|clients| !clients.is_empty())
+}
+
+/// Puts `text` in the pane's status line.
+pub async fn show_status(pane: &tote_rpc::api::Tmux, env: &Env, text: &str) {
+    // With `#` it could hold a style, and tmux takes a final `;` for the command's end.
+    let text = tote_core::scene::plain(text).replace(['#', '\n'], " ");
+    let text = if text.is_empty() { text } else { format!("{text} · ") };
+    let _ = Tmux::of(pane, env).run(&["set", "-g", "--", "@status", &text]).await;
 }

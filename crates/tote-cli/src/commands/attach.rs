@@ -205,6 +205,7 @@ async fn settled(tote: &Tote, chat: &ChatView, viewer: ExitStatus) -> Result<Cha
         page = match page.chat.status {
             // A move may wait for hours, during which a person can detach as ever.
             Status::Moving if !detached || page.chat.turn.is_none() => tail.next().await?,
+            Status::InDoubt if !detached => tail.next().await?,
             _ if detached || page.chat.tmux.is_none() || page.chat.pid != chat.pid => {
                 return Ok(page.chat);
             }

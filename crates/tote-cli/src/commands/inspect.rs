@@ -90,6 +90,12 @@ fn detail(chat: &ChatView) -> String {
     [asks, retry, failed, queued, jobs].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+fn with_standby(chat: &ChatView) -> String {
+    let standby = chat.standby_in_words().map(|words| brief(&words, 100));
+    let parts = [Some(detail(chat)).filter(|detail| !detail.is_empty()), standby];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
 fn warn_of_a_copy(tote: &Tote, chat: &ChatView) {
     if chat.status == Status::Unreachable && !tote.json {
         warn("the machine that has this chat cannot be reached, so tote has only its old copy");
@@ -102,7 +108,7 @@ impl Ls {
             if chats.is_empty() {
                 return say("No chats yet. Start one with `tote claude` or `tote new NAME`, or see `tote --help`.");
             }
-            let row = |chat: &ChatView| [chat.name.to_string(), chat.machine.clone(), chat.agent.to_string(), chat.status.to_string(), folder(chat), detail(chat)];
+            let row = |chat: &ChatView| [chat.name.to_string(), chat.machine.clone(), chat.agent.to_string(), chat.status_in_words(), folder(chat), with_standby(chat)];
             table(["NAME", "MACHINE", "AGENT", "STATUS", "FOLDER", ""], chats.iter().map(row));
         })
     }
@@ -125,7 +131,11 @@ impl Show {
             field("model", chat.model.clone());
             field("mode", chat.mode.clone());
             field("policy", Some(chat.policy.to_string()));
-            field("status", Some(format!("{} {}", chat.status, detail(&chat)).trim_end().into()));
+            field(
+                "status",
+                Some(format!("{} {}", chat.status_in_words(), detail(&chat)).trim_end().into()),
+            );
+            field("standby", chat.standby_in_words());
             field("turn", chat.turn.as_ref().map(ToString::to_string));
             field(
                 "queue",

@@ -17,6 +17,7 @@ mod new;
 mod search;
 mod send;
 mod setup;
+mod standby;
 mod web;
 
 use std::time::Duration;
@@ -41,6 +42,7 @@ pub(crate) enum Command {
     Run(send::Run),
     Attach(attach::Attach),
     Move(moving::Move),
+    Standby(standby::Standby),
     Ls(inspect::Ls),
     Show(inspect::Show),
     Last(inspect::Last),
@@ -109,6 +111,7 @@ impl Command {
             Command::Move(command) | Command::Session(moving::Session::Move(command)) => {
                 command.run(tote).await
             }
+            Command::Standby(command) => command.run(tote).await,
             Command::Ls(command) => command.run(tote).await,
             Command::Show(command) => command.run(tote).await,
             Command::Last(command) => command.run(tote).await,

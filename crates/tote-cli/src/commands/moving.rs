@@ -26,7 +26,7 @@ pub(crate) struct Move {
     /// A name from `tote machine ls`, or here
     #[arg(required = true)]
     machine: Name,
-    /// Move every busy chat
+    /// Move every busy chat; to here, also every chat that left from here
     #[arg(long, conflicts_with_all = ["cwd", "take_back"])]
     all: bool,
     /// Cut the turn at once, without waiting up to 30 s for a running tool
@@ -125,10 +125,12 @@ impl Move {
     async fn move_all(&self, tote: &Tote) -> Result<()> {
         let mut chats = tote.call(&api::List {}).await?;
         let from_here = self.machine.as_str() != HERE;
-        let may_be_busy = |chat: &ChatView| {
-            chat.busy || !chat.jobs.is_empty() || chat.status == Status::Unreachable
-        };
-        chats.retain(|chat| may_be_busy(chat) && (chat.machine == HERE) == from_here);
+        let may_be_busy = |chat: &ChatView| chat.has_work() || chat.status == Status::Unreachable;
+        chats.retain(|chat| {
+            (may_be_busy(chat) || chat.left_from_here)
+                && !chat.replica
+                && (chat.machine == HERE) == from_here
+        });
         // One that waits for a person must not hold up the rest.
         chats.sort_by_key(|chat| chat.status == Status::Waiting);
         let (mut all, mut first_error) = (Vec::new(), None);
@@ -160,7 +162,11 @@ impl Move {
         }
         tote.report(all, |_| {
             if chats.is_empty() {
-                say("No chat is busy, so none was moved.");
+                say(if from_here {
+                    "No chat is busy, so none was moved."
+                } else {
+                    "No chat is away, so none was moved."
+                });
             }
         })?;
         first_error.map_or(Ok(()), Err)

@@ -1,5 +1,7 @@
-//! `tote demo`: two real daemons, one chat, there and back in the middle of a turn.
+//! `tote demo`: two real daemons and one chat, there and back in the middle of a turn. Then the
+//! laptop's lid is shut on it.
 
+mod lid;
 mod scripted;
 
 use std::path::PathBuf;
@@ -28,7 +30,7 @@ until [ "$(cut -d' ' -f2 count.txt | uniq | wc -l)" -ge 3 ]; do
 done
 "#;
 
-/// Move a chat between two throwaway daemons, in the middle of a turn and back
+/// Move a chat between two throwaway daemons in the middle of a turn, then shut the lid on it
 #[derive(Args)]
 #[command(after_help = "Example:\n  tote demo\n  tote demo --agent claude")]
 pub(crate) struct Demo {
@@ -57,8 +59,13 @@ impl Machine {
             "scripted".into(),
             json!({"command": [program()?, "scripted-agent"], "session_files": [session_file]}),
         );
-        let config = toml::to_string(&json!({"receive": {"roots": [dir]}, "agents": agents}))
-            .context("the demo's config")?;
+        let config = toml::to_string(&json!({
+            "notify_command": [],
+            "receive": {"roots": [dir]},
+            "standby": {"takeover_after": lid::TAKEOVER_AFTER},
+            "agents": agents,
+        }))
+        .context("the demo's config")?;
         std::fs::create_dir_all(&state)
             .and_then(|()| std::fs::write(state.join("config.toml"), config))
             .context(state.display())?;
@@ -181,8 +188,9 @@ impl Show {
             return Err(Code::Failed
                 .error(format!("the turn did not finish its count: {}", lines.join(", "))));
         }
-        self.tell(&format!("  The one turn has completed. count.txt holds 1 to {} with no gap or repeat, written on: {}.\n", lines.len(), places.join(", ")));
-        Ok(json!({"agent": agent, "moves": [out, back], "counted": lines.len()}))
+        self.tell(&format!("  The one turn has completed. count.txt holds 1 to {} with no gap or repeat, written on: {}.", lines.len(), places.join(", ")));
+        self.shut_the_lid().await?;
+        Ok(json!({"agent": agent, "moves": [out, back], "counted": lines.len(), "takenOver": true}))
     }
 
     /// Waits until the agent has counted a little on this machine.

@@ -47,6 +47,8 @@ mod routes;
 mod scripting;
 mod settings;
 mod space;
+mod standby;
+mod standby_faults;
 mod store;
 mod terminal;
 mod terminal_faults;

@@ -30,6 +30,7 @@ impl Chat {
             Custody::Away { .. } => Err(Refusal::NotHere),
             Custody::Sealed { .. } => Err(Refusal::Moving),
             Custody::Owned if self.history.leaving.is_some() => Err(Refusal::Moving),
+            Custody::Owned if self.is_frozen() => Err(Refusal::Frozen),
             Custody::Owned => self.at(now, request),
         }
     }

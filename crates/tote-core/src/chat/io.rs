@@ -202,6 +202,10 @@ pub enum Refusal {
     StaleTransfer,
     #[error("the chat is sealed for another machine, which may be running it")]
     Sealed,
+    #[error("a standby covers the chat")]
+    Covered,
+    #[error("the chat is paused, because its standby cannot be reached and may be running it")]
+    Frozen,
     #[error("prompt {0} is not in the queue")]
     NotQueued(PromptId),
     #[error("no such permission request is open")]

@@ -118,6 +118,8 @@ impl Chat {
             return Err(Refusal::NotHere);
         } else if self.transfer().is_some() || self.gate == Gate::ShuttingDown {
             return Err(Refusal::Moving);
+        } else if self.covered.is_some() {
+            return Err(Refusal::Covered);
         } else if self.history.used_transfers.contains(&id) {
             return Err(Refusal::StaleTransfer);
         } else if how == Interrupt::Never && self.history.turn.is_some() {
@@ -302,7 +304,7 @@ impl Chat {
         self.displaced = Some(name);
     }
 
-    fn yield_to_fork(&mut self) {
+    pub(super) fn yield_to_fork(&mut self) {
         let Some(name) = self.displaced.take() else { return };
         self.end_turn(Ending::Cancelled);
         self.log(Event::SettingsChanged(Settings { name, ..self.history.settings.clone() }));

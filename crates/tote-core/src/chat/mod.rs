@@ -4,6 +4,7 @@
 //! its records and only then performs its effects or acknowledges anything.
 
 mod commands;
+mod cover;
 mod facts;
 mod io;
 mod jobs;
@@ -19,6 +20,7 @@ pub use io::*;
 pub use leave::{Arrival, Paused, SAFE_POINT_WAIT, Uptake};
 
 use crate::lease::Lease;
+use crate::standby::Covered;
 use crate::transfer::Custody;
 use crate::watchdog::Watchdog;
 use crate::{Event, History, Moment, Name, PromptId, Record, ReleaseReason, Seq, Settings, Status};
@@ -78,6 +80,7 @@ pub struct Chat {
     obstacle: Option<Obstacle>,
     gate: Gate,
     departure: Option<Departure>,
+    covered: Option<Covered>,
     displaced: Option<Name>,
     lease: Lease,
     watchdog: Watchdog,
@@ -110,6 +113,7 @@ impl Chat {
             obstacle: None,
             gate: Gate::Open,
             departure: None,
+            covered: None,
             displaced: None,
             lease: Lease::default(),
             watchdog: Watchdog::default(),
@@ -173,6 +177,7 @@ impl Chat {
         match self.custody {
             Custody::Sealed { .. } => Status::InDoubt,
             Custody::Away { .. } => Status::Unreachable,
+            Custody::Owned if self.is_frozen() => Status::InDoubt,
             Custody::Owned if self.history.leaving.is_some() => Status::Moving,
             Custody::Owned if self.needs_a_person() => Status::Waiting,
             Custody::Owned if self.departure.is_some() => Status::Moving,
@@ -188,6 +193,9 @@ impl Chat {
 
     /// What has to end, or be dealt with, before the chat can go on.
     pub fn waiting_for(&self) -> Option<&str> {
+        if self.is_frozen() {
+            return Some("word from its standby, which may have taken over");
+        }
         let request = self.history.pending.first().map(|open| open.title.as_str());
         let obstacle = self
             .obstacle

@@ -33,7 +33,7 @@ impl Chat {
 
     /// Makes a chat of a copy of another's log. The other's turn and queue stay the other's.
     pub fn fork(&mut self, settings: Settings, session_id: Option<SessionId>, now: Moment) {
-        self.take_over(settings, now);
+        self.claim_copy(settings, now);
         self.end_turn(Ending::Cancelled);
         self.cancel_permissions();
         self.history
@@ -46,13 +46,13 @@ impl Chat {
 
     /// Carries on from a copy of the log, under a new id, because its owner is gone for good.
     pub fn replace_lost(&mut self, settings: Settings, now: Moment) {
-        self.take_over(settings, now);
+        self.claim_copy(settings, now);
         let text = "taken back from a machine that could not be reached: work may be repeated";
         self.log(Event::Warning { text: text.into() });
         self.recover(Remains::Gone { prompt_in_session: false, ended_processes: vec![] }, now);
     }
 
-    fn take_over(&mut self, settings: Settings, now: Moment) {
+    fn claim_copy(&mut self, settings: Settings, now: Moment) {
         self.set_custody(Custody::Owned);
         self.now = now;
         self.log(Event::SettingsChanged(settings));

@@ -14,6 +14,7 @@ impl Chat {
             && self.history.leaving.is_none()
             && self.steering.is_empty()
             && self.gate == Gate::Open
+            && !self.is_frozen()
     }
 
     /// Releases, starts and feeds the agent, as the state calls for.
@@ -30,10 +31,12 @@ impl Chat {
             self.log(Event::TurnStarted { prompt_id: next.id.clone(), typed: false });
         }
         let waiting = self.history.turn.is_some() && !self.sent;
-        if self.history.leaving.is_none() && self.gate != Gate::ShuttingDown {
+        let started_at = self.history.turn.as_ref().map_or(0, |turn| turn.started_at);
+        if self.history.leaving.is_none() && self.gate != Gate::ShuttingDown && !self.is_frozen() {
             match self.agent {
                 Agent::Absent if waiting || self.agent_wanted => self.start_agent(),
-                Agent::Ready if waiting => self.deliver(),
+                // ACKED-IS-KEPT: a standby that had not heard of this turn would start it again.
+                Agent::Ready if waiting && self.is_settled(started_at) => self.deliver(),
                 // Input that meets a closing agent is never typed into it: it waits for the next.
                 Agent::Absent | Agent::Starting | Agent::Ready | Agent::Releasing(_) => {}
             }
@@ -152,12 +155,23 @@ impl Chat {
 
     /// Always logged before the turn's end, so that whoever sees the end knows what follows.
     pub(super) fn schedule_continuation(&mut self, reason: ResumeReason, resets: Option<Moment>) {
+        self.schedule_continuation_with(reason, resets, "");
+    }
+
+    /// `more` goes into its text, ahead of the user's request.
+    pub(super) fn schedule_continuation_with(
+        &mut self,
+        reason: ResumeReason,
+        resets: Option<Moment>,
+        more: &str,
+    ) {
         let Some(turn) = &self.history.turn else { return };
         let prompt_id = turn.prompt.clone();
         match continuation::plan(turn, reason, resets, &self.rules.resume_delays, self.now) {
             Plan::Off => {}
             Plan::Exhausted => self.log(Event::AutoResumeExhausted { prompt_id }),
-            Plan::GoOn { id, text, not_before, attempts } => {
+            Plan::GoOn { id, not_before, attempts } => {
+                let text = continuation::words(turn, reason, more);
                 let continues = id.clone();
                 // Files that the agent never got are not in its session.
                 let extras = if turn.delivered { Extras::default() } else { turn.extras.clone() };

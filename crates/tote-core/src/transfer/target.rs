@@ -23,6 +23,10 @@ pub enum Unfit {
     StillHere,
     #[error("the log that arrived does not continue this machine's copy")]
     BrokenLog,
+    #[error("the replica had not caught up")]
+    Behind,
+    #[error("the chat has no work to take over")]
+    NoWork,
 }
 
 /// The custody of a copy whose last record is `last_seq`, once `next` is appended to it.

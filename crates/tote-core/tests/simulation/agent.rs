@@ -37,6 +37,10 @@ impl Agent {
         !self.ended && !self.reports.iter().any(|fact| matches!(fact, Fact::Ready { .. }))
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended
+    }
+
     pub(crate) fn has_news(&self) -> bool {
         self.working || !self.reports.is_empty()
     }

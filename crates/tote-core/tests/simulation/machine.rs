@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tote_core::chat::{Arrival, Chat, Effect, Fact, Remains, Rules, Step, Timer};
+use tote_core::standby::{Covered, Standby};
 use tote_core::transfer::{
     Answer, Bar, Custody, Reading, Seal, Source, Target, TargetStep, Verdict, extended, may_land,
 };
 use tote_core::{
-    Event, History, Host, MachineId, Moment, Policy, PromptId, Record, ReleaseReason, Settings,
-    TransferId,
+    Event, History, Host, MachineId, Moment, Policy, PromptId, Record, ReleaseReason, Seq,
+    Settings, TransferId, Uptime,
 };
 
 use crate::agent::Agent;
+use crate::standby::{Replica, Replication};
 
 const LEASE: Duration = Duration::from_secs(20);
 
@@ -36,11 +38,29 @@ pub(crate) struct DiskFull;
 pub(crate) struct Machine {
     pub id: MachineId,
     pub now: Moment,
+    pub uptime: Uptime,
+    /// How fast its clocks run, in percent.
+    pub pace: u32,
+    /// Its clocks go on.
+    pub asleep: bool,
+    /// From its standby, and from those whose standby it is.
+    pub partitioned: bool,
     pub full: bool,
 
     pub log: Log,
     pub custody: Custody,
-    ledger: BTreeMap<TransferId, Verdict>,
+    /// As it is stored.
+    pub covered: Option<Covered>,
+    pub replication: Replication,
+    /// A standby has taken over with the log up to here, and this machine has yet to give way.
+    pub superseded_after: Option<Seq>,
+    pub replica: Option<Replica>,
+    pub standby: Option<Standby>,
+    /// How much of the owner's log each cover landed with.
+    pub takeovers: BTreeMap<TransferId, Seq>,
+    pub landings: usize,
+    pub folder_at_turn_ends: BTreeMap<Seq, u64>,
+    pub ledger: BTreeMap<TransferId, Verdict>,
     /// How many of the agents' edits the folder has.
     pub folder: u64,
     /// An apply that is neither kept nor undone yet, and the folder before it.
@@ -89,12 +109,24 @@ fn settings() -> Settings {
 }
 
 impl Machine {
-    pub(crate) fn new(number: u64, rng: Rng) -> Machine {
+    pub(crate) fn new(number: u64, mut rng: Rng) -> Machine {
         // No two clocks agree.
         let now = Moment::default() + Duration::from_secs(number * 1000);
         let mut machine = Machine {
             id: number.into(),
             now,
+            uptime: Uptime::default(),
+            pace: rng.u32(85..=115),
+            asleep: false,
+            partitioned: false,
+            covered: None,
+            replication: Replication::default(),
+            superseded_after: None,
+            replica: None,
+            standby: None,
+            takeovers: BTreeMap::new(),
+            landings: 0,
+            folder_at_turn_ends: BTreeMap::new(),
             full: false,
             log: Log::new(),
             custody: Custody::Away { owner: 0.into() },
@@ -120,10 +152,29 @@ impl Machine {
         machine
     }
 
-    fn fold(&mut self) {
+    pub(crate) fn heal(&mut self) {
+        (self.full, self.asleep, self.partitioned) = (false, false, false);
+    }
+
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.asleep || self.partitioned
+    }
+
+    /// The process beside the agent keeps the deadline, whatever the daemon has noticed.
+    pub(crate) fn may_run_its_agent(&self) -> bool {
+        let is_in_time = |covered: &Covered| covered.deadline().is_some_and(|at| self.uptime < at);
+        self.custody == Custody::Owned && self.covered.as_ref().is_none_or(is_in_time)
+    }
+
+    pub(crate) fn lasting_log(&self) -> &[Rc<Record>] {
+        &self.log[..self.superseded_after.map_or(self.log.len(), |kept| kept as usize)]
+    }
+
+    pub(crate) fn fold(&mut self) {
         let history = History::fold(self.log.iter().map(|record| Record::clone(record)));
         self.chat = history.map(|history| {
             Chat::open(history, self.log.len() as u64, self.custody.clone(), rules())
+                .under(self.covered.clone())
         });
         self.timers.clear();
     }
@@ -134,6 +185,13 @@ impl Machine {
         let (lost, agent) = (std::mem::take(&mut self.unsaved), self.agent.take());
         let unstored = std::mem::take(&mut self.unstored);
         self.sources.clear();
+        self.replication = Replication::default();
+        self.covered = serde_json::from_value(serde_json::json!(self.covered)).unwrap();
+        let cover = self.replica.as_ref().and_then(|replica| replica.cover.clone());
+        self.standby = cover.and_then(|cover| {
+            let ledger = self.ledger.get(&cover.id).copied();
+            Standby::hold(cover, ledger, self.uptime).ok()
+        });
         self.fold();
         if let Some((id, _)) = self.journal.clone() {
             self.decide(&id, Target::recover(self.ledger.get(&id).copied()), 0, false);
@@ -157,15 +215,19 @@ impl Machine {
         });
     }
 
-    fn commit(&mut self) -> Result<(), DiskFull> {
+    pub(crate) fn commit(&mut self) -> Result<(), DiskFull> {
         let Some(chat) = &mut self.chat else { return Ok(()) };
         let step = chat.take_step();
         self.unsaved.records.extend(step.records);
         self.unsaved.effects.extend(step.effects);
-        if self.full && !(self.unsaved.records.is_empty() && *chat.custody() == self.custody) {
+        let terms = |covered: &Covered| (covered.cover.clone(), covered.given_up);
+        let is_unchanged = self.unsaved.records.is_empty()
+            && *chat.custody() == self.custody
+            && chat.covered().map(terms) == self.covered.as_ref().map(terms);
+        if self.full && !is_unchanged {
             return Err(DiskFull);
         }
-        self.custody = chat.custody().clone();
+        (self.custody, self.covered) = (chat.custody().clone(), chat.covered().cloned());
         self.unstored.clear();
         self.timers.extend(chat.next_timer().filter(|timer| !self.timers.contains(timer)));
         let Step { records, effects, .. } = std::mem::take(&mut self.unsaved);
@@ -173,6 +235,9 @@ impl Machine {
             assert_eq!(record.seq, self.log.len() as u64 + 1, "the log has a gap");
             if matches!(record.event, Event::AgentReleased { reason: ReleaseReason::IdleExpiry }) {
                 assert!(self.released_while_idle, "BUSY-NEVER-EXPIRES");
+            }
+            if matches!(record.event, Event::TurnEnded { .. }) && self.superseded_after.is_none() {
+                self.folder_at_turn_ends.insert(record.seq, self.folder);
             }
             self.log.push(Rc::new(record));
         }
@@ -214,15 +279,16 @@ impl Machine {
         if self.commit().is_err() {
             return;
         }
-        let Some(fact) = self.agent.as_mut().and_then(|agent| agent.next(&mut self.rng, faults))
-        else {
+        let is_frozen = !self.may_run_its_agent();
+        let agent = self.agent.as_mut().filter(|agent| !is_frozen || agent.has_ended());
+        let Some(fact) = agent.and_then(|agent| agent.next(&mut self.rng, faults)) else {
             return;
         };
         self.unstored.push(fact.clone());
         match fact {
             Fact::Pane(_) => {}
             Fact::Gone { .. } => self.agent = None,
-            Fact::ToolEnded { .. } => {
+            Fact::ToolEnded { .. } if !is_frozen => {
                 self.count_activity();
                 (self.folder, self.edits) = (self.folder + 1, self.edits + 1);
                 self.folder_left = self.folder;
@@ -275,7 +341,8 @@ impl Machine {
     /// Reads a whole round of a transfer that is prepared here.
     pub(crate) fn read(&mut self, id: &TransferId, round: u32) -> Option<Snapshot> {
         self.commit().ok()?;
-        let ((source, copy), chat) = (self.sources.get_mut(id)?, self.chat.as_ref()?);
+        let chat = self.chat.as_ref().filter(|chat| chat.may_be_copied())?;
+        let (source, copy) = self.sources.get_mut(id)?;
         if let Reading::Start { .. } = source.read(round, chat, self.now) {
             *copy = Snapshot { log: self.log.clone(), folder: self.folder };
             source.end_round();
@@ -295,7 +362,13 @@ impl Machine {
         self.decide(id, Target::forget(self.ledger.get(id).copied()), 0, false)
     }
 
-    fn decide(&mut self, id: &TransferId, mut target: Target, folder: u64, faults: bool) -> Answer {
+    pub(crate) fn decide(
+        &mut self,
+        id: &TransferId,
+        mut target: Target,
+        folder: u64,
+        faults: bool,
+    ) -> Answer {
         loop {
             if faults && self.rng.u8(..30) == 0 {
                 self.crash();
@@ -344,12 +417,23 @@ impl Machine {
             note: String::new(),
             session_came: true,
         };
+        let cover = self.replica.as_ref().and_then(|replica| replica.cover.as_ref());
+        let unsaved = cover.filter(|cover| cover.id == *id).map(|_| self.unsaved_records());
+        let kept = self.log.len() as Seq;
         let land = |chat: &mut Chat, now| {
-            chat.land(arrival, now);
+            match &unsaved {
+                Some(unsaved) => chat.take_over(arrival, unsaved, now),
+                None => chat.land(arrival, now),
+            }
             Ok::<(), ()>(())
         };
-        let landed = self.attempt(land).is_ok();
-        self.ledger.extend(landed.then(|| (id.clone(), Verdict::Landed)));
-        landed
+        if self.attempt(land).is_err() {
+            return false;
+        }
+        self.ledger.insert(id.clone(), Verdict::Landed);
+        self.takeovers.extend(unsaved.map(|_| (id.clone(), kept)));
+        (self.replica, self.replication) = Default::default();
+        self.landings += 1;
+        true
     }
 }

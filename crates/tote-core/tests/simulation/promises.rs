@@ -6,31 +6,36 @@ use std::rc::Rc;
 use tote_core::transfer::Custody;
 use tote_core::{Event, Outcome, PromptId};
 
-use crate::machine::Log;
+use crate::machine::{Log, Machine};
 use crate::world::World;
 
 pub(crate) fn always(world: &World) {
-    let owners = world.machines.iter().filter(|machine| machine.custody == Custody::Owned);
-    assert!(owners.count() <= 1, "ONE-OWNER: there are two");
+    let running = world.machines.iter().filter(|machine| machine.may_run_its_agent());
+    assert!(running.count() <= 1, "ONE-OWNER: there are two");
     let edits: u64 = world.machines.iter().map(|machine| machine.edits).sum();
-    let longest =
-        world.machines.iter().map(|machine| &machine.log).max_by_key(|log| log.len()).unwrap();
+    let logs = world.machines.iter().map(Machine::lasting_log);
+    let longest = logs.max_by_key(|log| log.len()).unwrap();
     for machine in &world.machines {
         let is_owner = machine.custody == Custody::Owned;
         assert!(machine.agent.is_none() || is_owner, "ONE-OWNER: an agent runs on a copy");
-        assert!(!is_owner || machine.folder == edits, "NO-LOST-FILE: the owner lacks an edit");
+        if machine.superseded_after.is_some() {
+            assert!(!machine.may_run_its_agent(), "ONE-OWNER: it runs after a takeover");
+        } else if is_owner {
+            let lacks = edits - world.edits_left_behind - machine.folder;
+            assert_eq!(lacks, 0, "NO-LOST-FILE: the owner lacks an edit");
+        }
         assert!(
             machine.folder == machine.folder_left,
             "NO-LOST-FILE: a move that failed changed a folder"
         );
-        // Logs only grow, so a log's last record stands for all before it.
-        let is_prefix =
-            machine.log.last().is_none_or(|last| Rc::ptr_eq(last, &longest[machine.log.len() - 1]));
+        // A log's last record stands for all before it.
+        let log = machine.lasting_log();
+        let is_prefix = log.last().is_none_or(|last| Rc::ptr_eq(last, &longest[log.len() - 1]));
         assert!(is_prefix, "a copy is no prefix of the owner's log");
     }
 }
 
-/// Returns how many moves landed and how many were given up. The log is never rewritten, so what
+/// Returns how many moves landed and how many were given up. What is settled in a log stays, so what
 /// holds for all of it held at every step.
 pub(crate) fn at_rest(world: &World) -> (usize, usize) {
     let owner = world.machines.iter().find(|machine| machine.custody == Custody::Owned);

@@ -5,10 +5,10 @@ use std::time::Duration;
 use fastrand::Rng;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::transfer::{Answer, Courier, CourierStep, Custody, Interrupt, Pause, Source};
-use tote_core::{Decision, Extras, Moment, PromptId, TransferId};
+use tote_core::{Decision, Extras, Moment, PromptId, Seq, TransferId};
 
 use crate::machine::{DiskFull, Machine, Snapshot};
-use crate::promises;
+use crate::{promises, standby};
 
 const MACHINES: usize = 3;
 const ANSWER_WAIT: Duration = Duration::from_secs(40);
@@ -54,7 +54,7 @@ enum Message {
 }
 
 pub(crate) struct World {
-    rng: Rng,
+    pub rng: Rng,
     pub machines: [Machine; MACHINES],
     /// On the disk of machine 0, which dialled.
     jobs: Vec<Job>,
@@ -65,6 +65,13 @@ pub(crate) struct World {
     crashes_seen: u64,
     /// In order, and whether each was a steer.
     pub acknowledged: Vec<(PromptId, bool)>,
+    /// Those of them whose answer still waits for the standby, each with its record.
+    pub unacknowledged: Vec<(PromptId, Seq)>,
+    /// In half of all runs, each machine has the next as its standby.
+    has_standbys: bool,
+    pub to_standbys: Vec<standby::Message>,
+    /// Made after a standby's last checkpoint. They stay in the old owner's folder.
+    pub edits_left_behind: u64,
 }
 
 impl World {
@@ -72,6 +79,10 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         World {
             machines: std::array::from_fn(|number| Machine::new(number as u64, rng.fork())),
+            unacknowledged: Vec::new(),
+            has_standbys: rng.bool(),
+            to_standbys: Vec::new(),
+            edits_left_behind: 0,
             rng,
             jobs: Vec::new(),
             tasks: Vec::new(),
@@ -82,18 +93,30 @@ impl World {
         }
     }
 
-    fn fresh(&mut self) -> u64 {
+    pub(crate) fn fresh(&mut self) -> u64 {
         self.count += 1;
         self.count
     }
 
+    fn owner(&self) -> Option<usize> {
+        let owns = |machine: &Machine| {
+            machine.custody == Custody::Owned && machine.superseded_after.is_none()
+        };
+        self.machines.iter().position(owns)
+    }
+
     pub(crate) fn step(&mut self, faults: bool) {
         // Most of what happens, happens where the chat is.
-        let owner = self.machines.iter().position(|machine| machine.custody == Custody::Owned);
+        let owner = self.owner();
         let at = owner.filter(|_| self.rng.u8(..4) == 0).unwrap_or(self.rng.usize(..MACHINES));
-        match self.rng.u8(if faults { 0..100 } else { 18..100 }) {
+        let choices = if self.has_standbys { 170 } else { 100 };
+        match self.rng.u8(if faults { 0 } else { 18 }..choices) {
             0..=2 => self.fault(at),
-            3..=5 => self.machines[at].full = false,
+            3..=5 => self.machines[at].heal(),
+            6..=17 | 24..=59 | 100..=129 if self.machines[at].asleep => {}
+            100..=124 => self.replicate(at, faults),
+            125..=129 => self.watch_cover(at, faults),
+            130.. => self.deliver_about_cover(faults),
             6..=17 => self.user(at),
             18..=23 => self.pass_time(),
             24..=33 => self.machines[at].ring(),
@@ -105,16 +128,25 @@ impl World {
             self.tasks =
                 self.jobs.iter().map(|job| MoveTask::new(job, Courier::resume(), true)).collect();
         }
+        if let Some(chat) = self.owner().and_then(|at| self.machines[at].chat.as_ref()) {
+            self.unacknowledged.retain(|(_, seq)| !chat.is_settled(*seq));
+        }
         promises::always(self);
     }
 
     fn pass_time(&mut self) {
         let most = if self.rng.u8(..10) == 0 { 45_000 } else { 3000 };
         let span = Duration::from_millis(self.rng.u64(..most));
-        self.machines.iter_mut().for_each(|machine| machine.now = machine.now + span);
+        for machine in &mut self.machines {
+            let span = span * machine.pace / 100;
+            (machine.now, machine.uptime) = (machine.now + span, machine.uptime + span);
+        }
     }
 
     fn fault(&mut self, at: usize) {
+        if self.has_standbys && self.rng.bool() {
+            return self.fault_about_cover(at);
+        }
         let message = (!self.link.is_empty()).then(|| self.rng.usize(..self.link.len()));
         match (self.rng.u8(..8), message) {
             (0, _) => self.machines[at].full = true,
@@ -126,6 +158,15 @@ impl World {
             (4 | 5, Some(message)) => self.link.push(self.link[message].clone()),
             // The connection breaks, as the courier sees it. What it sent may arrive all the same.
             _ => self.tasks.iter_mut().for_each(|task| task.hear(Answer::Silence)),
+        }
+    }
+
+    fn fault_about_cover(&mut self, at: usize) {
+        match (self.rng.u8(..6), self.rng.choice(0..self.to_standbys.len())) {
+            (0, _) => self.machines[at].asleep = true,
+            (1, _) => self.machines[at].partitioned = true,
+            (2, Some(message)) => drop(self.to_standbys.swap_remove(message)),
+            (_, message) => self.to_standbys.extend(message.map(|at| self.to_standbys[at].clone())),
         }
     }
 
@@ -143,7 +184,13 @@ impl World {
                 let sent = machine.attempt(|chat, now| {
                     chat.send(id.clone(), "work".into(), Extras::default(), steer, now)
                 });
-                if sent.is_ok_and(|sent| sent.is_some_and(|sent| !sent.repeated)) {
+                let is_answered =
+                    |seq| machine.chat.as_ref().is_some_and(|chat| chat.is_settled(seq));
+                if let Ok(Some(sent)) = sent
+                    && !sent.repeated
+                    && (machine.superseded_after.is_none() || is_answered(sent.seq))
+                {
+                    self.unacknowledged.push((id.clone(), sent.seq));
                     assert!(
                         !self.acknowledged.iter().any(|(known, _)| *known == id),
                         "ACKED-IS-KEPT: {id} was taken twice"
@@ -155,6 +202,7 @@ impl World {
             5 => drop(machine.attempt(Chat::stop)),
             6 => drop(machine.attempt(|chat, now| chat.answer(None, Decision::Allow, None, now))),
             // Also while an earlier move is unsettled: a rival, or an early return.
+            7..=10 if self.has_standbys => {}
             _ if self.jobs.len() < 3 && machine.custody == Custody::Owned => {
                 let (id, target) =
                     (TransferId::from(fresh), (at + self.rng.usize(1..MACHINES)) % MACHINES);
@@ -284,10 +332,11 @@ impl World {
     }
 
     pub(crate) fn heal_and_settle(&mut self) {
-        self.machines.iter_mut().for_each(|machine| machine.full = false);
+        self.machines.iter_mut().for_each(Machine::heal);
         for _ in 0..SETTLE_STEPS {
             self.step(false);
-            let mut quiet = self.tasks.is_empty() && self.link.is_empty();
+            let mut quiet =
+                self.tasks.is_empty() && self.link.is_empty() && self.to_standbys.is_empty();
             for machine in &mut self.machines {
                 let Some(chat) =
                     machine.chat.as_ref().filter(|chat| *chat.custody() == Custody::Owned)
@@ -296,6 +345,7 @@ impl World {
                 };
                 quiet &= !chat.is_busy()
                     && chat.transfer().is_none()
+                    && chat.covered().is_none()
                     && !machine.agent.as_ref().is_some_and(|agent| agent.has_news());
                 if quiet && !chat.history().queue().is_empty() {
                     quiet = false;

@@ -111,6 +111,8 @@ impl Here {
         let marker = Marker::random();
         let launched = Launched { marker: marker.0.clone(), chat: chat.clone() };
         self.store.write(move |db| LAUNCHES.put(db, &launched.marker, &launched)).await?;
+        self.launches.add(&marker.0, chat);
+        self.chats.get(chat).map_or(Ok(()), |slot| slot.instruct_freezer())?;
         Ok(marker)
     }
 
@@ -128,6 +130,7 @@ impl Here {
 
     /// Should this fail, the next daemon looks for the launch and finds nothing.
     pub(crate) async fn forget_launch(&self, marker: Marker) {
+        self.launches.remove(&marker);
         let _ = self.store.write(move |db| LAUNCHES.delete(db, marker.0)).await;
     }
 

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, broadcast};
 use tote_agents::env::{self, Env};
-use tote_core::{MachineId, Moment};
+use tote_core::{ChatId, MachineId, Moment};
 use tote_rpc::{Context, Result};
 
 use super::Chats;
+use super::freezing::Launches;
 use crate::config::ConfigFile;
 use crate::home::Home;
 use crate::store::{Store, tables};
@@ -34,6 +35,9 @@ pub(crate) struct Here {
     /// Held from checking that a name is free until the chat has it. A chat that others can reach
     /// is opened first.
     pub naming: tokio::sync::Mutex<()>,
+    /// Names each chat whose log has grown.
+    pub grown: broadcast::Sender<ChatId>,
+    pub(super) launches: Launches,
     start: Start,
     env: OnceCell<Env>,
 }
@@ -50,6 +54,8 @@ impl Here {
             config: ConfigFile::open(&home.config)?,
             chats: Chats::default(),
             naming: tokio::sync::Mutex::default(),
+            grown: broadcast::Sender::new(1024),
+            launches: Launches::default(),
             env: OnceCell::new(),
             home,
             store,

@@ -5,13 +5,16 @@
 
 mod agent;
 mod agent_task;
+mod freezing;
 mod here;
 pub(crate) mod notice;
 mod open;
 mod recovery;
 mod shutdown;
+mod standby;
 mod timer;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
@@ -24,10 +27,12 @@ pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
 pub(crate) use shutdown::{hand_over, stop_agents};
+pub(crate) use standby::{Choice, HandOver, Replica, Replication, Wish};
 use tokio::sync::watch;
 use tote_core::chat::Chat;
+use tote_core::standby::Covered;
 use tote_core::transfer::Custody;
-use tote_core::{ChatId, Moment, Name, Policy, SessionId, Status, TransferId};
+use tote_core::{ChatId, MachineId, Moment, Name, Policy, SessionId, Status, TransferId};
 use tote_rpc::api::ChatView;
 use tote_rpc::{Code, Result};
 
@@ -48,6 +53,10 @@ pub(crate) struct Summary {
     pub transfer: Option<TransferId>,
     pub needs_recovery: bool,
     pub local: Local,
+    #[serde(default)]
+    pub covered: Option<Covered>,
+    #[serde(skip)]
+    pub replication: Replication,
     /// A courier is at work on its transfer, so a seal is no cause for doubt.
     #[serde(skip)]
     pub attended: bool,
@@ -76,11 +85,18 @@ pub(crate) struct Local {
     pub forked: bool,
     /// When a move first tried to bring it here.
     pub first_offered: Option<Moment>,
+    pub standby: Option<Choice>,
+    /// The standby that has a replica of it.
+    pub replicated_to: Option<MachineId>,
+    pub replica: Option<Replica>,
 }
 
 impl Local {
     pub(crate) fn has_travelled(&self) -> bool {
-        self.root.is_some() || self.came_to.is_some() || self.first_offered.is_some()
+        self.root.is_some()
+            || self.came_to.is_some()
+            || self.first_offered.is_some()
+            || self.replicated_to.is_some()
     }
 }
 
@@ -94,6 +110,8 @@ impl Summary {
             transfer: None,
             needs_recovery: false,
             local: Local::default(),
+            covered: None,
+            replication: Replication::default(),
             attended: false,
             removed: false,
         }
@@ -104,7 +122,13 @@ impl Summary {
     }
 
     pub(crate) fn has_never_landed(&self) -> bool {
-        self.is_away() && self.view.is_none()
+        self.is_away() && self.view.is_none() && self.local.replica.is_none()
+    }
+
+    /// As its replica has it, or else as it last was here.
+    pub(crate) fn known_view(&self) -> Option<Cow<'_, ChatView>> {
+        let replica = self.local.replica.as_ref().map(|replica| replica.view(&self.id));
+        replica.map(Cow::Owned).or(self.view.as_ref().map(Cow::Borrowed))
     }
 
     pub(crate) fn outlives_the_daemon(&self) -> bool {
@@ -117,8 +141,10 @@ impl Summary {
     }
 
     pub(crate) fn view(&self) -> Result<ChatView> {
-        let mut view = self.view.clone().filter(|_| !self.removed).ok_or_else(gone)?;
+        let mut view = self.known_view().filter(|_| !self.removed).ok_or_else(gone)?.into_owned();
+        self.hide_unsettled_end(&mut view);
         view.status = match self.custody {
+            Custody::Owned if self.is_frozen() => Status::InDoubt,
             Custody::Owned => view.status,
             Custody::Sealed { .. } if self.attended => Status::Moving,
             Custody::Sealed { .. } => Status::InDoubt,
@@ -154,6 +180,7 @@ pub(crate) struct Slot {
     state: Arc<tokio::sync::Mutex<open::State>>,
     /// How far its furthest viewer has read.
     pub seen: AtomicU64,
+    order: Mutex<Option<freezing::Order>>,
 }
 
 impl Slot {
@@ -166,7 +193,16 @@ impl Slot {
     }
 
     pub(crate) fn view(&self) -> Result<ChatView> {
-        self.peek(Summary::view)
+        self.peek(|summary| self.view_of(summary))
+    }
+
+    pub(crate) fn view_of(&self, summary: &Summary) -> Result<ChatView> {
+        let view = summary.view()?;
+        Ok(ChatView { standby: self.standby_view(summary).or(view.standby), ..view })
+    }
+
+    pub(crate) fn changes(&self) -> watch::Receiver<Summary> {
+        self.summary.subscribe()
     }
 
     pub(crate) fn set_attended(&self, attended: bool) {
@@ -197,7 +233,9 @@ impl Slot {
     pub(crate) async fn remove(self: &Arc<Self>) -> Result<()> {
         let mut state = loop {
             // One whose log cannot be read has no agent, and must be removable all the same.
-            if self.peek(|summary| summary.custody == Custody::Owned) && self.open().await.is_ok() {
+            let may_run =
+                |summary: &Summary| summary.custody == Custody::Owned && !summary.local.forked;
+            if self.peek(may_run) && self.open().await.is_ok() {
                 self.command(None, Chat::close).await?;
                 self.until_chat(|chat| (!chat.is_closing()).then_some(())).await?;
             }
@@ -208,7 +246,8 @@ impl Slot {
         };
         let id = self.id.clone();
         let vault = self.here.home.vault(&id);
-        let delete = move |db: &_| tables::delete_log(db, &id).and_then(|()| CHATS.delete(db, &id));
+        let delete =
+            move |db: &_| tables::delete_after(db, &id, 0).and_then(|()| CHATS.delete(db, &id));
         // First, so that a full disk has room for the rest.
         crate::blocking(move || {
             vault.remove();
@@ -217,7 +256,8 @@ impl Slot {
         .await?;
         self.here.store.write(delete).await?;
         *state = open::State::default();
-        self.summary.send_modify(|summary| summary.removed = true);
+        self.summary.send_modify(|summary| (summary.removed, summary.covered) = (true, None));
+        self.instruct_freezer()?;
         lock(&self.here.chats.0).remove(&self.id);
 
         Ok(())
@@ -251,6 +291,7 @@ impl Chats {
                 summary: watch::Sender::new(summary),
                 state: Arc::default(),
                 seen: AtomicU64::new(0),
+                order: Mutex::default(),
             })
         });
         Ok(slot.clone())

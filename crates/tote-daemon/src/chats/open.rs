@@ -9,8 +9,8 @@ use tokio::sync::OwnedMutexGuard;
 use tote_agents::env::{Env, without_markers};
 use tote_core::chat::{Chat, Effect, Refusal, Step};
 use tote_core::transfer::{Custody, extended};
-use tote_core::{Moment, Record, Settings, Status};
-use tote_rpc::api::{ChatView, HERE, Surroundings};
+use tote_core::{MachineId, Moment, Record, Seq, Settings, Status};
+use tote_rpc::api::{ChatView, Surroundings};
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::agent::{Running, Spare};
@@ -63,11 +63,11 @@ impl Slot {
             chat.set_rules(rules);
             return Ok(open);
         }
-        let (id, Summary { tip, custody, .. }) = (self.id.clone(), self.summary());
+        let (id, Summary { tip, custody, covered, .. }) = (self.id.clone(), self.summary());
         let history = self.here.store.read(move |db| tables::history(db, &id)).await?;
         let history =
             history.ok_or_else(|| Code::Failed.error("the chat's log has no beginning"))?;
-        open.state.chat = Some(Chat::open(history, tip.seq, custody, rules));
+        open.state.chat = Some(Chat::open(history, tip.seq, custody, rules).under(covered));
         Ok(open)
     }
 
@@ -103,7 +103,8 @@ impl Slot {
             Surroundings { env: held.env.map(without_markers), ..held };
     }
 
-    /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end.
+    /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end. So does one
+    /// whose records a standby has yet to get.
     pub(crate) async fn command<T>(
         self: &Arc<Self>,
         env: Option<Env>,
@@ -112,14 +113,23 @@ impl Slot {
         loop {
             let mut open = self.open().await?;
             open.set_env(env.clone());
-            match open.attempt(None, &mut request).await? {
-                Err(Refusal::Moving) => drop(open),
+            let before = open.chat().last_seq();
+            let outcome = open.attempt(None, &mut request).await?;
+            let after = open.chat().last_seq();
+            drop(open);
+            match outcome {
+                Ok(value) if after > before => {
+                    return self.await_settled(after).await.map(|()| value);
+                }
+                Err(Refusal::Frozen) => self.await_thaw().await?,
+                Err(Refusal::Moving) => {}
                 outcome => return Ok(outcome?),
             }
             let status = |summary: &Summary| summary.view().map(|view| view.status).ok();
             let paused = self.until(|summary| status(summary) != Some(Status::Moving));
             tokio::time::timeout(PAUSE_WAIT, paused).await.map_err(|_| Refusal::Moving)?;
-            if self.peek(status) == Some(Status::InDoubt) {
+            if self.peek(|summary| status(summary) == Some(Status::InDoubt) && !summary.is_frozen())
+            {
                 return Err(in_doubt(self.view()?.name));
             }
         }
@@ -152,6 +162,34 @@ impl Slot {
     /// Commits what has been done to the chat so far.
     pub(crate) async fn flush(self: &Arc<Self>) {
         self.observe(|_, _| ()).await;
+    }
+
+    /// Changes only the facts about this machine, so the log is not read and may be empty.
+    pub(crate) async fn change_local(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Local),
+    ) -> Result<()> {
+        let mut open = self.lock().await?;
+        let mut summary = self.summary();
+        change(&mut summary.local);
+        open.save(summary, Vec::new(), None).await
+    }
+
+    /// Leaves a read-only copy of the log up to `kept`, from where `owner` has gone on with it.
+    pub(crate) async fn rewind(self: &Arc<Self>, kept: Seq, owner: MachineId) -> Result<()> {
+        let mut open = self.lock().await?;
+        let (id, same_id) = (self.id.clone(), self.id.clone());
+        let summary = Summary {
+            tip: self.here.store.read(move |db| tables::tip_at(db, &id, kept)).await?,
+            custody: Custody::Away { owner },
+            covered: None,
+            needs_recovery: false,
+            ..self.summary()
+        };
+        let cut: Extra = Box::new(move |db| tables::delete_after(db, &same_id, kept));
+        open.save(summary, Vec::new(), Some(cut)).await?;
+        *open.state = State { surroundings: open.state.surroundings.clone(), ..State::default() };
+        Ok(())
     }
 
     /// Appends the owner's records to our read-only copy.
@@ -226,6 +264,9 @@ impl Open {
             .map(|record| summary.tip.advance(record, record.to_line()))
             .collect();
         self.save(summary, lines, extra).await?;
+        if !self.state.unsaved.records.is_empty() {
+            let _ = self.slot.here.grown.send(self.slot.id.clone());
+        }
 
         let Step { records, effects, .. } = std::mem::take(&mut self.state.unsaved);
         effects.into_iter().for_each(|effect| self.perform(effect));
@@ -241,8 +282,14 @@ impl Open {
         extra: Option<Extra>,
     ) -> Result<(), Error> {
         let stored = summary.clone();
-        let unchanged =
-            self.slot.peek(|old| old.custody == stored.custody && old.local == stored.local);
+        let cover = |summary: &Summary| {
+            summary.covered.as_ref().map(|covered| (covered.cover.id.clone(), covered.given_up))
+        };
+        let unchanged = self.slot.peek(|old| {
+            old.custody == stored.custody
+                && old.local == stored.local
+                && cover(old) == cover(&stored)
+        });
         // What else a summary holds follows from the log, or is of no use to the next daemon.
         if !(unchanged && lines.is_empty() && extra.is_none()) {
             let write = move |db: &Connection| {
@@ -254,8 +301,14 @@ impl Open {
         }
         self.slot.summary.send_modify(|old| {
             summary.attended = old.attended;
+            summary.replication = std::mem::take(&mut old.replication);
+            self.state.unsaved.records.iter().for_each(|record| summary.replication.note(record));
             *old = summary;
         });
+        // A freezer that cannot be told keeps its earlier deadline, and no more renewals go out.
+        if let Err(error) = self.slot.instruct_freezer() {
+            tracing::error!("chat {}: {error}", self.slot.id);
+        }
         Ok(())
     }
 
@@ -269,26 +322,17 @@ impl Open {
         let (old, local) = (self.slot.summary(), self.local.clone());
         let chat = self.chat();
         let history = chat.history();
-        let Settings { name, agent, host, cwd, policy, model, mode } = history.settings.clone();
+
         let ids = |only_held: bool| {
             history.queue().iter().filter(|p| p.held || !only_held).map(|p| p.id.clone()).collect()
         };
         let view = ChatView {
-            id: old.id.clone(),
-            name,
-            agent,
-            host,
-            cwd,
-            policy,
-            machine: HERE.into(),
             status: chat.status(),
             queue: ids(false),
             pending: history.pending.clone(),
             resume_at: chat.resume_at(),
             pid,
             tmux,
-            model,
-            mode,
             turn: history.running().cloned(),
             held: ids(true),
             busy: chat.is_busy(),
@@ -299,6 +343,7 @@ impl Open {
             jobs: history.jobs.clone(),
             waiting_for: chat.waiting_for().map(String::from),
             own_ui_left: history.own_ui_left,
+            ..ChatView::idle(old.id.clone(), history.settings.clone())
         };
         let owned = *chat.custody() == Custody::Owned;
         Summary {
@@ -307,7 +352,12 @@ impl Open {
             view: if owned { Some(view) } else { old.view.clone() },
             transfer: chat.transfer().cloned(),
             needs_recovery: chat.needs_recovery(),
-            local: Local { forked: local.forked && !owned, ..local },
+            covered: chat.covered().cloned(),
+            local: Local {
+                forked: local.forked && (!owned || chat.covered().is_some()),
+                replica: local.replica.filter(|_| !owned),
+                ..local
+            },
             ..old
         }
     }

@@ -20,9 +20,13 @@ pub(crate) async fn recover(
 ) -> Result<()> {
     let (summaries, mut launches) =
         here.store.read(|db| Ok((CHATS.all(db)?, LAUNCHES.all(db)?))).await?;
+    launches.iter().for_each(|launched| here.launches.add(&launched.marker, &launched.chat));
     for summary in summaries {
         let (needs_recovery, temporary) = (summary.needs_recovery, summary.local.temporary);
         let slot = here.chats.admit(here, summary)?;
+        if let Err(error) = slot.instruct_freezer() {
+            tracing::error!("chat {}: {error}", slot.id);
+        }
         if let Some(held) = inherited.remove(&slot.id) {
             slot.surround(held).await;
         }
@@ -34,6 +38,7 @@ pub(crate) async fn recover(
             }
         }
     }
+    super::freezing::dismiss_stale_freezers(here);
     let here = here.clone();
     tokio::spawn(async move { end_all(&here, launches).await });
     Ok(())

@@ -87,7 +87,7 @@ pub(super) async fn at_work(ends: &Ends, step: protocol::IsAtWork) -> Result<AtW
                 failure.get_or_insert(format!("{FAILED_ON_ARRIVAL}: {}", parts.join("\n")));
             }
             Event::TurnEnded { outcome: Outcome::Completed, .. } => has_worked = true,
-Event::Warning { text } => warnings.push(text),
+            Event::Warning { text } => warnings.push(text),
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tote_rpc::api::{DaemonStatus, Request};
 use tote_rpc::{Client, Context, Error, Result};
 
-use super::{Ends, arrival, landing, protocol, source, space, target};
+use super::{Ends, arrival, landing, protocol, source, space, standby, target};
 
 /// A request that an end of a move serves.
 pub(crate) trait Step: Request<Reply: Send + 'static> + Send + Sync + 'static {
@@ -44,6 +44,12 @@ steps! {
     Missed => source::missed,
     Release => release,
     Changes => source::changes,
+    OpenFolder => standby::open_folder,
+    Join => standby::join,
+    WriteCheckpoint => standby::write,
+    CheckReplica => standby::check,
+    Update => standby::update,
+    EndCover => standby::end_cover,
 }
 
 async fn release(ends: &Ends, step: protocol::Release) -> Result<()> {

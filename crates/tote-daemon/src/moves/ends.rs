@@ -2,21 +2,26 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use tokio::sync::OwnedMutexGuard;
 use tote_core::chat::Refusal;
-use tote_core::{ChatId, TransferId};
+use tote_core::{ChatId, MachineId, TransferId};
 use tote_rpc::{Code, Result};
 
 use super::source::Source;
+use super::standby::{FolderCopy, Sender, Waits};
 use super::target::Target;
 use crate::chats::{Here, Slot};
 use crate::lock;
 use crate::route::Caller;
 
 const MAX_TRANSFERS_PER_CONNECTION: usize = 64;
+/// For another arrival in the same folder to end.
+const STAGING_WAIT: Duration = Duration::from_secs(60);
+const EVICT_EVERY: Duration = Duration::from_millis(100);
 
 /// Values by key, each for as long as something else keeps it.
 pub(super) struct Live<K, V>(Mutex<HashMap<K, Weak<V>>>);
@@ -37,20 +42,29 @@ impl<K: Eq + Hash, V> Live<K, V> {
         all.retain(|_, value| value.strong_count() > 0);
         all.insert(key, Arc::downgrade(value));
     }
-}
 
-/// A lock for each key.
-pub(super) type Locks<K> = Live<K, tokio::sync::Mutex<()>>;
+    pub(super) fn matching(&self, test: impl Fn(&K) -> bool) -> Vec<Arc<V>> {
+        let all = lock(&self.0);
+        all.iter().filter(|(key, _)| test(key)).filter_map(|(_, value)| value.upgrade()).collect()
+    }
 
-impl<K: Eq + Hash> Locks<K> {
-    pub(super) fn of(&self, key: K) -> Arc<tokio::sync::Mutex<()>> {
+    /// The value for `key`, which is made if there is none.
+    pub(super) fn of(&self, key: K) -> Arc<V>
+    where
+        V: Default,
+    {
         let mut all = lock(&self.0);
         all.retain(|_, value| value.strong_count() > 0);
         let found = all.get(&key).and_then(Weak::upgrade).unwrap_or_default();
         all.insert(key, Arc::downgrade(&found));
         found
     }
+}
 
+/// A lock for each key.
+pub(super) type Locks<K> = Live<K, tokio::sync::Mutex<()>>;
+
+impl<K: Eq + Hash> Locks<K> {
     pub(super) async fn lock(&self, key: K) -> OwnedMutexGuard<()> {
         self.of(key).lock_owned().await
     }
@@ -69,6 +83,40 @@ pub(super) struct Transfers {
     pub leaving: Live<TransferId, Source>,
     /// Each chat's latest attempt to come here.
     pub arriving: Live<ChatId, Target>,
+    /// The folders that moves are carrying from here. No checkpoint leaves or enters them meanwhile.
+    pub leaving_folders: Live<PathBuf, ()>,
+    /// On an owner: what sends a folder's checkpoints to a standby.
+    pub senders: Live<(PathBuf, MachineId), Sender>,
+    /// On a standby: what takes them.
+    pub folder_copies: Live<PathBuf, FolderCopy>,
+    /// On a standby: held while a replica's log or cover changes.
+    pub replicas: Locks<ChatId>,
+    pub waits: Waits,
+}
+
+impl Transfers {
+    /// Holds the folder for an arrival. A standby's copy of it gives way, and is opened again later.
+    pub(super) async fn reserve(&self, root: &Path) -> Result<OwnedMutexGuard<()>> {
+        let keep_evicting = async {
+            loop {
+                self.close_folder_copy(root).await;
+                tokio::time::sleep(EVICT_EVERY).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            guard = self.staging.lock(root.into()) => Ok(guard),
+            _ = tokio::time::timeout(STAGING_WAIT, keep_evicting) => Err(Code::Busy
+                .error(format!("another chat is being moved into {}", root.display()))
+                .hint("try again when that move is done")),
+        }
+    }
+
+    pub(super) async fn close_folder_copy(&self, root: &Path) {
+        if let Some(copy) = self.folder_copies.get(&root.into()) {
+            copy.close().await;
+        }
+    }
 }
 
 /// This machine's ends of the transfers that one courier is carrying.
@@ -84,6 +132,7 @@ pub(super) struct Carried {
     pub source: Option<Arc<Source>>,
     pub begun: Option<Arc<Slot>>,
     pub target: Option<Arc<Target>>,
+    pub folder_copy: Option<Arc<FolderCopy>>,
 }
 
 impl Ends {
@@ -100,7 +149,7 @@ impl Ends {
         let mut carried = lock(&self.carried);
         if carried.len() >= MAX_TRANSFERS_PER_CONNECTION && !carried.contains_key(id) {
             return Err(Code::Busy
-                .error("64 moves are under way on this connection")
+                .error("64 folders are being copied on this connection")
                 .hint("wait for some to end"));
         }
         change(carried.entry(id.clone()).or_default());
@@ -121,9 +170,13 @@ impl Ends {
     }
 
     pub(super) async fn release(&self, id: &TransferId) {
-        let Some(Carried { source, begun, target }) = lock(&self.carried).remove(id) else {
+        let Some(Carried { source, begun, target, folder_copy }) = lock(&self.carried).remove(id)
+        else {
             return;
         };
+        if let Some(copy) = folder_copy {
+            copy.close().await;
+        }
         if let Some(slot) =
             begun.filter(|slot| slot.peek(|summary| summary.transfer.as_ref() == Some(id)))
         {

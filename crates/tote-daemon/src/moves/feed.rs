@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
 use tote_agents::{Agent, Place, Vault, is_annex};
-use tote_core::{ChatId, Seq, SessionId};
-use tote_folder::{Outgoing, Part};
+use tote_core::{ChatId, Seq, SessionId, TransferId};
+use tote_folder::{Outgoing, Part, Round};
 use tote_rpc::{Code, Context, Result};
 
 use super::folder_error;
 use super::protocol::{Chunk, Packed, Piece, SessionFile};
+use crate::chats::{Here, Open};
 use crate::store::{Store, tables};
 
 const CHUNK_BYTES: usize = 512 << 10;
@@ -40,6 +41,15 @@ pub(super) struct Session {
 }
 
 impl Session {
+    /// None if the agent has written none.
+    pub(super) async fn of(here: &Here, open: &mut Open) -> Result<Option<Session>> {
+        let env = open.session_env().await?;
+        let history = open.chat().history();
+        let agent = here.config.get().agent(&history.settings.agent)?;
+        let cwd = history.settings.cwd.clone().into();
+        Ok(history.resumable().map(|id| Session { id: id.clone(), agent, env, cwd }))
+    }
+
     fn place(&self) -> Place<'_> {
         Place { env: &self.env, cwd: &self.cwd, session: &self.id }
     }
@@ -59,7 +69,11 @@ struct Packer<'a> {
     out: &'a mpsc::Sender<Result<Chunk>>,
 }
 
-impl Packer<'_> {
+impl<'a> Packer<'a> {
+    fn new(index: &'a mut u64, out: &'a mpsc::Sender<Result<Chunk>>) -> Packer<'a> {
+        Packer { pieces: Vec::new(), bytes: 0, file_bytes: 0, index, out }
+    }
+
     fn push(&mut self, piece: Piece) -> Result<()> {
         self.bytes += match &piece {
             Piece::Folder(Part::Bytes(bytes) | Part::Blob(bytes) | Part::File { bytes, .. }) => {
@@ -74,7 +88,7 @@ impl Packer<'_> {
             Piece::Folder(Part::Delta(entries)) => entries.len() * 100,
             Piece::Session { bytes, .. } => bytes.len(),
             Piece::Records(lines) => lines.iter().map(String::len).sum(),
-            Piece::Folder(_) | Piece::SessionEnd(_) => 0,
+            Piece::Folder(_) | Piece::SessionEnd(_) | Piece::Snapshot(_) => 0,
         };
         self.pieces.push(piece);
         if self.bytes >= CHUNK_BYTES { self.flush(false) } else { Ok(()) }
@@ -108,13 +122,7 @@ impl Feed {
         let again = self.chunks_sent > 0 && !paused;
         let session = session
             .filter(|session| !self.folder_only && (!again || session.agent.takes_session_early()));
-        let mut packer = Packer {
-            pieces: Vec::new(),
-            bytes: 0,
-            file_bytes: 0,
-            index: &mut self.chunks_sent,
-            out,
-        };
+        let mut packer = Packer::new(&mut self.chunks_sent, out);
         let (vault, sent) = (&self.vault, &mut self.session_sent);
         let (folder, saved) = std::thread::scope(|scope| {
             let saving = scope
@@ -127,13 +135,7 @@ impl Feed {
         let saved = saved.map_err(|_| Code::Failed.error("reading the session failed"))??;
         if let Some((Session { id, .. }, saved)) = session.zip(saved) {
             let files = if self.with_annexes { vault.files(id) } else { vault.own_files(id) };
-            for (name, path) in &files {
-                let held =
-                    sent.extract_if(.., |file| file.session == *id && file.name == *name).next();
-                sent.push(send_rest(&mut packer, id, name, path, held, saved)?);
-            }
-            let names = files.into_iter().map(|(name, _)| name).collect();
-            packer.push(Piece::SessionEnd(Some((id.clone(), names))))?;
+            send_session(&mut packer, id, files, sent, saved)?;
         } else if paused {
             packer.push(Piece::SessionEnd(None))?;
         }
@@ -150,6 +152,67 @@ impl Feed {
         }
         packer.flush(true)
     }
+}
+
+/// One checkpoint for a standby, by a copy of the folder that goes on.
+pub(super) struct Checkpoint {
+    pub vault: Vault,
+    pub session: Option<Session>,
+    pub session_sent: Vec<SessionFile>,
+    /// The folder's id, should it have changed.
+    pub snapshot: TransferId,
+}
+
+impl Checkpoint {
+    /// Also returns whether the folder had changed.
+    pub(super) fn send(
+        &mut self,
+        folder: &mut Outgoing,
+        chunks_sent: &mut u64,
+        out: &mpsc::Sender<Result<Chunk>>,
+    ) -> Result<(Round, bool)> {
+        // First, so that the folder has every edit that the agent remembers.
+        if let Some(session) = &self.session {
+            let saved = self.vault.save(&session.agent, session.place());
+            saved.context("reading the agent's session")?;
+        }
+        let mut packer = Packer::new(chunks_sent, out);
+        let mut sink =
+            |part| packer.push(Piece::Folder(part)).map_err(|_| tote_folder::Error::Abandoned);
+        let round = folder.round(&mut sink).map_err(folder_error)?;
+        let has_changed = folder.checkpoint(self.snapshot.as_str()).map_err(folder_error)?;
+        if has_changed {
+            packer.push(Piece::Snapshot(self.snapshot.clone()))?;
+        }
+        if let Some(Session { id, .. }) = &self.session {
+            send_session(
+                &mut packer,
+                id,
+                self.vault.files(id),
+                &mut self.session_sent,
+                Saved::Whole,
+            )?;
+        }
+        packer.flush(true).map(|()| (round, has_changed))
+    }
+}
+
+fn send_session(
+    packer: &mut Packer,
+    id: &SessionId,
+    files: Vec<(String, PathBuf)>,
+    sent: &mut Vec<SessionFile>,
+    saved: Saved,
+) -> Result<()> {
+    let (held, others) = std::mem::take(sent).into_iter().partition(|file| file.session == *id);
+    let mut held: Vec<SessionFile> = held;
+    *sent = others;
+    for (name, path) in &files {
+        let held = held.extract_if(.., |file| file.name == *name).next();
+        sent.push(send_rest(packer, id, name, path, held, saved)?);
+    }
+    let names = files.into_iter().map(|(name, _)| name).collect();
+    packer.push(Piece::SessionEnd(Some((id.clone(), names))))
 }
 
 /// The hash of the bytes just before `end`.

@@ -8,8 +8,8 @@ use tote_core::{Settings, narrower_mode};
 use tote_folder::Review;
 use tote_rpc::{Code, Error, Result};
 
-use super::protocol::Receive;
-use super::source::root_of;
+use super::offer::root_of;
+use super::protocol::{Offer, Receive};
 use crate::chats::Here;
 use crate::chats::Summary;
 
@@ -32,6 +32,13 @@ pub(super) struct Folders {
     /// The repository here of which the agent has made `root` a worktree while it was away.
     pub worktree_of: Option<PathBuf>,
 }
+impl Folders {
+    pub(super) fn in_root(root: PathBuf, offer: &Offer) -> Result<Folders> {
+        let cwd = root.join(inner_path(Path::new(&offer.within))?).components().collect();
+        Ok(Folders { root, cwd, worktree_of: None })
+    }
+}
+
 pub(super) async fn folders(
     here: &Here,
     step: &Receive,
@@ -86,8 +93,7 @@ pub(super) async fn folders(
     } else if !ours {
         check_named(here, step, &root, &home, env)?;
     }
-    let cwd = root.join(within).components().collect();
-    Ok(Folders { root, cwd, worktree_of })
+    Ok(Folders { worktree_of, ..Folders::in_root(root, offer)? })
 }
 
 fn inner_path(path: &Path) -> Result<&Path> {
@@ -245,7 +251,7 @@ pub(super) fn files(step: &Receive, review: &Review) -> Result<()> {
     })
 }
 
-fn runs_unasked(path: &str) -> bool {
+pub(super) fn runs_unasked(path: &str) -> bool {
     const AGENT_FOLDERS: [&str; 6] =
         [".claude", ".codex", ".cursor", ".gemini", ".pi", ".opencode"];
     const STEMS: [&str; 7] =

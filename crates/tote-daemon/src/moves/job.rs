@@ -32,7 +32,7 @@ const REPORT_KEPT: Duration = Duration::from_secs(600);
 pub(crate) struct Moves {
     pub(super) here: Arc<Here>,
     pub(super) links: Arc<Links>,
-    transfers: Arc<Transfers>,
+    pub(super) transfers: Arc<Transfers>,
     reports: Mutex<HashMap<TransferId, Report>>,
 }
 

@@ -1,16 +1,18 @@
-//! The step that decides a move. A transfer lands or is barred, once, and the ledger says which.
+//! The step that decides a move or a takeover. Its id lands or is barred, once, and the ledger says
+//! which.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use tote_core::chat::{Arrival, Chat};
+use tote_core::standby::{Cover, may_take_over};
 use tote_core::transfer::{self, Bar, Seal, TargetStep, Verdict, may_land};
-use tote_core::{Settings, TransferId};
+use tote_core::{Record, Settings, TransferId};
 use tote_folder::{Journal, Review};
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::ends::Transfers;
-use super::protocol::{self, Finished, Outcome};
+use super::protocol::{self, Finished, Outcome, Takeover};
 use super::target::Target;
 use super::{Ends, folder_error, guard, placing, space, upkeep};
 use crate::chats::{Extra, Here, Open, Spare};
@@ -18,6 +20,16 @@ use crate::store::tables::Table;
 use crate::{blocking, failpoint, lock};
 
 const LEDGER: Table<Verdict> = Table::named("ledger");
+pub(super) const TAKEOVERS: Table<Takeover> = Table::named("takeovers");
+
+/// A replica, held still for its takeover. Its folder is in place already.
+pub(super) struct HeldReplica {
+    pub target: Arc<Target>,
+    pub review: Review,
+    /// The records after its last whole checkpoint.
+    pub unsaved: Vec<Record>,
+    pub takeover: Takeover,
+}
 
 /// Performs the steps of the core's [`transfer::Target`] for one transfer.
 struct Decision<'a> {
@@ -27,6 +39,8 @@ struct Decision<'a> {
     target: Option<Arc<Target>>,
     /// The chat, locked from the last checks until it has landed.
     open: Option<Open>,
+    /// None for a move.
+    replica: Option<HeldReplica>,
     journal: Option<Journal>,
     review: Review,
     outcome: Outcome,
@@ -58,11 +72,30 @@ pub(super) async fn finish(ends: &Ends, step: protocol::Finish) -> Result<Finish
     finished
 }
 
+/// Lands the cover, or else bars it.
+pub(super) async fn take_over(
+    here: &Here,
+    transfers: &Transfers,
+    cover: &Cover,
+    replica: Result<HeldReplica>,
+) -> Result<Finished> {
+    let _deciding = transfers.deciding.lock(cover.id.clone()).await;
+    let mut decision = Decision::new(here, &cover.id);
+    let ledger = decision.verdict().await?;
+    decision.why = decision.check_replica(cover, ledger, replica).await.err();
+    decision.run(transfer::Target::finish(ledger, decision.why.is_none())).await
+}
+
 pub(super) async fn forget(ends: &Ends, step: protocol::Forget) -> Result<Finished> {
     let _deciding = ends.transfers.deciding.lock(step.transfer_id.clone()).await;
     let mut decision = Decision::new(&ends.here, &step.transfer_id);
     let ledger = decision.verdict().await?;
     decision.run(transfer::Target::forget(ledger)).await
+}
+
+pub(super) async fn verdict(here: &Here, id: &TransferId) -> Result<Option<Verdict>> {
+    let id = id.clone();
+    here.store.read(move |db| LEDGER.get(db, id)).await
 }
 
 /// A journal that cannot be closed stays, for the next daemon or the next arrival in its folder.
@@ -110,6 +143,7 @@ impl<'a> Decision<'a> {
             id,
             target: None,
             open: None,
+            replica: None,
             journal: None,
             review: Review::default(),
             outcome: Outcome::default(),
@@ -143,8 +177,7 @@ impl<'a> Decision<'a> {
     }
 
     async fn verdict(&self) -> Result<Option<Verdict>> {
-        let id = self.id.clone();
-        self.here.store.read(move |db| LEDGER.get(db, id)).await
+        verdict(self.here, self.id).await
     }
 
     fn target(&self) -> Result<Arc<Target>> {
@@ -166,7 +199,24 @@ impl<'a> Decision<'a> {
         Ok(())
     }
 
+    async fn check_replica(
+        &mut self,
+        cover: &Cover,
+        ledger: Option<Verdict>,
+        replica: Result<HeldReplica>,
+    ) -> Result<()> {
+        let replica = self.replica.insert(replica?);
+        let open = self.open.insert(replica.target.slot.open().await?);
+        may_take_over(cover, &self.here.id, ledger, open.chat(), &replica.unsaved)?;
+        self.target = Some(replica.target.clone());
+        Ok(())
+    }
+
     async fn apply(&mut self) -> Result<()> {
+        if let Some(replica) = &self.replica {
+            self.review = replica.review.clone();
+            return Ok(());
+        }
         let target = self.target()?;
         let applying = target.clone();
         (self.review, self.journal) = blocking(move || placing::apply(&applying)).await?;
@@ -180,7 +230,7 @@ impl<'a> Decision<'a> {
         let mut open =
             self.open.take().ok_or_else(|| Code::Failed.error("the chat was not checked"))?;
         let (known, history) = (target.slot.summary(), open.chat().history());
-        let asked = history.settings.clone();
+        let mut asked = history.settings.clone();
         // A fork that was taken back works on in the same session, which is not ours to overwrite.
         let session = history.resumable().filter(|_| !known.local.forked).cloned();
         let settling = target.clone();
@@ -189,12 +239,17 @@ impl<'a> Decision<'a> {
 
         // Another chat may have taken its name during the apply.
         let _naming = here.naming.lock().await;
+        // Nobody is there to be asked for another name.
+        if self.replica.is_some() && here.chats.name_is_taken(&asked.name, Some(&known.id)) {
+            asked.name = here.chats.free_name(&asked.name);
+        }
         let (settings, _) = guard::settings(here, &target.request, &known, asked)?;
+        let files_came = self.journal.is_some() || self.replica.is_some();
         let arrival = Arrival {
             transfer: self.id.clone(),
             machine: target.name(),
             folder: here.with_tilde(&target.cwd),
-            note: placing::note(&target, &placed.cwd, &self.review, self.journal.as_ref()),
+            note: placing::note(&target, &placed.cwd, &self.review, files_came),
             settings: Settings { cwd: placed.cwd, ..settings },
             session_came: placed.session_came,
         };
@@ -206,14 +261,22 @@ impl<'a> Decision<'a> {
         });
         open.local.came_to = Some(target.cwd.clone());
         let id = self.id.clone();
-        let ledger: Extra = Box::new(move |db| LEDGER.put(db, id, &Verdict::Landed));
+        let takeover = self.replica.as_ref().map(|replica| replica.takeover.clone());
+        let ledger: Extra = Box::new(move |db| {
+            takeover.map_or(Ok(()), |takeover| TAKEOVERS.put(db, &id, &takeover))?;
+            LEDGER.put(db, id, &Verdict::Landed)
+        });
         let land = |chat: &mut Chat, now| {
-            chat.land(arrival, now);
+            match &self.replica {
+                Some(replica) => chat.take_over(arrival, &replica.unsaved, now),
+                None => chat.land(arrival, now),
+            }
             Ok::<(), Error>(())
         };
         let landed = open.attempt(Some(ledger), land).await;
         open.set_spare(Spare::default());
         landed??;
+        target.records().mark_as_used();
         failpoint::reach(&here.home, "landed");
         Ok(())
     }

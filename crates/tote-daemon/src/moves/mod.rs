@@ -2,7 +2,7 @@
 //!
 //! A [`job`] starts a [`courier`], which calls the steps of the [`protocol`] on two [`end`]s. The
 //! machine with the chat serves its steps in [`source`]. The other serves them in [`target`], then
-//! [`landing`], then [`arrival`].
+//! [`landing`], then [`arrival`]. A [`standby`] is a move that is kept ready, and lands by itself.
 
 mod arrival;
 mod courier;
@@ -10,13 +10,17 @@ mod end;
 mod ends;
 mod feed;
 mod guard;
+mod in_order;
 mod job;
 mod landing;
+mod offer;
 mod placing;
 mod preflight;
 pub(crate) mod protocol;
+mod session_files;
 mod source;
 mod space;
+mod standby;
 mod take_back;
 mod target;
 mod upkeep;
@@ -25,5 +29,6 @@ mod words;
 pub(crate) use end::Step;
 pub(crate) use ends::Ends;
 pub(crate) use job::{Moves, diff};
+pub(crate) use standby::{Standbys, end_cover_for_good};
 pub(crate) use take_back::take_back;
-use words::{folder_error, neighbours, some_of};
+use words::{folder_error, likely_missed, neighbours, some_of};

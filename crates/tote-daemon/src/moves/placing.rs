@@ -80,12 +80,7 @@ pub(super) fn restore(target: &Target, session: &SessionId) -> Result<()> {
 }
 
 /// What only this machine can tell the agent.
-pub(super) fn note(
-    target: &Target,
-    cwd: &str,
-    review: &Review,
-    journal: Option<&Journal>,
-) -> String {
+pub(super) fn note(target: &Target, cwd: &str, review: &Review, files_came: bool) -> String {
     let request = &target.request;
     let mut note = String::from(if request.own_wish {
         "The move that you asked for is done: do not ask for it again. "
@@ -101,7 +96,7 @@ pub(super) fn note(
         let _ =
             write!(note, " (it was {}: do not use that path any more)", request.offer.settings.cwd);
     }
-    note += if journal.is_some() {
+    note += if files_came {
         ". Your files came along, with your edits."
     } else {
         ". Your files did not come along, so look at what is in the folder."

@@ -1,11 +1,12 @@
-//! The steps of a move, in the order that a courier takes them.
+//! The steps of a move, in the order that a courier takes them, and those that keep a standby.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tote_core::chat::Paused;
+use tote_core::standby::Cover;
 use tote_core::transfer::{Bar, Interrupt, Seal};
-use tote_core::{ChatId, MachineId, Name, Policy, Resume, SessionId, Settings, TransferId};
+use tote_core::{ChatId, MachineId, Name, Policy, Resume, Seq, SessionId, Settings, TransferId};
 use tote_folder::{Holdings, MoreHoldings, Part};
 use tote_rpc::api::{Env, FileChange, OnConflict};
 use tote_rpc::{Code, Context, Error, Result, data, methods};
@@ -78,6 +79,28 @@ methods! {
 
     /// How the chat's folder differs from the snapshot of a transfer.
     "changes" => pub(crate) struct Changes { chat: ChatId, since: TransferId } -> Vec<FileChange>;
+
+    /// Begins a copy of the folder that all its chats' checkpoints go by, on this connection.
+    "standby_open" => pub(crate) struct OpenFolder { terms: Receive } -> Packed;
+    /// Makes or renews a chat's replica, in the folder that `terms.transferId` has opened.
+    "standby_join" => pub(crate) struct Join { terms: Receive } -> Welcome;
+    /// A chunk of the checkpoint that began at record `seq`. The last one makes it whole, and answers whether the agent's settings in the folder have changed.
+    "standby_write" => pub(crate) struct WriteCheckpoint { transfer_id: TransferId, chat: ChatId, seq: Seq, chunk: Chunk } -> bool;
+    /// Starts the agent as a takeover would, to show that it is signed in and meets no dialog.
+    "standby_check" => pub(crate) struct CheckReplica { chat: ChatId } -> ();
+    /// Renews the cover, and appends the records if the replica's log ends at `after`.
+    "standby_update" => pub(crate) struct Update {
+        chat: ChatId,
+        after: Option<Tip>,
+        records: Vec<String>,
+        cover: Option<Cover>,
+        /// The owner will not run the agent again under this cover.
+        given_up: bool,
+        /// It has no more records for now. With `givenUp`, the standby need not wait.
+        is_all: bool,
+    } -> Updated;
+    /// Bars the cover, unless it has landed.
+    "standby_end" => pub(crate) struct EndCover { chat: ChatId, cover_id: TransferId } -> CoverEnd;
 }
 
 data! {
@@ -145,6 +168,13 @@ data! {
 
     #[derive(Default)]
     pub(crate) struct AtWork { stalled: Option<String>, warnings: Vec<String> }
+    pub(crate) struct Takeover {
+        /// The last record that the standby had of the old owner's log.
+        kept: Seq,
+        /// The folder as it was taken over.
+        snapshot: Option<TransferId>,
+    }
+
     pub(crate) struct Aborted { transfer_id: TransferId }
 
     pub(crate) struct Settled { resume: Option<Resume>, problem: Option<String>, held_as: Option<Name> }
@@ -155,6 +185,23 @@ data! {
 pub(crate) enum Finished {
     Landed(Outcome),
     Barred { bar: Bar, why: Option<Error> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Updated {
+    /// The replica's log ends here, and the cover, if there is one, is renewed.
+    Held(Tip),
+    /// Another chat of the folder has been taken over, so this cover is renewed no more.
+    MustFollow,
+    Ended(CoverEnd),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CoverEnd {
+    Landed(Takeover),
+    Barred(Bar),
 }
 
 /// What the target has of a chat already.
@@ -209,6 +256,8 @@ pub(crate) enum Piece {
     /// The session and all its files. None if the source has none.
     SessionEnd(Option<(SessionId, Vec<String>)>),
     Records(Vec<String>),
+    /// In a checkpoint: the source has put the folder, as it has been sent, on record under this id.
+    Snapshot(TransferId),
 }
 
 /// Bulk data: postcard, then zstd. In JSON it is base64, which a link's frames make binary again.

@@ -4,20 +4,21 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
-use tote_agents::Checkout;
+
 use tote_core::TransferId;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::transfer::{self, Custody, Pause, Reading, Unfit};
-use tote_folder::{Origin, Outgoing, Records};
+use tote_folder::{Outgoing, Records};
 use tote_rpc::api::FileChange;
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::Ends;
 use super::feed::{Feed, Session};
-use super::protocol::{self, Aborted, Begun, Chunk, Held, Load, Offer, Packed, Sealing, Sizes};
-use super::{folder_error, neighbours, some_of, upkeep};
+use super::offer::{Files, offer, root_of, travelling};
+use super::protocol::{self, Aborted, Begun, Chunk, Held, Load, Offer, Sealing, Sizes};
+use super::{folder_error, standby, upkeep};
 use crate::chats::Here;
-use crate::chats::{Open, Slot, in_doubt};
+use crate::chats::{Slot, in_doubt};
 use crate::route::find_here;
 use crate::store::tables;
 use crate::{blocking, failpoint, lock, now, random_id};
@@ -31,12 +32,13 @@ pub(super) struct Source {
     rules: Mutex<transfer::Source>,
     /// The rest of the current round, or why there is none.
     chunks: tokio::sync::Mutex<Result<mpsc::Receiver<Result<Chunk>>>>,
+    _standby_paused: standby::Paused,
 }
 
 pub(super) async fn prepare(ends: &Ends, step: protocol::Prepare) -> Result<Offer> {
     let (here, slot) = (&ends.here, find_here(&ends.here, &step.chat)?);
     let mut open = slot.open().await?;
-    let (settings, env) = (open.chat().history().settings.clone(), open.session_env().await?);
+    let settings = open.chat().history().settings.clone();
     match open.chat().custody().clone() {
         Custody::Away { .. } => return Err(Refusal::NotHere.into()),
         Custody::Sealed { .. } if !slot.summary().attended => return Err(in_doubt(settings.name)),
@@ -48,58 +50,17 @@ pub(super) async fn prepare(ends: &Ends, step: protocol::Prepare) -> Result<Offe
         }
         _ => {}
     }
-    let came_to = open
-        .local
-        .came_to
-        .clone()
-        .filter(|folder| step.sync && *folder != Path::new(&settings.cwd));
     drop(open);
-    let (cwd, home) = (PathBuf::from(&settings.cwd), here.user_home());
-    let root = if step.sync { root_of(&cwd, &home).await? } else { cwd.clone() };
-    let (folder, past) = if step.sync {
-        let (here, root) = (here.clone(), root.clone());
-        let (include, wants_origin) = (step.include, !step.dry_run && !ends.caller.is_link());
-        blocking(move || {
-            let folder = travelling(&here, &root, &include)?;
-            Past::of(&folder.0, wants_origin).map(|past| (Some(folder), past))
-        })
-        .await?
-    } else {
-        (None, Past::default())
-    };
-    let agent = here.config.get().agent(&settings.agent)?;
-    let from_editor = slot
-        .surroundings()
-        .await
-        .mcp_servers
-        .into_iter()
-        .filter_map(|server| server["name"].as_str().map(String::from));
-
-    let mut warnings = neighbours(here, &slot.id, &root);
-    let earlier_root = match came_to {
-        Some(folder) => Some(root_of(&folder, &home).await?).filter(|earlier| *earlier != root),
-        None => None,
-    };
-    if let Some(earlier) = earlier_root.clone() {
-        warnings.extend(changes_left_in(here, earlier, &root).await);
-    }
-    let offer = Offer {
-        arrived_in: earlier_root.map(|earlier| here.with_tilde(&earlier)),
-        trusted: agent.trusts(&env, &cwd),
-        mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
-        chat: slot.id.clone(),
-        source: here.id.clone(),
-        called: here.hostname.clone(),
-        settings,
-        root: here.with_tilde(&outside_stores(&root, &home)),
-        within: cwd.strip_prefix(&root).unwrap_or(Path::new("")).to_string_lossy().into(),
-        bases: past.bases,
-        lineage: past.lineage,
-        origin: past.origin,
-        include: past.include,
-        warnings,
-    };
+    let cwd = PathBuf::from(&settings.cwd);
+    let root = if step.sync { root_of(&cwd, &here.user_home()).await? } else { cwd };
+    let paused = standby::pause(&ends.transfers, &slot, &root, step.dry_run).await?;
+    let files = step.sync.then(|| Files {
+        include: step.include,
+        with_origin: !step.dry_run && !ends.caller.is_link(),
+    });
+    let (offer, folder) = offer(&slot, &root, files).await?;
     let source = Arc::new(Source {
+        _standby_paused: paused,
         slot,
         root,
         folder,
@@ -112,87 +73,10 @@ pub(super) async fn prepare(ends: &Ends, step: protocol::Prepare) -> Result<Offe
     Ok(offer)
 }
 
-/// What an offer says of a folder that travels.
-#[derive(Default)]
-struct Past {
-    bases: Option<Vec<String>>,
-    lineage: Vec<String>,
-    origin: Option<Packed>,
-    include: Vec<String>,
-}
-
-impl Past {
-    fn of(records: &Records, wants_origin: bool) -> Result<Past> {
-        let origin = wants_origin.then(|| Origin::of(records.root())).flatten();
-        Ok(Past {
-            bases: Some(records.base_ids()),
-            lineage: records.lineage(),
-            origin: origin.as_ref().map(Packed::of).transpose()?,
-            include: records.include(&[]).map_err(folder_error)?,
-        })
-    }
-}
-
-/// A warning about the checkout that the agent has left, which does not travel.
-async fn changes_left_in(here: &Here, root: PathBuf, travels: &Path) -> Option<String> {
-    let (records, include) = travelling(here, &root, &[]).ok()?;
-    let base = records.base_ids().into_iter().next()?;
-    let changes =
-        blocking(move || Outgoing::changes_since(&records, &base, &include).map_err(folder_error));
-    let paths = changes.await.ok()?.into_iter().map(|(path, _)| path);
-    let files: Vec<String> = paths
-        .filter(|path| !path.contains(".git/") && !root.join(path).starts_with(travels))
-        .collect();
-    (!files.is_empty()).then(|| {
-        format!(
-            "only the agent's worktree travels; these changes stay in {} on {}: {}",
-            root.display(),
-            here.hostname,
-            some_of(&files)
-        )
-    })
-}
-
-/// Codex keeps its worktrees in its own store, where no machine takes a folder. Elsewhere such a
-/// worktree goes beside its repository.
-fn outside_stores(root: &Path, home: &Path) -> PathBuf {
-    let Ok(inside) = root.strip_prefix(home) else { return root.into() };
-    let linked = Checkout::around(root)
-        .filter(|checkout| checkout.is_linked() && inside.to_string_lossy().starts_with('.'));
-    let tag = &blake3::hash(inside.as_os_str().as_encoded_bytes()).to_hex()[..6];
-    linked.map_or(root.into(), |checkout| format!("{}-{tag}", checkout.main.display()).into())
-}
-
-pub(super) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
-    let (cwd, home) = (cwd.to_owned(), home.to_owned());
-    blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
-}
-
-/// The folder's records, and the ignored files that travel all the same.
-fn travelling(here: &Here, root: &Path, include: &[String]) -> Result<(Records, Vec<String>)> {
-    let refuse = |why| {
-        Err(Code::Refused
-            .error(format!("{} cannot be carried: {why}", root.display()))
-            .hint("move the chat without its files with --no-sync"))
-    };
-    if here.user_home().starts_with(root) {
-        return refuse("it is a home folder, or holds one");
-    } else if here.home.state.canonicalize().is_ok_and(|state| state.starts_with(root)) {
-        return refuse("it holds tote's own state");
-    } else if !root.is_dir() {
-        return refuse("it is gone");
-    }
-    let records = Records::new(&here.home.folders(), root);
-    let include =
-        [records.include(include).map_err(folder_error)?, here.config.get().folder.include.clone()]
-            .concat();
-    Ok((records, include))
-}
-
 pub(super) async fn plan(ends: &Ends, step: protocol::Plan) -> Result<Load> {
     let source = ends.get(&step.transfer_id, |end| end.source)?;
     let (here, session) =
-        (ends.here.clone(), source.session(&mut source.slot.open().await?).await?);
+        (ends.here.clone(), Session::of(&ends.here, &mut source.slot.open().await?).await?);
     blocking(move || {
         let (held, chat) = (Held::unpack(&step.held)?, source.slot.id.clone());
         let with_annexes = held.takes_annexes();
@@ -250,8 +134,7 @@ impl Source {
         let reading = lock(&self.rules).read(round, open.chat(), now());
         match reading {
             Reading::Start { in_pause } => {
-                *chunks = self
-                    .session(&mut open)
+                *chunks = Session::of(&self.slot.here, &mut open)
                     .await
                     .map(|session| self.start_round(session, in_pause));
             }
@@ -268,14 +151,6 @@ impl Source {
             Err(error) => *chunks = Err(error.clone()),
         }
         chunk.map(Some)
-    }
-
-    async fn session(&self, open: &mut Open) -> Result<Option<Session>> {
-        let env = open.session_env().await?;
-        let history = open.chat().history();
-        let agent = self.slot.here.config.get().agent(&history.settings.agent)?;
-        let cwd = history.settings.cwd.clone().into();
-        Ok(history.resumable().map(|id| Session { id: id.clone(), agent, env, cwd }))
     }
 
     fn start_round(
@@ -386,6 +261,10 @@ pub(super) async fn commit(ends: &Ends, step: protocol::Commit) -> Result<()> {
     failpoint::reach(&ends.here.home, "committed");
     if let Some(root) = &open.local.root {
         upkeep::tidy_later(Records::new(&ends.here.home.folders(), root));
+    }
+    if let Custody::Away { owner } = open.chat().custody().clone() {
+        let links = ends.caller.links.clone();
+        tokio::spawn(async move { standby::drop_replica(&links, &slot, Some(&owner)).await });
     }
     Ok(())
 }

@@ -1,13 +1,17 @@
 //! The way out when the machine that has a chat is gone for good: a fork of our copy, under a new
 //! id, so that no id ever has two owners.
 
+use std::path::Path;
+use std::sync::Arc;
+
+use tote_agents::Place;
 use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
-use tote_core::{Settings, Status};
+use tote_core::{ChatId, Settings, Status};
 use tote_rpc::api::{self, ChatView};
 use tote_rpc::{Code, Context, Error, Result};
 
-use crate::chats::{CHATS, Local, Summary};
+use crate::chats::{CHATS, Local, Open, Slot, Summary};
 use crate::route::Caller;
 use crate::route::{find, on_owner};
 use crate::store::tables;
@@ -30,10 +34,13 @@ pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result
             ))
             .hint("move it without --take-back"));
     }
+    if original.peek(|summary| summary.is_frozen() && !summary.local.forked) {
+        original.stand_down().await?;
+    }
     let mut open = original.open().await?;
     let _naming = here.naming.lock().await;
     let (old, view) = (original.summary(), original.view()?);
-    if old.custody == Custody::Owned || old.local.forked {
+    if (old.custody == Custody::Owned && !old.is_frozen()) || old.local.forked {
         return Err(Code::Refused
             .error(format!("{} is back already", view.name))
             .hint("`tote ls` shows it"));
@@ -41,38 +48,18 @@ pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result
     let name = if here.chats.name_is_taken(&view.name, Some(&old.id)) {
         here.chats.free_name(&view.name)
     } else {
-        view.name
+        view.name.clone()
     };
     // Part of a log may have come back since it left. What it runs, where and how is ours to say.
-    let settings = Settings {
-        name,
-        agent: view.agent,
-        host: view.host,
-        cwd: view.cwd,
-        policy: view.policy,
-        model: view.model,
-        mode: view.mode,
-    };
-
-    // A copy until its first commit, so that a crash on the way leaves nothing that runs.
-    let local = Local { args: old.local.args.clone(), ..Local::default() };
-    let fork = Summary {
-        tip: old.tip,
-        local,
-        ..Summary::new(random_id(), Custody::Away { owner: here.id.clone() })
-    };
-    let (from, to) = (here.home.vault(&old.id), here.home.vault(&fork.id));
-    blocking(move || from.copy_to(&to).context("copying the agent's session")).await?;
-    let stored = fork.clone();
+    let settings = Settings { name, ..view.settings() };
+    if view.replica {
+        restore_session(&mut open, &original, &settings).await?;
+    }
+    let Local { args, standby, .. } = old.local;
     open.local.forked = true;
-    let copy = move |db: &_| {
-        tables::copy_log(db, &old.id, &stored.id, old.tip)
-            .and_then(|()| CHATS.put(db, &stored.id, &stored))
-    };
-    open.attempt(Some(Box::new(copy)), |_, _| Ok::<(), Error>(())).await??;
+    let local = Local { args, standby, ..Local::default() };
+    let slot = copy_of(&mut open, &original, random_id(), local).await?;
     drop(open);
-
-    let slot = here.chats.admit(here, fork)?;
     let mut open = slot.open().await?;
     open.set_env(request.env);
     let begin = |chat: &mut Chat, now| {
@@ -81,4 +68,42 @@ pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result
     };
     open.attempt(None, begin).await??;
     slot.view()
+}
+
+/// The agent's store may have the session as it was when the chat last ran here.
+async fn restore_session(open: &mut Open, replica: &Slot, settings: &Settings) -> Result<()> {
+    let Some(session) = open.chat().history().resumable().cloned() else { return Ok(()) };
+    let (env, cwd) = (open.session_env().await?, settings.cwd.clone());
+    let agent = replica.here.config.get().agent(&settings.agent)?;
+    let vault = replica.here.home.vault(&replica.id);
+    blocking(move || {
+        let place = Place { env: &env, cwd: Path::new(&cwd), session: &session };
+        vault.restore(&agent, place).context("the agent's session could not be put in place")
+    })
+    .await
+}
+
+/// Copies a chat's log and session to the new id, and commits what has been done to `open` with it.
+/// It is a read-only copy until its first commit, so that a crash on the way leaves nothing that runs.
+pub(super) async fn copy_of(
+    open: &mut Open,
+    original: &Slot,
+    id: ChatId,
+    local: Local,
+) -> Result<Arc<Slot>> {
+    let (here, old) = (&original.here, original.summary());
+    let copy = Summary {
+        tip: old.tip,
+        local,
+        ..Summary::new(id, Custody::Away { owner: here.id.clone() })
+    };
+    let (from, to) = (here.home.vault(&old.id), here.home.vault(&copy.id));
+    blocking(move || from.copy_to(&to).context("copying the agent's session")).await?;
+    let stored = copy.clone();
+    let store = move |db: &_| {
+        tables::copy_log(db, &old.id, &stored.id, old.tip)
+            .and_then(|()| CHATS.put(db, &stored.id, &stored))
+    };
+    open.attempt(Some(Box::new(store)), |_, _| Ok::<(), Error>(())).await??;
+    here.chats.admit(here, copy)
 }

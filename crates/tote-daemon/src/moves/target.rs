@@ -1,36 +1,27 @@
 //! The steps that the receiving machine serves while the chat is still the source's.
 
-use std::fs::OpenOptions;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::sync::OwnedMutexGuard;
 use tote_agents::env::Env;
 use tote_agents::{Agent, Host, Place, is_annex};
-use tote_core::chat::Refusal;
 use tote_core::transfer::{Custody, Unfit};
 use tote_core::{ChatId, Policy, SessionId, Settings};
-use tote_folder::{Incoming, Offered, Placement, Records, Resolution, Review};
+use tote_folder::{Holdings, Incoming, Offered, Placement, Records, Resolution, Review};
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
 
-use super::Ends;
 use super::ends::Transfers;
-use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, SessionFile, Welcome};
-use super::{folder_error, guard, landing, neighbours, placing, preflight, some_of, space};
-use crate::chats::Here;
-use crate::chats::{Slot, Summary};
+use super::guard::Folders;
+use super::in_order::InOrder;
+use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, Welcome};
+use super::session_files::{self, Tally};
+use super::{Ends, folder_error, guard, landing, neighbours, placing, preflight, some_of, space};
+use crate::chats::{Here, Slot, Summary};
 use crate::{blocking, failpoint, lock, now};
 
-/// For another arrival in the same folder to end.
-const STAGING_WAIT: Duration = Duration::from_secs(60);
-/// For the chunks before this one to come and be taken.
-const TURN_WAIT: Duration = Duration::from_secs(30 * 60);
-const MAX_SESSION_BYTES: u64 = 4 << 30;
 const MAX_LOG_BYTES: u64 = 16 << 30;
-const MAX_SESSION_PIECES: u64 = 100_000;
 
 pub(super) struct Target {
     pub slot: Arc<Slot>,
@@ -41,10 +32,9 @@ pub(super) struct Target {
     pub cwd: PathBuf,
     pub worktree_of: Option<PathBuf>,
     /// As the chat would get them if it landed now.
-    settings: Settings,
+    pub settings: Settings,
     pub staged: Mutex<Staged>,
-    /// The index of the chunk whose turn it is; or why no more are taken.
-    turn: watch::Sender<Result<u64>>,
+    chunks: InOrder,
     /// The agent, started ahead of its session.
     pub spare: Mutex<Option<Host>>,
     staging: Mutex<Option<OwnedMutexGuard<()>>>,
@@ -58,46 +48,65 @@ pub(super) struct Staged {
     pub placed: Option<SessionId>,
     /// The latest chunk ended a round.
     pub whole: bool,
-    session_bytes: u64,
-    session_pieces: u64,
+    session: Tally,
     log_bytes: u64,
 }
 
+/// An offer that has passed the checks that need neither its files nor its agent running.
+pub(super) struct Vetted {
+    pub request: Receive,
+    agent: Agent,
+    env: Env,
+    pub folders: Folders,
+    settings: Settings,
+    pub warnings: Vec<String>,
+}
+
 pub(super) async fn receive(ends: &Ends, mut step: Receive) -> Result<Welcome> {
-    let (here, id) = (&ends.here, step.offer.chat.clone());
+    let (here, transfers, id) = (&ends.here, &ends.transfers, step.offer.chat.clone());
     step.fetch.take_if(|_| ends.caller.is_link());
-    let unknown = || {
-        let mut summary =
-            Summary::new(id.clone(), Custody::Away { owner: step.offer.source.clone() });
-        summary.local.first_offered = Some(now());
-        summary
-    };
-    let known = here.chats.get(&id).map_or_else(unknown, |slot| slot.summary());
+    let vetted = vet(here, step, None).await?;
+    let warnings = vetted.warnings.clone();
+    let target = Target::with_staging(here, transfers, vetted).await?;
+    ends.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
+    transfers.arriving.insert(id.clone(), &target);
+    // An update of its replica may be under way, and no later one adds to the log.
+    drop(transfers.replicas.lock(id).await);
+
+    let surveyed = target.clone();
+    let (held, started) = tokio::join!(blocking(move || surveyed.survey()), target.try_agent());
+    started?;
+    let new_folder = lock(&target.staged).folder.as_ref().is_some_and(Incoming::is_new_folder);
+    Ok(Welcome { cwd: target.cwd.to_string_lossy().into(), held: held?, new_folder, warnings })
+}
+
+/// `root` is the folder's place here, if that has been settled.
+pub(super) async fn vet(here: &Here, step: Receive, root: Option<PathBuf>) -> Result<Vetted> {
+    let id = step.offer.chat.clone();
+    let known = here.chats.get(&id).map_or_else(|| step.new_copy(), |slot| slot.summary());
     if known.custody == Custody::Owned {
         return Err(Unfit::StillHere.into());
     }
-    let name = step.target_name(here).to_owned();
-    let on_target = |error: Error| Error {
-        message: format!("on {name}: {error}"),
-        code: Code::Refused,
-        ..error
-    };
+    let on_target = |error| refusal_by(step.target_name(here), error);
     let agent = here.config.get().agent(&step.offer.settings.agent).map_err(on_target)?;
     let env =
         here.agent_env(&id, &agent, step.fetch.as_ref().and_then(|fetch| fetch.env.clone())).await;
-    let guard::Folders { root, cwd, worktree_of } =
-        guard::folders(here, &step, &known, &env).await?;
+    let folders = match root {
+        Some(root) => Folders::in_root(root, &step.offer)?,
+        None => guard::folders(here, &step, &known, &env).await?,
+    };
+    let Folders { root, cwd, .. } = &folders;
     let (settings, mut warnings) =
         guard::settings(here, &step, &known, step.offer.settings.clone())?;
     agent.check_programs(settings.host, &env).map_err(Error::from).map_err(on_target)?;
-    warnings.extend(neighbours(here, &id, &root));
+    warnings.extend(neighbours(here, &id, root));
     if step.fetch.is_none()
         && settings.policy == Policy::Ask
         && here.notify_command().await.is_empty()
     {
         warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", step.target_name(here)));
     }
-    let known_here = agent.mcp_servers(&env, &cwd);
+    let known_here = agent.mcp_servers(&env, cwd);
     let lacking: Vec<&str> = step
         .offer
         .mcp_servers
@@ -113,36 +122,11 @@ pub(super) async fn receive(ends: &Ends, mut step: Receive) -> Result<Welcome> {
         ));
     }
 
-    supersede(&ends.transfers, &id).await?;
-    let staging = Mutex::new(Some(reserve(&ends.transfers, &root).await?));
-    landing::settle_journals_of(here, &ends.transfers, &root).await?;
-    // Not `known`: the copy may have been removed during those waits.
-    let slot = here.chats.admit(here, unknown())?;
-    let target = Arc::new(Target {
-        slot,
-        request: step,
-        agent,
-        env,
-        root,
-        cwd,
-        worktree_of,
-        settings,
-        staged: Mutex::default(),
-        turn: watch::Sender::new(Ok(0)),
-        spare: Mutex::default(),
-        staging,
-    });
-    ends.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
-    ends.transfers.arriving.insert(id, &target);
-    let surveyed = target.clone();
-    let (held, started, mode_works) = tokio::join!(
-        blocking(move || surveyed.survey()),
-        target.start_agent(),
-        target.agent.check_mode(&target.env, target.settings.mode.clone())
-    );
-    started.and(mode_works.map_err(Error::from)).map_err(on_target)?;
-    let new_folder = lock(&target.staged).folder.as_ref().is_some_and(Incoming::is_new_folder);
-    Ok(Welcome { cwd: target.cwd.to_string_lossy().into(), held: held?, new_folder, warnings })
+    Ok(Vetted { request: step, agent, env, folders, settings, warnings })
+}
+
+fn refusal_by(machine: &str, error: Error) -> Error {
+    Error { message: format!("on {machine}: {error}"), code: Code::Refused, ..error }
 }
 
 /// Ends an earlier attempt to bring this chat, whose connection may have died without closing.
@@ -162,18 +146,80 @@ impl Receive {
     pub(super) fn target_name<'a>(&'a self, here: &'a Here) -> &'a str {
         self.called.as_ref().map_or(&here.hostname, |name| name.as_str())
     }
-}
 
-async fn reserve(transfers: &Transfers, root: &Path) -> Result<OwnedMutexGuard<()>> {
-    let busy = |_| {
-        Code::Busy
-            .error(format!("another chat is being moved into {}", root.display()))
-            .hint("try again when that move is done")
-    };
-    tokio::time::timeout(STAGING_WAIT, transfers.staging.lock(root.into())).await.map_err(busy)
+    fn new_copy(&self) -> Summary {
+        let custody = Custody::Away { owner: self.offer.source.clone() };
+        let mut summary = Summary::new(self.offer.chat.clone(), custody);
+        summary.local.first_offered = Some(now());
+        summary
+    }
+
+    /// Begins the folder's copy, unless the files stay. It blocks.
+    pub(super) fn meet(
+        &self,
+        here: &Here,
+        folders: &Folders,
+    ) -> Result<Option<(Incoming, Holdings)>> {
+        let Some(bases) = self.offer.bases.clone() else { return Ok(None) };
+        let resolution = match self.on_conflict {
+            OnConflict::Stop => Resolution::Stop,
+            OnConflict::Merge => Resolution::Merge,
+            OnConflict::Source => Resolution::Theirs,
+            OnConflict::Target => Resolution::Ours,
+        };
+        let (offer, is_fetch) = (&self.offer, self.fetch.is_some());
+        let origin = offer.origin.as_ref().filter(|_| !is_fetch).map(Packed::open).transpose()?;
+        let place = format!("{}:{}", offer.source, offer.root);
+        let offered = Offered { bases, lineage: offer.lineage.clone(), place, origin };
+        let placement =
+            Placement { is_users_own: is_fetch, worktree_of: folders.worktree_of.clone() };
+        let machines = [offer.called.clone(), self.target_name(here).into()];
+        let records = Records::new(&here.home.folders(), &folders.root);
+        Incoming::meet(
+            self.transfer_id.as_str(),
+            records,
+            &offered,
+            placement,
+            resolution,
+            machines,
+        )
+        .map(Some)
+        .map_err(folder_error)
+    }
 }
 
 impl Target {
+    /// One that only checks, and changes no folder.
+    pub(super) fn new(here: &Arc<Here>, vetted: Vetted) -> Result<Target> {
+        let Vetted { request, agent, env, folders, settings, .. } = vetted;
+        let Folders { root, cwd, worktree_of } = folders;
+        Ok(Target {
+            slot: here.chats.admit(here, request.new_copy())?,
+            request,
+            agent,
+            env,
+            root,
+            cwd,
+            worktree_of,
+            settings,
+            staged: Mutex::default(),
+            chunks: InOrder::new(),
+            spare: Mutex::default(),
+            staging: Mutex::default(),
+        })
+    }
+
+    /// Waits until it is the only arrival of its chat, and the only one in its folder.
+    pub(super) async fn with_staging(
+        here: &Arc<Here>,
+        transfers: &Transfers,
+        vetted: Vetted,
+    ) -> Result<Arc<Target>> {
+        supersede(transfers, &vetted.request.offer.chat).await?;
+        let staging = Mutex::new(Some(transfers.reserve(&vetted.folders.root).await?));
+        landing::settle_journals_of(here, transfers, &vetted.folders.root).await?;
+        Ok(Arc::new(Target { staging, ..Target::new(here, vetted)? }))
+    }
     pub(super) fn place<'a>(&'a self, session: &'a SessionId) -> Place<'a> {
         Place { env: &self.env, cwd: &self.cwd, session }
     }
@@ -212,46 +258,25 @@ impl Target {
 
     /// What this machine has of the chat already.
     fn survey(&self) -> Result<Packed> {
-        let (home, id) = (&self.slot.here.home, self.request.transfer_id.as_str());
-        let resolution = match self.request.on_conflict {
-            OnConflict::Stop => Resolution::Stop,
-            OnConflict::Merge => Resolution::Merge,
-            OnConflict::Source => Resolution::Theirs,
-            OnConflict::Target => Resolution::Ours,
-        };
-        let (offer, is_fetch) = (&self.request.offer, self.request.fetch.is_some());
-        let origin = offer.origin.as_ref().filter(|_| !is_fetch).map(Packed::open).transpose()?;
-        let meet = |bases: Vec<String>| {
-            let place = format!("{}:{}", offer.source, offer.root);
-            let offered = Offered { bases, lineage: offer.lineage.clone(), place, origin };
-            let placement =
-                Placement { is_users_own: is_fetch, worktree_of: self.worktree_of.clone() };
-            let machines = [offer.called.clone(), self.name()];
-            Incoming::meet(id, self.records(), &offered, placement, resolution, machines)
-        };
+        let here = &self.slot.here;
+        let (root, cwd, worktree_of) =
+            (self.root.clone(), self.cwd.clone(), self.worktree_of.clone());
         let (incoming, folder) =
-            offer.bases.clone().map(meet).transpose().map_err(folder_error)?.unzip();
+            self.request.meet(here, &Folders { root, cwd, worktree_of })?.unzip();
         lock(&self.staged).folder = incoming;
-        let (vault, mut session) = (home.vault(&self.slot.id), Vec::new());
-        for id in vault.sessions() {
-            for (name, path) in vault.files(&id) {
-                let mut hasher = blake3::Hasher::new();
-                std::fs::File::open(&path)
-                    .and_then(|file| hasher.update_reader(file).map(drop))
-                    .context(path.display())?;
-                session.push(SessionFile {
-                    session: id.clone(),
-                    name,
-                    length: hasher.count(),
-                    hash: hasher.finalize(),
-                    ending: None,
-                });
-            }
-        }
+        let session = session_files::held_in(&here.home.vault(&self.slot.id))?;
         Held { log: self.slot.summary().tip, session, folder: folder.unwrap_or_default() }.pack()
     }
 
     /// Shows that the agent runs here and is signed in, before the source's is disturbed.
+    pub(super) async fn try_agent(&self) -> Result<()> {
+        let mode = self.agent.check_mode(&self.env, self.settings.mode.clone());
+        let (started, mode_works) = tokio::join!(self.start_agent(), mode);
+        started
+            .and(mode_works.map_err(Error::from))
+            .map_err(|error| refusal_by(&self.name(), error))
+    }
+
     async fn start_agent(&self) -> Result<()> {
         let here = &self.slot.here;
         if self.settings.host == tote_core::Host::Terminal {
@@ -273,13 +298,13 @@ impl Target {
     }
 
     pub(super) async fn close(&self) {
-        self.take_no_more();
+        self.chunks.take_no_more();
         self.send_agent_away().await;
     }
 
     /// The folder has been applied, so another chat may arrive in it.
     pub(super) fn leave_staging(&self) {
-        self.take_no_more();
+        self.chunks.take_no_more();
         lock(&self.staging).take();
     }
 
@@ -287,31 +312,19 @@ impl Target {
         lock(&self.staging).is_some()
     }
 
-    fn take_no_more(&self) {
-        self.turn.send_modify(|turn| *turn = turn.clone().and(Err(Refusal::StaleTransfer.into())));
-    }
-
     pub(super) async fn accept(self: &Arc<Self>, chunk: Chunk) -> Result<()> {
-        let (index, mut turn) = (chunk.index, self.turn.subscribe());
-        let is_due = |turn: &Result<u64>| !turn.as_ref().is_ok_and(|turn| *turn < index);
-        let _ = tokio::time::timeout(TURN_WAIT, turn.wait_for(is_due)).await;
-        if turn.borrow().clone()? != index {
-            return Err(Refusal::StaleTransfer.into());
-        }
-        let target = self.clone();
-        let outcome = match blocking(move || target.stage(&chunk)).await {
-            Ok(lines) if lines.is_empty() => Ok(()),
-            Ok(lines) => self.slot.extend_copy(lines).await,
-            Err(error) => Err(error),
+        let (index, target) = (chunk.index, self.clone());
+        let take = async {
+            let lines = blocking(move || target.stage(&chunk)).await?;
+            if lines.is_empty() { Ok(()) } else { self.slot.extend_copy(lines).await }
         };
-        self.turn
-            .send_modify(|turn| *turn = outcome.clone().and(turn.clone()).map(|turn| turn + 1));
-        outcome
+        self.chunks.take(index, take).await
     }
 
     /// Returns the chunk's records.
     fn stage(&self, chunk: &Chunk) -> Result<Vec<String>> {
         let (mut staged, mut lines) = (lock(&self.staged), Vec::new());
+        let vault = self.slot.here.home.vault(&self.slot.id);
         let too_much = |what| Code::Refused.error(format!("the other machine sent {what}"));
         for piece in chunk.pieces.open::<Vec<Piece>>()? {
             match piece {
@@ -322,29 +335,19 @@ impl Target {
                     .accept(part)
                     .map_err(folder_error)?,
                 Piece::Session { session, name, offset, bytes } => {
-                    staged.session_bytes += bytes.len() as u64;
-                    staged.session_pieces += 1;
-                    if staged.session_bytes > MAX_SESSION_BYTES
-                        || staged.session_pieces > MAX_SESSION_PIECES
-                    {
-                        return Err(too_much("a session of over 4 GiB or 100,000 files"));
-                    }
+                    staged.session.add(bytes.len())?;
                     staged.placed.take_if(|_| offset == 0 && !is_annex(&name));
-                    self.write_session(&session, &name, offset, &bytes)?;
+                    session_files::write(&vault, &session, &name, offset, &bytes)?;
                 }
                 Piece::SessionEnd(None) => staged.has_session = false,
                 Piece::SessionEnd(Some((session, names))) => {
                     staged.has_session = !names.is_empty();
-                    let shrank = self
-                        .slot
-                        .here
-                        .home
-                        .vault(&self.slot.id)
-                        .keep_only(&session, &names)
-                        .context("the agent's session")?;
+                    let shrank =
+                        vault.keep_only(&session, &names).context("the agent's session")?;
                     staged.placed.take_if(|_| shrank);
                 }
                 Piece::Records(more) => lines.extend(more),
+                Piece::Snapshot(_) => return Err(too_much("a standby's checkpoint in a move")),
             }
         }
         staged.whole = chunk.last;
@@ -354,36 +357,6 @@ impl Target {
         } else {
             Ok(lines)
         }
-    }
-
-    fn write_session(
-        &self,
-        session: &SessionId,
-        name: &str,
-        offset: u64,
-        bytes: &[u8],
-    ) -> Result<()> {
-        let Some(path) = self.slot.here.home.vault(&self.slot.id).path(session, name) else {
-            return Err(Code::Refused.error(format!(
-                "the other machine sent the session file {name:?}, which leads outside"
-            )));
-        };
-        let write = || {
-            std::fs::create_dir_all(path.parent().unwrap_or(&path))?;
-            let file = OpenOptions::new()
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .mode(0o600)
-                .open(&path)?;
-            if offset > file.metadata()?.len() {
-                return Err(std::io::Error::other("the other machine left a gap in it"));
-            }
-            file.write_all_at(bytes, offset)?;
-            file.set_len(offset + bytes.len() as u64)?;
-            file.sync_data()
-        };
-        write().context(path.display())
     }
 }
 
@@ -422,7 +395,7 @@ pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome>
         let placed = session
             .filter(|session| staged.has_session && placing::restore(&target, session).is_ok());
         // The agent's store may have been too full to take it.
-        let unplaced = if placed.is_some() { 0 } else { staged.session_bytes };
+        let unplaced = if placed.is_some() { 0 } else { staged.session.bytes };
         space::ensure(&target, 0, 0, unplaced)?;
         staged.placed = placed;
         Ok(target.outcome(review))

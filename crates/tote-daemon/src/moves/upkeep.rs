@@ -49,8 +49,7 @@ pub(super) async fn free_folder(here: &Here, transfers: &Transfers, cwd: &Path) 
     for records in all_records(here).await {
         let works_in_it = |summary: &Summary| {
             summary
-                .view
-                .as_ref()
+                .known_view()
                 .is_some_and(|view| Path::new(&view.cwd).starts_with(records.root()))
         };
         if cwd.starts_with(records.root()) && here.chats.matching(works_in_it).is_empty() {

@@ -76,3 +76,18 @@ pub(super) fn neighbours(here: &Here, chat: &ChatId, root: &Path) -> Vec<String>
     })
     .collect()
 }
+
+/// A warning about the ignored files that an agent is likely to miss.
+pub(super) fn likely_missed(left_behind: &[String]) -> Option<String> {
+    let matters = |path: &&str| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        name.starts_with(".env")
+            || name.contains(".local.")
+            || name == ".mcp.json"
+            || [".claude/", ".codex/", ".pi/"].contains(path)
+    };
+    let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
+    (!names.is_empty()).then(|| {
+        format!("the agent will lack {}; `--include GLOB` carries such files", names.join(", "))
+    })
+}

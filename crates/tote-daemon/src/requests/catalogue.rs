@@ -28,6 +28,10 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
     // Later entries for an id replace earlier ones, so the least certain come first.
     let mut by_id = BTreeMap::new();
     let mut add = |view: ChatView| by_id.insert(view.id.clone(), view);
+    let is_replica = |summary: &Summary| summary.local.replica.is_some() && !summary.local.forked;
+    for replica in here.chats.matching(is_replica).iter().filter(|_| !caller.is_link()) {
+        replica.view().ok().map(&mut add);
+    }
     for (link, stale) in links
         .iter()
         .zip(&listings)
@@ -55,6 +59,11 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
     live.sort_by_key(|view| !matches!(view.status, Status::Moving | Status::InDoubt));
     live.into_iter().for_each(|view| drop(add(view)));
     let mut chats: Vec<ChatView> = by_id.into_values().collect();
+    for chat in &mut chats {
+        let has_left = |summary: &Summary| summary.is_away() && summary.view.is_some();
+        chat.left_from_here =
+            caller.here.chats.get(&chat.id).is_some_and(|slot| slot.peek(has_left));
+    }
     chats.sort_by(|a, b| {
         (a.machine != HERE, &a.machine, &a.name).cmp(&(b.machine != HERE, &b.machine, &b.name))
     });

@@ -77,6 +77,8 @@ impl ChatRequest for api::Send {
                 ))
             })
             .await?;
+        // A prompt that is sent again has no new record.
+        slot.await_settled(accepted.seq).await?;
         if offered {
             let _ = tokio::time::timeout(
                 STEER_WAIT,
@@ -129,7 +131,7 @@ impl ChatRequest for api::Log {
             let _ = tokio::time::timeout(
                 LOG_WAIT,
                 slot.until(|summary| {
-                    summary.tip.seq > self.after || summary.is_away() || changed(summary)
+                    summary.settled() > self.after || summary.is_away() || changed(summary)
                 }),
             )
             .await;
@@ -140,7 +142,7 @@ impl ChatRequest for api::Log {
         if self.wait && summary.is_away() {
             return Err(Refusal::NotHere.into());
         }
-        let (id, due) = (slot.id.clone(), summary.tip.seq.saturating_sub(self.after) as usize);
+        let (id, due) = (slot.id.clone(), summary.settled().saturating_sub(self.after) as usize);
         let lines = if due == 0 {
             Vec::new()
         } else {
@@ -152,7 +154,7 @@ impl ChatRequest for api::Log {
             .map(RawValue::from_string)
             .collect::<Result<_, _>>()
             .context("the chat's log")?;
-        Ok(Page { records, last_seq: summary.tip.seq, chat: summary.view()? })
+        Ok(Page { records, last_seq: summary.settled(), chat: slot.view_of(&summary)? })
     }
 }
 

@@ -21,21 +21,19 @@ const MAX_CONVERSATIONS: usize = 20;
 
 pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> {
     let temporary = request.temporary;
-    let view = match request
-        .on
-        .take()
-        .filter(|name| name.as_str() != HERE && !peer.caller.is_link())
-    {
-        None => new_here(&peer.caller.here, request).await?,
-        Some(machine) => {
-            peer.caller.links.remember_env(request.env.take().as_ref());
-            let link = peer.caller.links.named(machine.as_str())?;
-            let view =
-                link.client().await?.call(&api::New { mcp_servers: Vec::new(), ..request }).await?;
-            let _ = link.chats().await;
-            ChatView { machine: machine.to_string(), ..view }
-        }
-    };
+    let view =
+        match request.on.take().filter(|name| name.as_str() != HERE && !peer.caller.is_link()) {
+            None => new_here(&peer.caller.here, request).await?,
+            Some(machine) => {
+                peer.caller.links.remember_env(request.env.take().as_ref());
+                let link = peer.caller.links.named(machine.as_str())?;
+                let client = link.client().await?;
+                let view = client.call(&api::New { mcp_servers: Vec::new(), ..request }).await?;
+                lock(&peer.links_in_use).extend(temporary.then_some(client));
+                let _ = link.chats().await;
+                ChatView { machine: machine.to_string(), ..view }
+            }
+        };
     lock(&peer.temporary).extend(temporary.then(|| view.id.clone()));
     Ok(view)
 }
@@ -101,6 +99,7 @@ async fn create(
     surroundings: Surroundings,
     past: impl FnOnce(&mut Chat, Moment),
 ) -> Result<Arc<Slot>> {
+    let local = Local { standby: here.chats.standby_in(&settings.cwd), ..local };
     let slot =
         here.chats.admit(here, Summary { local, ..Summary::new(random_id(), Custody::Owned) })?;
     slot.surround(surroundings).await;

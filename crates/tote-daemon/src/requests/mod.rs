@@ -72,6 +72,9 @@ pub(crate) async fn dispatch(
         protocol::Settle as step => step.serve(ends).await,
         protocol::IsAtWork as step => step.serve(ends).await,
         protocol::FirstWord as step => step.serve(ends).await,
+        protocol::Update as step => step.serve(ends).await,
+        protocol::EndCover as step => step.serve(ends).await,
+        protocol::WriteCheckpoint as step => step.serve(ends).await,
     }
 
     here.config.refresh()?;
@@ -98,6 +101,9 @@ pub(crate) async fn dispatch(
         protocol::Prepare as step => step.serve(ends).await,
         protocol::Receive as step => step.serve(ends).await,
         protocol::Changes as step => step.serve(ends).await,
+        protocol::OpenFolder as step => step.serve(ends).await,
+        protocol::Join as step => step.serve(ends).await,
+        protocol::CheckReplica as step => step.serve(ends).await,
     }
 
     // Another machine has no say over our links, and no sight of our environments.
@@ -107,6 +113,7 @@ pub(crate) async fn dispatch(
             api::MachineList as _ => Ok(catalogue::machines(caller).await),
             api::MachineRemove as request => catalogue::remove_machine(caller, &request.name).await,
             api::Move as request => moves.start(caller, request).await,
+            api::Standby as request => services.standbys.choose(caller, request).await,
             api::TakeBack as request => moves::take_back(caller, request).await,
             api::Diff as request => moves::diff(caller, request).await,
             api::Conversations as request => create::conversations(here, request).await,

@@ -10,7 +10,7 @@ use tote_rpc::api::{Identity, LINK_VERSION, Remove, Restart};
 use crate::chats::{Here, Slot};
 use crate::links::Links;
 use crate::lock;
-use crate::moves::{Ends, Moves};
+use crate::moves::{Ends, Moves, Standbys};
 use crate::route::Caller;
 use crate::web::Web;
 
@@ -18,6 +18,7 @@ pub(crate) struct Services {
     pub here: Arc<Here>,
     pub links: Arc<Links>,
     pub moves: Arc<Moves>,
+    pub standbys: Arc<Standbys>,
     pub web: Web,
     /// The first to come counts.
     pub end: mpsc::Sender<End>,
@@ -53,6 +54,8 @@ pub(crate) struct Peer {
     pub(super) ends: Ends,
     /// To be removed when it leaves, on whichever machine they are.
     pub(super) temporary: Mutex<Vec<ChatId>>,
+    /// Those on another machine last only as long as the link that made them.
+    pub(super) links_in_use: Mutex<Vec<tote_rpc::Client>>,
     pub(super) parked: Mutex<Vec<Arc<Slot>>>,
     /// It is about to start the next daemon.
     pub(super) has_taken_over: AtomicBool,
@@ -66,6 +69,7 @@ impl Peer {
             caller,
             services,
             temporary: Mutex::default(),
+            links_in_use: Mutex::default(),
             parked: Mutex::default(),
             has_taken_over: AtomicBool::new(false),
         }

@@ -22,6 +22,7 @@ impl ChatRequest for api::Remove {
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
         let view = slot.view()?;
+        crate::moves::end_cover_for_good(slot).await?;
         // Waits out a move's pause, and refuses a chat in doubt.
         if slot.peek(|summary| summary.transfer.is_some() || summary.is_away()) {
             slot.command(None, Chat::close).await?;

@@ -85,7 +85,9 @@ pub(crate) fn identity(db: &Connection) -> Result<MachineId> {
 }
 
 /// The end of a log. Two logs with the same tip are the same, byte for byte.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub(crate) struct Tip {
     pub seq: Seq,
     hash: [u8; 16],
@@ -131,6 +133,11 @@ pub(crate) fn starts_with(db: &Connection, chat: &ChatId, tip: Tip) -> Result<bo
     let mut query =
         db.prepare_cached("SELECT 1 FROM records WHERE chat = ? AND seq = ? AND hash = ?")?;
     Ok(tip.seq == 0 || query.exists(params![chat.as_str(), tip.seq as i64, tip.hash])?)
+}
+
+pub(crate) fn tip_at(db: &Connection, chat: &ChatId, seq: Seq) -> Result<Tip> {
+    let sql = "SELECT hash FROM records WHERE chat = ? AND seq = ?";
+    db.query_row(sql, params![chat.as_str(), seq as i64], |row| Ok(Tip { seq, hash: row.get(0)? }))
 }
 
 /// The size of the lines after `after`.
@@ -198,7 +205,8 @@ pub(crate) fn copy_log(db: &Connection, from: &ChatId, to: &ChatId, through: Tip
     db.execute(sql, params![to.as_str(), from.as_str(), through.seq as i64]).map(drop)
 }
 
-pub(crate) fn delete_log(db: &Connection, chat: &ChatId) -> Result<()> {
-    db.execute("DELETE FROM records WHERE chat = ?", [chat.as_str()])?;
+pub(crate) fn delete_after(db: &Connection, chat: &ChatId, after: Seq) -> Result<()> {
+    let sql = "DELETE FROM records WHERE chat = ? AND seq > ?";
+    db.execute(sql, params![chat.as_str(), after as i64])?;
     super::search::forget(db, chat)
 }

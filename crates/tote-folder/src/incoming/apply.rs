@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use blake3::Hash;
 use bstr::ByteSlice;
 
-use super::{Incoming, Review, repo_in};
+use super::{Incoming, Kinship, Review, repo_in};
 use crate::apply::{Journal, Progress, Swap};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{self, Repo};
 use crate::plan::{FileChange, Plan};
 use crate::records::{LOSERS, REPLACED};
-use crate::snapshot::{GitKey, RelPath, Value};
+use crate::snapshot::{GitKey, RelPath, Value, diff_at, patch};
+use crate::staging::Staging;
 
 impl Incoming {
     /// Changes the folder, if `approve` agrees. The caller must then keep or undo the journal.
@@ -24,12 +25,52 @@ impl Incoming {
         approve: impl FnOnce(&Review) -> Result<(), E>,
         progress: &dyn Fn(Progress),
     ) -> Result<(Review, Journal), E> {
-        let (mut review, plan) = self.reviewed()?;
+        let (review, plan) = self.reviewed()?;
         approve(&review)?;
         self.draft.append(&plan.own_settings)?;
+        Ok(self.carry_out(plan, review, self.id.clone(), state, progress)?)
+    }
+
+    /// Changes the folder for good, as the snapshot `id`, and is then ready for more rounds.
+    pub fn checkpoint(&mut self, state: &Path, id: &str) -> Result<Review> {
+        let (review, plan) = self.reviewed()?;
+        let own_settings = plan.own_settings.clone();
+        self.draft.append(&own_settings)?;
+        self.records.draft_checkpoint(&self.id, id)?;
+        self.has_checkpoints = true;
+        if self.mirror.is_some() {
+            fs::write(self.records.unused_mark(), "").at(&self.records.dir)?;
+        }
+        let (review, journal) = self.carry_out(plan, review, id.into(), state, &|_| ())?;
+        let replaced = journal.keep.clone();
+        journal.keep(state)?;
+        // There was no conflict, so the source had itself replaced all that gave way.
+        if review.resolved.is_empty() {
+            disk::remove_tree(&replaced)?;
+        }
+        self.records.drop_checkpoints_before(id)?;
+
+        let applied = diff_at(&self.base, &self.theirs, &std::mem::take(&mut self.touched));
+        patch(&mut self.base, applied);
+        patch(&mut self.base, own_settings.clone());
+        patch(&mut self.theirs, own_settings);
+        (self.mirror, self.kinship, self.own_files) = (None, Kinship::CommonBase, Vec::new());
+        self.staging = Staging::open(&self.stage)?.0;
+        Ok(review)
+    }
+
+    fn carry_out(
+        &mut self,
+        plan: Plan,
+        mut review: Review,
+        id: String,
+        state: &Path,
+        progress: &dyn Fn(Progress),
+    ) -> Result<(Review, Journal)> {
         let root = self.records.root.clone();
         let area = if plan.conflicts.is_empty() { REPLACED } else { LOSERS };
-        let mut journal = self.stage_plan(plan, &root, self.stage.join(area).join(&self.id))?;
+        let mut journal = self.stage_plan(plan, &root, self.stage.join(area).join(&id))?;
+        journal.id = id;
         if let Some(mirror) = &self.mirror {
             let slot = Journal::slot(&journal.keep, "new", 0, &root);
             fs::rename(mirror, &slot).at(mirror)?;
@@ -41,7 +82,7 @@ impl Incoming {
         let linked = self.link_worktrees(&journal);
         match linked.and_then(|warnings| self.apply_setups(&root).map(|()| warnings)) {
             Ok(warnings) => review.warnings.extend(warnings),
-            Err(error) => return Err(journal.undo(state).err().unwrap_or(error).into()),
+            Err(error) => return Err(journal.undo(state).err().unwrap_or(error)),
         }
         disk::remove_tree(&self.stage.join("blobs"))?;
         Ok((review, journal))

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{self, Config, Origin, Repo};
-use crate::lineage::Lineage;
+use crate::lineage::{Lineage, PLACE};
 use crate::plan::{self, Meanwhile, Resolution};
 use crate::records::Records;
 use crate::scan::Scanner;
@@ -37,7 +37,7 @@ pub struct Placement {
 
 impl Offered {
     pub(crate) fn ancestors(&self) -> Lineage {
-        let place = format!("from-{}", &blake3::hash(self.place.as_bytes()).to_hex()[..16]);
+        let place = format!("{PLACE}{}", &blake3::hash(self.place.as_bytes()).to_hex()[..16]);
         let place = Some(place.as_str()).filter(|_| !self.place.is_empty());
         let known = if self.lineage.is_empty() { &self.bases } else { &self.lineage };
         Lineage::of(place.into_iter().chain(known.iter().map(String::as_str)))

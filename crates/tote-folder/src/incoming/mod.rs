@@ -51,6 +51,7 @@ pub struct Incoming {
     delta: Delta,
     staging: Staging,
     first_round: bool,
+    has_checkpoints: bool,
     /// The mirror was empty, so the first round's files can go straight to their place.
     direct: bool,
     left_behind: Vec<String>,
@@ -108,6 +109,7 @@ impl Incoming {
             meanwhile,
             delta: Delta::new(),
             first_round: true,
+            has_checkpoints: false,
             direct: is_empty && mirror.is_some(),
             staging,
             left_behind: Vec::new(),
@@ -304,6 +306,15 @@ impl Incoming {
             // Nothing in a mirror is the user's.
             resolution: if self.mirror.is_some() { Resolution::Theirs } else { self.resolution },
         })
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        // Only checkpoints were made of it, and each has a copy.
+        if self.has_checkpoints {
+            self.records.discard(&self.id);
+        }
     }
 }
 

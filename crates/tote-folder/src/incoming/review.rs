@@ -117,7 +117,7 @@ impl Incoming {
             warnings,
             rebase_commands: rebases.map(|key| key.to_string()).collect(),
             left_behind: self.left_behind.clone(),
-            new_folder: self.mirror.is_some(),
+            new_folder: self.mirror.is_some() || self.records.is_unused(),
         };
         Ok((review, plan))
     }

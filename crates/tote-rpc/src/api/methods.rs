@@ -174,6 +174,15 @@ methods! {
     "move_progress" => pub struct MoveProgress { transfer_id: TransferId } -> Progress;
     /// Forks the local copy of a chat whose owner cannot be reached.
     "take_back" => pub struct TakeBack { chat: String, env: Option<Env> } -> ChatView;
+    /// Gives the chats of this chat's folder a standby, or with null none. Answers once the standby
+    /// has a checkpoint and has passed every check; if it does not, nothing changes.
+    "standby" => pub struct Standby {
+        chat: String,
+        machine: Option<Name>,
+        /// The chat's folder there.
+        cwd: Option<String>,
+        env: Option<Env>,
+    } -> StandbySet;
     /// What has changed in a far chat's folder since it left here.
     "diff" => pub struct Diff { chat: String } -> Vec<FileChange>;
 }

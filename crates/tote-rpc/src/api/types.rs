@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tote_core::{
     ChatId, Host, Job, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId, Record,
-    ReleaseReason, Resume, Seq, SessionId, Status, TransferId,
+    ReleaseReason, Resume, Seq, SessionId, Settings, Status, TransferId,
 };
 
 use super::{Env, HERE};
@@ -57,6 +57,35 @@ data! {
         waiting_for: Option<String>,
         /// It was adopted from the agent's own UI, and now runs without it.
         #[serde(default)] own_ui_left: bool,
+        standby: Option<StandbyView>,
+        /// This is a standby's copy, and `machine` is what its owner calls itself.
+        #[serde(default)]
+        replica: bool,
+        /// It is on another machine, and has run here before.
+        #[serde(default)]
+        left_from_here: bool,
+    }
+
+    #[derive(PartialEq)]
+    pub struct StandbyView {
+        machine: String,
+        /// That machine goes on with the chat's work if this one falls silent.
+        covered: bool,
+        /// The age of the oldest change that the standby lacks.
+        behind_ms: u64,
+        /// What keeps the standby from catching up or from taking over.
+        problem: Option<String>,
+    }
+
+    pub struct StandbySet {
+        /// The chat that was named comes first.
+        chats: Vec<ChatView>,
+        /// Its folder on the standby.
+        cwd: Option<String>,
+        /// How long a busy chat runs on without reaching its standby.
+        pauses_after_ms: u64,
+        takeover_after_ms: u64,
+        warnings: Vec<String>,
     }
 
     #[derive(PartialEq)]
@@ -216,7 +245,78 @@ pub enum Health {
     Broken,
 }
 
+/// A standby that lacks only changes younger than this counts as current.
+const CURRENT_WITHIN_MS: u64 = 2000;
+
 impl ChatView {
+    /// Of a chat on this machine that has never run.
+    pub fn idle(id: ChatId, settings: Settings) -> ChatView {
+        let Settings { name, agent, host, cwd, policy, model, mode } = settings;
+        ChatView {
+            id,
+            name,
+            agent,
+            host,
+            cwd,
+            policy,
+            model,
+            mode,
+            machine: HERE.into(),
+            status: Status::Idle,
+            queue: Vec::new(),
+            pending: Vec::new(),
+            resume_at: None,
+            pid: None,
+            tmux: None,
+            turn: None,
+            held: Vec::new(),
+            busy: false,
+            last_outcome: None,
+            session_id: None,
+            resume: None,
+            released: None,
+            jobs: Vec::new(),
+            waiting_for: None,
+            own_ui_left: false,
+            standby: None,
+            replica: false,
+            left_from_here: false,
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let ChatView { name, agent, host, cwd, policy, model, mode, .. } = self.clone();
+        Settings { name, agent, host, cwd, policy, model, mode }
+    }
+
+    /// A turn, a prompt that will start by itself, or a job.
+    pub fn has_work(&self) -> bool {
+        self.busy || !self.jobs.is_empty()
+    }
+
+    pub fn status_in_words(&self) -> String {
+        if self.replica { "replica".into() } else { self.status.to_string() }
+    }
+
+    /// It has no work, or a standby would go on with that.
+    pub fn is_safe_to_leave(&self) -> bool {
+        !self.has_work() || self.standby.as_ref().is_some_and(|standby| standby.covered)
+    }
+
+    /// Whether it is safe to shut the lid on this chat. None if it has no standby.
+    pub fn standby_in_words(&self) -> Option<String> {
+        let StandbyView { machine, covered, behind_ms, problem } = self.standby.as_ref()?;
+        Some(match (covered, problem) {
+            (true, _) if self.replica => format!("goes on here if {} falls silent", self.machine),
+            (false, _) if self.replica => "nothing to take over".into(),
+            (true, Some(problem)) => format!("covered by {machine}, but {problem}"),
+            (true, None) if *behind_ms < CURRENT_WITHIN_MS => format!("covered by {machine}"),
+            (false, Some(problem)) => format!("uncovered: {problem}"),
+            (false, None) if !self.has_work() => format!("standby on {machine}"),
+            (_, None) => format!("catching up with {machine}"),
+        })
+    }
+
     /// The one line of `waiting_for` that says most. A dialog's is its last question.
     pub fn waiting_for_in_short(&self) -> Option<&str> {
         let mut lines = self.waiting_for.as_deref()?.lines();

@@ -8,6 +8,7 @@ use tote_rpc::api::{self, Moved, Phase, Progress};
 use tote_rpc::{Code, Result};
 
 use super::{BothEnds, MoveTask};
+use crate::moves::likely_missed;
 use crate::moves::protocol::{self, Chunk, Fetch, Offer, Outcome, Receive};
 
 /// Chunks on their way at once: enough to keep a long link full.
@@ -160,19 +161,4 @@ impl MoveTask {
             progress.bytes_total = progress.bytes_total.max(progress.bytes_done);
         });
     }
-}
-
-/// A warning about the ignored files that an agent is likely to miss.
-fn likely_missed(left_behind: &[String]) -> Option<String> {
-    let matters = |path: &&str| {
-        let name = path.rsplit('/').next().unwrap_or_default();
-        name.starts_with(".env")
-            || name.contains(".local.")
-            || name == ".mcp.json"
-            || [".claude/", ".codex/", ".pi/"].contains(path)
-    };
-    let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
-    (!names.is_empty()).then(|| {
-        format!("the agent will lack {}; `--include GLOB` carries such files", names.join(", "))
-    })
 }

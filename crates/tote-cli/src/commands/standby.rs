@@ -1,0 +1,77 @@
+//! `standby`.
+
+use std::time::Duration;
+
+use clap::Args;
+use indicatif::ProgressBar;
+use tote_core::Name;
+use tote_rpc::Result;
+use tote_rpc::api::{self, StandbySet};
+
+use crate::connection::{Tote, patiently};
+use crate::output::{say, warn};
+
+/// Keep a replica on another machine, which goes on by itself if this one sleeps or vanishes
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote standby . cloud\n  tote standby . off\n\n\
+                        It holds for every chat in the folder. `standby.machine` in config.toml sets it for all.")]
+pub(crate) struct Standby {
+    #[arg(value_parser = super::chat)]
+    chat: String,
+    /// A name from `tote machine ls`, or off
+    machine: Name,
+    /// The folder there [default: the one it last had, else the same path from the home]
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+}
+
+impl Standby {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let machine = Some(self.machine).filter(|name| !name.as_str().eq_ignore_ascii_case("off"));
+        let spinner = match &machine {
+            Some(machine) if !tote.json => ProgressBar::new_spinner().with_message(format!(
+                "Copying the folder to {machine}, and trying the agent there"
+            )),
+            Some(_) | None => ProgressBar::hidden(),
+        };
+        spinner.enable_steady_tick(Duration::from_millis(100));
+        let request = api::Standby {
+            chat: self.chat,
+            machine: machine.clone(),
+            cwd: self.cwd,
+            env: super::env(),
+        };
+        let set = patiently(
+            None,
+            "the copy goes on; `tote ls` shows how it is doing",
+            tote.call(&request),
+        )
+        .await;
+        spinner.finish_and_clear();
+        tote.report(set?, |set| describe(&set, machine.as_ref()))
+    }
+}
+
+fn describe(set: &StandbySet, machine: Option<&Name>) {
+    let names: Vec<&str> = set.chats.iter().map(|chat| chat.name.as_str()).collect();
+    let (has, names, first) =
+        (if names.len() == 1 { "has" } else { "have" }, names.join(", "), names[0]);
+    let Some(machine) = machine else {
+        return say(format_args!(
+            "{names} {has} no standby. Any files that were copied stay there."
+        ));
+    };
+    set.warnings.iter().for_each(warn);
+    let span = |ms| humantime::format_duration(Duration::from_millis(ms));
+    say(format_args!(
+        "{names} {has} a standby on {machine}, in {}.\n\
+         A busy chat goes on there when this machine sleeps, or has been silent for {}.\n\
+         What it costs:\n  \
+         - The folder is copied to {machine} all the time while a chat works in it.\n  \
+         - A busy chat pauses if {machine} cannot be reached for {}. The way out is\n    \
+         `tote move {first} here --take-back`.",
+        set.cwd.as_deref().unwrap_or_default(),
+        span(set.takeover_after_ms),
+        span(set.pauses_after_ms),
+    ));
+}

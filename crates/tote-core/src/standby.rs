@@ -1,0 +1,154 @@
+//! Covers: how a standby comes to run a chat whose owner has gone silent.
+//!
+//! ONE-OWNER: the standby waits a whole `takeover_after` from when it last heard of the cover. The
+//! owner runs the agent for two thirds of that, from when it sent what was last acknowledged. The
+//! other third is for clocks that drift. The chat's own part is in [`crate::chat`].
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::chat::Chat;
+use crate::transfer::{Custody, Unfit, Verdict};
+use crate::{Event, MachineId, Record, Seq, TransferId, Uptime};
+
+/// So many renewals go out in each `takeover_after`.
+const RENEWALS: u32 = 9;
+
+/// A post-dated seal: "if you hear nothing from me for `takeover_after`, land this chat".
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cover {
+    /// It lands or is barred once, in the same ledger as a transfer.
+    pub id: TransferId,
+    pub standby: MachineId,
+    pub takeover_after: Duration,
+    /// ACKED-IS-KEPT: the log's end as the cover was taken. A shorter copy may not land.
+    pub since: Seq,
+}
+
+impl Cover {
+    pub fn renew_every(&self) -> Duration {
+        self.takeover_after / RENEWALS
+    }
+
+    /// How long the owner may run the agent on one acknowledged renewal.
+    pub fn lasts(&self) -> Duration {
+        runs_on_for(self.takeover_after)
+    }
+}
+
+/// How long a covered chat runs on without reaching its standby.
+pub fn runs_on_for(takeover_after: Duration) -> Duration {
+    takeover_after / 3 * 2
+}
+
+/// The owner's side of a cover. What is not stored makes a restarted owner count it as too old.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Covered {
+    pub cover: Cover,
+    /// How far the standby is known to have the log.
+    pub shared: Seq,
+    /// The agent does not run again under this cover, so the standby need not wait.
+    pub given_up: bool,
+    #[serde(skip)]
+    pub(crate) deadline: Option<Uptime>,
+    /// A renewal that was sent before this thaws nothing.
+    #[serde(skip)]
+    pub(crate) frozen_until: Uptime,
+}
+
+impl Covered {
+    /// Until when the agent may run. None if it is frozen.
+    pub fn deadline(&self) -> Option<Uptime> {
+        self.deadline
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.deadline.is_none()
+    }
+
+    /// The records up to this one stay in the log, whether or not the standby takes over.
+    pub fn settled(&self) -> Seq {
+        self.shared.max(self.cover.since)
+    }
+}
+
+/// The standby's side of a cover.
+#[derive(Clone, Debug)]
+pub struct Standby {
+    cover: Cover,
+    due: Uptime,
+}
+
+impl Standby {
+    /// Begins the wait, or begins it again: for a new cover, at a renewal and after a restart.
+    pub fn hold(cover: Cover, ledger: Option<Verdict>, now: Uptime) -> Result<Standby, Verdict> {
+        ledger.map_or(Ok(Standby { due: now + cover.takeover_after, cover }), Err)
+    }
+
+    pub fn cover(&self) -> &Cover {
+        &self.cover
+    }
+
+    /// Zero once the standby is to land the chat or bar the cover.
+    pub fn time_left(&self, now: Uptime) -> Duration {
+        self.due.since(now)
+    }
+}
+
+/// Whether `cover` hands machine `me` the chat of which `replica` is its copy. `unsaved` are the
+/// records after the last whole checkpoint. A move that failed may have left a turn's end there.
+pub fn may_take_over(
+    cover: &Cover,
+    me: &MachineId,
+    ledger: Option<Verdict>,
+    replica: &Chat,
+    unsaved: &[Record],
+) -> Result<(), Unfit> {
+    if let Some(verdict) = ledger {
+        Err(Unfit::Settled(verdict))
+    } else if cover.standby != *me {
+        Err(Unfit::WrongTarget)
+    } else if !matches!(replica.custody(), Custody::Away { .. }) {
+        Err(Unfit::StillHere)
+    } else if replica.last_seq() < cover.since || unsaved.iter().any(ends_a_turn) {
+        Err(Unfit::Behind)
+    } else if !replica.has_work() {
+        Err(Unfit::NoWork)
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether the session or the folder is likely to have changed with this record.
+pub fn calls_for_checkpoint(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::TurnStarted { .. }
+            | Event::TurnDelivered { .. }
+            | Event::ToolBegan { .. }
+            | Event::ToolEnded { .. }
+            | Event::TurnEnded { .. }
+            | Event::JobsChanged { .. }
+    )
+}
+
+/// A turn's end counts on the standby only with a checkpoint that began after it. `checkpoint` is
+/// the log's end as the last whole one began.
+pub fn may_share(record: &Record, checkpoint: Seq) -> bool {
+    record.seq <= checkpoint || !ends_a_turn(record)
+}
+
+fn ends_a_turn(record: &Record) -> bool {
+    matches!(record.event, Event::TurnEnded { .. })
+}
+
+/// Whether a record that the standby never got is worth a fork. The frozen agent's end is not.
+pub fn is_worth_keeping(event: &Event) -> bool {
+    match event {
+        Event::Queued { prompt_id, .. } => !prompt_id.is_continuation(),
+        Event::Update { .. } | Event::ToolBegan { .. } | Event::ToolEnded { .. } => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,251 @@
+//! What a chat knows of its standby: which machine that is, and how far it has caught up.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tote_core::chat::Refusal;
+use tote_core::standby::{Cover, calls_for_checkpoint};
+use tote_core::transfer::Custody;
+use tote_core::{ChatId, Event, Moment, Name, Record, Seq, Settings, Status, TransferId};
+use tote_rpc::api::{ChatView, HERE, StandbyView};
+use tote_rpc::{Error, Result};
+
+use super::{Chats, Slot, Summary};
+use crate::now;
+
+/// A restart of the daemon freezes a covered chat for about a round trip.
+const THAW_WAIT: Duration = Duration::from_secs(3);
+
+/// What `tote standby` has said of a chat. It outweighs the config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Choice {
+    Off,
+    On {
+        wish: Wish,
+        /// New chats in this folder get the same standby.
+        root: PathBuf,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Wish {
+    pub machine: Name,
+    /// The chat's folder there, if that is not the usual one.
+    pub cwd: Option<String>,
+}
+
+/// A standby's copy of a chat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Replica {
+    /// What its owner calls itself.
+    pub owner: String,
+    /// As it would have them here.
+    pub settings: Settings,
+    /// The move that a takeover stands for, as its `transfer_receive` would put it.
+    pub terms: serde_json::Value,
+    pub root: PathBuf,
+    /// The log's end as the last whole checkpoint began.
+    pub checkpoint: Option<Seq>,
+    pub left_behind: Vec<String>,
+    pub cover: Option<Cover>,
+}
+
+/// The owner's account of its standby. A restart begins it afresh.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Replication {
+    pub log: Lag,
+    pub files: Lag,
+    /// The log's end as the last whole checkpoint began.
+    pub checkpoint: Option<Seq>,
+    /// The latest start or end of a turn.
+    pub boundary: Seq,
+    /// The standby has made the checks of a move, and none has failed.
+    pub is_checked: bool,
+    /// The cover that the standby is known to hold.
+    pub acknowledged: Option<TransferId>,
+    pub trouble: Trouble,
+    pub warnings: Vec<String>,
+    /// The chat's folder on the standby.
+    pub cwd: Option<String>,
+    /// How many moves of the chat are being prepared or carried.
+    pub moves: u32,
+    /// Counts the times that the user has asked for the standby.
+    pub attempt: u32,
+    /// The chat's folder, agent or standby has changed, so a takeover would land the wrong thing.
+    pub is_outdated: bool,
+    pub hand_over: Option<HandOver>,
+}
+
+/// The machine is about to sleep, and the agent is frozen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum HandOver {
+    WantsCheckpoint,
+    HasCheckpoint,
+}
+
+/// The last failure of each kind of work for the standby, until that work next succeeds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Trouble {
+    pub check: Option<Error>,
+    pub checkpoint: Option<Error>,
+    pub update: Option<Error>,
+}
+
+/// How far one part of a replica is behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Lag {
+    /// The record that it has to reach.
+    pub due: Seq,
+    pub since: Option<Moment>,
+}
+
+impl Lag {
+    pub(crate) fn raise(&mut self, due: Seq, at: Moment) {
+        self.due = self.due.max(due);
+        self.since.get_or_insert(at);
+    }
+
+    /// The standby has all up to `seq`, as it was at `as_of`.
+    pub(crate) fn reach(&mut self, seq: Seq, as_of: Moment) {
+        self.since = (seq < self.due).then_some(as_of);
+    }
+
+    pub(crate) fn age(&self) -> Duration {
+        self.since.map_or(Duration::ZERO, |since| now().since(since))
+    }
+}
+
+impl Trouble {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Error> {
+        [&self.check, &self.checkpoint, &self.update].into_iter().flatten()
+    }
+}
+
+impl Replication {
+    pub(super) fn note(&mut self, record: &Record) {
+        self.log.raise(record.seq, record.at);
+        if calls_for_checkpoint(&record.event) {
+            self.files.raise(record.seq, record.at);
+        }
+        if matches!(record.event, Event::TurnStarted { .. } | Event::TurnEnded { .. }) {
+            self.boundary = record.seq;
+        }
+    }
+}
+
+impl Summary {
+    /// The records up to this one stay, whether or not a standby takes over.
+    pub(crate) fn settled(&self) -> Seq {
+        self.covered.as_ref().map_or(self.tip.seq, |covered| covered.settled().min(self.tip.seq))
+    }
+
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.covered.as_ref().is_some_and(|covered| covered.is_frozen())
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.view.as_ref().is_some_and(ChatView::has_work)
+    }
+
+    /// Whether the standby would take the chat over, if we fell silent now.
+    pub(crate) fn is_covered(&self) -> bool {
+        self.covered.as_ref().is_some_and(|covered| {
+            self.replication.acknowledged.as_ref() == Some(&covered.cover.id)
+                && covered.shared >= covered.cover.since
+        })
+    }
+
+    /// A turn's end is not shown while a takeover could still undo it.
+    pub(super) fn hide_unsettled_end(&self, view: &mut ChatView) {
+        if self.replication.boundary > self.settled() && !view.busy {
+            view.busy = true;
+            if matches!(view.status, Status::Idle | Status::Held) {
+                view.status = Status::Running;
+            }
+        }
+    }
+}
+
+impl Replica {
+    pub(super) fn view(&self, id: &ChatId) -> ChatView {
+        let (machine, covered) = (HERE.into(), self.cover.is_some());
+        ChatView {
+            machine: self.owner.clone(),
+            standby: Some(StandbyView { machine, covered, behind_ms: 0, problem: None }),
+            replica: true,
+            ..ChatView::idle(id.clone(), self.settings.clone())
+        }
+    }
+}
+
+impl Slot {
+    /// The standby that the chat is to have, given its `summary`.
+    pub(crate) fn wish(&self, summary: &Summary) -> Option<Wish> {
+        let local = &summary.local;
+        if summary.custody != Custody::Owned || summary.removed || local.temporary || local.forked {
+            return None;
+        }
+        match &local.standby {
+            Some(Choice::Off) => None,
+            Some(Choice::On { wish, .. }) => Some(wish.clone()),
+            None => {
+                let machine = self.here.config.get().standby.machine.clone()?;
+                Some(Wish { machine, cwd: None })
+            }
+        }
+    }
+
+    pub(super) fn standby_view(&self, summary: &Summary) -> Option<StandbyView> {
+        let (machine, replication) = (self.wish(summary)?.machine, &summary.replication);
+        let trouble = replication.trouble.all().next().map(Error::in_one_line);
+        let moving = (replication.moves > 0).then(|| "it is being moved".into());
+        Some(StandbyView {
+            machine: machine.to_string(),
+            covered: summary.is_covered(),
+            behind_ms: replication.log.age().max(replication.files.age()).as_millis() as u64,
+            problem: trouble.or(moving),
+        })
+    }
+
+    pub(crate) fn change_replication(&self, change: impl FnOnce(&mut Replication)) {
+        self.summary.send_if_modified(|summary| {
+            let before = summary.replication.clone();
+            change(&mut summary.replication);
+            summary.replication != before
+        });
+    }
+
+    /// Fails if the chat stays frozen.
+    pub(super) async fn await_thaw(&self) -> Result<()> {
+        let thawed = self.until(|summary| !summary.is_frozen());
+        Ok(tokio::time::timeout(THAW_WAIT, thawed).await.map_err(|_| Refusal::Frozen)?)
+    }
+
+    /// ACKED-IS-KEPT: returns once a takeover would keep the record `seq`, or one has kept it.
+    pub(crate) async fn await_settled(&self, seq: Seq) -> Result<()> {
+        loop {
+            self.until(|summary| {
+                summary.settled() >= seq || summary.is_frozen() || summary.is_away()
+            })
+            .await;
+            match self.peek(|summary| (summary.settled() >= seq, summary.is_away())) {
+                (true, _) => return Ok(()),
+                (false, true) => return Err(Refusal::NotHere.into()),
+                (false, false) => self.view().and(self.await_thaw().await)?,
+            }
+        }
+    }
+}
+
+impl Chats {
+    /// The standby that the chats of this folder have been given.
+    pub(crate) fn standby_in(&self, cwd: &str) -> Option<Choice> {
+        let holds_it = |summary: &Summary| match &summary.local.standby {
+            Some(Choice::On { root, .. }) => std::path::Path::new(cwd).starts_with(root),
+            Some(Choice::Off) | None => false,
+        };
+        self.matching(holds_it).pop()?.summary().local.standby
+    }
+}

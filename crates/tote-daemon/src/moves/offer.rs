@@ -1,0 +1,154 @@
+//! What a source says of a chat and its folder, for the other machine to check.
+
+use std::path::{Path, PathBuf};
+
+use tote_agents::Checkout;
+use tote_folder::{Origin, Outgoing, Records};
+use tote_rpc::{Code, Result};
+
+use super::protocol::{Offer, Packed};
+use super::{folder_error, neighbours, some_of};
+use crate::blocking;
+use crate::chats::{Here, Slot};
+
+/// How a chat's folder is to travel.
+pub(super) struct Files {
+    /// More patterns for the folder to remember.
+    pub include: Vec<String>,
+    /// The other machine may fetch history from the repository's remote.
+    pub with_origin: bool,
+}
+
+/// With the folder's records and the ignored files that travel all the same, unless the files stay.
+pub(super) async fn offer(
+    slot: &std::sync::Arc<Slot>,
+    root: &Path,
+    files: Option<Files>,
+) -> Result<(Offer, Option<(Records, Vec<String>)>)> {
+    let (here, mut open) = (&slot.here, slot.open().await?);
+    let (settings, env) = (open.chat().history().settings.clone(), open.session_env().await?);
+    let (cwd, home) = (PathBuf::from(&settings.cwd), here.user_home());
+    let came_to = open.local.came_to.clone().filter(|folder| files.is_some() && *folder != cwd);
+    drop(open);
+
+    let (folder, past) = match files {
+        Some(Files { include, with_origin }) => {
+            let (here, root) = (here.clone(), root.to_owned());
+            blocking(move || {
+                let folder = travelling(&here, &root, &include)?;
+                Past::of(&folder.0, with_origin).map(|past| (Some(folder), past))
+            })
+            .await?
+        }
+        None => (None, Past::default()),
+    };
+    let agent = here.config.get().agent(&settings.agent)?;
+    let from_editor = slot.surroundings().await.mcp_servers.into_iter();
+    let from_editor = from_editor.filter_map(|server| server["name"].as_str().map(String::from));
+    let mut warnings = neighbours(here, &slot.id, root);
+    let earlier_root = match came_to {
+        Some(folder) => Some(root_of(&folder, &home).await?).filter(|earlier| earlier != root),
+        None => None,
+    };
+    if let Some(earlier) = earlier_root.clone() {
+        warnings.extend(changes_left_in(here, earlier, root).await);
+    }
+    let offer = Offer {
+        arrived_in: earlier_root.map(|earlier| here.with_tilde(&earlier)),
+        trusted: agent.trusts(&env, &cwd),
+        mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
+        chat: slot.id.clone(),
+        source: here.id.clone(),
+        called: here.hostname.clone(),
+        settings,
+        root: here.with_tilde(&outside_stores(root, &home)),
+        within: cwd.strip_prefix(root).unwrap_or(Path::new("")).to_string_lossy().into(),
+        bases: past.bases,
+        lineage: past.lineage,
+        origin: past.origin,
+        include: past.include,
+        warnings,
+    };
+    Ok((offer, folder))
+}
+
+/// What an offer says of a folder that travels.
+#[derive(Default)]
+struct Past {
+    bases: Option<Vec<String>>,
+    lineage: Vec<String>,
+    origin: Option<Packed>,
+    include: Vec<String>,
+}
+
+impl Past {
+    fn of(records: &Records, wants_origin: bool) -> Result<Past> {
+        let origin = wants_origin.then(|| Origin::of(records.root())).flatten();
+        Ok(Past {
+            bases: Some(records.base_ids()),
+            lineage: records.lineage(),
+            origin: origin.as_ref().map(Packed::of).transpose()?,
+            include: records.include(&[]).map_err(folder_error)?,
+        })
+    }
+}
+
+/// A warning about the checkout that the agent has left, which does not travel.
+async fn changes_left_in(here: &Here, root: PathBuf, travels: &Path) -> Option<String> {
+    let (records, include) = travelling(here, &root, &[]).ok()?;
+    let base = records.base_ids().into_iter().next()?;
+    let changes =
+        blocking(move || Outgoing::changes_since(&records, &base, &include).map_err(folder_error));
+    let paths = changes.await.ok()?.into_iter().map(|(path, _)| path);
+    let files: Vec<String> = paths
+        .filter(|path| !path.contains(".git/") && !root.join(path).starts_with(travels))
+        .collect();
+    (!files.is_empty()).then(|| {
+        format!(
+            "only the agent's worktree travels; these changes stay in {} on {}: {}",
+            root.display(),
+            here.hostname,
+            some_of(&files)
+        )
+    })
+}
+
+/// Codex keeps its worktrees in its own store, where no machine takes a folder. Elsewhere such a
+/// worktree goes beside its repository.
+fn outside_stores(root: &Path, home: &Path) -> PathBuf {
+    let Ok(inside) = root.strip_prefix(home) else { return root.into() };
+    let linked = Checkout::around(root)
+        .filter(|checkout| checkout.is_linked() && inside.to_string_lossy().starts_with('.'));
+    let tag = &blake3::hash(inside.as_os_str().as_encoded_bytes()).to_hex()[..6];
+    linked.map_or(root.into(), |checkout| format!("{}-{tag}", checkout.main.display()).into())
+}
+
+pub(super) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
+    let (cwd, home) = (cwd.to_owned(), home.to_owned());
+    blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
+}
+
+/// The folder's records, and the ignored files that travel all the same.
+pub(super) fn travelling(
+    here: &Here,
+    root: &Path,
+    include: &[String],
+) -> Result<(Records, Vec<String>)> {
+    let refuse = |why| {
+        Err(Code::Refused
+            .error(format!("{} cannot be carried: {why}", root.display()))
+            .hint("move the chat without its files with --no-sync"))
+    };
+    if here.user_home().starts_with(root) {
+        return refuse("it is a home folder, or holds one");
+    } else if here.home.state.canonicalize().is_ok_and(|state| state.starts_with(root)) {
+        return refuse("it holds tote's own state");
+    } else if !root.is_dir() {
+        return refuse("it is gone");
+    }
+    let records = Records::new(&here.home.folders(), root);
+    let include =
+        [records.include(include).map_err(folder_error)?, here.config.get().folder.include.clone()]
+            .concat();
+    Ok((records, include))
+}

@@ -1,0 +1,111 @@
+//! When a chat's session and folder go to its standby.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+use tote_core::Settings;
+use tote_rpc::api::ChatView;
+use tote_rpc::{Code, Result};
+
+use super::drop_replica;
+use super::keeper::{Keeper, retry_delay};
+use super::sender::Member;
+use crate::chats::{HandOver, Summary, Wish};
+use crate::moves::offer::root_of;
+use crate::now;
+
+/// An agent may write a tool's result to its session only after it has reported it.
+const FOLLOW_UP_AFTER: Duration = Duration::from_millis(500);
+/// A long tool call or a job changes files, and no record says so.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// Such looks rest this many times as long as they take.
+const REST_FACTOR: u32 = 20;
+/// An idle chat then frees the folder's listing on both machines, and lets the link close.
+const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
+/// Git may hold a lock, or a file may go as it is read, so a first failure is no news.
+const QUIET_FAILURES: u32 = 2;
+
+impl Keeper {
+    pub(super) async fn send_checkpoints(&self, wish: &Wish) -> Infallible {
+        let (mut member, mut failures, mut was_due) = (None, 0, true);
+        loop {
+            // A frozen chat may have been taken over, and its files must not follow it.
+            self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
+            let began = Instant::now();
+            match self.checkpoint(wish, &mut member).await {
+                Ok(settings) => {
+                    failures = 0;
+                    let rest = match was_due {
+                        true => FOLLOW_UP_AFTER,
+                        false => LOOK_EVERY.max(began.elapsed() * REST_FACTOR),
+                    };
+                    let mut due =
+                        std::pin::pin!(self.slot.until(|summary| is_due(summary, &settings)));
+                    let is_quiet = !was_due && !self.slot.peek(Summary::has_work);
+                    was_due = timeout(if is_quiet { KEEP_OPEN_FOR } else { rest }, &mut due)
+                        .await
+                        .is_ok();
+                    if is_quiet && !was_due {
+                        member = None;
+                        due.await;
+                        was_due = true;
+                    }
+                }
+                Err(error) if failures < QUIET_FAILURES && error.code != Code::Unreachable => {
+                    sleep(retry_delay(&error, failures)).await;
+                    failures += 1;
+                }
+                Err(error) => {
+                    let trouble = Some(error.clone());
+                    self.slot
+                        .change_replication(|replication| replication.trouble.checkpoint = trouble);
+                    self.rest_after(&error, failures).await;
+                    failures += 1;
+                }
+            }
+        }
+    }
+
+    /// Returns the settings that the replica has.
+    async fn checkpoint(&self, wish: &Wish, member: &mut Option<Member>) -> Result<Settings> {
+        let (slot, links) = (&self.slot, &self.standbys.links);
+        let link = links.named(wish.machine.as_str())?;
+        let standby = link.client().await?;
+        let member = match member {
+            Some(member) => member,
+            None => {
+                drop_replica(links, slot, Some(&link.id())).await;
+                slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
+                let root = root_of(Path::new(&slot.view()?.cwd), &slot.here.user_home()).await?;
+                member.insert(Member::new(&self.standbys.transfers, slot, wish, root, link.id()))
+            }
+        };
+        let (began, is_last) = (now(), slot.peek(wants_last_checkpoint));
+        let sent = member.checkpoint(standby).await?;
+        if sent.calls_for_checks && slot.peek(|summary| summary.replication.checkpoint.is_some()) {
+            self.check_again.notify_one();
+        }
+        slot.change_replication(|replication| {
+            replication.checkpoint = Some(sent.seq);
+            replication.files.reach(sent.seq, began);
+            replication.trouble.checkpoint = None;
+            (replication.cwd, replication.warnings) = (Some(sent.cwd), sent.warnings);
+            if is_last && replication.hand_over.is_some() {
+                replication.hand_over = Some(HandOver::HasCheckpoint);
+            }
+        });
+        Ok(sent.settings)
+    }
+}
+
+fn wants_last_checkpoint(summary: &Summary) -> bool {
+    summary.replication.hand_over == Some(HandOver::WantsCheckpoint)
+}
+
+fn is_due(summary: &Summary, settings_sent: &Settings) -> bool {
+    summary.replication.files.since.is_some()
+        || wants_last_checkpoint(summary)
+        || summary.view.as_ref().map(ChatView::settings).as_ref() != Some(settings_sent)
+}

@@ -1,0 +1,129 @@
+//! The standby: a replica on another machine, which lands by itself if the owner falls silent.
+//! The rules that keep ONE-OWNER are in [`tote_core::standby`]; this is their I/O.
+//!
+//! The owner has a [`keeper`] for each chat, which sends [`checkpoints`] and keeps up the [`cover`].
+//! The standby takes them into a [`replica`], and waits for its [`takeover`].
+
+mod checkpoints;
+mod choice;
+mod cover;
+mod give_way;
+mod keeper;
+mod pause;
+mod replica;
+mod sender;
+mod sleep;
+mod status;
+mod takeover;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+pub(super) use choice::drop_replica;
+pub(crate) use choice::end_cover_for_good;
+use keeper::Keeper;
+pub(super) use pause::{Paused, pause};
+pub(super) use replica::{FolderCopy, check, join, open_folder, write};
+pub(super) use sender::Sender;
+pub(super) use takeover::{Waits, end_cover, update};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::watch;
+use tote_core::ChatId;
+use tote_rpc::api::Request;
+use tote_rpc::{Client, Code, Error, Result};
+
+use super::Moves;
+use super::ends::Transfers;
+use crate::chats::{Here, Slot, Summary};
+use crate::links::Links;
+use crate::lock;
+
+/// A link that died with its network must be dialled again well before the chat freezes.
+const LINK_SILENCE: Duration = Duration::from_secs(10);
+
+/// This machine's dealings with the standbys of its chats.
+pub(crate) struct Standbys {
+    here: Arc<Here>,
+    links: Arc<Links>,
+    transfers: Arc<Transfers>,
+    /// The chats that have a keeper.
+    kept: Mutex<HashSet<ChatId>>,
+    watching_for_sleep: Once,
+    is_asleep: watch::Sender<bool>,
+}
+
+impl Standbys {
+    pub(crate) fn new(moves: &Moves) -> Arc<Standbys> {
+        Arc::new(Standbys {
+            here: moves.here.clone(),
+            links: moves.links.clone(),
+            transfers: moves.transfers.clone(),
+            kept: Mutex::default(),
+            watching_for_sleep: Once::new(),
+            is_asleep: watch::Sender::new(false),
+        })
+    }
+
+    /// Takes up the covers that the last daemon left, on either side. An idle chat gets its keeper
+    /// only once its log grows.
+    pub(crate) fn resume(self: &Arc<Self>) {
+        takeover::resume(&self.here, &self.transfers);
+        let (standbys, mut grown) = (self.clone(), self.here.grown.subscribe());
+        self.keep_those_at_work();
+        tokio::spawn(async move {
+            loop {
+                match grown.recv().await {
+                    Ok(id) => {
+                        standbys.here.chats.get(&id).iter().for_each(|slot| standbys.keep(slot))
+                    }
+                    Err(RecvError::Lagged(_)) => standbys.keep_those_at_work(),
+                    Err(RecvError::Closed) => return,
+                }
+            }
+        });
+    }
+
+    fn keep_those_at_work(self: &Arc<Self>) {
+        let at_work = |summary: &Summary| summary.covered.is_some() || summary.has_work();
+        self.here.chats.matching(at_work).iter().for_each(|slot| self.keep(slot));
+    }
+
+    /// Gives the chat a keeper, if it needs one and has none.
+    fn keep(self: &Arc<Self>, slot: &Arc<Slot>) {
+        let is_needed =
+            slot.peek(|summary| summary.covered.is_some() || slot.wish(summary).is_some());
+        if !is_needed || !lock(&self.kept).insert(slot.id.clone()) {
+            return;
+        }
+        self.watching_for_sleep.call_once(|| drop(tokio::spawn(sleep::watch(self.clone()))));
+        let (standbys, slot) = (self.clone(), slot.clone());
+        tokio::spawn(async move {
+            Keeper::new(standbys.clone(), slot.clone()).run().await;
+            lock(&standbys.kept).remove(&slot.id);
+            // It may have been needed again as it ended.
+            standbys.keep(&slot);
+        });
+    }
+}
+
+async fn call<R: Request>(standby: &Client, request: &R) -> Result<R::Reply> {
+    let outcome = tokio::select! {
+        outcome = standby.call(request) => outcome,
+        () = standby.pulse().silence(LINK_SILENCE) => {
+            standby.close("the link has been silent for 10 s");
+            Err(standby.closed().await)
+        }
+    };
+    outcome.map_err(|error| match error.code {
+        Code::UnknownMethod => Code::Refused
+            .error("that machine's tote is too old to be a standby")
+            .hint("`tote machine setup` upgrades it"),
+        _ => error,
+    })
+}
+
+/// Whether an error says nothing against a takeover.
+fn will_pass(error: &Error) -> bool {
+    matches!(error.code, Code::Unreachable | Code::Busy)
+}
