@@ -12,6 +12,7 @@ mod model;
 mod pane;
 mod soak;
 mod sshd;
+mod takeovers;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -23,6 +24,7 @@ pub use model::{Model, Request};
 pub use pane::Pane;
 pub use soak::{Soak, soak};
 pub use sshd::Sshd;
+pub use takeovers::{Takeovers, takeovers};
 pub use wire::Wire;
 
 /// Only a hung test waits this long. `PATIENCE=20` makes one fail sooner while you work on it.

@@ -74,19 +74,9 @@ pub(crate) fn live_chats() {
     let laptop = with_chats(200, 0);
     (0..200).for_each(|number| drop(laptop.ask(&format!("c{number}"), "say: hello")));
     let pid = laptop.daemon_pid().unwrap();
-    let busy_ns = || {
-        laptop
-            .sh(&format!("cat /proc/{pid}/task/*/schedstat"))
-            .lines()
-            .map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    // Until its spare threads have ended, or their time would vanish from the sum.
-    std::thread::sleep(Duration::from_secs(12));
-    let before = busy_ns();
-    std::thread::sleep(Duration::from_secs(30));
+    let share = crate::idle_cpu(&laptop);
     row("Daemon memory with 200 live chats", memory(&laptop, "VmRSS"), 50.0, "MB", "");
-    row("… its idle CPU", (busy_ns() - before) / 30e9 * 100.0, 0.1, "%", "");
+    row("… its idle CPU", share, 0.1, "%", "");
 }
 
 pub(crate) fn restart_with_busy_chats() {

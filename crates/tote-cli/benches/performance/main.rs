@@ -4,6 +4,7 @@ mod bare;
 mod commands;
 mod moves;
 mod pause;
+mod standby;
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use tote_testkit::Machine;
 
 fn main() {
     // The disk stays busy after the later parts, which would slow the short commands' syncs.
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 16] = [
         ("acpx", commands::beside_acpx),
         ("live", commands::live_chats),
         ("restart", commands::restart_with_busy_chats),
@@ -19,6 +20,9 @@ fn main() {
         ("claude", || pause::with_real_agent("claude")),
         ("codex", || pause::with_real_agent("codex")),
         ("instant", pause::with_instant_agent),
+        ("standby", standby::lag_and_hand_over),
+        ("covered", standby::cost_of_a_cover),
+        ("window", standby::window_after_a_wake),
         ("copy", moves::first_copy_and_return),
         ("slow", moves::first_copy_at_20_mbit),
         ("history", moves::first_copy_of_a_long_history),
@@ -81,6 +85,23 @@ fn memory(machine: &Machine, field: &str) -> f64 {
     status.split(field).nth(1).unwrap().split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()
         * 1024.0
         / 1e6
+}
+
+/// The daemon's share of one core over 30 s, in percent.
+fn idle_cpu(machine: &Machine) -> f64 {
+    let pid = machine.daemon_pid().unwrap();
+    let busy_ns = || {
+        let threads = machine.sh(&format!("cat /proc/{pid}/task/*/schedstat"));
+        threads
+            .lines()
+            .map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    // Until its spare threads have ended, or their time would vanish from the sum.
+    std::thread::sleep(Duration::from_secs(12));
+    let before = busy_ns();
+    std::thread::sleep(Duration::from_secs(30));
+    (busy_ns() - before) / 30e9 * 100.0
 }
 
 /// Files of about 2 KB of words, 100 to a folder, in 21 commits, packed as a clone would be.

@@ -152,3 +152,9 @@ fn a_power_cut_loses_no_acknowledged_prompt() {
     assert_eq!(laptop.log("c").turns(), ["p cut", "p~resume-1 completed", "next completed"]);
     assert_eq!(laptop.read("runs"), "once\n");
 }
+
+#[test]
+fn a_short_soak_of_takeovers_loses_no_prompt_and_no_file() {
+    let tally = tote_testkit::takeovers(env!("CARGO_BIN_EXE_tote"), 2, 1);
+    assert!(tally.prompts_acknowledged >= 8);
+}

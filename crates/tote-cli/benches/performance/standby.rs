@@ -1,0 +1,152 @@
+//! What a standby costs, and how quickly it takes over.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
+
+use tote_testkit::{Fate, Link, Logind, Machine, Model};
+
+use crate::{idle_cpu, machine, median, ms, pair, repository, row, timed};
+
+const GATE: &str = "run: until [ -e ~/open ]; do sleep 0.2; done";
+
+/// The chat `c` in a repository of 50,000 files, with a standby 100 ms away.
+fn far_standby(laptop: &Machine, server: &Machine, flags: &str) -> Link {
+    let link = Link::to(server);
+    std::fs::remove_dir(&server.project).unwrap();
+    repository(laptop, 50_000);
+    laptop.add_machine("cloud", &link.command());
+    laptop.sh(&format!("tote new c --policy all {flags}; tote standby c cloud; sync"));
+    link.set_round_trip(Duration::from_millis(100));
+    link
+}
+
+fn await_closely(holds: impl Fn() -> bool) {
+    while !holds() {
+        sleep(Duration::from_millis(1));
+    }
+}
+
+pub(crate) fn lag_and_hand_over() {
+    let (laptop, server) = (machine("laptop"), machine("server"));
+    let logind = Logind::on(&laptop);
+    let _link = far_standby(&laptop, &server, "");
+
+    let edit = |number| {
+        format!(
+            "run: sleep 2; for f in src/30/1*; do echo {number} >> $f; done; touch edit-{number}\n"
+        )
+    };
+    laptop.queue("c", "edits", &format!("{}{GATE}", (0..9).map(edit).collect::<String>()));
+    let lags = (0..9).map(|number| {
+        let file = format!("edit-{number}");
+        await_closely(|| laptop.path(&file).exists());
+        timed(|| await_closely(|| server.path(&file).exists()))
+    });
+    let lags: Vec<f64> = lags.collect();
+    row("The replica behind a tool's end", median(lags.clone()), 1000.0, "ms", at_most(&lags));
+
+    let hand_over = |number| {
+        laptop.await_cover("c");
+        sleep(Duration::from_secs(2));
+        laptop.write("latest", format!("{number}"));
+        let signalled = SystemTime::now();
+        logind.prepare_for_sleep(true);
+        sleep(Duration::from_secs(4));
+        logind.prepare_for_sleep(false);
+        let log = server.log("c");
+        let landed =
+            humantime::parse_rfc3339(log.field("transferred_in", "at").last().unwrap()).unwrap();
+        assert_eq!(server.read("latest"), format!("{number}"));
+        laptop.sh("tote stop c; tote move c here");
+        laptop.queue("c", &format!("p{number}"), GATE);
+        ms(landed.duration_since(signalled).unwrap())
+    };
+    let times: Vec<f64> = (0..5).map(hand_over).collect();
+    row(
+        "From the sleep signal to the chat's landing",
+        median(times.clone()),
+        1000.0,
+        "ms",
+        at_most(&times),
+    );
+}
+
+pub(crate) fn cost_of_a_cover() {
+    let (model, mut laptop, mut server) = (Model::start(), machine("laptop"), machine("server"));
+    laptop.install("claude", &model);
+    server.install("claude", &model);
+    let link = far_standby(&laptop, &server, "--agent claude");
+    let step = |number| format!("run: echo line >> src/40/{number}.txt; sleep 1\n");
+    let prompt = format!("{}say: done", (0..20).map(step).collect::<String>());
+    laptop.ask("c", "say: hello");
+    let turn = |standby| {
+        laptop.sh(&format!("tote standby c {standby}; sleep 3"));
+        timed(|| laptop.ask("c", &prompt))
+    };
+    let runs = [(); 3].map(|()| ["off", "cloud"].map(turn));
+    let [alone, covered] = [0, 1].map(|at| median(runs.iter().map(|run| run[at])));
+    let baseline = format!("{:.2} s; uncovered {:.2} s", covered / 1000.0, alone / 1000.0);
+    row(
+        "A covered turn of Claude Code is slower by",
+        (covered / alone - 1.0) * 100.0,
+        2.0,
+        "%",
+        baseline,
+    );
+
+    // The folder's copy closes after 30 s, and the link a minute after its last use.
+    sleep(Duration::from_secs(100));
+    let messages = Arc::new(AtomicU64::new(0));
+    let counted = messages.clone();
+    link.meddle(move |_| {
+        counted.fetch_add(1, Ordering::Relaxed);
+        Fate::Pass
+    });
+    let share = idle_cpu(&laptop);
+    row(
+        "An idle chat with a standby, in 30 s: messages",
+        messages.load(Ordering::Relaxed) as f64,
+        0.0,
+        "",
+        "",
+    );
+    row("… the daemon's CPU", share, 0.01, "%", "");
+}
+
+/// The agent's tool writes down the time as fast as it can.
+pub(crate) fn window_after_a_wake() {
+    let (laptop, server) = pair();
+    laptop.configure("standby = { machine = 'cloud', takeover_after = '3s' }");
+    laptop.write("tick.sh", "until [ -e ~/open ]; do echo $EPOCHREALTIME; done > ~/ticks");
+    server.write("~/open", "");
+    laptop.tote("new c");
+    let window = |number| {
+        laptop.queue("c", &format!("p{number}"), "run: bash tick.sh");
+        laptop.await_cover("c");
+        sleep(Duration::from_millis(500));
+        let stopped = laptop.sleep();
+        server.await_owner("c", "here");
+        server.tote("wait c");
+        let before = laptop.read("~/ticks").lines().count();
+        laptop.wake(stopped);
+        sleep(Duration::from_secs(1));
+        laptop.await_owner("c", "cloud");
+        laptop.tote("move c here");
+        // The first may have been read from the clock before the sleep.
+        let ticks: Vec<f64> =
+            laptop.read("~/ticks").lines().skip(before + 1).flat_map(str::parse).collect();
+        ticks.last().zip(ticks.first()).map_or(0.0, |(last, first)| (last - first) * 1000.0)
+    };
+    let windows: Vec<f64> = (0..15).map(window).collect();
+    println!(
+        "| A woken agent runs before it is frozen | {:.1} ms | | {} | |",
+        median(windows.clone()),
+        at_most(&windows)
+    );
+}
+
+fn at_most(values: &[f64]) -> String {
+    format!("at most {:.0} ms", values.iter().copied().fold(0.0, f64::max))
+}

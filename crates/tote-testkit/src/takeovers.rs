@@ -1,0 +1,112 @@
+//! Silences a laptop at random moments of a chat's work, again and again, and fetches the chat back.
+
+use std::time::Duration;
+
+use crate::{Link, Machine, Run, quoted, until};
+
+#[derive(Debug, Default)]
+pub struct Takeovers {
+    pub after_sleep: u64,
+    pub after_a_cut_link: u64,
+    pub after_a_killed_daemon: u64,
+    pub after_a_power_cut: u64,
+    pub prompts_acknowledged: usize,
+    pub files_written: usize,
+    pub forks_kept: usize,
+}
+
+/// Panics if an acknowledged prompt is lost or starts twice, or a file is lost.
+pub fn takeovers(program: &str, count: u64, seed: u64) -> Takeovers {
+    let (laptop, server) = (Machine::new(program, "laptop"), Machine::new(program, "server"));
+    let (link, mut rng, mut tally) =
+        (Link::to(&server), fastrand::Rng::with_seed(seed), Takeovers::default());
+    let witness = tempfile::NamedTempFile::new().unwrap();
+    laptop.configure("standby.takeover_after = '6s'");
+    laptop.write(
+        "write.sh",
+        format!(
+            "file=$1-$(basename ~); echo $1 > files/$file; echo $file >> {}",
+            quoted(witness.path())
+        ),
+    );
+    laptop.sh("git init -q; git commit -q --allow-empty -m first; mkdir files");
+    std::fs::remove_dir(&server.project).unwrap();
+    server.write("~/open", "");
+    laptop.add_machine("cloud", &link.command());
+    laptop.tote("new c");
+    laptop.tote("standby c cloud");
+
+    let mut acknowledged = Vec::new();
+    for round in 0..count {
+        let gate = |file: &str| {
+            format!("run: until [ -e ~/{file} ] || [ -e ~/open ]; do sleep 0.02; done")
+        };
+        let steps = [gate(&format!("go-{round}")), String::new(), String::new(), gate("never")];
+        for (number, step) in steps.iter().enumerate() {
+            let id = format!("p{round}-{number}");
+            laptop.queue("c", &id, &format!("{step}\nrun: sh write.sh {id}"));
+            acknowledged.push(id);
+        }
+        laptop.await_cover("c");
+        laptop.write(&format!("~/go-{round}"), "");
+        let (fault, late) = (rng.u8(..4), format!("p{round}-late"));
+        // A command would start a daemon that has been killed.
+        let sending = (fault < 2).then(|| {
+            laptop.spawn(&format!("send c --no-wait --prompt-id {late} 'run: sh write.sh {late}'"))
+        });
+        std::thread::sleep(Duration::from_millis(rng.u64(..200)));
+        let mut stopped = Vec::new();
+        let kind = match fault {
+            0 => {
+                stopped = laptop.sleep();
+                &mut tally.after_sleep
+            }
+            1 => {
+                link.take_down();
+                &mut tally.after_a_cut_link
+            }
+            2 => {
+                laptop.kill_daemon();
+                &mut tally.after_a_killed_daemon
+            }
+            _ => {
+                laptop.power_off();
+                &mut tally.after_a_power_cut
+            }
+        };
+        *kind += 1;
+        server.await_owner("c", "here");
+        laptop.wake(stopped);
+        link.restore();
+        laptop.await_owner("c", "cloud");
+        acknowledged.extend(sending.map(Run::of).filter(|run| run.code == 0).map(|_| late));
+        laptop.tote("wait c");
+        laptop.tote("move c here");
+    }
+
+    laptop.tote("close c");
+    let log = laptop.log("c");
+    let mut started = log.field("turn_started", "promptId");
+    started.retain(|id| acknowledged.iter().any(|known| known == id));
+    assert_eq!(started, acknowledged, "ACKED-IS-KEPT");
+    let witnessed = std::fs::read_to_string(witness.path()).unwrap();
+    for file in witnessed.lines() {
+        assert_eq!(
+            laptop.read(&format!("files/{file}")).trim(),
+            file.rsplit_once('-').unwrap().0,
+            "NO-LOST-FILE"
+        );
+    }
+    for id in &acknowledged {
+        assert!(witnessed.contains(&format!("{id}-")), "{id} did not do its work");
+    }
+    until("every process to be gone", || {
+        [&laptop, &server].iter().all(|machine| machine.processes("TOTE_LAUNCH").is_empty())
+    });
+    Takeovers {
+        prompts_acknowledged: acknowledged.len(),
+        files_written: witnessed.lines().count(),
+        forks_kept: laptop.tote("ls").as_array().unwrap().len() - 1,
+        ..tally
+    }
+}
