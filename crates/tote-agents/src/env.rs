@@ -11,9 +11,13 @@ use crate::tree::MARKER_VARIABLE;
 
 const LOGIN_SHELL_WAIT: Duration = Duration::from_secs(5);
 
+/// Names the chat, in whatever `tote exec` runs for it.
+pub const EXEC_VARIABLE: &str = "TOTE_EXEC";
+
 /// These say "you are inside an agent's session". An agent that inherits them refuses to start or
 /// saves no transcript, and a daemon that inherits our own marker would be ended as a stray.
-const SESSION_MARKERS: [&str; 14] = [
+const SESSION_MARKERS: [&str; 15] = [
+    EXEC_VARIABLE,
     MARKER_VARIABLE,
     "TOTE_CHAT",
     "TOTE_SPOOL",

@@ -76,6 +76,30 @@ mod os {
         String::from_utf8_lossy(&words).replace('\0', " ")
     }
 
+    /// The TCP ports on which these processes listen, each with its process's id.
+    pub(crate) fn listening(among: &[Process]) -> Vec<(u16, i32)> {
+        const LISTEN: &str = "0A";
+        let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
+        let socket = |line: &str| {
+            let fields: Vec<&str> = line.split_whitespace().collect();
+            let port = u16::from_str_radix(fields.get(1)?.rsplit(':').next()?, 16).ok()?;
+            (*fields.get(3)? == LISTEN).then_some((format!("socket:[{}]", fields.get(9)?), port))
+        };
+        let sockets: std::collections::HashMap<String, u16> =
+            tables.iter().flatten().flat_map(|table| table.lines()).filter_map(socket).collect();
+        let mut found = Vec::new();
+        for process in among {
+            let open = std::fs::read_dir(format!("/proc/{}/fd", process.pid))
+                .into_iter()
+                .flatten()
+                .flatten();
+            let ports =
+                open.filter_map(|entry| sockets.get(entry.path().read_link().ok()?.to_str()?));
+            found.extend(ports.map(|port| (*port, process.pid)));
+        }
+        found
+    }
+
     pub(crate) fn carrying(variable: &str, among: &[Process]) -> Vec<i32> {
         let carries = |pid: &i32| {
             let environ = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
@@ -140,6 +164,24 @@ mod os {
         ps(&["-ww", "-p", &pid.to_string(), "-o", "command="])
     }
 
+    pub(crate) fn listening(among: &[Process]) -> Vec<(u16, i32)> {
+        let mut lsof = std::process::Command::new("/usr/sbin/lsof");
+        let output = lsof.args(["-nP", "-iTCP", "-sTCP:LISTEN", "-Fpn"]).output();
+        let listing = output.map(|output| output.stdout).unwrap_or_default();
+        let (mut pid, mut found) = (None, Vec::new());
+        for line in String::from_utf8_lossy(&listing).lines() {
+            match line.split_at_checked(1) {
+                Some(("p", number)) => {
+                    pid = among.iter().map(|p| p.pid).find(|pid| number.parse() == Ok(*pid))
+                }
+                Some(("n", address)) => found
+                    .extend(address.rsplit(':').next().and_then(|port| port.parse().ok()).zip(pid)),
+                _ => {}
+            }
+        }
+        found
+    }
+
     pub(crate) fn carrying(variable: &str, _among: &[Process]) -> Vec<i32> {
         let listing = ps(&["-axEww", "-o", "pid=,command="]);
         let lines =
@@ -148,4 +190,4 @@ mod os {
     }
 }
 
-pub(crate) use os::{carrying, command_line, process, processes, sleep_until, using};
+pub(crate) use os::{carrying, command_line, listening, process, processes, sleep_until, using};

@@ -4,9 +4,12 @@
 //! random marker in its environment instead. A process is signalled only if it carries the marker,
 //! or was seen to descend from one that does, and its start time still matches.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getsid, kill_process, test_kill_process};
+
+use tote_core::ChatId;
 
 use crate::env::Env;
 use crate::platform::{self, Process};
@@ -34,7 +37,8 @@ impl Marker {
 
 #[derive(Clone, Debug)]
 pub struct Tree {
-    marker: Marker,
+    /// `NAME=VALUE`, in the environment of each process that it begins with.
+    variable: String,
     root: Option<Process>,
     known: Vec<Process>,
 }
@@ -59,7 +63,30 @@ impl Branch {
 impl Tree {
     pub fn new(marker: Marker, root_pid: Option<u32>) -> Tree {
         let root = root_pid.and_then(|pid| platform::process(pid as i32));
-        Tree { marker, known: root.iter().cloned().collect(), root }
+        Tree {
+            variable: format!("{MARKER_VARIABLE}={}", marker.0),
+            known: root.iter().cloned().collect(),
+            root,
+        }
+    }
+
+    /// The ports on which a chat's tools and shells listen, each with a process's name. It blocks.
+    pub fn ports_of(chat: &ChatId, agent_pid: Option<u32>) -> BTreeMap<u16, String> {
+        let mut tree = Tree::new(Marker::random(), agent_pid);
+        for name in ["TOTE_CHAT", crate::env::EXEC_VARIABLE] {
+            tree.variable = format!("{name}={chat}");
+            tree.survey();
+        }
+        // An agent has servers of its own, which are not for people.
+        tree.known
+            .retain(|process| tree.root.as_ref().is_none_or(|agent| agent.group != process.group));
+        let name = |pid| {
+            tree.known.iter().find(|process| process.pid == pid).map(|process| process.name.clone())
+        };
+        platform::listening(&tree.known)
+            .into_iter()
+            .filter_map(|(port, pid)| Some((port, name(pid)?)))
+            .collect()
     }
 
     /// Notes who is in the tree. A tool that cleared its environment can be found only through its
@@ -67,7 +94,7 @@ impl Tree {
     pub(crate) fn survey(&mut self) {
         let mut others = platform::processes();
         others.retain(|process| process.pid != std::process::id() as i32);
-        let marked = platform::carrying(&format!("{MARKER_VARIABLE}={}", self.marker.0), &others);
+        let marked = platform::carrying(&self.variable, &others);
         let known = std::mem::take(&mut self.known);
         let ours = |p: &mut Process| marked.contains(&p.pid) || known.iter().any(|k| same(k, p));
         let mut found: Vec<Process> = others.extract_if(.., ours).collect();

@@ -9,6 +9,7 @@ mod output;
 mod personal;
 mod prompt;
 mod reply;
+mod streams;
 mod transcript;
 
 use std::process::ExitCode;

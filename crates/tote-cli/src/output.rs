@@ -21,7 +21,9 @@ pub(crate) enum Style {
     Bold = 1,
     Dim = 2,
     Red = 31,
+    Green = 32,
     Yellow = 33,
+    Cyan = 36,
 }
 
 impl Stream {
@@ -33,13 +35,17 @@ impl Stream {
     }
 
     pub(crate) fn write(self, style: Style, text: impl Display) {
+        self.raw(&self.styled(style, text));
+    }
+
+    pub(crate) fn styled(self, style: Style, text: impl Display) -> String {
         let coloured = || {
             self.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         };
         match style {
-            Style::Normal => self.raw(&plain(text)),
-            _ if !coloured() => self.raw(&plain(text)),
-            _ => self.raw(&format!("\x1b[{}m{}\x1b[0m", style as u8, plain(text))),
+            Style::Normal => plain(text),
+            _ if !coloured() => plain(text),
+            _ => format!("\x1b[{}m{}\x1b[0m", style as u8, plain(text)),
         }
     }
 
@@ -49,10 +55,14 @@ impl Stream {
     }
 
     pub(crate) fn raw(self, text: &str) {
+        self.bytes(text.as_bytes());
+    }
+
+    pub(crate) fn bytes(self, bytes: &[u8]) {
         let mut out = std::io::stdout().lock();
         if self == Stream::Err {
-            let _ = std::io::stderr().write_all(text.as_bytes());
-        } else if let Err(cause) = out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+            let _ = std::io::stderr().write_all(bytes);
+        } else if let Err(cause) = out.write_all(bytes).and_then(|()| out.flush()) {
             if cause.kind() != ErrorKind::BrokenPipe {
                 Stream::Err.raw(&format!("error: standard output: {cause}\n"));
                 std::process::exit(1);

@@ -125,6 +125,11 @@ impl History {
         self.turn.as_ref().map(|turn| &turn.prompt)
     }
 
+    /// The record with which the running turn began.
+    pub fn turn_began(&self) -> Option<Seq> {
+        self.turn.as_ref().map(|turn| turn.started_at)
+    }
+
     /// The text of an open turn that the agent has shown no sign of.
     pub fn undelivered(&self) -> Option<&str> {
         self.turn.as_ref().filter(|turn| !turn.delivered).map(|turn| turn.text.as_str())

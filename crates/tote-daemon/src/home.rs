@@ -39,7 +39,8 @@ impl Home {
 
     /// Makes the folders, for this user alone even in a `TOTE_HOME` that others can read.
     pub fn prepare(&self) -> Result<()> {
-        let inside = ["sessions", "folders", "panes", "freezers"].map(|name| self.state.join(name));
+        let inside = ["sessions", "folders", "panes", "freezers", "baselines"]
+            .map(|name| self.state.join(name));
         for folder in [&self.state, &self.sockets()].into_iter().chain(&inside) {
             DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| {
                 let problem = format!("cannot make the folder {}: {cause}", folder.display());
@@ -108,6 +109,10 @@ impl Home {
             *env.entry("PATH".into()).or_default() += &format!(":{}", installed.display());
         }
         env
+    }
+
+    pub(crate) fn baselines(&self, chat: &ChatId) -> PathBuf {
+        self.state.join("baselines").join(chat.as_str())
     }
 
     pub(crate) fn freezers(&self) -> PathBuf {

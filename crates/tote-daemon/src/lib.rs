@@ -22,7 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use chats::Start;
 pub use daemon::run;
 pub use home::Home;
-pub use links::{NO_TOTE, ssh};
+pub use links::{NO_TOTE, link_command, ssh};
 use tote_core::Moment;
 use tote_rpc::{Context, Result};
 

@@ -303,6 +303,15 @@ pub fn ssh(target: &str, options: &[String], ours: &[&str], script: &str) -> std
     command
 }
 
+/// What runs `tote link` on another machine, with its input and output piped.
+pub fn link_command(route: &Route, env: Env) -> Command {
+    let mut command = command(route);
+    // TOTE_HOME is about this machine, and would send a `--command` straight back here.
+    command.env_clear().envs(env).env_remove("TOTE_HOME").process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
 fn command(route: &Route) -> Command {
     match route {
         Route::Ssh { target, options } => {
@@ -318,14 +327,7 @@ fn command(route: &Route) -> Command {
 }
 
 async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, Identity)> {
-    let mut command = command(route);
-    // TOTE_HOME is about this machine, and would send a `--command` straight back here.
-    command
-        .env_clear()
-        .envs(env.unwrap_or_else(env::current))
-        .env_remove("TOTE_HOME")
-        .process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut command = link_command(route, env.unwrap_or_else(env::current));
     let mut child =
         command.spawn().map_err(|cause| unreachable(name, route, &cause.to_string()))?;
     let (Some(stdin), Some(stdout), Some(mut stderr)) =

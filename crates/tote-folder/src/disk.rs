@@ -11,7 +11,7 @@ use rustix::fs::{CWD, Mode as RawMode, OFlags, RenameFlags};
 use crate::error::{At, Error, Result};
 use crate::snapshot::{Mode, Value};
 
-const PIECE_BYTES: u64 = 256 << 10;
+const PIECE_BYTES: u64 = 128 << 10;
 /// Above this many files, syncing the whole file system is quicker than syncing each.
 const MANY_FILES: usize = 200;
 

@@ -9,6 +9,7 @@
 
 mod apply;
 mod blocks;
+mod clean;
 mod disk;
 mod error;
 mod git;
@@ -29,7 +30,10 @@ pub use apply::{Journal, Progress};
 pub use blocks::{Block, Reuse};
 pub use disk::ensure_space;
 pub use error::{Error, Result};
-pub use git::{Origin, Setup, add_worktree, root_of};
+pub use git::{
+    Baseline, ChangedFile, Changes, Origin, Remote, Setup, add_worktree, branch_of, remove_branch,
+    remove_worktree, root_of,
+};
 pub use incoming::{Incoming, Offered, Placement, Review};
 pub use outgoing::{Outgoing, Round};
 pub use plan::Resolution;

@@ -61,11 +61,42 @@ pub struct Round {
 
 impl Outgoing {
     pub fn new(id: &str, records: Records, include: &[String], held: Holdings) -> Result<Outgoing> {
+        let scanner = Scanner::new(&records.root, include)?.watching();
+        Outgoing::with_scanner(id, records, scanner, held)
+    }
+
+    /// Sends nothing, so that [`Outgoing::has_changed`] counts from now. Only a restart may follow.
+    pub fn skip_round(&mut self) -> Result<()> {
+        self.more_held.get_or_insert_default();
+        let (delta, _) = self.look()?;
+        patch(&mut self.sent, delta);
+        self.unsent.clear();
+        self.lacking.clear();
+        Ok(())
+    }
+
+    /// Begins again for a target that now has `held`, and hashes only the files that have changed.
+    pub fn restart(mut self, held: Holdings) -> Result<Outgoing> {
+        let scanner = std::mem::replace(&mut self.scanner, Scanner::new(&self.records.root, &[])?);
+        Outgoing::with_scanner(&self.id, self.records.clone(), scanner, held)
+    }
+
+    /// Whether a round would send anything.
+    pub fn has_changed(&mut self) -> Result<bool> {
+        Ok(!self.look()?.0.is_empty())
+    }
+
+    fn with_scanner(
+        id: &str,
+        records: Records,
+        scanner: Scanner,
+        held: Holdings,
+    ) -> Result<Outgoing> {
         let sent = held.base.as_ref().map_or(Ok(held.listing), |base| records.load(base))?;
         let more = held.more.clone().unwrap_or_default();
         Ok(Outgoing {
             id: id.to_owned(),
-            scanner: Scanner::new(&records.root, include)?.watching(),
+            scanner,
             last: None,
             unsent: BTreeSet::new(),
             sent_is_ours: held.base.is_some() || more.listing_is_base,

@@ -193,6 +193,15 @@ impl Records {
         write_lineage(&bases, &lineage.without(&old))
     }
 
+    /// The other machine has refused this checkpoint, so it will never be a base.
+    pub fn withdraw(&self, checkpoint: &str) -> Result<()> {
+        let is_on_record = |bases: &PathBuf| bases.join(checkpoint).exists();
+        let Some(bases) = self.bases().filter(is_on_record) else { return Ok(()) };
+        let lineage = self.ancestors().without(&[checkpoint.into()]);
+        disk::remove_tree(&bases.join(checkpoint))?;
+        write_lineage(&bases, &lineage)
+    }
+
     /// Exists while the folder is a standby's copy in which no chat has run.
     pub(crate) fn unused_mark(&self) -> PathBuf {
         self.dir.join("unused")

@@ -11,9 +11,10 @@ use tote_core::{ChatId, Status};
 use tote_rpc::api::{self, ChatView, Page, Request};
 use tote_rpc::{Calls, Error, Result};
 
-use crate::Start;
 use crate::dialog::Dialog;
+use crate::glance::Glance;
 use crate::transcript::Transcript;
+use crate::{Aside, Start};
 
 const LIST_EVERY: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
@@ -25,7 +26,8 @@ pub(crate) struct App<'a, D> {
     daemon: &'a D,
     pub start: Start,
     pub requests: FuturesUnordered<LocalBoxFuture<'a, News<'a, D>>>,
-    pub exit: Option<Option<ChatView>>,
+    pub exit: Option<Option<(ChatView, Aside)>>,
+    pub glances: HashMap<ChatId, Glance>,
 
     pub chats: Vec<ChatView>,
     pub selected: Option<ChatId>,
@@ -51,6 +53,7 @@ impl<'a, D: Calls> App<'a, D> {
             start,
             requests: FuturesUnordered::new(),
             exit: None,
+            glances: HashMap::new(),
             chats: Vec::new(),
             selected: None,
             transcript: Transcript::default(),
@@ -137,6 +140,7 @@ impl<'a, D: Calls> App<'a, D> {
                     app.select(app.chats.first().map(|chat| chat.id.clone()));
                 }
             }
+            app.glance_around();
             app.list(LIST_EVERY);
         });
     }

@@ -3,7 +3,7 @@
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::{Style, Stylize};
-use ratatui::text::{Line, Span};
+use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, BorderType, Borders, Clear, List, ListState, Padding, Paragraph};
 use ratatui_textarea::{TextArea, WrapMode};
 use tote_core::scene::{Scene, Tone, plain};
@@ -14,6 +14,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::app::App;
 use crate::dialog::Body;
+use crate::glance::Glance;
 use crate::keys::HELP;
 use crate::transcript::{style, wrap};
 
@@ -24,11 +25,9 @@ pub(crate) fn screen<D: Calls>(app: &mut App<D>, frame: &mut Frame) {
     let [main, bottom] =
         Layout::vertical([Constraint::Fill(1), Constraint::Length(footer.len() as u16)])
             .areas(frame.area());
-    let [left, right] = Layout::horizontal([
-        Constraint::Length((main.width / 4).clamp(22, 34).min(main.width / 3)),
-        Constraint::Fill(1),
-    ])
-    .areas(main);
+    let [left, right] =
+        Layout::horizontal([Constraint::Length((main.width / 3).min(48)), Constraint::Fill(1)])
+            .areas(main);
     frame.render_widget(Paragraph::new(footer), bottom);
     list(app, frame, left);
     match app.chat().cloned() {
@@ -55,7 +54,7 @@ fn footer<D>(app: &App<D>, width: u16) -> Vec<Line<'static>> {
         ),
         None => (
             Tone::Quiet,
-            "Enter opens · n new · m move · s stop · e queue · t tools · ? help · q quit",
+            "Enter opens · n new · m move · s stop · D diff · ! shell · ? help · q quit",
         ),
     };
     wrap(&Line::styled(text, style(tone)), width.into()).into_iter().take(4).collect()
@@ -73,17 +72,48 @@ fn status(chat: &ChatView) -> (&'static str, Style) {
     }
 }
 
+/// The end of a path says more than its start.
+fn tail(path: &str, width: u16) -> String {
+    match path.chars().count().saturating_sub(width.into()) {
+        0 => path.into(),
+        excess => format!("…{}", path.chars().skip(excess + 1).collect::<String>()),
+    }
+}
+
+fn entry(chat: &ChatView, glance: Option<&Glance>) -> Text<'static> {
+    let (mark, style) = status(chat);
+    let cover = match &chat.standby {
+        _ if chat.replica => " replica".dim(),
+        Some(_) if !chat.is_safe_to_leave() => " uncovered".yellow(),
+        Some(_) if chat.has_work() => " covered".green(),
+        Some(_) | None => Span::default(),
+    };
+    let name = Line::from(vec![
+        Span::styled(format!("  {mark} "), style),
+        chat.name.to_string().into(),
+        cover,
+    ]);
+    let below = |text: &str| Line::from(format!("    {}", plain(text).replace('\n', " ")));
+    let facts = glance.map(|glance| glance.facts(chat)).filter(|facts| !facts.is_empty());
+    let latest = match chat.waiting_for_in_short() {
+        Some(what) => Some(below(what).yellow()),
+        None => glance.and_then(Glance::last_line).map(|line| below(line).dim()),
+    };
+    [Some(name), facts.map(|facts| below(&facts).dim()), latest].into_iter().flatten().collect()
+}
+
 fn list<D>(app: &App<D>, frame: &mut Frame, area: Rect) {
-    let (mut lines, mut state, mut before) = (Vec::new(), ListState::default(), None::<&ChatView>);
+    let (mut lines, mut state, mut before) =
+        (Vec::<Text>::new(), ListState::default(), None::<&ChatView>);
     for chat in &app.chats {
         let same_machine = before.is_some_and(|before| before.machine == chat.machine);
         if !same_machine {
-            lines.extend(before.map(|_| Line::default()));
+            lines.extend(before.map(|_| Text::raw(" ")));
             lines.push(plain(&chat.machine).bold().into());
         }
         if !same_machine || before.is_some_and(|before| before.cwd != chat.cwd) {
             lines.push(
-                format!(" {}/", plain(chat.cwd.rsplit('/').next().unwrap_or_default()))
+                format!(" {}", tail(&plain(chat.folder_in_words()), area.width.saturating_sub(3)))
                     .dim()
                     .into(),
             );
@@ -91,17 +121,7 @@ fn list<D>(app: &App<D>, frame: &mut Frame, area: Rect) {
         if Some(&chat.id) == app.selected.as_ref() {
             state.select(Some(lines.len()));
         }
-        let (mark, style) = status(chat);
-        lines.push(Line::from(vec![
-            Span::styled(format!("  {mark} "), style),
-            chat.name.to_string().into(),
-            match &chat.standby {
-                _ if chat.replica => " replica".dim(),
-                Some(_) if !chat.is_safe_to_leave() => " uncovered".yellow(),
-                Some(_) if chat.has_work() => " covered".green(),
-                Some(_) | None => Span::default(),
-            },
-        ]));
+        lines.push(entry(chat, app.glances.get(&chat.id)));
         before = Some(chat);
     }
     let marked = if app.composing { Style::new().bold() } else { Style::new().reversed() };

@@ -6,15 +6,17 @@ use tote_core::scene::{Item, plain};
 use tote_core::{Decision, Host};
 use tote_rpc::{Calls, api};
 
+use crate::Aside;
 use crate::app::App;
 use crate::dialog::{Body, Dialog};
 
-pub(crate) const HELP: [(&str, &str); 18] = [
+pub(crate) const HELP: [(&str, &str); 19] = [
     ("↑ ↓  j k", "choose a chat"),
     ("Enter", "write to it, or open the agent's own UI"),
     ("i", "write to it"),
     ("n", "new chat"),
     ("m", "move it to another machine"),
+    ("D  !  P", "its diff; a shell in its folder; its ports"),
     ("y  a  d", "allow, always allow or deny what it asks"),
     ("s  x", "stop its turn; delete it"),
     ("e", "edit its queue"),
@@ -67,7 +69,9 @@ impl<D: Calls> App<'_, D> {
 
     pub(crate) fn open(&mut self) {
         match self.chat() {
-            Some(chat) if chat.host == Host::Terminal => self.exit = Some(Some(chat.clone())),
+            Some(chat) if chat.host == Host::Terminal => {
+                self.exit = Some(Some((chat.clone(), Aside::OwnUi)))
+            }
             chat => self.composing = chat.is_some(),
         }
     }
@@ -92,6 +96,9 @@ impl<D: Calls> App<'_, D> {
             (KeyCode::Char('t'), _) => self.transcript.toggle_folding(),
             (KeyCode::Char('i') | KeyCode::Tab, Some(_)) => self.composing = true,
             (KeyCode::Char('m'), Some(chat)) => self.choose_machine(chat),
+            (KeyCode::Char('D'), Some(chat)) => self.exit = Some(Some((chat, Aside::Diff))),
+            (KeyCode::Char('!'), Some(chat)) => self.exit = Some(Some((chat, Aside::Shell))),
+            (KeyCode::Char('P'), Some(chat)) => self.exit = Some(Some((chat, Aside::Ports))),
             (KeyCode::Char('M'), Some(chat)) => self.choose_setting(chat, "model"),
             (KeyCode::Char('o'), Some(chat)) => self.choose_setting(chat, "mode"),
             (KeyCode::Char('p'), Some(chat)) => self.choose_setting(chat, "policy"),

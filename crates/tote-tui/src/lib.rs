@@ -4,6 +4,7 @@
 mod app;
 mod dialog;
 mod draw;
+mod glance;
 mod keys;
 mod moving;
 mod transcript;
@@ -32,8 +33,27 @@ pub struct Start {
     pub problem: Option<Error>,
 }
 
-/// Runs until the user quits, or asks for a chat's own UI: that chat is returned.
-pub async fn run(daemon: &impl Calls, start: Start) -> Result<Option<ChatView>> {
+/// What the TUI gives the terminal up for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aside {
+    OwnUi,
+    Diff,
+    Shell,
+    Ports,
+}
+
+#[deprecated = "use `dashboard`"]
+pub async fn run(daemon: &impl Calls, mut start: Start) -> Result<Option<ChatView>> {
+    loop {
+        match dashboard(daemon, start.clone()).await? {
+            Some((chat, Aside::Diff | Aside::Shell | Aside::Ports)) => start.chat = Some(chat.id),
+            other => return Ok(other.map(|(chat, _)| chat)),
+        }
+    }
+}
+
+/// Runs until the user quits, or asks for something that needs the terminal.
+pub async fn dashboard(daemon: &impl Calls, start: Start) -> Result<Option<(ChatView, Aside)>> {
     let mut terminal = ratatui::try_init().context("the terminal")?;
     let _ = execute!(stdout(), EnableBracketedPaste);
     let (mut app, mut events) = (App::new(daemon, start), EventStream::new());

@@ -1,7 +1,6 @@
 //! Commands and the daemon, with the scripted agent behind both tote and acpx.
 
 use std::process::Stdio;
-use std::time::Duration;
 
 use serde_json::json;
 use tote_testkit::Machine;
@@ -73,7 +72,6 @@ pub(crate) fn with_chats(chats: usize, records_each: usize) -> Machine {
 pub(crate) fn live_chats() {
     let laptop = with_chats(200, 0);
     (0..200).for_each(|number| drop(laptop.ask(&format!("c{number}"), "say: hello")));
-    let pid = laptop.daemon_pid().unwrap();
     let share = crate::idle_cpu(&laptop);
     row("Daemon memory with 200 live chats", memory(&laptop, "VmRSS"), 50.0, "MB", "");
     row("… its idle CPU", share, 0.1, "%", "");

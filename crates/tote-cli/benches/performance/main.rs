@@ -2,6 +2,7 @@
 
 mod bare;
 mod commands;
+mod far;
 mod moves;
 mod pause;
 mod standby;
@@ -12,7 +13,7 @@ use tote_testkit::Machine;
 
 fn main() {
     // The disk stays busy after the later parts, which would slow the short commands' syncs.
-    let parts: [(&str, fn()); 16] = [
+    let parts: [(&str, fn()); 19] = [
         ("acpx", commands::beside_acpx),
         ("live", commands::live_chats),
         ("restart", commands::restart_with_busy_chats),
@@ -23,6 +24,9 @@ fn main() {
         ("standby", standby::lag_and_hand_over),
         ("covered", standby::cost_of_a_cover),
         ("window", standby::window_after_a_wake),
+        ("port", far::forwarded_port),
+        ("watch", far::watch_lag),
+        ("prompt", far::prompt_during_a_copy),
         ("copy", moves::first_copy_and_return),
         ("slow", moves::first_copy_at_20_mbit),
         ("history", moves::first_copy_of_a_long_history),
@@ -58,6 +62,16 @@ fn timed<T>(work: impl FnOnce() -> T) -> f64 {
     let began = Instant::now();
     work();
     ms(began.elapsed())
+}
+
+fn await_closely(holds: impl Fn() -> bool) {
+    while !holds() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn at_most(values: &[f64]) -> String {
+    format!("at most {:.0} ms", values.iter().copied().fold(0.0, f64::max))
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

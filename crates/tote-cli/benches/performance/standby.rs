@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use tote_testkit::{Fate, Link, Logind, Machine, Model};
 
-use crate::{idle_cpu, machine, median, ms, pair, repository, row, timed};
+use crate::{at_most, await_closely, idle_cpu, machine, median, ms, pair, repository, row, timed};
 
 const GATE: &str = "run: until [ -e ~/open ]; do sleep 0.2; done";
 
@@ -20,12 +20,6 @@ fn far_standby(laptop: &Machine, server: &Machine, flags: &str) -> Link {
     laptop.sh(&format!("tote new c --policy all {flags}; tote standby c cloud; sync"));
     link.set_round_trip(Duration::from_millis(100));
     link
-}
-
-fn await_closely(holds: impl Fn() -> bool) {
-    while !holds() {
-        sleep(Duration::from_millis(1));
-    }
 }
 
 pub(crate) fn lag_and_hand_over() {
@@ -145,8 +139,4 @@ pub(crate) fn window_after_a_wake() {
         median(windows.clone()),
         at_most(&windows)
     );
-}
-
-fn at_most(values: &[f64]) -> String {
-    format!("at most {:.0} ms", values.iter().copied().fold(0.0, f64::max))
 }

@@ -8,6 +8,8 @@ use tote_core::{ChatId, Event, Host, Status};
 use tote_rpc::api::{self, ChatView, HERE, Route};
 use tote_rpc::{Code, Context, Result};
 
+use tote_tui::Aside;
+
 use crate::connection::{Patient, Tote};
 use crate::follow::Tail;
 use crate::output::{ask, say};
@@ -45,9 +47,30 @@ pub(super) async fn tui(tote: &Tote, chat: Option<ChatView>) -> Result<()> {
         env: super::env(),
         problem: None,
     };
-    while let Some(chat) = tote_tui::run(&Patient(tote), start.clone()).await? {
+    while let Some((chat, wish)) = tote_tui::dashboard(&Patient(tote), start.clone()).await? {
         start.chat = Some(chat.id.clone());
-        start.problem = Attach { chat: String::new(), quiet: false }.own_ui(tote, chat).await.err();
+        start.problem = match wish {
+            Aside::OwnUi => Attach { chat: String::new(), quiet: false }.own_ui(tote, chat).await,
+            Aside::Diff => step_aside(&["diff", "--patch", chat.id.as_str()], true).await,
+            Aside::Shell => step_aside(&["exec", chat.id.as_str()], false).await,
+            Aside::Ports => step_aside(&["ports", chat.id.as_str()], false).await,
+        }
+        .err();
+    }
+    Ok(())
+}
+
+/// Gives the terminal to another command of ours, which also gets its Ctrl-C.
+async fn step_aside(words: &[&str], is_for_reading: bool) -> Result<()> {
+    let _caught = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt());
+    let mut command = tokio::process::Command::new(super::program()?);
+    // Without `F`, less waits for a key even if the text is short.
+    let is_paged =
+        is_for_reading && tote_agents::env::find("less", &tote_agents::env::current()).is_some();
+    command.envs(is_paged.then_some([("PAGER", "less"), ("LESS", "R")]).into_iter().flatten());
+    let code = command.args(words).status().await.context("running tote")?.code();
+    if (is_for_reading && !is_paged) || matches!(code, Some(1..=8)) {
+        ask("Enter goes back.");
     }
     Ok(())
 }

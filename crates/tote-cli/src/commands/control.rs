@@ -72,18 +72,21 @@ pub(crate) struct Stop {
 
 /// End the agent and keep the chat; the next prompt resumes it
 #[derive(Args)]
-#[command(after_help = "Example:\n  tote close parser")]
+#[command(after_help = "Example:\n  tote close parser docs")]
 pub(crate) struct Close {
-    #[arg(value_parser = super::chat)]
-    chat: String,
+    #[arg(value_name = "CHAT", required = true)]
+    chats: Vec<String>,
 }
 
-/// Delete a chat, never its folder
+/// Delete chats; their folders stay
 #[derive(Args)]
-#[command(after_help = "Example:\n  tote rm parser")]
+#[command(after_help = "Example:\n  tote rm parser docs\n  tote rm --clean parser")]
 pub(crate) struct Rm {
-    #[arg(value_parser = super::chat)]
-    chat: String,
+    #[arg(value_name = "CHAT", required = true)]
+    chats: Vec<String>,
+    /// Also remove a worktree, a branch or a far folder that tote made, unless it holds something that exists nowhere else
+    #[arg(long)]
+    clean: bool,
 }
 
 /// Change a chat
@@ -211,24 +214,67 @@ impl Stop {
 
 impl Close {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        tote.report(tote.call(&api::Close { chat: self.chat }).await?, |chat| {
-            say(format_args!("Closed {}. Its next prompt resumes it.", chat.name));
-            if !chat.held.is_empty() {
-                say(format_args!(
-                    "Its queue is held until then, or `tote queue {} resume`.",
-                    chat.name
-                ));
-            }
-        })
+        for_each(
+            tote,
+            &self.chats,
+            |chat| api::Close { chat },
+            |chat| {
+                say(format_args!("Closed {}. Its next prompt resumes it.", chat.name));
+                if !chat.held.is_empty() {
+                    say(format_args!(
+                        "Its queue is held until then, or `tote queue {} resume`.",
+                        chat.name
+                    ));
+                }
+            },
+        )
+        .await
     }
 }
 
 impl Rm {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        tote.report(tote.call(&api::Remove { chat: self.chat }).await?, |chat| {
-            say(format_args!("Removed {}. Its folder stays.", chat.name))
-        })
+        if !self.clean {
+            let tell = |chat: &api::ChatView| {
+                say(format_args!("Removed {}. Its folder stays.", chat.name))
+            };
+            return for_each(tote, &self.chats, |chat| api::Remove { chat }, tell).await;
+        }
+        let tell = |cleaned: &api::Cleaned| {
+            say(format_args!("Removed {}.", cleaned.chat.name));
+            cleaned.removed.iter().for_each(|what| say(format_args!("  Removed {what}.")));
+            cleaned.kept.iter().for_each(|what| say(format_args!("  Kept {what}.")));
+        };
+        for_each(tote, &self.chats, |chat| api::RemoveAndClean { chat }, tell).await
     }
+}
+
+/// The JSON is an array if several chats are named. One that fails does not stop the others.
+async fn for_each<R: api::Request>(
+    tote: &Tote,
+    words: &[String],
+    request: impl Fn(String) -> R,
+    tell: impl Fn(&R::Reply),
+) -> Result<()> {
+    let chats = super::chats(words)?;
+    if let [chat] = &chats[..] {
+        return tote.report(tote.call(&request(chat.clone())).await?, |reply| tell(&reply));
+    }
+    super::show_each(tote, &chats).await?;
+    let (mut replies, mut errors) = (Vec::new(), Vec::new());
+    for chat in chats {
+        match tote.call(&request(chat.clone())).await {
+            Ok(reply) => replies.push(reply),
+            Err(error) => {
+                errors.push(tote_rpc::Error { message: format!("{chat}: {error}"), ..error })
+            }
+        }
+    }
+    tote.report(replies, |replies| {
+        replies.iter().for_each(tell);
+        errors.iter().skip(1).for_each(crate::output::warn);
+    })?;
+    errors.into_iter().next().map_or(Ok(()), Err)
 }
 
 impl Set {

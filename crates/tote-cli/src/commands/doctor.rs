@@ -24,7 +24,14 @@ impl Doctor {
             detail: format!("tote {version}"),
             fix: (!current).then(|| "run `tote daemon restart`".into()),
         }];
-        findings.extend(tote.call(&api::Doctor { on: self.on, env: super::env() }).await?);
+        findings.extend(
+            tote.call(&api::Doctor {
+                on: self.on,
+                cwd: super::this_folder().ok(),
+                env: super::env(),
+            })
+            .await?,
+        );
         let problems = findings
             .iter()
             .filter(|finding| matches!(finding.health, Health::SignedOut | Health::Broken))

@@ -67,7 +67,7 @@ enum Until {
 }
 
 fn folder(chat: &ChatView) -> String {
-    if chat.machine == HERE { with_tilde(&chat.cwd) } else { chat.cwd.clone() }
+    if chat.machine == HERE { with_tilde(&chat.cwd) } else { chat.folder_in_words().into() }
 }
 
 /// What a person would want to know beside the status.
@@ -116,7 +116,14 @@ impl Ls {
 
 impl Show {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        tote.report(tote.call(&api::Show { chat: self.chat }).await?, |chat| {
+        let chat = tote.call(&api::Show { chat: self.chat }).await?;
+        let ports = match chat.status {
+            Status::Unreachable => Vec::new(),
+            _ => tote.call(&api::Ports { chat: chat.id.to_string() }).await.unwrap_or_default(),
+        };
+        let mut shown = serde_json::json!(chat);
+        shown["ports"] = serde_json::json!(ports);
+        tote.report(shown, |_| {
             let field = |name: &str, value: Option<String>| {
                 value
                     .filter(|value| !value.is_empty())
@@ -152,6 +159,9 @@ impl Show {
                 field(if number == 0 { "waits for" } else { "" }, Some(line.into()));
             }
             chat.jobs.iter().for_each(|job| field("job", Some(brief(&job.title, 200))));
+            ports
+                .iter()
+                .for_each(|open| field("port", Some(format!("{} ({})", open.port, open.process))));
             field("pid", chat.pid.map(|pid| pid.to_string()));
             field("resume", chat.resume.map(|resume| resume.to_string()));
             field("released", chat.released.map(|reason| reason.to_string()));

@@ -1,4 +1,4 @@
-use std::io::{Read, Write};
+use std::io::{BufRead, Read, Write};
 use std::net::Shutdown;
 
 use clap::Args;
@@ -7,6 +7,7 @@ use tote_rpc::api::{Hello, LINK_VERSION, Request};
 use tote_rpc::{Context, Result, wire};
 
 use crate::connection::Tote;
+use crate::streams;
 
 /// Serve another machine on standard input and output, starting the daemon if need be
 #[derive(Args)]
@@ -17,6 +18,12 @@ pub(crate) struct Link {}
 
 impl Link {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let mut first = Vec::new();
+        let most = streams::GREETING.len() as u64;
+        std::io::stdin().lock().take(most).read_until(b'\n', &mut first).context("the link")?;
+        if first == streams::GREETING.as_bytes() {
+            return streams::serve().await;
+        }
         let mut daemon =
             tote.start(Start::Unattended, "{}").await?.into_std().context("the socket")?;
         daemon.set_nonblocking(false).context("the socket")?;
@@ -26,7 +33,7 @@ impl Link {
         daemon.write_all(hello.as_bytes()).context("the socket")?;
         let mut upstream = daemon.try_clone().context("the socket")?;
         std::thread::spawn(move || {
-            let _ = relay(std::io::stdin(), &mut upstream);
+            let _ = relay(first.chain(std::io::stdin()), &mut upstream);
             upstream.shutdown(Shutdown::Write)
         });
         // A login script may have left half a line.

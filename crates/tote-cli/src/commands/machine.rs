@@ -112,18 +112,13 @@ fn anchored(mut options: Vec<String>) -> Vec<String> {
     options
 }
 
-pub(super) async fn route_of(tote: &Tote, name: &str) -> Result<Route> {
-    let found = tote
-        .call(&api::MachineList {})
-        .await?
-        .into_iter()
-        .find(|machine| machine.name.as_str() == name);
-    let unknown = || {
-        Code::NotFound
-            .error(format!("there is no machine called {name:?}"))
-            .hint(format!("`tote machine add {name} SSH_TARGET` adds it and sets it up"))
-    };
-    Ok(found.ok_or_else(unknown)?.route)
+pub(crate) async fn route_of(tote: &Tote, name: &str) -> Result<Route> {
+    tote.call(&api::MachineRoute { name: name.into() }).await.map_err(|error| match error.code {
+        Code::NotFound => {
+            error.hint(format!("`tote machine add {name} SSH_TARGET` adds it and sets it up"))
+        }
+        _ => error,
+    })
 }
 
 fn route(machine: &MachineView) -> String {

@@ -8,22 +8,28 @@ pub(crate) mod completions;
 mod control;
 mod copies;
 pub(crate) mod daemon;
+mod diff;
 mod doctor;
+mod exec;
 mod inspect;
 mod link;
 mod machine;
+mod move_many;
 pub(crate) mod moving;
 mod new;
+mod ports;
 mod search;
 mod send;
 mod setup;
 mod standby;
+mod sync;
 mod web;
 
 use std::time::Duration;
 
 use clap::Subcommand;
 use tote_core::Decision;
+use tote_rpc::api::{self, ChatView};
 use tote_rpc::{Code, Context, Result};
 
 use crate::connection::Tote;
@@ -48,7 +54,10 @@ pub(crate) enum Command {
     Last(inspect::Last),
     Log(inspect::Log),
     Wait(inspect::Wait),
-    Diff(moving::Diff),
+    Diff(diff::Diff),
+    Sync(sync::Sync),
+    Exec(exec::Exec),
+    Ports(ports::Ports),
     Queue(control::Queue),
     Allow(control::Allow),
     Deny(control::Deny),
@@ -118,6 +127,9 @@ impl Command {
             Command::Log(command) => command.run(tote).await,
             Command::Wait(command) => command.run(tote).await,
             Command::Diff(command) => command.run(tote).await,
+            Command::Sync(command) => command.run(tote).await,
+            Command::Exec(command) => command.run(tote).await,
+            Command::Ports(command) => command.run(tote).await,
             Command::Queue(command) => command.run(tote).await,
             Command::Allow(command) => command.run(tote).await,
             Command::Adopt(command) => command.run(tote).await,
@@ -151,6 +163,30 @@ impl Command {
 /// The daemon knows `.` by the folder's real path.
 fn chat(word: &str) -> Result<String> {
     if word == "." { this_folder() } else { Ok(word.into()) }
+}
+
+/// No name has a comma, so commas may part them too.
+fn chats(words: &[String]) -> Result<Vec<String>> {
+    let several = |word: &String| {
+        if word.starts_with('/') {
+            vec![word.clone()]
+        } else {
+            word.split(',').map(String::from).collect()
+        }
+    };
+    words.iter().flat_map(several).map(|word| chat(&word)).collect()
+}
+
+/// Fails unless all are there, so that a typing mistake leaves nothing half done.
+async fn show_each(tote: &Tote, chats: &[String]) -> Result<Vec<ChatView>> {
+    let mut views: Vec<ChatView> = Vec::new();
+    for chat in chats {
+        let view = tote.call(&api::Show { chat: chat.clone() }).await?;
+        if views.iter().all(|known| known.id != view.id) {
+            views.push(view);
+        }
+    }
+    Ok(views)
 }
 
 fn duration(word: &str) -> Result<Duration, &'static str> {

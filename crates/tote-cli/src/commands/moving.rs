@@ -1,4 +1,4 @@
-//! `move` and `diff`.
+//! `move`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
 use tote_core::transfer::Interrupt;
-use tote_core::{Name, Policy, Status, TransferId};
+use tote_core::{Name, Policy, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, Moved, OnConflict, Phase};
 use tote_rpc::{Code, Context, Result};
 
@@ -21,11 +21,12 @@ use crate::output::{say, warn};
     after_help = "Example:\n  tote move parser cloud\n  tote move parser here"
 )]
 pub(crate) struct Move {
-    #[arg(value_parser = super::chat, conflicts_with = "all")]
+    /// One, or several with commas between them
+    #[arg(conflicts_with = "all")]
     chat: Option<String>,
     /// A name from `tote machine ls`, or here
     #[arg(required = true)]
-    machine: Name,
+    pub machine: Name,
     /// Move every busy chat; to here, also every chat that left from here
     #[arg(long, conflicts_with_all = ["cwd", "take_back"])]
     all: bool,
@@ -61,7 +62,7 @@ pub(crate) struct Move {
     anyway: bool,
     /// Make every check, and move nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Carry on from this machine's copy, because the other machine is gone for good
     #[arg(long, conflicts_with = "dry_run")]
     take_back: bool,
@@ -70,14 +71,6 @@ pub(crate) struct Move {
 #[derive(Subcommand)]
 pub(crate) enum Session {
     Move(Move),
-}
-
-/// List what a chat has changed on another machine since it left here
-#[derive(Args)]
-#[command(after_help = "Example:\n  tote diff parser")]
-pub(crate) struct Diff {
-    #[arg(value_parser = super::chat)]
-    chat: String,
 }
 
 impl Move {
@@ -90,6 +83,15 @@ impl Move {
                     .error("a move needs a chat and a machine")
                     .hint("run `tote move CHAT MACHINE`, or `tote move --all MACHINE`"));
             }
+        };
+        let chat = match &super::chats(&[chat])?[..] {
+            [one] => one.clone(),
+            _ if self.take_back || self.cwd.is_some() => {
+                return Err(Code::Usage
+                    .error("--cwd and --take-back are for one chat")
+                    .hint("move them one at a time"));
+            }
+            several => return self.move_each(tote, &super::show_each(tote, several).await?).await,
         };
         if self.take_back {
             return self.take_back(tote, chat).await;
@@ -122,56 +124,6 @@ impl Move {
         verdict(&chat, &moved)
     }
 
-    async fn move_all(&self, tote: &Tote) -> Result<()> {
-        let mut chats = tote.call(&api::List {}).await?;
-        let from_here = self.machine.as_str() != HERE;
-        let may_be_busy = |chat: &ChatView| chat.has_work() || chat.status == Status::Unreachable;
-        chats.retain(|chat| {
-            (may_be_busy(chat) || chat.left_from_here)
-                && !chat.replica
-                && (chat.machine == HERE) == from_here
-        });
-        // One that waits for a person must not hold up the rest.
-        chats.sort_by_key(|chat| chat.status == Status::Waiting);
-        let (mut all, mut first_error) = (Vec::new(), None);
-        for (at, chat) in chats.iter().enumerate() {
-            match async { carry(tote, &self.request(chat, false)?).await }.await {
-                Ok(moved) => {
-                    (!tote.json).then(|| describe(chat, &moved, self.no_sync, self.dry_run));
-                    if let Err(error) = verdict(chat, &moved) {
-                        // The first is printed at the end.
-                        (!tote.json && first_error.is_some()).then(|| warn(&error));
-                        first_error.get_or_insert(error);
-                    }
-                    all.push(moved);
-                }
-                Err(error) if error.code == Code::Interrupted => {
-                    for left in chats[at + 1..].iter().filter(|_| !tote.json) {
-                        warn(format_args!("{} stays where it is", left.name));
-                    }
-                    return Err(error);
-                }
-                Err(error) => {
-                    (!tote.json).then(|| warn(format_args!("{} did not move: {error}", chat.name)));
-                    first_error.get_or_insert(tote_rpc::Error {
-                        message: format!("{}: {error}", chat.name),
-                        ..error
-                    });
-                }
-            }
-        }
-        tote.report(all, |_| {
-            if chats.is_empty() {
-                say(if from_here {
-                    "No chat is busy, so none was moved."
-                } else {
-                    "No chat is away, so none was moved."
-                });
-            }
-        })?;
-        first_error.map_or(Ok(()), Err)
-    }
-
     async fn take_back(&self, tote: &Tote, chat: String) -> Result<()> {
         if self.machine.as_str() != HERE {
             return Err(Code::Usage
@@ -184,7 +136,7 @@ impl Move {
         })
     }
 
-    fn request(&self, chat: &ChatView, own_wish: bool) -> Result<api::Move> {
+    pub(super) fn request(&self, chat: &ChatView, own_wish: bool) -> Result<api::Move> {
         let cwd = match &self.cwd {
             Some(cwd) if self.machine.as_str() == HERE && !cwd.starts_with("~") => {
                 Some(std::path::absolute(cwd).context("--cwd")?)
@@ -234,8 +186,7 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
         }
         (false, names) => format!(" Left behind: {}.", names.join(", ")),
     };
-    let files =
-        format!("{} file{}", moved.files_changed, if moved.files_changed == 1 { "" } else { "s" });
+    let files = super::diff::count(moved.files_changed as usize, "file");
     let bytes = HumanBytes(moved.bytes_sent);
     if dry_run {
         return say(format_args!(
@@ -295,17 +246,4 @@ pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved>
     let outcome = patiently(None, hint, watching).await;
     bar.finish_and_clear();
     outcome
-}
-
-impl Diff {
-    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        tote.report(tote.call(&api::Diff { chat: self.chat }).await?, |changes| {
-            match changes.is_empty() {
-                true => say("Nothing has changed since it left."),
-                false => changes
-                    .iter()
-                    .for_each(|file| say(format_args!("{:8} {}", file.change, file.path))),
-            }
-        })
-    }
 }

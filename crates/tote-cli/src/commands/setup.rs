@@ -193,7 +193,9 @@ impl Far<'_> {
 
     async fn examine(&self) -> Result<Vec<api::Finding>> {
         self.step("Checking the agents");
-        self.tote.call(&api::Doctor { on: Some(self.name.clone()), env: super::env() }).await
+        self.tote
+            .call(&api::Doctor { on: Some(self.name.clone()), cwd: None, env: super::env() })
+            .await
     }
 
     fn install_tote(&self, platform: &str, source: Option<&str>) -> Result<()> {

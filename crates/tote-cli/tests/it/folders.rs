@@ -30,15 +30,6 @@ fn a_conflict_gives_the_chat_back_and_each_way_out_settles_it() {
 }
 
 #[test]
-fn diff_lists_what_has_changed_since_the_chat_left() {
-    let (laptop, _server) = pair();
-    laptop.sh("touch edited gone same");
-    laptop.tote("move c cloud");
-    laptop.ask("c", "run: echo x > edited; rm gone; touch new");
-    assert_eq!(laptop.run("diff c").stdout, "changed  edited\ndeleted  gone\nadded    new\n");
-}
-
-#[test]
 fn included_files_travel_and_the_folder_remembers_them() {
     let (laptop, server) = pair();
     laptop.sh(

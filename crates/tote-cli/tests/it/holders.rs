@@ -179,7 +179,7 @@ fn a_hook_that_hangs_is_named_and_holds_up_no_command() {
         laptop.queue("c", "p", GATE);
         let mut moving = laptop.spawn("move c cloud --interrupt");
         let hook = server.pid_in("~/hook.pid");
-        assert_has(&laptop.tote("show c")["waitingFor"], "receive.on_arrival");
+        assert_has(&laptop.await_owner("c", "cloud")["waitingFor"], "receive.on_arrival");
         laptop.tote(command);
         assert!(!is_alive(hook));
         moving.wait().unwrap();

@@ -35,7 +35,7 @@ fn a_chat_is_created_prompted_approved_and_moved_mid_turn() {
     server.kill_daemon();
     laptop.tote("daemon restart");
     laptop.ask("d", "say: still here");
-    tui.await_screen("the reply", |screen| screen.matches("still here").count() == 2);
+    tui.await_screen("the reply", |screen| screen.matches("still here").count() == 3);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn the_queue_the_mode_and_the_turn_are_steered_from_the_keyboard() {
     press_and_see(&tui, "s", "Stopped");
     open_gate(&laptop);
     laptop.tote("wait c");
-    tui.await_screen("the last turn", |screen| screen.matches("prompt a").count() == 2);
+    tui.await_screen("the last turn", |screen| screen.matches("prompt a").count() == 3);
     press_and_see(&tui, "i Up", "│say: prompt a");
 }
 
@@ -121,4 +121,27 @@ fn enter_opens_a_terminal_chats_own_ui_and_detaching_comes_back() {
     tui.await_text("cursor · policy");
     press_and_see(&tui, "Enter", "Ctrl-\\ detaches");
     press_and_see(&tui, "C-\\", "? help");
+}
+
+#[test]
+fn the_list_is_a_dashboard_with_keys_for_the_diff_a_shell_and_ports() {
+    let (laptop, _server) = pair();
+    laptop.sh("git init -q -b topic; git commit -q --allow-empty -m first; tote move c cloud");
+    laptop.queue("c", "p", &format!("run: echo plum > file\nsay: halfway\n{}", crate::GATE));
+    let tui = laptop.terminal((120, 24), "tote");
+    let screen = tui.await_text("s · topic · 1 file");
+    assert_has(&screen, " ~/project");
+    tui.await_screen("its last line", |screen| {
+        screen.lines().any(|line| line.starts_with("    echo $$"))
+    });
+    press_and_see(&tui, "D", "+plum");
+    let has_less = !laptop.sh("command -v less || true").is_empty();
+    press_and_see(&tui, if has_less { "q" } else { "Enter" }, "? help");
+    press_and_see(&tui, "P", "Serving c's ports");
+    press_and_see(&tui, "C-c", "? help");
+    tui.press("!");
+    tui.await_screen("a shell", |screen| !screen.contains("? help"));
+    tui.type_text("touch from-the-shell; exit");
+    tui.press("Enter");
+    tui.await_text("2 files");
 }

@@ -7,7 +7,7 @@ use super::{
 use crate::transfer::Custody;
 use crate::{
     Decision, Event, Extras, Host, Moment, Outcome, Permission, PromptId, ReleaseReason, RequestId,
-    ResumeReason, Seq, Settings,
+    ResumeReason, Seq, Settings, Topic,
 };
 
 /// A prompt that is on record.
@@ -18,6 +18,8 @@ pub struct Accepted {
     /// The id was known, so nothing was added.
     pub repeated: bool,
 }
+
+const MAX_NOTE_BYTES: usize = 16 << 10;
 
 impl Chat {
     /// Runs a request that only the owner may serve, and not while it is paused for a move.
@@ -65,6 +67,44 @@ impl Chat {
         })
     }
 
+    /// Tells the agent something that calls for no turn: in the running one if it takes a steer, and
+    /// else with its next prompt.
+    pub fn tell(&mut self, id: PromptId, text: String, now: Moment) -> Result<(), Refusal> {
+        if self.takes_steers() {
+            self.send(id.clone(), format!("[tote] {text}"), Extras::default(), true, now)?;
+            self.asides.insert(id, text);
+            return Ok(());
+        }
+        self.serve(now, |chat| {
+            chat.add_to_notes(&text);
+            Ok(())
+        })
+    }
+
+    /// An aside that no turn has taken becomes a note, and starts no turn of its own.
+    pub(super) fn settle_asides(&mut self) {
+        let answered = self.asides.extract_if(.., |id, _| !self.steering.contains(id));
+        for (prompt_id, text) in answered.collect::<Vec<_>>() {
+            if self.history.queue.get(&prompt_id).is_some() {
+                self.log(Event::Dequeued { prompt_id });
+                self.add_to_notes(&text);
+            }
+        }
+    }
+
+    /// The first release refuses a log with a topic that it does not know, so this adds to one.
+    fn add_to_notes(&mut self, text: &str) {
+        let known = self.history.notes.get(&Topic::Place).map_or("", String::as_str);
+        if !known.contains(text) && known.len() < MAX_NOTE_BYTES {
+            let text = format!("{known} {text}").trim_start().into();
+            self.log(Event::Note { topic: Topic::Place, text });
+        }
+    }
+
+    fn takes_steers(&self) -> bool {
+        self.agent == Agent::Ready && self.sent && self.stopping().is_none()
+    }
+
     fn check_prompt(&self, id: &PromptId, text: &str, extras: &Extras) -> Result<(), Refusal> {
         let file_bytes =
             extras.files.iter().map(|file| file.data.trim_end_matches('=').len() * 3 / 4);
@@ -88,11 +128,7 @@ impl Chat {
         let mut prompt_ids = self.history.queue.ids();
         prompt_ids.sort_by_key(|queued| (!queued.is_continuation(), *queued != id));
         self.log(Event::QueueOrder { prompt_ids });
-        if let Some(text) = text
-            && self.agent == Agent::Ready
-            && self.sent
-            && self.stopping().is_none()
-        {
+        if let Some(text) = text.filter(|_| self.takes_steers()) {
             self.steering.insert(id.clone());
             self.effect(Effect::Steer { id, text });
         }

@@ -12,7 +12,7 @@ mod leave;
 mod origin;
 mod turn;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use commands::Accepted;
@@ -77,6 +77,8 @@ pub struct Chat {
     stop_deadline: Option<Moment>,
     /// Steers that the agent has yet to take or refuse.
     steering: BTreeSet<PromptId>,
+    /// The text of those among them that are tote's own, and no prompts.
+    asides: BTreeMap<PromptId, String>,
     obstacle: Option<Obstacle>,
     gate: Gate,
     departure: Option<Departure>,
@@ -110,6 +112,7 @@ impl Chat {
             sent: false,
             stop_deadline: None,
             steering: BTreeSet::new(),
+            asides: BTreeMap::new(),
             obstacle: None,
             gate: Gate::Open,
             departure: None,
@@ -240,6 +243,7 @@ impl Chat {
         self.now = now;
         let result = input(self);
         if self.custody == Custody::Owned {
+            self.settle_asides();
             self.advance_departure();
             self.advance_turn();
         }

@@ -35,6 +35,8 @@ pub(crate) struct Spare {
     pub new_folder: bool,
     /// The agent trusted the folder where it came from.
     pub trusted: bool,
+    /// The chat has just landed.
+    pub has_arrived: bool,
 }
 
 pub(super) struct Running {
@@ -207,6 +209,7 @@ impl Open {
             slot: self.slot.clone(),
             settings: self.chat().history().settings.clone(),
             effects,
+            baseline: None,
         };
         tokio::spawn(task.run(start, self.client_env()));
     }

@@ -44,6 +44,8 @@ pub(super) struct AgentTask {
     pub slot: Arc<Slot>,
     pub settings: Settings,
     pub effects: mpsc::UnboundedReceiver<Effect>,
+    /// Taken while the agent starts, and before it has a prompt.
+    pub baseline: Option<tokio::task::JoinHandle<()>>,
 }
 
 impl AgentTask {
@@ -67,6 +69,7 @@ impl AgentTask {
                 (Fact::Gone { failure: Some(failure), ended_processes: Vec::new() }, None)
             }
         };
+        OptionFuture::from(self.baseline.take()).await;
         if let Err(error) = self.keep_session().await {
             tracing::warn!("chat {}: {error}", self.slot.id);
         }
@@ -118,6 +121,8 @@ impl AgentTask {
                     }
                     return Ok(None);
                 }
+                self.baseline =
+                    Some(tokio::spawn(self.slot.clone().take_baseline(spare.has_arrived)));
                 self.prepare(&agent, &env, &spare, resume.clone()).await?;
                 let Settings { model, mode, host: kind, .. } = self.settings.clone();
                 let open = tote_agents::Open {
@@ -284,6 +289,7 @@ impl AgentTask {
             tokio::select! {
                 biased;
                 Some(effect) = self.effects.recv() => {
+                    OptionFuture::from(self.baseline.take()).await;
                     self.mark_prompt(&effect, agent, env).await;
                     host.perform(self.primed(effect).await);
                 }

@@ -38,6 +38,7 @@ pub(crate) struct Here {
     /// Names each chat whose log has grown.
     pub grown: broadcast::Sender<ChatId>,
     pub(super) launches: Launches,
+    user_home: PathBuf,
     start: Start,
     env: OnceCell<Env>,
 }
@@ -46,7 +47,9 @@ impl Here {
     pub(crate) async fn open(home: Home, start: Start) -> Result<Arc<Here>> {
         let store = Store::open(&home.store())?;
         let program = std::env::current_exe().context("finding the tote program")?;
+        let user_home = env::home(&Env::new());
         Ok(Arc::new(Here {
+            user_home: user_home.canonicalize().unwrap_or(user_home),
             id: store.read(tables::identity).await?,
             hostname: rustix::system::uname().nodename().to_string_lossy().into(),
             built_at: program.metadata().and_then(|meta| meta.modified()).ok().map(Moment::from),
@@ -88,7 +91,6 @@ impl Here {
     }
 
     pub(crate) fn user_home(&self) -> PathBuf {
-        let home = env::home(&Env::new());
-        home.canonicalize().unwrap_or(home)
+        self.user_home.clone()
     }
 }

@@ -5,6 +5,7 @@
 
 mod agent;
 mod agent_task;
+mod baseline;
 mod freezing;
 mod here;
 pub(crate) mod notice;
@@ -74,6 +75,10 @@ pub(crate) struct Local {
     pub left_by: Option<TransferId>,
     /// Its folder when it last arrived here.
     pub came_to: Option<std::path::PathBuf>,
+    /// Its policy on the machine that it last came from.
+    pub came_with: Option<Policy>,
+    /// The worktree that `--worktree` made for it, and its branch.
+    pub worktree: Option<(std::path::PathBuf, String)>,
     /// Its folder here before the agent first went into another worktree.
     pub began_in: Option<std::path::PathBuf>,
     /// For the agent's own UI.
@@ -198,7 +203,12 @@ impl Slot {
 
     pub(crate) fn view_of(&self, summary: &Summary) -> Result<ChatView> {
         let view = summary.view()?;
-        Ok(ChatView { standby: self.standby_view(summary).or(view.standby), ..view })
+        Ok(ChatView {
+            last_seq: summary.settled(),
+            folder: Some(self.here.with_tilde(view.cwd.as_ref()).trim_end_matches('/').into()),
+            standby: self.standby_view(summary).or(view.standby),
+            ..view
+        })
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<Summary> {
@@ -245,12 +255,13 @@ impl Slot {
             }
         };
         let id = self.id.clone();
-        let vault = self.here.home.vault(&id);
+        let (vault, baselines) = (self.here.home.vault(&id), self.here.home.baselines(&id));
         let delete =
             move |db: &_| tables::delete_after(db, &id, 0).and_then(|()| CHATS.delete(db, &id));
         // First, so that a full disk has room for the rest.
         crate::blocking(move || {
             vault.remove();
+            let _ = std::fs::remove_dir_all(baselines);
             Ok(())
         })
         .await?;

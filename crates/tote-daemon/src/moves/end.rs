@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tote_rpc::api::{DaemonStatus, Request};
 use tote_rpc::{Client, Context, Error, Result};
 
-use super::{Ends, arrival, landing, protocol, source, space, standby, target};
+use super::{Ends, arrival, landing, protocol, remote, source, space, standby, sync, target};
 
 /// A request that an end of a move serves.
 pub(crate) trait Step: Request<Reply: Send + 'static> + Send + Sync + 'static {
@@ -50,6 +50,13 @@ steps! {
     CheckReplica => standby::check,
     Update => standby::update,
     EndCover => standby::end_cover,
+    SyncWait => sync::wait,
+    SyncOffer => sync::offer_folder,
+    SyncRead => sync::read,
+    SyncDone => sync::done,
+    SyncOpen => sync::open,
+    SyncWrite => sync::write,
+    TryPush => remote::try_push,
 }
 
 async fn release(ends: &Ends, step: protocol::Release) -> Result<()> {

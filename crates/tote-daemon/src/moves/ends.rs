@@ -11,8 +11,10 @@ use tote_core::chat::Refusal;
 use tote_core::{ChatId, MachineId, TransferId};
 use tote_rpc::{Code, Result};
 
+use super::folder_copy::FolderCopy;
 use super::source::Source;
-use super::standby::{FolderCopy, Sender, Waits};
+use super::standby::{Sender, Waits};
+use super::sync::{Giver, Syncs};
 use super::target::Target;
 use crate::chats::{Here, Slot};
 use crate::lock;
@@ -87,11 +89,13 @@ pub(super) struct Transfers {
     pub leaving_folders: Live<PathBuf, ()>,
     /// On an owner: what sends a folder's checkpoints to a standby.
     pub senders: Live<(PathBuf, MachineId), Sender>,
-    /// On a standby: what takes them.
+    /// What takes checkpoints here, by folder.
     pub folder_copies: Live<PathBuf, FolderCopy>,
     /// On a standby: held while a replica's log or cover changes.
     pub replicas: Locks<ChatId>,
     pub waits: Waits,
+    /// An exchange of edits holds this alone, and the chat's moves share it.
+    pub syncing: Live<ChatId, tokio::sync::RwLock<()>>,
 }
 
 impl Transfers {
@@ -124,6 +128,7 @@ pub(crate) struct Ends {
     pub(super) here: Arc<Here>,
     pub(super) caller: Arc<Caller>,
     pub(super) transfers: Arc<Transfers>,
+    pub(super) syncs: Syncs,
     carried: Mutex<HashMap<TransferId, Carried>>,
 }
 
@@ -133,6 +138,7 @@ pub(super) struct Carried {
     pub begun: Option<Arc<Slot>>,
     pub target: Option<Arc<Target>>,
     pub folder_copy: Option<Arc<FolderCopy>>,
+    pub giver: Option<Arc<Giver>>,
 }
 
 impl Ends {
@@ -141,6 +147,7 @@ impl Ends {
             here: caller.here.clone(),
             caller: caller.clone(),
             transfers: transfers.clone(),
+            syncs: Syncs::default(),
             carried: Mutex::default(),
         }
     }
@@ -170,7 +177,8 @@ impl Ends {
     }
 
     pub(super) async fn release(&self, id: &TransferId) {
-        let Some(Carried { source, begun, target, folder_copy }) = lock(&self.carried).remove(id)
+        let Some(Carried { source, begun, target, folder_copy, giver }) =
+            lock(&self.carried).remove(id)
         else {
             return;
         };
@@ -190,7 +198,7 @@ impl Ends {
             super::space::free_if_short(target).await;
         }
         // A large folder's snapshots take a while to free.
-        tokio::task::spawn_blocking(move || drop((source, target)));
+        tokio::task::spawn_blocking(move || drop((source, target, giver)));
     }
 
     pub(crate) async fn release_all(&self) {

@@ -18,7 +18,8 @@ use super::protocol::{Chunk, Packed, Piece, SessionFile};
 use crate::chats::{Here, Open};
 use crate::store::{Store, tables};
 
-const CHUNK_BYTES: usize = 512 << 10;
+/// Other requests wait behind at least two of these on a slow link.
+const CHUNK_BYTES: usize = 128 << 10;
 
 pub(super) struct Feed {
     pub chat: ChatId,
@@ -154,7 +155,14 @@ impl Feed {
     }
 }
 
-/// One checkpoint for a standby, by a copy of the folder that goes on.
+/// Checkpoints with one `partner` are a series, of which only the latest is kept.
+pub(super) fn snapshot_id(kind: &str, partner: &str) -> TransferId {
+    let series = blake3::hash(partner.as_bytes()).to_hex();
+    let id = format!("{kind}{}-{}", &series[..8], crate::random_id::<TransferId>());
+    id.parse().expect("it has only letters, digits and a dash")
+}
+
+/// What a [`super::folder_copy::FolderCopy`] applies at once.
 pub(super) struct Checkpoint {
     pub vault: Vault,
     pub session: Option<Session>,

@@ -203,8 +203,22 @@ pub(super) fn settings(
         }
         asked = Settings { policy: asked.policy.min(policy), mode: allowed, ..asked };
     }
-    asked.policy = step.policy.unwrap_or(asked.policy);
     let config = here.config.get();
+    // A policy that was chosen for this machine holds again, unless the chat's own has changed since.
+    let chosen_here = known.view.as_ref().map(|view| view.policy.min(config.receive.max_policy));
+    let is_remembered = step.fetch.is_none()
+        && step.policy.is_none()
+        && known.local.came_with == Some(asked.policy);
+    if let Some(policy) = chosen_here.filter(|policy| {
+        is_remembered && *policy != asked.policy && asked.policy <= config.receive.max_policy
+    }) {
+        warnings.push(format!(
+            "its policy on {} is {policy}, as it last was there; --policy changes that",
+            step.target_name(here)
+        ));
+        asked.policy = policy;
+    }
+    asked.policy = step.policy.unwrap_or(asked.policy);
     if asked.policy > config.receive.max_policy {
         let (host, most) = (step.target_name(here), config.receive.max_policy);
         return Err(Code::Refused

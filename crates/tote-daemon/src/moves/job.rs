@@ -107,9 +107,17 @@ impl Moves {
             let waiting = if called_off { ", and its waiting move is called off" } else { "" };
             let there =
                 if view.machine == HERE { HERE.into() } else { format!("on {}", view.machine) };
+            let hint = match request.include.first().filter(|_| view.machine != HERE) {
+                Some(glob) => format!(
+                    "`tote sync {} --include {}` sends such files to it",
+                    view.name,
+                    tote_agents::quoted(glob)
+                ),
+                None => "`tote ls` shows where each chat is".into(),
+            };
             return Err(Code::Usage
                 .error(format!("{} is already {there}{waiting}", view.name))
-                .hint("`tote ls` shows where each chat is"));
+                .hint(hint));
         }
         let job = Job { id: random_id(), chat: view.id, source, target };
         let (id, news) = (job.id.clone(), self.open_report(&job)?);

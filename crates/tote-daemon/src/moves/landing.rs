@@ -243,6 +243,7 @@ impl<'a> Decision<'a> {
         if self.replica.is_some() && here.chats.name_is_taken(&asked.name, Some(&known.id)) {
             asked.name = here.chats.free_name(&asked.name);
         }
+        open.local.came_with = Some(asked.policy);
         let (settings, _) = guard::settings(here, &target.request, &known, asked)?;
         let files_came = self.journal.is_some() || self.replica.is_some();
         let arrival = Arrival {
@@ -258,6 +259,7 @@ impl<'a> Decision<'a> {
             host: lock(&target.spare).take(),
             new_folder: self.review.new_folder,
             trusted: target.brings_trust(),
+            has_arrived: true,
         });
         open.local.came_to = Some(target.cwd.clone());
         let id = self.id.clone();

@@ -5,10 +5,12 @@
 //! [`landing`], then [`arrival`]. A [`standby`] is a move that is kept ready, and lands by itself.
 
 mod arrival;
+mod carry;
 mod courier;
 mod end;
 mod ends;
 mod feed;
+mod folder_copy;
 mod guard;
 mod in_order;
 mod job;
@@ -17,10 +19,12 @@ mod offer;
 mod placing;
 mod preflight;
 pub(crate) mod protocol;
+mod remote;
 mod session_files;
 mod source;
 mod space;
 mod standby;
+mod sync;
 mod take_back;
 mod target;
 mod upkeep;
@@ -29,6 +33,8 @@ mod words;
 pub(crate) use end::Step;
 pub(crate) use ends::Ends;
 pub(crate) use job::{Moves, diff};
+pub(crate) use remote::push_access;
 pub(crate) use standby::{Standbys, end_cover_for_good};
+pub(crate) use sync::sync;
 pub(crate) use take_back::take_back;
 use words::{folder_error, likely_missed, neighbours, some_of};

@@ -74,15 +74,15 @@ pub(super) async fn offer(
 
 /// What an offer says of a folder that travels.
 #[derive(Default)]
-struct Past {
-    bases: Option<Vec<String>>,
-    lineage: Vec<String>,
+pub(super) struct Past {
+    pub bases: Option<Vec<String>>,
+    pub lineage: Vec<String>,
     origin: Option<Packed>,
-    include: Vec<String>,
+    pub include: Vec<String>,
 }
 
 impl Past {
-    fn of(records: &Records, wants_origin: bool) -> Result<Past> {
+    pub(super) fn of(records: &Records, wants_origin: bool) -> Result<Past> {
         let origin = wants_origin.then(|| Origin::of(records.root())).flatten();
         Ok(Past {
             bases: Some(records.base_ids()),

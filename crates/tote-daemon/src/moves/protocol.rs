@@ -101,6 +101,23 @@ methods! {
     } -> Updated;
     /// Bars the cover, unless it has landed.
     "standby_end" => pub(crate) struct EndCover { chat: ChatId, cover_id: TransferId } -> CoverEnd;
+
+    /// Waits up to 20 s for a moment with no tool running, at which the folder has changed since this id last sent it. Without an id, any such moment will do.
+    "sync_wait" => pub(crate) struct SyncWait { chat: ChatId, transfer_id: Option<TransferId> } -> bool;
+    /// Begins to send the folder of a chat that stays. The id may be used again.
+    "sync_offer" => pub(crate) struct SyncOffer { transfer_id: TransferId, chat: ChatId, include: Vec<String> } -> Offer;
+    /// The first read says what the other machine has.
+    "sync_read" => pub(crate) struct SyncRead { transfer_id: TransferId, held: Option<Packed> } -> Option<Chunk>;
+    "sync_done" => pub(crate) struct SyncDone { transfer_id: TransferId, taken: Taken } -> ();
+    /// Begins to take edits into the folder of a chat that is here.
+    "sync_open" => pub(crate) struct SyncOpen { terms: Receive } -> Packed;
+    /// The last chunk applies them, and answers with the files that have changed.
+    "sync_write" => pub(crate) struct SyncWrite { transfer_id: TransferId, chat: ChatId, chunk: Chunk } -> Vec<String>;
+
+    /// What git says if it may not push to `url` from here, with the settings of the clone in `cwd`.
+    "try_push" => pub(crate) struct TryPush { url: String, cwd: Option<String> } -> Option<String>;
+    /// Removes what was made here for the chat, which is about to be removed. `lineage` is that of the caller's own folder.
+    "clean_folder" => pub(crate) struct CleanFolder { chat: ChatId, lineage: Vec<String> } -> Vec<Cleaning>;
 }
 
 data! {
@@ -175,6 +192,12 @@ data! {
         snapshot: Option<TransferId>,
     }
 
+    pub(crate) struct Cleaning {
+        what: String,
+        /// Null if it has been removed.
+        kept_because: Option<String>,
+    }
+
     pub(crate) struct Aborted { transfer_id: TransferId }
 
     pub(crate) struct Settled { resume: Option<Resume>, problem: Option<String>, held_as: Option<Name> }
@@ -202,6 +225,33 @@ pub(crate) enum Updated {
 pub(crate) enum CoverEnd {
     Landed(Takeover),
     Barred(Bar),
+}
+
+impl Receive {
+    /// With the defaults of `tote move`.
+    pub(crate) fn plain(transfer_id: TransferId, offer: Offer, include: Vec<String>) -> Receive {
+        Receive {
+            transfer_id,
+            offer,
+            include,
+            called: None,
+            cwd: None,
+            policy: None,
+            on_conflict: OnConflict::Stop,
+            fetch: None,
+            own_wish: false,
+            anyway: false,
+        }
+    }
+}
+
+/// What became of a checkpoint.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Taken {
+    Yes,
+    No,
+    Unknown,
 }
 
 /// What the target has of a chat already.

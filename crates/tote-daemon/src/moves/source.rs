@@ -306,6 +306,11 @@ pub(super) async fn changes(ends: &Ends, request: protocol::Changes) -> Result<V
     .await?;
     Ok(changes
         .into_iter()
-        .map(|(path, change)| FileChange { path, change: change.into() })
+        .map(|(path, change)| FileChange {
+            path,
+            change: change.into(),
+            added: None,
+            removed: None,
+        })
         .collect())
 }

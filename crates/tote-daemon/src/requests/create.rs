@@ -49,6 +49,7 @@ async fn new_here(here: &Arc<Here>, request: api::New) -> Result<ChatView> {
 
     let _naming = here.naming.lock().await;
     let name = free(here, request.name, request.unique)?;
+    let mut worktree = None;
     if request.worktree {
         // A temporary chat's name is used again, and its worktree stays.
         let suffix = if request.temporary {
@@ -57,10 +58,13 @@ async fn new_here(here: &Arc<Here>, request: api::New) -> Result<ChatView> {
             String::new()
         };
         let (from, branch) = (cwd, format!("{name}{suffix}"));
+        let made = branch.clone();
         let added = blocking(move || {
             tote_folder::add_worktree(Path::new(&from), &branch).map_err(|error| Code::Usage.error(error).hint("--worktree needs a git repository with a commit, and a name that no branch has"))
         });
-        cwd = added.await?.to_string_lossy().into();
+        let place = added.await?;
+        worktree = tote_agents::Checkout::around(&place).map(|checkout| (checkout.root, made));
+        cwd = place.to_string_lossy().into();
     }
     let settings = Settings {
         name,
@@ -71,7 +75,8 @@ async fn new_here(here: &Arc<Here>, request: api::New) -> Result<ChatView> {
         model: request.model,
         mode: request.mode,
     };
-    let local = Local { args: request.args, temporary: request.temporary, ..Local::default() };
+    let local =
+        Local { args: request.args, temporary: request.temporary, worktree, ..Local::default() };
     create(
         here,
         settings,

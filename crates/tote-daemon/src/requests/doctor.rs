@@ -47,7 +47,12 @@ pub(super) async fn examine(caller: &Caller, request: api::Doctor) -> Result<Vec
         let link = caller.links.named(machine.as_str())?;
         let mut findings = vec![reach(&link).await];
         if let Ok(client) = link.client().await {
-            findings.extend(client.call(&api::Doctor { on: None, env: None }).await?);
+            let access = async {
+                crate::moves::push_access(client.clone(), machine, request.cwd?, None).await
+            };
+            let (own, access) =
+                tokio::join!(client.call(&api::Doctor { on: None, cwd: None, env: None }), access);
+            findings.extend(own?.into_iter().chain(access));
         }
         return Ok(findings);
     }

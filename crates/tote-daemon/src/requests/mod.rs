@@ -2,9 +2,11 @@
 
 mod catalogue;
 mod chat;
+mod clean;
 mod copies;
 mod create;
 mod doctor;
+mod folder;
 mod peer;
 mod remove;
 mod search;
@@ -101,6 +103,17 @@ pub(crate) async fn dispatch(
         protocol::Prepare as step => step.serve(ends).await,
         protocol::Receive as step => step.serve(ends).await,
         protocol::Changes as step => step.serve(ends).await,
+        api::Review as request => folder::review(caller, request).await,
+        api::Glance as request => on_owner(caller, request).await,
+        api::Ports as request => on_owner(caller, request).await,
+        protocol::CleanFolder as step => clean::clean_folder(here, step).await,
+        protocol::TryPush as step => step.serve(ends).await,
+        protocol::SyncWait as step => step.serve(ends).await,
+        protocol::SyncOffer as step => step.serve(ends).await,
+        protocol::SyncRead as step => step.serve(ends).await,
+        protocol::SyncDone as step => step.serve(ends).await,
+        protocol::SyncOpen as step => step.serve(ends).await,
+        protocol::SyncWrite as step => step.serve(ends).await,
         protocol::OpenFolder as step => step.serve(ends).await,
         protocol::Join as step => step.serve(ends).await,
         protocol::CheckReplica as step => step.serve(ends).await,
@@ -111,9 +124,12 @@ pub(crate) async fn dispatch(
         serve! {
             api::MachineAdd as request => catalogue::add_machine(caller, request).await,
             api::MachineList as _ => Ok(catalogue::machines(caller).await),
+            api::MachineRoute as request => caller.links.named(&request.name).map(|link| link.route()),
             api::MachineRemove as request => catalogue::remove_machine(caller, &request.name).await,
             api::Move as request => moves.start(caller, request).await,
             api::Standby as request => services.standbys.choose(caller, request).await,
+            api::SyncFolder as request => moves::sync(ends, request).await,
+            api::RemoveAndClean as request => clean::remove_and_clean(peer, request).await,
             api::TakeBack as request => moves::take_back(caller, request).await,
             api::Diff as request => moves::diff(caller, request).await,
             api::Conversations as request => create::conversations(here, request).await,

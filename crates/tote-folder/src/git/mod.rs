@@ -1,6 +1,7 @@
 //! The `git` program, for history, refs, index entries and the state of a merge or rebase.
 //! Working files never pass through it: its filters would change their bytes.
 
+mod baseline;
 mod blobs;
 mod config;
 mod lfs;
@@ -8,22 +9,27 @@ mod link;
 mod objects;
 mod origin;
 mod read;
+mod remote;
 mod rules;
 mod setup;
+mod worktree;
 mod write;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
+pub use baseline::{Baseline, ChangedFile, Changes, branch_of};
 pub(crate) use blobs::{BlobCheck, format_of, indexed_in};
 use bstr::ByteSlice;
 pub(crate) use config::Config;
 pub(crate) use objects::{Packing, object_ids};
 pub use origin::Origin;
 pub(crate) use read::{Index, State};
+pub use remote::Remote;
 pub(crate) use rules::{acceptable, runs_commands};
 pub use setup::Setup;
+pub use worktree::{add_worktree, remove_branch, remove_worktree};
 
 use crate::disk;
 use crate::error::{At, Error, Result};
@@ -64,9 +70,9 @@ impl Repo {
         command
     }
 
-    fn output(&self, args: &[&str], input: &[u8]) -> Result<Output> {
-        let mut child =
-            self.command(args).spawn().map_err(|e| self.failure(args, &cannot_run(&e)))?;
+    /// `args` name the command in an error.
+    fn output(&self, mut command: Command, args: &[&str], input: &[u8]) -> Result<Output> {
+        let mut child = command.spawn().map_err(|e| self.failure(args, &cannot_run(&e)))?;
         let mut stdin = child.stdin.take().expect("it is piped");
         std::thread::scope(|scope| {
             // If git stops reading, its exit status says why.
@@ -81,7 +87,11 @@ impl Repo {
     }
 
     fn feed(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let output = self.output(args, input)?;
+        self.succeed(self.command(args), args, input)
+    }
+
+    fn succeed(&self, command: Command, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let output = self.output(command, args, input)?;
         if output.status.success() {
             Ok(output.stdout)
         } else {
@@ -95,7 +105,7 @@ impl Repo {
 
     /// For a command whose failure is an answer.
     pub(crate) fn ask(&self, args: &[&str]) -> Result<Option<Vec<u8>>> {
-        let output = self.output(args, b"")?;
+        let output = self.output(self.command(args), args, b"")?;
         Ok(output.status.success().then_some(output.stdout))
     }
 
@@ -146,25 +156,6 @@ pub fn root_of(cwd: &Path, home: &Path) -> PathBuf {
         repo.work_tree == cwd || !ignored.output().is_ok_and(|out| out.status.success())
     };
     folders.find_map(Repo::at).filter(holds_cwd).map_or(cwd.to_owned(), |repo| repo.work_tree)
-}
-
-/// Makes a linked worktree beside the repository that holds `cwd`, on a new branch, and returns the
-/// place in it that matches `cwd`.
-pub fn add_worktree(cwd: &Path, branch: &str) -> Result<PathBuf> {
-    let outside = || Error::Unsupported(format!("{} is not in a git repository", cwd.display()));
-    let repo = cwd.ancestors().find_map(Repo::at).ok_or_else(outside)?;
-    let root = format!("{}-{branch}", repo.work_tree.display());
-    let args = ["worktree", "add", "--quiet", "-b", branch, "--", &root];
-    let mut command = repo.command(&args);
-    for (name, _) in NO_FETCHING {
-        command.env_remove(name);
-    }
-    let done = command.output().map_err(|cause| repo.failure(&args, &cannot_run(&cause)))?;
-    if !done.status.success() {
-        return Err(repo.failure(&args, &done.stderr));
-    }
-    let place = Path::new(&root).join(cwd.strip_prefix(&repo.work_tree).unwrap_or(cwd));
-    Ok(if place.is_dir() { place.components().collect() } else { root.into() })
 }
 
 /// Where a repository keeps what is its own, and what it shares with its linked worktrees.

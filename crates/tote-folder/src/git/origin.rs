@@ -24,8 +24,8 @@ const MAX_SILENCE: Duration = Duration::from_secs(10);
 const DEADLINE: Duration = Duration::from_secs(10 * 60);
 const FETCHED: &str = "refs/tote-fetched";
 /// None of these runs a command that the address names.
-const PROTOCOLS: &str = "https:http:ssh:git:file";
-const NO_PROMPTS: [(&str, &str); 4] = [
+pub(super) const PROTOCOLS: &str = "https:http:ssh:git:file";
+pub(super) const NO_PROMPTS: [(&str, &str); 4] = [
     ("GIT_TERMINAL_PROMPT", "0"),
     ("GIT_ASKPASS", "false"),
     ("SSH_ASKPASS_REQUIRE", "never"),

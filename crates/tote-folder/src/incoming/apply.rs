@@ -31,9 +31,16 @@ impl Incoming {
         Ok(self.carry_out(plan, review, self.id.clone(), state, progress)?)
     }
 
-    /// Changes the folder for good, as the snapshot `id`, and is then ready for more rounds.
-    pub fn checkpoint(&mut self, state: &Path, id: &str) -> Result<Review> {
-        let (review, plan) = self.reviewed()?;
+    /// Changes the folder for good, as the snapshot `id`, if `approve` agrees. It is then ready for
+    /// more rounds.
+    pub fn checkpoint(
+        &mut self,
+        state: &Path,
+        id: &str,
+        approve: impl FnOnce(&Review) -> Result<()>,
+    ) -> Result<Review> {
+        let (mut review, plan) = self.reviewed()?;
+        approve(&review)?;
         let own_settings = plan.own_settings.clone();
         self.draft.append(&own_settings)?;
         self.records.draft_checkpoint(&self.id, id)?;
@@ -41,12 +48,16 @@ impl Incoming {
         if self.mirror.is_some() {
             fs::write(self.records.unused_mark(), "").at(&self.records.dir)?;
         }
-        let (review, journal) = self.carry_out(plan, review, id.into(), state, &|_| ())?;
+        let journal;
+        (review, journal) = self.carry_out(plan, review, id.into(), state, &|_| ())?;
         let replaced = journal.keep.clone();
         journal.keep(state)?;
         // There was no conflict, so the source had itself replaced all that gave way.
         if review.resolved.is_empty() {
             disk::remove_tree(&replaced)?;
+        } else {
+            let area = replaced.display();
+            review.warnings.push(format!("the versions that lost are kept for 7 days in {area}"));
         }
         self.records.drop_checkpoints_before(id)?;
 
@@ -85,6 +96,9 @@ impl Incoming {
             Err(error) => return Err(journal.undo(state).err().unwrap_or(error)),
         }
         disk::remove_tree(&self.stage.join("blobs"))?;
+        if self.mirror.is_some() {
+            self.records.mark_as_made()?;
+        }
         Ok((review, journal))
     }
 

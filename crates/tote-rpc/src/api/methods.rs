@@ -23,7 +23,12 @@ methods! {
     "restart" => pub struct Restart { program: String, env: Env, unattended: bool } -> ();
     /// The answer is for the next daemon. A `shutdown` that follows on this connection leaves the agents to it.
     "hand_over" => pub struct HandOver {} -> BTreeMap<ChatId, Surroundings>;
-    "doctor" => pub struct Doctor { on: Option<Name>, env: Option<Env> } -> Vec<Finding>;
+    "doctor" => pub struct Doctor {
+        on: Option<Name>,
+        /// With `on`: find out whether that machine can push to this folder's remote.
+        cwd: Option<String>,
+        env: Option<Env>,
+    } -> Vec<Finding>;
     /// Serves the page, now and after restarts. Answers with its address, or null after `stop`.
     "web" => pub struct Web {
         listen: Option<String>,
@@ -148,6 +153,8 @@ methods! {
 
     "machine_add" => pub struct MachineAdd { name: Name, route: Route, env: Option<Env> } -> MachineView;
     "machine_list" => pub struct MachineList {} -> Vec<MachineView>;
+    /// How a machine is reached. Nothing is dialled.
+    "machine_route" => pub struct MachineRoute { name: String } -> Route;
     "machine_remove" => pub struct MachineRemove { name: Name } -> ();
 
     /// Starts a move, which goes on if the caller leaves.
@@ -183,6 +190,24 @@ methods! {
         cwd: Option<String>,
         env: Option<Env>,
     } -> StandbySet;
+    /// What has changed in the chat's folder since it began here. Asked by another machine, since it
+    /// last arrived here.
+    "review" => pub struct Review { chat: String, #[serde(default)] patch: bool } -> Reviewed;
+    /// What a dashboard shows beside the chat's view. Counting the changed files takes a scan.
+    "glance" => pub struct Glance { chat: String, #[serde(default)] count_files: bool } -> Glanced;
+    /// The TCP ports that the chat's tools listen on.
+    "ports" => pub struct Ports { chat: String } -> Vec<Port>;
+    /// Exchanges edits with a far chat's folder. Refused as `busy` if a tool runs for 20 s on end.
+    "sync" => pub struct SyncFolder {
+        chat: String,
+        #[serde(default)] include: Vec<String>,
+        #[serde(default)] on_conflict: OnConflict,
+        #[serde(default)] trust: bool,
+        /// First wait up to 20 s for a change since this connection's last `sync`.
+        #[serde(default)] wait: bool,
+    } -> Synced;
+    /// Like `remove`, and also removes the worktree, branch and far folders that were made for the chat.
+    "remove_and_clean" => pub struct RemoveAndClean { chat: String } -> Cleaned;
     /// What has changed in a far chat's folder since it left here.
     "diff" => pub struct Diff { chat: String } -> Vec<FileChange>;
 }

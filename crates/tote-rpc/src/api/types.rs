@@ -57,6 +57,11 @@ data! {
         waiting_for: Option<String>,
         /// It was adopted from the agent's own UI, and now runs without it.
         #[serde(default)] own_ui_left: bool,
+        /// Of its latest record.
+        #[serde(default)]
+        last_seq: Seq,
+        /// `cwd`, with `~` for the home on its machine.
+        folder: Option<String>,
         standby: Option<StandbyView>,
         /// This is a standby's copy, and `machine` is what its owner calls itself.
         #[serde(default)]
@@ -161,7 +166,61 @@ data! {
         stalled: Option<String>,
     }
 
-    pub struct FileChange { path: String, change: String }
+    pub struct FileChange {
+        path: String,
+        change: String,
+        /// Lines. Null for a file that is binary, or too large to compare.
+        added: Option<u64>,
+        removed: Option<u64>,
+    }
+
+    #[derive(Default)]
+    pub struct Reviewed {
+        branch: Option<String>,
+        /// The newest first, and 200 at most.
+        commits: Vec<Commit>,
+        files: Vec<FileChange>,
+        patch: Option<String>,
+        /// In base64, if it is not valid UTF-8.
+        exact_patch: Option<String>,
+        /// It ends at the limit of 16 MiB.
+        patch_is_cut: bool,
+    }
+
+    pub struct Commit { id: String, subject: String }
+
+    #[derive(Default, PartialEq)]
+    pub struct Glanced {
+        /// The folder that travels with the chat.
+        root: String,
+        branch: Option<String>,
+        turn_began: Option<Moment>,
+        /// Of what the agent has last said or begun.
+        last_line: Option<String>,
+        changed_files: Option<u64>,
+    }
+
+    #[derive(PartialEq)]
+    pub struct Port { port: u16, process: String }
+
+    #[derive(Default)]
+    pub struct Synced {
+        machine: String,
+        /// The files that have changed here.
+        received: Vec<String>,
+        /// The files that have changed there.
+        sent: Vec<String>,
+        warnings: Vec<String>,
+    }
+
+    pub struct Cleaned {
+        #[serde(flatten)]
+        chat: ChatView,
+        /// Each with its machine.
+        removed: Vec<String>,
+        /// Each with its machine, and the reason.
+        kept: Vec<String>,
+    }
 
     /// What a daemon holds only in memory about how a chat's agent is started.
     #[derive(Default)]
@@ -278,6 +337,8 @@ impl ChatView {
             jobs: Vec::new(),
             waiting_for: None,
             own_ui_left: false,
+            last_seq: 0,
+            folder: None,
             standby: None,
             replica: false,
             left_from_here: false,
@@ -292,6 +353,10 @@ impl ChatView {
     /// A turn, a prompt that will start by itself, or a job.
     pub fn has_work(&self) -> bool {
         self.busy || !self.jobs.is_empty()
+    }
+
+    pub fn folder_in_words(&self) -> &str {
+        self.folder.as_ref().unwrap_or(&self.cwd)
     }
 
     pub fn status_in_words(&self) -> String {

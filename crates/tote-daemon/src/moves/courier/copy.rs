@@ -2,20 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use tote_core::transfer::Answer;
 use tote_rpc::api::{self, Moved, Phase, Progress};
 use tote_rpc::{Code, Result};
 
-use super::{BothEnds, MoveTask};
-use crate::moves::likely_missed;
+use super::{BothEnds, End, MoveTask};
+use crate::moves::carry::carry;
 use crate::moves::protocol::{self, Chunk, Fetch, Offer, Outcome, Receive};
+use crate::moves::{likely_missed, push_access};
 
-/// Chunks on their way at once: enough to keep a long link full.
-const MAX_WINDOW: usize = 8;
-const MIN_WINDOW: usize = 2;
-/// Other requests wait behind the chunks, so the window shrinks while one takes longer than this.
-const SLOW_CHUNK: Duration = Duration::from_secs(1);
 /// A round that took longer than this has left enough behind to be worth another before the pause.
 const QUICK_ROUND: Duration = Duration::from_millis(500);
 const MAX_ROUNDS: u32 = 4;
@@ -40,7 +35,14 @@ impl MoveTask {
         };
         let offer = source.call(prepare).await?;
         let mut warnings = offer.warnings.clone();
+        let cwd = offer.settings.cwd.clone();
         let welcome = target.call(self.receive_step(offer, request.clone())?).await?;
+        // A far source does not choose whom another machine contacts.
+        if let (End::Here(_), End::Far(far), false) = (&source, &target, request.no_sync) {
+            let asking =
+                push_access(far.clone(), request.to.clone(), cwd, Some(welcome.cwd.clone()));
+            self.state.push_access = Some(tokio::spawn(asking));
+        }
         let bytes_sent = welcome.held.bytes();
         let plan = protocol::Plan { transfer_id: id(), held: welcome.held, folder_only: dry_run };
         let load = source.call(plan).await?;
@@ -79,6 +81,8 @@ impl MoveTask {
         }
         // In a real move the landing says these.
         self.state.outcome.warnings.extend(checked.warnings);
+        let no_access = self.lack_of_push_access().await;
+        self.state.outcome.warnings.extend(no_access);
         self.release().await;
         self.conclude(Ok(Moved { bytes_sent: load.bytes, ..self.moved(None) }));
         Ok(Answer::Refused)
@@ -125,28 +129,9 @@ impl MoveTask {
 
     /// Carries the rest of the current round.
     pub(super) async fn carry_round(&self) -> Result<()> {
-        let (mut on_their_way, mut window, mut ended) =
-            (FuturesUnordered::new(), MIN_WINDOW, false);
-        loop {
-            while !ended && on_their_way.len() < window {
-                on_their_way.push(self.carry_chunk(Instant::now()));
-            }
-            let Some(carried) = on_their_way.next().await else { return Ok(()) };
-            match carried? {
-                None => ended = true,
-                Some(took) if took > SLOW_CHUNK => window = MIN_WINDOW.max(window - 1),
-                Some(_) => window = MAX_WINDOW.min(window + 1),
-            }
-        }
-    }
-
-    /// How long it took, or None at the round's end.
-    async fn carry_chunk(&self, began: Instant) -> Result<Option<Duration>> {
-        let read = protocol::Read { transfer_id: self.job.id.clone(), round: self.state.round };
-        let Some(chunk) = self.ends()?.source.call(read).await? else { return Ok(None) };
-        let is_last = chunk.last;
-        self.write(chunk).await?;
-        Ok((!is_last).then(|| began.elapsed()))
+        let (source, round) = (&self.ends()?.source, self.state.round);
+        let read = || source.call(protocol::Read { transfer_id: self.job.id.clone(), round });
+        carry(read, |chunk| self.write(chunk)).await
     }
 
     pub(super) async fn write(&self, chunk: Chunk) -> Result<()> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tote_core::chat::Paused;
 use tote_core::transfer::{Answer, Courier, CourierStep};
 use tote_core::{MachineId, Name};
@@ -25,6 +26,9 @@ const PATIENCE: u32 = 3;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 /// For an answer that the move can do without.
 const BRIEF_WAIT: Duration = Duration::from_secs(5);
+
+/// A remote that is slower to refuse holds up no move, and `tote doctor --on` waits for it.
+const PUSH_ACCESS_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct MoveTask {
     moves: Arc<Moves>,
@@ -47,6 +51,8 @@ struct State {
     cwd: String,
     outcome: Outcome,
     trouble: Option<Error>,
+    /// Found out while the move goes on.
+    push_access: Option<JoinHandle<Option<api::Finding>>>,
 }
 
 #[derive(Clone)]
@@ -66,6 +72,8 @@ impl MoveTask {
     }
 
     pub(super) async fn run(mut self) {
+        // Its snapshots must not change under the move.
+        let _no_sync = self.moves.transfers.syncing.of(self.job.chat.clone()).read_owned().await;
         let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
         let mut awake = self.request.as_ref().and_then(|_| crate::platform::keep_awake());
         let mut silences = 0;
@@ -172,6 +180,13 @@ impl MoveTask {
             (Ok(progress), Err(error)) if progress.moved.is_none() => *news = Err(error),
             _ => {}
         });
+    }
+
+    /// A warning, if the target has found by now that it cannot push.
+    async fn lack_of_push_access(&mut self) -> Option<String> {
+        let asking = tokio::time::timeout(PUSH_ACCESS_WAIT, self.state.push_access.take()?);
+        let api::Finding { detail, fix, .. } = asking.await.ok()?.ok()??;
+        Some(format!("{detail}; {}", fix?))
     }
 
     async fn release(&mut self) {

@@ -34,8 +34,10 @@ impl MoveTask {
             self.is_at_work(settled.resume.is_some()).await
         };
         // Only now, in case the two ends share their processors with the agent that is starting.
-        let late_changes = self.late_changes().await;
+        let (late_changes, no_access) =
+            (self.late_changes().await, self.lack_of_push_access().await);
         let told = &mut self.state.outcome.warnings;
+        told.extend(no_access);
         told.extend(about_the_agent(&settled, &name, stalled.is_some()));
         told.extend(warnings.into_iter().chain(late_changes).chain(stalled.clone()));
         self.conclude(Ok(Moved { pause_ms, stalled, ..self.moved(settled.resume) }));

@@ -149,7 +149,7 @@ pub(crate) async fn end_cover_for_good(slot: &Arc<Slot>) -> Result<()> {
     let (before, has_standby) = slot.peek(|summary| {
         (summary.local.standby.clone(), summary.covered.is_some() || slot.wish(summary).is_some())
     });
-    if !has_standby {
+    if !has_standby || slot.peek(Summary::is_away) {
         return Ok(());
     }
     slot.change_local(|local| local.standby = Some(Choice::Off)).await?;

@@ -31,17 +31,19 @@ pub(in crate::moves) async fn pause(
     root: &Path,
     dry_run: bool,
 ) -> Result<Paused> {
-    let paused = Paused {
-        _folder: transfers.leaving_folders.of(root.into()),
-        chat: (!dry_run).then(|| slot.clone()),
-    };
-    if let Some(slot) = &paused.chat {
-        slot.change_replication(|replication| replication.moves += 1);
+    let mut paused = pause_folder(transfers, root).await;
+    if !dry_run {
+        paused.chat.insert(slot.clone()).change_replication(|replication| replication.moves += 1);
         await_bar(slot).await?;
     }
+    Ok(paused)
+}
+
+pub(in crate::moves) async fn pause_folder(transfers: &Transfers, root: &Path) -> Paused {
+    let paused = Paused { _folder: transfers.leaving_folders.of(root.into()), chat: None };
     for sender in transfers.senders.matching(|(folder, _)| folder == root) {
         sender.close().await;
     }
     transfers.close_folder_copy(root).await;
-    Ok(paused)
+    paused
 }

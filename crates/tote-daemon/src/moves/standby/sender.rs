@@ -2,25 +2,24 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, mpsc};
 use tote_core::{MachineId, Seq, Settings, TransferId};
 use tote_folder::{Outgoing, Records};
-use tote_rpc::api::OnConflict;
-use tote_rpc::{Client, Code, Context, Error, Result};
+
+use tote_rpc::{Client, Code, Context, Result};
 
 use super::call;
+use crate::blocking;
 use crate::chats::{Slot, Wish};
+use crate::moves::carry::carry;
 use crate::moves::ends::Transfers;
-use crate::moves::feed::{Checkpoint, Session};
+use crate::moves::feed::{Checkpoint, Session, snapshot_id};
+use crate::moves::folder_copy::{FarEnd, folder_is_moving};
 use crate::moves::offer::{Files, offer};
 use crate::moves::protocol::{self, Chunk, Held, Receive, SessionFile};
 use crate::moves::{folder_error, likely_missed};
-use crate::{blocking, random_id};
-
-/// Chunks on their way at once. A renewal waits behind them.
-const WINDOW: usize = 3;
 
 /// What sends one folder to one standby.
 #[derive(Default)]
@@ -35,13 +34,6 @@ struct OpenCopy {
     records: Records,
     folder: Outgoing,
     chunks_sent: u64,
-}
-
-/// Frees the standby's end of a copy when it is dropped.
-struct FarEnd {
-    id: TransferId,
-    standby: Client,
-    runtime: tokio::runtime::Handle,
 }
 
 /// One chat's share in a [`Sender`].
@@ -78,17 +70,6 @@ impl Sender {
         self.interrupt.notify_waiters();
         self.copy.lock().await.take();
     }
-}
-
-impl Drop for FarEnd {
-    fn drop(&mut self) {
-        let (standby, transfer_id) = (self.standby.clone(), self.id.clone());
-        self.runtime.spawn(async move { standby.call(&protocol::Release { transfer_id }).await });
-    }
-}
-
-pub(super) fn folder_is_moving() -> Error {
-    Code::Busy.error("a chat of its folder is being moved")
 }
 
 impl Member {
@@ -129,7 +110,7 @@ impl Member {
         mut turn: OwnedMutexGuard<Option<OpenCopy>>,
         standby: Client,
     ) -> Result<Sent> {
-        let mut copy = match turn.take().filter(|copy| !copy.far.standby.is_closed()) {
+        let mut copy = match turn.take().filter(|copy| !copy.far.client.is_closed()) {
             Some(copy) => copy,
             None => self.open(standby).await?,
         };
@@ -148,10 +129,10 @@ impl Member {
             vault: self.slot.here.home.vault(&self.slot.id),
             session,
             session_sent: std::mem::take(&mut joined.session_sent),
-            snapshot: self.snapshot_id(),
+            snapshot: snapshot_id("standby", self.machine.as_str()),
         };
-        let (standby, transfer_id) = (copy.far.standby.clone(), copy.far.id.clone());
-        let (out, chunks) = mpsc::channel(WINDOW);
+        let (standby, transfer_id) = (copy.far.client.clone(), copy.far.id.clone());
+        let (out, chunks) = mpsc::channel(4);
         // The turn is the thread's, so that it lasts until the folder has been read, come what may.
         let packing = blocking(move || {
             let round = checkpoint.send(&mut copy.folder, &mut copy.chunks_sent, &out)?;
@@ -159,6 +140,11 @@ impl Member {
         });
         let (written, packed) =
             tokio::join!(self.write(&standby, &transfer_id, seq, chunks), packing);
+        if let (Err(refusal), Ok((_, copy, checkpoint, _))) = (&written, &packed)
+            && refusal.code == Code::Conflict
+        {
+            copy.records.withdraw(checkpoint.snapshot.as_str()).map_err(folder_error)?;
+        }
         let agent_settings_changed = written?;
         let (mut turn, copy, checkpoint, (round, folder_changed)) = packed?;
 
@@ -191,22 +177,18 @@ impl Member {
         standby: &Client,
         transfer_id: &TransferId,
         seq: Seq,
-        mut chunks: mpsc::Receiver<Result<Chunk>>,
+        chunks: mpsc::Receiver<Result<Chunk>>,
     ) -> Result<bool> {
-        let write = |chunk: Result<Chunk>| async move {
+        let (chunks, agent_settings_changed) = (&Mutex::new(chunks), &AtomicBool::new(false));
+        let read = || async move { chunks.lock().await.recv().await.transpose() };
+        let write = |chunk| async move {
             let (transfer_id, chat) = (transfer_id.clone(), self.slot.id.clone());
-            call(standby, &protocol::WriteCheckpoint { transfer_id, chat, seq, chunk: chunk? })
-                .await
+            let changed =
+                call(standby, &protocol::WriteCheckpoint { transfer_id, chat, seq, chunk }).await?;
+            agent_settings_changed.fetch_or(changed, Ordering::Relaxed);
+            Ok(())
         };
-        let writes = stream::poll_fn(move |context| chunks.poll_recv(context)).map(write);
-        Ok(writes.buffered(WINDOW).try_collect::<Vec<bool>>().await?.contains(&true))
-    }
-
-    /// Those for one standby are a series, of which only the latest is kept.
-    fn snapshot_id(&self) -> TransferId {
-        let series = blake3::hash(self.machine.as_str().as_bytes()).to_hex();
-        let id = format!("standby{}-{}", &series[..8], random_id::<TransferId>());
-        id.parse().expect("it has only letters, digits and a dash")
+        carry(read, write).await.map(|()| agent_settings_changed.load(Ordering::Relaxed))
     }
 
     /// With the folder's records, and the ignored files that travel.
@@ -218,25 +200,19 @@ impl Member {
         let files = Files { include: Vec::new(), with_origin };
         let (offer, folder) = offer(&self.slot, &self.root, Some(files)).await?;
         let (records, include) = folder.ok_or("it does not travel").context(self.root.display())?;
+        let remembered = offer.include.clone();
         let terms = Receive {
-            transfer_id: id.clone(),
-            include: offer.include.clone(),
-            offer,
             called: Some(self.wish.machine.clone()),
             cwd: self.wish.cwd.clone(),
-            policy: None,
-            on_conflict: OnConflict::Stop,
-            fetch: None,
-            own_wish: false,
-            anyway: false,
+            ..Receive::plain(id.clone(), offer, remembered)
         };
         Ok((terms, records, include))
     }
 
     async fn open(&self, standby: Client) -> Result<OpenCopy> {
-        let far = FarEnd { id: random_id(), standby, runtime: tokio::runtime::Handle::current() };
+        let far = FarEnd::new(standby);
         let (terms, records, include) = self.terms(&far.id, true).await?;
-        let held = call(&far.standby, &protocol::OpenFolder { terms }).await?;
+        let held = call(&far.client, &protocol::OpenFolder { terms }).await?;
         blocking(move || {
             let held = Held::unpack(&held)?.folder;
             let folder = Outgoing::new(far.id.as_str(), records.clone(), &include, held);
@@ -247,7 +223,7 @@ impl Member {
 
     async fn join(&self, far: &FarEnd, settings: Settings) -> Result<Joined> {
         let (terms, ..) = self.terms(&far.id, false).await?;
-        let welcome = call(&far.standby, &protocol::Join { terms }).await?;
+        let welcome = call(&far.client, &protocol::Join { terms }).await?;
         Ok(Joined {
             copy: far.id.clone(),
             settings,

@@ -1,0 +1,128 @@
+//! `diff`.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::Args;
+use tote_rpc::api::{self, FileChange, Reviewed};
+use tote_rpc::{Context, Result};
+
+use crate::connection::Tote;
+use crate::output::{Stream, Style, warn};
+
+/// Show what a chat has changed: since it left here, or else since it began
+#[derive(Args)]
+#[command(after_help = "Example:\n  tote diff parser\n  tote diff parser --patch")]
+pub(crate) struct Diff {
+    #[arg(value_parser = super::chat)]
+    pub chat: String,
+    /// The changes themselves, as git shows them, with untracked files
+    #[arg(long, short)]
+    pub patch: bool,
+    /// Its commits, and how much each file has changed [default]
+    #[arg(long, conflicts_with = "patch")]
+    pub stat: bool,
+}
+
+impl Diff {
+    pub(super) async fn run(self, tote: &Tote) -> Result<()> {
+        let review = tote.call(&api::Review { chat: self.chat, patch: self.patch }).await?;
+        if tote.json {
+            return if self.patch || self.stat {
+                tote.report(review, drop)
+            } else {
+                tote.report(review.files, drop)
+            };
+        }
+        if review.patch_is_cut {
+            warn("the patch ends at its limit of 16 MiB; `tote exec CHAT -- git diff` has none");
+        }
+        match &review.patch {
+            // For `git apply`, and for anything else that is no person.
+            Some(patch) if !Stream::Out.is_terminal() => {
+                let exact = review.exact_patch.map(|text| BASE64_STANDARD.decode(text)).transpose();
+                Stream::Out
+                    .bytes(exact.context("the patch")?.as_deref().unwrap_or(patch.as_bytes()));
+            }
+            Some(patch) => {
+                page(&(summary(&review) + "\n" + &patch.lines().map(coloured).collect::<String>()))
+            }
+            None => Stream::Out.raw(&summary(&review)),
+        }
+        Ok(())
+    }
+}
+
+fn summary(review: &Reviewed) -> String {
+    let (out, mut text) = (Stream::Out, String::new());
+    if !review.commits.is_empty() {
+        let branch =
+            review.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();
+        text += &out.styled(
+            Style::Bold,
+            format_args!("{}{branch}\n", count(review.commits.len(), "commit")),
+        );
+        for commit in &review.commits {
+            text += &out.styled(Style::Yellow, format_args!("  {} ", commit.id));
+            text += &out.styled(Style::Normal, format_args!("{}\n", commit.subject));
+        }
+        text += "\n";
+    }
+    let width =
+        review.files.iter().map(|file| file.path.chars().count()).max().unwrap_or(0).min(60);
+    for FileChange { path, change, added, removed } in &review.files {
+        text += &out.styled(Style::Normal, format_args!("{change:8} {path:width$}"));
+        if let Some((added, removed)) = added.zip(*removed) {
+            text += &out.styled(Style::Green, format_args!("  +{added}"));
+            text += &out.styled(Style::Red, format_args!(" -{removed}"));
+        }
+        text += "\n";
+    }
+    let total = |lines: fn(&FileChange) -> Option<u64>| {
+        review.files.iter().filter_map(lines).fold(0, u64::saturating_add)
+    };
+    text + &match review.files.len() {
+        0 => "No file has changed.\n".into(),
+        files => format!(
+            "{}, +{} -{}\n",
+            count(files, "file"),
+            total(|file| file.added),
+            total(|file| file.removed)
+        ),
+    }
+}
+
+pub(super) fn count(number: usize, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+fn coloured(line: &str) -> String {
+    let style = match line.as_bytes() {
+        _ if ["diff ", "+++ ", "--- ", "index "].iter().any(|start| line.starts_with(start)) => {
+            Style::Bold
+        }
+        [b'+', ..] => Style::Green,
+        [b'-', ..] => Style::Red,
+        [b'@', ..] => Style::Cyan,
+        _ => Style::Normal,
+    };
+    Stream::Out.styled(style, line) + "\n"
+}
+
+fn page(text: &str) {
+    let env = tote_agents::env::current();
+    let pager =
+        env.get("PAGER").cloned().or(tote_agents::env::find("less", &env).map(|_| "less".into()));
+    let start = |pager: String| {
+        let mut command = Command::new("sh");
+        command.args(["-c", &pager]).env("LESS", env.get("LESS").map_or("FRX", String::as_str));
+        command.stdin(Stdio::piped()).spawn().ok()
+    };
+    let Some(mut pager) = pager.filter(|pager| !pager.is_empty()).and_then(start) else {
+        return Stream::Out.raw(text);
+    };
+    // A reader may quit before the end.
+    let _ = pager.stdin.take().expect("it is piped").write_all(text.as_bytes());
+    let _ = pager.wait();
+}

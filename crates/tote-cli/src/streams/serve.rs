@@ -1,0 +1,52 @@
+//! The far side of streams: `tote link`, once it has had the greeting.
+
+use std::future::poll_fn;
+use std::os::fd::{AsFd, OwnedFd};
+
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::task::JoinSet;
+use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tote_rpc::{Context, Result};
+use yamux::{Connection, Mode};
+
+use super::{
+    BUFFER_BYTES, GREETING, Purpose, Stream, config, connect_to_loopback, join, receive, run, send,
+};
+
+pub(crate) async fn serve() -> Result<()> {
+    let from = pipe::Receiver::from_owned_fd_unchecked(nonblocking(std::io::stdin())?)
+        .context("the link")?;
+    let mut to = pipe::Sender::from_owned_fd_unchecked(nonblocking(std::io::stdout())?)
+        .context("the link")?;
+    // A login script may have left half a line.
+    to.write_all(format!("\n{GREETING}").as_bytes()).await.context("the link")?;
+    let link = tokio::io::join(BufReader::with_capacity(BUFFER_BYTES, from), to).compat();
+    let (mut connection, mut streams) =
+        (Connection::new(link, config(), Mode::Server), JoinSet::new());
+    while let Some(Ok(stream)) = poll_fn(|context| connection.poll_next_inbound(context)).await {
+        streams.spawn(serve_one(stream.compat()));
+        while streams.try_join_next().is_some() {}
+    }
+    // Dropping a command's task hangs up on its processes.
+    streams.shutdown().await;
+    Ok(())
+}
+
+/// tokio's own standard streams pass every read and write to another thread.
+fn nonblocking(stream: impl AsFd) -> Result<OwnedFd> {
+    let fd = stream.as_fd().try_clone_to_owned().context("the link")?;
+    rustix::io::ioctl_fionbio(&fd, true).context("the link").map(|()| fd)
+}
+
+async fn serve_one(mut stream: Stream) -> Result<()> {
+    match receive(&mut stream).await? {
+        Purpose::Command(job) => run::run(job, stream).await,
+        Purpose::Port(port) => {
+            let server = connect_to_loopback(port).await;
+            send(&mut stream, &server.as_ref().map(drop).map_err(ToString::to_string)).await?;
+            join(&mut server.context(port)?, &mut stream).await;
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `tote diff`.
+
+use serde_json::json;
+
+use crate::{assert_has, laptop, pair};
+
+#[test]
+fn it_lists_what_has_changed_since_the_chat_left_a_plain_folder() {
+    let (laptop, _server) = pair();
+    laptop.sh("touch edited same; echo old > gone");
+    laptop.tote("move c cloud");
+    laptop.ask("c", "run: echo x > edited; rm gone; printf '\\0' > new");
+    insta::assert_snapshot!(laptop.run("diff c").stdout, @r"
+    changed  edited  +1 -0
+    deleted  gone    +0 -1
+    added    new   
+    3 files, +1 -1
+    ");
+    assert_eq!(
+        laptop.tote("diff c")[0],
+        json!({"path": "edited", "change": "changed", "added": 1, "removed": 0})
+    );
+}
+
+#[test]
+fn it_shows_commits_and_untracked_files_and_not_what_was_there_before() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; echo 1 > a; echo build > .gitignore; git add .; git commit -qm first; echo mine > draft");
+    laptop.ask("c", "run: echo early > early");
+    laptop.tote("move c cloud");
+    laptop.ask("c", "run: git switch -qc w1; echo 2 >> a; git commit -qam 'Add two'; printf 'caf\\351\\r\\n' > new; touch build");
+    let (status, objects) = (
+        "git status --porcelain; git count-objects",
+        server.sh("git status --porcelain; git count-objects"),
+    );
+
+    let review = laptop.tote("diff c --stat");
+    assert_eq!([&review["branch"], &review["commits"][0]["subject"]], ["w1", "Add two"]);
+    let paths = |review: &serde_json::Value| {
+        review["files"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|file| file["path"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(paths(&review), ["a", "new"]);
+    assert_eq!(server.sh(status), objects, "the repository was altered");
+    laptop.sh("tote diff c --patch > ~/patch; git apply ~/patch");
+    assert_eq!(std::fs::read(laptop.path("new")).unwrap(), b"caf\xe9\r\n");
+
+    laptop.sh("git apply -R ~/patch; tote move c here");
+    assert_eq!(paths(&laptop.tote("diff c --stat")), ["a", "early", "new"]);
+}
+
+#[test]
+fn on_a_terminal_the_patch_is_coloured_and_paged_and_stays_text() {
+    let laptop = laptop();
+    laptop.ask("c", "run: printf 'one\\033]2;owned\\007\\n' > file");
+    let screen = laptop.terminal((80, 24), "PAGER='cat > ~/paged; echo shown' tote diff c --patch");
+    screen.await_text("shown");
+    assert_has(laptop.read("~/paged"), "\x1b[32m+one␛]2;owned");
+}

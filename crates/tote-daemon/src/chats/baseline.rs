@@ -1,0 +1,87 @@
+//! What `tote diff` compares a chat's folder with: the folder as the chat began here, and as it last
+//! arrived.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tote_folder::{Baseline, Changes};
+use tote_rpc::{Code, Context, Result};
+
+use super::Slot;
+use crate::blocking;
+
+const BEGAN: &str = "began.json";
+const ARRIVED: &str = "arrived.json";
+const BASELINE_WAIT: Duration = Duration::from_secs(5);
+/// In a large repository, the agent's start comes first. Its first edit takes a model's answer.
+const HEAD_START: Duration = Duration::from_millis(700);
+
+impl Slot {
+    /// The folder that travels with the chat. It blocks.
+    pub(crate) fn root(&self) -> Result<PathBuf> {
+        Ok(tote_folder::root_of(Path::new(&self.view()?.cwd), &self.here.user_home()))
+    }
+
+    /// As an agent starts. Returns once it may have its first prompt.
+    pub(super) async fn take_baseline(self: std::sync::Arc<Self>, has_arrived: bool) {
+        let store = self.here.home.baselines(&self.id);
+        let is_first = !store.exists()
+            && self.peek(|summary| {
+                has_arrived || summary.view.as_ref().is_some_and(|view| view.last_outcome.is_none())
+            });
+        if !(is_first || has_arrived) || self.peek(|summary| summary.local.temporary) {
+            return;
+        }
+        let (may_start, started) = tokio::sync::oneshot::channel::<()>();
+        let take = move || -> Result<()> {
+            let root = self.root()?;
+            if self.here.user_home().starts_with(&root) {
+                return Ok(());
+            }
+            let mut may_start = Some(may_start);
+            if may_start.take_if(|_| !Baseline::is_quick(&root)).is_some() {
+                std::thread::sleep(HEAD_START);
+            }
+            let _ = std::fs::remove_file(store.join(ARRIVED));
+            let baseline = Baseline::take(&root, &store).context(root.display())?;
+            let json = serde_json::to_vec(&baseline).context(root.display())?;
+            let names = [is_first.then_some(BEGAN), has_arrived.then_some(ARRIVED)];
+            names.into_iter().flatten().try_for_each(|name| {
+                std::fs::write(store.join(name), &json).context(store.display())
+            })
+        };
+        tokio::task::spawn_blocking(move || {
+            take().inspect_err(|error| tracing::info!("no baseline for `tote diff`: {error}"))
+        });
+        let _ = tokio::time::timeout(BASELINE_WAIT, started).await;
+    }
+
+    pub(crate) async fn changes_in_folder(
+        self: std::sync::Arc<Self>,
+        since_arrival: bool,
+        with_patch: bool,
+    ) -> Result<Changes> {
+        blocking(move || {
+            let (root, store) = (self.root()?, self.here.home.baselines(&self.id));
+            if self.here.user_home().starts_with(&root) {
+                return Err(Code::Refused.error(
+                    "the chat works in a home folder, of which tote keeps no earlier state",
+                ));
+            }
+            let read = |name| {
+                serde_json::from_slice::<Baseline>(&std::fs::read(store.join(name)).ok()?).ok()
+            };
+            let baseline = since_arrival.then(|| read(ARRIVED)).flatten().or_else(|| read(BEGAN));
+            if baseline.is_none()
+                && self
+                    .view()
+                    .is_ok_and(|view| view.session_id.is_none() && view.last_outcome.is_none())
+            {
+                return Ok(Changes::default());
+            }
+            Baseline::changes(baseline.as_ref(), &root, &store, with_patch)
+                .map_err(|error| Code::Failed.error(error))
+        })
+        .await
+    }
+}

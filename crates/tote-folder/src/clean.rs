@@ -1,0 +1,48 @@
+//! Deleting a folder that a move made, once it holds nothing that exists nowhere else.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::disk;
+use crate::error::{At, Error, Result};
+use crate::git::Repo;
+use crate::records::Records;
+use crate::scan::Scanner;
+use crate::snapshot::diff;
+
+impl Records {
+    /// Like the bases, it belongs to the folder's identity and not to its path.
+    fn made_mark(&self) -> Option<PathBuf> {
+        Some(self.bases()?.with_added_extension("made"))
+    }
+
+    pub(crate) fn mark_as_made(&self) -> Result<()> {
+        self.made_mark().map_or(Ok(()), |mark| fs::write(&mark, "").at(&mark))
+    }
+
+    /// Whether the folder came into being by a move.
+    pub fn was_made(&self) -> bool {
+        self.made_mark().is_some_and(|mark| mark.exists())
+    }
+
+    /// NO-LOST-FILE: the folder must be exactly a snapshot in `lineage`, which is another
+    /// machine's [`Records::lineage`] of its own folder.
+    pub fn remove_folder(&self, lineage: &[String]) -> Result<()> {
+        let unique = |what: String| Err(Error::Unsupported(format!("it has {what}")));
+        let Some(newest) = self.base_ids().into_iter().find(|id| lineage.contains(id)) else {
+            return unique("no state in common with a folder here".into());
+        };
+        let base = self.load(&newest)?;
+        let now = Scanner::new(&self.root, &[])?.scan(&base)?;
+        if let Some((key, _)) = diff(&base, &now.snapshot).first() {
+            return unique(format!("changes that have not come back, such as {key}"));
+        } else if let Some(ignored) = now.left_behind.first() {
+            return unique(format!("ignored files, such as {ignored}"));
+        } else if let Some(repo) = Repo::at(&self.root)
+            && (repo.dot_git.is_file() || repo.dot_git.join("worktrees").exists())
+        {
+            return unique("linked worktrees".into());
+        }
+        disk::remove_tree(&self.root)
+    }
+}

@@ -1,0 +1,283 @@
+//! What has changed in a folder since some moment, as git would show it.
+//!
+//! A folder's files are written as a git tree, by way of a copy of its index and into objects of our
+//! own, so that neither the folder nor its repository is altered.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+
+use super::{Repo, cannot_run};
+use crate::error::{At, Error, Result};
+
+/// A file that is in no commit is compared only by its time past these.
+const MAX_FILE_BYTES: u64 = 8 << 20;
+const MAX_TOTAL_BYTES: u64 = 128 << 20;
+const MAX_LOOSE_FILES: usize = 20_000;
+const MAX_PATCH_BYTES: u64 = 16 << 20;
+const MAX_COMMITS: &str = "--max-count=200";
+
+/// A folder as it was at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Baseline {
+    root: PathBuf,
+    commit: Option<String>,
+    tree: String,
+    at: SystemTime,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// The id and subject of each, from the newest back.
+    pub commits: Vec<(String, String)>,
+    pub files: Vec<ChangedFile>,
+    pub patch: Vec<u8>,
+    pub patch_is_cut: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChangedFile {
+    pub path: String,
+    /// `added`, `changed` or `deleted`.
+    pub change: &'static str,
+    /// Lines added and removed. None for a file that is binary, or too large to compare.
+    pub lines: Option<(u64, u64)>,
+}
+
+/// git, for one folder, with an index and new objects that are thrown away or ours.
+struct Scratch {
+    repo: Repo,
+    objects: PathBuf,
+    borrowed: Vec<PathBuf>,
+    temporary: tempfile::TempDir,
+}
+
+/// The branch that is checked out, or else the start of the commit's id.
+pub fn branch_of(root: &Path) -> Option<String> {
+    let head = fs::read_to_string(Repo::at(root)?.dirs().ok()?.own.join("HEAD")).ok()?;
+    let branch = head.trim_end().strip_prefix("ref: refs/heads/");
+    Some(branch.map_or_else(|| head.chars().take(8).collect(), String::from))
+}
+
+impl Baseline {
+    /// `store` keeps the versions of files that the repository does not have.
+    pub fn take(root: &Path, store: &Path) -> Result<Baseline> {
+        let (at, mut scratch) = (SystemTime::now(), Scratch::new(root, store)?);
+        scratch.objects = store.join("objects");
+        let (tree, _) = scratch.write_tree()?;
+        Ok(Baseline { root: root.into(), commit: scratch.commit("HEAD"), tree, at })
+    }
+
+    /// Whether taking one is quick enough to wait for.
+    pub fn is_quick(root: &Path) -> bool {
+        let index =
+            Repo::at(root).and_then(|repo| repo.dirs().ok()?.own.join("index").metadata().ok());
+        index.is_none_or(|index| index.len() < 500_000)
+    }
+
+    /// With no baseline, the changes are those since the last commit.
+    pub fn changes(
+        baseline: Option<&Baseline>,
+        root: &Path,
+        store: &Path,
+        with_patch: bool,
+    ) -> Result<Changes> {
+        let scratch = Scratch::new(root, store)?;
+        let commit = baseline.and_then(|baseline| scratch.commit(baseline.commit.as_ref()?));
+        // In another worktree, the files that were not committed in the first are no part of it.
+        let tree =
+            baseline.filter(|baseline| baseline.root == root).map(|baseline| baseline.tree.clone());
+        let Some(old) = tree.or(commit.clone()).or(scratch.commit("HEAD")) else {
+            return Err(Error::Unsupported(
+                "there is no earlier state of this folder on record".into(),
+            ));
+        };
+        let (new, too_large) = scratch.write_tree()?;
+        let mut changes = Changes { files: scratch.files(&old, &new)?, ..Changes::default() };
+        let since = baseline.map_or(SystemTime::UNIX_EPOCH, |baseline| baseline.at);
+        let written = too_large.into_iter().filter(|(_, modified)| *modified > since);
+        changes.files.extend(written.map(|(path, _)| ChangedFile {
+            path,
+            change: "changed",
+            lines: None,
+        }));
+        if baseline.is_some() && scratch.commit("HEAD").is_some() {
+            changes.commits = scratch.commits_after(commit.as_deref())?;
+        }
+        if with_patch {
+            changes.patch = scratch.patch(&old, &new)?;
+            changes.patch_is_cut = changes.patch.len() as u64 == MAX_PATCH_BYTES;
+        }
+        Ok(changes)
+    }
+}
+
+impl Scratch {
+    fn new(root: &Path, store: &Path) -> Result<Scratch> {
+        fs::create_dir_all(store.join("objects")).at(store)?;
+        let temporary = tempfile::tempdir_in(store).at(store)?;
+        let (dir, mut borrowed) = (temporary.path(), vec![store.join("objects")]);
+        fs::create_dir_all(dir.join("objects")).at(dir)?;
+        let repo = match Repo::at(root) {
+            Some(repo) => {
+                let dirs = repo.dirs()?;
+                borrowed.push(dirs.common.join("objects"));
+                copy_index(&dirs.own.join("index"), &dir.join("index"))?;
+                repo
+            }
+            None => {
+                if walkdir::WalkDir::new(root).into_iter().nth(MAX_LOOSE_FILES).is_some() {
+                    return Err(Error::Unsupported(format!(
+                        "{} is no git repository, and has over {MAX_LOOSE_FILES} files",
+                        root.display()
+                    )));
+                }
+                // The least that git takes for a repository.
+                fs::create_dir(dir.join("refs"))
+                    .and_then(|()| fs::write(dir.join("HEAD"), "ref: refs/heads/none\n"))
+                    .at(dir)?;
+                Repo { work_tree: root.into(), dot_git: dir.into() }
+            }
+        };
+        Ok(Scratch { repo, objects: dir.join("objects"), borrowed, temporary })
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = self
+            .repo
+            .command(&[&["-c", "core.splitIndex=false", "-c", "core.fsync=none"], args].concat());
+        let quoted = |path: &PathBuf| format!("{:?}", path.to_string_lossy());
+        let borrowed: Vec<String> = self.borrowed.iter().map(quoted).collect();
+        command.env("GIT_INDEX_FILE", self.temporary.path().join("index"));
+        command.env("GIT_OBJECT_DIRECTORY", &self.objects);
+        command.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", borrowed.join(":"));
+        command
+    }
+
+    fn feed(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        self.repo.succeed(self.command(args), args, input)
+    }
+
+    fn commit(&self, name: &str) -> Option<String> {
+        let found =
+            self.feed(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")], b"");
+        Some(found.ok()?.trim_ascii().to_str_lossy().into())
+    }
+
+    /// Also returns the files that were left out for their size, and when each was last written.
+    fn write_tree(&self) -> Result<(String, Vec<(String, SystemTime)>)> {
+        let listed = self.feed(
+            &["ls-files", "-z", "--modified", "--others", "--exclude-standard", "--deduplicate"],
+            b"",
+        )?;
+        let (mut taken, mut too_large, mut total) = (Vec::new(), Vec::new(), 0);
+        // A name that ends in a slash is a nested repository.
+        let is_ours = |name: &&[u8]| {
+            !name.is_empty()
+                && !name.ends_with(b"/")
+                && !name.starts_with(crate::scan::STAGE_NAME.as_bytes())
+        };
+        for name in listed.split_str("\0").filter(is_ours) {
+            let meta = self.repo.work_tree.join(name.to_path_lossy()).symlink_metadata().ok();
+            let size = meta.as_ref().map_or(0, fs::Metadata::len);
+            if size <= MAX_FILE_BYTES
+                && total + size <= MAX_TOTAL_BYTES
+                && taken.len() < MAX_LOOSE_FILES
+            {
+                total += size;
+                taken.push([name, b"\0"].concat());
+            } else {
+                too_large.extend(
+                    meta.and_then(|meta| meta.modified().ok())
+                        .map(|at| (name.to_str_lossy().into(), at)),
+                );
+            }
+        }
+        if !taken.is_empty() {
+            self.feed(
+                &["update-index", "--add", "--remove", "--replace", "-z", "--stdin"],
+                &taken.concat(),
+            )?;
+        }
+        let tree = self.feed(&["write-tree", "--missing-ok"], b"")?;
+        Ok((tree.trim_ascii().to_str_lossy().into(), too_large))
+    }
+
+    fn files(&self, old: &str, new: &str) -> Result<Vec<ChangedFile>> {
+        let listing = self.feed(
+            &["diff-tree", "-r", "-z", "--no-renames", "--raw", "--numstat", old, new],
+            b"",
+        )?;
+        let (mut fields, mut files) = (listing.split_str("\0").peekable(), Vec::new());
+        while let Some(entry) = fields.next_if(|field| field.starts_with(b":")) {
+            let change = match entry.last() {
+                Some(b'A') => "added",
+                Some(b'D') => "deleted",
+                _ => "changed",
+            };
+            let path = fields.next().unwrap_or_default().to_str_lossy().into();
+            files.push(ChangedFile { path, change, lines: None });
+        }
+        for (file, counts) in files.iter_mut().zip(fields) {
+            let mut numbers =
+                counts.split_str("\t").map(|number| number.to_str().ok()?.parse().ok());
+            file.lines = numbers.next().flatten().zip(numbers.next().flatten());
+        }
+        Ok(files)
+    }
+
+    fn commits_after(&self, commit: Option<&str>) -> Result<Vec<(String, String)>> {
+        let range = commit.map_or("HEAD".into(), |commit| format!("{commit}..HEAD"));
+        let log = self.feed(
+            &["log", MAX_COMMITS, "--no-show-signature", "--format=%h %s", &range, "--"],
+            b"",
+        )?;
+        let log = log.to_str_lossy();
+        Ok(log
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(id, subject)| (id.into(), subject.into()))
+            .collect())
+    }
+
+    fn patch(&self, old: &str, new: &str) -> Result<Vec<u8>> {
+        let args = [
+            "diff",
+            "--no-color",
+            "--no-ext-diff",
+            "--src-prefix=a/",
+            "--dst-prefix=b/",
+            old,
+            new,
+            "--",
+        ];
+        let mut child = self
+            .command(&args)
+            .spawn()
+            .map_err(|cause| self.repo.failure(&args, &cannot_run(&cause)))?;
+        let mut patch = Vec::new();
+        child
+            .stdout
+            .take()
+            .expect("it is piped")
+            .take(MAX_PATCH_BYTES)
+            .read_to_end(&mut patch)
+            .at(&self.repo.work_tree)?;
+        let output = child.wait_with_output().at(&self.repo.work_tree)?;
+        let is_done = output.status.success() || patch.len() as u64 == MAX_PATCH_BYTES;
+        if is_done { Ok(patch) } else { Err(self.repo.failure(&args, &output.stderr)) }
+    }
+}
+
+/// With its time, by which git tells whether a file may have changed in the instant of indexing.
+fn copy_index(from: &Path, to: &Path) -> Result<()> {
+    let Ok(modified) = from.metadata().and_then(|meta| meta.modified()) else { return Ok(()) };
+    fs::copy(from, to)
+        .and_then(|_| fs::File::options().write(true).open(to)?.set_modified(modified))
+        .at(from)
+}
