@@ -29,7 +29,9 @@ pub use past::{Past, Rank};
 pub use platform::uptime;
 pub use ports::{Launch, Open, Report};
 pub use profile::{Agent, Custom, Place};
-pub use terminal::{PaneDir, has_viewer, hook, preflight, quoted, show_status};
+pub use terminal::{
+    PaneDir, has_viewer, hook, preflight, quoted, screen_of, show_status, type_into,
+};
 pub use tree::{Marker, Tree};
 pub use vault::{Content, Vault, is_annex, is_memory};
 

@@ -8,7 +8,16 @@ use serde_json::{Value, json};
 use tote_core::chat::Fact;
 use tote_rpc::wire;
 
-const MAX_TITLE_CHARS: usize = 1000;
+const MAX_TITLE_CHARS: usize = 10_000;
+pub(crate) const MAX_PLAN_CHARS: usize = 100_000;
+
+/// What a person approves must not look whole when it is not.
+pub(crate) fn cut(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}… [cut short]", &text[..end]),
+        None => text.into(),
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Signal {
@@ -158,7 +167,7 @@ impl Tool {
             Some(subject) => format!("{} {subject}", self.name),
             None => self.name.clone(),
         };
-        title.chars().take(MAX_TITLE_CHARS).collect()
+        cut(&title, MAX_TITLE_CHARS)
     }
 
     /// The same facts as an ACP agent's call gives.

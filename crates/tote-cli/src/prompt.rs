@@ -64,7 +64,7 @@ pub(crate) fn text(argument: String) -> Result<String> {
 /// A text file joins the text, which every agent can take. Anything else is attached.
 pub(crate) fn attach(path: &Path, text: &mut String, extras: &mut Extras) -> Result<()> {
     let bytes = read(std::fs::File::open(path), path, MAX_FILES_BYTES, Refusal::FilesTooLarge)?;
-    let name = name_like(&path.file_name().unwrap_or_default().to_string_lossy());
+    let name = Name::like(&path.file_name().unwrap_or_default().to_string_lossy());
     let mime_type = mime_guess::from_path(path).first_or_octet_stream();
     let is_utf16 = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
     match utf8(&bytes) {
@@ -82,14 +82,5 @@ pub(crate) fn attach(path: &Path, text: &mut String, extras: &mut Extras) -> Res
 }
 
 pub(crate) fn name_for_folder(folder: &str) -> Name {
-    name_like(&Path::new(folder).file_name().unwrap_or_default().to_string_lossy())
-}
-
-/// The nearest valid name.
-pub(crate) fn name_like(words: &str) -> Name {
-    let plain = words.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-");
-    let end = &plain[plain.ceil_char_boundary(plain.len().saturating_sub(100))..];
-    end.trim_start_matches(['-', '.'])
-        .parse()
-        .unwrap_or_else(|_| "unnamed".parse().expect("it is a name"))
+    Name::like(&Path::new(folder).file_name().unwrap_or_default().to_string_lossy())
 }

@@ -8,6 +8,9 @@ use tote_core::{Event, PromptId, Record};
 
 use crate::output::{Stream, Style, brief};
 
+/// The last so many of a tool's output. `--json` has them all.
+const OUTPUT_LINES: usize = 10;
+
 pub(crate) struct Printer {
     /// Where everything but the agent's words goes, if anywhere.
     asides: Option<Stream>,
@@ -18,6 +21,8 @@ pub(crate) struct Printer {
     prompts: HashMap<PromptId, String>,
     /// A call's title often improves right after it begins, so the line waits for what comes next.
     tool: Option<(String, String)>,
+    /// Of the calls that have not ended.
+    outputs: HashMap<String, String>,
 }
 
 impl Printer {
@@ -29,6 +34,7 @@ impl Printer {
             unprinted: String::new(),
             prompts: HashMap::new(),
             tool: None,
+            outputs: HashMap::new(),
         }
     }
 
@@ -67,6 +73,7 @@ impl Printer {
                     ),
                 }
             }
+            Event::ToolEnded { id } if self.whole => self.print_output(id),
             // The sender of a prompt hears of these in its own way.
             Event::PermissionAsked(_) | Event::AgentReleased { .. } if !self.whole => {}
             Event::TurnEnded { .. } | Event::AgentStarted { .. } | Event::Warning { .. }
@@ -88,7 +95,22 @@ impl Printer {
         }
     }
 
+    fn print_output(&mut self, call: &str) {
+        let output = self.outputs.remove(call).unwrap_or_default();
+        let lines: Vec<&str> = output.trim_end().lines().collect();
+        let (earlier, last) = lines.split_at(lines.len().saturating_sub(OUTPUT_LINES));
+        if !earlier.is_empty() {
+            self.aside(Style::Dim, format!("    … {} lines before", earlier.len()));
+        }
+        last.iter().for_each(|line| {
+            self.aside(Style::Dim, format!("    {}", line.chars().take(200).collect::<String>()))
+        });
+    }
+
     fn print_update(&mut self, update: &Update) {
+        if let Some(call) = update.tool_call_id.clone().filter(|_| self.whole) {
+            update.add_output(self.outputs.entry(call).or_default());
+        }
         if update.status.as_deref() == Some("failed") {
             self.aside(Style::Dim, "  (failed)".into());
         }

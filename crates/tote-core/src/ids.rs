@@ -94,6 +94,15 @@ checked_string!(
     TransferId, "transfer id", "-_"
 );
 
+impl Name {
+    /// The nearest valid name.
+    pub fn like(words: &str) -> Name {
+        let plain = words.trim().replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-");
+        let end = &plain[plain.ceil_char_boundary(plain.len().saturating_sub(100))..];
+        end.trim_start_matches(['-', '.']).parse().unwrap_or_else(|_| Name("unnamed".into()))
+    }
+}
+
 impl PromptId {
     const RESUME: &str = "~resume-";
     /// Leaves room for the suffix of any continuation.

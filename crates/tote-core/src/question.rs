@@ -12,6 +12,8 @@ pub struct Field {
     pub kind: String,
     /// Each value with its label. None for free text.
     pub choices: Vec<(Value, String)>,
+    /// For each choice. Most are empty.
+    pub descriptions: Vec<String>,
 }
 
 /// `form` is the JSON Schema of the answer: an object with flat properties.
@@ -22,7 +24,12 @@ pub fn fields(form: &Value) -> Vec<Field> {
         let one = if kind == "array" { &property["items"] } else { property };
         let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let plain = list(&one["enum"]).into_iter().map(|value| (value.clone(), word(&value)));
-        let titled = [list(&one["oneOf"]), list(&one["anyOf"])].concat().into_iter();
+        let titled = [list(&one["oneOf"]), list(&one["anyOf"])].concat();
+        let described = titled
+            .iter()
+            .map(|choice| choice["description"].as_str().unwrap_or_default().to_owned());
+        let descriptions = plain.clone().map(|_| String::new()).chain(described).collect();
+        let titled = titled.into_iter();
         let titled = titled.map(|choice| {
             (choice["const"].clone(), word(choice.get("title").unwrap_or(&choice["const"])))
         });
@@ -38,6 +45,7 @@ pub fn fields(form: &Value) -> Vec<Field> {
                 .into(),
             required: list(&form["required"]).contains(&key.as_str().into()),
             kind: kind.into(),
+            descriptions,
             choices: plain.chain(titled).chain(yes_no).collect(),
         }
     };
@@ -92,6 +100,22 @@ impl Field {
             .collect::<Vec<_>>()
             .join("  ")
     }
+}
+
+/// An answer as the person would recognise it.
+pub(crate) fn in_words(form: &Value, answer: &Value) -> String {
+    let mut words = Vec::new();
+    for field in fields(form) {
+        let given = &answer[&field.key];
+        for value in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
+            match (field.choices.iter().find(|(choice, _)| choice == value), value) {
+                (_, Value::Null) => {}
+                (Some((_, text)), _) | (None, Value::String(text)) => words.push(text.clone()),
+                (None, other) => words.push(other.to_string()),
+            }
+        }
+    }
+    words.join(", ")
 }
 
 /// The whole answer, from one text for each field, in order. Missing texts count as empty.

@@ -111,6 +111,9 @@ pub enum Event {
     PermissionAnswered {
         id: RequestId,
         decision: Decision,
+        /// To a question, in words.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        answer: Option<String>,
     },
 
     AutoResumeScheduled {
@@ -220,6 +223,12 @@ pub struct Permission {
     /// For a question rather than a tool call: the JSON Schema of its answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub form: Option<serde_json::Value>,
+    /// What `allow_always` would allow, in the agent's words. Without it, that is a plain yes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub always: Option<String>,
+    /// The plan that is to be approved, in markdown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
 }
 
 /// Work that outlasts its turn: a background shell or subagent, a monitor, a timer.

@@ -31,6 +31,22 @@ impl Update {
     pub fn read(raw: &RawValue) -> Update {
         serde_json::from_str(raw.get()).unwrap_or_default()
     }
+
+    /// Brings a tool call's `output` up to date. Codex sends it in pieces, of which the end is kept.
+    pub fn add_output(&self, output: &mut String) {
+        let parts = self.content.as_array().into_iter().flatten();
+        let whole: String = parts.filter_map(|part| part["content"]["text"].as_str()).collect();
+        if !whole.is_empty() {
+            *output = crate::scene::shown(
+                whole.trim().trim_start_matches("```console").trim_matches(['`', '\n']),
+            );
+        } else if let Some(more) = self.meta["terminal_output_delta"]["data"].as_str() {
+            output.push_str(more);
+            output.drain(
+                ..output.ceil_char_boundary(output.len().saturating_sub(crate::scene::SHOWN_BYTES)),
+            );
+        }
+    }
 }
 
 /// The text, if the update is a piece of the agent's reply. Nearly all are, so this reads no more.

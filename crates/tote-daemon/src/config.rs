@@ -30,6 +30,11 @@ pub(crate) struct Config {
     pub auto_resume_delays_ms: Vec<u64>,
     /// None is a desktop notice, and an empty list none at all.
     pub notify_command: Option<Vec<String>>,
+    /// Whether a notice quotes the chat.
+    pub notify_text: bool,
+    /// Where the page is, as a phone reaches it.
+    #[serde(deserialize_with = "origin")]
+    pub notify_page: Option<String>,
     #[serde(deserialize_with = "agents")]
     pub agents: BTreeMap<Name, Custom>,
     pub folder: Folder,
@@ -69,6 +74,8 @@ impl Default for Config {
             watchdog_interval: Duration::from_secs(5),
             auto_resume_delays_ms: vec![10_000, 60_000, 300_000, 1_200_000],
             notify_command: None,
+            notify_text: true,
+            notify_page: None,
             agents: BTreeMap::new(),
             folder: Folder::default(),
             receive: Receive::default(),
@@ -97,6 +104,18 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
             "expected a duration above zero, such as \"500ms\", \"30s\" or \"3h\"",
         )
     })
+}
+
+/// Without its path, which in the address that `tote web` prints is the token.
+fn origin<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let address = String::deserialize(deserializer)?;
+    let parts =
+        address.trim().split_once("://").map(|(scheme, rest)| (scheme.to_lowercase(), rest));
+    let (scheme, rest) =
+        parts.filter(|(scheme, _)| ["http", "https"].contains(&scheme.as_str())).ok_or_else(
+            || serde::de::Error::custom("expected an address such as \"https://box.example:8683\""),
+        )?;
+    Ok(Some(format!("{scheme}://{}", rest.split('/').next().unwrap_or_default())))
 }
 
 /// ONE-OWNER: a third of it is all the time that the owner has to freeze the agent.

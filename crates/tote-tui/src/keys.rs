@@ -105,7 +105,7 @@ impl<D: Calls> App<'_, D> {
             (KeyCode::Char('e'), Some(chat)) => self.edit_queue(chat.id.to_string()),
             (KeyCode::Char('x'), Some(chat)) => self.remove(chat),
             (KeyCode::Char('s'), Some(chat)) => {
-                self.call(api::Stop { chat: chat.id.to_string() }, |_, _| ())
+                self.call(api::Stop { chat: chat.id.to_string(), turn: None }, |_, _| ())
             }
             (KeyCode::Char(key @ ('y' | 'a' | 'd')), Some(chat)) => {
                 let decision = match key {

@@ -1,58 +1,53 @@
-// The list of chats, and which of them is open.
+// The page's start: the address says which screen is open, and the state says all the rest.
 
-import { follow } from "./chat.js";
-import { newChat } from "./dialogs.js";
-import { acting, badge, byId, call, element, redraw, sleep } from "./shared.js";
+import { ChatScreen } from "./chat.js";
+import { DialogFor, prepareDialog } from "./dialogs.js";
+import { follow, followList, loadChanges, newOpenChat } from "./follow.js";
+import { List } from "./list.js";
+import { drawWith, newDialog, state, update } from "./state.js";
+import { Fragment, h, render } from "./vendor/preact.js";
 
-/** @import { Chat } from "./shared.js" */
-
-const LIST_EVERY_MS = 1500;
-const LIST_WAIT_MS = 15000;
-
-/** @type {Chat[]} */
-let chats = [];
-
-/** @type {(chat: Chat, before: Chat | undefined) => Node[]} */
-function entry(chat, before) {
-  const sameMachine = before?.machine === chat.machine;
-  const detail = chat.pending[0]?.title ?? chat.waitingFor ?? chat.agent + (chat.queue.length ? `, ${chat.queue.length} queued` : "");
-  const link = element(
-    "a",
-    { href: `#${chat.id}`, className: location.hash === `#${chat.id}` ? "open" : "" },
-    element("b", {}, chat.name),
-    badge(chat),
-    element("small", {}, [detail, chat.standbyInWords].filter(Boolean).join(" · ")),
+function Page() {
+  if (state.connection === "refused") {
+    return h(
+      "div",
+      { class: "empty", role: "alert" },
+      h("h1", {}, "This address no longer works"),
+      h("p", {}, "It was replaced, or the page was stopped. Run ", h("code", {}, "tote web"), " for the current one."),
+    );
+  }
+  return h(
+    Fragment,
+    {},
+    state.connection === "lost" && h("p", { class: "banner error", role: "status" }, "Not connected; still trying"),
+    h("div", { class: state.open ? "screens in-chat" : "screens" }, h(List, {}), state.open && h(ChatScreen, { key: state.open.id, open: state.open })),
+    h(DialogFor, { key: location.hash }),
   );
-  return [
-    ...(sameMachine ? [] : [element("h2", {}, chat.machine)]),
-    ...(sameMachine && before.cwd === chat.cwd ? [] : [element("h3", { title: chat.cwd }, `${chat.cwd.split("/").pop()}/`)]),
-    link,
-  ];
 }
 
-function drawList() {
-  const waiting = chats.filter((chat) => chat.status === "waiting").length;
+function draw() {
+  const waiting = state.chats?.filter((chat) => chat.status === "waiting").length;
   document.title = waiting ? `(${waiting}) tote` : "tote";
-  redraw(byId("chats"), [chats, location.hash], () =>
-    chats.length ? chats.flatMap((chat, at) => entry(chat, chats[at - 1])) : [element("p", {}, "No chats yet.")],
-  );
+  render(h(Page, {}), document.body);
 }
 
+/** The address is `#CHAT/PLACE`. A dialog is a place too, so that Back closes it. */
 function route() {
-  document.body.classList.toggle("in-chat", location.hash.length > 1);
-  drawList();
-  follow(location.hash.slice(1));
+  const [id, place = ""] = location.hash.slice(1).split("/");
+  const before = state.open;
+  const open = id === before?.id ? before : id ? newOpenChat(id) : null;
+  update(state, { open, place, dialog: newDialog(), toast: null });
+  if (open !== before) before?.asking.abort();
+  if (open && open !== before) follow(open);
+  if (open && place === "changes") loadChanges(open);
+  prepareDialog();
 }
 
-byId("new").onclick = acting(() => newChat(chats.find((chat) => chat.machine === "here")?.cwd ?? "~"));
-byId("toast").onclick = () => (byId("toast").hidden = true);
+localStorage.setItem("page", location.pathname);
+drawWith(draw);
 addEventListener("hashchange", route);
+// After a sleep the request in flight may be dead, and a new one catches up.
+addEventListener("online", () => state.open?.asking.abort());
+document.addEventListener("visibilitychange", () => state.open?.asking.abort());
 route();
-
-for (;;) {
-  const listed = await call("list", {}, AbortSignal.timeout(LIST_WAIT_MS)).catch(() => null);
-  document.body.classList.toggle("offline", !listed);
-  chats = listed ?? chats;
-  drawList();
-  await sleep(LIST_EVERY_MS);
-}
+followList();

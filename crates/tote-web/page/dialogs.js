@@ -1,10 +1,13 @@
-// New chat, move and settings.
+// New chat, move, settings and delete. Each opens at once, and fills in as answers come.
 
-import { acting, button, byId, call, element, select, toast } from "./shared.js";
+import { call, inWords } from "./daemon.js";
+import { button, carefulButton, onMachine, valueOf } from "./parts.js";
+import { chatOf, rest, state, update } from "./state.js";
+import { h } from "./vendor/preact.js";
 
-/** @import { Chat, Choices } from "./shared.js" */
+/** @import { Chat, Choices, OpenChat } from "./types.js" */
+/** @import { ComponentChildren, VNode } from "./vendor/preact.js" */
 
-const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
 /** @type {Choices} */
 const POLICIES = [
   ["ask", "Ask me"],
@@ -13,96 +16,162 @@ const POLICIES = [
   ["all", "Allow everything"],
   ["none", "Deny everything"],
 ];
-/** @type {Record<string, string>} */
-const PHASES = {
-  checking: "checking both machines",
-  copying: "copying while the agent works",
-  waiting_for_safe_point: "waiting for a good moment to pause",
-  paused: "sending the last changes",
-  starting_agent: "starting the agent there",
-};
+
+/** Whether the page was open before this dialog, so that closing it can be a step back. */
+let canGoBack = false;
+
+/** Asks for what the dialog that has just opened is going to offer. */
+export function prepareDialog() {
+  const { place, open, dialog } = state;
+  /** @type {(error: unknown) => void} */
+  const complain = (error) => update(dialog, { problem: inWords(error), note: null });
+  if (place === "new" || place === "move") call("machine_names").then((machines) => update(state, { machines }), complain);
+  if (place === "new") call("agents").then((agents) => update(state, { agents }), complain);
+  if (open && place === "delete") rest(open);
+  // An agent names its models and modes only once it has started.
+  const view = place === "settings" ? open?.view : null;
+  if (view?.chat.host === "acp" && view.choices.model.length + view.choices.mode.length === 0) {
+    update(dialog, { note: "Asking the agent for its models and modes…" });
+    call("wake", { chat: view.chat.id }).then(() => update(dialog, { note: null }), complain);
+  }
+  canGoBack ||= !["new", "move", "settings", "delete"].includes(place);
+}
+
+function close() {
+  if (canGoBack) history.back();
+  else location.replace(`#${state.open?.id ?? ""}`);
+}
+
+/** @type {(key: string, value: string) => void} */
+const change = (key, value) => update(state.dialog, { values: { ...state.dialog.values, [key]: value }, problem: null });
+
+/** @type {(label: string, key: string, value: string, placeholder?: string) => VNode<any>} */
+function textField(label, key, value, placeholder) {
+  /** @type {(event: Event) => void} */
+  const onInput = (event) => change(key, valueOf(event));
+  return h("label", {}, label, h("input", { value, placeholder, autocapitalize: "off", spellcheck: false, onInput }));
+}
+
+/** @type {(label: string, key: string, value: string, choices: Choices) => VNode<any>} */
+function choiceField(label, key, value, choices) {
+  /** @type {(event: Event) => void} */
+  const onChange = (event) => change(key, valueOf(event));
+  const options = choices.map(([value, name]) => h("option", { value }, name));
+  return h("label", {}, label, h("select", { value, onChange, disabled: choices.length < 2, "aria-label": label }, options));
+}
+
+/** @type {(names: string[]) => Choices} */
+const named = (names) => names.map((name) => [name, name]);
 
 /**
  * A refusal leaves the dialog open, with what was typed.
- * @type {(title: string, fields: Record<string, HTMLElement>, action: string,
- *   submit: () => Promise<unknown>, ...more: HTMLElement[]) => void}
+ * @type {(work: () => Promise<string | void>) => Promise<void>} `work` may give the address to go on to.
  */
-function show(title, fields, action, submit, ...more) {
-  const problem = element("p", { className: "notice error" });
-  const cancel = button("Cancel", async () => dialog.close());
-  const form = element(
-    "form",
-    { onsubmit: acting(() => submit().then(() => dialog.close(), (error) => (problem.textContent = error.message))) },
-    element("h2", {}, title),
-    ...Object.entries(fields).map(([label, field]) => element("label", {}, label, Object.assign(field, { ariaLabel: label }))),
-    problem,
-    element("div", { className: "buttons" }, ...more, cancel, element("button", { className: "primary" }, action)),
-  );
-  dialog.replaceChildren(form);
-  dialog.showModal();
-}
-
-/** @type {(value: string | null) => HTMLInputElement} */
-const input = (value) => element("input", { value: value ?? "", autocapitalize: "off", spellcheck: false });
-
-/** @type {(list: {name: string}[]) => Choices} */
-const names = (list) => list.map(({ name }) => [name, name]);
-
-const machines = async () => names([{ name: "here" }, ...(await call("machine_list"))]);
-
-/** @param {string} folder */
-export async function newChat(folder) {
-  /** @type {{name: string, hosts: string[]}[]} */
-  const agents = await call("agents");
-  const [name, cwd, policy, on] = [input(""), input(folder), select(POLICIES), select(await machines())];
-  const agent = select(names(agents.filter(({ hosts }) => hosts.includes("acp"))));
-  show("New chat", { Name: name, Folder: cwd, Agent: agent, Permissions: policy, Machine: on }, "Create", async () => {
-    const chat = await call("new", { name: name.value, cwd: cwd.value, agent: agent.value || null, policy: policy.value, on: on.value });
-    location.hash = chat.id;
-  });
-}
-
-/** @type {(chat: Chat, transferId: string) => Promise<void>} */
-async function watchMove(chat, transferId) {
-  for (;;) {
-    const { moved, phase, bytesDone, bytesTotal } = await call("move_progress", { transferId });
-    if (moved) return toast([`Moved ${chat.name} to ${moved.machine}.`, ...moved.warnings].join("\n"));
-    const share = phase === "copying" && bytesTotal ? `, ${Math.floor((100 * bytesDone) / bytesTotal)}%` : "";
-    toast(`Moving ${chat.name}: ${PHASES[phase]}${share}`);
+async function submit(work) {
+  const { dialog } = state;
+  if (dialog.isBusy) return;
+  update(dialog, { isBusy: true, problem: null });
+  try {
+    const next = await work();
+    if (dialog !== state.dialog) return;
+    if (typeof next === "string") location.replace(next);
+    else close();
+  } catch (error) {
+    update(dialog, { isBusy: false, problem: inWords(error) });
   }
 }
 
-/** @param {Chat} chat */
-export async function moveChat(chat) {
-  const others = (await machines()).filter(([name]) => name !== chat.machine);
-  if (others.length === 0) return toast("There is no other machine. Add one with `tote machine add NAME SSH_TARGET`.");
-  const to = select(others);
-  const conflict = select([
-    ["stop", "Stop, and name them"],
-    ["merge", "Merge them"],
-    ["source", "Keep the chat's"],
-    ["target", "Keep the other machine's"],
-  ]);
-  show(`Move ${chat.name}`, { To: to, "Files changed on both": conflict }, "Move", async () => {
-    const transferId = await call("move", { chat: chat.id, to: to.value, interrupt: "safe", onConflict: conflict.value });
-    acting(() => watchMove(chat, transferId))();
-  });
+/** @type {(dialog: HTMLDialogElement | null) => void} */
+function showModal(dialog) {
+  // It is not in the document yet.
+  queueMicrotask(() => dialog?.isConnected && dialog.showModal());
 }
 
-/** @type {(chat: Chat, choices: {model: Choices, mode: Choices}) => Promise<void>} */
-export async function showSettings(chat, choices) {
-  /** @type {(key: "model" | "mode") => HTMLInputElement | HTMLSelectElement} */
-  const choose = (key) => {
-    const listed = choices[key].length > 0 && (!chat[key] || choices[key].some(([value]) => value === chat[key]));
-    return listed ? select([["", "The agent's default"], ...choices[key]], chat[key]) : input(chat[key]);
+/** @type {(title: string, body: ComponentChildren, action: ComponentChildren, work?: () => Promise<string | void>, first?: ComponentChildren) => VNode<any>} */
+function frame(title, body, action, work, first) {
+  const { problem, note, isBusy } = state.dialog;
+  /** @type {(act: () => unknown) => (event: Event) => void} */
+  const instead = (act) => (event) => {
+    event.preventDefault();
+    act();
   };
-  const [name, model, mode, policy] = [input(chat.name), choose("model"), choose("mode"), select(POLICIES, chat.policy)];
-  const save = () => call("set", { chat: chat.id, name: name.value, model: model.value, mode: mode.value, policy: policy.value });
-  const remove = async () => {
-    if (!confirm(`Delete ${chat.name}? Its folder stays.`)) return;
-    dialog.close();
-    location.hash = "";
-    await call("remove", { chat: chat.id });
+  const form = h(
+    "form",
+    { onSubmit: instead(() => work && submit(work)) },
+    h("h2", { tabIndex: -1, autofocus: true }, title),
+    body,
+    h("p", { class: problem ? "notice error" : "notice", role: "status" }, problem ?? (isBusy ? "Waiting for an answer…" : note)),
+    h("div", { class: "buttons" }, first, button("Cancel", async () => close()), action),
+  );
+  return h("dialog", { ref: showModal, onCancel: instead(close) }, form);
+}
+
+/** @type {(label: string, isReady?: boolean) => VNode<any>} */
+const mainButton = (label, isReady = true) => h("button", { class: "primary", disabled: !isReady || state.dialog.isBusy }, label);
+
+function NewChat() {
+  const { values } = state.dialog;
+  const on = values.on ?? "here";
+  // Only this machine's agents are known to be installed.
+  const agents = (state.agents ?? []).filter(({ hosts }) => on !== "here" || hosts.includes("acp")).map(({ name }) => name);
+  const agent = agents.includes(values.agent) ? values.agent : (agents[0] ?? "");
+  const cwd = values[`folder ${on}`] ?? state.chats?.find((chat) => chat.machine === on)?.folder ?? "~";
+  const [name, policy] = [values.name ?? "", values.policy ?? "ask"];
+  const create = async () => `#${(await call("new", { name, cwd, agent: agent || null, policy, on })).id}`;
+  const fields = [
+    textField("Name", "name", name, "As its folder"),
+    choiceField("Machine", "on", on, named(["here", ...(state.machines ?? [])])),
+    textField("Folder", `folder ${on}`, cwd),
+    choiceField("Agent", "agent", agent, named(agents)),
+    choiceField("Permissions", "policy", policy, POLICIES),
+  ];
+  return frame("New chat", fields, mainButton("Create"), create);
+}
+
+/** @param {{chat: Chat}} props */
+function MoveChat({ chat }) {
+  const others = state.machines && ["here", ...state.machines].filter((name) => name !== chat.machine);
+  const to = state.dialog.values.to ?? others?.[0] ?? "";
+  const none = h("p", {}, "There is no other machine. Add one with ", h("code", {}, "tote machine add"), ".");
+  const move = async () => void (await call("move", { chat: chat.id, to, interrupt: "safe" }));
+  return frame(`Move ${chat.name}`, others?.length === 0 ? none : choiceField("To", "to", to, named(others ?? [])), mainButton("Move", Boolean(to)), move);
+}
+
+/** @param {{open: OpenChat, chat: Chat}} props */
+function Settings({ open, chat }) {
+  const { values } = state.dialog;
+  /** @type {(label: string, key: "model" | "mode") => VNode<any>} */
+  const agentsField = (label, key) => {
+    const [offered, current] = [open.view?.choices[key] ?? [], chat[key]];
+    const own = named(current && !offered.some(([value]) => value === current) ? [current] : []);
+    return choiceField(label, key, values[key] ?? current ?? "", [["", "The agent's default"], ...own, ...offered]);
   };
-  show(chat.cwd, { Name: name, Model: model, Mode: mode, Permissions: policy }, "Save", save, button("Delete", remove, "danger"));
+  const fields = [
+    h("p", { class: "notice" }, `${chat.folder ?? chat.cwd} ${onMachine(chat.machine)}`),
+    textField("Name", "name", values.name ?? chat.name),
+    agentsField("Model", "model"),
+    agentsField("Mode", "mode"),
+    choiceField("Permissions", "policy", values.policy ?? chat.policy, POLICIES),
+  ];
+  // Only what was changed here, or it would undo what has been set elsewhere meanwhile.
+  const save = async () => void (await call("set", { chat: chat.id, ...values }));
+  const remove = button("Delete", async () => location.replace(`#${chat.id}/delete`), { class: "danger" });
+  return frame(chat.name, fields, mainButton("Save"), save, remove);
+}
+
+/** @param {{open: OpenChat, chat: Chat}} props */
+function DeleteChat({ open, chat }) {
+  const remove = () => submit(() => call("remove", { chat: chat.id }).then(() => "#"));
+  const body = h("p", {}, `Its conversation goes for good. Its folder stays: ${chat.folder ?? chat.cwd} ${onMachine(chat.machine)}.`);
+  return frame(`Delete ${chat.name}?`, body, carefulButton(open, "Delete", remove, { class: "danger" }));
+}
+
+export function DialogFor() {
+  const { open, place } = state;
+  const chat = open && !open.isGone && chatOf(open);
+  if (place === "new") return h(NewChat, {});
+  if (!chat) return null;
+  if (place === "move") return h(MoveChat, { chat });
+  if (place === "settings") return h(Settings, { open, chat });
+  return place === "delete" ? h(DeleteChat, { open, chat }) : null;
 }

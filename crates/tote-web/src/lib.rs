@@ -17,38 +17,59 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tote_core::Name;
 use tote_rpc::{Client, Code, Context, Result, api, wire};
 
 /// A prompt with all of its files.
 const MAX_BODY_BYTES: usize = 32 << 20;
 /// What the page may ask of the daemon as it is. Adding machines is not among it.
-const METHODS: [&str; 12] = [
+const METHODS: [&str; 18] = [
     "agents",
     "answer",
     "close",
+    "keys",
+    "last_move",
     "machine_list",
+    "machine_names",
     "move",
     "move_progress",
     "new",
     "queue",
     "remove",
+    "review",
+    "screen",
     "send",
     "set",
     "stop",
+    "wake",
 ];
-const FILES: [(&str, &str, &str); 7] = [
-    ("", "text/html", include_str!("../page/index.html")),
-    ("style.css", "text/css", include_str!("../page/style.css")),
-    ("app.js", "text/javascript", include_str!("../page/app.js")),
-    ("chat.js", "text/javascript", include_str!("../page/chat.js")),
-    ("dialogs.js", "text/javascript", include_str!("../page/dialogs.js")),
-    ("shared.js", "text/javascript", include_str!("../page/shared.js")),
-    ("icon.svg", "image/svg+xml", include_str!("../page/icon.svg")),
-];
+
+/// Each with its name, its type and its bytes.
+macro_rules! files {
+    ($($kind:literal: $($name:literal)+;)+) => {
+        &[$($(($name, $kind, include_bytes!(concat!("../page/", $name))),)+)+]
+    };
+}
+type File = (&'static str, &'static str, &'static [u8]);
+const FILES: &[File] = files! {
+    "text/html; charset=utf-8": "index.html";
+    "text/css; charset=utf-8": "style.css";
+    "text/javascript; charset=utf-8": "app.js" "changes.js" "chat.js" "composer.js" "daemon.js" "dialogs.js"
+        "follow.js" "list.js" "move.js" "parts.js" "request.js" "screen.js" "state.js" "transcript.js"
+        "vendor/preact.js";
+    "application/manifest+json": "manifest.json";
+    "image/svg+xml": "icon.svg";
+    "image/png": "icon.png";
+};
+/// Where a notice's link leads. They need no token, and hold nothing.
+const PUBLIC_FILES: &[File] = files! {
+    "text/html; charset=utf-8": "open.html";
+    "text/javascript; charset=utf-8": "open.js";
+};
 const HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; manifest-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     ),
     ("referrer-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
@@ -65,18 +86,17 @@ struct Site {
 
 /// Once `daemon` is closed, connections that browsers have kept open get nothing more.
 pub async fn serve(listener: TcpListener, daemon: Client, token: String, hosts: Vec<String>) {
-    let site = Arc::new(Site {
-        daemon,
-        token: blake3::hash(token.as_bytes()),
-        hosts,
-        scenes: view::Scenes::default(),
-    });
-    let files = FILES.iter().fold(Router::new(), |router, (name, kind, text)| {
-        router.route(
-            &format!("/{{token}}/{name}"),
-            get(async move || ([(header::CONTENT_TYPE, format!("{kind}; charset=utf-8"))], *text)),
-        )
-    });
+    let identity = daemon.call(&api::DaemonStatus {}).await;
+    let scenes = view::Scenes::new(identity.ok().map(|identity| identity.hostname));
+    let site = Arc::new(Site { daemon, token: blake3::hash(token.as_bytes()), hosts, scenes });
+    let mut files = Router::new();
+    for (folder, all) in [("/{token}/", FILES), ("/", PUBLIC_FILES)] {
+        for (name, kind, bytes) in all {
+            let path = format!("{folder}{}", name.trim_start_matches("index.html"));
+            files =
+                files.route(&path, get(async move || ([(header::CONTENT_TYPE, *kind)], *bytes)));
+        }
+    }
     let to_folder = async |Path(token): Path<String>| Redirect::temporary(&format!("/{token}/"));
     let router = files
         .route("/{token}", get(to_folder))
@@ -111,7 +131,9 @@ impl Site {
 
 async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
     let token = request.uri().path().split('/').nth(1).unwrap_or_default();
-    if blake3::hash(token.as_bytes()) != site.token || site.daemon.is_closed() {
+    let is_public =
+        PUBLIC_FILES.iter().any(|(name, ..)| request.uri().path().strip_prefix('/') == Some(name));
+    if (blake3::hash(token.as_bytes()) != site.token && !is_public) || site.daemon.is_closed() {
         return (StatusCode::NOT_FOUND, [(header::CONNECTION, "close")]).into_response();
     } else if !site.is_own_origin(request.headers()) {
         return (StatusCode::FORBIDDEN, "tote does not answer under this name or to this site. `tote web --host NAME` adds a name.").into_response();
@@ -135,6 +157,38 @@ async fn call(
     )
 }
 
+/// Turns what a person has typed or picked into what the API takes.
+fn from_a_person(method: &str, params: &mut Value) -> Result<()> {
+    let as_name = |words: &Value| json!(Name::like(words.as_str().unwrap_or_default()));
+    let is_blank = |words: &Value| words.as_str().is_some_and(|words| words.trim().is_empty());
+    let Some(params) = params.as_object_mut() else { return Ok(()) };
+    if method == "new" && params.get("name").is_some_and(is_blank) {
+        let folder = params.get("cwd").and_then(Value::as_str).unwrap_or_default();
+        let name = folder
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .filter(|name| *name != "~")
+            .unwrap_or("home");
+        params.extend([("name".into(), name.into()), ("unique".into(), true.into())]);
+    }
+    if let Some(name) = params.get_mut("name") {
+        if is_blank(name) {
+            return Err(Code::Usage.error("a chat needs a name"));
+        }
+        *name = as_name(name);
+    }
+    let files = params.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten();
+    files.filter_map(|file| file.get_mut("name")).for_each(|name| *name = as_name(name));
+    if let Some((form, texts)) = params.get("form").zip(params.get("texts")) {
+        let texts: Vec<String> = serde_json::from_value(texts.clone()).context("the answer")?;
+        let content = tote_core::question::answer(form, &texts)
+            .map_err(|problem| Code::Usage.error(problem))?;
+        params.insert("content".into(), content);
+    }
+    Ok(())
+}
+
 async fn answer(site: &Site, method: &str, mut params: Value) -> Result<Value> {
     match method {
         "list" => {
@@ -151,12 +205,7 @@ async fn answer(site: &Site, method: &str, mut params: Value) -> Result<Value> {
             site.scenes.view(&site.daemon, serde_json::from_value(params).context("view")?).await
         }
         _ if METHODS.contains(&method) => {
-            if let (Some(form), Ok(texts)) =
-                (params.get("form"), serde_json::from_value::<Vec<String>>(params["texts"].clone()))
-            {
-                params["content"] = tote_core::question::answer(form, &texts)
-                    .map_err(|problem| Code::Usage.error(problem))?;
-            }
+            from_a_person(method, &mut params)?;
             serde_json::from_str(
                 site.daemon.call_raw(&format!("_tote/{method}"), &wire::raw(&params)).await?.get(),
             )

@@ -1,28 +1,71 @@
 //! An agent's markdown as HTML in which its own markup stays text, and nothing loads by itself.
 
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, html};
+use linkify::LinkFinder;
+use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html};
 use tote_core::scene::plain;
 
 pub(crate) fn to_html(text: &str) -> String {
     let (text, mut html) = (plain(text), String::new());
     let options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    let harmless = Parser::new_ext(&text, options).map(|event| match event {
+    // Inside a link or a code block, an address stays text.
+    let mut depth = 0;
+    let events = TextMergeStream::new(Parser::new_ext(&text, options)).flat_map(|event| {
+        match &event {
+            Event::Start(Tag::Link { .. } | Tag::Image { .. } | Tag::CodeBlock(_)) => depth += 1,
+            Event::End(TagEnd::Link | TagEnd::Image | TagEnd::CodeBlock) => depth -= 1,
+            Event::Text(text) if depth == 0 => return with_links(text),
+            _ => {}
+        }
+        vec![harmless(event)]
+    });
+    html::push_html(&mut html, events);
+    // Text has no `<` by now, so these match only the library's own tags. The page allows no inline style.
+    html.replace("<th style=\"text-align: ", "<th class=\"")
+        .replace("<td style=\"text-align: ", "<td class=\"")
+        .replace("<a href=", "<a target=\"_blank\" rel=\"noreferrer\" href=")
+}
+
+fn is_on_the_web(address: &str) -> bool {
+    ["https://", "http://"].iter().any(|scheme| address.starts_with(scheme))
+}
+
+fn harmless(event: Event) -> Event {
+    match event {
         Event::Html(markup) | Event::InlineHtml(markup) => Event::Text(markup),
         Event::Start(Tag::HtmlBlock) => Event::Start(Tag::Paragraph),
         Event::End(TagEnd::HtmlBlock) => Event::End(TagEnd::Paragraph),
+        // Agents break a line where they mean to.
+        Event::SoftBreak => Event::HardBreak,
         Event::Start(
             Tag::Link { link_type, dest_url, title, id }
             | Tag::Image { link_type, dest_url, title, id },
-        ) => match ["https://", "http://"].iter().any(|scheme| dest_url.starts_with(scheme)) {
+        ) => match is_on_the_web(&dest_url) {
             true => Event::Start(Tag::Link { link_type, dest_url, title, id }),
             false => Event::Html("<a>".into()),
         },
         Event::End(TagEnd::Image) => Event::End(TagEnd::Link),
         other => other,
-    });
-    html::push_html(&mut html, harmless);
-    html
+    }
+}
+
+fn with_links(text: &str) -> Vec<Event<'static>> {
+    let mut events = Vec::new();
+    for span in LinkFinder::new().spans(text) {
+        let words = || span.as_str().to_owned().into();
+        if span.kind().is_some() && is_on_the_web(span.as_str()) {
+            let link = Tag::Link {
+                link_type: LinkType::Autolink,
+                dest_url: words(),
+                title: "".into(),
+                id: "".into(),
+            };
+            events.extend([Event::Start(link), Event::Text(words()), Event::End(TagEnd::Link)]);
+        } else {
+            events.push(Event::Text(words()));
+        }
+    }
+    events
 }
 
 #[cfg(test)]
@@ -33,7 +76,7 @@ mod tests {
             super::to_html("**a** <img src=x onerror=y> [b](javascript:c) ![d](https://e/\")");
         assert_eq!(
             html,
-            "<p><strong>a</strong> &lt;img src=x onerror=y&gt; <a>b</a> <a href=\"https://e/%22\">d</a></p>\n"
+            "<p><strong>a</strong> &lt;img src=x onerror=y&gt; <a>b</a> <a target=\"_blank\" rel=\"noreferrer\" href=\"https://e/%22\">d</a></p>\n"
         );
     }
 }

@@ -23,18 +23,23 @@ pub(crate) struct Query {
     most: usize,
 }
 
-/// The latest to be looked at is last.
-#[derive(Default)]
-pub(crate) struct Scenes(Mutex<Vec<(ChatId, Arc<Mutex<Scene>>)>>);
+pub(crate) struct Scenes {
+    /// The latest to be looked at is last.
+    kept: Mutex<Vec<(ChatId, Arc<Mutex<Scene>>)>>,
+    hostname: Option<String>,
+}
 
 impl Scenes {
+    pub(crate) fn new(hostname: Option<String>) -> Scenes {
+        Scenes { kept: Mutex::default(), hostname }
+    }
     async fn of(&self, chat: &ChatId) -> Arc<Mutex<Scene>> {
-        let mut all = self.0.lock().await;
+        let mut all = self.kept.lock().await;
         let scene = all
             .extract_if(.., |(id, _)| id == chat)
             .next()
             .map(|(_, scene)| scene)
-            .unwrap_or_default();
+            .unwrap_or_else(|| Arc::new(Mutex::new(Scene::seen_on(self.hostname.clone()))));
         all.push((chat.clone(), scene.clone()));
         (all.len() > SCENES_KEPT).then(|| all.remove(0));
         scene
@@ -78,6 +83,7 @@ impl Scenes {
         });
         Ok(json!({
             "fields": chat.pending.first().and_then(|open| open.form.as_ref()).map(question::fields),
+            "planHtml": chat.pending.first().and_then(|open| open.plan.as_deref()).map(crate::markdown::to_html),
             "chat": chat,
             "lastSeq": scene.last_seq,
             "first": first,

@@ -16,7 +16,7 @@ use tote_rpc::{Code, wire};
 
 use super::Acp;
 use super::pipe::Heard;
-use crate::signal::Signal;
+use crate::signal::{MAX_PLAN_CHARS, Signal, cut};
 use crate::{Place, failure};
 
 /// Leaves room for the envelopes that carry it to viewers and to other machines.
@@ -84,14 +84,6 @@ fn text_block(text: &str) -> Value {
 
 fn short(title: &str) -> String {
     cut(title, MAX_TITLE_CHARS)
-}
-
-/// What a person approves must not look whole when it is not.
-fn cut(text: &str, chars: usize) -> String {
-    match text.char_indices().nth(chars) {
-        Some((end, _)) => format!("{}… [cut short]", &text[..end]),
-        None => text.into(),
-    }
 }
 
 impl Acp {
@@ -337,7 +329,15 @@ impl Acp {
             call["toolCallId"].as_str().or(params["toolCallId"].as_str()).map(String::from);
         let known_title =
             tool_id.as_ref().and_then(|id| self.turn.tools.get(id)).map(String::as_str);
+        let switches_mode = call["kind"] == "switch_mode";
+        let mut offered = options.iter().filter_map(Value::as_array).flatten();
+        let always =
+            offered.find(|option| option["kind"] == "allow_always").filter(|_| !switches_mode);
+        let plan =
+            call["rawInput"]["plan"].as_str().or(call["content"][0]["content"]["text"].as_str());
         let permission = Permission {
+            always: always.and_then(|option| option["name"].as_str()).map(short),
+            plan: plan.filter(|_| switches_mode).map(|plan| cut(plan, MAX_PLAN_CHARS)),
             id: crate::ports::request_id(),
             title: cut(
                 call["title"]
@@ -358,7 +358,6 @@ impl Acp {
             update["sessionUpdate"] = kind.into();
             self.report(Fact::Output(wire::raw(&update)));
         }
-        let switches_mode = call["kind"] == "switch_mode";
         self.open_request(OpenRequest { permission, rpc_id, options, switches_mode });
     }
 

@@ -18,7 +18,7 @@ pub use hook::hook;
 pub use pane_dir::{PaneDir, quoted};
 pub use preflight::preflight;
 pub(crate) use screen::{Composer, Screen};
-pub use tmux::{has_viewer, show_status};
+pub use tmux::{has_viewer, screen_of, show_status, type_into};
 use tokio::sync::oneshot;
 use tote_core::chat::{Cause, Fact, Failure};
 pub(crate) use ui::{Defaults, Habits, Reply, Resuming, Ui, options};

@@ -251,6 +251,10 @@ impl Story {
                     tool_kind: tool.kind().into(),
                     tool_id: tool_id.clone(),
                     form: form.clone(),
+                    always: None,
+                    plan: tool.input["plan"]
+                        .as_str()
+                        .map(|plan| crate::signal::cut(plan, crate::signal::MAX_PLAN_CHARS)),
                 }));
                 let input = form.map_or(Value::Null, |_| tool.input);
                 self.requests.open(id, tool_id, Some(Tool { input, ..tool }));

@@ -161,6 +161,34 @@ pub async fn has_viewer(pane: &tote_rpc::api::Tmux, env: &Env) -> bool {
     Tmux::of(pane, env).run(&["list-clients"]).await.is_ok_and(|clients| !clients.is_empty())
 }
 
+/// What the pane shows, without colours.
+pub async fn screen_of(pane: &tote_rpc::api::Tmux, env: &Env) -> Result<String, String> {
+    let screen = Tmux::of(pane, env).run(&["capture-pane", "-p", "-t", PANE]).await?;
+    Ok(screen.trim_end().to_owned())
+}
+
+/// Pastes `text`, and then presses `keys`. A word that names no key is typed as it is.
+pub async fn type_into(
+    pane: &tote_rpc::api::Tmux,
+    env: &Env,
+    text: &str,
+    keys: &[String],
+) -> Result<(), String> {
+    let tmux = Tmux::of(pane, env);
+    if !text.is_empty() {
+        tmux.paste(&tote_core::scene::plain(text)).await?;
+    }
+    // tmux takes a final `;` for the command's end.
+    let keys: Vec<String> = keys
+        .iter()
+        .map(|key| key.strip_suffix(';').map_or(key.clone(), |rest| format!("{rest}\\;")))
+        .collect();
+    let command = ["copy-mode", "-q", "-t", PANE, ";", "send-keys", "-t", PANE, "--"];
+    tmux.run(&command.into_iter().chain(keys.iter().map(String::as_str)).collect::<Vec<_>>())
+        .await
+        .map(drop)
+}
+
 /// Puts `text` in the pane's status line.
 pub async fn show_status(pane: &tote_rpc::api::Tmux, env: &Env, text: &str) {
     // With `#` it could hold a style, and tmux takes a final `;` for the command's end.

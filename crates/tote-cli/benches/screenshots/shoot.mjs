@@ -47,9 +47,5 @@ await terminal("editor", "dark");
 await site("phone", 390, "light", chat);
 if (everything === "true") {
   for (const name of ["tui-small", "tui-help", "tui-move"]) await terminal(name, "light");
-  await site("phone-list", 390, "dark", []);
-  await site("phone-new", 390, "light", ["#new", "dialog h2"]);
-  await site("desktop", 1200, "dark", chat);
-  await site("desktop-move", 1200, "light", [...chat, "#move", "dialog h2"]);
 }
 await browser.close();

@@ -205,7 +205,7 @@ impl Request {
 
 impl Stop {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let stopped = tote.call(&api::Stop { chat: self.chat }).await?;
+        let stopped = tote.call(&api::Stop { chat: self.chat, turn: None }).await?;
         tote.report(json!({"stopped": stopped}), |_| {
             say(stopped.map_or("No turn was running.".into(), |id| format!("Stopped {id}.")))
         })

@@ -17,6 +17,7 @@ mod machine;
 mod move_many;
 pub(crate) mod moving;
 mod new;
+mod pane;
 mod ports;
 mod search;
 mod send;
@@ -58,6 +59,8 @@ pub(crate) enum Command {
     Sync(sync::Sync),
     Exec(exec::Exec),
     Ports(ports::Ports),
+    Screen(pane::Screen),
+    Keys(pane::Keys),
     Queue(control::Queue),
     Allow(control::Allow),
     Deny(control::Deny),
@@ -130,6 +133,8 @@ impl Command {
             Command::Sync(command) => command.run(tote).await,
             Command::Exec(command) => command.run(tote).await,
             Command::Ports(command) => command.run(tote).await,
+            Command::Screen(command) => command.run(tote).await,
+            Command::Keys(command) => command.run(tote).await,
             Command::Queue(command) => command.run(tote).await,
             Command::Allow(command) => command.run(tote).await,
             Command::Adopt(command) => command.run(tote).await,

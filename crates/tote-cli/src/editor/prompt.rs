@@ -8,7 +8,6 @@ use tote_core::{Attachment, Extras};
 use tote_rpc::api;
 
 use crate::commands::env;
-use crate::prompt::name_like;
 
 /// A file in the editor's `folder` is named from there, so that the name holds after a move.
 fn place(uri: &str, folder: &str) -> String {
@@ -33,7 +32,7 @@ pub(super) fn read(chat: String, folder: &str, blocks: &Value) -> api::Send {
             (None, uri, Some(data)) => {
                 let mime_type = field("mimeType").unwrap_or("application/octet-stream");
                 extras.files.push(Attachment {
-                    name: name_like(uri.unwrap_or(&mime_type.replace('/', "."))),
+                    name: tote_core::Name::like(uri.unwrap_or(&mime_type.replace('/', "."))),
                     mime_type: mime_type.into(),
                     data: data.into(),
                 });

@@ -273,7 +273,7 @@ impl Relay {
         let continues_ours =
             |id: &PromptId| ours.iter().any(|own| id.as_str().starts_with(own.as_str()));
         if ours.is_empty() || view.turn.iter().chain(&view.queue).any(continues_ours) {
-            self.insist(editor, &api::Stop { chat: chat() }).await?;
+            self.insist(editor, &api::Stop { chat: chat(), turn: None }).await?;
         }
         Ok(json!({}))
     }

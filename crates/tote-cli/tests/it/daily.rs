@@ -262,7 +262,7 @@ fn with_a_desktop_a_turn_that_finishes_unwatched_is_noticed() {
     laptop.set_env("DISPLAY", "none");
     laptop.tote("new c");
     laptop.queue("c", "p", "say: hello");
-    until("the notice", || laptop.read("~/notices") == "-- tote c has finished\n");
+    until("the notice", || laptop.read("~/notices") == "-- tote c has finished: hello\n");
 }
 
 #[test]

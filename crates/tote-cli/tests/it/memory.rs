@@ -9,7 +9,7 @@ use crate::real_agents::{call, pair_with, with_agent};
 use crate::{assert_has, text};
 
 /// The paths in the model's latest request that have `part` in them.
-fn paths_told(model: &Model, part: &str) -> Vec<String> {
+pub(crate) fn paths_told(model: &Model, part: &str) -> Vec<String> {
     let body = model.requests().pop().unwrap().body;
     let words = body.split(|c: char| !(c.is_alphanumeric() || "/._-".contains(c)));
     let paths: Vec<String> = words

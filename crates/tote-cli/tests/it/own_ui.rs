@@ -107,7 +107,7 @@ fn a_finished_turn_is_a_notice_only_when_nobody_is_attached() {
 
     laptop.queue("unwatched", "p", "say: unseen");
     await_notice(&laptop, "has finished");
-    assert_eq!(laptop.read("~/notices"), "unwatched has finished\n");
+    assert_eq!(laptop.read("~/notices"), "unwatched has finished: unseen\n");
 }
 
 fn claude_codes_questions_are_shown_and_answered_from_outside(host: &str) {

@@ -3,24 +3,155 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::{assert_has, laptop, pair, text};
+use serde_json::json;
+use tote_testkit::{Machine, Model, until};
 
-fn use_the_page(size: &str) {
-    let (laptop, server) = pair();
+use crate::real_agents::{call, with_agent};
+use crate::{NOTICES, assert_has, await_notice, laptop, pair, text};
+
+const PHONE: &str = "390";
+
+/// Runs a script of `page/` in a browser. `SHOTS=FOLDER` keeps a picture of each screen.
+fn browse(laptop: &Machine, script: &str, arguments: &str) {
     let served = laptop.tote("web --listen 127.0.0.1:0");
-    laptop.node(include_str!("page.mjs"), &format!("{} {size}", text(&served["url"])));
-    let turns = server.log("web").field("turn_ended", "outcome").join(" ");
+    laptop.configure(&format!("{NOTICES}\nnotify_page = {}", served["url"]));
+    laptop.write("~/../person.mjs", include_str!("page/person.mjs"));
+    let passed_on = ["SHOTS", "PATIENCE"]
+        .into_iter()
+        .filter_map(|name| Some((name, std::env::var(name).ok()?)));
+    let settings: String =
+        passed_on.map(|(name, value)| format!("process.env.{name} = {value:?};")).collect();
+    laptop.write("~/../steps.mjs", script);
+    laptop.node(
+        &format!("{settings} await import('./steps.mjs');"),
+        &format!("{} {arguments}", text(&served["url"])),
+    );
+}
+
+fn take_the_main_paths(width: &str) {
+    let (laptop, server) = pair();
+    browse(&laptop, include_str!("page/main_paths.mjs"), width);
+    let turns = server.log("Fix-the-login").field("turn_ended", "outcome").join(" ");
     assert_eq!(turns, "cut completed completed");
 }
 
 #[test]
 fn on_a_phone_a_chat_is_created_prompted_approved_and_moved() {
-    use_the_page("390 844");
+    take_the_main_paths(PHONE);
 }
 
 #[test]
 fn on_a_desktop_a_chat_is_created_prompted_approved_and_moved() {
-    use_the_page("1280 800");
+    take_the_main_paths("1280");
+}
+
+#[test]
+fn no_tap_acts_on_another_chat_request_or_turn_than_the_one_that_was_seen() {
+    let (laptop, server) = pair();
+    server.sh("mkdir ~/elsewhere");
+    laptop.tote("new far --on cloud --cwd '~/elsewhere'");
+    browse(
+        &laptop,
+        include_str!("page/wrong_actions.mjs"),
+        &format!("{PHONE} {}", server.daemon_pid().unwrap()),
+    );
+}
+
+#[test]
+fn a_refused_move_a_new_chat_and_a_dead_address_each_show_a_way_on() {
+    let (laptop, server) = pair();
+    laptop.sh("touch both.txt; tote move c cloud; echo ours > both.txt; tote new fresh");
+    server.sh("echo theirs > both.txt; echo {} > .mcp.json");
+    browse(&laptop, include_str!("page/dead_ends.mjs"), PHONE);
+}
+
+#[test]
+fn long_logs_markdown_files_and_changes_can_be_read_on_a_phone() {
+    let laptop = laptop();
+    let long = "a-name-that-is-much-longer-than-any-phone-is-wide";
+    laptop.sh(&format!("mkdir -p ~/a/app ~/b/app ~/{long}; tote new a --cwd ~/a/app; tote new b --cwd ~/b/app; tote new {long} --cwd ~/{long}"));
+    laptop.sh("git init -q; echo old > notes; git add .; git commit -qm first");
+    laptop.ask("c", "run: echo new > notes; git commit -qam 'Add the notes'; echo made by a command > 'café au lait.txt'");
+    laptop.ask("c", &"run: true\nsay: done\n".repeat(110));
+    let markdown = "first line\nsecond line\n\n> quoted\n\nSee https://example.com/a_b.\n\n\
+                    | Measurement | Circumstances | Interpretation | Time |\n|---|---|---|--:|\n| Throughput | uninterrupted | satisfactory | 1250 ms |";
+    let update = json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": markdown}});
+    laptop.write(
+        "~/reply",
+        format!(
+            "{}\n",
+            json!({"jsonrpc": "2.0", "method": "session/update", "params": {"update": update}})
+        ),
+    );
+    laptop.sh("tote send c 'emit: ../reply'; tote daemon stop");
+    browse(&laptop, include_str!("page/reading.mjs"), PHONE);
+}
+
+fn claude_codes_question_plan_and_dialog_are_answered_on_a_phone(host: &str) {
+    let model = Model::start();
+    let laptop = with_agent("laptop", "claude", &model);
+    laptop.sh("git init -q");
+    laptop.tote(&format!("new c --agent claude --policy edits --mode plan {host}"));
+    let options = [("Postgres", "A store that needs a server"), ("SQLite", "One file")]
+        .map(|(label, description)| json!({"label": label, "description": description}));
+    let question = json!({"question": "Which stores?", "header": "Store", "multiSelect": true, "options": options});
+    laptop.queue("c", "ask", &call("AskUserQuestion", json!({"questions": [question]})));
+    laptop.await_status("c", "waiting");
+    std::thread::scope(|scope| {
+        let browsing = scope.spawn(|| browse(&laptop, include_str!("page/real_agent.mjs"), PHONE));
+        until("the answer", || laptop.path("~/answered").exists() || browsing.is_finished());
+        if !browsing.is_finished() {
+            laptop.tote("wait c");
+            let plan = json!({"file_path": crate::memory::paths_told(&model, "/plans/").remove(0), "content": "# The plan\n\n1. Add a **file**"});
+            laptop.ask("c", &call("Write", plan));
+            laptop.queue("c", "plan", &(call("ExitPlanMode", json!({})) + "say: approved"));
+            laptop.write("~/planned", "");
+        }
+    });
+    assert_has(
+        model.requests().pop().unwrap().body.replace("\\\"", ""),
+        "Which stores?=A flat file",
+    );
+    if !host.is_empty() {
+        laptop.tote("keys c C-u 'by tote keys;'");
+        until("the keys", || laptop.run("screen c").stdout.contains("by tote keys;"));
+    } else {
+        laptop.fails(2, "screen c");
+    }
+}
+
+for_each_host!(claude_codes_question_plan_and_dialog_are_answered_on_a_phone);
+
+#[test]
+fn codexs_command_output_is_on_the_page_in_the_tui_and_in_the_log() {
+    let model = Model::start();
+    let laptop = with_agent("laptop", "codex", &model);
+    laptop.tote("new c --agent codex --policy all");
+    laptop.ask("c", "run: sleep 0.3; echo out$((6 * 7))\nsay: done");
+    assert_has(laptop.run("log c").stdout, "\n    out42\n");
+    let (url, query) = (
+        laptop.tote("web --listen 127.0.0.1:0")["url"].take(),
+        json!({"chat": laptop.tote("show c")["id"], "after": 0, "most": 9}),
+    );
+    assert_has(
+        request(&format!("{}api/view", text(&url)), "", &query.to_string()),
+        r#""output":"out42"#,
+    );
+    let tui = laptop.terminal((80, 24), "tote");
+    tui.await_text("done");
+    tui.press("t");
+    tui.await_text("out42");
+}
+
+#[test]
+fn a_notice_can_leave_the_chats_words_out() {
+    let laptop = laptop();
+    laptop.configure(&format!("{NOTICES}\nnotify_text = false"));
+    laptop.queue("c", "p", "ask: execute secret\nsay: secret");
+    await_notice(&laptop, "c asks");
+    laptop.tote("allow c");
+    await_notice(&laptop, "c has finished");
+    assert_eq!(laptop.read("~/notices"), "c asks\nc has finished\n");
 }
 
 /// With a body, a POST. `headers` may name another host.

@@ -139,6 +139,13 @@ impl Chat {
         self.serve(now, |chat| Ok(chat.stop_turn()))
     }
 
+    /// The same, unless another turn than this one has begun meanwhile.
+    pub fn stop_only(&mut self, turn: &PromptId, now: Moment) -> Result<Option<PromptId>, Refusal> {
+        self.serve(now, |chat| {
+            Ok((chat.history.running() == Some(turn)).then(|| chat.stop_turn()).flatten())
+        })
+    }
+
     fn stop_turn(&mut self) -> Option<PromptId> {
         let retries = self.history.queue().iter().filter(|prompt| prompt.not_before.is_some());
         let retries: Vec<PromptId> = retries.map(|prompt| prompt.id.clone()).collect();

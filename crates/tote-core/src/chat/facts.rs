@@ -77,7 +77,7 @@ impl Chat {
             }
             Fact::PermissionSettled { id, decision } => {
                 if self.history.pending.iter().any(|open| open.id == id) {
-                    self.log(Event::PermissionAnswered { id, decision });
+                    self.log(Event::PermissionAnswered { id, decision, answer: None });
                 }
             }
             Fact::Blocked(screen) => self.obstacle = screen.map(Obstacle::Dialog),

@@ -206,7 +206,16 @@ impl Chat {
         decision: Decision,
         content: Option<serde_json::Value>,
     ) {
-        self.log(Event::PermissionAnswered { id: id.clone(), decision });
+        let form = self
+            .history
+            .pending
+            .iter()
+            .find(|open| open.id == id)
+            .and_then(|open| open.form.as_ref());
+        let answer = form
+            .zip(content.as_ref())
+            .map(|(form, content)| crate::question::in_words(form, content));
+        self.log(Event::PermissionAnswered { id: id.clone(), decision, answer });
         self.count_activity();
         if self.has_agent() {
             self.effect(Effect::Answer { id, decision, content });

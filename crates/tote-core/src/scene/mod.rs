@@ -15,7 +15,7 @@ use crate::{Event, PromptId, Record, Seq};
 /// A long reply becomes several items, so that a new chunk never means laying out all of it again.
 const ITEM_BYTES: usize = 16 << 10;
 /// Of a prompt, a tool's output, or each side of a diff. The log has the rest.
-const SHOWN_BYTES: usize = 64 << 10;
+pub(crate) const SHOWN_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Scene {
@@ -30,6 +30,8 @@ pub struct Scene {
     pub options: Vec<Value>,
     queued: HashMap<PromptId, String>,
     tools: HashMap<String, usize>,
+    /// The name of the machine that shows it.
+    hostname: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -62,7 +64,7 @@ pub struct Tool {
     pub diff: Vec<String>,
 }
 
-fn shown(text: &str) -> String {
+pub(crate) fn shown(text: &str) -> String {
     let start = &text[..text.floor_char_boundary(SHOWN_BYTES)];
     format!(
         "{start}{}",
@@ -71,6 +73,11 @@ fn shown(text: &str) -> String {
 }
 
 impl Scene {
+    /// One that calls the machine with this name "here".
+    pub fn seen_on(hostname: Option<String>) -> Scene {
+        Scene { hostname, ..Scene::default() }
+    }
+
     /// A record that it has had already changes nothing.
     pub fn read(&mut self, record: &Record) {
         if record.seq <= self.last_seq {
@@ -90,6 +97,14 @@ impl Scene {
                         .push(Item::Notice { tone: Tone::Quiet, text: "The turn goes on".into() }),
                     None => {}
                 }
+            }
+            Event::TransferredIn { machine, folder, .. }
+                if Some(machine) == self.hostname.as_ref() =>
+            {
+                return self.push(Item::Notice {
+                    tone: Tone::Move,
+                    text: format!("Moved here, to {folder}"),
+                });
             }
             Event::TurnEnded { .. } => {
                 for (_, at) in self.tools.drain() {
@@ -165,7 +180,7 @@ impl Scene {
     }
 
     fn tool(&mut self, update: Update) {
-        let id = update.tool_call_id.unwrap_or_default();
+        let id = update.tool_call_id.clone().unwrap_or_default();
         if update.session_update == "tool_call" && !self.tools.contains_key(&id) {
             self.tools.insert(id.clone(), self.items.len());
             self.push(Item::Tool(Tool::default()));
@@ -176,14 +191,9 @@ impl Scene {
         };
         *changed = self.last_seq;
         update.title.iter().for_each(|title| tool.title = shown(title));
+        update.add_output(&mut tool.output);
         if let Some(status) = update.status {
             tool.status = status;
-        }
-        let output: String =
-            list(&update.content).map(|part| word(&part["content"]["text"])).collect();
-        if !output.is_empty() {
-            tool.output =
-                shown(output.trim().trim_start_matches("```console").trim_matches(['`', '\n']));
         }
         if list(&update.content).any(|part| part["type"] == "diff") {
             tool.diff = list(&update.content)

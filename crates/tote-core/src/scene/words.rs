@@ -22,6 +22,7 @@ pub fn describe(event: &Event) -> Option<(Tone, String)> {
         Event::PermissionAsked(open) if open.form.is_some() => (Tone::Warning, format!("Asks: {}", open.title)),
         Event::PermissionAsked(open) => (Tone::Quiet, format!("Asks permission: {}", open.title)),
         Event::PermissionAnswered { decision: Decision::Deny, .. } => (Tone::Quiet, "Denied".into()),
+        Event::PermissionAnswered { answer: Some(answer), .. } if !answer.is_empty() => (Tone::Quiet, format!("Answered: {answer}")),
         Event::PermissionAnswered { decision: Decision::Allow | Decision::AllowAlways, .. } => (Tone::Quiet, "Allowed".into()),
         Event::TurnEnded { outcome: Outcome::Failed, error, tail, hint, .. } => {
             (Tone::Error, format!("Failed: {}", [error, tail, hint].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n")))
@@ -32,13 +33,24 @@ pub fn describe(event: &Event) -> Option<(Tone, String)> {
         Event::AgentStarted { resume: Resume::Rehydrated, .. } => {
             (Tone::Warning, "The agent's own session could not be restored, so it was given the conversation from tote's log".into())
         }
-        Event::AgentReleased { reason } if *reason != ReleaseReason::Moved => (Tone::Quiet, format!("Agent released ({reason})")),
+        Event::AgentReleased { reason } => (Tone::Quiet, release(*reason)?.into()),
         Event::SessionTaken { name, .. } => (Tone::Warning, format!("That conversation is the chat {name}, so it was not opened a second time")),
         Event::Forked { .. } => (Tone::Move, "Forked from here on".into()),
         Event::TransferredIn { machine, folder, .. } => (Tone::Move, format!("Moved to {machine}, in {folder}")),
         Event::TransferAborted { .. } => (Tone::Warning, "The move did not happen".into()),
         Event::Warning { text } => (Tone::Warning, text.clone()),
         _ => return None,
+    })
+}
+
+fn release(reason: ReleaseReason) -> Option<&'static str> {
+    Some(match reason {
+        ReleaseReason::IdleExpiry => "The agent was idle, and was closed",
+        ReleaseReason::ExplicitClose => "The agent was closed",
+        ReleaseReason::ProviderExit => "The agent exited",
+        ReleaseReason::SessionLoss => "The agent's pane was lost",
+        ReleaseReason::DaemonStop => "The agent was closed as tote stopped",
+        ReleaseReason::Moved => return None,
     })
 }
 

@@ -112,5 +112,7 @@ fn request(rng: &mut Rng) -> Permission {
         tool_kind: "execute".into(),
         tool_id: None,
         form: None,
+        always: None,
+        plan: None,
     }
 }

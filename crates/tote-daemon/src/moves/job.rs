@@ -34,6 +34,7 @@ pub(crate) struct Moves {
     pub(super) links: Arc<Links>,
     pub(super) transfers: Arc<Transfers>,
     reports: Mutex<HashMap<TransferId, Report>>,
+    latest: Mutex<HashMap<ChatId, Latest>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +52,14 @@ struct Report {
     heard: bool,
 }
 
+/// A chat's latest move, for a page that was not there to see it end.
+#[derive(Clone)]
+struct Latest {
+    id: TransferId,
+    request: api::Move,
+    news: watch::Receiver<Result<Progress>>,
+}
+
 fn is_over(news: &Result<Progress>) -> bool {
     !news.as_ref().is_ok_and(|progress| progress.moved.is_none())
 }
@@ -62,6 +71,7 @@ impl Moves {
             links: links.clone(),
             transfers: Arc::default(),
             reports: Mutex::default(),
+            latest: Mutex::default(),
         })
     }
 
@@ -126,6 +136,13 @@ impl Moves {
         {
             lock(&self.reports).remove(&id);
             return Err(error);
+        }
+        if !request.dry_run {
+            let request = api::Move { env: None, own_wish: false, ..request.clone() };
+            lock(&self.latest).insert(
+                job.chat.clone(),
+                Latest { id: id.clone(), request, news: news.subscribe() },
+            );
         }
         tokio::spawn(self.clone().carry(job, Some((request, view.name)), news));
         Ok(id)
@@ -205,15 +222,30 @@ impl Moves {
             .map(|report| (report.chat.clone(), report.news.borrow().clone()));
         let Some((chat, news)) = unheard else { return };
         let Some(slot) = self.here.chats.get(&chat) else { return };
-        let text = match news.map(|progress| progress.moved.and_then(|moved| moved.stalled)) {
+        let (what, why) = match news.map(|progress| progress.moved.and_then(|moved| moved.stalled))
+        {
             Ok(None) => return,
-            Ok(Some(why)) => format!("has moved, but its turn is not at work there: {why}"),
-            Err(error) => format!("did not move: {}", error.in_one_line()),
+            Ok(Some(why)) => ("has moved, but its turn is not at work there", why),
+            Err(error) => ("did not move", error.in_one_line()),
         };
-        slot.observe(|open, now| open.chat().warn(format!("the chat {text}"), now)).await;
+        slot.observe(|open, now| open.chat().warn(format!("the chat {what}: {why}"), now)).await;
         if let Ok(view) = slot.view() {
-            notice::send(&self.here, &view.name, &text).await;
+            notice::send(&self.here, &view, what, &why).await;
         }
+    }
+
+    pub(crate) fn latest_of(&self, chat: &ChatId) -> Option<api::MoveReport> {
+        let Latest { id, request, news } = lock(&self.latest).get(chat)?.clone();
+        let news = news.borrow().clone();
+        if let Some(report) = lock(&self.reports).get_mut(&id) {
+            report.heard |= is_over(&news);
+        }
+        Some(api::MoveReport {
+            transfer_id: id,
+            request,
+            error: news.clone().err(),
+            progress: news.ok(),
+        })
     }
 
     pub(crate) async fn progress(&self, id: &TransferId) -> Result<Progress> {

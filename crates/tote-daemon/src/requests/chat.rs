@@ -241,7 +241,11 @@ impl ChatRequest for api::Stop {
     about_a_chat!();
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<Option<PromptId>> {
-        let stopped = slot.command(None, Chat::stop).await?;
+        let stop = |chat: &mut Chat, now| match &self.turn {
+            Some(turn) => chat.stop_only(turn, now),
+            None => chat.stop(now),
+        };
+        let stopped = slot.command(None, stop).await?;
         slot.until_chat(|chat| {
             (stopped.is_none() || chat.history().running() != stopped.as_ref()).then_some(())
         })

@@ -7,6 +7,7 @@ mod copies;
 mod create;
 mod doctor;
 mod folder;
+mod pane;
 mod peer;
 mod remove;
 mod search;
@@ -104,6 +105,8 @@ pub(crate) async fn dispatch(
         protocol::Receive as step => step.serve(ends).await,
         protocol::Changes as step => step.serve(ends).await,
         api::Review as request => folder::review(caller, request).await,
+        api::Screen as request => on_owner(caller, request).await,
+        api::Keys as request => on_owner(caller, request).await,
         api::Glance as request => on_owner(caller, request).await,
         api::Ports as request => on_owner(caller, request).await,
         protocol::CleanFolder as step => clean::clean_folder(here, step).await,
@@ -124,6 +127,8 @@ pub(crate) async fn dispatch(
         serve! {
             api::MachineAdd as request => catalogue::add_machine(caller, request).await,
             api::MachineList as _ => Ok(catalogue::machines(caller).await),
+            api::MachineNames as _ => Ok(caller.links.all().iter().map(|link| link.name()).collect()),
+            api::LastMove as request => Ok(moves.latest_of(&request.chat)),
             api::MachineRoute as request => caller.links.named(&request.name).map(|link| link.route()),
             api::MachineRemove as request => catalogue::remove_machine(caller, &request.name).await,
             api::Move as request => moves.start(caller, request).await,

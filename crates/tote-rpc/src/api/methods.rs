@@ -131,7 +131,15 @@ methods! {
         content: Option<serde_json::Value>,
     } -> Permission;
     /// Answers once the turn has ended, with its prompt's id.
-    "stop" => pub struct Stop { chat: String } -> Option<PromptId>;
+    "stop" => pub struct Stop {
+        chat: String,
+        /// Do nothing unless this is the turn that runs.
+        turn: Option<PromptId>,
+    } -> Option<PromptId>;
+    /// What a terminal chat's pane shows.
+    "screen" => pub struct Screen { chat: String } -> String;
+    /// Pastes `text` into a terminal chat's pane, and then presses `keys`, by tmux's names.
+    "keys" => pub struct Keys { chat: String, #[serde(default)] text: String, #[serde(default)] keys: Vec<String> } -> ();
     /// Answers once the agent is gone.
     "close" => pub struct Close { chat: String } -> ChatView;
     /// Answers once the agent is ready, or a terminal chat has a pane to attach to.
@@ -153,6 +161,8 @@ methods! {
 
     "machine_add" => pub struct MachineAdd { name: Name, route: Route, env: Option<Env> } -> MachineView;
     "machine_list" => pub struct MachineList {} -> Vec<MachineView>;
+    /// Nothing is dialled.
+    "machine_names" => pub struct MachineNames {} -> Vec<Name>;
     /// How a machine is reached. Nothing is dialled.
     "machine_route" => pub struct MachineRoute { name: String } -> Route;
     "machine_remove" => pub struct MachineRemove { name: Name } -> ();
@@ -179,6 +189,8 @@ methods! {
     } -> TransferId;
     /// Answers when the move is over, or with its progress after 100 ms.
     "move_progress" => pub struct MoveProgress { transfer_id: TransferId } -> Progress;
+    /// The latest move of the chat that this daemon has carried since it started.
+    "last_move" => pub struct LastMove { chat: ChatId } -> Option<MoveReport>;
     /// Forks the local copy of a chat whose owner cannot be reached.
     "take_back" => pub struct TakeBack { chat: String, env: Option<Env> } -> ChatView;
     /// Gives the chats of this chat's folder a standby, or with null none. Answers once the standby

@@ -166,6 +166,14 @@ data! {
         stalled: Option<String>,
     }
 
+    pub struct MoveReport {
+        transfer_id: TransferId,
+        request: super::Move,
+        /// Null if it has failed.
+        progress: Option<Progress>,
+        error: Option<crate::Error>,
+    }
+
     pub struct FileChange {
         path: String,
         change: String,

@@ -84,34 +84,33 @@ impl Keeper {
 /// Says where the chat went and what it has done there, once somebody can be there to read it.
 async fn tell(standbys: Arc<Standbys>, link: Arc<Link>, chat: ChatView, fork: Option<Name>) {
     let _ = standbys.is_asleep.subscribe().wait_for(|is_asleep| !is_asleep).await;
-    let mut news = String::new();
+    let (mut state, mut words) = (String::new(), String::new());
     for _ in 0..NEWS_TRIES {
         if let Ok(found) = news_of(&link, &chat.id).await {
-            news = found;
+            (state, words) = found;
             break;
         }
         tokio::time::sleep(NEWS_RETRY).await;
     }
     let fork = fork.map(|fork| format!(" What it never sent there is in the chat {fork}."));
     let (machine, name, fork) = (link.name(), &chat.name, fork.unwrap_or_default());
-    let text = format!("went on on {machine}{news}. `tote move {name} here` brings it home.{fork}");
-    notice::send(&standbys.here, name, &text).await;
+    let details = format!("{words}`tote move {name} here` brings it home.{fork}");
+    notice::send(&standbys.here, &chat, &format!("went on on {machine}{state}"), &details).await;
 }
 
-async fn news_of(link: &Arc<Link>, chat: &ChatId) -> Result<String> {
+/// How it is doing, and its last words.
+async fn news_of(link: &Arc<Link>, chat: &ChatId) -> Result<(String, String)> {
     let standby = link.client().await?;
     let view = call(&standby, &api::Show { chat: chat.to_string() }).await?;
     let last = call(&standby, &api::Last { chat: chat.to_string() }).await?;
-    let state = match view.waiting_for_in_short() {
-        Some(what) if view.status == Status::Waiting => {
-            format!("waits for you ({})", brief(what, 60))
-        }
-        _ if view.busy => "is still at work".into(),
-        _ if view.last_outcome == Some(Outcome::Failed) => "has failed".into(),
-        _ => "has finished".into(),
+    let (state, words) = match view.waiting_for_in_short() {
+        Some(what) if view.status == Status::Waiting => ("waits for you", what),
+        _ if view.busy => ("is still at work", &*last.reply),
+        _ if view.last_outcome == Some(Outcome::Failed) => ("has failed", &*last.reply),
+        _ => ("has finished", &*last.reply),
     };
-    Ok(match last.reply.trim() {
-        "" => format!(", and {state}"),
-        reply => format!(", and {state}: \"{}\"", brief(reply, 80)),
-    })
+    let quoted = Some(words.trim())
+        .filter(|words| !words.is_empty())
+        .map(|words| format!("\"{}\" ", brief(words, 80)));
+    Ok((format!(", and {state}"), quoted.unwrap_or_default()))
 }

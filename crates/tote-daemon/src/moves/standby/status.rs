@@ -32,7 +32,8 @@ impl Keeper {
             let alarm = alarm(&view);
             alarming_since = alarm.as_ref().and(alarming_since.or(Some(Instant::now())));
             if alarming_since.is_some_and(|since| since.elapsed() > NOTICE_AFTER) && alarm != told {
-                notice::send(&slot.here, &view.name, alarm.as_deref().unwrap_or_default()).await;
+                let (what, why) = alarm.clone().unwrap_or_default();
+                notice::send(&slot.here, &view, &what, &why).await;
                 told = alarm;
             } else if alarm.is_none()
                 && view.standby.as_ref().is_some_and(|standby| standby.covered)
@@ -59,14 +60,15 @@ fn status_line(view: &ChatView) -> Option<String> {
     view.standby_in_words().map(|words| tote_core::scene::brief(&words, 60))
 }
 
-fn alarm(view: &ChatView) -> Option<String> {
+/// What is wrong, and the details.
+fn alarm(view: &ChatView) -> Option<(String, String)> {
     let standby = view.standby.as_ref().filter(|_| view.has_work())?;
     match &standby.problem {
-        _ if view.status == tote_core::Status::InDoubt => Some(format!(
-            "is paused, because {} cannot be reached; `tote move {} here --take-back` goes on here",
-            standby.machine, view.name
+        _ if view.status == tote_core::Status::InDoubt => Some((
+            format!("is paused, because {} cannot be reached", standby.machine),
+            format!("`tote move {} here --take-back` goes on here", view.name),
         )),
-        Some(problem) if !standby.covered => Some(format!("is uncovered: {problem}")),
+        Some(problem) if !standby.covered => Some(("is uncovered".into(), problem.clone())),
         Some(_) | None => None,
     }
 }

@@ -171,7 +171,7 @@ async fn take_over(
     let finished =
         landing::take_over(here, transfers, cover, hold(here, transfers, chat).await).await?;
     if let Some(replica) = replica {
-        let (owner, name) = (&replica.owner, replica.settings.name.clone());
+        let owner = &replica.owner;
         let news = match &finished {
             Finished::Landed(_) => {
                 let is_neighbour = |summary: &Summary| {
@@ -182,17 +182,22 @@ async fn take_over(
                         .entry(neighbour.id.clone())
                         .and_modify(|wait| wait.must_follow = true);
                 }
-                Some(format!("goes on here, since {owner} is asleep or out of reach"))
+                Some((
+                    format!("goes on here, since {owner} is asleep or out of reach"),
+                    String::new(),
+                ))
             }
-            Finished::Barred { why: Some(why), .. } if is_a_failure(why) => Some(format!(
-                "could not be taken over from {owner}, and waits there: {}",
-                why.in_one_line()
+            Finished::Barred { why: Some(why), .. } if is_a_failure(why) => Some((
+                format!("could not be taken over from {owner}, and waits there"),
+                why.in_one_line(),
             )),
             Finished::Barred { .. } => None,
         };
-        if let Some(news) = news {
+        if let Some(((what, why), view)) =
+            news.zip(here.chats.get(chat).and_then(|slot| slot.view().ok()))
+        {
             let here = here.clone();
-            tokio::spawn(async move { notice::send(&here, &name, &news).await });
+            tokio::spawn(async move { notice::send(&here, &view, &what, &why).await });
         }
     }
     conclude(here, transfers, chat, &cover.id, finished).await

@@ -1,0 +1,145 @@
+// Keeping the state current: the list, and the open chat for as long as it is open.
+
+import { call, inWords, Refusal } from "./daemon.js";
+import { keep, recall, rest, sleep, state, update } from "./state.js";
+
+/** @import { Chat, OpenChat, View } from "./types.js" */
+
+export const ITEMS_AT_ONCE = 200;
+const LIST_EVERY_MS = 1500;
+/** The daemon waits 5 s for a machine that hangs. */
+const LIST_WAIT_MS = 10000;
+/** It answers a view within 20 s, or in 30 s that the chat's machine does not. */
+const VIEW_WAIT_MS = 40000;
+const FRAME_MS = 50;
+const RETRY_MS = 1000;
+const LOOK_EVERY_MS = 500;
+
+export async function followList() {
+  while (state.connection !== "refused") {
+    const chats = await call("list", {}, AbortSignal.timeout(LIST_WAIT_MS)).catch(() => null);
+    if (chats) update(state, { chats, connection: "fine" });
+    else if (state.connection === "fine") update(state, { connection: "lost" });
+    await sleep(LIST_EVERY_MS);
+  }
+}
+
+/** @type {(id: string) => OpenChat} */
+export const newOpenChat = (id) => ({
+  id,
+  view: null,
+  items: new Map(),
+  most: ITEMS_AT_ONCE,
+  asking: new AbortController(),
+  problem: null,
+  isGone: false,
+  isFollowing: true,
+  isResting: false,
+  queue: [],
+  answers: new Map(),
+  draft: recall(`draft ${id}`) ?? { text: "" },
+  files: [],
+  isSending: false,
+  move: null,
+  changes: {},
+  unfolded: new Set(),
+  screen: {},
+  typed: "",
+});
+
+/** @type {(open: OpenChat) => boolean} */
+const isOpen = (open) => state.open === open && !open.isGone;
+
+/** @type {(open: OpenChat) => void} */
+export function follow(open) {
+  followLog(open);
+  followMove(open);
+  followScreen(open);
+}
+
+/** @type {(open: OpenChat) => Promise<void>} */
+async function followLog(open) {
+  /** @type {{after: number, most: number, status?: string}} */
+  let seen = { after: 0, most: open.most };
+  while (isOpen(open)) {
+    if (seen.most !== open.most) seen = { after: 0, most: open.most };
+    const attempt = (open.asking = new AbortController());
+    const giveUp = setTimeout(() => attempt.abort(), VIEW_WAIT_MS);
+    try {
+      /** @type {View} */
+      const view = await call("view", { chat: open.id, ...seen }, attempt.signal);
+      await take(open, view);
+      seen = { ...seen, after: view.lastSeq, status: view.chat.status };
+      await sleep(FRAME_MS);
+    } catch (error) {
+      seen = { after: seen.after, most: seen.most };
+      if (error instanceof Refusal) refuse(open, error);
+      if (!attempt.signal.aborted) await sleep(RETRY_MS);
+    }
+    clearTimeout(giveUp);
+  }
+}
+
+/** @type {(open: OpenChat, refusal: Refusal) => void} */
+function refuse(open, refusal) {
+  if (refusal.code !== "not_found") return update(open, { problem: refusal.message });
+  keep(`draft ${open.id}`, null);
+  update(open, { isGone: true, view: null, items: new Map() });
+}
+
+/**
+ * What a tap on Allow, Stop or Remove would act on.
+ * @type {(chat: Chat | undefined) => string}
+ */
+const targets = (chat) => JSON.stringify([chat?.pending[0]?.id, chat?.turn, chat?.queue]);
+
+/** @type {(open: OpenChat, view: View) => Promise<void>} */
+async function take(open, view) {
+  const { queue, status } = view.chat;
+  const isSame = queue.join() === open.queue.map((prompt) => prompt.promptId).join();
+  const canAsk = queue.length > 0 && status !== "unreachable";
+  const queued = isSame ? open.queue : canAsk ? await call("queue", { chat: open.id }) : [];
+  for (const [number, item] of view.items) open.items.set(number, item);
+  if (targets(open.view?.chat) !== targets(view.chat)) rest(open);
+  update(open, { view, queue: queued, problem: null });
+}
+
+/** @type {(open: OpenChat) => Promise<void>} */
+async function followMove(open) {
+  while (isOpen(open)) {
+    const move = await call("last_move", { chat: open.id }).catch(() => open.move);
+    const hasEnded = move?.error || move?.progress.moved;
+    if (hasEnded && JSON.stringify(move) !== JSON.stringify(open.move)) rest(open);
+    update(open, { move });
+    await sleep(move && !hasEnded ? LOOK_EVERY_MS : LIST_EVERY_MS);
+  }
+}
+
+/**
+ * A dialog in the agent's own UI can be answered only on its screen.
+ * @type {(chat: Chat | undefined) => boolean}
+ */
+export const waitsAtScreen = (chat) => Boolean(chat?.tmux && chat.status === "waiting" && chat.pending.length === 0);
+
+/** @type {(open: OpenChat) => Promise<void>} */
+async function followScreen(open) {
+  while (isOpen(open)) {
+    if (state.place === "screen" || waitsAtScreen(open.view?.chat)) await load(open, "screen", call("screen", { chat: open.id }));
+    await sleep(LOOK_EVERY_MS);
+  }
+}
+
+/** @type {(open: OpenChat) => Promise<void>} */
+export function loadChanges(open) {
+  update(open, { changes: {} });
+  return load(open, "changes", call("review", { chat: open.id, patch: true }));
+}
+
+/** @type {(open: OpenChat, part: "screen" | "changes", asking: Promise<any>) => Promise<void>} */
+async function load(open, part, asking) {
+  const loaded = await asking.then(
+    (value) => ({ value }),
+    (error) => ({ problem: inWords(error) }),
+  );
+  update(open, { [part]: loaded });
+}

@@ -1,0 +1,80 @@
+// The card for the chat's latest move: how far it has come, or how it ended and the ways on.
+
+import { call, withoutFlags } from "./daemon.js";
+import { button, carefulButton } from "./parts.js";
+import { keep, recall, update } from "./state.js";
+import { h } from "./vendor/preact.js";
+
+/** @import { Failure, LastMove, OpenChat } from "./types.js" */
+
+/** @type {Record<string, string>} */
+const PHASES = {
+  checking: "checking both machines",
+  copying: "copying while the agent works",
+  waiting_for_safe_point: "waiting for a good moment to pause",
+  paused: "sending the last changes",
+  starting_agent: "starting the agent there",
+};
+
+/**
+ * Each with what it adds to the request.
+ * @type {(failure: Failure, to: string) => [label: string, more: object][]}
+ */
+function waysOn({ code, hint }, to) {
+  /** @type {[offered: unknown, label: string, more: object][]} */
+  const ways = [
+    [code === "conflict", "Merge them", { onConflict: "merge" }],
+    [code === "conflict", "Keep the chat's", { onConflict: "source" }],
+    [code === "conflict", to === "here" ? "Keep this machine's" : `Keep ${to}'s`, { onConflict: "target" }],
+    [hint?.includes("--trust"), "Trust them and move", { trust: true }],
+    [hint?.includes("--anyway"), "Move anyway", { anyway: true }],
+    [code === "conflict" || /--(no-sync|trust)/.test(hint ?? ""), "Move without its files", { noSync: true }],
+    [code !== "in_doubt", "Try again", {}],
+  ];
+  return ways.filter(([offered]) => offered).map(([, label, more]) => [label, more]);
+}
+
+/** @type {(to: string) => string} */
+const towards = (to) => (to === "here" ? "here" : `to ${to}`);
+
+/** @param {{open: OpenChat}} props */
+export function MoveCard({ open }) {
+  if (!open.move || recall(`move ${open.id}`) === open.move.transferId) return null;
+  const { transferId, request, progress, error } = open.move;
+  const dismiss = async () => {
+    keep(`move ${open.id}`, transferId);
+    update(open);
+  };
+  /** @type {(title: string, lines: string[], files?: string[], ways?: [string, object][]) => import("./vendor/preact.js").VNode<any>} */
+  const ended = (title, lines, files = [], ways = []) =>
+    h(
+      "section",
+      { id: "move", class: "card" },
+      h(
+        "div",
+        { class: "body" },
+        h("b", {}, title),
+        lines.map(withoutFlags).filter(Boolean).map((line) => h("p", {}, line)),
+        files.length > 0 && h("pre", {}, files.join("\n")),
+      ),
+      h(
+        "div",
+        { class: "buttons" },
+        ways.map(([label, more]) => carefulButton(open, label, () => call("move", { ...request, ...more }))),
+        button("Dismiss", dismiss),
+      ),
+    );
+
+  if (error) {
+    const title = error.code === "in_doubt" ? "The move is in doubt" : `It did not move ${towards(request.to)}`;
+    return ended(title, [error.message, error.hint ?? ""], error.files, waysOn(error, request.to));
+  }
+  const { phase, bytesDone, bytesTotal, moved } = /** @type {NonNullable<LastMove["progress"]>} */ (progress);
+  if (moved) {
+    const title = `Moved ${towards(request.to)}${moved.stalled ? ", but its turn is not at work" : ""}`;
+    // The transcript tells of one that went well.
+    return moved.warnings.length > 0 ? ended(title, moved.warnings) : null;
+  }
+  const share = phase === "copying" && bytesTotal ? `, ${Math.floor((100 * bytesDone) / bytesTotal)}%` : "";
+  return h("p", { id: "move", class: "notice move" }, `Moving ${towards(request.to)}: ${PHASES[phase]}${share}`);
+}
