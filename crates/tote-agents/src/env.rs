@@ -69,6 +69,11 @@ pub async fn of_login_shell() -> Env {
     without_markers(env)
 }
 
+/// If so, this process may have only the bare PATH that sshd gives a command.
+pub fn is_over_ssh() -> bool {
+    std::env::var_os("SSH_CONNECTION").is_some()
+}
+
 pub fn home(env: &Env) -> PathBuf {
     env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir).unwrap_or_default()
 }

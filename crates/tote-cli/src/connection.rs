@@ -14,6 +14,7 @@ use tote_daemon::{Home, Start};
 use tote_rpc::api::{DaemonStatus, Identity, Request};
 use tote_rpc::{Calls, Client, Code, Context, Error, Result};
 
+use crate::build_info::this_build;
 use crate::output::{self, Stream};
 
 /// Covers a daemon that is still stopping its agents.
@@ -174,7 +175,8 @@ impl Tote {
 
 /// How the daemon is behind this program, if it is. Two builds may have one version.
 fn outdated(daemon: &Identity) -> Option<String> {
-    if daemon.version != env!("CARGO_PKG_VERSION") {
+    let ours = this_build();
+    if daemon.version != ours.version {
         return Some(format!("tote {}", daemon.version));
     }
     let built_at =

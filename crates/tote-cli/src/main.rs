@@ -1,5 +1,6 @@
 //! The `tote` program. Every command is a client of the daemon's API.
 
+mod build_info;
 mod commands;
 mod connection;
 mod demo;
@@ -22,7 +23,7 @@ use tote_rpc::{Code, Context, Result};
 #[derive(Parser)]
 #[command(
     name = "tote",
-    version,
+    version = build_info::this_build().to_string(),
     after_help = "\
 Example:
   tote machine add cloud me@server

@@ -12,6 +12,7 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tote_core::ChatId;
+use tote_provision::Build;
 use tote_rpc::api::{Restart, Surroundings};
 use tote_rpc::{Code, Context, Result};
 
@@ -19,8 +20,10 @@ use crate::chats::{self, Here, Start};
 use crate::home::Home;
 use crate::links::Links;
 use crate::moves::{Moves, Standbys};
+use crate::pools::Pools;
 use crate::requests::{End, Services};
 use crate::server;
+use crate::store::STORE_VERSION;
 use crate::web::Web;
 
 /// For the last daemon's lock to go, and for the answer to its last request to leave.
@@ -33,13 +36,25 @@ pub async fn run(
     start: Start,
     inherited: BTreeMap<ChatId, Surroundings>,
 ) -> Result<()> {
+    run_build(None, home, start, inherited).await
+}
+
+/// The same, for a program that knows its build's id.
+pub async fn run_build(
+    id: Option<String>,
+    home: Home,
+    start: Start,
+    inherited: BTreeMap<ChatId, Surroundings>,
+) -> Result<()> {
+    let build = Build { version: env!("CARGO_PKG_VERSION").into(), id, store: STORE_VERSION };
     home.prepare()?;
     // Never closed: the next daemon must not start before this process is gone.
     std::mem::forget(lock(&home).await?);
     let (end, mut ends) = mpsc::channel(1);
-    let here = Here::open(home, start).await?;
+    let here = Here::open(home, start, build).await?;
     let links = Arc::new(Links::load(&here.store).await?);
-    let moves = Moves::new(&here, &links);
+    let pools = Pools::load(&here, &links).await?;
+    let moves = Moves::new(&here, &links, &pools);
     let services = Arc::new_cyclic(|services| Services {
         standbys: Standbys::new(&moves),
         moves,
@@ -47,6 +62,7 @@ pub async fn run(
         end,
         here: here.clone(),
         links,
+        pools,
     });
     let mut terminate = signal(SignalKind::terminate()).context("signals")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("signals")?;
@@ -57,7 +73,8 @@ pub async fn run(
     services.web.resume().await;
     services.moves.resume().await?;
     services.standbys.resume();
-    tracing::info!("tote {} is serving {}", env!("CARGO_PKG_VERSION"), here.home.state.display());
+    tokio::spawn(services.pools.clone().remove_empty_members_for_ever());
+    tracing::info!("tote {} is serving {}", here.build, here.home.state.display());
 
     let end = loop {
         let end = tokio::select! {

@@ -86,9 +86,14 @@ impl Home {
         self.state.join("daemon.log")
     }
 
+    /// The first daemon makes it, and nothing writes to it.
+    pub(crate) fn lock_file(&self) -> PathBuf {
+        self.state.join("daemon.lock")
+    }
+
     /// `None` if a daemon holds it. The kernel lets go of it however that daemon ends.
     pub fn try_lock(&self) -> Result<Option<File>> {
-        let path = self.state.join("daemon.lock");
+        let path = self.lock_file();
         let file = File::options().create(true).append(true).open(&path).context(path.display())?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),

@@ -1,7 +1,7 @@
 //! tote's daemon: it commits the core's records, performs its effects, and serves the API.
 //!
 //! Its modules are layers, and each uses only those before it: `home`, `config`, `store`, `chats`,
-//! `links`, `route`, `moves`, `web`, `requests`, `server`, `daemon`.
+//! `links`, `pools`, `route`, `moves`, `web`, `requests`, `server`, `daemon`.
 
 mod chats;
 mod config;
@@ -11,6 +11,7 @@ mod home;
 mod links;
 mod moves;
 pub mod platform;
+mod pools;
 mod requests;
 mod route;
 mod server;
@@ -20,9 +21,10 @@ mod web;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use chats::Start;
-pub use daemon::run;
+pub use daemon::{run, run_build};
 pub use home::Home;
 pub use links::{NO_TOTE, link_command, ssh};
+pub use store::STORE_VERSION;
 use tote_core::Moment;
 use tote_rpc::{Context, Result};
 
@@ -51,7 +53,7 @@ async fn blocking<T: Send + 'static>(
 mod tests {
     use std::path::Path;
 
-    const LAYERS: [&str; 13] = [
+    const LAYERS: [&str; 14] = [
         "platform",
         "home",
         "failpoint",
@@ -59,6 +61,7 @@ mod tests {
         "store",
         "chats",
         "links",
+        "pools",
         "route",
         "moves",
         "web",

@@ -9,6 +9,7 @@ use futures_util::future::{BoxFuture, FutureExt, Shared};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
+use tokio::sync::watch;
 use tote_agents::env::{self, Env};
 use tote_core::{ChatId, MachineId, Name, Status};
 use tote_rpc::api::{
@@ -67,11 +68,17 @@ pub(crate) struct Links {
     store: Store,
     env: Arc<Mutex<Option<Env>>>,
     by_name: Mutex<BTreeMap<Name, Arc<Link>>>,
+    added: watch::Sender<()>,
 }
 
 impl Links {
     pub(crate) async fn load(store: &Store) -> Result<Links> {
-        let links = Links { store: store.clone(), env: Arc::default(), by_name: Mutex::default() };
+        let links = Links {
+            store: store.clone(),
+            env: Arc::default(),
+            by_name: Mutex::default(),
+            added: watch::Sender::default(),
+        };
         for machine in store.read(|db| MACHINES.all(db)).await? {
             links.insert(machine, None);
         }
@@ -89,6 +96,7 @@ impl Links {
         });
         tokio::spawn(link.clone().hang_up_when_unused());
         lock(&self.by_name).insert(name, link.clone());
+        self.added.send_replace(());
         link
     }
 
@@ -96,6 +104,15 @@ impl Links {
         if let Some(env) = env {
             *lock(&self.env) = Some(env::without_markers(env.clone()));
         }
+    }
+
+    pub(crate) fn client_env(&self) -> Option<Env> {
+        lock(&self.env).clone()
+    }
+
+    /// Returns at once, unless the machine has been removed: there is no use in trying it then.
+    pub(crate) async fn until_known(&self, id: &MachineId) {
+        let _ = self.added.subscribe().wait_for(|()| self.with_id(id).is_some()).await;
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Link>> {
@@ -116,8 +133,7 @@ impl Links {
 
     /// Adds the machine if it answers. A name that exists gets the new route.
     pub(crate) async fn add(&self, me: &MachineId, name: Name, route: Route) -> Result<Arc<Link>> {
-        let env = lock(&self.env).clone();
-        let (client, identity) = dial(&name, &route, env).await?;
+        let (client, identity) = dial(&name, &route, self.client_env()).await?;
         if identity.id == *me {
             return Err(Code::Usage
                 .error(format!("{name} is this very daemon"))
@@ -283,9 +299,7 @@ impl Link {
 /// Runs a script over ssh, whatever the login shell and its PATH. Fish and csh read some characters
 /// inside quotes, so it must be one line with no `'`, `\` or `!`.
 fn remote_command(script: &str) -> String {
-    format!(
-        "sh -c 'PATH=\"$PATH:$HOME/.local/bin:$HOME/.cargo/bin:/usr/local/bin:/opt/homebrew/bin\"; {script}'"
-    )
+    format!("sh -c '{}'", tote_provision::with_path(script))
 }
 
 /// ssh keeps the first value that it is given, so the user's `options` win over `ours`.

@@ -12,6 +12,7 @@ use tote_rpc::api::{Hello, Request};
 use tote_rpc::wire::{self, Line, Pulse, Reader};
 
 use crate::links::{HEARTBEAT_EVERY, LINK_SILENCE};
+use crate::platform::explained;
 use crate::requests::{self, Peer, Services};
 use crate::route::Caller;
 use crate::web::Connector;
@@ -81,7 +82,7 @@ async fn serve(
         tokio::spawn(async move {
             let outcome = requests::dispatch(&peer, &method, params.as_deref()).await;
             if let Some(id) = id {
-                let _ = answers.send(wire::response(&id, outcome)).await;
+                let _ = answers.send(wire::response(&id, outcome.map_err(explained))).await;
             }
             drop(permit);
         });

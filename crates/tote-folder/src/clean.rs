@@ -10,6 +10,36 @@ use crate::records::Records;
 use crate::scan::Scanner;
 use crate::snapshot::diff;
 
+/// Ignored folders and files that tools make from the rest, by their names.
+const REBUILT: [&str; 22] = [
+    "node_modules",
+    "target",
+    "dist",
+    "build",
+    "coverage",
+    "vendor",
+    "venv",
+    ".venv",
+    ".tox",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".cache",
+    ".gradle",
+    ".next",
+    ".nuxt",
+    ".svelte-kit",
+    ".turbo",
+    ".vite",
+    ".eslintcache",
+    ".DS_Store",
+];
+
+fn is_rebuilt(path: &str) -> bool {
+    path.split('/').any(|name| REBUILT.contains(&name))
+}
+
 impl Records {
     /// Like the bases, it belongs to the folder's identity and not to its path.
     fn made_mark(&self) -> Option<PathBuf> {
@@ -29,20 +59,32 @@ impl Records {
     /// machine's [`Records::lineage`] of its own folder.
     pub fn remove_folder(&self, lineage: &[String]) -> Result<()> {
         let unique = |what: String| Err(Error::Unsupported(format!("it has {what}")));
-        let Some(newest) = self.base_ids().into_iter().find(|id| lineage.contains(id)) else {
-            return unique("no state in common with a folder here".into());
-        };
-        let base = self.load(&newest)?;
-        let now = Scanner::new(&self.root, &[])?.scan(&base)?;
-        if let Some((key, _)) = diff(&base, &now.snapshot).first() {
-            return unique(format!("changes that have not come back, such as {key}"));
-        } else if let Some(ignored) = now.left_behind.first() {
-            return unique(format!("ignored files, such as {ignored}"));
+        if let Some(what) = self.beyond(lineage, |_| false)? {
+            return unique(what);
         } else if let Some(repo) = Repo::at(&self.root)
             && (repo.dot_git.is_file() || repo.dot_git.join("worktrees").exists())
         {
             return unique("linked worktrees".into());
         }
         disk::remove_tree(&self.root)
+    }
+
+    /// Names something that the folder has and no snapshot in `lineage`, apart from ignored
+    /// dependencies, build output and caches.
+    pub fn only_copy(&self, lineage: &[String]) -> Result<Option<String>> {
+        self.beyond(lineage, is_rebuilt)
+    }
+
+    fn beyond(&self, lineage: &[String], may_go: fn(&str) -> bool) -> Result<Option<String>> {
+        let Some(newest) = self.base_ids().into_iter().find(|id| lineage.contains(id)) else {
+            return Ok(Some("no state in common with a folder here".into()));
+        };
+        let base = self.load(&newest)?;
+        let now = Scanner::new(&self.root, &[])?.scan(&base)?;
+        if let Some((key, _)) = diff(&base, &now.snapshot).first() {
+            return Ok(Some(format!("changes that have not come back, such as {key}")));
+        }
+        let ignored = now.left_behind.iter().find(|path| !may_go(path));
+        Ok(ignored.map(|path| format!("ignored files, such as {path}")))
     }
 }

@@ -1,5 +1,7 @@
 //! Settings that point each real agent at the stand-in model, with a dummy key and no onboarding.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use crate::{Machine, Model};
@@ -26,6 +28,13 @@ impl Machine {
             ),
             _ => self.write("~/.pi/agent/trust.json", json!({project: true}).to_string()),
         }
+    }
+
+    /// Those that point its Claude Code at the model, for a container.
+    pub fn claude_variables(&self) -> BTreeMap<String, String> {
+        let mut variables = self.env.clone();
+        variables.retain(|name, _| name.starts_with("ANTHROPIC_") || name.starts_with("CLAUDE_"));
+        variables
     }
 
     /// No folder is marked as trusted.

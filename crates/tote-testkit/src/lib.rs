@@ -3,6 +3,7 @@
 //! Nothing here lets tote or an agent see the real home folder, the real environment or the network.
 
 mod agents;
+mod cluster;
 mod disk;
 pub mod folder;
 mod link;
@@ -19,6 +20,7 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
+pub use cluster::{IMAGE, NODE_ADDRESS, Namespace};
 pub use link::{Fate, Link, Message};
 pub use logind::Logind;
 pub use machine::{Client, Machine, Records, Run};

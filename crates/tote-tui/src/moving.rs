@@ -19,10 +19,8 @@ const WAYS_OUT: [(&str, OnConflict); 4] = [
 
 impl<D: Calls> App<'_, D> {
     pub(crate) fn choose_machine(&mut self, chat: ChatView) {
-        self.call(api::MachineList {}, move |app, machines| {
-            let names = [HERE.to_owned()]
-                .into_iter()
-                .chain(machines.iter().map(|machine| machine.name.to_string()));
+        self.call(api::MachineNames {}, move |app, machines| {
+            let names = [HERE.to_owned()].into_iter().chain(machines.iter().map(Name::to_string));
             match same(names.filter(|name| *name != chat.machine)) {
                 none if none.is_empty() => app.complain(
                     Code::Usage
@@ -71,7 +69,7 @@ impl<D: Calls> App<'_, D> {
 }
 
 fn words(name: &Name, progress: &Progress) -> String {
-    let phase = progress.phase.words();
+    let phase = progress.words();
     match &progress.moved {
         Some(api::Moved { machine, pause_ms, warnings, .. }) => {
             let done = format!("Moved {name} to {machine}, with a pause of {pause_ms} ms");

@@ -69,12 +69,12 @@ export function MoveCard({ open }) {
     const title = error.code === "in_doubt" ? "The move is in doubt" : `It did not move ${towards(request.to)}`;
     return ended(title, [error.message, error.hint ?? ""], error.files, waysOn(error, request.to));
   }
-  const { phase, bytesDone, bytesTotal, moved } = /** @type {NonNullable<LastMove["progress"]>} */ (progress);
+  const { phase, starting, bytesDone, bytesTotal, moved } = /** @type {NonNullable<LastMove["progress"]>} */ (progress);
   if (moved) {
     const title = `Moved ${towards(request.to)}${moved.stalled ? ", but its turn is not at work" : ""}`;
     // The transcript tells of one that went well.
     return moved.warnings.length > 0 ? ended(title, moved.warnings) : null;
   }
   const share = phase === "copying" && bytesTotal ? `, ${Math.floor((100 * bytesDone) / bytesTotal)}%` : "";
-  return h("p", { id: "move", class: "notice move" }, `Moving ${towards(request.to)}: ${PHASES[phase]}${share}`);
+  return h("p", { id: "move", class: "notice move" }, `Moving ${towards(request.to)}: ${starting ?? PHASES[phase]}${share}`);
 }

@@ -77,6 +77,7 @@ export interface LastMove {
   transferId: string;
   request: { to: string };
   progress: {
+    starting?: string | null;
     phase: string;
     bytesDone: number;
     bytesTotal: number;

@@ -383,7 +383,11 @@ fn reader_of(file: &Path) -> Option<i32> {
 fn outside_tote(name: &str, folder: &Path) -> Vec<i32> {
     let there = crate::platform::using(folder);
     let ours = crate::platform::carrying(&format!("{}=", crate::tree::MARKER_VARIABLE), &there);
-    let named = there.iter().filter(|process| process.name == name);
+    // On macOS a Node program keeps the name `node`, and the title that it takes is its command line.
+    let has_title = |pid| crate::platform::command_line(pid).trim() == name;
+    let named = there.iter().filter(|process| {
+        process.name == name || (process.name == "node" && has_title(process.pid))
+    });
     named.map(|process| process.pid).filter(|pid| !ours.contains(pid)).collect()
 }
 

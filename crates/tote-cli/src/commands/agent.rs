@@ -44,10 +44,10 @@ fn built_in(name: &Name) -> Result<tote_agents::Agent> {
         .ok_or_else(unknown)
 }
 
-/// Over ssh, only the login shell knows where Node is.
+/// Over ssh, only the login shell knows which Node the user means: the bare PATH may have an old one.
 async fn env_with_node(tote: &Tote) -> env::Env {
     let env = env::current();
-    tote.home.with_packages(if env::find("npm", &env).is_some() {
+    tote.home.with_packages(if !env::is_over_ssh() && env::find("npm", &env).is_some() {
         env
     } else {
         env::of_login_shell().await

@@ -205,9 +205,9 @@ async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
     }
     let Route::Ssh { target, options } = super::machine::route_of(tote, &chat.machine).await?
     else {
-        return Err(Code::Usage
-            .error(format!("{} is not reached over ssh", chat.machine))
-            .hint(format!("run `tote attach {}` there", chat.name)));
+        let (mut exec, id) = (Command::new(super::program()?), chat.id.as_str());
+        exec.args(["exec", id, "--", "tote", "attach", "--quiet", id]);
+        return Ok(exec);
     };
     Ok(tote_daemon::ssh(
         &target,

@@ -68,9 +68,9 @@ fn with_names(command: Command) -> Command {
                     || ask(api::List {}).into_iter().map(|chat| chat.name.to_string()).collect()
                 }
                 Some("CHAT" | "MACHINE") => || {
-                    ask(api::MachineList {})
+                    ask(api::MachineNames {})
                         .into_iter()
-                        .map(|machine| machine.name.to_string())
+                        .map(|machine| machine.to_string())
                         .chain([HERE.into()])
                         .collect()
                 },

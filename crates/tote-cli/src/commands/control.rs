@@ -234,19 +234,37 @@ impl Close {
 
 impl Rm {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        if !self.clean {
-            let tell = |chat: &api::ChatView| {
-                say(format_args!("Removed {}. Its folder stays.", chat.name))
-            };
-            return for_each(tote, &self.chats, |chat| api::Remove { chat }, tell).await;
-        }
-        let tell = |cleaned: &api::Cleaned| {
-            say(format_args!("Removed {}.", cleaned.chat.name));
-            cleaned.removed.iter().for_each(|what| say(format_args!("  Removed {what}.")));
-            cleaned.kept.iter().for_each(|what| say(format_args!("  Kept {what}.")));
+        let pools = super::machine::pools(tote).await?;
+        let members = || pools.iter().flat_map(|pool| &pool.members);
+        let chats = match members().next() {
+            Some(_) => super::show_each(tote, &super::chats(&self.chats)?).await?,
+            None => Vec::new(),
         };
-        for_each(tote, &self.chats, |chat| api::RemoveAndClean { chat }, tell).await
+        let outcome = match self.clean {
+            true => {
+                for_each(tote, &self.chats, |chat| api::RemoveAndClean { chat }, tell_cleaned).await
+            }
+            false => {
+                let tell = |chat: &api::ChatView| {
+                    let is_pooled = members().any(|member| member.as_str() == chat.machine);
+                    let folder = if is_pooled { "" } else { " Its folder stays." };
+                    say(format_args!("Removed {}.{folder}", chat.name))
+                };
+                for_each(tote, &self.chats, |chat| api::Remove { chat }, tell).await
+            }
+        };
+        for member in members().filter(|one| chats.iter().any(|chat| chat.machine == one.as_str()))
+        {
+            super::pool::after_leaving(tote, member.as_str()).await;
+        }
+        outcome
     }
+}
+
+fn tell_cleaned(cleaned: &api::Cleaned) {
+    say(format_args!("Removed {}.", cleaned.chat.name));
+    cleaned.removed.iter().for_each(|what| say(format_args!("  Removed {what}.")));
+    cleaned.kept.iter().for_each(|what| say(format_args!("  Kept {what}.")));
 }
 
 /// The JSON is an array if several chats are named. One that fails does not stop the others.

@@ -3,6 +3,7 @@ use std::time::Duration;
 use clap::Subcommand;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
+use tote_agents::env;
 use tote_core::Host;
 use tote_daemon::{Start, platform};
 use tote_rpc::api::{DaemonStatus, HandOver, Restart, Show, Shutdown};
@@ -33,7 +34,11 @@ pub(crate) enum Daemon {
     Stop,
     /// Start it afresh, as after an upgrade; agents and their turns are not disturbed
     #[command(after_help = "Example:\n  tote daemon restart")]
-    Restart,
+    Restart {
+        /// Take the agents' environment from the login shell, as is done over ssh
+        #[arg(long)]
+        unattended: bool,
+    },
     /// Say whether it runs, without starting it
     #[command(after_help = "Example:\n  tote daemon status --json")]
     Status,
@@ -55,8 +60,9 @@ impl Daemon {
                     say(if stopped { "Stopped the daemon." } else { "The daemon was not running." })
                 })
             }
-            Daemon::Restart => {
-                restart(tote).await?;
+            Daemon::Restart { unattended } => {
+                // Over ssh, this shell has none of what the user's login gives an agent.
+                restart(tote, unattended || env::is_over_ssh()).await?;
                 status(tote).await
             }
             Daemon::Status => status(tote).await,
@@ -76,13 +82,11 @@ impl Daemon {
     }
 }
 
-async fn restart(tote: &Tote) -> Result<()> {
-    // Over ssh, this shell has none of what the user's login gives an agent.
-    let unattended = std::env::var_os("SSH_CONNECTION").is_some();
+async fn restart(tote: &Tote, unattended: bool) -> Result<()> {
     let start = if unattended { Start::Unattended } else { Start::FromShell };
     let Some(old) = tote.running().await? else { return tote.start(start, "{}").await.map(drop) };
     let program = super::program()?.to_string_lossy().into();
-    match old.call(&Restart { program, env: tote_agents::env::current(), unattended }).await {
+    match old.call(&Restart { program, env: env::current(), unattended }).await {
         Err(error) if error.code == Code::UnknownMethod => {
             return replace_first_release(tote, start).await;
         }
@@ -144,7 +148,8 @@ async fn serve(tote: &Tote, start: Start, detach: bool) -> Result<()> {
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    tote_daemon::run(tote.home.clone(), start, inherited).await.inspect_err(|error| {
+    let build = crate::build_info::this_build().id;
+    tote_daemon::run_build(build, tote.home.clone(), start, inherited).await.inspect_err(|error| {
         // For the command that started us.
         if detach {
             Stream::Out.raw(&json_line(error));
@@ -175,8 +180,10 @@ async fn status(tote: &Tote) -> Result<()> {
     fields["running"] = true.into();
     tote.report(fields, |_| {
         say(format_args!(
-            "The daemon is running: tote {}, pid {}, socket {}",
-            daemon.version, daemon.pid, daemon.socket
+            "The daemon is running: {}, pid {}, socket {}",
+            daemon.build_words(),
+            daemon.pid,
+            daemon.socket
         ))
     })
 }

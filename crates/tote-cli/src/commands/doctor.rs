@@ -3,10 +3,11 @@ use tote_core::Name;
 use tote_rpc::api::{self, Health};
 use tote_rpc::{Code, Result};
 
+use crate::build_info::this_build;
 use crate::connection::Tote;
 use crate::output::{Stream, Style, brief};
 
-/// Check git, tmux, the agents and their logins, the links and the service
+/// Check git, tmux, Node, the agents and their logins, the links and the service
 #[derive(Args)]
 #[command(after_help = "Example:\n  tote doctor --on cloud")]
 pub(crate) struct Doctor {
@@ -16,12 +17,16 @@ pub(crate) struct Doctor {
 
 impl Doctor {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let version = tote.call(&api::DaemonStatus {}).await?.version;
-        let current = version == env!("CARGO_PKG_VERSION");
+        let (daemon, ours) = (tote.call(&api::DaemonStatus {}).await?, this_build());
+        let current = (&daemon.version, &daemon.build) == (&ours.version, &ours.id);
         let mut findings = vec![api::Finding {
             subject: "daemon".into(),
-            health: if current { Health::Ok } else { Health::Broken },
-            detail: format!("tote {version}"),
+            health: match current {
+                true => Health::Ok,
+                false if daemon.version == ours.version => Health::Absent,
+                false => Health::Broken,
+            },
+            detail: daemon.build_words(),
             fix: (!current).then(|| "run `tote daemon restart`".into()),
         }];
         findings.extend(

@@ -18,6 +18,7 @@ mod move_many;
 pub(crate) mod moving;
 mod new;
 mod pane;
+mod pool;
 mod ports;
 mod search;
 mod send;

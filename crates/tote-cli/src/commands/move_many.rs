@@ -15,6 +15,8 @@ use crate::connection::{Tote, patiently};
 use crate::output::{brief, say, table, warn};
 
 const FOLDERS_AT_ONCE: usize = 4;
+/// Most of such a move is the wait for its container or pod.
+const FOLDERS_AT_ONCE_TO_A_POOL: usize = 16;
 
 impl Move {
     pub(super) async fn move_all(&self, tote: &Tote) -> Result<()> {
@@ -67,10 +69,13 @@ impl Move {
             }
             outcomes
         };
-        let moving = stream::iter(folders.into_values())
-            .map(&in_turn)
-            .buffer_unordered(FOLDERS_AT_ONCE)
-            .concat();
+        let pools = super::machine::pools(tote).await?;
+        let at_once = match pools.iter().any(|view| view.pool.name == self.machine) {
+            true => FOLDERS_AT_ONCE_TO_A_POOL,
+            false => FOLDERS_AT_ONCE,
+        };
+        let moving =
+            stream::iter(folders.into_values()).map(&in_turn).buffer_unordered(at_once).concat();
         let hint = "the moves that have begun go on, and the other chats stay where they are";
         let outcomes = patiently(None, hint, async { Ok(moving.await) }).await;
         bar.finish_and_clear();
@@ -93,6 +98,7 @@ impl Move {
             api::MoveProgress { transfer_id: tote.call(&self.request(chat, false)?).await? };
         loop {
             if let Some(moved) = tote.call(&progress).await?.moved {
+                super::pool::after_leaving(tote, &chat.machine).await;
                 return Ok(moved);
             }
         }

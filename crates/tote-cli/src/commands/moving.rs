@@ -115,6 +115,7 @@ impl Move {
             );
         }
         let moved = watch(tote, transfer_id).await?;
+        super::pool::after_leaving(tote, &chat.machine).await;
         // With no agent up it may be held, under another name.
         let chat = match moved.resume.is_none() && !self.dry_run {
             true => tote.call(&api::Show { chat: chat.id.to_string() }).await.unwrap_or(chat),
@@ -236,7 +237,7 @@ pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved>
                 }
                 _ => "{spinner} {msg}",
             };
-            bar.set_message(progress.phase.words());
+            bar.set_message(progress.words().to_owned());
             bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
             bar.set_length(progress.bytes_total);
             bar.set_position(progress.bytes_done);

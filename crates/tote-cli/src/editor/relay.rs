@@ -289,10 +289,10 @@ impl Relay {
         let chat = editor.tote.call(&api::Show { chat: self.session.clone() }).await?;
         let machines = editor
             .tote
-            .call(&api::MachineList {})
+            .call(&api::MachineNames {})
             .await?
             .into_iter()
-            .map(|machine| machine.name.to_string());
+            .map(|machine| machine.to_string());
         let select = |id: &str, name: &str, current: String, values: Vec<String>| {
             let values: Vec<Value> =
                 values.iter().map(|value| json!({"value": value, "name": value})).collect();

@@ -56,6 +56,10 @@ pub(super) async fn run(job: Job, mut stream: Stream) -> Result<()> {
     folder.context("the folder")?;
     let (from, to) = tokio::io::split(stream);
     let (to, mut env) = (Mutex::new(to), env::of_login_shell().await);
+    // `attach` runs tote by this way, wherever it is installed.
+    if let Some(own) = std::env::current_exe().ok().as_deref().and_then(std::path::Path::parent) {
+        *env.entry("PATH".into()).or_default() += &format!(":{}", own.display());
+    }
     let (program, args) = job.command_line(&mut env);
     let outcome = match job.terminal {
         Some((kind, size)) => {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tote_testkit::{Machine, Model, Run, Sshd, until};
 
 use crate::real_agents::{WORK, with_agent};
-use crate::{PNG, assert_has, machine, text};
+use crate::{PNG, assert_has, text};
 
 fn converse(laptop: &Machine, agent: &str, word: &str) {
     let program = match agent {
@@ -94,26 +94,6 @@ fn setup_goes_through_dotfile_links_and_keeps_the_servers_own_files_and_identity
         server.sh("cd ~/dots; cat AGENTS.md skills/deploy/SKILL.md; git config user.email"),
         "its own\nminebot@example.com\n"
     );
-}
-
-#[test]
-fn a_server_of_another_kind_gets_an_instruction_or_cargo() {
-    let (laptop, mut server) = (machine("laptop"), machine("server"));
-    server.fake("uname", "echo Plan9 mips");
-    server.fake(
-        "cargo",
-        &format!(
-            "echo \"$@\" > ~/cargo; mkdir -p ~/.local/bin; ln -s {} ~/.local/bin",
-            env!("CARGO_BIN_EXE_tote")
-        ),
-    );
-    let sshd = Sshd::serving_a_new_user(&mut server);
-    assert_has(
-        laptop.fails(1, &format!("machine add cloud --yes {}", sshd.arguments)),
-        "it is Plan9 mips",
-    );
-    laptop.tote(&format!("machine add cloud --yes --git 'file:///a b' {}", sshd.arguments));
-    assert_has(server.read("~/cargo"), "--git file:///a b tote-cli");
 }
 
 #[test]

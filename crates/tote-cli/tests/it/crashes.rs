@@ -182,6 +182,15 @@ fn a_move_in_doubt_settles_by_itself_even_across_a_restart() {
 }
 
 #[test]
+fn removing_a_machine_names_what_it_strands_and_adding_it_again_settles_that() {
+    let (laptop, server, link) = in_doubt(false);
+    assert_has(laptop.run("machine rm cloud").stdout, "`tote move c here --take-back`");
+    link.restore();
+    laptop.add_machine("again", &link.command());
+    assert!(laptop.settled_with(&server, "c"));
+}
+
+#[test]
 fn take_back_forks_the_copy_and_an_original_that_comes_back_is_held() {
     let (laptop, server, link) = in_doubt(false);
     let original = laptop.tote("show c")["id"].clone();

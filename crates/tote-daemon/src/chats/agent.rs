@@ -57,7 +57,7 @@ impl Here {
     pub(crate) async fn agent_env(&self, chat: &ChatId, agent: &Agent, client: Option<Env>) -> Env {
         let mut env = self.home.with_packages(match client {
             Some(env) => env,
-            None => self.env().await.clone(),
+            None => Env::clone(&*self.env().await),
         });
         env.insert("TOTE_CHAT".into(), chat.to_string());
         env.insert("TOTE_HOME".into(), self.home.state.to_string_lossy().into());
@@ -123,7 +123,7 @@ impl Here {
         let ended = Tree::new(marker.clone(), None).end().await;
         let pane_dir = self.pane_dir(&marker);
         if pane_dir.exists() {
-            pane_dir.clear(self.env().await).await;
+            pane_dir.clear(&*self.env().await).await;
         }
         self.holder(&marker).clear().await;
         self.forget_launch(marker).await;

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tokio::sync::{OnceCell, broadcast};
+use tokio::sync::{Mutex, broadcast};
 use tote_agents::env::{self, Env};
 use tote_core::{ChatId, MachineId, Moment};
+use tote_provision::Build;
 use tote_rpc::{Context, Result};
 
 use super::Chats;
@@ -29,6 +30,7 @@ pub(crate) struct Here {
     /// Found at the start: after an upgrade, the system names only the deleted file.
     pub program: PathBuf,
     pub built_at: Option<Moment>,
+    pub build: Build,
     pub config: ConfigFile,
     pub store: Store,
     pub chats: Chats,
@@ -40,11 +42,11 @@ pub(crate) struct Here {
     pub(super) launches: Launches,
     user_home: PathBuf,
     start: Start,
-    env: OnceCell<Env>,
+    env: Mutex<Option<Arc<Env>>>,
 }
 
 impl Here {
-    pub(crate) async fn open(home: Home, start: Start) -> Result<Arc<Here>> {
+    pub(crate) async fn open(home: Home, start: Start, build: Build) -> Result<Arc<Here>> {
         let store = Store::open(&home.store())?;
         let program = std::env::current_exe().context("finding the tote program")?;
         let user_home = env::home(&Env::new());
@@ -59,28 +61,41 @@ impl Here {
             naming: tokio::sync::Mutex::default(),
             grown: broadcast::Sender::new(1024),
             launches: Launches::default(),
-            env: OnceCell::new(),
+            env: Mutex::default(),
+            build,
             home,
             store,
             start,
         }))
     }
 
-    pub(crate) async fn env(&self) -> &Env {
-        let ask = || async {
-            match self.start {
-                Start::FromShell => env::current(),
-                Start::Unattended => env::of_login_shell().await,
-            }
-        };
-        self.env.get_or_init(ask).await
+    /// For agents that no client has given an environment.
+    pub(crate) async fn env(&self) -> Arc<Env> {
+        let mut known = self.env.lock().await;
+        if known.is_none() {
+            *known = Some(self.read_env().await);
+        }
+        known.clone().expect("it has been read")
+    }
+
+    /// Before a check of what can run here: Node or a key may have been added since the last.
+    pub(crate) async fn renew_env(&self) {
+        let env = self.read_env().await;
+        *self.env.lock().await = Some(env);
+    }
+
+    async fn read_env(&self) -> Arc<Env> {
+        Arc::new(match self.start {
+            Start::FromShell => env::current(),
+            Start::Unattended => env::of_login_shell().await,
+        })
     }
 
     /// What tells the user that a chat needs them. Empty if nothing can.
     pub(crate) async fn notify_command(&self) -> Vec<String> {
         match &self.config.get().notify_command {
             Some(command) => command.clone(),
-            None => crate::platform::desktop_notice(self.env().await),
+            None => crate::platform::desktop_notice(&*self.env().await),
         }
     }
 

@@ -71,7 +71,7 @@ pub(crate) async fn send(here: &Here, chat: &ChatView, what: &str, details: &str
     }
     let message = plain(message);
     command.args(args).arg(message).stdin(Stdio::null()).kill_on_drop(true);
-    match tokio::time::timeout(COMMAND_WAIT, command.envs(here.env().await).status()).await {
+    match tokio::time::timeout(COMMAND_WAIT, command.envs(&*here.env().await).status()).await {
         Ok(Ok(status)) if status.success() => {}
         outcome => tracing::warn!("notify_command failed: {outcome:?}"),
     }
@@ -80,7 +80,7 @@ pub(crate) async fn send(here: &Here, chat: &ChatView, what: &str, details: &str
 /// A viewer may be between two requests just as the turn ends.
 async fn is_watched(here: &Here, chat: &ChatView, end: Seq) -> bool {
     if let Some(pane) = &chat.tmux
-        && tote_agents::has_viewer(pane, here.env().await).await
+        && tote_agents::has_viewer(pane, &*here.env().await).await
     {
         return true;
     }

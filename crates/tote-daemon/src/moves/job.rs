@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, MachineId, Name, Status, TransferId};
-use tote_rpc::api::{self, ChatView, FileChange, HERE, Phase, Progress};
+use tote_rpc::api::{self, ChatView, FileChange, HERE, Phase, Pool, Progress};
 use tote_rpc::{Client, Code, Result};
 
 use super::courier::MoveTask;
@@ -19,6 +19,7 @@ use super::ends::{Ends, Transfers};
 use super::{landing, protocol, upkeep};
 use crate::chats::{Here, in_doubt, notice};
 use crate::links::Links;
+use crate::pools::{InUse, Pools};
 use crate::route::{self, Caller, Place};
 use crate::store::tables::Table;
 use crate::{lock, random_id};
@@ -32,6 +33,7 @@ const REPORT_KEPT: Duration = Duration::from_secs(600);
 pub(crate) struct Moves {
     pub(super) here: Arc<Here>,
     pub(super) links: Arc<Links>,
+    pub(super) pools: Arc<Pools>,
     pub(super) transfers: Arc<Transfers>,
     reports: Mutex<HashMap<TransferId, Report>>,
     latest: Mutex<HashMap<ChatId, Latest>>,
@@ -43,6 +45,11 @@ pub(super) struct Job {
     pub chat: ChatId,
     pub source: MachineId,
     pub target: MachineId,
+}
+
+enum Destination {
+    Machine(MachineId),
+    Pool(Pool),
 }
 
 struct Report {
@@ -65,10 +72,11 @@ fn is_over(news: &Result<Progress>) -> bool {
 }
 
 impl Moves {
-    pub(crate) fn new(here: &Arc<Here>, links: &Arc<Links>) -> Arc<Moves> {
+    pub(crate) fn new(here: &Arc<Here>, links: &Arc<Links>, pools: &Arc<Pools>) -> Arc<Moves> {
         Arc::new(Moves {
             here: here.clone(),
             links: links.clone(),
+            pools: pools.clone(),
             transfers: Arc::default(),
             reports: Mutex::default(),
             latest: Mutex::default(),
@@ -87,11 +95,9 @@ impl Moves {
     /// Takes up the jobs that the last daemon left.
     pub(crate) async fn resume(self: &Arc<Self>) -> Result<()> {
         for job in self.here.store.read(|db| JOBS.all(db)).await? {
-            tokio::spawn(self.clone().carry(
-                job,
-                None,
-                watch::Sender::new(Ok(Progress::default())),
-            ));
+            let (moves, members) = (self.clone(), self.hold_members(&job).await);
+            let news = watch::Sender::new(Ok(Progress::default()));
+            tokio::spawn(async move { moves.carry(job, None, news, members).await });
         }
         tokio::spawn(upkeep::expire_for_ever(self.here.clone(), self.transfers.clone()));
         Ok(())
@@ -108,12 +114,21 @@ impl Moves {
         request: api::Move,
     ) -> Result<TransferId> {
         self.links.remember_env(request.env.as_ref());
-        let target = self.machine_called(request.to.as_str())?;
+        let target = match self.pools.named(&request.to) {
+            Some(pool) => Destination::Pool(pool),
+            None => Destination::Machine(self.machine_called(request.to.as_str())?),
+        };
         let view = route::on_owner(caller, api::Show { chat: request.chat.clone() }).await?;
         let source = self.machine_called(&view.machine)?;
         check_reachable(&view)?;
         let called_off = !request.dry_run && self.call_off_waiting(&view.id, &source).await?;
-        if source == target {
+        let is_there = match &target {
+            Destination::Machine(id) => *id == source,
+            Destination::Pool(pool) => {
+                self.pools.pool_of(&view.machine).as_ref() == Some(&pool.name)
+            }
+        };
+        if is_there {
             let waiting = if called_off { ", and its waiting move is called off" } else { "" };
             let there =
                 if view.machine == HERE { HERE.into() } else { format!("on {}", view.machine) };
@@ -129,23 +144,52 @@ impl Moves {
                 .error(format!("{} is already {there}{waiting}", view.name))
                 .hint(hint));
         }
-        let job = Job { id: random_id(), chat: view.id, source, target };
-        let (id, news) = (job.id.clone(), self.open_report(&job)?);
-        let stored = job.clone();
-        if let Err(error) = self.here.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await
-        {
-            lock(&self.reports).remove(&id);
-            return Err(error);
-        }
+        let id: TransferId = random_id();
+        let news = self.open_report(&id, &view.id)?;
         if !request.dry_run {
             let request = api::Move { env: None, own_wish: false, ..request.clone() };
             lock(&self.latest).insert(
-                job.chat.clone(),
+                view.id.clone(),
                 Latest { id: id.clone(), request, news: news.subscribe() },
             );
         }
-        tokio::spawn(self.clone().carry(job, Some((request, view.name)), news));
+        let (moves, transfer) = (self.clone(), id.clone());
+        tokio::spawn(async move {
+            let carrying = moves.carry_new(transfer.clone(), view, source, target, request, &news);
+            if let Err(error) = carrying.await {
+                news.send_modify(|news| *news = Err(error));
+            }
+            moves.close_report(&transfer).await;
+        });
         Ok(id)
+    }
+
+    /// An error comes before anything has been asked of either end.
+    async fn carry_new(
+        self: &Arc<Self>,
+        id: TransferId,
+        view: ChatView,
+        source: MachineId,
+        target: Destination,
+        mut request: api::Move,
+        news: &watch::Sender<Result<Progress>>,
+    ) -> Result<()> {
+        let (target, started) = match target {
+            Destination::Machine(id) => (id, None),
+            Destination::Pool(pool) => {
+                let member = self.member_for(&pool, &view, &mut request, news).await?;
+                (member.link.id(), Some(member))
+            }
+        };
+        let job = Job { id, chat: view.id, source, target };
+        let members = match started {
+            Some(member) => [self.pools.hold(&job.source).await, Some(member)],
+            None => self.hold_members(&job).await,
+        };
+        let stored = job.clone();
+        self.here.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await?;
+        self.carry(job, Some((request, view.name)), news.clone(), members).await;
+        Ok(())
     }
 
     fn machine_called(&self, name: &str) -> Result<MachineId> {
@@ -153,16 +197,20 @@ impl Moves {
     }
 
     /// A chat has one undecided move at a time.
-    fn open_report(&self, job: &Job) -> Result<watch::Sender<Result<Progress>>> {
+    fn open_report(
+        &self,
+        id: &TransferId,
+        chat: &ChatId,
+    ) -> Result<watch::Sender<Result<Progress>>> {
         let mut reports = lock(&self.reports);
         let is_undecided =
             |news: &Progress| news.moved.is_none() && news.phase != Phase::StartingAgent;
-        let mut earlier = reports.values().filter(|report| report.chat == job.chat);
+        let mut earlier = reports.values().filter(|report| report.chat == *chat);
         if earlier.any(|report| report.news.borrow().as_ref().is_ok_and(is_undecided)) {
             return Err(Refusal::Moving.into());
         }
         let (sender, news) = watch::channel(Ok(Progress::default()));
-        reports.insert(job.id.clone(), Report { chat: job.chat.clone(), news, heard: false });
+        reports.insert(id.clone(), Report { chat: chat.clone(), news, heard: false });
         Ok(sender)
     }
 
@@ -198,20 +246,26 @@ impl Moves {
     }
 
     async fn carry(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         job: Job,
         request: Option<(api::Move, Name)>,
         news: watch::Sender<Result<Progress>>,
+        members: [Option<InUse>; 2],
     ) {
         let id = job.id.clone();
         MoveTask::new(self.clone(), job, request, news).run().await;
         // If this fails, the next daemon settles the transfer again, which changes nothing.
-        let done = id.clone();
-        let _ = self.here.store.write(move |db| JOBS.delete(db, done)).await;
+        let _ = self.here.store.write(move |db| JOBS.delete(db, id)).await;
+        drop(members);
+        // The chat's standby may have been a member.
+        self.pools.look_again();
+    }
+
+    async fn close_report(&self, id: &TransferId) {
         tokio::time::sleep(HEARD_WITHIN).await;
-        self.tell_of_unheard_failure(&id).await;
+        self.tell_of_unheard_failure(id).await;
         tokio::time::sleep(REPORT_KEPT).await;
-        lock(&self.reports).remove(&id);
+        lock(&self.reports).remove(id);
     }
 
     /// Its caller has left, and may shut the lid in the belief that the chat has moved.

@@ -15,6 +15,7 @@ mod guard;
 mod in_order;
 mod job;
 mod landing;
+mod members;
 mod offer;
 mod placing;
 mod preflight;

@@ -60,7 +60,8 @@ pub(super) async fn try_push(ends: &Ends, step: protocol::TryPush) -> Result<Opt
         .filter(|(_, value)| value.is_some())
         .map(|(name, _)| name.to_owned())
         .collect();
-    let env = ends.here.env().await.iter().filter(|(name, _)| !own.contains(&name.into()));
+    let env = ends.here.env().await;
+    let env = env.iter().filter(|(name, _)| !own.contains(&name.into()));
     let Ok(output) =
         tokio::time::timeout(PUSH_WAIT, command.envs(env).kill_on_drop(true).output()).await
     else {

@@ -89,6 +89,9 @@ pub(super) async fn vet(here: &Here, step: Receive, root: Option<PathBuf>) -> Re
     }
     let on_target = |error| refusal_by(step.target_name(here), error);
     let agent = here.config.get().agent(&step.offer.settings.agent).map_err(on_target)?;
+    if step.fetch.is_none() {
+        here.renew_env().await;
+    }
     let env =
         here.agent_env(&id, &agent, step.fetch.as_ref().and_then(|fetch| fetch.env.clone())).await;
     let folders = match root {

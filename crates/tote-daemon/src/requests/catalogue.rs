@@ -1,12 +1,11 @@
-//! Requests about what there is: chats, agents and machines.
+//! Requests about what there is: chats and agents.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tote_core::transfer::Custody;
 use tote_core::{Name, Status};
-use tote_rpc::api::{self, AgentView, ChatView, HERE, MachineView};
+use tote_rpc::api::{self, AgentView, ChatView, HERE};
 use tote_rpc::{Code, Error, Result};
 
 use crate::chats::Here;
@@ -72,6 +71,9 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
 
 pub(super) async fn agents(here: &Here, request: api::Agents) -> Result<Vec<AgentView>> {
     let (config, mut views) = (here.config.get(), Vec::new());
+    if request.env.is_none() {
+        here.renew_env().await;
+    }
 
     for agent in config.agent_names().iter().filter_map(|name| config.agent(name).ok()) {
         let mut view = AgentView {
@@ -92,32 +94,4 @@ pub(super) async fn agents(here: &Here, request: api::Agents) -> Result<Vec<Agen
     }
     views.sort_by_key(|view| view.name != config.default_agent);
     Ok(views)
-}
-
-pub(super) async fn add_machine(caller: &Caller, request: api::MachineAdd) -> Result<MachineView> {
-    if request.name.as_str() == HERE {
-        return Err(Code::Usage
-            .error("`here` always means this machine")
-            .hint("choose another name"));
-    }
-    caller.links.remember_env(request.env.as_ref());
-    let link = caller.links.add(&caller.here.id, request.name, request.route).await?;
-    let _ = link.clone().chats().await;
-    Ok(describe(link).await)
-}
-
-pub(super) async fn machines(caller: &Caller) -> Vec<MachineView> {
-    join_all(caller.links.all().into_iter().map(describe)).await
-}
-
-async fn describe(link: Arc<Link>) -> MachineView {
-    let (identity, problem) = match link.connect().await {
-        Ok((_, identity)) => (Some(identity), None),
-        Err(error) => (None, Some(error.message)),
-    };
-    MachineView { name: link.name(), route: link.route(), identity, problem }
-}
-
-pub(super) async fn remove_machine(caller: &Caller, name: &Name) -> Result<()> {
-    caller.links.remove(name).await
 }

@@ -192,7 +192,7 @@ pub(super) async fn import(here: &Arc<Here>, request: api::Import) -> Result<Cha
     let (files, mut header, mut lines) = reading.await.map_err(|error| bad(&error))?;
     // A file from someone else chooses neither where its agent works nor what it may do there.
     let (cwd, model) = (
-        create::folder(&request.cwd, here.env().await)?,
+        create::folder(&request.cwd, &*here.env().await)?,
         header.settings.model.filter(|model| !model.starts_with('-')),
     );
     header.settings =

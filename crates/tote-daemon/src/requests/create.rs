@@ -23,7 +23,10 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
     let temporary = request.temporary;
     let view =
         match request.on.take().filter(|name| name.as_str() != HERE && !peer.caller.is_link()) {
-            None => new_here(&peer.caller.here, request).await?,
+            None => new_here(&peer.caller.here, request, Stay::Here).await?,
+            Some(pool) if peer.services.pools.named(&pool).is_some() => {
+                super::new_in_pool::new(peer, request, pool).await?
+            }
             Some(machine) => {
                 peer.caller.links.remember_env(request.env.take().as_ref());
                 let link = peer.caller.links.named(machine.as_str())?;
@@ -38,11 +41,21 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
     Ok(view)
 }
 
-async fn new_here(here: &Arc<Here>, request: api::New) -> Result<ChatView> {
+#[derive(PartialEq)]
+pub(super) enum Stay {
+    Here,
+    /// It moves on before its agent is needed.
+    Passing,
+}
+
+pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) -> Result<ChatView> {
+    if request.env.is_none() {
+        here.renew_env().await;
+    }
     let (config, host) = (here.config.get(), request.host.unwrap_or(Host::Acp));
     let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
     let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
-    if !request.temporary {
+    if !request.temporary && stay == Stay::Here {
         agent.check_programs(host, &env)?;
     }
     let mut cwd = folder(&request.cwd, &env)?;

@@ -3,17 +3,18 @@
 use futures_util::future::join_all;
 use std::sync::Arc;
 use tote_agents::Agent;
-use tote_agents::env::{self, Env};
+use tote_agents::env::Env;
 use tote_core::Host;
-use tote_rpc::api::{self, Finding, HERE, Health};
-use tote_rpc::{Error, Result};
+use tote_rpc::api::{self, Finding, HERE, Health, Pool};
+use tote_rpc::{Context, Error, Result};
 
 use crate::chats::Here;
 use crate::links::Link;
+use crate::pools::Pools;
 use crate::route::Caller;
 use crate::{platform, random_id};
 
-fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
+pub(super) fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
     Finding {
         subject: subject.to_string(),
         health: Health::Ok,
@@ -22,7 +23,7 @@ fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
     }
 }
 
-fn problem(
+pub(super) fn problem(
     subject: impl ToString,
     health: Health,
     detail: impl ToString,
@@ -32,6 +33,7 @@ fn problem(
 }
 
 fn failed(subject: impl ToString, health: Health, error: Error) -> Finding {
+    let error = platform::explained(error);
     problem(
         subject,
         health,
@@ -40,12 +42,27 @@ fn failed(subject: impl ToString, health: Health, error: Error) -> Finding {
     )
 }
 
-pub(super) async fn examine(caller: &Caller, request: api::Doctor) -> Result<Vec<Finding>> {
+pub(super) async fn examine(
+    caller: &Caller,
+    pools: &Arc<Pools>,
+    request: api::Doctor,
+) -> Result<Vec<Finding>> {
     let here = &caller.here;
     caller.links.remember_env(request.env.as_ref());
     if let Some(machine) = request.on.filter(|name| name.as_str() != HERE && !caller.is_link()) {
-        let link = caller.links.named(machine.as_str())?;
-        let mut findings = vec![reach(&link).await];
+        // A pool is tried on a member that has no folder, and goes again at once.
+        let member = match pools.named(&machine) {
+            Some(pool) => match pools.member_for(&pool, "doctor".as_ref(), |_| ()).await {
+                Ok(member) => Some(member),
+                Err(error) => return Ok(vec![failed(machine, Health::Broken, error)]),
+            },
+            None => None,
+        };
+        let link = match &member {
+            Some(member) => member.link.clone(),
+            None => caller.links.named(machine.as_str())?,
+        };
+        let mut findings = vec![reach(here, &link).await];
         if let Ok(client) = link.client().await {
             let access = async {
                 crate::moves::push_access(client.clone(), machine, request.cwd?, None).await
@@ -54,22 +71,27 @@ pub(super) async fn examine(caller: &Caller, request: api::Doctor) -> Result<Vec
                 tokio::join!(client.call(&api::Doctor { on: None, cwd: None, env: None }), access);
             findings.extend(own?.into_iter().chain(access));
         }
+        // A member's first process does the service's work.
+        let is_member = pools.pool_of(link.name().as_str()).is_some();
+        findings.retain(|finding| !is_member || finding.subject != "service");
+        if let Some(member) = member {
+            drop(member);
+            pools.settle(&link.name()).await;
+        }
         return Ok(findings);
     }
 
+    here.renew_env().await;
     let (config, env) =
-        (here.config.get(), request.env.clone().unwrap_or(here.env().await.clone()));
-    let mut findings = [("git", "carrying a repository"), ("tmux", "an agent's own UI")]
-        .map(|(program, use_)| match env::find(program, &env) {
-            Some(path) => fine(program, path.display()),
-            None => problem(
-                program,
-                Health::Broken,
-                format!("{use_} needs it"),
-                format!("install {program} with the package manager"),
-            ),
-        })
-        .to_vec();
+        (here.config.get(), request.env.clone().unwrap_or(Env::clone(&*here.env().await)));
+    let mut findings = super::tools::check_all(&env).await;
+    if let Some(Err(error)) = request.cwd.map(|cwd| std::fs::read_dir(&cwd).context(cwd)) {
+        findings.push(failed("folder", Health::Broken, error));
+    }
+    let by_hand = "end such a script by hand";
+    findings.extend(
+        platform::blind_spot().map(|what| problem("strays", Health::Absent, what, by_hand)),
+    );
     findings.push(service(&env));
     let damaged = here.store.read(|db| crate::chats::CHATS.damaged(db)).await?;
     if !damaged.is_empty() {
@@ -92,9 +114,27 @@ pub(super) async fn examine(caller: &Caller, request: api::Doctor) -> Result<Vec
         }
         findings.push(finding);
     }
-    let links = if caller.is_link() { Vec::new() } else { caller.links.all() };
-    findings.extend(join_all(links.iter().map(reach)).await);
+    if !caller.is_link() {
+        findings.extend(join_all(caller.links.all().iter().map(|link| reach(here, link))).await);
+        findings.extend(join_all(pools.all().iter().map(|pool| check_pool(pools, pool))).await);
+    }
     Ok(findings)
+}
+
+async fn check_pool(pools: &Pools, pool: &Pool) -> Finding {
+    match pools.strays(pool).await {
+        Ok(strays) if strays.is_empty() => fine(&pool.name, format!("a pool of {}", pool.image)),
+        Ok(strays) => problem(
+            &pool.name,
+            Health::Broken,
+            format!(
+                "these have this machine's label, and are not on record: {}",
+                strays.join(", ")
+            ),
+            "see what each holds, then delete what has the label tote/name=NAME",
+        ),
+        Err(error) => failed(&pool.name, Health::Broken, error),
+    }
 }
 
 fn service(env: &Env) -> Finding {
@@ -134,16 +174,17 @@ async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding
     }
 }
 
-async fn reach(link: &Arc<Link>) -> Finding {
-    let name = link.name();
+async fn reach(here: &Here, link: &Arc<Link>) -> Finding {
+    let (name, ours) = (link.name(), &here.build);
     match link.connect().await {
-        Ok((_, far)) if far.version == env!("CARGO_PKG_VERSION") => {
-            fine(&name, format!("{}, tote {}", far.hostname, far.version))
+        Ok((_, far)) if (&far.version, &far.build) == (&ours.version, &ours.id) => {
+            fine(&name, format!("{}, {}", far.hostname, far.build_words()))
         }
         Ok((_, far)) => problem(
             &name,
-            Health::Broken,
-            format!("it runs tote {}", far.version),
+            // Builds of one version work together.
+            if far.version == ours.version { Health::Absent } else { Health::Broken },
+            format!("it runs {}, which is not this build", far.build_words()),
             format!("run `tote machine setup {name}`"),
         ),
         Err(error) => failed(&name, Health::Broken, error),

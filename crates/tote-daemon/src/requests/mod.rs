@@ -7,10 +7,14 @@ mod copies;
 mod create;
 mod doctor;
 mod folder;
+mod holdings;
+mod machines;
+mod new_in_pool;
 mod pane;
 mod peer;
 mod remove;
 mod search;
+mod tools;
 
 pub(crate) use peer::{End, Peer, Services};
 use serde_json::value::RawValue;
@@ -28,7 +32,7 @@ pub(crate) async fn dispatch(
     params: Option<&RawValue>,
 ) -> Result<Box<RawValue>> {
     let Peer { caller, services, ends, .. } = peer;
-    let Services { here, moves, .. } = &**services;
+    let Services { here, moves, pools, .. } = &**services;
     let params = params.map_or("{}", RawValue::get);
     macro_rules! serve {
         ($($type:ty as $request:pat => $answer:expr,)+) => {
@@ -87,7 +91,8 @@ pub(crate) async fn dispatch(
         api::Fork as request => on_owner(caller, request).await,
         api::Export as request => on_owner(caller, request).await,
         api::Search as request => search::search(caller, request).await,
-        api::Doctor as request => doctor::examine(caller, request).await,
+        api::Doctor as request => doctor::examine(caller, pools, request).await,
+        api::Holdings as request => holdings::holdings(here, request).await,
         api::List as _ => Ok(catalogue::list(caller).await),
         api::Show as request => on_owner(caller, request).await,
         api::Send as request => chat::send(caller, request).await,
@@ -125,12 +130,22 @@ pub(crate) async fn dispatch(
     // Another machine has no say over our links, and no sight of our environments.
     if !caller.is_link() {
         serve! {
-            api::MachineAdd as request => catalogue::add_machine(caller, request).await,
-            api::MachineList as _ => Ok(catalogue::machines(caller).await),
-            api::MachineNames as _ => Ok(caller.links.all().iter().map(|link| link.name()).collect()),
+            api::MachineAdd as request => machines::add(peer, request).await,
+            api::MachineList as _ => Ok(machines::list(peer).await),
+            api::MachineNames as _ => Ok(machines::names(peer)),
             api::LastMove as request => Ok(moves.latest_of(&request.chat)),
             api::MachineRoute as request => caller.links.named(&request.name).map(|link| link.route()),
-            api::MachineRemove as request => catalogue::remove_machine(caller, &request.name).await,
+            api::MachineRemove as api::MachineRemove { name } => {
+                machines::retire(peer, api::MachineRetire { name, force: false, env: None }).await.map(drop)
+            },
+            api::MachineRetire as request => machines::retire(peer, request).await,
+            api::PoolAdd as request => machines::add_pool(peer, request).await,
+            api::PoolList as _ => Ok(machines::list_pools(pools)),
+            api::PoolSettle as request => Ok(pools.settle(&request.machine).await),
+            api::PoolUpgrade as request => {
+                caller.links.remember_env(request.env.as_ref());
+                pools.upgrade(&request.name).await
+            },
             api::Move as request => moves.start(caller, request).await,
             api::Standby as request => services.standbys.choose(caller, request).await,
             api::SyncFolder as request => moves::sync(ends, request).await,

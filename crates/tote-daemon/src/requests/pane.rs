@@ -30,7 +30,7 @@ impl ChatRequest for api::Screen {
     }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<String> {
-        tote_agents::screen_of(&pane_of(slot)?, slot.here.env().await).await.context("the pane")
+        tote_agents::screen_of(&pane_of(slot)?, &*slot.here.env().await).await.context("the pane")
     }
 }
 
@@ -49,7 +49,7 @@ impl ChatRequest for api::Keys {
             // They would act later, on whatever the screen shows by then.
             return Err(Refusal::Frozen.into());
         }
-        tote_agents::type_into(&pane_of(slot)?, slot.here.env().await, &self.text, &self.keys)
+        tote_agents::type_into(&pane_of(slot)?, &*slot.here.env().await, &self.text, &self.keys)
             .await
             .context("the pane")
     }

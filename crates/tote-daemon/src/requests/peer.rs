@@ -11,12 +11,14 @@ use crate::chats::{Here, Slot};
 use crate::links::Links;
 use crate::lock;
 use crate::moves::{Ends, Moves, Standbys};
+use crate::pools::Pools;
 use crate::route::Caller;
 use crate::web::Web;
 
 pub(crate) struct Services {
     pub here: Arc<Here>,
     pub links: Arc<Links>,
+    pub pools: Arc<Pools>,
     pub moves: Arc<Moves>,
     pub standbys: Arc<Standbys>,
     pub web: Web,
@@ -38,7 +40,8 @@ impl Services {
         Identity {
             id: self.here.id.clone(),
             hostname: self.here.hostname.clone(),
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: self.here.build.version.clone(),
+            build: self.here.build.id.clone(),
             link_version: LINK_VERSION,
             pid: std::process::id(),
             socket: self.here.home.socket().to_string_lossy().into(),

@@ -53,6 +53,7 @@ pub(super) async fn remove(peer: &Peer, request: api::Remove) -> Result<ChatView
         let others =
             caller.links.all().into_iter().filter(|link| link.name().as_str() != view.machine);
         join_all(others.map(|link| link.remove_copy(view.id.clone()))).await;
+        peer.services.pools.look_again();
     }
     Ok(view)
 }

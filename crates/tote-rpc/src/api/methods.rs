@@ -9,6 +9,7 @@ use tote_core::{
 };
 
 use super::Env;
+use super::pools::*;
 use super::types::*;
 use crate::methods;
 
@@ -161,11 +162,21 @@ methods! {
 
     "machine_add" => pub struct MachineAdd { name: Name, route: Route, env: Option<Env> } -> MachineView;
     "machine_list" => pub struct MachineList {} -> Vec<MachineView>;
-    /// Nothing is dialled.
+    /// The machines and pools that a chat can be sent to. Nothing is dialled.
     "machine_names" => pub struct MachineNames {} -> Vec<Name>;
     /// How a machine is reached. Nothing is dialled.
     "machine_route" => pub struct MachineRoute { name: String } -> Route;
     "machine_remove" => pub struct MachineRemove { name: Name } -> ();
+    /// The same, and says what that leaves. A pool's member is deleted if it holds nothing, or with `force`.
+    "machine_retire" => pub struct MachineRetire { name: Name, #[serde(default)] force: bool, env: Option<Env> } -> Retired;
+    "pool_add" => pub struct PoolAdd { pool: Pool, env: Option<Env> } -> PoolView;
+    "pool_list" => pub struct PoolList {} -> Vec<PoolView>;
+    /// Gives a member, or all members of a pool, this daemon's build. Answers with their names.
+    "pool_upgrade" => pub struct PoolUpgrade { name: Name, env: Option<Env> } -> Vec<Name>;
+    /// Deletes a member now if it holds nothing. Answers with why it stays, if that is not for a chat.
+    "pool_settle" => pub struct PoolSettle { machine: Name } -> Option<String>;
+    /// What would be lost with this machine. `lineage` names the snapshots that the caller's folder descends from.
+    "holdings" => pub struct Holdings { lineage: Vec<String> } -> Holding;
 
     /// Starts a move, which goes on if the caller leaves.
     "move" => pub struct Move {

@@ -3,11 +3,13 @@
 //! The steps of a move, which only daemons call, are in the daemon.
 
 mod methods;
+mod pools;
 mod types;
 
 use std::collections::BTreeMap;
 
 pub use methods::*;
+pub use pools::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use types::*;

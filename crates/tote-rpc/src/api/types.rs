@@ -22,6 +22,8 @@ data! {
         socket: String,
         /// When the daemon's program was last written, as the daemon started.
         built_at: Option<Moment>,
+        /// A hash of its source.
+        build: Option<String>,
     }
 
     pub struct SessionPart { length: u64, bytes: String }
@@ -136,11 +138,17 @@ data! {
         /// Null when it cannot be reached; `problem` then says why.
         identity: Option<Identity>,
         problem: Option<String>,
+        /// The pool that has made it.
+        pool: Option<Name>,
+        /// Why its pool keeps it, though it has no chat.
+        kept_because: Option<String>,
     }
 
     #[derive(Default)]
     pub struct Progress {
         phase: Phase,
+        /// While a pool starts the target: how far that has come.
+        starting: Option<String>,
         bytes_sent: u64,
         /// Of the folder's files, before compression.
         bytes_done: u64,
@@ -451,5 +459,22 @@ impl Phase {
 impl Page {
     pub fn parsed(&self) -> impl Iterator<Item = Record> {
         self.records.iter().filter_map(|raw| Record::parse(raw.get()).ok())
+    }
+}
+
+impl Identity {
+    /// Its version and its build, for people.
+    pub fn build_words(&self) -> String {
+        match &self.build {
+            Some(build) => format!("tote {} build {build}", self.version),
+            None => format!("tote {}", self.version),
+        }
+    }
+}
+
+impl Progress {
+    /// What the move is doing, for people.
+    pub fn words(&self) -> &str {
+        self.starting.as_deref().unwrap_or(self.phase.words())
     }
 }

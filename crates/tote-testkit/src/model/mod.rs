@@ -15,7 +15,7 @@ mod script;
 mod wire;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -36,14 +36,19 @@ pub struct Request {
 }
 
 pub struct Model {
-    port: u16,
+    address: SocketAddr,
     requests: Arc<Mutex<Vec<Request>>>,
 }
 
 impl Model {
     pub fn start() -> Model {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let model = Model { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
+        Model::start_at("127.0.0.1")
+    }
+
+    /// For agents in a test's own pods, to which its loopback is closed.
+    pub fn start_at(host: &str) -> Model {
+        let listener = TcpListener::bind((host, 0)).unwrap();
+        let model = Model { address: listener.local_addr().unwrap(), requests: Arc::default() };
         let requests = model.requests.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -55,7 +60,7 @@ impl Model {
     }
 
     pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
+        format!("http://{}", self.address)
     }
 
     /// Those that offer tools: the conversation, without requests for titles and summaries.

@@ -96,6 +96,10 @@ impl MoveTask {
                 }
                 let delay = Duration::from_millis(50) * 2u32.pow(silences.min(10));
                 tokio::time::sleep(delay.min(MAX_RETRY_DELAY)).await;
+                let silent = self.machine_asked(&step);
+                if silences >= PATIENCE && *silent != self.moves.here.id {
+                    self.moves.links.until_known(silent).await;
+                }
             }
         }
         self.release().await;
@@ -103,6 +107,17 @@ impl MoveTask {
         self.conclude(
             Err(trouble.unwrap_or_else(|| Code::Failed.error("the move did not happen"))),
         );
+    }
+
+    fn machine_asked(&self, step: &CourierStep) -> &MachineId {
+        match step {
+            CourierStep::Copy | CourierStep::Finish(_) | CourierStep::Forget => &self.job.target,
+            CourierStep::Begin
+            | CourierStep::Seal
+            | CourierStep::Commit
+            | CourierStep::Abort(_)
+            | CourierStep::Done => &self.job.source,
+        }
     }
 
     async fn perform(&mut self, step: &CourierStep) -> Result<Answer> {

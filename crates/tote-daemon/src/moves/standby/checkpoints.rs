@@ -1,7 +1,7 @@
 //! When a chat's session and folder go to its standby.
 
 use std::convert::Infallible;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
@@ -70,18 +70,12 @@ impl Keeper {
 
     /// Returns the settings that the replica has.
     async fn checkpoint(&self, wish: &Wish, member: &mut Option<Member>) -> Result<Settings> {
-        let (slot, links) = (&self.slot, &self.standbys.links);
-        let link = links.named(wish.machine.as_str())?;
-        let standby = link.client().await?;
+        let slot = &self.slot;
         let member = match member {
             Some(member) => member,
-            None => {
-                drop_replica(links, slot, Some(&link.id())).await;
-                slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
-                let root = root_of(Path::new(&slot.view()?.cwd), &slot.here.user_home()).await?;
-                member.insert(Member::new(&self.standbys.transfers, slot, wish, root, link.id()))
-            }
+            None => member.insert(self.join_standby(wish.clone()).await?),
         };
+        let standby = self.standbys.link_for(wish, &slot.summary())?.client().await?;
         let (began, is_last) = (now(), slot.peek(wants_last_checkpoint));
         let sent = member.checkpoint(standby).await?;
         if sent.calls_for_checks && slot.peek(|summary| summary.replication.checkpoint.is_some()) {
@@ -97,6 +91,25 @@ impl Keeper {
             }
         });
         Ok(sent.settings)
+    }
+
+    async fn join_standby(&self, mut wish: Wish) -> Result<Member> {
+        let (slot, super::Standbys { links, pools, transfers, .. }) = (&self.slot, &*self.standbys);
+        let cwd = PathBuf::from(slot.view()?.cwd);
+        let root = root_of(&cwd, &slot.here.user_home()).await?;
+        // It keeps the pool's machine until `replicated_to` does.
+        let mut in_use = None;
+        let link = match pools.named(&wish.machine) {
+            Some(pool) => {
+                wish.cwd = pools.place(wish.cwd, &root, &cwd)?;
+                in_use.insert(pools.member_for(&pool, &root, |_| ()).await?).link.clone()
+            }
+            None => links.named(wish.machine.as_str())?,
+        };
+        link.client().await?;
+        drop_replica(links, slot, Some(&link.id())).await;
+        slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
+        Ok(Member::new(transfers, slot, &wish, root, link.id()))
     }
 }
 

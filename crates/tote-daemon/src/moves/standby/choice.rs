@@ -48,11 +48,15 @@ impl Standbys {
                     .hint("`tote machine ls` lists the machines"));
             }
             Some(machine) => {
-                self.links.named(machine.as_str())?;
+                let _in_use = match self.pools.named(&machine) {
+                    Some(pool) => Some(self.pools.member_for(&pool, &root, |_| ()).await?),
+                    None => self.links.named(machine.as_str()).map(|_| None)?,
+                };
                 self.switch_on(&chats, &root, Wish { machine, cwd: request.cwd }).await?
             }
             None => drop(try_join_all(chats.iter().map(|slot| self.switch_off(slot))).await?),
         }
+        self.pools.look_again();
         let takeover_after = self.here.config.get().standby.takeover_after;
         let replication = slot.summary().replication;
         Ok(StandbySet {

@@ -72,7 +72,11 @@ impl Keeper {
                 self.slot.peek(|summary| (summary.covered.clone(), summary.replication.attempt));
             match covered {
                 Some(Covered { cover, .. }) => {
-                    sleep(retry_delay(&error, failures).min(cover.renew_every() / 2)).await
+                    sleep(retry_delay(&error, failures).min(cover.renew_every() / 2)).await;
+                    tokio::select! {
+                        () = self.standbys.links.until_known(&cover.standby) => {}
+                        () = self.slot.until(|summary| summary.covered.is_none()) => {}
+                    }
                 }
                 None => tokio::select! {
                     () = self.rest_after(&error, failures) => {}
@@ -112,7 +116,7 @@ impl Keeper {
     fn link_for(&self, summary: &Summary) -> Result<Arc<Link>> {
         match (&summary.covered, self.slot.wish(summary)) {
             (Some(covered), _) => self.link_to(&covered.cover.standby),
-            (None, Some(wish)) => self.standbys.links.named(wish.machine.as_str()),
+            (None, Some(wish)) => self.standbys.link_for(&wish, summary),
             (None, None) => Err(Refusal::NotHere.into()),
         }
     }

@@ -108,7 +108,7 @@ impl Keeper {
             slot.until(|summary| summary.replication.checkpoint.is_some() && !summary.is_frozen())
                 .await;
             let asking = async {
-                let standby = self.standbys.links.named(wish.machine.as_str())?.client().await?;
+                let standby = self.standbys.link_for(wish, &slot.summary())?.client().await?;
                 call(&standby, &CheckReplica { chat: slot.id.clone() }).await
             };
             let failure = asking.await.err();

@@ -35,9 +35,10 @@ use tote_rpc::{Client, Code, Error, Result};
 
 use super::Moves;
 use super::ends::Transfers;
-use crate::chats::{Here, Slot, Summary};
-use crate::links::Links;
+use crate::chats::{Here, Slot, Summary, Wish};
+use crate::links::{Link, Links};
 use crate::lock;
+use crate::pools::Pools;
 
 /// A link that died with its network must be dialled again well before the chat freezes.
 const LINK_SILENCE: Duration = Duration::from_secs(10);
@@ -46,6 +47,7 @@ const LINK_SILENCE: Duration = Duration::from_secs(10);
 pub(crate) struct Standbys {
     here: Arc<Here>,
     links: Arc<Links>,
+    pools: Arc<Pools>,
     transfers: Arc<Transfers>,
     /// The chats that have a keeper.
     kept: Mutex<HashSet<ChatId>>,
@@ -58,6 +60,7 @@ impl Standbys {
         Arc::new(Standbys {
             here: moves.here.clone(),
             links: moves.links.clone(),
+            pools: moves.pools.clone(),
             transfers: moves.transfers.clone(),
             kept: Mutex::default(),
             watching_for_sleep: Once::new(),
@@ -82,6 +85,15 @@ impl Standbys {
                 }
             }
         });
+    }
+
+    /// The machine that is wished for, or the pool's member that has been started for the chat.
+    fn link_for(&self, wish: &Wish, summary: &Summary) -> Result<Arc<Link>> {
+        let is_its_member = |link: &Arc<Link>| {
+            self.pools.pool_of(link.name().as_str()).as_ref() == Some(&wish.machine)
+        };
+        let replica_on = summary.local.replicated_to.as_ref().and_then(|id| self.links.with_id(id));
+        replica_on.filter(is_its_member).map_or_else(|| self.links.named(wish.machine.as_str()), Ok)
     }
 
     fn keep_those_at_work(self: &Arc<Self>) {

@@ -25,7 +25,7 @@ impl Keeper {
             let Ok(view) = slot.view() else { return std::future::pending().await };
             let line = view.tmux.clone().zip(status_line(&view));
             if let Some((pane, text)) = line.as_ref().filter(|_| line != shown) {
-                tote_agents::show_status(pane, slot.here.env().await, text).await;
+                tote_agents::show_status(pane, &*slot.here.env().await, text).await;
             }
             shown = line;
 
@@ -51,7 +51,7 @@ impl Keeper {
 
     pub(super) async fn clear_status(&self) {
         if let Some(pane) = self.slot.peek(|summary| summary.view.as_ref()?.tmux.clone()) {
-            tote_agents::show_status(&pane, self.slot.here.env().await, "").await;
+            tote_agents::show_status(&pane, &*self.slot.here.env().await, "").await;
         }
     }
 }

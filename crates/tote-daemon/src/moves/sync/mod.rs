@@ -313,7 +313,7 @@ async fn our_folders(ends: &Ends, terms: &Receive) -> Result<Folders> {
         || Summary::new(offer.chat.clone(), Custody::Away { owner }),
         |slot| slot.summary(),
     );
-    let folders = guard::folders(here, terms, &known, here.env().await).await?;
+    let folders = guard::folders(here, terms, &known, &*here.env().await).await?;
     // FAR-SIDE-IS-A-GUEST: this folder's files will go there, so it must not be one that it merely names.
     let has_met = || {
         let ours = Records::new(&here.home.folders(), &folders.root).base_ids();

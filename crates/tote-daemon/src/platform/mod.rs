@@ -1,8 +1,13 @@
-//! The desktop and the service manager: all that differs between Linux and macOS.
+//! The desktop, the service manager and the package manager: all that differs between systems.
+
+mod macos;
+mod packages;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub(crate) use macos::{blind_spot, explained};
+pub use packages::{PACKAGE_MANAGERS, install_line, is_at_least};
 use tote_agents::env::{self, Env};
 use tote_rpc::{Code, Context, Result};
 

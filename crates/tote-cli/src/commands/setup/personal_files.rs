@@ -1,0 +1,44 @@
+//! Copying the agents' instructions, skills and memory to a machine.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use tote_agents::{Agent, env};
+use tote_rpc::{Context, Result};
+
+use super::far::Far;
+use crate::output::{brief, warn, with_tilde};
+use crate::personal;
+
+/// File by file, since a folder there may be a symlink, and `cp -n` differs between systems.
+const UNPACK: &str = concat!(
+    r#"d=$(mktemp -d) || exit; tar -xf - -C "$d" && cd "$d" && find . -type f | while IFS= read -r f; do "#,
+    r#"test -e ~/"$f" || test -L ~/"$f" || { mkdir -p ~/"${f%/*}" && cp -p "$f" ~/"$f"; } || exit; "#,
+    r#"done; status=$?; rm -rf "$d"; exit $status"#
+);
+
+/// A file that exists there is left as it is.
+pub(super) async fn copy(far: &Far<'_>, agents: &[Agent], far_home: &Path) -> Result<()> {
+    far.step("Copying instructions, skills and memory");
+    let parcel = tempfile::tempdir().context("a temporary folder")?;
+    let home = env::home(&env::current());
+    let mut passed_over = Vec::new();
+    for (from, to) in agents.iter().flat_map(|agent| agent.personal_files(&home, far_home)) {
+        passed_over.extend(personal::gather(&from, &parcel.path().join(to), &home)?);
+    }
+    if !passed_over.is_empty() {
+        let names: Vec<_> =
+            passed_over.iter().map(|path| with_tilde(&path.to_string_lossy())).collect();
+        let names = brief(&names.join(", "), 2000);
+        warn(format_args!("not copied, as too large or possibly secret: {names}"));
+    }
+    let mut tar = Command::new("tar")
+        .args(["-cf", "-", "."])
+        .current_dir(&parcel)
+        .env("COPYFILE_DISABLE", "1")
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("tar")?;
+    let copied = far.run(UNPACK, tar.stdout.take().expect("it is piped").into()).await;
+    tar.wait().context("tar").and(copied).map(drop)
+}
