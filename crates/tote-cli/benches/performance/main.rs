@@ -5,6 +5,7 @@ mod commands;
 mod far;
 mod moves;
 mod pause;
+mod pod;
 mod standby;
 
 use std::time::{Duration, Instant};
@@ -40,6 +41,10 @@ fn main() {
         .iter()
         .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
         .for_each(|(_, run)| run());
+    // Only by name, since it needs a cluster, which would slow the others.
+    if wanted.iter().any(|word| word == "pod") {
+        pod::move_into_a_new_pod();
+    }
 }
 
 fn machine(name: &str) -> Machine {

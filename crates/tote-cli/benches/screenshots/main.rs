@@ -1,5 +1,7 @@
 //! `scripts/screenshots`: the real faces, showing a staged turn of the scripted agent.
 
+mod session;
+
 use serde_json::{Value, json};
 use tote_testkit::Machine;
 
@@ -87,6 +89,8 @@ fn main() {
         tui.await_text(text);
         laptop.write(&format!("{name}.ansi"), tui.tmux(&["capture-pane", "-p", "-e", "-N"]));
     }
+
+    laptop.write("session.json", session::record().to_string());
 
     let everything = std::env::args().nth(1).filter(|word| !word.starts_with('-'));
     let into = everything

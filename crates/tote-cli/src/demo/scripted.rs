@@ -56,6 +56,11 @@ fn params(message: &Message) -> Value {
     message.params.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
 }
 
+/// Without the past that a rehydrated session is given first.
+fn request_in(prompt: &str) -> &str {
+    prompt.rsplit("</conversation>").next().unwrap_or_default()
+}
+
 fn steps_in(text: &str) -> impl Iterator<Item = (String, String)> {
     let steps = text.lines().filter_map(|line| line.split_once(':'));
     let known = steps.filter(|(verb, _)| {
@@ -169,18 +174,23 @@ impl Agent {
         self.update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}));
     }
 
+    /// None unless this continues the last task that it remembers. A standby may continue one
+    /// that began after the memory was copied.
+    fn finished_steps_of(&self, request: &str) -> Option<usize> {
+        let memory = self.memory();
+        let begun = memory.iter().rposition(|entry| entry == "begun")?;
+        let task: Vec<_> = steps_in(request_in(memory.get(begun.checked_sub(1)?)?)).collect();
+        let is_the_same = steps_in(request).take(task.len()).eq(task);
+        (request.contains(QUOTE) && is_the_same)
+            .then(|| memory[begun..].iter().filter(|entry| *entry == "finished").count())
+    }
+
     async fn turn(&mut self, prompt: &str) -> Result<Value> {
         self.remember(prompt)?;
-        let request = prompt.rsplit("</conversation>").next().unwrap_or_default();
-        let finished = match request.contains(QUOTE) {
-            true => self
-                .memory()
-                .iter()
-                .rev()
-                .take_while(|entry| *entry != "begun")
-                .filter(|entry| *entry == "finished")
-                .count(),
-            false => self.remember("begun").map(|()| 0)?,
+        let request = request_in(prompt);
+        let finished = match self.finished_steps_of(request) {
+            Some(finished) => finished,
+            None => self.remember("begun").map(|()| 0)?,
         };
         self.steps = steps_in(request).skip(finished).collect();
         self.update(json!({"sessionUpdate": "agent_thought_chunk", "content": {"type": "text", "text": "Following the script."}}));

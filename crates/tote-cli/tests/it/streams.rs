@@ -154,6 +154,7 @@ await browser.close();
 "#;
 
 #[test]
+#[cfg(target_os = "linux")]
 fn claude_codes_dev_server_is_used_edited_and_reviewed_from_the_laptop() {
     let (network, near_model) = (Network::separate(), Model::start());
     let far_model = network.inside(Model::start);

@@ -40,6 +40,12 @@ pub struct Model {
     requests: Arc<Mutex<Vec<Request>>>,
 }
 
+#[derive(Clone, Copy)]
+struct Hidden {
+    words: &'static str,
+    script: &'static str,
+}
+
 impl Model {
     pub fn start() -> Model {
         Model::start_at("127.0.0.1")
@@ -47,13 +53,22 @@ impl Model {
 
     /// For agents in a test's own pods, to which its loopback is closed.
     pub fn start_at(host: &str) -> Model {
+        Model::serving(host, None)
+    }
+
+    /// A prompt with these words is answered by `script`, which the agent never shows.
+    pub fn answering(words: &'static str, script: &'static str) -> Model {
+        Model::serving("127.0.0.1", Some(Hidden { words, script }))
+    }
+
+    fn serving(host: &str, hidden: Option<Hidden>) -> Model {
         let listener = TcpListener::bind((host, 0)).unwrap();
         let model = Model { address: listener.local_addr().unwrap(), requests: Arc::default() };
         let requests = model.requests.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let requests = requests.clone();
-                std::thread::spawn(move || serve(&stream, &requests));
+                std::thread::spawn(move || serve(&stream, &requests, hidden));
             }
         });
         model
@@ -77,7 +92,11 @@ impl Model {
     }
 }
 
-fn serve(mut stream: &TcpStream, requests: &Mutex<Vec<Request>>) -> io::Result<()> {
+fn serve(
+    mut stream: &TcpStream,
+    requests: &Mutex<Vec<Request>>,
+    hidden: Option<Hidden>,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut reader = BufReader::new(stream);
     let head: Vec<String> =
@@ -88,6 +107,9 @@ fn serve(mut stream: &TcpStream, requests: &Mutex<Vec<Request>>) -> io::Result<(
         .find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
     let mut body = String::new();
     reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
+    if let Some(Hidden { words, script }) = hidden {
+        body = body.replace(words, &format!("{words}\n{script}\n").replace('\n', "\\n"));
+    }
     let path = head.first().and_then(|line| line.split([' ', '?']).nth(1)).unwrap_or_default();
     let request: Value = serde_json::from_str(&body).unwrap_or_default();
     let reply = Reply::to(&request);
