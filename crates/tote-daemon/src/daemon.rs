@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -39,8 +40,18 @@ pub async fn run(
     run_build(None, home, start, inherited).await
 }
 
-/// The same, for a program that knows its build's id.
-pub async fn run_build(
+/// The same, for a program that knows its build's id. It is boxed because rustc compiles an
+/// `async fn` in the crate that awaits it, which would build most of the daemon twice.
+pub fn run_build(
+    id: Option<String>,
+    home: Home,
+    start: Start,
+    inherited: BTreeMap<ChatId, Surroundings>,
+) -> BoxFuture<'static, Result<()>> {
+    Box::pin(serve(id, home, start, inherited))
+}
+
+async fn serve(
     id: Option<String>,
     home: Home,
     start: Start,

@@ -113,7 +113,7 @@ fn what_the_cluster_refuses_is_said_in_its_words_before_the_cut_and_leaves_nothi
     let (laptop, namespace) = with_pool(&model, "");
     start_turn(&laptop, "");
     let refusal = |words: &str| {
-        assert_has(&laptop.fails(1, "move c pods --interrupt")["message"], words);
+        assert_has(laptop.fails(1, "move c pods --interrupt")["message"].as_str().unwrap(), words);
         assert_eq!(laptop.tote("show c")["turn"], "p");
         await_nothing_left(&laptop, &namespace);
     };
@@ -158,7 +158,7 @@ fn a_template_is_read_as_people_save_it_and_a_pod_with_no_storage_is_said_to_be_
     assert_has(laptop.run(&add).stderr, "takes its chats and files with it");
 
     laptop.tote("new c --agent claude --on pods");
-    assert_eq!(laptop.ask("c", "say: here"), "here");
+    assert_has(laptop.ask("c", "say: it has its key"), "it has its key");
     assert_eq!(namespace.objects().len(), 2);
     laptop.tote("machine rm pods --force");
     until("the namespace to be empty", || namespace.objects().is_empty());

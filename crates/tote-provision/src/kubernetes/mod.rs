@@ -48,11 +48,14 @@ pub(crate) async fn start(
     instance: &Instance,
     report: impl Fn(String),
 ) -> Result<()> {
-    let objects = manifest::objects(&pod(engine, settings, instance).await?, settings, instance);
+    let own_label = format!("--selector={NAME_LABEL}={}", instance.name());
+    // `get` says plainly that a login has lapsed, where `create` would blame the objects.
+    let (pod, _) =
+        tokio::try_join!(pod(engine, settings, instance), get(engine, "pods", &own_label))?;
+    let objects = manifest::objects(&pod, settings, instance);
     let create = engine.command(&["create", "--filename=-"]);
     run(create, text_input(objects.to_string())?, REQUEST_LIMIT).await?;
 
-    let own_label = format!("--selector={NAME_LABEL}={}", instance.name());
     let (began, mut events, mut events_read) = (Instant::now(), Vec::new(), Instant::now());
     loop {
         if events_read.elapsed() > READ_EVENTS_EVERY {
