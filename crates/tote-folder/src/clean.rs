@@ -6,18 +6,13 @@ use std::path::PathBuf;
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::Repo;
-use crate::records::Records;
+use crate::records::{LOSERS, Records};
 use crate::scan::Scanner;
 use crate::snapshot::diff;
 
-/// Ignored folders and files that tools make from the rest, by their names.
-const REBUILT: [&str; 22] = [
+/// What tools fill by themselves. Some keep their own `.gitignore`, so it is their contents that are ignored.
+const OF_TOOLS: [&str; 17] = [
     "node_modules",
-    "target",
-    "dist",
-    "build",
-    "coverage",
-    "vendor",
     "venv",
     ".venv",
     ".tox",
@@ -35,9 +30,13 @@ const REBUILT: [&str; 22] = [
     ".eslintcache",
     ".DS_Store",
 ];
+/// Build output if ignored as a whole, and otherwise common names for source.
+const OUTPUT: [&str; 5] = ["target", "dist", "build", "coverage", "vendor"];
 
-fn is_rebuilt(path: &str) -> bool {
-    path.split('/').any(|name| REBUILT.contains(&name))
+fn is_rebuilt(ignored: &str) -> bool {
+    let folder = ignored.strip_suffix('/').and_then(|path| path.rsplit('/').next());
+    folder.is_some_and(|name| OUTPUT.contains(&name))
+        || ignored.split('/').any(|name| OF_TOOLS.contains(&name))
 }
 
 impl Records {
@@ -72,7 +71,23 @@ impl Records {
     /// Names something that the folder has and no snapshot in `lineage`, apart from ignored
     /// dependencies, build output and caches.
     pub fn only_copy(&self, lineage: &[String]) -> Result<Option<String>> {
-        self.beyond(lineage, is_rebuilt)
+        if let Some(what) = self.beyond(lineage, is_rebuilt)? {
+            return Ok(Some(what));
+        }
+        let losers = self.stage()?.join(LOSERS);
+        let has_losers = fs::read_dir(&losers).is_ok_and(|mut moves| moves.next().is_some());
+        Ok(has_losers.then(|| format!("the files that lost a conflict, in {}", losers.display())))
+    }
+
+    /// The repository's linked worktrees that lie outside the folder, and so are in no scan of it.
+    pub fn worktrees_elsewhere(&self) -> Vec<PathBuf> {
+        let entries =
+            fs::read_dir(self.root.join(".git/worktrees")).into_iter().flatten().flatten();
+        let places = entries.filter_map(|entry| {
+            let dot_git = fs::read_to_string(entry.path().join("gitdir")).ok()?;
+            entry.path().join(dot_git.trim_end()).parent()?.canonicalize().ok()
+        });
+        places.filter(|place| !place.starts_with(&self.root)).collect()
     }
 
     fn beyond(&self, lineage: &[String], may_go: fn(&str) -> bool) -> Result<Option<String>> {
@@ -80,7 +95,7 @@ impl Records {
             return Ok(Some("no state in common with a folder here".into()));
         };
         let base = self.load(&newest)?;
-        let now = Scanner::new(&self.root, &[])?.scan(&base)?;
+        let now = Scanner::new(&self.root, &self.include(&[])?)?.scan(&base)?;
         if let Some((key, _)) = diff(&base, &now.snapshot).first() {
             return Ok(Some(format!("changes that have not come back, such as {key}")));
         }

@@ -10,11 +10,17 @@ use crate::{Engine, Instance, with_path};
 
 /// The user's `options` come after ours, and so win.
 pub(crate) async fn start(engine: &Engine, options: &[String], instance: &Instance) -> Result<()> {
-    let name = instance.name();
+    let (name, image) = (instance.name(), engine.pool.image.as_str());
+    // A `run` that pulls could outlive a daemon that crashes, and make what the next one has looked for.
+    if engine.request(&["image", "inspect", "--format={{.Id}}", "--", image]).await.is_err() {
+        // If the options name another platform, it is for `run` to succeed or to say why not.
+        let _ = run(engine.command(&["pull", "--quiet", "--", image]), Stdio::null(), START_LIMIT)
+            .await;
+    }
     let mut command = engine.command(&["run", "--detach", "--name", name, "--hostname", name]);
     command.args(instance.labels().iter().map(|(key, value)| format!("--label={key}={value}")));
     command.args(["--restart=always", "--entrypoint=sh"]).args(options);
-    command.args(["--", &engine.pool.image, "-c", &with_path(FIRST_PROCESS)]);
+    command.args(["--", image, "-c", &with_path(FIRST_PROCESS)]);
     run(command, Stdio::null(), START_LIMIT).await.map(drop)
 }
 

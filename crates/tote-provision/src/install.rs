@@ -1,5 +1,6 @@
 //! Putting tote in `~/.local/bin` on a machine that has a shell, with no root.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -90,6 +91,17 @@ pub enum Installed {
 }
 
 impl Supply {
+    /// An older tote could not open the machine's store.
+    pub fn check_not_older(&self, machine: impl Display, survey: &Survey) -> Result<()> {
+        let ours = &self.build;
+        match survey.tote.as_ref().filter(|theirs| theirs.is_newer_than(ours)) {
+            Some(theirs) => Err(Code::Refused
+                .error(format!("{machine} has tote {theirs}, which is newer than this tote {ours}"))
+                .hint("upgrade tote here")),
+            None => Ok(()),
+        }
+    }
+
     pub async fn install(&self, shell: &Shell, survey: &Survey) -> Result<Installed> {
         if let Some(given) = &self.prebuilt {
             return put_prebuilt(given, shell, survey).await;

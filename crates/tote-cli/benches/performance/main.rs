@@ -47,8 +47,12 @@ fn main() {
     }
 }
 
+/// `PROGRAM=FILE` measures another build, such as a portable one.
 fn machine(name: &str) -> Machine {
-    Machine::on_the_shared_disk(env!("CARGO_BIN_EXE_tote"), name)
+    Machine::on_the_shared_disk(
+        std::env::var("PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_tote").into()),
+        name,
+    )
 }
 
 /// A laptop, and a server with no folder yet that it knows as `cloud`.

@@ -15,8 +15,8 @@ use crate::output::warn;
 const DEFAULT_STORAGE: &str = "20Gi";
 const MAX_TEMPLATE_BYTES: u64 = 1 << 20;
 /// They say where an engine is. A pool keeps them, so that another shell finds the same members.
-const ENGINE_VARIABLES: [&str; 5] =
-    ["KUBECONFIG", "DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNECTION"];
+const ENGINE_VARIABLES: &[&str] =
+    &["DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNECTION"];
 
 #[derive(Args)]
 #[command(next_help_heading = "A pool, in which each folder gets a container or a pod")]
@@ -75,7 +75,7 @@ impl PoolFlags {
 }
 
 /// The words that run `program` as this shell would.
-fn pinned(program: &str, env: &Env) -> Result<Vec<String>> {
+fn pinned(program: &str, variables: &[&str], env: &Env) -> Result<Vec<String>> {
     let missing = || {
         Code::Usage
             .error(format!("{program} is not on the PATH"))
@@ -83,13 +83,11 @@ fn pinned(program: &str, env: &Env) -> Result<Vec<String>> {
     };
     let path =
         std::path::absolute(env::find(program, env).ok_or_else(missing)?).context(program)?;
-    let mut words: Vec<String> = ENGINE_VARIABLES
-        .iter()
-        .filter_map(|name| Some(format!("{name}={}", env.get(*name)?)))
-        .collect();
-    if !words.is_empty() {
-        words.insert(0, "env".into());
-    }
+    let (set, unset): (Vec<&str>, Vec<&str>) =
+        variables.iter().partition(|name| env.contains_key(**name));
+    let mut words = vec!["env".to_owned()];
+    words.extend(unset.iter().flat_map(|name| ["-u".into(), (*name).into()]));
+    words.extend(set.iter().map(|name| format!("{name}={}", env[*name])));
     words.push(path.to_string_lossy().into());
     Ok(words)
 }
@@ -101,10 +99,11 @@ fn answer(program: &[String], arguments: &[&str]) -> Option<String> {
 }
 
 fn container_engine(chosen: Option<&str>, env: &Env) -> Result<Vec<String>> {
+    let engine = |program| pinned(program, ENGINE_VARIABLES, env);
     if let Some(program) = chosen {
-        return pinned(program, env);
+        return engine(program);
     }
-    match (pinned("docker", env), pinned("podman", env)) {
+    match (engine("docker"), engine("podman")) {
         (Ok(docker), Ok(podman)) if answer(&docker, &["ps", "--quiet"]).is_none() => Ok(podman),
         (Ok(engine), _) | (_, Ok(engine)) => Ok(engine),
         (Err(_), Err(_)) => Err(Code::Usage
@@ -114,7 +113,7 @@ fn container_engine(chosen: Option<&str>, env: &Env) -> Result<Vec<String>> {
 }
 
 fn kubectl(context: Option<String>, namespace: Option<String>, env: &Env) -> Result<Vec<String>> {
-    let mut words = pinned("kubectl", env)?;
+    let mut words = pinned("kubectl", &["KUBECONFIG"], env)?;
     // Inside a cluster there may be neither.
     let context = context.or_else(|| answer(&words, &["config", "current-context"]));
     words.extend(context.map(|context| format!("--context={context}")));

@@ -32,7 +32,7 @@ ps)
     ;;
 rm)
     kill -KILL "$(cat "$all/$4/pid")"
-    (inside "$4" sh -c 'PATH=~/.local/bin:$PATH; tote daemon stop') >/dev/null 2>&1
+    (inside "$4" .local/bin/tote daemon stop) >/dev/null 2>&1
     rm -rf "${all:?}/$4"
     ;;
 esac

@@ -73,6 +73,7 @@ fn a_turn_goes_on_in_a_new_container_which_goes_once_its_last_chat_has_left() {
 #[test]
 fn a_container_stays_while_it_holds_the_only_copy_of_anything() {
     let laptop = WithPool::new();
+    laptop.write("build/source", "");
     laptop.tote("move c boxes");
     laptop.ask("c", "run: echo work > edit; echo secret > .env; echo notes > ~/notes");
     assert_has(laptop.fails(1, "machine rm boxes"), "it has a chat");
@@ -86,13 +87,33 @@ fn a_container_stays_while_it_holds_the_only_copy_of_anything() {
         assert_has(laptop.fails(1, "machine rm boxes-project"), reason);
     };
     only("rm ~/notes", "changes that have not come back, such as edit");
-    only("mv edit .edit; mv .edit ~; true", "ignored files, such as .env");
+    only("mv edit ~/.edit", "ignored files, such as .env");
     only("rm .env; mkdir ~/other; touch ~/other/file", "~/other/file exists only there");
 
+    only("rm -r ~/other; touch build/.env", "ignored files, such as build/.env");
+    only("rm build/.env; git worktree add -q --detach ~/.hidden", "~/.hidden there has");
+
     laptop.tote("new rescue --on boxes-project");
-    laptop.ask("rescue", "run: rm -r ~/other; mv ~/.edit edit");
+    laptop.ask("rescue", "run: git worktree remove ~/.hidden; mv ~/.edit edit");
     laptop.tote("move rescue here");
     assert_eq!((laptop.read("edit"), laptop.containers()), ("work\n".into(), 0));
+}
+
+#[test]
+fn an_included_file_keeps_no_container_but_the_loser_of_a_conflict_does() {
+    let laptop = WithPool::new();
+    laptop.write(".env", "mine");
+    laptop.tote("move c boxes --include .env");
+    laptop.tote("move c here");
+    assert_eq!(laptop.containers(), 0);
+
+    laptop.tote("move c boxes");
+    laptop.ask("c", "run: echo far > .env");
+    laptop.write(".env", "changed");
+    laptop.tote("new second");
+    laptop.tote("move second boxes --on-conflict source");
+    assert_has(laptop.run("move --all here").stderr, "the files that lost a conflict");
+    assert_eq!(laptop.containers(), 1);
 }
 
 #[test]
@@ -123,6 +144,11 @@ fn a_standby_keeps_its_container_until_it_is_switched_off() {
     });
     laptop.tote("daemon restart");
     assert_has(laptop.fails(1, "machine rm boxes-project"), "standby");
+    laptop.tote("machine rm boxes-project --force");
+    laptop.ask("c", "run: echo more > second");
+    until("another replica", || {
+        !laptop.sh("cat ~/../containers/*/home/project/second || true").is_empty()
+    });
     laptop.tote("standby c off");
     laptop.await_no_member();
 }

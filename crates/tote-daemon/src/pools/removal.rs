@@ -187,7 +187,7 @@ impl Pools {
 }
 
 impl Member {
-    fn is(&self, record: &Record) -> bool {
+    pub(super) fn is(&self, record: &Record) -> bool {
         self.record.instance.name() == record.instance.name()
     }
 }

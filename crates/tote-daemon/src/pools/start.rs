@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use tote_agents::quoted;
 use tote_core::Name;
-use tote_provision::{
-    Installed, Instance, SET_GIT_IDENTITY, Shell, Supply, Survey, git_identity, text_input,
-};
+use tote_provision::{Installed, Instance, SET_GIT_IDENTITY, Supply, git_identity, text_input};
 use tote_rpc::api::{Pool, PoolKind, Route};
 use tote_rpc::{Code, Error, Result};
 
@@ -90,27 +88,27 @@ impl Pools {
         let identity = text_input(git_identity(&*self.here.env().await).await)?;
         let furnish = format!("{FURNISH} && {{ {SET_GIT_IDENTITY}; true; }}");
         let (_, survey) = tokio::try_join!(shell.run(&furnish, identity), shell.survey())?;
-        self.install(pool, &shell, &survey).await?;
+        match self.supply(pool).install(&shell, &survey).await? {
+            Installed::Now(_) => {}
+            Installed::Nothing(why) if survey.tote.is_none() => return Err(no_program(name, &why)),
+            Installed::Already | Installed::Nothing(_) => {
+                shell.run(LINK_THE_IMAGES_TOTE, Stdio::null()).await?;
+            }
+        }
+        if self.member(name.as_str()).is_none_or(|listed| !listed.is(&member.record)) {
+            return Err(Code::Refused.error(format!("{name} was removed as it started")));
+        }
         let link = engine.words_to_run(instance, "exec tote link");
         let line = format!("exec {}", link.iter().map(quoted).collect::<Vec<_>>().join(" "));
         self.links.add(&self.here.id, name.clone(), Route::Command(line)).await?;
         self.save(Record { may_hold_work: true, ..member.record.clone() }).await
     }
 
-    async fn install(&self, pool: &Pool, shell: &Shell, survey: &Survey) -> Result<()> {
-        let supply = Supply {
+    fn supply(&self, pool: &Pool) -> Supply {
+        Supply {
             build: self.here.build.clone(),
             program: self.here.program.clone(),
             prebuilt: pool.prebuilt.clone(),
-        };
-        match supply.install(shell, survey).await? {
-            Installed::Now(_) => Ok(()),
-            Installed::Nothing(why) if survey.tote.is_none() => Err(Code::Refused
-                .error(format!("its image has no tote, and cannot run this one: {why}"))
-                .hint("build the image from tote's Containerfile, or add the pool again with --binary and what `scripts/portable` makes")),
-            Installed::Already | Installed::Nothing(_) => {
-                shell.run(LINK_THE_IMAGES_TOTE, Stdio::null()).await.map(drop)
-            }
         }
     }
 
@@ -122,7 +120,11 @@ impl Pools {
             let _in_use = stage.read().await;
             let shell = self.engine(&record.pool).await.shell(&record.instance);
             let pool = self.named(&record.pool.name).unwrap_or(record.pool.clone());
-            self.install(&pool, &shell, &shell.survey().await?).await?;
+            let (supply, survey) = (self.supply(&pool), shell.survey().await?);
+            supply.check_not_older(&record.name, &survey)?;
+            if let Installed::Nothing(why) = supply.install(&shell, &survey).await? {
+                return Err(no_program(&record.name, &why));
+            }
             shell.run("tote daemon restart --unattended", Stdio::null()).await?;
         }
         Ok(members.iter().map(|member| member.record.name.clone()).collect())
@@ -131,6 +133,12 @@ impl Pools {
     pub(super) async fn save(&self, record: Record) -> Result<()> {
         self.here.store.write(move |db| MEMBERS.put(db, record.instance.name(), &record)).await
     }
+}
+
+fn no_program(member: &Name, why: &str) -> Error {
+    Code::Refused
+        .error(format!("{member} cannot run this tote: {why}"))
+        .hint("give the pool --binary, with what `scripts/portable` makes; or build its image from tote's Containerfile")
 }
 
 fn noun(pool: &Pool) -> &'static str {

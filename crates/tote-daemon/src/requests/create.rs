@@ -30,6 +30,7 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
             Some(machine) => {
                 peer.caller.links.remember_env(request.env.take().as_ref());
                 let link = peer.caller.links.named(machine.as_str())?;
+                let _in_use = peer.services.pools.hold(&link.id()).await;
                 let client = link.client().await?;
                 let view = client.call(&api::New { mcp_servers: Vec::new(), ..request }).await?;
                 lock(&peer.links_in_use).extend(temporary.then_some(client));

@@ -1,5 +1,6 @@
 //! What would be lost if this machine were deleted with its home. A pool asks before it does that.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -29,7 +30,9 @@ pub(super) async fn holdings(here: &Arc<Here>, request: Holdings) -> Result<Hold
 /// Passes over the home's hidden entries, which are settings and caches, and what the image brought.
 fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
     let (home, lock) = (here.user_home(), here.home.lock_file());
-    let first_started = lock.metadata().context(lock.display())?.mtime();
+    let lock = lock.metadata().context(lock.display())?;
+    let is_new =
+        |file: &Metadata| (file.ctime(), file.ctime_nsec()) > (lock.mtime(), lock.mtime_nsec());
     let is_of_the_system = |path: &Path| {
         let name = path.strip_prefix(&home).unwrap_or(path).to_string_lossy();
         name.starts_with('.') || name == "lost+found"
@@ -44,10 +47,13 @@ fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
         let records = Records::new(&here.home.folders(), path);
         if meta.is_dir() && !records.base_ids().is_empty() {
             entries.skip_current_dir();
-            if let Some(what) = records.only_copy(lineage).context(path.display())? {
-                return Ok(Some(format!("{} there has {what}", here.with_tilde(path))));
+            for folder in [path.to_owned()].into_iter().chain(records.worktrees_elsewhere()) {
+                let records = Records::new(&here.home.folders(), &folder);
+                if let Some(what) = records.only_copy(lineage).context(folder.display())? {
+                    return Ok(Some(format!("{} there has {what}", here.with_tilde(&folder))));
+                }
             }
-        } else if !meta.is_dir() && meta.ctime() >= first_started {
+        } else if !meta.is_dir() && is_new(&meta) {
             return Ok(Some(format!("{} exists only there", here.with_tilde(path))));
         }
     }

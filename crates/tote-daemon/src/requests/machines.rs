@@ -87,6 +87,12 @@ pub(super) async fn retire(peer: &Peer, request: api::MachineRetire) -> Result<R
     }
     let is_gone =
         |id: &MachineId| links.with_id(id).is_none() && before.iter().any(|link| link.id() == *id);
+    // A chat whose standby is the pool gets another member.
+    for slot in
+        here.chats.matching(|summary| summary.local.replicated_to.as_ref().is_some_and(is_gone))
+    {
+        slot.change_replication(|replication| replication.attempt += 1);
+    }
     let is_stranded = |summary: &Summary| {
         let decides = match &summary.custody {
             Custody::Away { owner } => Some(owner),

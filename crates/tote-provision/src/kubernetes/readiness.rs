@@ -19,9 +19,9 @@ const HOPELESS: [&str; 8] = [
     "RunContainerError",
     "CrashLoopBackOff",
 ];
-/// Events of the cluster autoscaler, of Karpenter and of volume provisioners.
-const MAKING_ROOM: [&str; 4] =
-    ["TriggeredScaleUp", "Nominated", "Provisioning", "ExternalProvisioning"];
+/// Events of the cluster autoscaler and of Karpenter.
+const ADDING_A_NODE: [&str; 2] = ["TriggeredScaleUp", "Nominated"];
+const MAKING_A_VOLUME: [&str; 2] = ["Provisioning", "ExternalProvisioning"];
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Readiness {
@@ -52,7 +52,9 @@ pub(super) fn judge(pod: Option<&Value>, events: &[Value], waited: Duration) -> 
     } else if let Some(obstacle) = unscheduled.or(unmountable) {
         let of_claim = event(&["ProvisioningFailed", "FailedBinding"]);
         let why: Vec<String> = [obstacle].into_iter().chain(of_claim).map(words).collect();
-        let may_pass = unscheduled.is_some() && event(&MAKING_ROOM).is_some();
+        let awaits_volume =
+            event(&MAKING_A_VOLUME).is_some() && event(&["ProvisioningSucceeded"]).is_none();
+        let may_pass = unscheduled.is_some() && (awaits_volume || event(&ADDING_A_NODE).is_some());
         match waited < GRACE || may_pass {
             true => Readiness::Waiting(why.join("; ")),
             false => Readiness::Refused(why.join("; ")),
@@ -94,6 +96,9 @@ mod tests {
         assert_eq!(judge(Some(&pod), &[], Duration::ZERO), Readiness::Waiting(why()));
         assert_eq!(judge(Some(&pod), &[], GRACE), Readiness::Refused(why()));
         assert_eq!(judge(Some(&pod), &growing, GRACE * 9), Readiness::Waiting(why()));
+        let volume = [said("Provisioning", ""), said("ProvisioningSucceeded", "")];
+        assert_eq!(judge(Some(&pod), &volume[..1], GRACE), Readiness::Waiting(why()));
+        assert_eq!(judge(Some(&pod), &volume, GRACE), Readiness::Refused(why()));
     }
 
     #[test]

@@ -11,12 +11,16 @@ use super::far::Far;
 use crate::build_info::SOURCE;
 
 const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
-/// A distribution's Rust is often too old, so rustup's comes first.
-const RUSTUP_FIRST: &str = r#"PATH="$HOME/.cargo/bin:$PATH""#;
+/// A distribution's Rust is often too old, so rustup's comes first. Its default stays the user's choice.
+const RUSTUP_FIRST: &str = concat!(
+    r#"PATH="$HOME/.cargo/bin:$PATH"; v="#,
+    env!("CARGO_PKG_RUST_VERSION"),
+    "; rustup run $v cargo --version >/dev/null 2>&1 && export RUSTUP_TOOLCHAIN=$v"
+);
 const INSTALL_RUST: &str =
     "curl -fsS https://sh.rustup.rs | sh -s -- -y --profile minimal --no-modify-path";
 const UPDATE_RUST: &str =
-    "rustup toolchain install stable --profile minimal && rustup default stable";
+    concat!("rustup toolchain install --profile minimal ", env!("CARGO_PKG_RUST_VERSION"));
 /// What is built stays for the next upgrade. `-m` dates the files now, so that cargo sees them change.
 const UNPACK: &str = "mkdir -p ~/.cache/tote && cd ~/.cache/tote && rm -rf source && mkdir source && tar -xzmf - -C source";
 const CARGO_INSTALL: &str =

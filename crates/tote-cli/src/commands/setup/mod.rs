@@ -104,14 +104,10 @@ impl Choices {
 
     async fn install_tote(&self, far: &Far<'_>, survey: &Survey) -> Result<()> {
         let (name, ours) = (&far.name, this_build());
-        if let Some(theirs) = survey.tote.as_ref().filter(|theirs| theirs.is_newer_than(&ours)) {
-            return Err(Code::Refused
-                .error(format!("{name} has tote {theirs}, which is newer than this tote {ours}"))
-                .hint("upgrade tote here"));
-        }
-        far.step("Installing tote");
         let supply =
             Supply { build: ours.clone(), program: super::program()?, prebuilt: self.prebuilt()? };
+        supply.check_not_older(name, survey)?;
+        far.step("Installing tote");
         match supply.install(&far.shell, survey).await? {
             Installed::Nothing(why) => self.build_there(far, &why).await?,
             Installed::Now(theirs) if theirs != ours => {
