@@ -48,7 +48,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         }
         assert!(began.elapsed() < patience(), "gave up waiting for {what}");
         std::thread::sleep(
-            (began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)),
+            (began.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)),
         );
     }
 }

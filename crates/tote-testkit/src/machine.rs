@@ -48,7 +48,13 @@ impl Run {
 impl Machine {
     /// Its default agent is the scripted one. It cannot see the files of any other machine.
     pub fn new(program: impl AsRef<Path>, name: &str) -> Machine {
-        Machine::on(Disk::separate(), program, name)
+        let mut machine = Machine::on(Disk::separate(), program, name);
+        // Node would compile each agent anew for every start.
+        machine.set_env(
+            "NODE_COMPILE_CACHE",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../../.cache/compiled"),
+        );
+        machine
     }
 
     /// For benchmarks, whose commands must not pay for entering a view of the disk, and for tests

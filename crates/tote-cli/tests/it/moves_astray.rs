@@ -82,7 +82,9 @@ fn move_all_does_not_take_a_silent_machines_chats_for_idle() {
     let (laptop, _server, link) = linked_pair();
     laptop.tote("move c cloud");
     link.take_down();
-    assert_has(laptop.run("move --all here").stderr, "c did not move");
+    let run = laptop.run("move --all here");
+    assert_eq!(run.code, 1);
+    assert_has(run.stdout, "did not move: the machine that has c cannot be reached");
 }
 
 #[test]

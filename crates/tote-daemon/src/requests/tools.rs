@@ -20,7 +20,8 @@ struct Tool {
     version_flag: &'static str,
     least: &'static str,
     needed_for: &'static str,
-    if_missing: Health,
+    /// If it is missing or too old. An agent that needs Node fails a check of its own.
+    if_unfit: Health,
 }
 
 const TOOLS: [Tool; 3] = [
@@ -30,21 +31,21 @@ const TOOLS: [Tool; 3] = [
         // For `rev-list --filter-provided-objects`.
         least: "2.32",
         needed_for: "carrying a repository",
-        if_missing: Health::Broken,
+        if_unfit: Health::Broken,
     },
     Tool {
         program: "tmux",
         version_flag: "-V",
         least: "3.2",
         needed_for: "an agent's own UI",
-        if_missing: Health::Broken,
+        if_unfit: Health::Broken,
     },
     Tool {
         program: "node",
         version_flag: "--version",
         least: "22",
         needed_for: "an agent from npm",
-        if_missing: Health::Absent,
+        if_unfit: Health::Absent,
     },
 ];
 
@@ -62,7 +63,7 @@ async fn check(tool: &Tool, env: &Env) -> Finding {
         }
     };
     let Some(path) = env::find(program, env) else {
-        return problem(program, tool.if_missing, format!("{needed_for} needs it"), fix);
+        return problem(program, tool.if_unfit, format!("{needed_for} needs it"), fix);
     };
     let mut command = tokio::process::Command::new(&path);
     command.arg(tool.version_flag).env_clear().envs(env).stdin(Stdio::null()).kill_on_drop(true);
@@ -76,7 +77,7 @@ async fn check(tool: &Tool, env: &Env) -> Finding {
     match platform::is_at_least(&said, least) {
         true => fine(program, found),
         false => {
-            problem(program, Health::Broken, format!("{found}; {needed_for} needs {least}"), fix)
+            problem(program, tool.if_unfit, format!("{found}; {needed_for} needs {least}"), fix)
         }
     }
 }
