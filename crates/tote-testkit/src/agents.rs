@@ -1,10 +1,11 @@
 //! Settings that point each real agent at the stand-in model, with a dummy key and no onboarding.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::json;
 
-use crate::{Machine, Model};
+use crate::{Machine, Model, top};
 
 const KEY: &str = "dummy-key-for-the-stand-in-model";
 
@@ -28,6 +29,23 @@ impl Machine {
             ),
             _ => self.write("~/.pi/agent/trust.json", json!({project: true}).to_string()),
         }
+    }
+
+    /// Takes all other real agents off the PATH, since `doctor` would start each of them.
+    pub fn with_only(mut self, agents: &[&str]) -> Machine {
+        let (all, few) = (top().join(".cache/agents/node_modules/.bin"), self.path("~/../agents"));
+        std::fs::create_dir(&few).unwrap();
+        for program in std::fs::read_dir(all).unwrap().map(Result::unwrap) {
+            if agents.iter().any(|agent| program.file_name().to_string_lossy().starts_with(agent)) {
+                std::os::unix::fs::symlink(program.path(), few.join(program.file_name())).unwrap();
+            }
+        }
+        let few = few.to_str().unwrap();
+        let instead =
+            |folder| if Path::new(folder).ends_with("node_modules/.bin") { few } else { folder };
+        let path = self.env["PATH"].split(':').map(instead).collect::<Vec<_>>().join(":");
+        self.set_env("PATH", &path);
+        self
     }
 
     /// Those that point its Claude Code at the model, for a container.

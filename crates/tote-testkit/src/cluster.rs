@@ -1,12 +1,12 @@
 //! A namespace in the Kubernetes that `scripts/cluster` starts, as an administrator would set it up.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{Machine, Run, quoted};
+use crate::{Machine, Run, quoted, top};
 
 /// Where pods and containers reach the test.
 pub const NODE_ADDRESS: &str = "10.77.0.1";
@@ -17,10 +17,6 @@ const VOLUMES: usize = 12;
 pub struct Namespace {
     name: String,
     cluster: PathBuf,
-}
-
-pub(crate) fn top() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
 
 impl Namespace {

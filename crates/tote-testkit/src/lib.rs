@@ -18,6 +18,7 @@ mod sshd;
 mod takeovers;
 mod wire;
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cluster::{IMAGE, NODE_ADDRESS, Namespace};
@@ -32,6 +33,11 @@ pub use soak::{Soak, soak};
 pub use sshd::Sshd;
 pub use takeovers::{Takeovers, takeovers};
 pub use wire::Wire;
+
+/// The top of the repository.
+fn top() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
 
 /// Only a hung test waits this long. `PATIENCE=20` makes one fail sooner while you work on it.
 fn patience() -> Duration {

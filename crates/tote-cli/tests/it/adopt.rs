@@ -17,8 +17,10 @@ fn converse(laptop: &Machine, agent: &str, word: &str) {
 
 fn two_commands_get_it_running_on_a_bare_server(agent: &str, instructions: &str) {
     let model = Model::start();
-    let (laptop, mut server) =
-        (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
+    let (laptop, mut server) = (
+        with_agent("laptop", agent, &model),
+        with_agent("server", agent, &model).with_only(&[agent]),
+    );
     let sshd = Sshd::serving_a_new_user(&mut server);
     assert_eq!(server.sh("ls -A ~; command -v tote || true"), "");
     let skills = format!("~/.{agent}/skills/deploy");
@@ -76,8 +78,10 @@ fn two_commands_move_a_codex_conversation_to_a_bare_server() {
 #[test]
 fn setup_goes_through_dotfile_links_and_keeps_the_servers_own_files_and_identity() {
     let model = Model::start();
-    let (laptop, mut server) =
-        (with_agent("laptop", "codex", &model), with_agent("server", "codex", &model));
+    let (laptop, mut server) = (
+        with_agent("laptop", "codex", &model),
+        with_agent("server", "codex", &model).with_only(&["codex"]),
+    );
     let sshd = Sshd::serving_a_new_user(&mut server);
     laptop.write("~/.dotfiles/AGENTS.md", "mine");
     laptop.write("~/.dotfiles/deploy/SKILL.md", "mine");

@@ -106,7 +106,7 @@ fn the_policy_chosen_for_a_machine_holds_on_the_next_trip_there() {
 
 #[test]
 fn a_move_and_the_doctor_say_when_the_server_cannot_push() {
-    let (laptop, server, forge) = (laptop(), machine("server"), machine("forge"));
+    let (laptop, server, forge) = (laptop(), machine("server").with_only(&[]), machine("forge"));
     let sshd = Sshd::serving(&forge);
     forge.sh("git init -q --bare");
     let ssh = |options: &str| {

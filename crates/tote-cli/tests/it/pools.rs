@@ -3,7 +3,7 @@
 use serde_json::json;
 use tote_testkit::{Machine, until};
 
-use crate::{assert_has, laptop, start_turn, text};
+use crate::{assert_has, machine, start_turn, text};
 
 /// A laptop with the chat `c` and the pool `boxes`.
 struct WithPool(Machine);
@@ -18,7 +18,8 @@ impl std::ops::Deref for WithPool {
 
 impl WithPool {
     fn new() -> WithPool {
-        let mut laptop = laptop();
+        let mut laptop = machine("laptop").with_only(&[]);
+        laptop.tote("new c");
         laptop.fake("docker", include_str!("docker.sh"));
         laptop.write(".gitignore", "node_modules\n.env\n");
         laptop.sh("git init -q; git add .; git commit -qm first; cd ~/..

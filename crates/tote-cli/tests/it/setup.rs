@@ -8,7 +8,7 @@ const TOTE: &str = env!("CARGO_BIN_EXE_tote");
 
 /// `prepare` gives the server its stand-in programs.
 fn bare_server(platform: &str, prepare: impl FnOnce(&mut Machine)) -> (Machine, Machine, Sshd) {
-    let (laptop, mut server) = (machine("laptop"), machine("server"));
+    let (laptop, mut server) = (machine("laptop"), machine("server").with_only(&[]));
     server.fake("uname", &format!("echo {platform}"));
     prepare(&mut server);
     let sshd = Sshd::serving_a_new_user(&mut server);
@@ -89,7 +89,7 @@ fn a_prebuilt_program_is_installed_only_if_its_checksum_is_right_and_it_runs() {
 
 #[test]
 fn setup_replaces_another_build_without_cutting_its_turn_and_never_a_newer_one() {
-    let (laptop, mut server) = (machine("laptop"), machine("server"));
+    let (laptop, mut server) = (machine("laptop"), machine("server").with_only(&[]));
     server.fake_systemd();
     let sshd = Sshd::serving(&server);
     laptop.tote(&format!("machine add cloud {}", sshd.arguments));
@@ -116,7 +116,7 @@ fn setup_replaces_another_build_without_cutting_its_turn_and_never_a_newer_one()
 
 #[test]
 fn doctor_checks_versions_there_and_sees_a_node_that_was_installed_later() {
-    let (laptop, mut server) = (machine("laptop"), machine("server"));
+    let (laptop, mut server) = (machine("laptop"), machine("server").with_only(&[]));
     for (program, version) in
         [("node", "v18.19.0"), ("tmux", "tmux 3.1c"), ("git", "git version 2.25.1")]
     {

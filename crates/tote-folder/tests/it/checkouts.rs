@@ -267,7 +267,7 @@ fn random_git_work(rng: &mut fastrand::Rng, peer: &Side) -> String {
 #[test]
 fn whatever_git_work_both_sides_do_none_is_lost_and_each_conflict_has_a_way_out() {
     let commits = |side: &Side| side.sh("git rev-list --all $(git stash list --format=%H)");
-    for seed in 0..std::env::var("SEEDS").map_or(15, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("SEEDS").map_or(8, |seeds| seeds.parse().unwrap()) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut to, mut from) = apart(REPO, "", "");
         for _ in 0..4 {

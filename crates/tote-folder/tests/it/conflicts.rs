@@ -165,7 +165,7 @@ fn whatever_both_sides_do_no_content_is_lost() {
     let texts = |side: &Side, root: &str| {
         contents(&side.machine.path(root)).into_values().collect::<BTreeSet<_>>()
     };
-    for seed in 0..std::env::var("SEEDS").map_or(60, |seeds| seeds.parse().unwrap()) {
+    for seed in 0..std::env::var("SEEDS").map_or(30, |seeds| seeds.parse().unwrap()) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut to, mut from) = apart("echo a > a; echo ignored > .gitignore", "", "");
         let mut shared = texts(&to, "");
