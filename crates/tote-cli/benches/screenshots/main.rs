@@ -47,10 +47,7 @@ fn stage(machine: &Machine) {
             json!({"sessionUpdate": "usage_update", "used": 23_400, "size": 200_000}),
         ]),
     );
-    let steps = format!(
-        r"emit: {0}/before\\nrun: cargo build\\nemit: {0}/after\\nask: execute cargo test --workspace",
-        machine.home.display()
-    );
+    let steps = r"emit: ../before\\nrun: cargo build\\nemit: ../after\\nask: execute cargo test --workspace";
     machine.configure_agent(
         "notify_command = ['true']",
         &["sh", "-c", &format!(r"sed -u 's|Fix it\.|&\\n{steps}|' | tote scripted-agent")],

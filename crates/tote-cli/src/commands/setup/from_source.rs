@@ -61,7 +61,7 @@ impl Choices {
             return Err(refusal("none was built", "repeat this with --yes"));
         }
 
-        far.step("Building tote, which takes a few minutes,");
+        far.step("Building tote, which may take ten minutes,");
         let (script, input) = match &self.git {
             Some(url) => (
                 format!(r#"read -r url && {CARGO_INSTALL} --git "$url" tote-cli"#),
