@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{Basics, Place, Profile, Run, children, read_json, replace, set_json, store};
+use super::shared_file::{read_json, set_json};
+use super::{Basics, Place, Profile, Run, children, store};
 use crate::env::Env;
 use crate::ports::Open;
 use crate::signal::{Signal, string};
@@ -191,6 +192,6 @@ impl Ui for Cursor {
     }
 
     fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()> {
-        replace(&trust_file(env, cwd), json!({"workspacePath": cwd}).to_string().as_bytes())
+        set_json(&trust_file(env, cwd), &["workspacePath"], json!(cwd))
     }
 }

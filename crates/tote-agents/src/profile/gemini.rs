@@ -6,7 +6,8 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 
-use super::{Basics, Place, Profile, children, file_name, keys, read_json, replace_json};
+use super::shared_file::{read_json, rewrite};
+use super::{Basics, Place, Profile, children, file_name, keys};
 use crate::env::Env;
 use crate::vault::{Annex, Content, displace, write_native};
 
@@ -88,16 +89,19 @@ impl Profile for Gemini {
     }
 
     fn import(&self, place: Place, name: &str, content: &Content) -> io::Result<()> {
-        let mut all = projects(place);
-        let (cwd, slug) = (place.cwd.to_string_lossy(), slug(place, &all));
-        if all["projects"][&*cwd].is_null() {
+        rewrite(&store(place).join("projects.json"), || {
+            let mut all = projects(place);
+            let (cwd, slug) = (place.cwd.to_string_lossy(), slug(place, &all));
+            if !all["projects"][&*cwd].is_null() {
+                return Ok(None);
+            }
             write_native(
                 &store(place).join("tmp").join(&slug).join(".project_root"),
                 &cwd.as_bytes().to_vec().into(),
             )?;
             all["projects"][&*cwd] = slug.into();
-            replace_json(&store(place).join("projects.json"), &all)?;
-        }
+            Ok(Some(format!("{all:#}")))
+        })?;
         let Some(path) = self.session_path(place, name) else { return Ok(()) };
         copies(place).filter(|twin| *twin != path).try_for_each(|twin| displace(&twin))?;
         write_native(&path, content)

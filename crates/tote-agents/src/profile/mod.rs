@@ -8,6 +8,7 @@ mod gemini;
 mod opencode;
 mod own_ui;
 mod pi;
+mod shared_file;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -424,40 +425,4 @@ fn keys(object: &serde_json::Value) -> Vec<String> {
 
 fn text(value: &serde_json::Value) -> Option<String> {
     value.as_str().map(String::from)
-}
-
-/// Null if it is missing or broken.
-fn read_json(path: &Path) -> serde_json::Value {
-    serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
-}
-
-/// Sets one value in an agent's settings. A file that cannot be understood is left alone.
-fn set_json(path: &Path, keys: &[&str], value: serde_json::Value) -> io::Result<()> {
-    let mut all = if path.exists() {
-        serde_json::from_slice(&fs::read(path)?)?
-    } else {
-        serde_json::json!({})
-    };
-    let place = keys.iter().try_fold(&mut all, |outer, key| {
-        (outer.is_object() || outer.is_null()).then(|| &mut outer[key])
-    });
-    *place.ok_or_else(|| io::Error::other(format!("{} has an unknown shape", path.display())))? =
-        value;
-    replace_json(path, &all)
-}
-
-/// Replaces one of an agent's own files in one step, since the agent may be reading it.
-fn replace_json(path: &Path, value: &serde_json::Value) -> io::Result<()> {
-    replace(path, &serde_json::to_vec_pretty(value)?)
-}
-
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    // People keep these files in a dotfiles repository, behind a symlink.
-    let path = path.canonicalize().unwrap_or(path.to_owned());
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let draft = tempfile::NamedTempFile::new_in(folder)?;
-    fs::write(&draft, content)?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(&path).map(drop)?)
 }

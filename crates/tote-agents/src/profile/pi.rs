@@ -7,9 +7,10 @@ use std::{fs, io};
 use serde_json::{Value, json};
 use tote_core::SessionId;
 
+use super::shared_file::{edit_json, read_json, set_json};
 use super::{
-    Basics, Place, Profile, Run, Sink, children, file_name, newest, outside_tote, read_json,
-    set_json, store, temporary_folder, text, with_session,
+    Basics, Place, Profile, Run, Sink, children, file_name, newest, outside_tote, store,
+    temporary_folder, text, with_session,
 };
 use crate::env::{self, Env};
 use crate::past::Setup;
@@ -319,11 +320,13 @@ fn adapters_map(env: &Env) -> PathBuf {
 /// The adapter remembers where each session was, and would load the old copy without a word.
 fn forget_location(place: Place) -> io::Result<()> {
     let path = adapters_map(place.env);
-    let Ok(content) = fs::read(&path) else { return Ok(()) };
-    let mut map: Value = serde_json::from_slice(&content)?;
-    let sessions = map.get_mut("sessions").and_then(Value::as_object_mut);
-    match sessions.and_then(|sessions| sessions.remove(place.session.as_str())) {
-        Some(_) => super::replace_json(&path, &map),
-        None => Ok(()),
+    if !path.exists() {
+        return Ok(());
     }
+    edit_json(&path, |map| {
+        if let Some(sessions) = map.get_mut("sessions").and_then(Value::as_object_mut) {
+            sessions.remove(place.session.as_str());
+        }
+        Ok(())
+    })
 }

@@ -139,10 +139,12 @@ impl Terminal {
         let settled = watch.blocked.is_some()
             || watch.still_since.elapsed() > SETTLED
             || (!story.ready && watch.began.elapsed() > SLOW_START);
+        // On a busy machine, a UI stays blank for seconds after it has said that it has started.
+        let settled = settled && !screen.is_blank();
         let has_dialog = story.dialog
             || match composer {
                 Composer::Empty if habits.draws_composer_early => false,
-                _ if !story.ready => settled && !screen.is_blank(),
+                _ if !story.ready => settled,
                 Composer::Dialog => settled && story.requests.is_empty() && !habits.has_inbox,
                 Composer::Draft | Composer::Empty => false,
             };

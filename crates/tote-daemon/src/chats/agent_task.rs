@@ -191,13 +191,14 @@ impl AgentTask {
             .context(format_args!("the chat's folder {}", cwd.display()))
             .map_err(|error| error.hint("put the folder back, or make an empty one there"))?;
 
+        let (vault, agent, env) =
+            (self.slot.here.home.vault(&self.slot.id), agent.clone(), env.clone());
         let trusted = if spare.trusted {
-            agent.trust(env, &cwd).context("marking the folder as trusted")
+            let (agent, env, cwd) = (agent.clone(), env.clone(), cwd.clone());
+            blocking(move || agent.trust(&env, &cwd).context("marking the folder as trusted")).await
         } else {
             Ok(())
         };
-        let (vault, agent, env) =
-            (self.slot.here.home.vault(&self.slot.id), agent.clone(), env.clone());
         let restore = move || {
             let restored = resume.map_or(Ok(()), |session| {
                 vault.prepare_resume(&agent, Place { env: &env, cwd: &cwd, session: &session })

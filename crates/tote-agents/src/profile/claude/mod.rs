@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use tote_core::SessionId;
 use tote_core::chat::{Cause, Failure};
 
+use super::shared_file::read_json;
 use super::{
-    Basics, Place, Profile, Run, children, file_name, keys, newest, read_json, store,
-    temporary_folder, text, with_session,
+    Basics, Place, Profile, Run, children, file_name, keys, newest, store, temporary_folder, text,
+    with_session,
 };
 use crate::Checkout;
 use crate::env::{self, Env};

@@ -10,7 +10,8 @@ use super::{Claude, home, question, settings, state_file};
 use crate::Checkout;
 use crate::env::Env;
 use crate::ports::Open;
-use crate::profile::{Run, read_json, set_json, text};
+use crate::profile::shared_file::{read_json, set_json};
+use crate::profile::{Run, text};
 use crate::signal::{Signal, Tool};
 use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
 

@@ -11,7 +11,8 @@ use super::{Codex, config, config_file, setting};
 use crate::Checkout;
 use crate::env::Env;
 use crate::ports::Open;
-use crate::profile::{Run, replace};
+use crate::profile::Run;
+use crate::profile::shared_file::rewrite;
 use crate::signal::Tool;
 use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
 
@@ -185,17 +186,19 @@ impl Ui for Codex {
     }
 
     fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()> {
-        let (mut config, mut table) = (config(env)?, toml_edit::Table::new());
-        table.set_implicit(true);
-        let projects = config.entry("projects").or_insert(table.into()).as_table_like_mut();
-        let project = projects.and_then(|all| {
-            all.entry(&cwd.to_string_lossy()).or_insert(toml_edit::table()).as_table_like_mut()
-        });
-        // A folder that the user has chosen not to trust stays so.
-        project
-            .ok_or_else(|| io::Error::other("`projects` is not a table"))?
-            .entry("trust_level")
-            .or_insert("trusted".into());
-        replace(&config_file(env), config.to_string().as_bytes())
+        rewrite(&config_file(env), || {
+            let (mut config, mut table) = (config(env)?, toml_edit::Table::new());
+            table.set_implicit(true);
+            let projects = config.entry("projects").or_insert(table.into()).as_table_like_mut();
+            let project = projects.and_then(|all| {
+                all.entry(&cwd.to_string_lossy()).or_insert(toml_edit::table()).as_table_like_mut()
+            });
+            // A folder that the user has chosen not to trust stays so.
+            project
+                .ok_or_else(|| io::Error::other("`projects` is not a table"))?
+                .entry("trust_level")
+                .or_insert("trusted".into());
+            Ok(Some(config.to_string()))
+        })
     }
 }
