@@ -41,8 +41,8 @@ pub struct Outgoing {
     setups: Option<Vec<Setup>>,
     setups_sent: Vec<Setup>,
     draft: Option<Draft>,
-    /// A round has sent changes that no checkpoint has.
-    is_ahead: bool,
+    /// The checkpoint that has all of `sent`, if one has.
+    on_record_as: Option<String>,
     last: Option<Scan>,
     /// Where `last` may differ from `sent`.
     unsent: BTreeSet<Key>,
@@ -62,37 +62,60 @@ pub struct Round {
 impl Outgoing {
     pub fn new(id: &str, records: Records, include: &[String], held: Holdings) -> Result<Outgoing> {
         let scanner = Scanner::new(&records.root, include)?.watching();
-        Outgoing::with_scanner(id, records, scanner, held)
+        Outgoing::with_scanner(id, records, scanner, held, None)
     }
 
     /// Sends nothing, so that [`Outgoing::has_changed`] counts from now. Only a restart may follow.
     pub fn skip_round(&mut self) -> Result<()> {
         self.more_held.get_or_insert_default();
         let (delta, _) = self.look()?;
-        patch(&mut self.sent, delta);
-        self.unsent.clear();
-        self.lacking.clear();
+        self.count_as_sent(delta);
         Ok(())
     }
 
     /// Begins again for a target that now has `held`, and hashes only the files that have changed.
     pub fn restart(mut self, held: Holdings) -> Result<Outgoing> {
         let scanner = std::mem::replace(&mut self.scanner, Scanner::new(&self.records.root, &[])?);
-        Outgoing::with_scanner(&self.id, self.records.clone(), scanner, held)
+        let is_in_step = held.base.is_some() && held.base == self.on_record_as;
+        let base = is_in_step.then(|| std::mem::take(&mut self.sent));
+        let mut next = Outgoing::with_scanner(&self.id, self.records.clone(), scanner, held, base)?;
+        if is_in_step {
+            (next.last, next.unsent) = (self.last.take(), std::mem::take(&mut self.unsent));
+        }
+        Ok(next)
     }
 
-    /// Whether a round would send anything.
+    /// Whether a round would send anything. On macOS a change may take a moment to count.
     pub fn has_changed(&mut self) -> Result<bool> {
+        let was_all_sent = self.last.is_some() && self.unsent.is_empty() && self.lacking.is_empty();
+        if was_all_sent && self.scanner.has_heard_nothing() {
+            return Ok(false);
+        }
         Ok(!self.look()?.0.is_empty())
     }
 
+    fn count_as_sent(&mut self, delta: Delta) {
+        if !delta.is_empty() {
+            self.on_record_as = None;
+        }
+        patch(&mut self.sent, delta);
+        self.unsent.clear();
+        self.lacking.clear();
+    }
+
+    /// `base` is the snapshot that `held` names, if that is at hand.
     fn with_scanner(
         id: &str,
         records: Records,
         scanner: Scanner,
         held: Holdings,
+        base: Option<Snapshot>,
     ) -> Result<Outgoing> {
-        let sent = held.base.as_ref().map_or(Ok(held.listing), |base| records.load(base))?;
+        let sent = match (base, &held.base) {
+            (Some(base), _) => base,
+            (None, Some(id)) => records.load(id)?,
+            (None, None) => held.listing,
+        };
         let more = held.more.clone().unwrap_or_default();
         Ok(Outgoing {
             id: id.to_owned(),
@@ -109,7 +132,7 @@ impl Outgoing {
             setups: None,
             setups_sent: Vec::new(),
             draft: None,
-            is_ahead: true,
+            on_record_as: None,
             records,
         })
     }
@@ -219,11 +242,8 @@ impl Outgoing {
             none => none.insert(self.records.draft(&self.id, &self.sent)?),
         };
         draft.append(&delta)?;
-        self.is_ahead |= !delta.is_empty();
-        patch(&mut self.sent, delta);
+        self.count_as_sent(delta);
         self.sent_is_ours = true;
-        self.unsent.clear();
-        self.lacking.clear();
         sink(Part::End { left_behind: round.left_behind.clone() })?;
         Ok(round)
     }
@@ -231,11 +251,13 @@ impl Outgoing {
     /// Puts what has been sent on record as the snapshot `id`, and goes on. False, with nothing
     /// done, if the last checkpoint has it all.
     pub fn checkpoint(&mut self, id: &str) -> Result<bool> {
-        if self.is_ahead {
-            self.records.draft_checkpoint(&self.id, id)?;
-            self.records.confirm(id)?;
+        if self.on_record_as.is_some() {
+            return Ok(false);
         }
-        Ok(std::mem::take(&mut self.is_ahead))
+        self.records.draft_checkpoint(&self.id, id)?;
+        self.records.confirm(id)?;
+        self.on_record_as = Some(id.to_owned());
+        Ok(true)
     }
 
     /// The agent may be writing still, so `delta` is corrected to what was read.

@@ -157,6 +157,11 @@ impl Scanner {
         Ok(Some(stale))
     }
 
+    /// True only if a scan would find what the last one did, or else an event is on its way.
+    pub(crate) fn has_heard_nothing(&self) -> bool {
+        self.watched.as_ref().is_some_and(|(watcher, _)| watcher.has_heard_nothing())
+    }
+
     pub(crate) fn on_disk(&self, path: &RelPath) -> PathBuf {
         self.spellings.on_disk(path, &self.root)
     }

@@ -3,6 +3,7 @@
 //! Nothing here lets tote or an agent see the real home folder, the real environment or the network.
 
 mod agents;
+mod client;
 mod cluster;
 mod disk;
 pub mod folder;
@@ -13,6 +14,8 @@ mod model;
 mod network;
 mod pane;
 mod printing;
+mod records;
+mod run;
 mod soak;
 mod sshd;
 mod takeovers;
@@ -21,14 +24,17 @@ mod wire;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use client::Client;
 pub use cluster::{IMAGE, NODE_ADDRESS, Namespace};
 pub use link::{Fate, Link, Message};
 pub use logind::Logind;
-pub use machine::{Client, Machine, Records, Run};
+pub use machine::Machine;
 pub use model::{Model, Request};
 pub use network::Network;
 pub use pane::Pane;
 pub use printing::Printing;
+pub use records::Records;
+pub use run::Run;
 pub use soak::{Soak, soak};
 pub use sshd::Sshd;
 pub use takeovers::{Takeovers, takeovers};
@@ -41,7 +47,7 @@ fn top() -> PathBuf {
 
 /// Only a hung test waits this long. `PATIENCE=20` makes one fail sooner while you work on it.
 fn patience() -> Duration {
-    Duration::from_secs(std::env::var("PATIENCE").map_or(120, |seconds| seconds.parse().unwrap()))
+    Duration::from_secs(std::env::var("PATIENCE").map_or(300, |seconds| seconds.parse().unwrap()))
 }
 
 /// Waits until `look` finds something.

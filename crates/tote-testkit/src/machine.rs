@@ -1,16 +1,16 @@
 //! A throwaway machine: a home folder, an environment, and the daemon that the tests start in it.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Write};
+use std::fs;
+use std::io::BufReader;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::{fs, ops};
 
 use serde_json::{Value, json};
 
 use crate::disk::Disk;
-use crate::{Signal, eventually, patience, quoted, until};
+use crate::{Client, Records, Run, Signal, eventually, patience, quoted, until};
 
 pub struct Machine {
     pub home: PathBuf,
@@ -19,30 +19,6 @@ pub struct Machine {
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) program: PathBuf,
     disk: Disk,
-}
-
-#[derive(Debug)]
-pub struct Run {
-    pub code: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Run {
-    pub fn of(child: Child) -> Run {
-        let (pid, (done, output)) = (child.id(), std::sync::mpsc::channel());
-        std::thread::spawn(move || done.send(child.wait_with_output().unwrap()));
-        let Ok(output) = output.recv_timeout(patience()) else {
-            crate::signal(pid.into(), Signal::KILL);
-            panic!("a command hung");
-        };
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Run {
-            code: output.status.code().unwrap_or(-1),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
-    }
 }
 
 impl Machine {
@@ -494,69 +470,5 @@ impl Machine {
                 break;
             }
         }
-    }
-}
-
-/// A chat's log.
-#[derive(Debug)]
-pub struct Records(pub Vec<Value>);
-
-impl ops::Deref for Records {
-    type Target = [Value];
-
-    fn deref(&self) -> &[Value] {
-        &self.0
-    }
-}
-
-impl Records {
-    /// This field of each record of this kind.
-    pub fn field(&self, kind: &str, field: &str) -> Vec<&str> {
-        self.iter()
-            .filter(|record| record["kind"] == kind)
-            .map(|record| record[field].as_str().unwrap_or("null"))
-            .collect()
-    }
-
-    /// Each turn that has ended, as `PROMPT_ID OUTCOME`.
-    pub fn turns(&self) -> Vec<String> {
-        self.field("turn_ended", "promptId")
-            .iter()
-            .zip(self.field("turn_ended", "outcome"))
-            .map(|(id, outcome)| format!("{id} {outcome}"))
-            .collect()
-    }
-
-    pub fn text_of(&self, prompt: &str) -> &str {
-        self.iter()
-            .find(|record| record["kind"] == "queued" && record["promptId"] == prompt)
-            .unwrap()["text"]
-            .as_str()
-            .unwrap()
-    }
-}
-
-/// A program on the daemon's socket.
-pub struct Client(BufReader<UnixStream>);
-
-impl Client {
-    pub fn send(&mut self, method: &str, params: Value) {
-        self.send_line(&json!({"jsonrpc": "2.0", "id": 1, "method": format!("_tote/{method}"), "params": params}).to_string());
-    }
-
-    pub fn send_line(&mut self, line: &str) {
-        writeln!(self.0.get_mut(), "{line}").unwrap();
-    }
-
-    pub fn answer(&mut self) -> Result<Value, Value> {
-        let mut line = String::new();
-        self.0.read_line(&mut line).unwrap();
-        let mut answer: Value = serde_json::from_str(&line).unwrap();
-        answer.get("result").cloned().ok_or_else(|| answer["error"]["data"].take())
-    }
-
-    pub fn call(&mut self, method: &str, params: Value) -> Result<Value, Value> {
-        self.send(method, params);
-        self.answer()
     }
 }

@@ -65,6 +65,7 @@ impl Acp {
             self.pipe.memo.steers.iter().filter(|(request, _)| *request > self.turn.last_steer);
         self.turn.steers.extend(unseen.cloned().collect::<Vec<_>>());
         self.turn.last_steer = self.pipe.memo.last_id;
+        self.turn.doubt_again();
         self.take_up_requests(&unfinished.requests);
         if self.adapter_hides_exit() {
             self.tree.survey();

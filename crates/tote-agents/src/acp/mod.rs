@@ -1,15 +1,22 @@
 //! The ACP host: an agent that speaks the Agent Client Protocol, as the child of a holder.
 
 mod adoption;
+mod choices;
 mod claude_code;
 mod pipe;
+mod requests;
 mod session;
 mod turn;
 
 use std::time::Duration;
 
+use agent_client_protocol_schema::v1::{
+    self as acp, AGENT_METHOD_NAMES as METHODS, CloseSessionRequest, ErrorCode,
+};
 use futures_util::future::OptionFuture;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::sync::oneshot;
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 
@@ -18,7 +25,7 @@ use crate::ports::{Launch, Open, Order, Ports, Report};
 use crate::{Tree, failure};
 use adoption::Bookmark;
 pub use adoption::Unfinished;
-use pipe::Pipe;
+use pipe::{Answer, Pipe};
 
 /// Closing lets the agent finish writing its session; it is not worth a long pause.
 const CLOSE_WAIT: Duration = Duration::from_secs(3);
@@ -47,6 +54,11 @@ struct Acp {
     replayed: Option<usize>,
     turn: turn::State,
     background: claude_code::Background,
+}
+
+/// A typed reading of part of a message. What an agent leaves out or gets wrong reads as absent.
+fn view<T: DeserializeOwned + Default>(value: &Value) -> T {
+    T::deserialize(value).unwrap_or_default()
 }
 
 pub(crate) async fn start(
@@ -136,12 +148,9 @@ impl Acp {
         self.pipe.memo.is_closing = true;
         self.pipe.save_memo();
         self.tree.survey();
-        if failure.is_none()
-            && self.can("close")
-            && let Some(session) = self.pipe.memo.session.clone()
-        {
-            let _ =
-                self.call_within(CLOSE_WAIT, "session/close", json!({"sessionId": session})).await;
+        if failure.is_none() && self.can_close() && self.pipe.memo.session.is_some() {
+            let close = CloseSessionRequest::new(self.pipe.memo.session_id());
+            let _ = self.call_within(CLOSE_WAIT, METHODS.session_close, close).await;
         }
         let ended_processes = self.tree.clone().end().await;
         self.send_report().await;
@@ -193,8 +202,8 @@ impl Acp {
         &mut self,
         limit: Duration,
         method: &str,
-        params: Value,
-    ) -> Result<Result<Value, Value>, Failure> {
+        params: impl Serialize,
+    ) -> Result<Answer, Failure> {
         let id = self.pipe.request(method, &params);
         let deadline = tokio::time::Instant::now() + limit;
         loop {
@@ -224,8 +233,8 @@ impl Acp {
             .then(|| Failure::new(Cause::AgentExit, format!("{} ended", self.launch.agent.name)))
     }
 
-    fn can(&self, session_method: &str) -> bool {
-        self.pipe.memo.hello["agentCapabilities"]["sessionCapabilities"][session_method].is_object()
+    fn can_close(&self) -> bool {
+        self.pipe.memo.capabilities().session_capabilities.close.is_some()
     }
 
     fn report(&mut self, fact: Fact) {
@@ -268,14 +277,14 @@ impl Acp {
         }
     }
 
-    fn failure(&self, error: &Value) -> Failure {
-        let message = error["message"].as_str().unwrap_or("the agent reported an error");
-        if error["code"] == -32000 {
+    fn failure(&self, error: &acp::Error) -> Failure {
+        let (message, data) = (&error.message, error.data.as_ref().unwrap_or(&Value::Null));
+        if error.code == ErrorCode::AuthRequired {
             return failure::signed_out(&self.launch.agent, message);
         }
-        let detail = ["message", "details"].iter().find_map(|key| error["data"][key].as_str());
-        let message = detail.map_or(message.to_owned(), |detail| format!("{message}: {detail}"));
-        let details = format!("{} {} {}", error["code"], error["data"], self.turn.limit_resets);
+        let detail = ["message", "details"].iter().find_map(|key| data.get(key)?.as_str());
+        let message = detail.map_or(message.clone(), |detail| format!("{message}: {detail}"));
+        let details = format!("{} {data} {}", i32::from(error.code), self.turn.limit_resets);
         failure::classify(&self.launch, &message, &details)
     }
 }

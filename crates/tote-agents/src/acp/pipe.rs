@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use agent_client_protocol_schema::v1::{self as acp, ErrorCode};
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,10 +14,17 @@ use tote_core::chat::Failure;
 use tote_core::{PromptId, RequestId, SessionId};
 use tote_rpc::wire::{self, Line, Reader};
 
+use super::view;
 use crate::holder::{Command, Connection, EXITED, Exit};
 
+/// Of answers and of steers. A bookmark follows each closely, and then knows of it.
+pub(super) const INPUTS_REMEMBERED: usize = 64;
+
+/// The agent's answer to a request, or its refusal.
+pub(super) type Answer = Result<Value, acp::Error>;
+
 pub(super) enum Heard {
-    Answer { id: u64, outcome: Result<Value, Value> },
+    Answer { id: u64, outcome: Answer },
     Call { id: Option<Value>, method: String, params: Box<RawValue> },
     TooLong,
     Noise,
@@ -40,6 +48,26 @@ pub(super) struct Memo {
     pub answered: VecDeque<RequestId>,
     /// Its release has begun, so it is of no more use.
     pub is_closing: bool,
+}
+
+impl Memo {
+    pub(super) fn capabilities(&self) -> acp::AgentCapabilities {
+        self.hello.get("agentCapabilities").map(view).unwrap_or_default()
+    }
+
+    /// Empty until a session is open.
+    pub(super) fn session_id(&self) -> acp::SessionId {
+        acp::SessionId::new(self.session.as_ref().map_or("", SessionId::as_str))
+    }
+}
+
+/// Even an error that does not keep to the protocol refuses its request.
+fn refusal(error: Value) -> acp::Error {
+    view::<Option<acp::Error>>(&error).unwrap_or_else(|| {
+        let message = error.get("message").and_then(Value::as_str);
+        let message = message.unwrap_or("the agent reported an error").to_owned();
+        acp::Error::new(ErrorCode::InternalError.into(), message).data(error)
+    })
 }
 
 pub(super) struct Pipe {
@@ -125,7 +153,10 @@ impl Pipe {
             (Some(method), _) => Ok(Heard::Call { id: message.id, method, params }),
             (None, Some(id)) => {
                 let result = || message.result.and_then(|raw| serde_json::from_str(raw.get()).ok());
-                let outcome = message.error.map_or_else(|| Ok(result().unwrap_or_default()), Err);
+                let outcome = match message.error {
+                    Some(error) => Err(refusal(error)),
+                    None => Ok(result().unwrap_or_default()),
+                };
                 Ok(Heard::Answer { id, outcome })
             }
             (None, None) => Ok(Heard::Noise),
@@ -151,13 +182,13 @@ impl Pipe {
         self.memo.last_id + 1
     }
 
-    pub(super) fn request(&mut self, method: &str, params: &Value) -> u64 {
+    pub(super) fn request(&mut self, method: &str, params: &impl Serialize) -> u64 {
         self.memo.last_id = self.next_id();
         self.send(&wire::request(Some(self.memo.last_id), method, &wire::raw(params)));
         self.memo.last_id
     }
 
-    pub(super) fn notify(&self, method: &str, params: &Value) {
+    pub(super) fn notify(&self, method: &str, params: &impl Serialize) {
         self.send(&wire::request(None, method, &wire::raw(params)));
     }
 

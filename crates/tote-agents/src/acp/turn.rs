@@ -4,6 +4,10 @@ use std::collections::HashMap;
 use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
+use agent_client_protocol_schema::v1::{
+    AGENT_METHOD_NAMES as METHODS, CancelNotification, ContentBlock, ErrorCode, ImageContent,
+    PromptRequest, PromptResponse, StopReason,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -11,24 +15,22 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::{Update, said};
-use tote_core::{Attachment, Decision, Permission, PromptId, RequestId};
-use tote_rpc::{Code, wire};
+use tote_core::{Attachment, PromptId, RequestId};
+use tote_rpc::Code;
 
-use super::Acp;
-use super::pipe::Heard;
-use crate::signal::{MAX_PLAN_CHARS, Signal, cut};
+use super::choices::Setting;
+use super::pipe::{Answer, Heard, INPUTS_REMEMBERED};
+use super::requests::OpenRequest;
+use super::{Acp, view};
+use crate::signal::{Signal, cut};
 use crate::{Place, failure};
 
 /// Leaves room for the envelopes that carry it to viewers and to other machines.
 const MAX_UPDATE_BYTES: usize = 32 << 20;
 const MAX_TITLE_CHARS: usize = 1000;
-const MAX_REQUEST_CHARS: usize = 10_000;
-const MAX_OPEN_REQUESTS: usize = 1000;
-/// Of answers and of steers. A bookmark follows each closely, and then knows of it.
-const INPUTS_REMEMBERED: usize = 64;
+
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-/// ACP's error code for a session that the agent does not have.
-const NOT_FOUND: i64 = -32002;
+
 /// For an agent that has cancelled its own turn to exit.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
@@ -42,7 +44,7 @@ pub(super) struct State {
     delivered: bool,
     pub cancel_sent: bool,
     /// The agent has done no work since a request was refused, for which some cancel the turn.
-    just_refused: bool,
+    pub just_refused: bool,
     /// When a cancel that nothing explains counts as a stop.
     #[serde(skip)]
     pub doubted_until: Option<Instant>,
@@ -55,8 +57,8 @@ pub(super) struct State {
     pub model: Option<String>,
     pub mode: Option<String>,
     /// The titles of tool calls that have not ended.
-    tools: HashMap<String, String>,
-    requests: HashMap<RequestId, OpenRequest>,
+    pub tools: HashMap<String, String>,
+    pub requests: HashMap<RequestId, OpenRequest>,
     /// What the agent has said since it flagged the turn as failed, while still ending it normally.
     error_text: Option<String>,
     /// When the agent last said that a usage limit resets.
@@ -67,29 +69,25 @@ impl State {
     pub(super) fn is_open(&self) -> bool {
         self.prompt.is_some()
     }
+
+    /// Starts the wait that the last daemon had begun.
+    pub(super) fn doubt_again(&mut self) {
+        self.doubted_until = self.is_doubted.then(|| Instant::now() + EXIT_WAIT);
+    }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct OpenRequest {
-    permission: Permission,
-    rpc_id: Value,
-    /// None for a question.
-    options: Option<Value>,
-    switches_mode: bool,
-}
-
-fn text_block(text: &str) -> Value {
-    json!({"type": "text", "text": text})
-}
-
-fn short(title: &str) -> String {
+pub(super) fn short(title: &str) -> String {
     cut(title, MAX_TITLE_CHARS)
 }
 
 impl Acp {
     /// Only the images that models take go into the prompt: agents drop other files without a word.
-    fn blocks(&mut self, mut text: String, files: &[Attachment]) -> std::io::Result<Vec<Value>> {
-        let sees = self.pipe.memo.hello["agentCapabilities"]["promptCapabilities"]["image"] == true;
+    fn blocks(
+        &mut self,
+        mut text: String,
+        files: &[Attachment],
+    ) -> std::io::Result<Vec<ContentBlock>> {
+        let sees = self.pipe.memo.capabilities().prompt_capabilities.image;
         let (images, others): (Vec<_>, Vec<_>) =
             files.iter().partition(|file| sees && IMAGE_TYPES.contains(&file.mime_type.as_str()));
         for file in others {
@@ -97,8 +95,10 @@ impl Acp {
             std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
             text += &crate::attachment::save(file, &dir)?;
         }
-        let image = |file: &Attachment| json!({"type": "image", "mimeType": file.mime_type, "data": file.data});
-        Ok([text_block(&text)].into_iter().chain(images.into_iter().map(image)).collect())
+        let image = |file: &Attachment| {
+            ContentBlock::Image(ImageContent::new(&*file.data, &file.mime_type))
+        };
+        Ok([text.into()].into_iter().chain(images.into_iter().map(image)).collect())
     }
 
     pub(super) async fn perform(&mut self, effect: Effect) -> Result<(), Failure> {
@@ -109,18 +109,18 @@ impl Acp {
                         Failure::new(Cause::Refused, format!("cannot save an attachment: {cause}"))
                     },
                 )?;
-                let params = json!({"sessionId": self.pipe.memo.session, "prompt": blocks});
+                let params = PromptRequest::new(self.pipe.memo.session_id(), blocks);
                 self.pipe.memo.prompt = Some((self.pipe.next_id(), id));
-                let request = self.pipe.request("session/prompt", &params);
+                let request = self.pipe.request(METHODS.session_prompt, &params);
                 self.begin_turn(request);
             }
             Effect::Steer { id, text }
                 if self.pipe.memo.hello["_meta"]["steering"]["supported"] == true =>
             {
-                let mut params =
-                    json!({"sessionId": self.pipe.memo.session, "prompt": [text_block(&text)]});
                 // Otherwise a steer that just misses its turn starts one that nothing would end.
-                params["_meta"] = json!({"steering": {"idleBehavior": "promptRequired"}});
+                let when_idle = ("steering".into(), json!({"idleBehavior": "promptRequired"}));
+                let params = PromptRequest::new(self.pipe.memo.session_id(), vec![text.into()])
+                    .meta(serde_json::Map::from_iter([when_idle]));
                 self.turn.last_steer = self.pipe.next_id();
                 self.turn.steers.insert(self.turn.last_steer, id.clone());
                 self.pipe.memo.steers.truncate(INPUTS_REMEMBERED);
@@ -132,12 +132,13 @@ impl Acp {
             Effect::Cancel => {
                 self.turn.cancel_sent = true;
                 self.tree.survey();
-                self.pipe.notify("session/cancel", &json!({"sessionId": self.pipe.memo.session}));
+                let cancel = CancelNotification::new(self.pipe.memo.session_id());
+                self.pipe.notify(METHODS.session_cancel, &cancel);
             }
             Effect::Answer { id, decision, content } => self.answer(&id, decision, content),
             Effect::Configure { model, mode } => {
-                for (category, wanted) in [("model", &model), ("mode", &mode)] {
-                    if let Err(problem) = self.choose(category, wanted.as_deref()).await? {
+                for (setting, wanted) in [(Setting::Model, &model), (Setting::Mode, &mode)] {
+                    if let Err(problem) = self.choose(setting, wanted.as_deref()).await? {
                         self.report(Fact::Warning(problem));
                     }
                 }
@@ -157,58 +158,6 @@ impl Acp {
         self.turn.error_text = None;
     }
 
-    /// `pending` are the requests that the log holds open. One whose answer was logged and never sent
-    /// is asked again.
-    pub(super) fn take_up_requests(&mut self, pending: &[RequestId]) {
-        self.turn.doubted_until = self.turn.is_doubted.then(|| Instant::now() + EXIT_WAIT);
-        let settled: Vec<_> =
-            self.turn.requests.extract_if(|id, _| !pending.contains(id)).collect();
-        for (id, mut request) in settled {
-            if !self.pipe.memo.answered.contains(&id) {
-                request.permission.id = crate::ports::request_id();
-                self.open_request(request);
-            }
-        }
-    }
-
-    fn open_request(&mut self, request: OpenRequest) {
-        self.report(Fact::PermissionAsked(request.permission.clone()));
-        self.turn.requests.insert(request.permission.id.clone(), request);
-    }
-
-    fn answer(&mut self, id: &RequestId, decision: Decision, content: Option<Value>) {
-        let Some(request) = self.turn.requests.remove(id) else { return };
-        let OpenRequest { rpc_id, options, switches_mode, .. } = request;
-        self.pipe.memo.answered.truncate(INPUTS_REMEMBERED);
-        self.pipe.memo.answered.push_front(id.clone());
-        self.turn.just_refused |= decision == Decision::Deny;
-        let Some(options) = options else {
-            let answer = match decision {
-                Decision::Allow | Decision::AllowAlways => {
-                    json!({"action": "accept", "content": content.unwrap_or(json!({}))})
-                }
-                Decision::Deny => json!({"action": "decline"}),
-                Decision::Cancelled => json!({"action": "cancel"}),
-            };
-            return self.pipe.respond(&rpc_id, Ok(answer));
-        };
-        let kinds: &[&str] = match decision {
-            Decision::Allow => &["allow_once", "allow_always"],
-            // For Claude Code's plan, "always" would clear its memory and end all asking.
-            Decision::AllowAlways if switches_mode => &["allow_once", "allow_always"],
-            Decision::AllowAlways => &["allow_always", "allow_once"],
-            Decision::Deny => &["reject_once", "reject_always"],
-            Decision::Cancelled => &[],
-        };
-        let of_kind =
-            |kind: &&str| options.as_array()?.iter().find(|option| option["kind"] == *kind);
-        let outcome = match kinds.iter().find_map(of_kind) {
-            Some(option) => json!({"outcome": "selected", "optionId": option["optionId"]}),
-            None => json!({"outcome": "cancelled"}),
-        };
-        self.pipe.respond(&rpc_id, Ok(json!({"outcome": outcome})));
-    }
-
     pub(super) fn on_line(&mut self, heard: Heard) {
         let parsed =
             |params: &RawValue| serde_json::from_str::<Value>(params.get()).unwrap_or_default();
@@ -226,7 +175,7 @@ impl Acp {
                 match (method.as_str(), id) {
                     ("session/update", _) => self.on_update(&params),
                     ("session/request_permission" | "elicitation/create", Some(id)) => {
-                        self.on_request(id, parsed(&params))
+                        self.on_request(id, &parsed(&params))
                     }
                     ("$/cancel_request", _) => {
                         self.on_request_withdrawn(&parsed(&params)["requestId"])
@@ -250,7 +199,7 @@ impl Acp {
         }
     }
 
-    fn saw_prompt(&mut self) {
+    pub(super) fn saw_prompt(&mut self) {
         if self.turn.prompt.is_some() && !std::mem::replace(&mut self.turn.delivered, true) {
             self.report(Fact::Delivered);
         }
@@ -317,73 +266,22 @@ impl Acp {
         }
     }
 
-    fn on_request(&mut self, rpc_id: Value, mut params: Value) {
-        if self.turn.requests.len() >= MAX_OPEN_REQUESTS {
-            return self.pipe.respond(&rpc_id, Err(Code::Busy.error("too many open requests")));
-        }
-        self.saw_prompt();
-        let form = Some(params["requestedSchema"].take()).filter(Value::is_object);
-        let (options, call) =
-            (form.is_none().then(|| params["options"].take()), &params["toolCall"]);
-        let tool_id =
-            call["toolCallId"].as_str().or(params["toolCallId"].as_str()).map(String::from);
-        let known_title =
-            tool_id.as_ref().and_then(|id| self.turn.tools.get(id)).map(String::as_str);
-        let switches_mode = call["kind"] == "switch_mode";
-        let mut offered = options.iter().filter_map(Value::as_array).flatten();
-        let always =
-            offered.find(|option| option["kind"] == "allow_always").filter(|_| !switches_mode);
-        let plan =
-            call["rawInput"]["plan"].as_str().or(call["content"][0]["content"]["text"].as_str());
-        let permission = Permission {
-            always: always.and_then(|option| option["name"].as_str()).map(short),
-            plan: plan.filter(|_| switches_mode).map(|plan| cut(plan, MAX_PLAN_CHARS)),
-            id: crate::ports::request_id(),
-            title: cut(
-                call["title"]
-                    .as_str()
-                    .or(params["message"].as_str())
-                    .or(known_title)
-                    .unwrap_or("a tool call"),
-                MAX_REQUEST_CHARS,
-            ),
-            tool_kind: call["kind"].as_str().unwrap_or("other").to_owned(),
-            tool_id,
-            form,
-        };
-        // Some agents show what they would change only here.
-        if call["content"].get(0).is_some() {
-            let kind = if known_title.is_some() { "tool_call_update" } else { "tool_call" };
-            let mut update = call.clone();
-            update["sessionUpdate"] = kind.into();
-            self.report(Fact::Output(wire::raw(&update)));
-        }
-        self.open_request(OpenRequest { permission, rpc_id, options, switches_mode });
-    }
-
-    fn on_request_withdrawn(&mut self, rpc_id: &Value) {
-        let withdrawn = self.turn.requests.iter().find(|(_, open)| open.rpc_id == *rpc_id);
-        if let Some(id) = withdrawn.map(|(id, _)| id.clone()) {
-            self.answer(&id, Decision::Cancelled, None);
-            self.report(Fact::PermissionSettled { id, decision: Decision::Cancelled });
-        }
-    }
-
-    fn on_turn_end(&mut self, outcome: Result<Value, Value>) {
+    fn on_turn_end(&mut self, outcome: Answer) {
         let unreported = if outcome.is_ok() { self.unreported_ending() } else { Vec::new() };
-        let stop_reason = outcome.as_ref().ok().and_then(|answer| answer["stopReason"].as_str());
-        if stop_reason == Some("max_tokens") || unreported.contains(&Signal::CutOff) {
+        let answer = outcome.as_ref().ok().and_then(view::<Option<PromptResponse>>);
+        let stop_reason = answer.map(|answer| answer.stop_reason);
+        if stop_reason == Some(StopReason::MaxTokens) || unreported.contains(&Signal::CutOff) {
             self.report(Fact::Warning(failure::REPLY_CUT_OFF.into()));
-        } else if stop_reason == Some("max_turn_requests") {
+        } else if stop_reason == Some(StopReason::MaxTurnRequests) {
             self.report(Fact::Warning(TOO_MANY_REQUESTS.into()));
         }
         let ending = match &outcome {
-            Err(error) if error["code"] == NOT_FOUND => {
+            Err(error) if error.code == ErrorCode::ResourceNotFound => {
                 Ending::Failed(Failure::new(Cause::AgentExit, "the agent has dropped its session"))
             }
             Err(error) => Ending::Failed(self.failure(error)),
-            Ok(answer) if answer["stopReason"] == "cancelled" => Ending::Cancelled,
-            Ok(answer) if answer["stopReason"] == "refusal" => {
+            Ok(_) if stop_reason == Some(StopReason::Cancelled) => Ending::Cancelled,
+            Ok(_) if stop_reason == Some(StopReason::Refusal) => {
                 Ending::Failed(Failure::new(Cause::Refused, "the model refused the request"))
             }
             Ok(_) => self

@@ -8,8 +8,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use agent_client_protocol_schema::ProtocolVersion;
+use agent_client_protocol_schema::v1::{
+    AgentCapabilities, Implementation, InitializeRequest, InitializeResponse, ListSessionsResponse,
+    McpCapabilities, PromptCapabilities, SessionCapabilities, SessionCloseCapabilities,
+    SessionInfo, SessionListCapabilities, SessionResumeCapabilities,
+};
 use clap::Args;
 use relay::Relay;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
@@ -46,8 +53,40 @@ fn parsed<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T> {
     T::deserialize(value).map_err(|cause| Code::Usage.error(cause))
 }
 
-fn mcp_servers(params: &Value) -> Vec<Value> {
-    params["mcpServers"].as_array().cloned().unwrap_or_default()
+/// The fields of all the session methods. The schema's types would refuse requests that the first
+/// release took, and would drop what they do not know of an MCP server.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Params {
+    session_id: String,
+    cwd: Option<String>,
+    mcp_servers: Option<Vec<Value>>,
+    prompt: Vec<Value>,
+    config_id: String,
+    #[serde(alias = "modeId", alias = "modelId")]
+    value: Value,
+}
+
+fn takes_forms(hello: &Value) -> bool {
+    let hello = InitializeRequest::deserialize(hello).ok();
+    let offer = hello.and_then(|hello| hello.client_capabilities.elicitation);
+    // An offer that names no mode is one of forms.
+    offer.is_some_and(|offer| offer.supports_form() || !offer.supports_url())
+}
+
+fn introduction() -> InitializeResponse {
+    let sessions = SessionCapabilities::new()
+        .list(SessionListCapabilities::new())
+        .resume(SessionResumeCapabilities::new())
+        .close(SessionCloseCapabilities::new());
+    let can = AgentCapabilities::new()
+        .load_session(true)
+        .prompt_capabilities(PromptCapabilities::new().image(true).embedded_context(true))
+        .mcp_capabilities(McpCapabilities::new().http(true))
+        .session_capabilities(sessions);
+    InitializeResponse::new(ProtocolVersion::V1)
+        .agent_info(Implementation::new("tote", env!("CARGO_PKG_VERSION")))
+        .agent_capabilities(can)
 }
 
 impl Acp {
@@ -102,51 +141,38 @@ impl Editor {
     }
 
     async fn serve(self: &Rc<Self>, method: &str, params: Value) -> Result<Value> {
-        let chat = params["sessionId"].as_str().unwrap_or_default().to_owned();
         if method == "initialize" {
-            // An offer that names no mode is one of forms.
-            let offer = params["clientCapabilities"]["elicitation"].as_object();
-            self.takes_forms.set(offer.is_some_and(|modes| {
-                modes.is_empty() || modes.get("form").is_some_and(Value::is_object)
-            }));
+            self.takes_forms.set(takes_forms(&params));
+            return Ok(json!(introduction()));
         }
+        let params = parsed::<Option<Params>>(&params)?.unwrap_or_default();
+        let chat = params.session_id.clone();
         match method {
-            "initialize" => Ok(json!({
-                "protocolVersion": 1,
-                "agentInfo": {"name": "tote", "version": env!("CARGO_PKG_VERSION")},
-                "agentCapabilities": {
-                    "loadSession": true,
-                    "promptCapabilities": {"image": true, "embeddedContext": true},
-                    "mcpCapabilities": {"http": true},
-                    "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
-                },
-                "authMethods": [],
-            })),
             "session/new" => {
-                let cwd: String = parsed(&params["cwd"])?;
+                let cwd =
+                    params.cwd.clone().ok_or_else(|| Code::Usage.error("`cwd` is missing"))?;
                 let new = api::New {
                     agent: self.agent.clone(),
                     unique: true,
-                    mcp_servers: mcp_servers(&params),
+                    mcp_servers: params.mcp_servers.clone().unwrap_or_default(),
                     env: env(),
                     ..api::New::named(name_for_folder(&cwd), cwd)
                 };
-                self.open(self.tote.call(&new).await?.id.to_string(), &params, false).await
+                self.open(self.tote.call(&new).await?.id.to_string(), params, false).await
             }
             "session/load" | "session/resume" => {
-                self.open(chat, &params, method == "session/load").await
+                self.open(chat, params, method == "session/load").await
             }
-            "session/list" => self.list(params["cwd"].as_str()).await,
+            "session/list" => self.list(params.cwd.as_deref()).await,
             "session/prompt" => {
                 let relay = self.session(&chat)?;
-                relay.prompt(self, prompt::read(chat, &relay.folder, &params["prompt"])).await
+                relay.prompt(self, prompt::read(chat, &relay.folder, &params.prompt)).await
             }
             "session/cancel" => self.session(&chat)?.cancel(self).await,
-            "session/set_mode" => self.choose(chat, "mode", &params["modeId"]).await,
-            "session/set_model" => self.choose(chat, "model", &params["modelId"]).await,
+            "session/set_mode" => self.choose(chat, "mode", &params.value).await,
+            "session/set_model" => self.choose(chat, "model", &params.value).await,
             "session/set_config_option" => {
-                self.choose(chat, params["configId"].as_str().unwrap_or_default(), &params["value"])
-                    .await
+                self.choose(chat, &params.config_id, &params.value).await
             }
             "session/close" => {
                 let relay = self.sessions.borrow_mut().remove(&chat);
@@ -169,17 +195,17 @@ impl Editor {
             .ok_or_else(|| Code::NotFound.error(format!("the session {id} is not open")))
     }
 
-    async fn open(self: &Rc<Self>, chat: String, params: &Value, replay: bool) -> Result<Value> {
+    async fn open(self: &Rc<Self>, chat: String, params: Params, replay: bool) -> Result<Value> {
         // Only an agent that runs says which models and modes it has.
-        let wake =
-            api::Wake { chat: chat.clone(), env: env(), mcp_servers: Some(mcp_servers(params)) };
+        let mcp_servers = Some(params.mcp_servers.unwrap_or_default());
+        let wake = api::Wake { chat: chat.clone(), env: env(), mcp_servers };
         let view = match self.tote.call(&wake).await {
             Err(error) if error.code == Code::Unreachable => {
                 self.tote.call(&api::Show { chat: chat.clone() }).await?
             }
             other => other?,
         };
-        let folder = params["cwd"].as_str().unwrap_or(&view.cwd).to_owned();
+        let folder = params.cwd.unwrap_or_else(|| view.cwd.clone());
         let relay = Relay::start(self.clone(), chat.clone(), folder, view, replay).await?;
         if let Some(old) = self.sessions.borrow_mut().insert(chat.clone(), relay.clone()) {
             old.close();
@@ -201,10 +227,11 @@ impl Editor {
             if cwd.is_none_or(|cwd| {
                 std::fs::canonicalize(cwd).is_ok_and(|cwd| cwd.as_os_str() == &*folder)
             }) {
-                sessions.push(json!({"sessionId": chat.id, "cwd": folder, "title": format!("{} ({})", chat.name, chat.machine)}));
+                let title = format!("{} ({})", chat.name, chat.machine);
+                sessions.push(SessionInfo::new(chat.id.to_string(), folder).title(title));
             }
         }
-        Ok(json!({"sessions": sessions}))
+        Ok(json!(ListSessionsResponse::new(sessions)))
     }
 
     async fn choose(&self, chat: String, option: &str, value: &Value) -> Result<Value> {

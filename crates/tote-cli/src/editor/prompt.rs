@@ -18,9 +18,9 @@ fn place(uri: &str, folder: &str) -> String {
 }
 
 /// Text that an editor embeds joins the text, which every agent can take.
-pub(super) fn read(chat: String, folder: &str, blocks: &Value) -> api::Send {
+pub(super) fn read(chat: String, folder: &str, blocks: &[Value]) -> api::Send {
     let (mut parts, mut extras) = (Vec::new(), Extras::default());
-    for block in blocks.as_array().into_iter().flatten() {
+    for block in blocks {
         let inner = block.get("resource").unwrap_or(block);
         let field = |key: &str| inner[key].as_str();
         match (field("text"), field("uri"), field("data").or(field("blob"))) {

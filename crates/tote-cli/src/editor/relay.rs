@@ -5,6 +5,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use agent_client_protocol_schema::v1::{
+    ContentChunk, PermissionOption, PermissionOptionKind, PromptResponse, SessionConfigOption,
+    SessionConfigSelectOption, SessionUpdate, StopReason, ToolCallStatus, ToolCallUpdate,
+    ToolCallUpdateFields,
+};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::spawn_local;
@@ -101,12 +106,9 @@ impl Relay {
         ));
     }
 
-    fn chunk(&self, kind: &str, text: &str) {
-        self.update(json!({"sessionUpdate": kind, "content": {"type": "text", "text": text}}));
-    }
-
     pub(super) fn tell(&self, text: &str) {
-        self.chunk("agent_message_chunk", &format!("\n\n> tote: {text}\n\n"));
+        let chunk = ContentChunk::new(format!("\n\n> tote: {text}\n\n").into());
+        self.update(SessionUpdate::AgentMessageChunk(chunk));
     }
 
     fn pass_on(&self, record: &Record, aloud: bool) {
@@ -128,7 +130,7 @@ impl Relay {
                 if let Some(text) = state.queued.remove(prompt_id)
                     && aloud
                 {
-                    self.chunk("user_message_chunk", &text);
+                    self.update(SessionUpdate::UserMessageChunk(ContentChunk::new(text.into())));
                 }
             }
             Event::ToolBegan { id, .. } => state.tools.push(id.clone()),
@@ -136,7 +138,8 @@ impl Relay {
             // Some agents never report the end of a call that was cut.
             Event::TurnEnded { .. } => {
                 for id in std::mem::take(&mut state.tools).into_iter().filter(|_| aloud) {
-                    self.update(json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": "failed"}));
+                    let failed = ToolCallUpdateFields::new().status(ToolCallStatus::Failed);
+                    self.update(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(id, failed)));
                 }
             }
             // The editor shows it in its own way.
@@ -183,19 +186,38 @@ impl Relay {
         self.tell(&format!("The agent asks: {}\n> {way}", open.title));
     }
 
+    fn permission_request(&self, open: &Permission) -> Value {
+        let options = [
+            PermissionOption::new("allow_once", "Allow", PermissionOptionKind::AllowOnce),
+            PermissionOption::new(
+                "allow_always",
+                "Always allow",
+                PermissionOptionKind::AllowAlways,
+            ),
+            PermissionOption::new("reject_once", "Deny", PermissionOptionKind::RejectOnce),
+        ];
+        let id = open.tool_id.clone().unwrap_or(open.id.to_string());
+        let call = json!({"toolCallId": id, "title": open.title, "kind": open.tool_kind});
+        json!({"sessionId": self.session, "toolCall": call, "options": options})
+    }
+
     /// None if the editor cannot be asked.
     fn ask(self: &Rc<Self>, editor: Rc<Editor>, open: Permission) -> Option<u64> {
         if open.form.is_some() && !editor.takes_forms.get() {
             self.point_elsewhere(&open);
             return None;
         }
-        let options =
-            [("allow_once", "Allow"), ("allow_always", "Always allow"), ("reject_once", "Deny")]
-                .map(|(kind, name)| json!({"optionId": kind, "kind": kind, "name": name}));
-        let call = json!({"toolCallId": open.tool_id.clone().unwrap_or(open.id.to_string()), "title": open.title, "kind": open.tool_kind});
         let (id, answer) = match &open.form {
-            Some(form) => editor.ask("elicitation/create", &json!({"sessionId": self.session, "mode": "form", "message": open.title, "requestedSchema": form})),
-            None => editor.ask("session/request_permission", &json!({"sessionId": self.session, "toolCall": call, "options": options})),
+            Some(form) => {
+                let params = json!({
+                    "sessionId": self.session,
+                    "mode": "form",
+                    "message": open.title,
+                    "requestedSchema": form,
+                });
+                editor.ask("elicitation/create", &params)
+            }
+            None => editor.ask("session/request_permission", &self.permission_request(&open)),
         };
         let (chat, relay) = (self.session.clone(), self.clone());
         spawn_local(async move {
@@ -235,8 +257,9 @@ impl Relay {
             failed @ Some(Record {
                 event: Event::TurnEnded { outcome: Outcome::Failed | Outcome::Completed, .. },
                 ..
-            }) => crate::reply::verdict(failed).map(|()| json!({"stopReason": "end_turn"})),
-            _ => Ok(json!({"stopReason": "cancelled"})),
+            }) => crate::reply::verdict(failed)
+                .map(|()| json!(PromptResponse::new(StopReason::EndTurn))),
+            _ => Ok(json!(PromptResponse::new(StopReason::Cancelled))),
         }
     }
 
@@ -293,10 +316,10 @@ impl Relay {
             .await?
             .into_iter()
             .map(|machine| machine.to_string());
-        let select = |id: &str, name: &str, current: String, values: Vec<String>| {
-            let values: Vec<Value> =
-                values.iter().map(|value| json!({"value": value, "name": value})).collect();
-            json!({"id": id, "name": name, "type": "select", "currentValue": current, "options": values})
+        let select = |id: &'static str, name: &str, current: String, values: Vec<String>| {
+            let value = |value: String| SessionConfigSelectOption::new(value.clone(), value);
+            let values: Vec<_> = values.into_iter().map(value).collect();
+            json!(SessionConfigOption::select(id, name, current, values))
         };
         let of_agent = |(category, chosen): (&str, Option<String>)| {
             let mut option = self

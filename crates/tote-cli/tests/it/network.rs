@@ -82,6 +82,21 @@ fn a_link_that_falls_silent_lets_go_of_its_folder() {
 }
 
 #[test]
+fn a_shared_ssh_master_that_has_lost_its_network_ends_by_itself() {
+    let (laptop, _server, wire, _sshd) = wired_pair();
+    let master = laptop.path("~/master");
+    let sharing = format!("-oControlMaster=auto -oControlPersist=600 -S {}", master.display());
+    laptop.tote(&format!("machine add cloud {} {sharing}", wire.arguments));
+    laptop.tote("move c cloud");
+    assert!(master.exists());
+
+    wire.silence();
+    until("the master's end", || !master.exists());
+    assert_eq!(laptop.ask("c", "say: again"), "again");
+    laptop.sh(&format!("ssh -F none -S {} -O exit far", master.display()));
+}
+
+#[test]
 fn a_clean_file_travels_only_as_its_git_object_and_any_other_as_it_is() {
     let (laptop, server, wire, _sshd) = wired_pair();
     laptop.sh("git init -q; for n in $(seq 10); do head -c 200000 /dev/urandom > small$n; done");

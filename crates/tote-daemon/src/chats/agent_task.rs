@@ -187,7 +187,9 @@ impl AgentTask {
         resume: Option<SessionId>,
     ) -> Result<()> {
         let cwd = PathBuf::from(&self.settings.cwd);
-        std::fs::read_dir(&cwd)
+        // On macOS this may wait for the user to allow it.
+        let _ = tokio::fs::read_dir(&cwd)
+            .await
             .context(format_args!("the chat's folder {}", cwd.display()))
             .map_err(|error| error.hint("put the folder back, or make an empty one there"))?;
 

@@ -1,6 +1,7 @@
 //! What a source says of a chat and its folder, for the other machine to check.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tote_agents::Checkout;
 use tote_folder::{Origin, Outgoing, Records};
@@ -21,7 +22,7 @@ pub(super) struct Files {
 
 /// With the folder's records and the ignored files that travel all the same, unless the files stay.
 pub(super) async fn offer(
-    slot: &std::sync::Arc<Slot>,
+    slot: &Arc<Slot>,
     root: &Path,
     files: Option<Files>,
 ) -> Result<(Offer, Option<(Records, Vec<String>)>)> {
@@ -53,15 +54,23 @@ pub(super) async fn offer(
     if let Some(earlier) = earlier_root.clone() {
         warnings.extend(changes_left_in(here, earlier, root).await);
     }
+    let (trusted, mcp_servers, place) = {
+        let (cwd, root) = (cwd.clone(), root.to_owned());
+        let read = move || {
+            let place = outside_stores(&root, &home);
+            Ok((agent.trusts(&env, &cwd), agent.mcp_servers(&env, &cwd), place))
+        };
+        blocking(read).await?
+    };
     let offer = Offer {
         arrived_in: earlier_root.map(|earlier| here.with_tilde(&earlier)),
-        trusted: agent.trusts(&env, &cwd),
-        mcp_servers: agent.mcp_servers(&env, &cwd).into_iter().chain(from_editor).collect(),
+        trusted,
+        mcp_servers: mcp_servers.into_iter().chain(from_editor).collect(),
         chat: slot.id.clone(),
         source: here.id.clone(),
         called: here.hostname.clone(),
         settings,
-        root: here.with_tilde(&outside_stores(root, &home)),
+        root: here.with_tilde(&place),
         within: cwd.strip_prefix(root).unwrap_or(Path::new("")).to_string_lossy().into(),
         bases: past.bases,
         lineage: past.lineage,
@@ -94,11 +103,13 @@ impl Past {
 }
 
 /// A warning about the checkout that the agent has left, which does not travel.
-async fn changes_left_in(here: &Here, root: PathBuf, travels: &Path) -> Option<String> {
-    let (records, include) = travelling(here, &root, &[]).ok()?;
-    let base = records.base_ids().into_iter().next()?;
-    let changes =
-        blocking(move || Outgoing::changes_since(&records, &base, &include).map_err(folder_error));
+async fn changes_left_in(here: &Arc<Here>, root: PathBuf, travels: &Path) -> Option<String> {
+    let (machine, folder) = (here.clone(), root.clone());
+    let changes = blocking(move || {
+        let (records, include) = travelling(&machine, &folder, &[])?;
+        let Some(base) = records.base_ids().into_iter().next() else { return Ok(Vec::new()) };
+        Outgoing::changes_since(&records, &base, &include).map_err(folder_error)
+    });
     let paths = changes.await.ok()?.into_iter().map(|(path, _)| path);
     let files: Vec<String> = paths
         .filter(|path| !path.contains(".git/") && !root.join(path).starts_with(travels))

@@ -35,8 +35,12 @@ pub(super) async fn check_ui(
     turn: &tokio::sync::Mutex<()>,
 ) -> Result<()> {
     let (here, agent, env) = (&target.slot.here, &target.agent, &target.env);
-    let mut places = [Some(&target.cwd), target.worktree_of.as_ref()].into_iter().flatten();
-    let is_trusted = places.any(|folder| agent.trusts(env, folder));
+    let is_trusted = {
+        let (agent, env) = (agent.clone(), env.clone());
+        let places = [Some(target.cwd.clone()), target.worktree_of.clone()];
+        blocking(move || Ok(places.iter().flatten().any(|folder| agent.trusts(&env, folder))))
+            .await?
+    };
     let will_be_trusted = is_trusted || target.brings_trust();
 
     let _one_at_a_time = turn.lock().await;

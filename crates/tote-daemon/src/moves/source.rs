@@ -297,9 +297,10 @@ pub(super) async fn missed(ends: &Ends, step: protocol::Missed) -> Result<Vec<St
 pub(super) async fn changes(ends: &Ends, request: protocol::Changes) -> Result<Vec<FileChange>> {
     let cwd = find_here(&ends.here, request.chat.as_str())?.view()?.cwd;
     let root = root_of(Path::new(&cwd), &ends.here.user_home()).await?;
-    std::fs::read_dir(&root).context(root.display())?;
-    let (records, include) = travelling(&ends.here, &root, &[])?;
+    let here = ends.here.clone();
     let changes = blocking(move || {
+        std::fs::read_dir(&root).context(root.display())?;
+        let (records, include) = travelling(&here, &root, &[])?;
         Outgoing::changes_since(&records, request.since.as_str(), &include)
             .context("comparing the folder")
     })

@@ -85,7 +85,9 @@ pub(super) async fn examine(
     let (config, env) =
         (here.config.get(), request.env.clone().unwrap_or(Env::clone(&*here.env().await)));
     let mut findings = super::tools::check_all(&env).await;
-    if let Some(Err(error)) = request.cwd.map(|cwd| std::fs::read_dir(&cwd).context(cwd)) {
+    if let Some(cwd) = request.cwd
+        && let Err(error) = tokio::fs::read_dir(&cwd).await.context(cwd)
+    {
         findings.push(failed("folder", Health::Broken, error));
     }
     let by_hand = "end such a script by hand";

@@ -18,8 +18,8 @@ use crate::moves::guard::Folders;
 use crate::moves::offer::{Files, offer, root_of, travelling};
 use crate::moves::protocol::{self, Chunk, Offer, Packed, Receive};
 use crate::moves::{Ends, some_of, upkeep};
-use crate::random_id;
 use crate::route::find_here;
+use crate::{blocking, random_id};
 
 /// A move of the chat waits meanwhile.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
@@ -98,7 +98,8 @@ pub(in crate::moves) async fn open(ends: &Ends, step: protocol::SyncOpen) -> Res
     if slot.view()?.cwd != terms.offer.settings.cwd {
         return Err(Refusal::StaleTransfer.into());
     }
-    travelling(&ends.here, &root, &[])?;
+    let (here, folder) = (ends.here.clone(), root.clone());
+    blocking(move || travelling(&here, &folder, &[])).await?;
     ends.transfers.close_folder_copy(&root).await;
     let (id, folders) = (terms.transfer_id.clone(), Folders::in_root(root, &terms.offer)?);
     let (copy, held) = FolderCopy::open(ends, terms, folders).await?;
