@@ -10,9 +10,9 @@ use std::rc::Rc;
 
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1::{
-    AgentCapabilities, Implementation, InitializeRequest, InitializeResponse, ListSessionsResponse,
-    McpCapabilities, PromptCapabilities, SessionCapabilities, SessionCloseCapabilities,
-    SessionInfo, SessionListCapabilities, SessionResumeCapabilities,
+    AgentCapabilities, ClientCapabilities, Implementation, InitializeResponse,
+    ListSessionsResponse, McpCapabilities, PromptCapabilities, SessionCapabilities,
+    SessionCloseCapabilities, SessionInfo, SessionListCapabilities, SessionResumeCapabilities,
 };
 use clap::Args;
 use relay::Relay;
@@ -68,8 +68,9 @@ struct Params {
 }
 
 fn takes_forms(hello: &Value) -> bool {
-    let hello = InitializeRequest::deserialize(hello).ok();
-    let offer = hello.and_then(|hello| hello.client_capabilities.elicitation);
+    let can =
+        hello.get("clientCapabilities").and_then(|can| parsed::<ClientCapabilities>(can).ok());
+    let offer = can.and_then(|can| can.elicitation);
     // An offer that names no mode is one of forms.
     offer.is_some_and(|offer| offer.supports_form() || !offer.supports_url())
 }
