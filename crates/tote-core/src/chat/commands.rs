@@ -1,8 +1,8 @@
 //! What users and the daemon ask of a chat.
 
 use super::{
-    Agent, Chat, Effect, Ending, Gate, MAX_FILES_BYTES, MAX_PROMPT_BYTES, MAX_QUEUE, Refusal,
-    Remains,
+    Agent, Chat, Delivery, Effect, Ending, Gate, MAX_FILES_BYTES, MAX_PROMPT_BYTES, MAX_QUEUE,
+    Refusal, Remains, Start,
 };
 use crate::transfer::Custody;
 use crate::{
@@ -102,7 +102,7 @@ impl Chat {
     }
 
     fn takes_steers(&self) -> bool {
-        self.agent == Agent::Ready && self.sent && self.stopping().is_none()
+        self.agent == Agent::Ready && self.prompt_is_sent() && self.stopping().is_none()
     }
 
     fn check_prompt(&self, id: &PromptId, text: &str, extras: &Extras) -> Result<(), Refusal> {
@@ -170,14 +170,17 @@ impl Chat {
         if self.history.queue.next().is_some() {
             self.log(Event::QueueHeld);
         }
-        self.agent_wanted = false;
+        self.start = Start::ForATurn;
         self.release_wanted = Some(ReleaseReason::ExplicitClose);
     }
 
     /// Starts the agent with no prompt for it, so that a person can type into its UI.
     pub fn wake_agent(&mut self, now: Moment) -> Result<(), Refusal> {
         self.serve(now, |chat| {
-            chat.agent_wanted = matches!(chat.agent, Agent::Absent | Agent::Releasing(_));
+            chat.start = match chat.agent {
+                Agent::Absent | Agent::Releasing(_) => Start::AtOnce,
+                Agent::Starting | Agent::Ready => Start::ForATurn,
+            };
             chat.count_activity();
             Ok(())
         })
@@ -282,7 +285,9 @@ impl Chat {
         self.at(now, |chat| {
             let Remains::Gone { prompt_in_session, ended_processes } = remains else {
                 chat.agent = Agent::Starting;
-                chat.sent = chat.history.turn.is_some();
+                if chat.history.turn.is_some() {
+                    chat.delivery = Delivery::Sent;
+                }
                 return chat.count_activity();
             };
             if prompt_in_session {

@@ -1,6 +1,6 @@
 //! What a chat makes of its host's reports.
 
-use super::{Agent, Cause, Chat, Ending, Fact, Failure, Obstacle};
+use super::{Agent, Cause, Chat, Delivery, Ending, Fact, Failure, Obstacle};
 use crate::transfer::Custody;
 use crate::watchdog::Watchdog;
 use crate::{
@@ -32,7 +32,9 @@ impl Chat {
             Fact::Ready { session, resumed } => self.on_ready(session, resumed),
             Fact::CaughtUp { alive } if self.agent == Agent::Starting => {
                 // With no sign of the prompt by now, it never went in.
-                self.sent &= self.history.undelivered().is_none();
+                if self.history.undelivered().is_some() {
+                    self.delivery = Delivery::Unsent;
+                }
                 if alive {
                     self.agent = Agent::Ready;
                 } else {
@@ -58,13 +60,15 @@ impl Chat {
             Fact::Rested(ending) if self.history.turn.as_ref().is_some_and(|turn| turn.typed) => {
                 self.end_turn(ending)
             }
-            Fact::Delivered if self.sent => self.mark_delivered(),
+            Fact::Delivered if self.prompt_is_sent() => self.mark_delivered(),
             Fact::Typed { id, text } => self.on_typed(id, text),
             Fact::SteerAnswered { id, taken } => self.on_steer_answered(id, taken),
             Fact::Output(update) => self.log(Event::Update { update }),
-            Fact::ToolBegan { id, title } if self.sent => self.log(Event::ToolBegan { id, title }),
+            Fact::ToolBegan { id, title } if self.prompt_is_sent() => {
+                self.log(Event::ToolBegan { id, title })
+            }
             // Agents report a call that our cancel broke off as ended.
-            Fact::ToolEnded { id } if self.sent && self.stopping().is_none() => {
+            Fact::ToolEnded { id } if self.prompt_is_sent() && self.stopping().is_none() => {
                 self.log(Event::ToolEnded { id });
             }
             Fact::PermissionAsked(permission) => {
@@ -82,7 +86,7 @@ impl Chat {
             }
             Fact::Blocked(screen) => self.obstacle = screen.map(Obstacle::Dialog),
             Fact::Preparing(what) => self.obstacle = what.map(Obstacle::Preparation),
-            Fact::TurnEnded(ending) if self.sent => self.end_turn(ending),
+            Fact::TurnEnded(ending) if self.prompt_is_sent() => self.end_turn(ending),
             Fact::Warning(text) => self.log(Event::Warning { text }),
             Fact::Pane(pane) => self.on_pane(pane),
             Fact::Gone { failure, ended_processes } => self.on_gone(failure, &ended_processes),
@@ -127,7 +131,7 @@ impl Chat {
                 Some(_) => self.end_turn(Ending::Cancelled),
                 None => self.log(Event::TurnDeferred { prompt_id: turn.prompt.clone() }),
             }
-            self.sent = false;
+            self.delivery = Delivery::Unsent;
         }
         self.log(Event::queued(id.clone(), text));
         match self.history.running().cloned() {
@@ -142,7 +146,7 @@ impl Chat {
             None if matches!(self.agent, Agent::Releasing(_)) => {}
             None => {
                 self.log(Event::TurnStarted { prompt_id: id, typed: true });
-                self.sent = true;
+                self.delivery = Delivery::Sent;
                 self.mark_delivered();
             }
         }
@@ -190,7 +194,7 @@ impl Chat {
             && self.history.session.is_none()
             && !self.history.has_conversation;
         self.agent = Agent::Absent;
-        if self.sent || (asked.is_none() && self.history.turn.is_some()) {
+        if self.prompt_is_sent() || (asked.is_none() && self.history.turn.is_some()) {
             let mut failure = failure.unwrap_or_else(agent_exited);
             if never_ran && failure.cause == Cause::AgentExit {
                 failure.cause = Cause::Refused;

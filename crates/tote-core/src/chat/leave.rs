@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, Chat, Ending, Gate, Obstacle, Refusal};
+use super::{Agent, Chat, Ending, Gate, Obstacle, Refusal, Start};
 use crate::transfer::{Bar, Custody, Interrupt, Seal};
 use crate::{
     Event, Host, MachineId, Moment, Name, Outcome, PromptId, ReleaseReason, ResumeReason, Settings,
@@ -103,7 +103,7 @@ impl Chat {
             (Some(Obstacle::Dialog(screen)), _) if self.history.pending.is_empty() => {
                 Uptake::Blocked(screen.clone())
             }
-            _ if !self.sent => Uptake::NoAgent,
+            _ if !self.prompt_is_sent() => Uptake::NoAgent,
             // Over ACP the first sign of a prompt is the model's answer. In a UI it comes before.
             (_, Host::Acp) if turn.delivered => Uptake::Answered,
             (_, Host::Terminal) if is_working => Uptake::Answered,
@@ -282,7 +282,7 @@ impl Chat {
             if !session_came && chat.history.resumable().is_some() {
                 chat.log(Event::SessionChanged { session_id: None });
             }
-            chat.agent_wanted = true;
+            chat.start = Start::AtOnce;
             chat.yield_to_fork();
         });
     }
@@ -310,6 +310,6 @@ impl Chat {
         self.log(Event::SettingsChanged(Settings { name, ..self.history.settings.clone() }));
         self.log(Event::QueueHeld);
         self.log(Event::SessionChanged { session_id: None });
-        self.agent_wanted = false;
+        self.start = Start::ForATurn;
     }
 }

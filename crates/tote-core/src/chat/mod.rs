@@ -40,6 +40,21 @@ enum Agent {
     Releasing(ReleaseReason),
 }
 
+/// When an absent agent is started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Start {
+    ForATurn,
+    /// A person waits for its UI, or the chat has just landed.
+    AtOnce,
+}
+
+/// Whether the open turn's prompt has been handed to the agent that runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Delivery {
+    Unsent,
+    Sent,
+}
+
 /// Why the agent cannot take a prompt.
 #[derive(Clone, Debug)]
 enum Obstacle {
@@ -68,12 +83,10 @@ pub struct Chat {
     step: Step,
 
     agent: Agent,
-    /// Start the agent even though no turn needs it.
-    agent_wanted: bool,
+    start: Start,
     /// Release the agent as soon as no turn holds it.
     release_wanted: Option<ReleaseReason>,
-    /// The open turn's prompt has been handed to the agent that runs.
-    sent: bool,
+    delivery: Delivery,
     stop_deadline: Option<Moment>,
     /// Steers that the agent has yet to take or refuse.
     steering: BTreeSet<PromptId>,
@@ -107,9 +120,9 @@ impl Chat {
             now: Moment::default(),
             step: Step::default(),
             agent: Agent::Absent,
-            agent_wanted: false,
+            start: Start::ForATurn,
             release_wanted: None,
-            sent: false,
+            delivery: Delivery::Unsent,
             stop_deadline: None,
             steering: BTreeSet::new(),
             asides: BTreeMap::new(),

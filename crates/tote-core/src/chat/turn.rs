@@ -1,6 +1,6 @@
 //! The life of a turn. ONE-OUTCOME: [`Chat::end_turn`] is the only way out of one.
 
-use super::{Agent, Cause, Chat, Effect, Ending, Gate, STOP_GRACE};
+use super::{Agent, Cause, Chat, Delivery, Effect, Ending, Gate, STOP_GRACE, Start};
 use crate::continuation::{self, Plan};
 use crate::transfer::Custody;
 use crate::{
@@ -19,7 +19,7 @@ impl Chat {
 
     /// Releases, starts and feeds the agent, as the state calls for.
     pub(super) fn advance_turn(&mut self) {
-        if !self.sent
+        if !self.prompt_is_sent()
             && let Some(reason) = self.release_wanted.take()
         {
             self.release(reason);
@@ -30,11 +30,11 @@ impl Chat {
         {
             self.log(Event::TurnStarted { prompt_id: next.id.clone(), typed: false });
         }
-        let waiting = self.history.turn.is_some() && !self.sent;
+        let waiting = self.history.turn.is_some() && !self.prompt_is_sent();
         let started_at = self.history.turn.as_ref().map_or(0, |turn| turn.started_at);
         if self.history.leaving.is_none() && self.gate != Gate::ShuttingDown && !self.is_frozen() {
             match self.agent {
-                Agent::Absent if waiting || self.agent_wanted => self.start_agent(),
+                Agent::Absent if waiting || self.start == Start::AtOnce => self.start_agent(),
                 // ACKED-IS-KEPT: a standby that had not heard of this turn would start it again.
                 Agent::Ready if waiting && self.is_settled(started_at) => self.deliver(),
                 // Input that meets a closing agent is never typed into it: it waits for the next.
@@ -50,7 +50,7 @@ impl Chat {
 
     fn start_agent(&mut self) {
         self.agent = Agent::Starting;
-        self.agent_wanted = false;
+        self.start = Start::ForATurn;
         self.lease.renew();
         self.count_activity();
         self.effect(Effect::StartAgent { resume: self.history.resumable().cloned() });
@@ -65,7 +65,7 @@ impl Chat {
         parts.insert(place, turn.text.clone());
         let primer =
             self.history.has_conversation && !self.history.session_used && !turn.extras.command;
-        self.sent = true;
+        self.delivery = Delivery::Sent;
         self.effect(Effect::Deliver {
             id: turn.prompt.clone(),
             text: parts.join("\n\n"),
@@ -80,16 +80,20 @@ impl Chat {
         }
     }
 
+    pub(super) fn prompt_is_sent(&self) -> bool {
+        self.delivery == Delivery::Sent
+    }
+
     /// Whether an agent has, or may have, the open turn's prompt.
     pub(super) fn turn_is_under_way(&self) -> bool {
-        self.history.turn.as_ref().is_some_and(|turn| self.sent || turn.delivered)
+        self.history.turn.as_ref().is_some_and(|turn| self.prompt_is_sent() || turn.delivered)
     }
 
     /// Logs the continuation, then stops the turn and releases the agent, because a cancel alone
     /// leaves some agents' tools running. A prompt that no agent has seen is left to be delivered.
     pub(super) fn cut(&mut self, reason: ResumeReason, release: ReleaseReason) {
         self.release_wanted = Some(release);
-        self.agent_wanted = false;
+        self.start = Start::ForATurn;
         if self.turn_is_under_way() && self.stopping().is_none() {
             self.schedule_continuation(reason, None);
             self.interrupt(Outcome::Cut);
@@ -149,7 +153,7 @@ impl Chat {
             None => (None, None, None),
         };
         self.log(Event::TurnEnded { prompt_id, outcome, error, tail, hint });
-        self.sent = false;
+        self.delivery = Delivery::Unsent;
         self.stop_deadline = None;
     }
 
