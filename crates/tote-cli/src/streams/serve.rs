@@ -2,9 +2,11 @@
 
 use std::future::poll_fn;
 use std::os::fd::{AsFd, OwnedFd};
+use std::task::Poll;
 
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use tote_rpc::{Context, Result};
@@ -24,13 +26,31 @@ pub(crate) async fn serve() -> Result<()> {
     let link = tokio::io::join(BufReader::with_capacity(BUFFER_BYTES, from), to).compat();
     let (mut connection, mut streams) =
         (Connection::new(link, config(), Mode::Server), JoinSet::new());
-    while let Some(Ok(stream)) = poll_fn(|context| connection.poll_next_inbound(context)).await {
-        streams.spawn(serve_one(stream.compat()));
-        while streams.try_join_next().is_some() {}
-    }
+    let mut ending = std::pin::pin!(ending_signal()?);
+loop {
+    let next = tokio::select! {
+        next = poll_fn(|context| connection.poll_next_inbound(context)) => next,
+        () = &mut ending => None,
+    };
+    let Some(Ok(stream)) = next else { break };
+    streams.spawn(serve_one(stream.compat()));
+    while streams.try_join_next().is_some() {}
+}
     // Dropping a command's task hangs up on its processes.
     streams.shutdown().await;
     Ok(())
+}
+
+/// Under `nohup` or `&` these are ignored, and commands would inherit that. They inherit no handler.
+fn ending_signal() -> Result<impl Future<Output = ()>> {
+    let kinds =
+        [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate()];
+    let signals: std::io::Result<Vec<Signal>> = kinds.into_iter().map(signal).collect();
+    let mut signals = signals.context("signals")?;
+    Ok(poll_fn(move |context| {
+        let has_come = signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
+        if has_come { Poll::Ready(()) } else { Poll::Pending }
+    }))
 }
 
 /// tokio's own standard streams pass every read and write to another thread.

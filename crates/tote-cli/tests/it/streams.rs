@@ -42,6 +42,14 @@ fn a_command_has_its_input_output_and_exit_code_wherever_the_chat_is() {
         laptop.run("move c cloud");
     }
     assert_eq!(laptop.run("exec c -- sh -c 'kill -9 $$'").code, 137);
+}
+
+#[test]
+fn a_command_ends_with_its_caller_even_on_a_server_that_ignores_signals() {
+    let (laptop, server) = (laptop(), machine("server"));
+    laptop.add_machine("cloud", &format!("trap '' HUP INT; {}", server.link_command()));
+    laptop.tote("move c cloud");
+    assert_eq!(laptop.run("exec c -- sh -c 'kill -INT $$'").code, 130);
     let mut waiting = laptop.spawn("exec c -- sh -c 'echo $$ > ~/pid; exec sleep 600'");
     let far = server.pid_in("~/pid");
     waiting.kill().and_then(|()| waiting.wait()).unwrap();
