@@ -14,8 +14,8 @@ use crate::git::{BlobCheck, Packing, Repo, Setup, format_of, indexed_in, object_
 use crate::records::{Draft, Records};
 use crate::scan::{Scan, Scanner};
 use crate::snapshot::{
-    Delta, GitKey, History, Holdings, Key, Mode, MoreHoldings, Part, RelPath, Sink, Snapshot,
-    Value, diff, diff_at, patch,
+    Delta, FromGit, GitKey, History, Holdings, Key, Mode, MoreHoldings, Part, RelPath, Sink,
+    Snapshot, Value, diff, diff_at, patch,
 };
 
 const DELTA_ENTRIES: usize = 2000;
@@ -57,6 +57,14 @@ pub struct Round {
     pub warnings: Vec<String>,
     /// The target may refuse it for lack of a git filter, even if the folder is new there.
     pub has_filters: bool,
+}
+
+/// A file as it was read for sending.
+struct Content {
+    hash: Hash,
+    size: u64,
+    /// Its bytes are in the pack, and were not sent again.
+    is_blob: bool,
 }
 
 impl Outgoing {
@@ -235,8 +243,8 @@ impl Outgoing {
             self.setups_sent = setups;
         }
         let packed = self.send_objects(&delta, sink)?;
-        self.send_files(&mut delta, &packed, sink)?;
-        delta.chunks(DELTA_ENTRIES).try_for_each(|piece| sink(Part::Delta(piece.to_vec())))?;
+        let from_git = self.send_files(&mut delta, &packed, sink)?;
+        send_manifest(&delta, &from_git, sink)?;
         let draft = match &mut self.draft {
             Some(draft) => draft,
             none => none.insert(self.records.draft(&self.id, &self.sent)?),
@@ -260,13 +268,14 @@ impl Outgoing {
         Ok(true)
     }
 
-    /// The agent may be writing still, so `delta` is corrected to what was read.
+    /// The agent may be writing still, so `delta` is corrected to what was read. Returns the files that
+    /// the target is to build from the pack.
     fn send_files(
         &mut self,
         delta: &mut Delta,
         packed: &HashSet<String>,
         sink: Sink,
-    ) -> Result<()> {
+    ) -> Result<Vec<FromGit>> {
         let in_pack: HashMap<RelPath, String> = indexed_in(delta)
             .into_iter()
             .filter(|(_, blob)| packed.contains(blob.id))
@@ -274,17 +283,26 @@ impl Outgoing {
             .collect();
         // The target uses up a round's blobs, so none is counted on in the next.
         let mut held = std::mem::take(&mut self.blobs_held);
+        let mut from_git = Vec::new();
         for (key, value) in delta {
             if let (Key::File(path), Some(Value::File { hash, size, mode })) = (&*key, &*value)
                 && !held.contains(hash)
             {
                 let (mode, blob) = (*mode, in_pack.get(path).map(String::as_str));
-                let read = self.send_file(path, *size, mode, blob, sink)?;
-                held.extend(read.map(|(hash, _)| hash));
-                *value = read.map(|(hash, size)| Value::File { hash, size, mode });
+                let Some(Content { hash, size, is_blob }) =
+                    self.send_file(path, *size, mode, blob, sink)?
+                else {
+                    *value = None;
+                    continue;
+                };
+                held.insert(hash);
+                if is_blob {
+                    from_git.push(FromGit::new(path.clone(), mode, &hash));
+                }
+                *value = Some(Value::File { hash, size, mode });
             }
         }
-        Ok(())
+        Ok(from_git)
     }
 
     /// Sends at most `size` bytes, or none if they are those of `blob`. `None` if the file is gone.
@@ -295,7 +313,7 @@ impl Outgoing {
         mode: Mode,
         blob: Option<&str>,
         sink: Sink,
-    ) -> Result<Option<(Hash, u64)>> {
+    ) -> Result<Option<Content>> {
         let path = self.scanner.on_disk(name);
         let file = match disk::open(&path) {
             Ok(file) => file,
@@ -306,7 +324,7 @@ impl Outgoing {
         if size < LARGE_BYTES {
             let mut bytes = Vec::with_capacity(size as usize);
             file.take(size).read_to_end(&mut bytes).at(&path)?;
-            let read = (blake3::hash(&bytes), bytes.len() as u64);
+            let (hash, size) = (blake3::hash(&bytes), bytes.len() as u64);
             let is_blob = check.is_some_and(|mut check| {
                 check.update(&bytes);
                 check.matches()
@@ -314,10 +332,12 @@ impl Outgoing {
             if !is_blob {
                 sink(Part::File { path: name.clone(), mode, bytes: bytes.into() })?;
             }
-            return Ok(Some(read));
+            return Ok(Some(Content { hash, size, is_blob }));
         }
-        let as_blob = check.map(|check| outline_if_blob(&file, size, &path, check)).transpose()?;
-        let Outline { hash, size, blocks } = match as_blob.flatten() {
+        let as_blob =
+            check.map(|check| outline_if_blob(&file, size, &path, check)).transpose()?.flatten();
+        let is_blob = as_blob.is_some();
+        let Outline { hash, size, blocks } = match as_blob {
             Some(outline) => outline,
             None => blocks::send(file.take(size), &path, self.earlier(name).as_ref(), sink)?,
         };
@@ -326,7 +346,7 @@ impl Outgoing {
             self.large_held.insert(name.clone());
             sink(Part::Blocks(hash, blocks))?;
         }
-        Ok(Some((hash, size)))
+        Ok(Some(Content { hash, size, is_blob }))
     }
 
     /// The version of a large file that the target has.
@@ -388,6 +408,14 @@ impl Drop for Outgoing {
     fn drop(&mut self) {
         self.records.discard(&self.id);
     }
+}
+
+fn send_manifest(delta: &Delta, from_git: &[FromGit], sink: Sink) -> Result<()> {
+    let built: HashSet<&RelPath> = from_git.iter().map(|file| &file.path).collect();
+    let is_built = |key: &Key| matches!(key, Key::File(path) if built.contains(path));
+    let rest: Delta = delta.iter().filter(|(key, _)| !is_built(key)).cloned().collect();
+    rest.chunks(DELTA_ENTRIES).try_for_each(|piece| sink(Part::Delta(piece.to_vec())))?;
+    from_git.chunks(DELTA_ENTRIES).try_for_each(|piece| sink(Part::FromGit(piece.to_vec())))
 }
 
 /// Leaves the file ready to be read again.

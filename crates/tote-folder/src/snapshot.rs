@@ -337,6 +337,23 @@ pub enum Part {
     Reuse(Reuse),
     /// Of the large file with this hash, for when the target sends the next version.
     Blocks(Hash, Vec<Block>),
+    /// In place of these files' bytes, and of their entries in a `Delta`.
+    FromGit(Vec<FromGit>),
+}
+
+/// A file that is, byte for byte, the blob in its index entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FromGit {
+    pub(crate) path: RelPath,
+    pub(crate) mode: Mode,
+    /// git's id already names the content, so a whole hash would be most of the manifest for nothing.
+    pub(crate) hash_start: [u8; 8],
+}
+
+impl FromGit {
+    pub(crate) fn new(path: RelPath, mode: Mode, hash: &Hash) -> FromGit {
+        FromGit { path, mode, hash_start: std::array::from_fn(|at| hash.as_bytes()[at]) }
+    }
 }
 
 /// Takes a part, or says that nobody wants more.

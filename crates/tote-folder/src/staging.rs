@@ -1,6 +1,6 @@
 //! Where a round's bytes wait until its plan is made.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -23,8 +23,7 @@ pub(crate) struct Staging {
     bytes_due: u64,
     /// The same for the blocks in lists of them.
     blocks_due: u64,
-    /// The contents that this round can count on.
-    arrived: HashSet<Hash>,
+
     unpacking: Option<JoinHandle<Result<()>>>,
     /// Files that went straight to their place, in case another has the same content.
     placed: HashMap<Hash, PathBuf>,
@@ -50,7 +49,7 @@ impl Staging {
             spool: None,
             bytes_due: 0,
             blocks_due: 0,
-            arrived: intact.iter().copied().collect(),
+
             unpacking: None,
             placed: HashMap::new(),
             unsynced: Vec::new(),
@@ -75,11 +74,6 @@ impl Staging {
         let too_many = || Error::Invalid("more blocks than its files can have".into());
         self.blocks_due = self.blocks_due.checked_sub(count as u64).ok_or_else(too_many)?;
         Ok(())
-    }
-
-    /// The contents that have come since this was last called.
-    pub(crate) fn take_arrived(&mut self) -> HashSet<Hash> {
-        std::mem::take(&mut self.arrived)
     }
 
     /// Spools all that `from`, which reads the file at `path`, gives.
@@ -107,49 +101,50 @@ impl Staging {
         file.write_all(bytes).at(&path)
     }
 
-    pub(crate) fn end_blob(&mut self, rest: &[u8]) -> Result<()> {
+    /// Returns the hash that it is filed under.
+    pub(crate) fn end_blob(&mut self, rest: &[u8]) -> Result<Hash> {
         self.count(
             self.spool.as_ref().map_or(0, |(_, hasher)| hasher.count()) + rest.len() as u64,
         )?;
         let Some((mut file, mut hasher)) = self.spool.take() else {
             let hash = blake3::hash(rest);
             let blob = self.blob(&hash);
-            self.arrived.insert(hash);
-            self.unsynced.push(blob.clone());
-            return fs::write(&blob, rest).at(&blob);
+            fs::write(&blob, rest).at(&blob)?;
+            self.unsynced.push(blob);
+            return Ok(hash);
         };
         let hash = hasher.update(rest).finalize();
         let blob = self.blob(&hash);
-        self.arrived.insert(hash);
-        self.unsynced.push(blob.clone());
-        file.write_all(rest).and_then(|()| fs::rename(self.dir.join("spool"), &blob)).at(&blob)
+        file.write_all(rest).and_then(|()| fs::rename(self.dir.join("spool"), &blob)).at(&blob)?;
+        self.unsynced.push(blob);
+        Ok(hash)
     }
 
-    /// For a folder of our own that has no symlinks yet.
+    /// For a folder of our own that has no symlinks yet. None if the file cannot be made there.
     pub(crate) fn place(
         &mut self,
         root: &Path,
         path: &RelPath,
         mode: Mode,
         bytes: &[u8],
-    ) -> Result<Option<Value>> {
+    ) -> Result<Option<Hash>> {
         let full = path.under(root);
         let create = || File::create_new(&full);
         // Names that fold into one are refused later, by name.
         let Ok(mut file) = create()
             .or_else(|_| fs::create_dir_all(full.with_file_name("")).and_then(|()| create()))
         else {
-            return self.end_blob(bytes).map(|()| None);
+            return Ok(None);
         };
         self.count(bytes.len() as u64)?;
         file.write_all(bytes)
             .and_then(|()| file.set_permissions(Permissions::from_mode(mode.0 & 0o777)))
             .at(&full)?;
         let hash = blake3::hash(bytes);
-        self.arrived.insert(hash);
+
         self.placed.insert(hash, full.clone());
         self.unsynced.push(full);
-        Ok(Some(Value::File { hash, size: bytes.len() as u64, mode }))
+        Ok(Some(hash))
     }
 
     /// git works on it while the files come.

@@ -87,6 +87,7 @@ impl<'a> Packer<'a> {
             }
             Piece::Folder(Part::Blocks(_, blocks)) => blocks.len() * 20,
             Piece::Folder(Part::Delta(entries)) => entries.len() * 100,
+            Piece::Folder(Part::FromGit(files)) => files.len() * 50,
             Piece::Session { bytes, .. } => bytes.len(),
             Piece::Records(lines) => lines.iter().map(String::len).sum(),
             Piece::Folder(_) | Piece::SessionEnd(_) | Piece::Snapshot(_) => 0,

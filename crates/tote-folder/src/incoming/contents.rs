@@ -11,25 +11,20 @@ use crate::blocks::{LARGE_BYTES, Reuse};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{format_of, indexed_in};
-use crate::snapshot::{Delta, Key, Mode, RelPath, Value, files_in};
-
-/// A file that came as the git object `blob` alone.
-struct Unbuilt<'a> {
-    path: &'a RelPath,
-    mode: Mode,
-    blob: &'a str,
-}
+use crate::snapshot::{Delta, FromGit, Key, Mode, RelPath, Value, files_in};
 
 impl Incoming {
-    pub(super) fn accept_file(&mut self, path: RelPath, mode: Mode, bytes: &[u8]) -> Result<()> {
-        if !(self.direct && self.first_round) {
-            return self.staging.end_blob(bytes);
+    pub(super) fn accept_file(&mut self, path: &RelPath, mode: Mode, bytes: &[u8]) -> Result<Hash> {
+        if self.direct
+            && self.first_round
+            && let Some(hash) = self.staging.place(&self.stage.join(MIRROR), path, mode, bytes)?
+        {
+            let size = bytes.len() as u64;
+            self.base.insert(Key::File(path.clone()), Value::File { hash, size, mode });
+            self.touched.insert(Key::File(path.clone()));
+            return self.check_size().map(|()| hash);
         }
-        if let Some(value) = self.staging.place(&self.stage.join(MIRROR), &path, mode, bytes)? {
-            self.base.insert(Key::File(path.clone()), value);
-            self.touched.insert(Key::File(path));
-        }
-        self.check_size()
+        self.staging.end_blob(bytes)
     }
 
     /// A blob is named by its hash, so if the last version has changed meanwhile, nothing uses it.
@@ -51,37 +46,39 @@ impl Incoming {
         self.staging.spool_from(&mut file.take(*length), &earlier)
     }
 
-    /// Builds each file of `delta` whose bytes have not come from the blob in its index entry.
-    pub(super) fn build_from_git(&mut self, delta: &Delta) -> Result<()> {
-        let (blobs, mut have) = (indexed_in(delta), self.staging.take_arrived());
-        let mut by_repo = BTreeMap::<&RelPath, Vec<Unbuilt>>::new();
-        for (key, value) in delta {
-            if let (Key::File(path), Some(Value::File { hash, mode, .. })) = (key, value)
-                && let Some(blob) = blobs.get(path)
-                && have.insert(*hash)
-            {
-                by_repo.entry(blob.repo).or_default().push(Unbuilt {
-                    path,
-                    mode: *mode,
-                    blob: blob.id,
-                });
-            }
+    /// Builds `files` from the blobs that the index entries in `delta` name, and gives their own entries.
+    pub(super) fn build_from_git(&mut self, files: &[FromGit], delta: &Delta) -> Result<Delta> {
+        let unlike = |file: &FromGit| Error::Invalid(format!("{} without its content", file.path));
+        let blobs = indexed_in(delta);
+        let mut by_repo = BTreeMap::<&RelPath, (Vec<&FromGit>, Vec<&str>)>::new();
+        for file in files {
+            let blob = blobs.get(&file.path).ok_or_else(|| unlike(file))?;
+            let (files, ids) = by_repo.entry(blob.repo).or_default();
+            files.push(file);
+            ids.push(blob.id);
         }
-        for (at, files) in by_repo {
-            let ids: Vec<&str> = files.iter().map(|file| file.blob).collect();
+        let mut built = Delta::new();
+        for (at, (files, ids)) in by_repo {
             let repo = self.object_store(at, format_of(ids[0]))?;
             repo.each_blob(&ids, |number, size, content| {
-                if size >= LARGE_BYTES {
+                let FromGit { path, mode, hash_start } = files[number];
+                let hash = if size >= LARGE_BYTES {
                     self.staging.spool_from(content, &repo.dot_git)?;
-                    return self.staging.end_blob(&[]);
+                    self.staging.end_blob(&[])?
+                } else {
+                    let mut bytes = Vec::with_capacity(size as usize);
+                    content.read_to_end(&mut bytes).at(&repo.dot_git)?;
+                    self.accept_file(path, *mode, &bytes)?
+                };
+                if !hash.as_bytes().starts_with(hash_start) {
+                    return Err(unlike(files[number]));
                 }
-                let mut bytes = Vec::with_capacity(size as usize);
-                content.read_to_end(&mut bytes).at(&repo.dot_git)?;
-                self.accept_file(files[number].path.clone(), files[number].mode, &bytes)
+                built
+                    .push((Key::File(path.clone()), Some(Value::File { hash, size, mode: *mode })));
+                Ok(())
             })?;
         }
-        self.staging.take_arrived();
-        Ok(())
+        Ok(built)
     }
 
     pub(super) fn large_files_replaced_by(&self, delta: &Delta) -> Vec<Hash> {
@@ -97,5 +94,34 @@ impl Incoming {
             }
         }
         versions.iter().try_for_each(|version| disk::remove_tree(&self.staging.blob(version)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tote_testkit::Machine;
+
+    use super::*;
+    use crate::{Outgoing, Part, Records, Resolution};
+
+    #[test]
+    fn a_file_that_git_gives_other_bytes_for_is_refused() {
+        let machine = Machine::on_the_shared_disk("/bin/false", "home");
+        machine.sh("git init -q; echo text > a; git add a");
+        let records = |folder| Records::new(&machine.path("~/state"), &machine.path(folder));
+        let names = ["there", "here"].map(String::from);
+        let (mut incoming, held) =
+            Incoming::new("t", records("~/copy"), &[], Resolution::Stop, names).unwrap();
+        let mut outgoing = Outgoing::new("t", records("~/project"), &[], held).unwrap();
+
+        let round = outgoing.round(&mut |mut part| {
+            if let Part::FromGit(files) = &mut part {
+                files[0].hash_start = [0; 8];
+            }
+            incoming.accept(part)
+        });
+
+        let refusal = round.unwrap_err().to_string();
+        assert!(refusal.contains("a without its content"), "{refusal}");
     }
 }

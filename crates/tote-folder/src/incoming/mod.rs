@@ -21,7 +21,7 @@ use crate::git::{self, Origin, Repo, Setup};
 use crate::plan::{self, Meanwhile, Plan, Resolution, Sides};
 use crate::records::{Draft, Records};
 use crate::snapshot::{
-    Delta, History, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
+    Delta, FromGit, History, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
 };
 use crate::staging::Staging;
 use crate::{MAX_ENTRIES, disk};
@@ -49,6 +49,7 @@ pub struct Incoming {
     draft: Draft,
 
     delta: Delta,
+    from_git: Vec<FromGit>,
     staging: Staging,
     first_round: bool,
     has_checkpoints: bool,
@@ -108,6 +109,7 @@ impl Incoming {
             own_files: Vec::new(),
             meanwhile,
             delta: Delta::new(),
+            from_git: Vec::new(),
             first_round: true,
             has_checkpoints: false,
             direct: is_empty && mirror.is_some(),
@@ -154,8 +156,12 @@ impl Incoming {
             Part::Begin { bytes } => self.staging.expect(bytes),
             Part::Bytes(bytes) => self.staging.spool(&bytes),
             Part::Reuse(reuse) => self.reuse(&reuse),
-            Part::Blob(rest) => self.staging.end_blob(&rest),
-            Part::File { path, mode, bytes } => self.accept_file(path, mode, &bytes),
+            Part::Blob(rest) => self.staging.end_blob(&rest).map(drop),
+            Part::File { path, mode, bytes } => self.accept_file(&path, mode, &bytes).map(drop),
+            Part::FromGit(files) => {
+                self.from_git.extend(files);
+                self.check_size()
+            }
             Part::Blocks(file, blocks) => {
                 self.staging.count_blocks(blocks.len())?;
                 self.records.save_blocks(&file, &blocks)
@@ -201,7 +207,8 @@ impl Incoming {
     }
 
     fn check_size(&self) -> Result<()> {
-        if self.base.len().max(self.delta.len() + self.theirs.len()) > 2 * MAX_ENTRIES {
+        let coming = self.delta.len() + self.from_git.len();
+        if self.base.len().max(coming + self.theirs.len()) > 2 * MAX_ENTRIES {
             return Err(Error::Invalid(format!("a folder of over {MAX_ENTRIES} entries")));
         }
         Ok(())
@@ -228,9 +235,11 @@ impl Incoming {
     }
 
     fn end_round(&mut self) -> Result<()> {
-        let delta = std::mem::take(&mut self.delta);
+        let (sent, from_git) =
+            (std::mem::take(&mut self.delta), std::mem::take(&mut self.from_git));
         self.staging.await_objects()?;
-        self.build_from_git(&delta)?;
+        let mut delta = self.build_from_git(&from_git, &sent)?;
+        delta.extend(sent);
         let (stage, written) = (self.stage.clone(), std::mem::take(&mut self.staging.unsynced));
         // The disk and git each have about as much to do for a large round.
         std::thread::scope(|scope| {
