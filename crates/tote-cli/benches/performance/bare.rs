@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 use tote_testkit::{Machine, Model};
 
-use crate::pause::{CONTINUATION, Pause, await_stream};
+use crate::pause::{CONTINUATION, Pause, SETTLING, await_stream};
 
 struct Agent {
     process: Child,
@@ -58,17 +58,26 @@ impl Drop for Agent {
     }
 }
 
-/// The floor: cancel, close, copy the session, resume in a process that has started. With `script`:
-/// exit, rsync the folder too, and start cold.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Way {
+    /// Cancel, close, copy the session, and resume in a process that has started.
+    Floor,
+    /// Exit, rsync the folder too, and start cold.
+    Script,
+    /// The floor, with the session copied and resumed before the cut.
+    OpenedEarly,
+}
+
+/// `land` stands for the folder's arrival. Also returns the target's first request.
 pub(crate) fn pause(
-    from: &Machine,
-    to: &Machine,
+    [from, to]: [&Machine; 2],
     agent: &str,
     model: &Model,
-    script: bool,
-) -> Pause {
-    let (mut source, warm) =
-        (Agent::start(from, agent), (!script).then(|| Agent::start(to, agent)));
+    way: Way,
+    land: impl FnOnce(),
+) -> (Pause, String) {
+    let mut source = Agent::start(from, agent);
+    let mut warm = (way != Way::Script).then(|| Agent::start(to, agent));
     let session =
         source.call("session/new", json!({"cwd": from.project, "mcpServers": []}))["sessionId"]
             .clone();
@@ -78,27 +87,39 @@ pub(crate) fn pause(
     source.send("session/prompt", prompt(&mark));
     await_stream(model, &mark);
     let file = from.sh(&format!("cd; find .{agent} -name '*'{session}.jsonl")).trim().to_owned();
+    let copy_session = || {
+        let copy = to.home.join(&file);
+        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        std::fs::copy(from.home.join(&file), copy).unwrap();
+    };
+    let resume = json!({"sessionId": session, "cwd": to.project, "mcpServers": []});
+    if let (Way::OpenedEarly, Some(target)) = (way, &mut warm) {
+        copy_session();
+        target.call("session/resume", resume.clone());
+        std::thread::sleep(SETTLING);
+    }
 
     source.send("session/cancel", json!({"sessionId": session}));
     source.answer();
     source.call("session/close", json!({"sessionId": session}));
     let stopped = SystemTime::now();
-    let _open = if script {
-        drop(source);
-        from.sh(&format!("rsync -a --delete ./ {}/", to.path("~/mirror").display()));
-        None
-    } else {
-        Some(source)
-    };
-    let copy = to.home.join(&file);
-    std::fs::create_dir_all(copy.parent().unwrap())
-        .and_then(|()| std::fs::copy(from.home.join(&file), copy))
-        .unwrap();
+    match way {
+        Way::Floor => copy_session(),
+        Way::Script => {
+            drop(source);
+            from.sh(&format!("rsync -a --delete ./ {}/", to.path("~/mirror").display()));
+            copy_session();
+        }
+        Way::OpenedEarly => {}
+    }
+    land();
     let arrived = SystemTime::now();
     let mut target = warm.unwrap_or_else(|| Agent::start(to, agent));
-    target
-        .call("session/resume", json!({"sessionId": session, "cwd": to.project, "mcpServers": []}));
+    if way != Way::OpenedEarly {
+        target.call("session/resume", resume);
+    }
     let resumed = SystemTime::now();
     target.call("session/prompt", prompt(&format!("{CONTINUATION}\n{mark}")));
-    Pause::seen_by(model, &mark, [stopped, arrived, resumed])
+    let pause = Pause::seen_by(model, &mark, [stopped, arrived, resumed]);
+    (pause, model.turns_with(&mark).pop().unwrap().body)
 }

@@ -4,15 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use tote_testkit::{Link, Machine, Model, eventually, until};
 
-use crate::{bare, machine, median, ms, pair, repository, row};
+use crate::bare::{self, Way};
+use crate::{machine, median, ms, pair, repository, row};
 
 pub(crate) const CONTINUATION: &str = "[tote] Your last turn";
 const RUNS: usize = 9;
-
-/// And lets the agents finish starting, so that their own work is not in the way.
+/// Lets the agents finish starting, so that their own work is not in the way.
+pub(crate) const SETTLING: Duration = Duration::from_secs(2);
 pub(crate) fn await_stream(model: &Model, mark: &str) {
     until("the stream", || !model.turns_with(mark).is_empty());
-    std::thread::sleep(Duration::from_secs(2));
+    std::thread::sleep(SETTLING);
 }
 
 /// From the cut of the source's stream to the target's first request, in its four stages.
@@ -86,7 +87,7 @@ pub(crate) fn with_real_agent(agent: &str) {
     // What is compared takes turns, so that all meet the same noise.
     let runs: Vec<_> = (0..RUNS)
         .map(|_| {
-            let floor = bare::pause(&bare_from, &bare_to, agent, &model, false);
+            let (floor, _) = bare::pause([&bare_from, &bare_to], agent, &model, Way::Floor, || ());
             let ([out, back], [slow_out, slow_back]) = (there_and_back(0), there_and_back(100));
             [floor, out, back, slow_out, slow_back]
         })
@@ -97,8 +98,10 @@ pub(crate) fn with_real_agent(agent: &str) {
     laptop.tote("close c");
     laptop.sh("rsync -a ./ ~/../mirror/");
     std::os::unix::fs::symlink(laptop.path("~/../mirror"), server.path("~/mirror")).unwrap();
-    let [script, in_repository] = [true, false].map(|script| {
-        Pause::median((0..RUNS).map(|_| bare::pause(&laptop, &server, agent, &model, script)))
+    let [script, in_repository] = [Way::Script, Way::Floor].map(|way| {
+        Pause::median(
+            (0..RUNS).map(|_| bare::pause([&laptop, &server], agent, &model, way, || ()).0),
+        )
     });
 
     let stages = [
@@ -133,6 +136,35 @@ pub(crate) fn with_real_agent(agent: &str) {
         "ms",
         format_args!("{back:.0} ms with none"),
     );
+}
+
+/// What opening the session before the cut would gain, and whether the agent would then see the
+/// instructions and the settings that arrive with the folder.
+pub(crate) fn with_the_session_opened_early() {
+    for (agent, instructions) in [("claude", "CLAUDE.md"), ("codex", "AGENTS.md")] {
+        let model = Model::start();
+        let [from, to] = with_agent(agent, &model);
+        to.trust_project(agent);
+        for (way, when) in [(Way::Floor, "after"), (Way::OpenedEarly, "before")] {
+            let one_run = |_| {
+                to.write(instructions, "The old rule.");
+                to.write(".claude/settings.json", "{}");
+                let land = || {
+                    to.write(instructions, "The new rule.");
+                    to.write(".claude/settings.json", r#"{"permissions": {"deny": ["WebFetch"]}}"#);
+                };
+                bare::pause([&from, &to], agent, &model, way, land)
+            };
+            let (pauses, requests): (Vec<Pause>, Vec<String>) = (0..5).map(one_run).unzip();
+            let with = |text| requests.iter().filter(|request| request.contains(text)).count();
+            eprintln!(
+                "{agent}, opened {when} the cut: {:.0} ms; of 5 requests, {} have the new instructions and {} offer a tool that is now denied",
+                Pause::median(pauses).total(),
+                with("The new rule."),
+                with(r#""name":"WebFetch""#),
+            );
+        }
+    }
 }
 
 /// The session grows while the turn runs, as a real one does.
