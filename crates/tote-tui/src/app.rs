@@ -14,7 +14,7 @@ use tote_rpc::{Calls, Error, Result};
 use crate::dialog::Dialog;
 use crate::glance::Glance;
 use crate::transcript::Transcript;
-use crate::{Aside, Start};
+use crate::{Aside, Drafts, Start};
 
 const LIST_EVERY: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
@@ -46,7 +46,7 @@ pub(crate) struct App<'a, D> {
 }
 
 impl<'a, D: Calls> App<'a, D> {
-    pub(crate) fn new(daemon: &'a D, start: Start) -> Self {
+    pub(crate) fn new(daemon: &'a D, start: Start, drafts: Drafts) -> Self {
         let (chat, problem) = (start.chat.clone(), start.problem.clone());
         let mut app = App {
             daemon,
@@ -61,7 +61,7 @@ impl<'a, D: Calls> App<'a, D> {
             offline: false,
             composing: false,
             composer: TextArea::default(),
-            drafts: HashMap::new(),
+            drafts: drafts.0,
             recalled: 0,
             dialog: None,
             message: None,
@@ -72,6 +72,11 @@ impl<'a, D: Calls> App<'a, D> {
         app.select(chat);
         app.list(Duration::ZERO);
         app
+    }
+
+    pub(crate) fn into_drafts(mut self) -> Drafts {
+        self.select(None);
+        Drafts(self.drafts)
     }
 
     pub(crate) fn chat(&self) -> Option<&ChatView> {

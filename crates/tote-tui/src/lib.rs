@@ -9,6 +9,7 @@ mod keys;
 mod moving;
 mod transcript;
 
+use std::collections::HashMap;
 use std::io::stdout;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use app::App;
 use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, EventStream};
 use crossterm::execute;
 use futures_util::StreamExt;
+use ratatui_textarea::TextArea;
 use tote_core::ChatId;
 use tote_rpc::api::{ChatView, Env};
 use tote_rpc::{Calls, Context, Error, Result};
@@ -33,6 +35,10 @@ pub struct Start {
     pub problem: Option<Error>,
 }
 
+/// Unsent text, which waits while the TUI has given the terminal up.
+#[derive(Default)]
+pub struct Drafts(HashMap<ChatId, TextArea<'static>>);
+
 /// What the TUI gives the terminal up for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aside {
@@ -44,8 +50,9 @@ pub enum Aside {
 
 #[deprecated = "use `dashboard`"]
 pub async fn run(daemon: &impl Calls, mut start: Start) -> Result<Option<ChatView>> {
+    let mut drafts = Drafts::default();
     loop {
-        match dashboard(daemon, start.clone()).await? {
+        match dashboard(daemon, start.clone(), &mut drafts).await? {
             Some((chat, Aside::Diff | Aside::Shell | Aside::Ports)) => start.chat = Some(chat.id),
             other => return Ok(other.map(|(chat, _)| chat)),
         }
@@ -53,10 +60,15 @@ pub async fn run(daemon: &impl Calls, mut start: Start) -> Result<Option<ChatVie
 }
 
 /// Runs until the user quits, or asks for something that needs the terminal.
-pub async fn dashboard(daemon: &impl Calls, start: Start) -> Result<Option<(ChatView, Aside)>> {
+pub async fn dashboard(
+    daemon: &impl Calls,
+    start: Start,
+    drafts: &mut Drafts,
+) -> Result<Option<(ChatView, Aside)>> {
     let mut terminal = ratatui::try_init().context("the terminal")?;
     let _ = execute!(stdout(), EnableBracketedPaste);
-    let (mut app, mut events) = (App::new(daemon, start), EventStream::new());
+    let (mut app, mut events) =
+        (App::new(daemon, start, std::mem::take(drafts)), EventStream::new());
     let outcome = loop {
         if let Err(cause) = terminal.draw(|frame| draw::screen(&mut app, frame)) {
             break Err(cause);
@@ -78,6 +90,7 @@ pub async fn dashboard(daemon: &impl Calls, start: Start) -> Result<Option<(Chat
             break Ok(exit);
         }
     };
+    *drafts = app.into_drafts();
     let _ = execute!(stdout(), DisableBracketedPaste);
     ratatui::restore();
     outcome.context("the terminal")

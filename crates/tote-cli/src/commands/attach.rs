@@ -47,7 +47,10 @@ pub(super) async fn tui(tote: &Tote, chat: Option<ChatView>) -> Result<()> {
         env: super::env(),
         problem: None,
     };
-    while let Some((chat, wish)) = tote_tui::dashboard(&Patient(tote), start.clone()).await? {
+    let mut drafts = tote_tui::Drafts::default();
+    while let Some((chat, wish)) =
+        tote_tui::dashboard(&Patient(tote), start.clone(), &mut drafts).await?
+    {
         start.chat = Some(chat.id.clone());
         start.problem = match wish {
             Aside::OwnUi => Attach { chat: String::new(), quiet: false }.own_ui(tote, chat).await,

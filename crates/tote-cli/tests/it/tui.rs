@@ -145,3 +145,17 @@ fn the_list_is_a_dashboard_with_keys_for_the_diff_a_shell_and_ports() {
     tui.press("Enter");
     tui.await_text("2 files");
 }
+
+#[test]
+fn a_draft_waits_while_the_tui_steps_aside() {
+    let laptop = laptop();
+    let tui = laptop.terminal((80, 24), "tote");
+    tui.await_text("? help");
+    press_and_see(&tui, "Enter", "Enter sends");
+    tui.type_text("half a thought");
+    press_and_see(&tui, "Tab", "? help");
+    tui.press("!");
+    tui.await_screen("a shell", |screen| !screen.contains("? help") && screen.contains(['$', '#']));
+    tui.submit("exit");
+    tui.await_text("half a thought");
+}
