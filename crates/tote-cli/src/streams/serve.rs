@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::os::fd::{AsFd, OwnedFd};
 use std::task::Poll;
 
+use rustix::process::{getpgid, getppid, setpgid, setsid};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -17,6 +18,7 @@ use super::{
 };
 
 pub(crate) async fn serve() -> Result<()> {
+    leave_the_terminal();
     let from = pipe::Receiver::from_owned_fd_unchecked(nonblocking(std::io::stdin())?)
         .context("the link")?;
     let mut to = pipe::Sender::from_owned_fd_unchecked(nonblocking(std::io::stdout())?)
@@ -27,24 +29,36 @@ pub(crate) async fn serve() -> Result<()> {
     let (mut connection, mut streams) =
         (Connection::new(link, config(), Mode::Server), JoinSet::new());
     let mut ending = std::pin::pin!(ending_signal()?);
-loop {
-    let next = tokio::select! {
-        next = poll_fn(|context| connection.poll_next_inbound(context)) => next,
-        () = &mut ending => None,
-    };
-    let Some(Ok(stream)) = next else { break };
-    streams.spawn(serve_one(stream.compat()));
-    while streams.try_join_next().is_some() {}
-}
+    loop {
+        let next = tokio::select! {
+            next = poll_fn(|context| connection.poll_next_inbound(context)) => next,
+            () = &mut ending => None,
+        };
+        let Some(Ok(stream)) = next else { break };
+        streams.spawn(serve_one(stream.compat()));
+        while streams.try_join_next().is_some() {}
+    }
     // Dropping a command's task hangs up on its processes.
     streams.shutdown().await;
     Ok(())
 }
 
+/// A `--command` may have left us in the background of the user's terminal, where a login shell stops
+/// its whole process group. Over ssh there is no terminal, and both calls fail.
+fn leave_the_terminal() {
+    // The leader of a group cannot begin a session.
+    let _ = getpgid(getppid()).and_then(|parents| setpgid(None, Some(parents)));
+    let _ = setsid();
+}
+
 /// Under `nohup` or `&` these are ignored, and commands would inherit that. They inherit no handler.
 fn ending_signal() -> Result<impl Future<Output = ()>> {
-    let kinds =
-        [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate()];
+    let kinds = [
+        SignalKind::hangup(),
+        SignalKind::interrupt(),
+        SignalKind::quit(),
+        SignalKind::terminate(),
+    ];
     let signals: std::io::Result<Vec<Signal>> = kinds.into_iter().map(signal).collect();
     let mut signals = signals.context("signals")?;
     Ok(poll_fn(move |context| {

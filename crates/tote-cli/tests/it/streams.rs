@@ -191,3 +191,12 @@ fn claude_codes_dev_server_is_used_edited_and_reviewed_from_the_laptop() {
     assert_has(&gits_own, "edited on the laptop");
     assert_eq!(laptop.run("diff c --patch").stdout, gits_own);
 }
+
+#[test]
+fn a_command_runs_at_a_terminal_that_the_link_has_inherited() {
+    let (laptop, _server) = pair();
+    laptop.tote("move c cloud");
+    laptop
+        .terminal((80, 24), "tote exec c -- expr 6 '*' 7; echo left with $?")
+        .await_text("42\nleft with 0");
+}
