@@ -17,6 +17,9 @@ const SCRIPT_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// Where this very build has been published, if it has.
 const RELEASE: Option<&str> = option_env!("TOTE_RELEASE");
 
+const PUT_IN_PLACE: &str = "mv ~/.local/bin/tote.new ~/.local/bin/tote";
+const DISCARD: &str = "rm -f ~/.local/bin/tote.new";
+
 /// Makes `script` find tote, whatever the PATH. The one that we install comes first.
 pub fn with_path(script: &str) -> String {
     format!(
@@ -62,12 +65,17 @@ impl Shell {
 
     /// The program that is there stays, unless this one has come whole and runs.
     async fn put(&self, program: &Path) -> Result<Build> {
+        self.upload(program, PUT_IN_PLACE).await
+    }
+
+    /// It is `tote.new` when the script `then` runs.
+    async fn upload(&self, program: &Path, then: &str) -> Result<Build> {
         let file = File::open(program).context(program.display())?;
         let bytes = file.metadata().context(program.display())?.len();
         let script = format!(
             "mkdir -p ~/.local/bin && cd ~/.local/bin && cat > tote.new && test $(wc -c < tote.new) -eq {bytes} \
-             && chmod +x tote.new && echo && ./tote.new --version | grep ^tote && mv tote.new tote \
-             || {{ rm -f ~/.local/bin/tote.new; false; }}"
+             && chmod +x tote.new && echo && ./tote.new --version | grep ^tote && {then} \
+             || {{ {DISCARD}; false; }}"
         );
         let (said, _) = self.run(&script, file.into()).await?;
         said.lines().next_back().and_then(Build::parse).ok_or(Code::Failed.error("it is not tote"))
@@ -125,10 +133,21 @@ impl Supply {
 async fn put_prebuilt(prebuilt: &Prebuilt, shell: &Shell, survey: &Survey) -> Result<Installed> {
     let scratch = tempfile::tempdir().context("a temporary folder")?;
     let program = prebuilt::fetch(prebuilt, &survey.platform, scratch.path()).await?;
-    shell.put(&program).await.map(Installed::Now).map_err(|error| {
+    // Only the machine can run it, to ask which build it is.
+    let given = shell.upload(&program, "true").await.map_err(|error| {
         let problem = format!("{} does not run on {}: {error}", prebuilt.address, survey.platform);
         Code::Failed.error(problem).hint("`scripts/portable` makes programs for any Linux")
-    })
+    })?;
+    if let Some(theirs) = survey.tote.as_ref().filter(|theirs| theirs.is_newer_than(&given)) {
+        shell.run(DISCARD, Stdio::null()).await?;
+        return Err(Code::Refused
+            .error(format!(
+                "{} is tote {given}, which is older than the tote {theirs} there",
+                prebuilt.address
+            ))
+            .hint("give a later one, since this could not open that machine's store"));
+    }
+    shell.run(PUT_IN_PLACE, Stdio::null()).await.map(|_| Installed::Now(given))
 }
 
 fn own_platform() -> String {

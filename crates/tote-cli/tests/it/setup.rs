@@ -106,6 +106,10 @@ fn setup_replaces_another_build_without_cutting_its_turn_and_never_a_newer_one()
     pretend("0.1.0 build 0123456789ab store 99");
     assert_has(laptop.fails(1, "machine setup cloud"), "which is newer");
     pretend("0.1.0 build 0123456789ab store 2");
+    laptop.sh("printf '#!/bin/sh\\necho tote 0.1.0' > old; chmod +x old");
+    assert_has(laptop.fails(1, "machine setup cloud --binary old"), "which is older");
+    assert_eq!(server.sh("ls -A ~/.local/bin"), "tote\n");
+    laptop.fails(2, "machine add other --command true --binary old");
     laptop.tote("machine setup cloud");
     assert_eq!(server.sh("~/.local/bin/tote --version"), laptop.run("--version").stdout);
     assert!(is_alive(tool) && server.daemon_pid() != daemon);

@@ -54,6 +54,11 @@ impl Choices {
     }
 
     pub(super) async fn add(&self, tote: &Tote, name: Name, route: Route) -> Result<MachineView> {
+        if matches!(route, Route::Command(_)) && (self.binary.is_some() || self.git.is_some()) {
+            return Err(Code::Usage
+                .error("tote cannot install itself through a --command")
+                .hint("put it there yourself, and leave out --binary and --git"));
+        }
         let added = tote
             .call(&api::MachineAdd { name: name.clone(), route: route.clone(), env: super::env() })
             .await;
