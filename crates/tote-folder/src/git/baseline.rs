@@ -3,6 +3,7 @@
 //! A folder's files are written as a git tree, by way of a copy of its index and into objects of our
 //! own, so that neither the folder nor its repository is altered.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,8 @@ const MAX_TOTAL_BYTES: u64 = 128 << 20;
 const MAX_LOOSE_FILES: usize = 20_000;
 const MAX_PATCH_BYTES: u64 = 16 << 20;
 const MAX_COMMITS: &str = "--max-count=200";
+/// In each repository.
+const MAX_NESTED: usize = 50;
 
 /// A folder as it was at one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +32,17 @@ pub struct Baseline {
     commit: Option<String>,
     tree: String,
     at: SystemTime,
+    /// Of its submodules and other repositories, by path.
+    nested: BTreeMap<String, Baseline>,
+}
+
+/// A folder's files, as git objects.
+struct Written {
+    tree: String,
+    /// The files that were left out for their size, and when each was last written.
+    too_large: Vec<(String, SystemTime)>,
+    /// Repositories further in, of which the tree has at most a commit's id.
+    nested: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,8 +83,11 @@ impl Baseline {
     pub fn take(root: &Path, store: &Path) -> Result<Baseline> {
         let (at, mut scratch) = (SystemTime::now(), Scratch::new(root, store)?);
         scratch.objects = store.join("objects");
-        let (tree, _) = scratch.write_tree()?;
-        Ok(Baseline { root: root.into(), commit: scratch.commit("HEAD"), tree, at })
+        let Written { tree, nested, .. } = scratch.write_tree()?;
+        let of_nested =
+            |path: String| Some((path.clone(), Baseline::take(&root.join(path), store).ok()?));
+        let nested = nested.into_iter().filter_map(of_nested).collect();
+        Ok(Baseline { root: root.into(), commit: scratch.commit("HEAD"), tree, at, nested })
     }
 
     /// Whether taking one is quick enough to wait for.
@@ -87,33 +104,60 @@ impl Baseline {
         store: &Path,
         with_patch: bool,
     ) -> Result<Changes> {
-        let scratch = Scratch::new(root, store)?;
+        let mut comparison = Comparison { store, with_patch, changes: Changes::default() };
+        comparison.add(baseline, root, "")?;
+        let mut changes = comparison.changes;
+        changes.patch_is_cut = changes.patch.len() as u64 == MAX_PATCH_BYTES;
+        Ok(changes)
+    }
+}
+
+struct Comparison<'a> {
+    store: &'a Path,
+    with_patch: bool,
+    changes: Changes,
+}
+
+impl Comparison<'_> {
+    /// `prefix` is the path of a nested repository, with its slash.
+    fn add(&mut self, baseline: Option<&Baseline>, root: &Path, prefix: &str) -> Result<()> {
+        let scratch = Scratch::new(root, self.store)?;
         let commit = baseline.and_then(|baseline| scratch.commit(baseline.commit.as_ref()?));
         // In another worktree, the files that were not committed in the first are no part of it.
         let tree =
             baseline.filter(|baseline| baseline.root == root).map(|baseline| baseline.tree.clone());
-        let Some(old) = tree.or(commit.clone()).or(scratch.commit("HEAD")) else {
-            return Err(Error::Unsupported(
-                "there is no earlier state of this folder on record".into(),
-            ));
+        let old = match tree.or(commit.clone()) {
+            Some(old) => old,
+            None if prefix.is_empty() => scratch.commit("HEAD").ok_or_else(|| {
+                Error::Unsupported("there is no earlier state of this folder on record".into())
+            })?,
+            // A clone's files are not the chat's work, but all of a new repository's are.
+            None => match scratch.commit("origin/HEAD").and(scratch.commit("HEAD")) {
+                Some(cloned) => cloned,
+                None => scratch.empty_tree()?,
+            },
         };
-        let (new, too_large) = scratch.write_tree()?;
-        let mut changes = Changes { files: scratch.files(&old, &new)?, ..Changes::default() };
+        let Written { tree: new, too_large, nested } = scratch.write_tree()?;
         let since = baseline.map_or(SystemTime::UNIX_EPOCH, |baseline| baseline.at);
         let written = too_large.into_iter().filter(|(_, modified)| *modified > since);
-        changes.files.extend(written.map(|(path, _)| ChangedFile {
-            path,
-            change: "changed",
-            lines: None,
-        }));
+        let large = written.map(|(path, _)| ChangedFile { path, change: "changed", lines: None });
+        let files = scratch.files(&old, &new)?.into_iter().chain(large);
+        let changes = &mut self.changes;
+        changes.files.extend(
+            files.map(|file| ChangedFile { path: format!("{prefix}{}", file.path), ..file }),
+        );
         if baseline.is_some() && scratch.commit("HEAD").is_some() {
-            changes.commits = scratch.commits_after(commit.as_deref())?;
+            changes.commits.extend(scratch.commits_after(commit.as_deref())?);
         }
-        if with_patch {
-            changes.patch = scratch.patch(&old, &new)?;
-            changes.patch_is_cut = changes.patch.len() as u64 == MAX_PATCH_BYTES;
+        if self.with_patch {
+            let room = MAX_PATCH_BYTES - changes.patch.len() as u64;
+            changes.patch.extend(scratch.patch(&old, &new, prefix, room)?);
         }
-        Ok(changes)
+        for path in nested {
+            let its_own = baseline.and_then(|baseline| baseline.nested.get(&path));
+            self.add(its_own, &root.join(&path), &format!("{prefix}{path}/"))?;
+        }
+        Ok(())
     }
 }
 
@@ -169,8 +213,32 @@ impl Scratch {
         Some(found.ok()?.trim_ascii().to_str_lossy().into())
     }
 
-    /// Also returns the files that were left out for their size, and when each was last written.
-    fn write_tree(&self) -> Result<(String, Vec<(String, SystemTime)>)> {
+    fn empty_tree(&self) -> Result<String> {
+        Ok(self.feed(&["mktree"], b"")?.trim_ascii().to_str_lossy().into())
+    }
+
+    /// `listed` has the untracked ones, with a slash at their end.
+    fn nested_repos(&self, listed: &[u8]) -> Result<Vec<String>> {
+        let has_submodules = self.repo.work_tree.join(".gitmodules").exists();
+        let index = if has_submodules {
+            self.feed(&["ls-files", "-z", "--stage"], b"")?
+        } else {
+            Vec::new()
+        };
+        let submodules = index
+            .split_str("\0")
+            .filter_map(|entry| Some(entry.strip_prefix(b"160000 ")?.split_once_str("\t")?.1));
+        let untracked = listed.split_str("\0").filter_map(|name| name.strip_suffix(b"/"));
+        // A linked worktree has some other chat's work.
+        let is_its_own = |path: &String| {
+            let dirs = Repo::at(&self.repo.work_tree.join(path)).and_then(|repo| repo.dirs().ok());
+            dirs.is_some_and(|dirs| dirs.own == dirs.common)
+        };
+        let paths = submodules.chain(untracked).map(|path| path.to_str_lossy().into_owned());
+        Ok(paths.filter(is_its_own).take(MAX_NESTED).collect())
+    }
+
+    fn write_tree(&self) -> Result<Written> {
         let listed = self.feed(
             &["ls-files", "-z", "--modified", "--others", "--exclude-standard", "--deduplicate"],
             b"",
@@ -205,7 +273,11 @@ impl Scratch {
             )?;
         }
         let tree = self.feed(&["write-tree", "--missing-ok"], b"")?;
-        Ok((tree.trim_ascii().to_str_lossy().into(), too_large))
+        Ok(Written {
+            tree: tree.trim_ascii().to_str_lossy().into(),
+            too_large,
+            nested: self.nested_repos(&listed)?,
+        })
     }
 
     fn files(&self, old: &str, new: &str) -> Result<Vec<ChangedFile>> {
@@ -245,13 +317,13 @@ impl Scratch {
             .collect())
     }
 
-    fn patch(&self, old: &str, new: &str) -> Result<Vec<u8>> {
+    fn patch(&self, old: &str, new: &str, prefix: &str, most_bytes: u64) -> Result<Vec<u8>> {
         let args = [
             "diff",
             "--no-color",
             "--no-ext-diff",
-            "--src-prefix=a/",
-            "--dst-prefix=b/",
+            &format!("--src-prefix=a/{prefix}"),
+            &format!("--dst-prefix=b/{prefix}"),
             old,
             new,
             "--",
@@ -265,11 +337,11 @@ impl Scratch {
             .stdout
             .take()
             .expect("it is piped")
-            .take(MAX_PATCH_BYTES)
+            .take(most_bytes)
             .read_to_end(&mut patch)
             .at(&self.repo.work_tree)?;
         let output = child.wait_with_output().at(&self.repo.work_tree)?;
-        let is_done = output.status.success() || patch.len() as u64 == MAX_PATCH_BYTES;
+        let is_done = output.status.success() || patch.len() as u64 == most_bytes;
         if is_done { Ok(patch) } else { Err(self.repo.failure(&args, &output.stderr)) }
     }
 }
