@@ -193,11 +193,17 @@ impl Config {
 pub(crate) struct ConfigFile {
     path: PathBuf,
     last_good: Mutex<(String, Arc<Config>)>,
+    /// For the one task that acts on a change. Others read the config each time.
+    pub changed: tokio::sync::Notify,
 }
 
 impl ConfigFile {
     pub(crate) fn open(path: &Path) -> Result<ConfigFile> {
-        let file = ConfigFile { path: path.to_owned(), last_good: Mutex::default() };
+        let file = ConfigFile {
+            path: path.to_owned(),
+            last_good: Mutex::default(),
+            changed: tokio::sync::Notify::new(),
+        };
         file.refresh().map(|()| file)
     }
 
@@ -214,6 +220,7 @@ impl ConfigFile {
         if last_good.0 != text {
             let config = Config::parse(&self.path, &text)?;
             *last_good = (text, Arc::new(config));
+            self.changed.notify_one();
         }
         Ok(())
     }

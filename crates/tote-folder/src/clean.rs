@@ -33,10 +33,13 @@ const OF_TOOLS: [&str; 17] = [
 /// Build output if ignored as a whole, and otherwise common names for source.
 const OUTPUT: [&str; 5] = ["target", "dist", "build", "coverage", "vendor"];
 
+pub(crate) fn is_of_a_tool(ignored: &str) -> bool {
+    ignored.split('/').any(|name| OF_TOOLS.contains(&name))
+}
+
 fn is_rebuilt(ignored: &str) -> bool {
     let folder = ignored.strip_suffix('/').and_then(|path| path.rsplit('/').next());
-    folder.is_some_and(|name| OUTPUT.contains(&name))
-        || ignored.split('/').any(|name| OF_TOOLS.contains(&name))
+    folder.is_some_and(|name| OUTPUT.contains(&name)) || is_of_a_tool(ignored)
 }
 
 impl Records {
@@ -55,10 +58,10 @@ impl Records {
     }
 
     /// NO-LOST-FILE: the folder must be exactly a snapshot in `lineage`, which is another
-    /// machine's [`Records::lineage`] of its own folder.
+    /// machine's [`Records::lineage`] of its own folder. Ignored dependencies and caches go with it.
     pub fn remove_folder(&self, lineage: &[String]) -> Result<()> {
         let unique = |what: String| Err(Error::Unsupported(format!("it has {what}")));
-        if let Some(what) = self.beyond(lineage, |_| false)? {
+        if let Some(what) = self.beyond(lineage, is_of_a_tool)? {
             return unique(what);
         } else if let Some(repo) = Repo::at(&self.root)
             && (repo.dot_git.is_file() || repo.dot_git.join("worktrees").exists())

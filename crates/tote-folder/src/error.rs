@@ -24,6 +24,8 @@ pub enum Error {
     /// The two folders have no snapshot and no history in common, and the target has these files.
     #[error("{} is an unrelated folder, with files of its own", root.display())]
     Strangers { root: PathBuf, files: Vec<String> },
+    #[error("{0} has been deleted, so files that it ignored would be sent")]
+    NoLongerIgnored(String),
     #[error("git's lock {} is in the way", .0.display())]
     Locked(PathBuf),
     #[error("the disk of {} has {} MiB free, and the move needs {} MiB", path.display(), free >> 20, needed.div_ceil(1 << 20))]

@@ -34,7 +34,7 @@ pub use git::{
     Baseline, ChangedFile, Changes, Origin, Remote, Setup, add_worktree, branch_of, remove_branch,
     remove_worktree, root_of,
 };
-pub use incoming::{Incoming, Offered, Placement, Review};
+pub use incoming::{Incoming, Offered, Placement, Review, Switch};
 pub use outgoing::{Outgoing, Round};
 pub use plan::Resolution;
 pub use records::Records;

@@ -46,6 +46,7 @@ pub struct Outgoing {
     last: Option<Scan>,
     /// Where `last` may differ from `sent`.
     unsent: BTreeSet<Key>,
+    keeps_ignored_files_in: bool,
 }
 
 /// What a round holds.
@@ -130,6 +131,7 @@ impl Outgoing {
             scanner,
             last: None,
             unsent: BTreeSet::new(),
+            keeps_ignored_files_in: false,
             sent_is_ours: held.base.is_some() || more.listing_is_base,
             large_held: more.large_files.into_iter().collect(),
             sent,
@@ -233,9 +235,37 @@ impl Outgoing {
         Ok(files.take(LEFT_BEHIND_NAMED).map(|(key, _)| key.to_string()).collect())
     }
 
+    /// Makes a round fail if it deletes a `.gitignore` and adds files beside it. While a folder is
+    /// being deleted, such files as `.env` may outlast the one that hid them.
+    pub fn keep_ignored_files_in(&mut self, wanted: bool) {
+        self.keeps_ignored_files_in = wanted;
+    }
+
+    fn check_ignore_files(&self, delta: &Delta) -> Result<()> {
+        let files = || {
+            delta.iter().filter_map(|(key, value)| match key {
+                Key::File(path) => Some((path, value.is_some(), self.sent.contains_key(key))),
+                Key::Git(..) => None,
+            })
+        };
+        let added = || files().filter(|(_, is_there, was_there)| *is_there && !was_there);
+        for (gone, ..) in files()
+            .filter(|(path, is_there, _)| !is_there && path.as_path().ends_with(".gitignore"))
+        {
+            let folder = gone.as_path().with_file_name("");
+            if added().any(|(path, ..)| path.as_path().starts_with(&folder)) {
+                return Err(Error::NoLongerIgnored(gone.to_string()));
+            }
+        }
+        Ok(())
+    }
+
     /// Sends what has changed since the last round.
     pub fn round(&mut self, sink: Sink) -> Result<Round> {
         let (mut delta, round) = self.look()?;
+        if self.keeps_ignored_files_in {
+            self.check_ignore_files(&delta)?;
+        }
         sink(Part::Begin { bytes: round.bytes })?;
         let setups = self.setups.clone().unwrap_or_default();
         if self.more_held.is_some() && setups != self.setups_sent {

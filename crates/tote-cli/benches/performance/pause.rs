@@ -139,7 +139,7 @@ pub(crate) fn with_real_agent(agent: &str) {
 }
 
 /// What opening the session before the cut would gain, and whether the agent would then see the
-/// instructions and the settings that arrive with the folder.
+/// instructions that arrive with the folder.
 pub(crate) fn with_the_session_opened_early() {
     for (agent, instructions) in [("claude", "CLAUDE.md"), ("codex", "AGENTS.md")] {
         let model = Model::start();
@@ -148,20 +148,15 @@ pub(crate) fn with_the_session_opened_early() {
         for (way, when) in [(Way::Floor, "after"), (Way::OpenedEarly, "before")] {
             let one_run = |_| {
                 to.write(instructions, "The old rule.");
-                to.write(".claude/settings.json", "{}");
-                let land = || {
-                    to.write(instructions, "The new rule.");
-                    to.write(".claude/settings.json", r#"{"permissions": {"deny": ["WebFetch"]}}"#);
-                };
+                let land = || to.write(instructions, "The new rule.");
                 bare::pause([&from, &to], agent, &model, way, land)
             };
             let (pauses, requests): (Vec<Pause>, Vec<String>) = (0..5).map(one_run).unzip();
-            let with = |text| requests.iter().filter(|request| request.contains(text)).count();
+            let current =
+                requests.iter().filter(|request| request.contains("The new rule.")).count();
             eprintln!(
-                "{agent}, opened {when} the cut: {:.0} ms; of 5 requests, {} have the new instructions and {} offer a tool that is now denied",
+                "{agent}, opened {when} the cut: {:.0} ms; {current} of 5 requests have the new instructions",
                 Pause::median(pauses).total(),
-                with("The new rule."),
-                with(r#""name":"WebFetch""#),
             );
         }
     }

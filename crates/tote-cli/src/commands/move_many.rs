@@ -10,7 +10,7 @@ use tote_rpc::api::{self, ChatView, HERE, Moved};
 use tote_rpc::{Code, Error, Result};
 
 use super::diff::count;
-use super::moving::{Move, verdict};
+use super::moving::{Move, left_behind, verdict};
 use crate::connection::{Tote, patiently};
 use crate::output::{brief, say, table, warn};
 
@@ -20,6 +20,7 @@ const FOLDERS_AT_ONCE_TO_A_POOL: usize = 16;
 
 impl Move {
     pub(super) async fn move_all(&self, tote: &Tote) -> Result<()> {
+        self.check_machine(tote).await?;
         let (mut chats, from_here) =
             (tote.call(&api::List {}).await?, self.machine.as_str() != HERE);
         chats.retain(|chat| !chat.replica && (chat.machine == HERE) == from_here);
@@ -40,6 +41,18 @@ impl Move {
             });
         }
         outcome
+    }
+
+    /// With no chat to move, no request would find a mistyped name.
+    async fn check_machine(&self, tote: &Tote) -> Result<()> {
+        let known = tote.call(&api::MachineNames {}).await?;
+        let pools = super::machine::pools(tote).await?;
+        let is_a_member = pools.iter().any(|view| view.members.contains(&self.machine));
+        if self.machine.as_str() == HERE || known.contains(&self.machine) || is_a_member {
+            return Ok(());
+        }
+        let problem = format!("there is no machine called {:?}", self.machine.as_str());
+        Err(Code::NotFound.error(problem).hint("`tote machine ls` lists the machines"))
     }
 
     /// Side by side, but those of one folder one after another: each builds on the last one's copy.
@@ -85,12 +98,13 @@ impl Move {
         let moved: Vec<&Moved> =
             outcomes.iter().filter_map(|(_, outcome)| outcome.as_ref().ok()).collect();
         tote.report(moved, |_| self.summarise(&outcomes))?;
-        outcomes.iter().try_for_each(|(chat, outcome)| match outcome {
-            Ok(moved) => verdict(chat, moved),
+        let failures = outcomes.iter().filter_map(|(chat, outcome)| match outcome {
+            Ok(moved) => verdict(chat, moved).err(),
             Err(error) => {
-                Err(Error { message: format!("{}: {error}", chat.name), ..error.clone() })
+                Some(Error { message: format!("{}: {error}", chat.name), ..error.clone() })
             }
-        })
+        });
+        failures.reduce(joined).map_or(Ok(()), Err)
     }
 
     async fn move_quietly(&self, tote: &Tote, chat: &ChatView) -> Result<Moved> {
@@ -136,5 +150,23 @@ impl Move {
         if !outcomes.is_empty() {
             table(["NAME", "MACHINE", "RESULT"], outcomes.iter().map(row));
         }
+        for (chat, outcome) in outcomes {
+            if let Some(names) = outcome.as_ref().ok().and_then(left_behind) {
+                say(format_args!("{} left behind: {names}.", chat.name));
+            }
+        }
+    }
+}
+
+/// A command ends with one error. The first gives its code, and the next keeps its files and its hint.
+fn joined(first: Error, next: Error) -> Error {
+    let hints = [first.hint, next.hint].into_iter().flatten();
+    let hint =
+        hints.reduce(|all, one| if all.contains(&one) { all } else { format!("{all}; {one}") });
+    Error {
+        message: format!("{}; {}", first.message, next.message),
+        files: [first.files, next.files].concat(),
+        hint,
+        ..first
     }
 }

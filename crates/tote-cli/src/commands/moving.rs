@@ -132,7 +132,7 @@ impl Move {
                 .hint("run `tote move CHAT here --take-back`"));
         }
         tote.report(tote.call(&api::TakeBack { chat, env: super::env() }).await?, |chat| {
-            warn("what the chat did on the other machine is not here, so work may be repeated");
+            warn("what the chat did on the other machine is not here, so work may be repeated; if that machine is still up, the chat goes on there too");
             say(format_args!("{} runs here again, under the new id {}.", chat.name, chat.id));
         })
     }
@@ -177,15 +177,21 @@ pub(super) fn verdict(chat: &ChatView, moved: &Moved) -> Result<()> {
         .hint(format!("`tote attach {}` opens it; do not shut the lid on it yet", chat.name)))
 }
 
+pub(super) fn left_behind(moved: &Moved) -> Option<String> {
+    match &moved.left_behind[..] {
+        [] => None,
+        names if names.len() > 8 => Some(format!("{} and more", names[..8].join(", "))),
+        names => Some(names.join(", ")),
+    }
+}
+
 pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: bool) {
     let place = if moved.machine == HERE { HERE.into() } else { format!("on {}", moved.machine) };
-    let behind = match (no_sync, &moved.left_behind[..]) {
-        (true, _) => " Its files stayed behind.".into(),
-        (false, []) => String::new(),
-        (false, names) if names.len() > 8 => {
-            format!(" Left behind: {} and more.", names[..8].join(", "))
+    let behind = match no_sync {
+        true => " Its files stayed behind.".into(),
+        false => {
+            left_behind(moved).map(|names| format!(" Left behind: {names}.")).unwrap_or_default()
         }
-        (false, names) => format!(" Left behind: {}.", names.join(", ")),
     };
     let files = super::diff::count(moved.files_changed as usize, "file");
     let bytes = HumanBytes(moved.bytes_sent);

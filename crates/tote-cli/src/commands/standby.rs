@@ -69,7 +69,7 @@ fn describe(set: &StandbySet, machine: Option<&Name>) {
          What it costs:\n  \
          - The folder is copied to {machine} all the time while a chat works in it.\n  \
          - A busy chat pauses if {machine} cannot be reached for {}. The way out is\n    \
-         `tote move {first} here --take-back`.",
+         `tote move {first} here --take-back`; if {machine} is up, the work is then done twice.",
         set.cwd.as_deref().unwrap_or_default(),
         span(set.takeover_after_ms),
         span(set.pauses_after_ms),

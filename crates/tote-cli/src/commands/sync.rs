@@ -67,7 +67,7 @@ async fn keep_in_step(tote: &Tote, mut request: api::SyncFolder) -> Result<()> {
     let mut told = None;
     loop {
         match Patient(tote).call(&request).await {
-            Ok(synced) if request.wait && synced.received.is_empty() && synced.sent.is_empty() => {}
+            Ok(synced) if request.wait && !has_news(&synced) => {}
             Ok(synced) => {
                 told = None;
                 tote.report(synced, |synced| describe(&synced))?;
@@ -99,13 +99,27 @@ fn tell_once(tote: &Tote, told: &mut Option<Error>, error: Error) {
     *told = Some(error);
 }
 
+fn has_news(synced: &Synced) -> bool {
+    [&synced.received, &synced.sent, &synced.warnings].iter().any(|list| !list.is_empty())
+}
+
 fn describe(synced: &Synced) {
-    let Synced { machine, received, sent, warnings } = synced;
+    let Synced { machine, received, sent, deleted, warnings } = synced;
     warnings.iter().for_each(warn);
-    for (names, way) in [(received, "from"), (sent, "to")] {
+    let split = |names: &[String]| -> (Vec<String>, Vec<String>) {
+        names.iter().cloned().partition(|name| !deleted.contains(name))
+    };
+    let ((came, deleted_here), (went, deleted_there)) = (split(received), split(sent));
+    let lines = [
+        (came, format!("from {machine}")),
+        (deleted_here, "deleted here".into()),
+        (went, format!("to {machine}")),
+        (deleted_there, format!("deleted on {machine}")),
+    ];
+    for (names, what) in lines {
         if !names.is_empty() {
             say(format_args!(
-                "{} {way} {machine}: {}",
+                "{} {what}: {}",
                 count(names.len(), "file"),
                 brief(&names.join(", "), 200)
             ));

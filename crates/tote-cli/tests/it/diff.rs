@@ -61,3 +61,31 @@ fn on_a_terminal_the_patch_is_coloured_and_paged_and_stays_text() {
     screen.await_text("shown");
     assert_has(laptop.read("~/paged"), "\x1b[32m+one␛]2;owned");
 }
+
+#[test]
+fn work_that_comes_home_shows_though_the_chat_left_before_its_first_prompt() {
+    let (laptop, _server) = pair();
+    laptop.sh("git init -q; echo 1 > a; git add .; git commit -qm first; tote move c cloud");
+    laptop.ask("c", "run: echo 2 >> a; git commit -qam work; touch new");
+    laptop.tote("move c here");
+    let review = laptop.tote("diff c --stat");
+    assert_eq!(review["commits"][0]["subject"], "work");
+    assert_eq!([&review["files"][0]["path"], &review["files"][1]["path"]], ["a", "new"]);
+}
+
+#[test]
+fn it_shows_work_in_submodules_and_nested_repositories_and_not_in_other_worktrees() {
+    let laptop = laptop();
+    laptop.sh("git init -q ~/lib; cd ~/lib; echo 1 > a; git add .; git commit -qm first");
+    laptop.sh("git init -q; git -c protocol.file.allow=always submodule -q add ~/lib; git commit -qm lib; touch lib/mine");
+    laptop.ask(
+        "c",
+        "run: echo 2 >> lib/a; git init -q app; echo go > app/main; git worktree add -q other",
+    );
+    insta::assert_snapshot!(laptop.run("diff c").stdout, @r"
+    changed  lib/a     +1 -0
+    added    app/main  +1 -0
+    2 files, +2 -0
+    ");
+    assert_has(laptop.run("diff c --patch").stdout, "+++ b/lib/a");
+}

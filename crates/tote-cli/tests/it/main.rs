@@ -52,6 +52,7 @@ mod settings;
 mod setup;
 mod space;
 mod standby;
+mod standby_choice;
 mod standby_faults;
 mod store;
 mod streams;

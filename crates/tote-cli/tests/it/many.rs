@@ -140,3 +140,37 @@ fn a_move_and_the_doctor_say_when_the_server_cannot_push() {
     laptop.sh("git remote set-url origin ~/nowhere.git");
     assert_has(&laptop.tote("move c cloud")["warnings"], "cloud cannot push to");
 }
+
+#[test]
+fn a_move_of_several_names_what_each_left_behind_and_every_failure() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; echo data > .gitignore; touch data both; mkdir ~/other; tote new d --cwd ~/other");
+    laptop.fails(4, "move --all nowhere");
+    assert_has(laptop.run("move c,d cloud").stdout, "c left behind: data.");
+    laptop.write("both", "ours");
+    server.sh("echo theirs > both; echo {} > ~/other/.mcp.json");
+    let error = laptop.fails(5, "move c,d here");
+    assert_eq!(error["files"], json!(["both", ".mcp.json"]));
+    assert_has(&error["hint"], "--trust");
+}
+
+#[test]
+fn clean_lets_ignored_caches_go_with_their_folder() {
+    let (laptop, _server) = pair();
+    laptop.sh("git init -q; echo __pycache__ > .gitignore; git add .; git commit -qm first; tote new w --worktree");
+    let cache = "run: mkdir __pycache__; touch __pycache__/a";
+    laptop.ask("w", cache);
+    laptop.tote("move w cloud");
+    laptop.ask("w", cache);
+    assert_eq!(laptop.tote("rm --clean w")["kept"], json!([]));
+}
+
+#[test]
+fn a_move_speaks_of_a_remote_by_any_name_also_if_that_does_not_answer() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; git remote add upstream ~/nowhere.git");
+    assert_has(&laptop.tote("move c cloud --dry-run")["warnings"], "cloud cannot push to");
+    laptop.sh("git remote set-url upstream forge:project");
+    server.sh("git config --global core.sshCommand 'sleep 20; :'");
+    assert_has(&laptop.tote("move c cloud")["warnings"], "tote doctor --on cloud");
+}

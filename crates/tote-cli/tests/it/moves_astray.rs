@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 use tote_testkit::{Fate, Machine, until};
 
-use crate::{GATE, assert_has, linked_pair, machine, open_gate, start_turn, text};
+use crate::{
+    GATE, NOTICES, assert_has, await_notice, linked_pair, machine, open_gate, start_turn, text,
+};
 
 /// Its caller leaves once it waits for the turn.
 fn start_waiting_move(laptop: &Machine) {
@@ -41,6 +43,17 @@ fn a_link_that_hangs_during_the_wait_leaves_the_chat_here_and_the_user_is_told()
     until("the notice", || laptop.read("~/notices").contains("c did not move"));
     assert_has(laptop.log("c").field("warning", "text").concat(), "stopped answering");
     assert_eq!(laptop.ask("c", "say: still here"), "still here");
+}
+
+#[test]
+fn a_waiting_move_that_a_restart_ends_is_reported() {
+    let (laptop, _server, _link) = linked_pair();
+    laptop.configure(NOTICES);
+    start_turn(&laptop);
+    start_waiting_move(&laptop);
+    laptop.tote("daemon restart");
+    await_notice(&laptop, "c did not move");
+    assert_has(laptop.log("c").field("warning", "text").concat(), "move it again");
 }
 
 #[test]

@@ -110,16 +110,19 @@ fn calls_after_the_last_checkpoint_are_named_and_records_never_sent_are_kept_in_
 
 #[test]
 fn a_takeover_that_cannot_land_bars_the_cover_and_says_so() {
-    let (laptop, server, link) = pair_with_standby(QUICK);
-    start_turn(&laptop);
-    laptop.await_cover("c");
-    link.take_down();
-    server.sh("cd; mv project elsewhere");
-    await_notice(&server, "c could not be taken over");
-    link.restore();
-    open_gate(&laptop);
-    laptop.tote("wait c");
-    assert_eq!(laptop.log("c").turns(), ["p completed"]);
+    for damage in ["cd; mv project elsewhere", "rm notes"] {
+        let (laptop, server, link) = pair_with_standby(QUICK);
+        laptop.write("notes", "mine");
+        start_turn(&laptop);
+        laptop.await_cover("c");
+        link.take_down();
+        server.sh(damage);
+        await_notice(&server, "c could not be taken over");
+        link.restore();
+        open_gate(&laptop);
+        laptop.tote("wait c");
+        assert_eq!(laptop.log("c").turns(), ["p completed"]);
+    }
 }
 
 #[test]
@@ -157,4 +160,36 @@ fn a_power_cut_loses_no_acknowledged_prompt() {
 fn a_short_soak_of_takeovers_loses_no_prompt_and_no_file() {
     let tally = tote_testkit::takeovers(env!("CARGO_BIN_EXE_tote"), 2, 1);
     assert!(tally.prompts_acknowledged >= 8);
+}
+
+const WORK: &str =
+    "git init -q; echo 1 > tracked; git add .; git commit -qm first; echo mine > notes";
+
+#[test]
+fn what_is_deleted_from_the_standbys_copy_is_sent_again() {
+    let (laptop, server, _link) = pair_with_standby("standby.takeover_after = '1h'");
+    laptop.sh(WORK);
+    start_turn(&laptop);
+    let is_whole = || {
+        server.read("notes") == "mine\n"
+            && server.sh("cd; git -C project status --short 2>&1 || true") == "?? notes\n"
+    };
+    for tidying in ["git clean -fdq", "cd; mv project gone", "mv .git ~/git"] {
+        until("a whole copy", is_whole);
+        server.sh(tidying);
+    }
+    until("a whole copy", is_whole);
+    laptop.await_cover("c");
+}
+
+#[test]
+fn an_edit_of_the_standbys_copy_is_named_and_never_passes_for_the_chats_work() {
+    let (laptop, server, _link) = pair_with_standby("standby.takeover_after = '1h'");
+    laptop.sh(WORK);
+    start_turn(&laptop);
+    until("the copy", || server.read("notes") == "mine\n");
+    server.write("notes", "theirs\n");
+    let problem = || laptop.tote("show c")["standby"]["problem"].to_string();
+    until("the file to be named", || problem().contains("notes"));
+    assert_eq!([laptop.read("notes"), server.read("notes")], ["mine\n", "theirs\n"]);
 }

@@ -1,6 +1,8 @@
 //! `tote sync`.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use serde_json::json;
 use tote_testkit::folder::contents;
@@ -166,5 +168,59 @@ fn whatever_both_sides_edit_during_a_watch_nothing_is_lost() {
         until(&format!("both folders to hold every edit, with seed {seed}"), || {
             files(&laptop) == expected && files(&server) == expected
         });
+    }
+}
+
+#[test]
+fn a_switch_of_branch_here_takes_the_agent_along_only_if_the_user_says_so() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -qb main; git commit -q --allow-empty -m first; git switch -qc feat");
+    laptop.sh("tote move c cloud; git switch -q main");
+    assert_has(&laptop.fails(5, "sync c")["hint"], "switch back");
+    server.write("work", "");
+    laptop.fails(5, "sync c");
+    assert!(!laptop.path("work").exists());
+    assert_eq!(server.sh("git branch --show-current"), "feat\n");
+
+    assert_has(
+        &laptop.tote("sync c --on-conflict target")["warnings"],
+        "main is now checked out there",
+    );
+    assert_has(laptop.ask("c", "recall:"), "The user has checked out main");
+    server.sh("git switch -q feat");
+    assert_has(&laptop.tote("sync c")["warnings"], "feat is now checked out here");
+}
+
+#[test]
+fn deleting_the_folder_here_sends_no_ignored_file_and_destroys_no_far_work() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; echo .env > .gitignore; git add .; git commit -qm first; touch .env");
+    laptop.sh("echo precious > early; touch late stays; tote move c cloud; rm early");
+    let watch = laptop.keep_running("sync c --watch");
+    watch.await_line(|line| line["deleted"] == json!(["early"]));
+    assert_eq!(server.sh("grep -rh precious ~/.tote/folders/*/stage"), "precious\n");
+
+    laptop.sh("rm .gitignore");
+    watch.await_line(|line| line["error"]["message"].to_string().contains(".gitignore"));
+    laptop.sh("rm -rf .env .git late");
+    assert_eq!(laptop.fails(5, "sync c")["files"], json!([".git"]));
+    assert_eq!(server.sh("ls -A"), ".git\n.gitignore\nlate\nstays\n");
+}
+
+#[test]
+fn it_waits_for_the_tool_of_any_chat_in_the_folder_and_tells_them_all() {
+    let (laptop, server) = pair();
+    laptop.sh("tote new idle; tote move c,idle cloud");
+    start_turn(&server);
+    server.await_record("c", json!({"kind": "tool_began"}));
+    laptop.write("file", "edit");
+    let mut syncing = laptop.command("tote");
+    let mut syncing = syncing.args(["sync", "idle"]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(syncing.stderr.take().unwrap()).lines();
+    assert_has(said.next().unwrap().unwrap(), "has a tool running");
+    open_gate(&server);
+    assert!(syncing.wait().unwrap().success());
+    for chat in ["c", "idle"] {
+        assert_has(laptop.ask(chat, "recall:"), "before you edit them: file");
     }
 }

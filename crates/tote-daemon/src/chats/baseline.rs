@@ -16,6 +16,14 @@ const BASELINE_WAIT: Duration = Duration::from_secs(5);
 /// In a large repository, the agent's start comes first. Its first edit takes a model's answer.
 const HEAD_START: Duration = Duration::from_millis(700);
 
+fn record(root: &Path, store: &Path, names: &[&str]) -> Result<()> {
+    let baseline = Baseline::take(root, store).context(root.display())?;
+    let json = serde_json::to_vec(&baseline).context(root.display())?;
+    names
+        .iter()
+        .try_for_each(|name| std::fs::write(store.join(name), &json).context(store.display()))
+}
+
 impl Slot {
     /// The folder that travels with the chat. It blocks.
     pub(crate) fn root(&self) -> Result<PathBuf> {
@@ -43,17 +51,27 @@ impl Slot {
                 std::thread::sleep(HEAD_START);
             }
             let _ = std::fs::remove_file(store.join(ARRIVED));
-            let baseline = Baseline::take(&root, &store).context(root.display())?;
-            let json = serde_json::to_vec(&baseline).context(root.display())?;
             let names = [is_first.then_some(BEGAN), has_arrived.then_some(ARRIVED)];
-            names.into_iter().flatten().try_for_each(|name| {
-                std::fs::write(store.join(name), &json).context(store.display())
-            })
+            record(&root, &store, &Vec::from_iter(names.into_iter().flatten()))
         };
         tokio::task::spawn_blocking(move || {
             take().inspect_err(|error| tracing::info!("no baseline for `tote diff`: {error}"))
         });
         let _ = tokio::time::timeout(BASELINE_WAIT, started).await;
+    }
+
+    /// Before a fetch changes `root`. If no agent of the chat has run here, what it brings is all its work.
+    pub(crate) async fn note_beginning(self: std::sync::Arc<Self>, root: PathBuf) {
+        let take = move || {
+            let store = self.here.home.baselines(&self.id);
+            if store.exists() || !root.exists() || self.here.user_home().starts_with(&root) {
+                return Ok(());
+            }
+            record(&root, &store, &[BEGAN])
+        };
+        if let Err(error) = blocking(take).await {
+            tracing::info!("no baseline for `tote diff`: {error}");
+        }
     }
 
     pub(crate) async fn changes_in_folder(

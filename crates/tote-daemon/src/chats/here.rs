@@ -11,6 +11,7 @@ use tote_rpc::{Context, Result};
 
 use super::Chats;
 use super::freezing::Launches;
+use super::standby_choice::FolderChoices;
 use crate::config::ConfigFile;
 use crate::home::Home;
 use crate::store::{Store, tables};
@@ -34,6 +35,7 @@ pub(crate) struct Here {
     pub config: ConfigFile,
     pub store: Store,
     pub chats: Chats,
+    pub standby_choices: FolderChoices,
     /// Held from checking that a name is free until the chat has it. A chat that others can reach
     /// is opened first.
     pub naming: tokio::sync::Mutex<()>,
@@ -58,6 +60,7 @@ impl Here {
             program,
             config: ConfigFile::open(&home.config)?,
             chats: Chats::default(),
+            standby_choices: FolderChoices::load(&store).await?,
             naming: tokio::sync::Mutex::default(),
             grown: broadcast::Sender::new(1024),
             launches: Launches::default(),

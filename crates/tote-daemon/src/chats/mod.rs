@@ -13,6 +13,7 @@ mod open;
 mod recovery;
 mod shutdown;
 mod standby;
+mod standby_choice;
 mod timer;
 
 use std::borrow::Cow;
@@ -28,7 +29,8 @@ pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
 pub(crate) use shutdown::{hand_over, stop_agents};
-pub(crate) use standby::{Choice, HandOver, Replica, Replication, Wish};
+pub(crate) use standby::{HandOver, Replica, Replication};
+pub(crate) use standby_choice::{Choice, Wish};
 use tokio::sync::watch;
 use tote_core::chat::Chat;
 use tote_core::standby::Covered;
@@ -134,6 +136,11 @@ impl Summary {
     pub(crate) fn known_view(&self) -> Option<Cow<'_, ChatView>> {
         let replica = self.local.replica.as_ref().map(|replica| replica.view(&self.id));
         replica.map(Cow::Owned).or(self.view.as_ref().map(Cow::Borrowed))
+    }
+
+    /// Now, or when it last was here.
+    pub(crate) fn works_in(&self, folder: &std::path::Path) -> bool {
+        self.view.as_ref().is_some_and(|view| std::path::Path::new(&view.cwd).starts_with(folder))
     }
 
     pub(crate) fn outlives_the_daemon(&self) -> bool {
@@ -285,6 +292,11 @@ impl Chats {
 
     pub(crate) fn matching(&self, test: impl Fn(&Summary) -> bool) -> Vec<Arc<Slot>> {
         lock(&self.0).values().filter(|slot| slot.peek(&test)).cloned().collect()
+    }
+
+    /// This machine's own chats that work in `folder`, or further in.
+    pub(crate) fn listed_in(&self, folder: &std::path::Path) -> Vec<Arc<Slot>> {
+        self.matching(|summary| summary.is_listed() && summary.works_in(folder))
     }
 
     /// The slot with this summary's id, which is made from it if there is none.

@@ -1,4 +1,4 @@
-//! What a chat knows of its standby: which machine that is, and how far it has caught up.
+//! What a chat knows of its standby: how far that has caught up.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,35 +6,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tote_core::chat::Refusal;
 use tote_core::standby::{Cover, calls_for_checkpoint};
-use tote_core::transfer::Custody;
-use tote_core::{ChatId, Event, Moment, Name, Record, Seq, Settings, Status, TransferId};
+
+use tote_core::{ChatId, Event, Moment, Record, Seq, Settings, Status, TransferId};
 use tote_rpc::api::{ChatView, HERE, StandbyView};
 use tote_rpc::{Error, Result};
 
-use super::{Chats, Slot, Summary};
+use super::{Slot, Summary};
 use crate::now;
 
 /// A restart of the daemon freezes a covered chat for about a round trip.
 const THAW_WAIT: Duration = Duration::from_secs(3);
-
-/// What `tote standby` has said of a chat. It outweighs the config.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Choice {
-    Off,
-    On {
-        wish: Wish,
-        /// New chats in this folder get the same standby.
-        root: PathBuf,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Wish {
-    pub machine: Name,
-    /// The chat's folder there, if that is not the usual one.
-    pub cwd: Option<String>,
-}
 
 /// A standby's copy of a chat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -181,22 +162,6 @@ impl Replica {
 }
 
 impl Slot {
-    /// The standby that the chat is to have, given its `summary`.
-    pub(crate) fn wish(&self, summary: &Summary) -> Option<Wish> {
-        let local = &summary.local;
-        if summary.custody != Custody::Owned || summary.removed || local.temporary || local.forked {
-            return None;
-        }
-        match &local.standby {
-            Some(Choice::Off) => None,
-            Some(Choice::On { wish, .. }) => Some(wish.clone()),
-            None => {
-                let machine = self.here.config.get().standby.machine.clone()?;
-                Some(Wish { machine, cwd: None })
-            }
-        }
-    }
-
     pub(super) fn standby_view(&self, summary: &Summary) -> Option<StandbyView> {
         let (machine, replication) = (self.wish(summary)?.machine, &summary.replication);
         let trouble = replication.trouble.all().next().map(Error::in_one_line);
@@ -236,16 +201,5 @@ impl Slot {
                 (false, false) => self.view().and(self.await_thaw().await)?,
             }
         }
-    }
-}
-
-impl Chats {
-    /// The standby that the chats of this folder have been given.
-    pub(crate) fn standby_in(&self, cwd: &str) -> Option<Choice> {
-        let holds_it = |summary: &Summary| match &summary.local.standby {
-            Some(Choice::On { root, .. }) => std::path::Path::new(cwd).starts_with(root),
-            Some(Choice::Off) | None => false,
-        };
-        self.matching(holds_it).pop()?.summary().local.standby
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tote_agents::Vault;
@@ -19,6 +20,9 @@ use super::session_files::{self, Tally};
 use super::{Ends, folder_error, guard, landing};
 use crate::blocking;
 use crate::chats::Here;
+
+/// Looking for damage to a replica rests this many times as long as it takes.
+const REST_FACTOR: u32 = 100;
 
 /// It lasts as long as its connection, or until a move needs the folder.
 pub(super) struct FolderCopy {
@@ -36,6 +40,7 @@ struct Staged {
     /// The id that the source has given to what it has sent of the folder.
     snapshot: Option<TransferId>,
     session: Spool,
+    next_look: Instant,
     _staging: OwnedMutexGuard<()>,
 }
 
@@ -111,8 +116,15 @@ impl FolderCopy {
                 .map_err(folder_error)?;
             let (folder, held) = request.meet(&here, &folders)?.ok_or(Refusal::StaleTransfer)?;
             let session = Spool::new(&here)?;
-            *staged =
-                Some(Staged { here, request, folder, snapshot: None, session, _staging: staging });
+            *staged = Some(Staged {
+                here,
+                request,
+                folder,
+                snapshot: None,
+                session,
+                next_look: Instant::now(),
+                _staging: staging,
+            });
             Ok((copy, Held { log: Default::default(), session: Vec::new(), folder: held }.pack()?))
         })
         .await
@@ -167,15 +179,33 @@ impl Staged {
     }
 
     fn apply(&mut self, vault: Option<Vault>) -> Result<Option<Review>> {
+        self.look_for_damage()?;
         let review = self.snapshot.take().map(|id| self.apply_folder(&id)).transpose()?;
         vault.map_or(Ok(()), |vault| self.session.empty_into(&vault))?;
         Ok(review)
     }
 
+    /// After a failure the owner opens the copy again, which mends it.
+    fn look_for_damage(&mut self) -> Result<()> {
+        let began = Instant::now();
+        if began < self.next_look {
+            return Ok(());
+        }
+        if !self.folder.is_intact().map_err(folder_error)? {
+            return Err(Code::Busy.error("its copy of the folder has been changed"));
+        }
+        self.next_look = began + began.elapsed() * REST_FACTOR;
+        Ok(())
+    }
+
     fn apply_folder(&mut self, snapshot: &TransferId) -> Result<Review> {
         let mut refusal = Ok(());
         let approve = |review: &Review| {
-            refusal = guard::files(&self.request, review);
+            refusal = match self.request.for_standby {
+                true => Ok(()),
+                false => guard::branch_in_a_sync(&self.request, review)
+                    .and(guard::files(&self.request, review)),
+            };
             refusal.as_ref().map(drop).map_err(|_| tote_folder::Error::Abandoned)
         };
         let applied = self.folder.checkpoint(&self.here.home.folders(), snapshot.as_str(), approve);

@@ -5,7 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use tote_agents::Checkout;
 use tote_agents::env::{self, Env};
 use tote_core::{Settings, narrower_mode};
-use tote_folder::Review;
+use tote_folder::{Review, Switch};
+use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Error, Result};
 
 use super::offer::root_of;
@@ -210,7 +211,12 @@ pub(super) fn settings(
         && step.policy.is_none()
         && known.local.came_with == Some(asked.policy);
     if let Some(policy) = chosen_here.filter(|policy| {
-        is_remembered && *policy != asked.policy && asked.policy <= config.receive.max_policy
+        // A takeover would otherwise allow what has been waiting for the user's answer.
+        let widens_unseen = step.for_standby && *policy > asked.policy;
+        is_remembered
+            && !widens_unseen
+            && *policy != asked.policy
+            && asked.policy <= config.receive.max_policy
     }) {
         warnings.push(format!(
             "its policy on {} is {policy}, as it last was there; --policy changes that",
@@ -263,6 +269,22 @@ pub(super) fn files(step: &Receive, review: &Review) -> Result<()> {
             .error(problem)
             .hint("look at those on the other machine, then move again with --trust")
     })
+}
+
+/// A sync leaves the agent on its branch, and keeps its edits off another, unless the user's side is to win.
+pub(super) fn branch_in_a_sync(step: &Receive, review: &Review) -> Result<()> {
+    let user_has_switched = match (&review.switch, step.fetch.is_some()) {
+        (Some(Switch::OnTarget), true) => step.on_conflict != OnConflict::Target,
+        (Some(Switch::OnSource(_)), false) => step.on_conflict != OnConflict::Source,
+        _ => false,
+    };
+    if !user_has_switched {
+        return Ok(());
+    }
+    let conflict = Code::Conflict
+        .error("another branch is checked out here than the chat works on, so nothing was synced")
+        .hint("switch back, or take the chat along to this one with --on-conflict target");
+    Err(Error { files: vec![".git/HEAD".into()], ..conflict })
 }
 
 pub(super) fn runs_unasked(path: &str) -> bool {

@@ -97,7 +97,12 @@ impl Moves {
         for job in self.here.store.read(|db| JOBS.all(db)).await? {
             let (moves, members) = (self.clone(), self.hold_members(&job).await);
             let news = watch::Sender::new(Ok(Progress::default()));
-            tokio::spawn(async move { moves.carry(job, None, news, members).await });
+            let (chat, outcome) = (job.chat.clone(), news.subscribe());
+            tokio::spawn(async move {
+                moves.carry(job, None, news, members).await;
+                let outcome = outcome.borrow().clone();
+                moves.tell_of_failure(&chat, outcome).await;
+            });
         }
         tokio::spawn(upkeep::expire_for_ever(self.here.clone(), self.transfers.clone()));
         Ok(())
@@ -268,14 +273,19 @@ impl Moves {
         lock(&self.reports).remove(id);
     }
 
-    /// Its caller has left, and may shut the lid in the belief that the chat has moved.
     async fn tell_of_unheard_failure(&self, id: &TransferId) {
         let unheard = lock(&self.reports)
             .get(id)
             .filter(|report| !report.heard)
             .map(|report| (report.chat.clone(), report.news.borrow().clone()));
-        let Some((chat, news)) = unheard else { return };
-        let Some(slot) = self.here.chats.get(&chat) else { return };
+        if let Some((chat, news)) = unheard {
+            self.tell_of_failure(&chat, news).await;
+        }
+    }
+
+    /// The move's caller has left, and may shut the lid in the belief that the chat has moved.
+    async fn tell_of_failure(&self, chat: &ChatId, news: Result<Progress>) {
+        let Some(slot) = self.here.chats.get(chat) else { return };
         let (what, why) = match news.map(|progress| progress.moved.and_then(|moved| moved.stalled))
         {
             Ok(None) => return,

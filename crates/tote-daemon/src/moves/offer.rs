@@ -139,6 +139,13 @@ pub(super) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
     blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
 }
 
+/// Those of `chats` whose folder travels as `root`. A worktree inside it is a folder of its own.
+pub(super) async fn sharing(root: &Path, chats: Vec<Arc<Slot>>) -> Result<Vec<Arc<Slot>>> {
+    let root = root.to_owned();
+    let shares_it = move |slot: &Arc<Slot>| slot.root().is_ok_and(|own| own == root);
+    blocking(move || Ok(chats.into_iter().filter(shares_it).collect())).await
+}
+
 /// The folder's records, and the ignored files that travel all the same.
 pub(super) fn travelling(
     here: &Here,

@@ -35,6 +35,8 @@ methods! {
         own_wish: bool,
         /// Do not try the agent's own UI first.
         #[serde(default)] anyway: bool,
+        /// These are the terms of a takeover, which nobody is there to see.
+        #[serde(default)] for_standby: bool,
     } -> Welcome;
     /// Tells the source what the target has.
     "transfer_plan" => pub(crate) struct Plan { transfer_id: TransferId, held: Packed, folder_only: bool } -> Load;
@@ -112,7 +114,7 @@ methods! {
     /// Begins to take edits into the folder of a chat that is here.
     "sync_open" => pub(crate) struct SyncOpen { terms: Receive } -> Packed;
     /// The last chunk applies them, and answers with the files that have changed.
-    "sync_write" => pub(crate) struct SyncWrite { transfer_id: TransferId, chat: ChatId, chunk: Chunk } -> Vec<String>;
+    "sync_write" => pub(crate) struct SyncWrite { transfer_id: TransferId, chat: ChatId, chunk: Chunk } -> Option<Edits>;
 
     /// What git says if it may not push to `url` from here, with the settings of the clone in `cwd`.
     "try_push" => pub(crate) struct TryPush { url: String, cwd: Option<String> } -> Option<String>;
@@ -241,8 +243,18 @@ impl Receive {
             fetch: None,
             own_wish: false,
             anyway: false,
+            for_standby: false,
         }
     }
+}
+
+/// What one way of a sync has done to a folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
+pub(crate) struct Edits {
+    pub changed: Vec<String>,
+    /// Some of those.
+    pub deleted: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// What became of a checkpoint.

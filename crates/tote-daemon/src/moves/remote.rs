@@ -13,6 +13,15 @@ use super::{Ends, folder_error, protocol};
 use crate::blocking;
 
 const PUSH_WAIT: Duration = Duration::from_secs(15);
+/// How ssh, curl and our own deadline say that no key would help.
+const OUT_OF_REACH: [&str; 6] = [
+    "timed out",
+    "Could not resolve",
+    "Connection refused",
+    "unreachable",
+    "Failed to connect",
+    "no answer",
+];
 
 /// None if `folder` has no remote, or the machine cannot say.
 pub(crate) async fn push_access(
@@ -32,7 +41,9 @@ pub(crate) async fn push_access(
             fix: None,
         });
     };
-    let fix = if url.starts_with("http") {
+    let fix = if OUT_OF_REACH.iter().any(|words| refusal.contains(words)) {
+        "check that machine's network, its firewall and its proxy"
+    } else if url.starts_with("http") {
         "sign git in there, as with `gh auth login` or a credential helper"
     } else if url.contains(':') && !url.starts_with("file:") {
         "make a key there with `ssh-keygen`, add it to the repository as a deploy key that may write, and run `git fetch` there once"

@@ -45,6 +45,13 @@ pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result
             .error(format!("{} is back already", view.name))
             .hint("`tote ls` shows it"));
     }
+    if old.local.replica.as_ref().is_some_and(|replica| replica.cover.is_some())
+        && open.chat().has_work()
+    {
+        return Err(Code::Refused
+            .error(format!("{} is not lost: it is at work on {}", view.name, view.machine))
+            .hint("it goes on here by itself if that machine stays silent"));
+    }
     let name = if here.chats.name_is_taken(&view.name, Some(&old.id)) {
         here.chats.free_name(&view.name)
     } else {

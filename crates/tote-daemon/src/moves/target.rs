@@ -174,8 +174,11 @@ impl Receive {
         let origin = offer.origin.as_ref().filter(|_| !is_fetch).map(Packed::open).transpose()?;
         let place = format!("{}:{}", offer.source, offer.root);
         let offered = Offered { bases, lineage: offer.lineage.clone(), place, origin };
-        let placement =
-            Placement { is_users_own: is_fetch, worktree_of: folders.worktree_of.clone() };
+        let placement = Placement {
+            is_users_own: is_fetch,
+            is_replica: self.for_standby && here.chats.listed_in(&folders.root).is_empty(),
+            worktree_of: folders.worktree_of.clone(),
+        };
         let machines = [offer.called.clone(), self.target_name(here).into()];
         let records = Records::new(&here.home.folders(), &folders.root);
         Incoming::meet(
@@ -404,6 +407,9 @@ pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome>
         Ok(target.outcome(review))
     })
     .await?;
+    if target.request.fetch.is_some() && !step.dry_run {
+        target.slot.clone().note_beginning(target.root.clone()).await;
+    }
     if target.settings.host == tote_core::Host::Terminal && !target.request.anyway {
         preflight::check_ui(&target, &target.settings, &ends.transfers.preflight).await?;
     }

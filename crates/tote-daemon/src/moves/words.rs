@@ -16,6 +16,8 @@ pub(super) fn folder_error(error: tote_folder::Error) -> Error {
             let problem = "some files were changed on both machines, so nothing was moved";
             let hint = if files.iter().any(|file| file.ends_with(".git/HEAD")) {
                 "each has something else checked out: go back to the chat's branch, or choose with --on-conflict source or target"
+            } else if files == [".git"] {
+                "the repository has been deleted on one, with files: --on-conflict source or target says whose folder holds"
             } else {
                 "settle them with --on-conflict merge, source or target"
             };
@@ -43,6 +45,9 @@ pub(super) fn folder_error(error: tote_folder::Error) -> Error {
             .hint("if no git command runs there, delete that file, and move again"),
         tote_folder::Error::NoSpace { .. } => {
             Code::Failed.error(error).hint("free some space there, and move again")
+        }
+        tote_folder::Error::NoLongerIgnored(_) => {
+            Code::Usage.error(error).hint("restore it, or run `tote sync` once if they should")
         }
         tote_folder::Error::Invalid(_) => Code::Refused.error(error),
         other => Code::Failed

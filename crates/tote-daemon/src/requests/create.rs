@@ -14,7 +14,7 @@ use tote_rpc::{Code, Context, Result};
 use super::Peer;
 use super::catalogue::name_taken;
 use crate::chats::Here;
-use crate::chats::{Local, Slot, Summary};
+use crate::chats::{Choice, Local, Slot, Summary};
 use crate::{blocking, lock, random_id};
 
 const MAX_CONVERSATIONS: usize = 20;
@@ -63,8 +63,9 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
 
     let _naming = here.naming.lock().await;
     let name = free(here, request.name, request.unique)?;
-    let mut worktree = None;
+    let (mut worktree, mut standby) = (None, None);
     if request.worktree {
+        standby = here.standby_choices.around(Path::new(&cwd)).map(Choice::for_another_folder);
         // A temporary chat's name is used again, and its worktree stays.
         let suffix = if request.temporary {
             format!("-{:.6}", random_id::<Name>().as_str())
@@ -89,8 +90,13 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         model: request.model,
         mode: request.mode,
     };
-    let local =
-        Local { args: request.args, temporary: request.temporary, worktree, ..Local::default() };
+    let local = Local {
+        args: request.args,
+        temporary: request.temporary,
+        worktree,
+        standby,
+        ..Local::default()
+    };
     create(
         here,
         settings,
@@ -118,7 +124,6 @@ async fn create(
     surroundings: Surroundings,
     past: impl FnOnce(&mut Chat, Moment),
 ) -> Result<Arc<Slot>> {
-    let local = Local { standby: here.chats.standby_in(&settings.cwd), ..local };
     let slot =
         here.chats.admit(here, Summary { local, ..Summary::new(random_id(), Custody::Owned) })?;
     slot.surround(surroundings).await;

@@ -78,10 +78,15 @@ pub(super) async fn retire(peer: &Peer, request: api::MachineRetire) -> Result<R
     if pools.named(name).is_some() {
         not_deleted = pools.remove_pool(name, request.force).await?;
     } else if !pools.remove_member(name, request.force).await? {
+        if let Ok(link) = links.named(name.as_str()) {
+            peer.services.standbys.withdraw_from(&link.id()).await;
+        }
         links.remove(name).await?;
     }
 
-    let had_it_as_standby = |summary: &Summary| matches!(&summary.local.standby, Some(Choice::On { wish, .. }) if wish.machine == *name);
+    here.standby_choices.switch_off(name).await?;
+    let had_it_as_standby =
+        |summary: &Summary| summary.local.standby.as_ref().is_some_and(|choice| choice.names(name));
     for slot in here.chats.matching(had_it_as_standby) {
         slot.change_local(|local| local.standby = Some(Choice::Off)).await?;
     }

@@ -16,8 +16,12 @@ use tote_rpc::{Code, Context, Error, Result};
 use crate::{blocking, lock};
 
 /// `user_version` counts how many of these a store has had. Add to the end, and never edit one.
-const MIGRATIONS: [&str; 3] =
-    [include_str!("1-first.sql"), include_str!("2-takeovers.sql"), include_str!("3-pools.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("1-first.sql"),
+    include_str!("2-takeovers.sql"),
+    include_str!("3-pools.sql"),
+    include_str!("4-standbys.sql"),
+];
 pub const STORE_VERSION: u32 = MIGRATIONS.len() as u32;
 const MAX_BATCH: usize = 256;
 const IDLE_READERS: usize = 2;

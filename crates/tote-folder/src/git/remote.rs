@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use bstr::ByteSlice;
 
 use super::origin::{NO_PROMPTS, PROTOCOLS};
-use super::{Config, Repo, rules};
+use super::{Config, Repo, branch_of, rules};
 use crate::error::Result;
 
 /// An address to push to, without any credentials that were in it.
@@ -14,10 +14,29 @@ use crate::error::Result;
 pub struct Remote(pub String);
 
 impl Remote {
-    /// `origin`, of the repository that holds `folder`.
+    /// Where `git push` in `folder` would go, or else the repository's first remote.
     pub fn of(folder: &Path) -> Option<Remote> {
-        let config = Config::of(&folder.ancestors().find_map(Repo::at)?).ok()?;
-        let url = config.get("remote.origin.pushurl").or(config.get("remote.origin.url"))?;
+        let repo = folder.ancestors().find_map(Repo::at)?;
+        let (config, branch) =
+            (Config::of(&repo).ok()?, branch_of(&repo.work_tree).unwrap_or_default());
+        let chosen = [
+            format!("branch.{branch}.pushremote"),
+            "remote.pushdefault".into(),
+            format!("branch.{branch}.remote"),
+        ];
+        let all = config
+            .0
+            .iter()
+            .filter_map(|setting| setting.key.strip_prefix("remote.")?.strip_suffix(".url"));
+        let mut names = chosen
+            .iter()
+            .filter_map(|key| config.get(key))
+            .chain(["origin"].into_iter().chain(all).map(String::from));
+        let url = names.find_map(|name| {
+            config
+                .get(&format!("remote.{name}.pushurl"))
+                .or(config.get(&format!("remote.{name}.url")))
+        })?;
         Some(Remote(rules::without_credentials(url.as_bytes()).to_str_lossy().into()))
     }
 

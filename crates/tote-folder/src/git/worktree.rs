@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::{NO_FETCHING, Repo, cannot_run};
+use crate::clean::is_of_a_tool;
 use crate::error::{Error, Result};
 
 /// Makes a linked worktree beside the repository that holds `cwd`, on a new branch, and returns the
@@ -26,7 +27,8 @@ pub fn add_worktree(cwd: &Path, branch: &str) -> Result<PathBuf> {
     Ok(if place.is_dir() { place.components().collect() } else { root.into() })
 }
 
-/// NO-LOST-FILE: refuses a worktree with anything that git cannot bring back, ignored files too.
+/// NO-LOST-FILE: refuses a worktree with anything that git cannot bring back, ignored files too,
+/// unless they are dependencies or caches.
 /// Returns the git directory of its repository.
 pub fn remove_worktree(root: &Path) -> Result<PathBuf> {
     let unique = |what: &str| Error::Unsupported(format!("it has {what}"));
@@ -35,7 +37,12 @@ pub fn remove_worktree(root: &Path) -> Result<PathBuf> {
         repo.ok_or_else(|| Error::Unsupported("it is no longer a linked worktree".into()))?;
     let status =
         repo.run(&["status", "--porcelain", "-z", "--ignored", "--untracked-files=normal"])?;
-    if let Some(path) = status.split_str("\0").next().and_then(|entry| entry.get(3..)) {
+    let is_a_cache = |entry: &[u8]| {
+        entry.strip_prefix(b"!! ").is_some_and(|path| is_of_a_tool(&path.to_str_lossy()))
+    };
+    if let Some(path) =
+        status.split_str("\0").find(|entry| !is_a_cache(entry)).and_then(|entry| entry.get(3..))
+    {
         return Err(unique(&format!("files that are in no commit, such as {}", path.as_bstr())));
     }
     // `git status` does not look at a file that is marked as unchanged.

@@ -52,12 +52,12 @@ impl Incoming {
         (review, journal) = self.carry_out(plan, review, id.into(), state, &|_| ())?;
         let replaced = journal.keep.clone();
         journal.keep(state)?;
-        // There was no conflict, so the source had itself replaced all that gave way.
-        if review.resolved.is_empty() {
-            disk::remove_tree(&replaced)?;
-        } else {
+        if !review.resolved.is_empty() {
             let area = replaced.display();
             review.warnings.push(format!("the versions that lost are kept for 7 days in {area}"));
+        } else if review.deleted.is_empty() || self.placement.is_replica {
+            // The source had itself replaced all that gave way. Only a deletion is likely to be regretted.
+            disk::remove_tree(&replaced)?;
         }
         self.records.drop_checkpoints_before(id)?;
 

@@ -31,6 +31,8 @@ pub struct Offered {
 pub struct Placement {
     /// This is the machine that the user sits at.
     pub is_users_own: bool,
+    /// It is a standby's copy, and no chat works in it.
+    pub is_replica: bool,
     /// If the folder is new here, the repository that it is a worktree of.
     pub worktree_of: Option<PathBuf>,
 }
@@ -69,10 +71,11 @@ impl Meeting {
         records: &Records,
         root: &Path,
         offered: &Offered,
+        placement: &Placement,
         resolution: Resolution,
     ) -> Result<Meeting> {
         let mut meeting = match common_base(records, root, offered)? {
-            Some(id) => Meeting::on_base(records, &id, offered, resolution)?,
+            Some(id) => Meeting::on_base(records, &id, offered, placement, resolution)?,
             None if root != records.root => {
                 let left = leftovers(root)?;
                 Meeting::without_base(Kinship::New, root, left.clone(), left)?
@@ -92,12 +95,21 @@ impl Meeting {
         records: &Records,
         id: &String,
         offered: &Offered,
+        placement: &Placement,
         resolution: Resolution,
     ) -> Result<Meeting> {
-        let (root, base) = (&records.root, records.load(id)?);
-        let meanwhile = Meanwhile::read(root, &base, records.time_of(id), resolution)?;
+        let (root, mut base) = (&records.root, records.load(id)?);
+        let mut meanwhile = Meanwhile::read(root, &base, records.time_of(id), resolution)?;
         // The folder has come by way of a third machine, or its source has dropped that snapshot.
-        let listing_is_base = !offered.bases.contains(id);
+        let mut listing_is_base = !offered.bases.contains(id);
+        let altered = meanwhile.altered();
+        if placement.is_replica && !altered.is_empty() {
+            // With no base, what is missing is sent again, and what was edited is a conflict.
+            let is_in_a_lost_repo =
+                |key: &Key| key.repo().is_some_and(|at| altered.contains(&GitKey::Format.of(at)));
+            base.retain(|key, _| !altered.contains(key) && !is_in_a_lost_repo(key));
+            (meanwhile, listing_is_base) = (Meanwhile::default(), true);
+        }
         let top = RelPath::default();
         let untouched = files_in(&base, &top)
             .filter(|(path, value)| value.large_hash().is_some() && !meanwhile.has_changed(path));

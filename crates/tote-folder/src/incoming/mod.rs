@@ -6,6 +6,7 @@
 mod apply;
 mod contents;
 mod meeting;
+mod replica;
 mod review;
 
 use std::collections::BTreeSet;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use meeting::{Kinship, Meeting};
 pub use meeting::{Offered, Placement};
-pub use review::Review;
+pub use review::{Review, Switch};
 
 use crate::error::{At, Error, Result};
 use crate::git::{self, Origin, Repo, Setup};
@@ -60,6 +61,8 @@ pub struct Incoming {
     /// A mirror has yet to be given the setups.
     setups_are_new: bool,
     placement: Placement,
+    /// When a replica was last looked at for damage, in Unix seconds.
+    looked_at: i64,
 }
 
 impl Incoming {
@@ -93,7 +96,7 @@ impl Incoming {
         fs::create_dir_all(root).at(root)?;
         let is_empty = meeting::is_empty(root)?;
         let Meeting { kinship, base, meanwhile, assumed, mut holdings } =
-            Meeting::of(&records, root, offered, resolution)?;
+            Meeting::of(&records, root, offered, &placement, resolution)?;
         let may_refuse = resolution == Resolution::Stop && !placement.is_users_own;
         if kinship == Kinship::FirstMeeting && may_refuse && !is_empty {
             meeting::refuse_anothers_copy(&records, offered)?;
@@ -117,6 +120,7 @@ impl Incoming {
             left_behind: Vec::new(),
             setups: Vec::new(),
             setups_are_new: false,
+            looked_at: replica::unix_seconds(),
             placement,
             records,
             stage,

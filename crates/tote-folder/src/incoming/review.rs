@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 
 use super::{Incoming, repo_in};
 use crate::error::{At, Error, Result};
-use crate::plan::Plan;
+use crate::plan::{Plan, name_of_head};
 use crate::snapshot::{GitKey, Key, RelPath, Value, files_in, repos_in};
 use crate::{disk, git};
 
@@ -18,6 +18,9 @@ const LOCK_WAIT: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default)]
 pub struct Review {
     pub changed: Vec<RelPath>,
+    /// Some of those.
+    pub deleted: Vec<RelPath>,
+    pub switch: Option<Switch>,
     /// Conflicts that the chosen resolution settles.
     pub resolved: Vec<String>,
     /// What was changed on the target alone, so that the chat does not find it as it left it.
@@ -29,7 +32,28 @@ pub struct Review {
     pub new_folder: bool,
 }
 
+/// Where the folder's own repository has gone to another branch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Switch {
+    /// The apply follows it, to the branch with this name.
+    OnSource(String),
+    /// The apply leaves it there.
+    OnTarget,
+}
+
 impl Incoming {
+    fn switch(&self, plan: &Plan) -> Option<Switch> {
+        let top = RelPath::default();
+        let theirs = name_of_head(self.theirs.get(&GitKey::head().of(&top)));
+        let mut changes = plan.git.get(&top).into_iter().flatten();
+        match changes.find(|change| change.key == GitKey::head()) {
+            Some(change) => {
+                let ours = name_of_head(Some(change.old.as_ref()?));
+                (ours != theirs).then_some(Switch::OnSource(theirs))
+            }
+            None => (self.meanwhile.checked_out()? != theirs).then_some(Switch::OnTarget),
+        }
+    }
     pub(super) fn refuse_folded_names(&self) -> Result<()> {
         if !self.stage.join("BLOBS").exists() {
             return Ok(());
@@ -108,8 +132,11 @@ impl Incoming {
                 self.own_files.len()
             ));
         }
+        let deletions = plan.files.iter().filter(|change| change.new.is_none());
         let review = Review {
             changed,
+            deleted: deletions.map(|change| change.path.clone()).collect(),
+            switch: self.switch(&plan),
             resolved: plan.conflicts.clone(),
             standing: self
                 .meanwhile

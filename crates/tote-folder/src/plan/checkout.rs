@@ -19,6 +19,11 @@ pub(super) fn points_to(head: Option<&Value>) -> Option<&[u8]> {
     head?.text()?.strip_prefix(b"ref: ")
 }
 
+pub(crate) fn name_of_head(head: Option<&Value>) -> String {
+    let branch = points_to(head).and_then(|to| to.strip_prefix(b"refs/heads/"));
+    branch.map_or("a detached HEAD".into(), |name| name.as_bstr().to_string())
+}
+
 /// Whether `newer` holds `older`, which it does if there was no older commit.
 pub(super) fn is_in_history(
     repo: &Repo,
@@ -59,9 +64,8 @@ impl Checkout {
         self.head == other.head && self.operation == other.operation
     }
 
-    fn name(&self) -> String {
-        let branch = points_to(self.head.as_ref()).and_then(|to| to.strip_prefix(b"refs/heads/"));
-        branch.map_or("a detached HEAD".into(), |name| name.as_bstr().to_string())
+    pub(super) fn name(&self) -> String {
+        name_of_head(self.head.as_ref())
     }
 }
 

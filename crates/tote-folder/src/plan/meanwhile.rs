@@ -16,6 +16,7 @@ pub(crate) struct Meanwhile {
     /// The base's files, HEADs and checked-out branches that are different now.
     changed: BTreeSet<Key>,
     detours: BTreeMap<RelPath, Detour>,
+    lost_repos: Vec<RelPath>,
 }
 
 /// For a repository whose checkout has moved on, or that is gone.
@@ -48,6 +49,7 @@ impl Meanwhile {
         let overruled = matches!(resolution, Resolution::Merge | Resolution::Theirs);
         for at in repos_in(base) {
             let Some(repo) = Repo::at(&at.under(root)) else {
+                meanwhile.lost_repos.push(at.clone());
                 let detour = || Detour { to: None, base: meanwhile.all_of(&at, base) };
                 meanwhile.detours.extend(overruled.then(detour).map(|detour| (at, detour)));
                 continue;
@@ -106,6 +108,22 @@ impl Meanwhile {
         let inside = |key: &&Key| matches!(key, Key::File(path) if path.strip(at).is_some());
         let keys = base.keys().filter(|key| key.repo() == Some(at));
         keys.chain(self.changed.iter().filter(inside)).map(|key| (key.clone(), None)).collect()
+    }
+
+    /// The files that differ from the base, and the repositories that are gone. Nothing if a checkout
+    /// has moved on, since git has then changed files with it.
+    pub(crate) fn altered(&self) -> BTreeSet<Key> {
+        let files = self
+            .changed
+            .iter()
+            .filter(|key| matches!(key, Key::File(path) if !jujutsu::is_state(path)));
+        let repos = self.lost_repos.iter().map(|at| GitKey::Format.of(at));
+        files.cloned().chain(repos).filter(|_| self.detours.is_empty()).collect()
+    }
+
+    /// What the folder's own repository has checked out, if that has moved on.
+    pub(crate) fn checked_out(&self) -> Option<String> {
+        Some(self.detours.get(&RelPath::default())?.to.as_ref()?.name())
     }
 
     pub(crate) fn has_changed(&self, path: &RelPath) -> bool {

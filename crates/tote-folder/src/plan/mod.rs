@@ -14,6 +14,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+pub(crate) use checkout::name_of_head;
 pub(crate) use meanwhile::Meanwhile;
 use serde::{Deserialize, Serialize};
 pub(crate) use stand_in::{clean_part, drop_unrelated};
@@ -108,6 +109,17 @@ pub(crate) fn plan(sides: &Sides) -> Result<Plan> {
             Key::File(path) => files.push((path, theirs)),
             Key::Git(repo, key) => repos.entry(repo).or_default().push((key, theirs)),
         }
+    }
+    // That looks like a folder that somebody has cleared away, and not like a chat's work.
+    let top = RelPath::default();
+    let format = GitKey::Format.of(&top);
+    let has_lost_its_repo = sides.base.contains_key(&format) && !sides.theirs.contains_key(&format);
+    if has_lost_its_repo
+        && files.iter().any(|(_, theirs)| theirs.is_none())
+        && planner.find_repo(&top)?.is_some()
+    {
+        planner.plan.conflicts.push(format.to_string());
+        files.retain(|(_, theirs)| theirs.is_some() || sides.resolution == Resolution::Theirs);
     }
     let gone = files.iter().filter(|(_, theirs)| theirs.is_none()).map(|(path, _)| path);
     planner.plan.prune = planner.vanished_folders(gone);

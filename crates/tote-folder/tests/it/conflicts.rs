@@ -227,3 +227,15 @@ fn whatever_changes_between_rounds_the_watcher_finds_what_a_scan_would() {
         );
     }
 }
+
+#[test]
+fn a_folder_that_was_cleared_away_with_its_repository_deletes_nothing_unasked() {
+    for (resolution, left) in [(Resolution::Ours, "a\nb\nc\nnew\n"), (Resolution::Theirs, "new\n")]
+    {
+        let (laptop, server) = apart(REPO, "", "rm -rf .git a b c; touch new");
+        let refusal = server.carry_with(&laptop, Resolution::Stop).unwrap_err();
+        assert_eq!(refusal.to_string(), "changed on both machines: .git");
+        server.carry_with(&laptop, resolution).unwrap();
+        assert_eq!(laptop.sh("ls"), left);
+    }
+}

@@ -226,6 +226,8 @@ data! {
         received: Vec<String>,
         /// The files that have changed there.
         sent: Vec<String>,
+        /// Those of either list that have been deleted.
+        deleted: Vec<String>,
         warnings: Vec<String>,
     }
 

@@ -117,6 +117,7 @@ impl MoveTask {
             fetch: (self.job.target == self.moves.here.id).then_some(Fetch { trust, env }),
             own_wish,
             anyway,
+            for_standby: false,
         })
     }
 

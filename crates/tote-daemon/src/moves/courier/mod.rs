@@ -76,9 +76,10 @@ impl MoveTask {
         let _no_sync = self.moves.transfers.syncing.of(self.job.chat.clone()).read_owned().await;
         let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
         let mut awake = self.request.as_ref().and_then(|_| crate::platform::keep_awake());
-        let mut silences = 0;
+        let (mut silences, mut has_landed) = (0, false);
         while *courier.step() != CourierStep::Done {
             let step = courier.step().clone();
+            has_landed |= step == CourierStep::Commit;
             let answer = self.perform(&step).await.unwrap_or_else(|error| {
                 // An end that has not answered may have done it; one that failed may yet do it.
                 let definite = error.code == Code::Sealed
@@ -103,7 +104,15 @@ impl MoveTask {
             }
         }
         self.release().await;
-        let trouble = self.state.trouble.take();
+        // The last daemon's job, which has turned out not to have landed.
+        let cut_off = || {
+            Code::Failed.error("tote's daemon ended before the move was made").hint("move it again")
+        };
+        let trouble = match (&self.request, has_landed) {
+            (None, true) => return,
+            (None, false) => Some(cut_off()),
+            (Some(_), _) => self.state.trouble.take(),
+        };
         self.conclude(
             Err(trouble.unwrap_or_else(|| Code::Failed.error("the move did not happen"))),
         );
@@ -197,10 +206,16 @@ impl MoveTask {
         });
     }
 
-    /// A warning, if the target has found by now that it cannot push.
+    /// A warning, unless the target has found by now that it can push.
     async fn lack_of_push_access(&mut self) -> Option<String> {
         let asking = tokio::time::timeout(PUSH_ACCESS_WAIT, self.state.push_access.take()?);
-        let api::Finding { detail, fix, .. } = asking.await.ok()?.ok()??;
+        let Ok(answer) = asking.await else {
+            let to = &self.request.as_ref()?.0.to;
+            return Some(format!(
+                "the repository's remote has not answered {to} yet; `tote doctor --on {to}` says whether a push would work"
+            ));
+        };
+        let api::Finding { detail, fix, .. } = answer.ok()??;
         Some(format!("{detail}; {}", fix?))
     }
 

@@ -1,10 +1,11 @@
 //! `tote standby`: switching a folder's standby on or off.
 
+use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tote_core::MachineId;
 use tote_core::chat::Refusal;
 use tote_core::standby::runs_on_for;
@@ -14,7 +15,7 @@ use tote_rpc::{Code, Result};
 use super::Standbys;
 use crate::chats::{Choice, Slot, Summary, Wish};
 use crate::links::Links;
-use crate::moves::offer::root_of;
+use crate::moves::offer::{root_of, sharing};
 use crate::route::{self, Caller};
 
 /// For a standby that answers to bar a cover.
@@ -27,7 +28,8 @@ impl Standbys {
         request: api::Standby,
     ) -> Result<StandbySet> {
         self.links.remember_env(request.env.as_ref());
-        let view = route::on_owner(caller, api::Show { chat: request.chat }).await?;
+        let chat = self.any_chat_in(&request.chat).unwrap_or(request.chat);
+        let view = route::on_owner(caller, api::Show { chat }).await?;
         let slot = self.here.chats.get(&view.id).filter(|slot| slot.peek(Summary::is_listed));
         let slot = slot.filter(|_| view.machine == HERE).ok_or_else(|| {
             Code::Usage
@@ -38,8 +40,16 @@ impl Standbys {
                 .hint(format!("`tote move {} here` brings it", view.name))
         })?;
         let root = root_of(Path::new(&view.cwd), &self.here.user_home()).await?;
-        let chats = self.chats_in(&slot, &root).await?;
-        match request.machine {
+        let others = self.here.chats.matching(|summary| {
+            summary.works_in(&root) && !summary.local.temporary && summary.id != slot.id
+        });
+        let (others, away): (Vec<_>, Vec<_>) = sharing(&root, others)
+            .await?
+            .into_iter()
+            .partition(|other| other.peek(Summary::is_listed));
+        let chats = [vec![slot.clone()], others].concat();
+        let mut uncovered = Vec::new();
+        let choice = match request.machine {
             Some(machine)
                 if machine.as_str() == HERE || slot.peek(|summary| summary.local.temporary) =>
             {
@@ -52,9 +62,19 @@ impl Standbys {
                     Some(pool) => Some(self.pools.member_for(&pool, &root, |_| ()).await?),
                     None => self.links.named(machine.as_str()).map(|_| None)?,
                 };
-                self.switch_on(&chats, &root, Wish { machine, cwd: request.cwd }).await?
+                let choice = Choice::On(Wish { machine, cwd: request.cwd });
+                uncovered = self.switch_on(&chats, &choice).await?;
+                choice
             }
-            None => drop(try_join_all(chats.iter().map(|slot| self.switch_off(slot))).await?),
+            None => {
+                try_join_all(chats.iter().map(|slot| self.switch_off(slot))).await?;
+                Choice::Off
+            }
+        };
+        self.here.standby_choices.set(&root, choice).await?;
+        // They follow the folder when they come back.
+        for slot in away {
+            slot.change_local(|local| local.standby = None).await?;
         }
         self.pools.look_again();
         let takeover_after = self.here.config.get().standby.takeover_after;
@@ -64,52 +84,70 @@ impl Standbys {
             cwd: replication.cwd,
             pauses_after_ms: runs_on_for(takeover_after).as_millis() as u64,
             takeover_after_ms: takeover_after.as_millis() as u64,
-            warnings: replication.warnings,
+            warnings: [replication.warnings, uncovered].concat(),
         })
     }
 
-    /// The chats whose folder travels as `root`. `first` comes first.
-    async fn chats_in(&self, first: &Arc<Slot>, root: &Path) -> Result<Vec<Arc<Slot>>> {
-        let mut chats = vec![first.clone()];
-        let is_other = |summary: &Summary| {
-            summary.is_listed() && !summary.local.temporary && summary.id != first.id
-        };
-        for slot in self.here.chats.matching(is_other) {
-            if let Ok(view) = slot.view()
-                && Path::new(&view.cwd).starts_with(root)
-                && root_of(Path::new(&view.cwd), &self.here.user_home()).await? == root
-            {
-                chats.push(slot);
-            }
-        }
-        Ok(chats)
+    /// If `spec` is a folder, the id of a chat in it. They all get the same standby, so any will do.
+    fn any_chat_in(&self, spec: &str) -> Option<String> {
+        let listed =
+            self.here.chats.matching(|summary| summary.is_listed() && !summary.local.temporary);
+        let around = listed
+            .iter()
+            .filter_map(|slot| slot.view().ok())
+            .filter(|view| Path::new(spec).starts_with(&view.cwd));
+        around
+            .max_by_key(|view| (view.cwd.len(), view.busy, Reverse(view.name.clone())))
+            .map(|view| view.id.to_string())
     }
 
     /// The first chat is tried before the others follow, and keeps its old choice if that fails.
+    /// Returns a warning for each other chat that the standby cannot take.
     async fn switch_on(
         self: &Arc<Self>,
         chats: &[Arc<Slot>],
-        root: &Path,
-        wish: Wish,
-    ) -> Result<()> {
-        let (first, choice) = (&chats[0], Choice::On { wish, root: root.into() });
+        choice: &Choice,
+    ) -> Result<Vec<String>> {
+        let (first, others) = (&chats[0], &chats[1..]);
         let (before, wish_before) =
             first.peek(|summary| (summary.local.standby.clone(), first.wish(summary)));
         if first.peek(Summary::is_frozen) {
             return Err(Refusal::Frozen.into());
         }
-        first.change_local(|local| local.standby = Some(choice.clone())).await?;
-        if !first.peek(|summary| summary.is_covered() && first.wish(summary) == wish_before) {
-            first.change_replication(|replication| {
+        if let Err(error) = self.try_out(first, choice).await {
+            first.change_local(|local| local.standby = before).await?;
+            if wish_before.is_none() && await_bar(first).await.is_ok() {
+                drop_replica(&self.links, first, None).await;
+            }
+            return Err(error);
+        }
+        let outcomes = join_all(others.iter().map(|slot| self.try_out(slot, choice))).await;
+        let warning = |(slot, outcome): (&Arc<Slot>, Result<()>)| {
+            Some(format!(
+                "{} is uncovered: {}",
+                slot.view().ok()?.name,
+                outcome.err()?.in_one_line()
+            ))
+        };
+        Ok(others.iter().zip(outcomes).filter_map(warning).collect())
+    }
+
+    /// Returns once the standby has the chat's replica and has made its checks.
+    async fn try_out(self: &Arc<Self>, slot: &Arc<Slot>, choice: &Choice) -> Result<()> {
+        let wish_before = slot.peek(|summary| slot.wish(summary));
+        slot.change_local(|local| local.standby = Some(choice.clone())).await?;
+        if !slot.peek(|summary| summary.is_covered() && slot.wish(summary) == wish_before) {
+            slot.change_replication(|replication| {
                 replication.attempt += 1;
                 replication.is_outdated = true;
             });
         }
-        self.keep(first);
+        self.keep(slot);
         let verdict = |summary: &Summary| {
             let replication = Some(&summary.replication).filter(|known| !known.is_outdated);
             match replication.map(|known| (known.trouble.all().next(), known)) {
-                _ if first.wish(summary).is_none() => Some(Err(Refusal::NotHere.into())),
+                _ if slot.wish(summary).is_none() => Some(Err(Refusal::NotHere.into())),
+                _ if summary.replication.moves > 0 => Some(Err(Refusal::Moving.into())),
                 _ if summary.is_frozen() => Some(Err(Refusal::Frozen.into())),
                 Some((Some(error), _)) => Some(Err(error.clone())),
                 Some((None, known)) if known.is_checked => {
@@ -120,35 +158,34 @@ impl Standbys {
             }
         };
         let mut outcome = None;
-        first
-            .until(|summary| {
-                outcome = verdict(summary);
-                outcome.is_some()
-            })
-            .await;
-        if let Err(error) = outcome.unwrap_or(Err(Refusal::NotHere.into())) {
-            first.change_local(|local| local.standby = before).await?;
-            if wish_before.is_none() && await_bar(first).await.is_ok() {
-                drop_replica(&self.links, first, None).await;
-            }
-            return Err(error);
-        }
-        for slot in &chats[1..] {
-            slot.change_local(|local| local.standby = Some(choice.clone())).await?;
-            self.keep(slot);
-        }
-        Ok(())
+        slot.until(|summary| {
+            outcome = verdict(summary);
+            outcome.is_some()
+        })
+        .await;
+        outcome.unwrap_or(Err(Refusal::NotHere.into()))
     }
 
     async fn switch_off(&self, slot: &Arc<Slot>) -> Result<()> {
+        end_cover_for_good(slot).await?;
         slot.change_local(|local| local.standby = Some(Choice::Off)).await?;
-        await_bar(slot).await?;
         drop_replica(&self.links, slot, None).await;
         Ok(())
     }
+
+    /// Before a machine is removed, which would then take our silence for a sleep. A cover that it
+    /// does not bar stays in doubt.
+    pub(crate) async fn withdraw_from(&self, machine: &MachineId) {
+        let is_covered_by_it = |summary: &Summary| {
+            summary.covered.as_ref().is_some_and(|covered| covered.cover.standby == *machine)
+                && !summary.is_frozen()
+        };
+        let covered = self.here.chats.matching(is_covered_by_it);
+        join_all(covered.iter().map(|slot| self.switch_off(slot))).await;
+    }
 }
 
-/// For a chat that is about to be removed, which its standby must not bring back.
+/// After this no standby brings the chat back. If the standby does not answer, all stays as it was.
 pub(crate) async fn end_cover_for_good(slot: &Arc<Slot>) -> Result<()> {
     let (before, has_standby) = slot.peek(|summary| {
         (summary.local.standby.clone(), summary.covered.is_some() || slot.wish(summary).is_some())

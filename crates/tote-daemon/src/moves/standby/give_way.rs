@@ -94,7 +94,17 @@ async fn tell(standbys: Arc<Standbys>, link: Arc<Link>, chat: ChatView, fork: Op
     }
     let fork = fork.map(|fork| format!(" What it never sent there is in the chat {fork}."));
     let (machine, name, fork) = (link.name(), &chat.name, fork.unwrap_or_default());
-    let details = format!("{words}`tote move {name} here` brings it home.{fork}");
+    let was_taken_back = standbys
+        .here
+        .chats
+        .get(&chat.id)
+        .is_some_and(|slot| slot.peek(|summary| summary.local.forked));
+    let details = match was_taken_back {
+        true => format!(
+            "{words}It was also taken back here. `tote diff {machine}:{name}` shows what it did there, and `tote rm {machine}:{name}` ends it."
+        ),
+        false => format!("{words}`tote move {name} here` brings it home.{fork}"),
+    };
     notice::send(&standbys.here, &chat, &format!("went on on {machine}{state}"), &details).await;
 }
 

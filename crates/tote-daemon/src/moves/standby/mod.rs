@@ -76,7 +76,14 @@ impl Standbys {
         self.keep_those_at_work();
         tokio::spawn(async move {
             loop {
-                match grown.recv().await {
+                let next = tokio::select! {
+                    next = grown.recv() => next,
+                    () = standbys.here.config.changed.notified() => {
+                        standbys.keep_those_at_work();
+                        continue;
+                    }
+                };
+                match next {
                     Ok(id) => {
                         standbys.here.chats.get(&id).iter().for_each(|slot| standbys.keep(slot))
                     }

@@ -17,7 +17,7 @@ use crate::moves::{Ends, guard, neighbours, preflight, session_files};
 
 /// An owner has no say in the ways of a move that only this machine's own courier has.
 fn from_an_owner(terms: Receive) -> Receive {
-    Receive { fetch: None, ..terms }
+    Receive { fetch: None, for_standby: true, ..terms }
 }
 
 pub(in crate::moves) async fn open_folder(
@@ -136,6 +136,6 @@ pub(in crate::moves) async fn write(ends: &Ends, step: protocol::WriteCheckpoint
 
 /// `tote standby` has few of a move's flags.
 fn without_flags(error: Error) -> Error {
-    let hint = "give the standby another folder with --cwd, or settle it once with `tote move --on-conflict`";
+    let hint = "delete the standby's versions, give it another folder with --cwd, or settle it once with `tote move --on-conflict`";
     if error.code == Code::Conflict { error.hint(hint) } else { error }
 }

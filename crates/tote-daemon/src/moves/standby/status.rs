@@ -66,7 +66,10 @@ fn alarm(view: &ChatView) -> Option<(String, String)> {
     match &standby.problem {
         _ if view.status == tote_core::Status::InDoubt => Some((
             format!("is paused, because {} cannot be reached", standby.machine),
-            format!("`tote move {} here --take-back` goes on here", view.name),
+            format!(
+                "{} takes over if it is up; `tote move {} here --take-back` goes on here as well",
+                standby.machine, view.name
+            ),
         )),
         Some(problem) if !standby.covered => Some(("is uncovered".into(), problem.clone())),
         Some(_) | None => None,

@@ -13,11 +13,11 @@ use tote_rpc::{Code, Error, Result};
 
 use super::replica::{find, vet_again};
 use crate::chats::{Here, Summary, notice};
-use crate::moves::Ends;
 use crate::moves::ends::Transfers;
 use crate::moves::landing::{self, HeldReplica, TAKEOVERS};
 use crate::moves::protocol::{self, CoverEnd, Finished, Takeover, Updated};
 use crate::moves::target::Target;
+use crate::moves::{Ends, folder_error, some_of};
 use crate::store::tables;
 use crate::{blocking, failpoint, lock};
 
@@ -222,6 +222,18 @@ async fn hold(here: &Arc<Here>, transfers: &Transfers, chat: &ChatId) -> Result<
         let (here, records, mut unsaved) = (&slot.here, target.records(), Vec::new());
         if !target.root.is_dir() {
             return Err(Code::Refused.error(format!("{} is gone", target.root.display())));
+        }
+        // Where a chat works, its edits are no damage.
+        if here.chats.listed_in(&target.root).is_empty() {
+            let altered = records.altered().map_err(folder_error)?;
+            if !altered.is_empty() {
+                let problem = format!(
+                    "{} has been changed here: {}",
+                    target.root.display(),
+                    some_of(&altered)
+                );
+                return Err(Code::Refused.error(problem));
+            }
         }
         here.store.read_blocking(|db| {
             tables::each_record(db, &slot.id, checkpoint, |record| {

@@ -8,15 +8,15 @@ use tokio::time::timeout;
 use tote_core::ChatId;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::transfer::Custody;
-use tote_folder::Records;
+use tote_folder::{Records, Review, Switch};
 use tote_rpc::{Code, Error, Result};
 
-use super::{Giver, WAIT};
-use crate::chats::Slot;
+use super::{Giver, WAIT, edits_in};
+use crate::chats::{Slot, Summary};
 use crate::moves::folder_copy::FolderCopy;
 use crate::moves::guard::Folders;
-use crate::moves::offer::{Files, offer, root_of, travelling};
-use crate::moves::protocol::{self, Chunk, Offer, Packed, Receive};
+use crate::moves::offer::{Files, offer, root_of, sharing, travelling};
+use crate::moves::protocol::{self, Chunk, Edits, Offer, Packed, Receive};
 use crate::moves::{Ends, some_of, upkeep};
 use crate::route::find_here;
 use crate::{blocking, random_id};
@@ -25,10 +25,12 @@ use crate::{blocking, random_id};
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn tool_is_running() -> Error {
-    Code::Busy.error("the agent has a tool running").hint("try again when that has ended")
+    Code::Busy
+        .error("an agent has a tool running in the folder")
+        .hint("try again when that has ended")
 }
 
-/// The chat and its folder, at a moment with no tool running.
+/// The chat and its folder, at a moment when no chat has a tool running in that.
 async fn at_rest(ends: &Ends, chat: &ChatId, limit: Duration) -> Result<(Arc<Slot>, PathBuf)> {
     let slot = find_here(&ends.here, chat.as_str())?;
     let look = |chat: &Chat| match chat.custody() {
@@ -37,9 +39,38 @@ async fn at_rest(ends: &Ends, chat: &ChatId, limit: Duration) -> Result<(Arc<Slo
             Some(Err(Refusal::Moving))
         }
     };
-    timeout(limit, slot.until_chat(look)).await.map_err(|_| tool_is_running())???;
-    let root = root_of(Path::new(&slot.view()?.cwd), &ends.here.user_home()).await?;
-    Ok((slot, root))
+    let resting = async {
+        loop {
+            slot.until_chat(look).await??;
+            let root = root_of(Path::new(&slot.view()?.cwd), &ends.here.user_home()).await?;
+            match neighbour_with_a_tool(ends, chat, &root).await? {
+                Some(other) => {
+                    drop(other.until_chat(|other| (!has_a_tool(other)).then_some(())).await)
+                }
+                None => return Ok((slot.clone(), root)),
+            }
+        }
+    };
+    timeout(limit, resting).await.map_err(|_| tool_is_running())?
+}
+
+fn has_a_tool(chat: &Chat) -> bool {
+    *chat.custody() == Custody::Owned && !chat.at_safe_point()
+}
+
+async fn neighbour_with_a_tool(
+    ends: &Ends,
+    chat: &ChatId,
+    root: &Path,
+) -> Result<Option<Arc<Slot>>> {
+    let mut others = ends.here.chats.listed_in(root);
+    others.retain(|other| other.id != *chat && other.peek(Summary::has_work));
+    for other in sharing(root, others).await? {
+        if other.open().await.is_ok_and(|mut open| has_a_tool(open.chat())) {
+            return Ok(Some(other));
+        }
+    }
+    Ok(None)
 }
 
 pub(in crate::moves) async fn wait(ends: &Ends, step: protocol::SyncWait) -> Result<bool> {
@@ -82,7 +113,7 @@ pub(in crate::moves) async fn offer_folder(
 pub(in crate::moves) async fn read(ends: &Ends, step: protocol::SyncRead) -> Result<Option<Chunk>> {
     let giver = ends.get(&step.transfer_id, |carried| carried.giver)?;
     if let Some(held) = step.held {
-        giver.start(held).await?;
+        giver.start(held, false).await?;
     }
     giver.next().await
 }
@@ -92,7 +123,7 @@ pub(in crate::moves) async fn done(ends: &Ends, step: protocol::SyncDone) -> Res
 }
 
 pub(in crate::moves) async fn open(ends: &Ends, step: protocol::SyncOpen) -> Result<Packed> {
-    let terms = Receive { fetch: None, ..step.terms };
+    let terms = Receive { fetch: None, for_standby: false, ..step.terms };
     let (slot, root) = at_rest(ends, &terms.offer.chat, BRIEF_WAIT).await?;
     // The agent has gone to another worktree since the offer.
     if slot.view()?.cwd != terms.offer.settings.cwd {
@@ -106,26 +137,40 @@ pub(in crate::moves) async fn open(ends: &Ends, step: protocol::SyncOpen) -> Res
     ends.update(&id, |carried| carried.folder_copy = Some(copy)).map(|()| held)
 }
 
-pub(in crate::moves) async fn write(ends: &Ends, step: protocol::SyncWrite) -> Result<Vec<String>> {
+pub(in crate::moves) async fn write(
+    ends: &Ends,
+    step: protocol::SyncWrite,
+) -> Result<Option<Edits>> {
     let copy = ends.get(&step.transfer_id, |carried| carried.folder_copy)?;
     let may_apply = async { at_rest(ends, &step.chat, BRIEF_WAIT).await.map(drop) };
     let Some(review) = copy.write(step.chunk, None, may_apply).await?.map(|applied| applied.review)
     else {
-        return Ok(Vec::new());
+        return Ok(None);
     };
     copy.close().await;
     upkeep::tidy_later(Records::new(&ends.here.home.folders(), &copy.root));
-    let names: Vec<String> =
-        review.iter().flat_map(|review| &review.changed).map(ToString::to_string).collect();
-    if !names.is_empty() {
-        let text = format!(
-            "The user has changed these files in your folder, so read them again before you edit them: {}.",
-            some_of(&names)
-        );
+    let Some(review) = review else { return Ok(None) };
+    if let Some(text) = news_for_agents(&review) {
         // An error would say that the edits were not taken.
-        if let Some(slot) = ends.here.chats.get(&step.chat) {
+        let chats = sharing(&copy.root, ends.here.chats.listed_in(&copy.root)).await;
+        for slot in chats.unwrap_or_default() {
             let _ = slot.command(None, |chat, now| chat.tell(random_id(), text.clone(), now)).await;
         }
     }
-    Ok(names)
+    Ok(Some(edits_in(review, "there")))
+}
+
+fn news_for_agents(review: &Review) -> Option<String> {
+    let mut news = Vec::new();
+    if let Some(Switch::OnSource(branch)) = &review.switch {
+        news.push(format!("The user has checked out {branch} in your folder."));
+    }
+    let names: Vec<String> = review.changed.iter().map(ToString::to_string).collect();
+    if !names.is_empty() {
+        news.push(format!(
+            "The user has changed these files in your folder, so read them again before you edit them: {}.",
+            some_of(&names)
+        ));
+    }
+    (!news.is_empty()).then(|| news.join(" "))
 }

@@ -113,7 +113,8 @@ impl Giver {
         .await
     }
 
-    pub(super) async fn start(&self, held: Packed) -> Result<()> {
+    /// `is_unattended` says that a change has set this off, and no command.
+    pub(super) async fn start(&self, held: Packed, is_unattended: bool) -> Result<()> {
         let (out, chunks) = mpsc::channel(4);
         *self.chunks.lock().await = Some(chunks);
         let (mut state, vault) =
@@ -133,6 +134,7 @@ impl Giver {
                 ),
             };
             let mut outgoing = outgoing.map_err(folder_error)?;
+            outgoing.keep_ignored_files_in(is_unattended);
             let mut checkpoint = Checkpoint {
                 vault: vault.clone(),
                 session: None,

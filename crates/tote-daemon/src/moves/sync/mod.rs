@@ -17,14 +17,14 @@ use tokio::task::JoinHandle;
 use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, Status};
-use tote_folder::{Records, Review};
-use tote_rpc::api::{self, ChatView, HERE, Synced};
+use tote_folder::{Records, RelPath, Review, Switch};
+use tote_rpc::api::{self, ChatView, HERE, OnConflict, Synced};
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::carry::carry;
 use super::folder_copy::{FarEnd, FolderCopy, folder_is_moving};
 use super::guard::{self, Folders};
-use super::protocol::{self, Chunk, Fetch, Offer, Receive, Taken};
+use super::protocol::{self, Chunk, Edits, Fetch, Offer, Receive, Taken};
 use super::{Ends, upkeep};
 use crate::chats::Summary;
 use crate::links::Link;
@@ -137,18 +137,15 @@ impl Partner {
         let syncing = ends.transfers.syncing.of(self.chat.clone());
         let _no_move = syncing.try_write().map_err(|_| folder_is_moving())?;
         if pulls {
-            let review = self.pull(ends, request, pushes).await?;
-            synced.received =
-                review.changed.iter().take(MAX_NAMES).map(ToString::to_string).collect();
-            synced.warnings = review.warnings;
-            if !review.resolved.is_empty() {
-                synced
-                    .warnings
-                    .insert(0, format!("changed on both machines: {}", review.resolved.join(", ")));
-            }
+            let edits = edits_in(self.pull(ends, request, pushes).await?, HERE);
+            (synced.received, synced.deleted, synced.warnings) =
+                (edits.changed, edits.deleted, edits.warnings);
         }
         if pushes {
-            synced.sent = self.push(ends, request).await?;
+            let edits = self.push(ends, request).await?;
+            synced.sent = edits.changed;
+            synced.deleted.extend(edits.deleted);
+            synced.warnings.extend(edits.warnings);
         }
         self.last = Last::Done;
         Ok(())
@@ -259,11 +256,10 @@ impl Partner {
         Ok(std::mem::take(&mut crate::lock(review)))
     }
 
-    /// Returns the files that have changed there.
-    async fn push(&self, ends: &Ends, request: &api::SyncFolder) -> Result<Vec<String>> {
+    async fn push(&self, ends: &Ends, request: &api::SyncFolder) -> Result<Edits> {
         let (giver, far_offer) = self.ours.as_ref().ok_or(Refusal::StaleTransfer)?;
-        let (far, changed) =
-            (&FarEnd::new(self.far.client.clone()), &std::sync::Mutex::new(Vec::new()));
+        let (far, edits) =
+            (&FarEnd::new(self.far.client.clone()), &std::sync::Mutex::new(Edits::default()));
         let pushing = async {
             let past = giver.begin(request.include.clone()).await?;
             let offer = Offer {
@@ -276,25 +272,45 @@ impl Partner {
             };
             let terms = Receive {
                 called: Some(self.link.name()),
+                // This way round, the user's side is the source.
+                on_conflict: match request.on_conflict {
+                    OnConflict::Target => OnConflict::Source,
+                    OnConflict::Stop | OnConflict::Merge | OnConflict::Source => OnConflict::Stop,
+                },
                 ..Receive::plain(far.id.clone(), offer, past.include)
             };
-            giver.start(far.client.call(&protocol::SyncOpen { terms }).await?).await?;
+            let held = far.client.call(&protocol::SyncOpen { terms }).await?;
+            giver.start(held, request.wait).await?;
             let write = |chunk| async move {
                 let step = protocol::SyncWrite {
                     transfer_id: far.id.clone(),
                     chat: self.chat.clone(),
                     chunk,
                 };
-                let names = far.client.call(&step).await?;
-                crate::lock(changed).extend(names.into_iter().take(MAX_NAMES));
+                if let Some(made) = far.client.call(&step).await? {
+                    *crate::lock(edits) = made;
+                }
                 Ok(())
             };
             carry(|| giver.next(), write).await
         };
         let outcome = pushing.await;
         giver.finish(taken(&outcome)).await?;
-        outcome.map(|()| std::mem::take(&mut *crate::lock(changed)))
+        outcome.map(|()| std::mem::take(&mut *crate::lock(edits)))
     }
+}
+
+fn edits_in(review: Review, place: &str) -> Edits {
+    let names = |paths: &[RelPath]| paths.iter().take(MAX_NAMES).map(ToString::to_string).collect();
+    let mut warnings = Vec::new();
+    if !review.resolved.is_empty() {
+        warnings.push(format!("changed on both machines: {}", review.resolved.join(", ")));
+    }
+    if let Some(Switch::OnSource(branch)) = &review.switch {
+        warnings.push(format!("{branch} is now checked out {place}"));
+    }
+    warnings.extend(review.warnings);
+    Edits { changed: names(&review.changed), deleted: names(&review.deleted), warnings }
 }
 
 fn taken<T>(outcome: &Result<T>) -> Taken {
