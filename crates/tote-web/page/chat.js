@@ -13,11 +13,25 @@ import { Fragment, h } from "./vendor/preact.js";
 
 /** @import { Chat, OpenChat, View } from "./types.js" */
 
+const GONE = {
+  deleted: "This chat has been deleted.",
+  unknown: "This machine knows no such chat. It may be on another one, or have been deleted.",
+};
+
+/**
+ * Its machine is none that this one can dial, so only a copy is here.
+ * @type {(chat: Chat | undefined) => boolean}
+ */
+const hasLeft = (chat) => chat?.status === "unreachable" && chat.machine === "here";
+
+/** @type {(chat: Chat | undefined) => boolean} */
+const canAct = (chat) => Boolean(chat) && !chat?.replica && !hasLeft(chat);
+
 /** @param {{open: OpenChat, chat: Chat | undefined}} props */
 function Header({ open, chat }) {
   const usage = open.view?.usage;
   const tokens = usage && `${Math.ceil(usage[0] / 1000)}k/${Math.round(usage[1] / 1000)}k tokens`;
-  const facts = chat ? [onMachine(chat.machine), chat.model ?? chat.agent, chat.mode, tokens] : [];
+  const facts = chat ? [!hasLeft(chat) && onMachine(chat.machine), chat.model ?? chat.agent, chat.mode, tokens] : [];
   return h(
     "header",
     {},
@@ -25,11 +39,12 @@ function Header({ open, chat }) {
     h(
       "div",
       { id: "title" },
-      h("div", { class: "named" }, h("b", {}, chat?.name ?? (open.isGone ? "Deleted" : "…")), chat && badge(chat)),
+      h("div", { class: "named" }, h("b", {}, chat?.name ?? (open.gone ? "No chat" : "…")), chat && badge(chat)),
       h("small", {}, facts.filter(Boolean).join(" · ")),
     ),
-    chat && h("a", { class: "button", href: `#${open.id}/move` }, "Move"),
-    chat && h("a", { class: "button", href: `#${open.id}/settings`, "aria-label": "Settings" }, "⋯"),
+    chat?.replica && h("a", { class: "button", href: `#${open.id}/take-back` }, "Go on here"),
+    canAct(chat) && h("a", { class: "button", href: `#${open.id}/move` }, "Move"),
+    canAct(chat) && h("a", { class: "button", href: `#${open.id}/settings`, "aria-label": "Settings" }, "⋯"),
   );
 }
 
@@ -60,6 +75,7 @@ function Plan({ plan }) {
 /** @type {(open: OpenChat, chat: Chat | undefined) => string | null} */
 function trouble(open, chat) {
   if (chat?.replica) return `This is a replica. The chat runs on ${chat.machine}.`;
+  if (hasLeft(chat)) return "This chat has moved to another machine. Here is how it was when it left.";
   if (chat?.status === "unreachable") return `${chat.machine} cannot be reached, so this may be out of date. Still trying.`;
   if (chat?.status === "in_doubt") return "It is not known yet which machine has this chat. That settles once they can talk.";
   return open.problem;
@@ -81,15 +97,15 @@ function Conversation({ open, chat }) {
       view && h(Queue, { open, chat: view.chat }),
       request && h(RequestCard, { key: request.id, open, view, request }),
       waitsAtScreen(view?.chat) && h("section", { class: "card asks" }, h(Screen, { open })),
-      !chat?.replica && h(Composer, { open, turn: view?.chat.turn ?? null }),
+      !chat?.replica && !hasLeft(chat) && h(Composer, { open, turn: view?.chat.turn ?? null }),
     ),
   );
 }
 
 /** @param {{open: OpenChat}} props */
 export function ChatScreen({ open }) {
-  if (open.isGone) {
-    return h("main", {}, h(Header, { open, chat: undefined }), h("p", { class: "empty", role: "alert" }, "This chat has been deleted."));
+  if (open.gone) {
+    return h("main", {}, h(Header, { open, chat: undefined }), h("p", { class: "empty", role: "alert" }, GONE[open.gone]));
   }
   const chat = chatOf(open);
   const problem = trouble(open, chat);

@@ -2,7 +2,7 @@
 
 import { acting, call, Refusal } from "./daemon.js";
 import { button, carefulButton, valueOf } from "./parts.js";
-import { keep, toast, update } from "./state.js";
+import { keep, recall, state, toast, update } from "./state.js";
 import { h } from "./vendor/preact.js";
 
 /** @import { Attachment, Chat, OpenChat, Queued } from "./types.js" */
@@ -11,21 +11,22 @@ const MAX_FILES_BYTES = 16 << 20;
 
 /** @type {(open: OpenChat, draft: OpenChat["draft"]) => void} */
 function setDraft(open, draft) {
-  update(open, { draft });
-  keep(`draft ${open.id}`, (draft.text || draft.sentAs) && draft);
+  keep(`draft ${open.id}`, (draft.text || draft.sent) && draft);
+  // A slow call may end after its chat was left and opened again.
+  update(state.open?.id === open.id ? state.open : open, { draft });
 }
 
 /** @type {(open: OpenChat, steer: boolean) => Promise<void>} */
 async function send(open, steer) {
-  const [{ text }, { files }] = [open.draft, open];
+  const [{ text, sent: earlier }, { files }] = [open.draft, open];
   if (open.isSending || !(text.trim() || files.length)) return;
   // The id is kept with the text, so that sending again after a lost answer runs it once.
-  const promptId = open.draft.sentAs ?? crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
-  setDraft(open, { text, sentAs: promptId });
+  const promptId = earlier?.text === text.trim() ? earlier.promptId : crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
+  setDraft(open, { text, sent: { promptId, text: text.trim() } });
   update(open, { isSending: true });
   try {
     const sent = await call("send", { chat: open.id, text: text.trim() ? text : "See the attached.", files, steer, promptId });
-    setDraft(open, { text: open.draft.text.replace(text, "") });
+    setDraft(open, { text: (recall(`draft ${open.id}`)?.text ?? "").replace(text, "") });
     update(open, { files: open.files.filter((file) => !files.includes(file)), isFollowing: true });
     if (sent.steered === false) toast("It could not enter a running turn, so it goes first in the queue.");
   } finally {
@@ -78,7 +79,7 @@ export function Composer({ open, turn }) {
       "aria-label": "Prompt",
       placeholder: "Write to the agent",
       value: open.draft.text,
-      onInput: (/** @type {Event} */ event) => setDraft(open, { text: valueOf(event) }),
+      onInput: (/** @type {Event} */ event) => setDraft(open, { ...open.draft, text: valueOf(event) }),
       onKeyDown: (/** @type {KeyboardEvent} */ event) => onKey(open, event),
     }),
     h("label", { class: "button attach" }, "+", h("input", { type: "file", multiple: true, "aria-label": "Attach a photo or file", onChange })),

@@ -1,4 +1,4 @@
-// New chat, move, settings and delete. Each opens at once, and fills in as answers come.
+// New chat, move, take back, settings and delete. Each opens at once, and fills in as answers come.
 
 import { call, inWords } from "./daemon.js";
 import { button, carefulButton, onMachine, valueOf } from "./parts.js";
@@ -27,7 +27,7 @@ export function prepareDialog() {
   const complain = (error) => update(dialog, { problem: inWords(error), note: null });
   if (place === "new" || place === "move") call("machine_names").then((machines) => update(state, { machines }), complain);
   if (place === "new") call("agents").then((agents) => update(state, { agents }), complain);
-  if (open && place === "delete") rest(open);
+  if (open && ["delete", "take-back"].includes(place)) rest(open);
   // An agent names its models and modes only once it has started.
   const view = place === "settings" ? open?.view : null;
   if (view?.chat.host === "acp" && view.choices.model.length + view.choices.mode.length === 0) {
@@ -166,11 +166,19 @@ function DeleteChat({ open, chat }) {
   return frame(`Delete ${chat.name}?`, body, carefulButton(open, "Delete", remove, { class: "danger" }));
 }
 
+/** @param {{open: OpenChat, chat: Chat}} props */
+function TakeBack({ open, chat }) {
+  const takeBack = () => submit(() => call("take_back", { chat: chat.id }).then(({ id }) => `#${id}`));
+  const body = h("p", {}, `A new chat goes on from this replica. The one on ${chat.machine} stays, and gets nothing of what you do here.`);
+  return frame(`Go on with ${chat.name} here?`, body, carefulButton(open, "Go on", takeBack, { class: "primary" }));
+}
+
 export function DialogFor() {
   const { open, place } = state;
-  const chat = open && !open.isGone && chatOf(open);
+  const chat = open && !open.gone && chatOf(open);
   if (place === "new") return h(NewChat, {});
   if (!chat) return null;
+  if (chat.replica) return place === "take-back" ? h(TakeBack, { open, chat }) : null;
   if (place === "move") return h(MoveChat, { chat });
   if (place === "settings") return h(Settings, { open, chat });
   return place === "delete" ? h(DeleteChat, { open, chat }) : null;

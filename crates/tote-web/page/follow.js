@@ -32,11 +32,12 @@ export const newOpenChat = (id) => ({
   most: ITEMS_AT_ONCE,
   asking: new AbortController(),
   problem: null,
-  isGone: false,
+  gone: null,
   isFollowing: true,
   isResting: false,
   queue: [],
   answers: new Map(),
+  answering: null,
   draft: recall(`draft ${id}`) ?? { text: "" },
   files: [],
   isSending: false,
@@ -48,7 +49,7 @@ export const newOpenChat = (id) => ({
 });
 
 /** @type {(open: OpenChat) => boolean} */
-const isOpen = (open) => state.open === open && !open.isGone;
+const isOpen = (open) => state.open === open && !open.gone;
 
 /** @type {(open: OpenChat) => void} */
 export function follow(open) {
@@ -62,6 +63,11 @@ async function followLog(open) {
   /** @type {{after: number, most: number, status?: string}} */
   let seen = { after: 0, most: open.most };
   while (isOpen(open)) {
+    // To the daemon a request is a person who watches, and who needs no notice.
+    if (document.hidden) {
+      await new Promise((shown) => document.addEventListener("visibilitychange", shown, { once: true }));
+      continue;
+    }
     if (seen.most !== open.most) seen = { after: 0, most: open.most };
     const attempt = (open.asking = new AbortController());
     const giveUp = setTimeout(() => attempt.abort(), VIEW_WAIT_MS);
@@ -84,7 +90,7 @@ async function followLog(open) {
 function refuse(open, refusal) {
   if (refusal.code !== "not_found") return update(open, { problem: refusal.message });
   keep(`draft ${open.id}`, null);
-  update(open, { isGone: true, view: null, items: new Map() });
+  update(open, { gone: open.view && !open.view.chat.replica ? "deleted" : "unknown", view: null, items: new Map() });
 }
 
 /**

@@ -27,9 +27,15 @@ function Question({ field, chosen, choose }) {
 /** @param {{open: OpenChat, view: View, request: Request}} props */
 export function RequestCard({ open, view, request }) {
   const { fields, planHtml } = view;
+  const onItsWay = open.answering?.request === request.id ? open.answering.label : null;
+  /** @type {(label: string, params: object) => Promise<void>} */
+  const give = async (label, params) => {
+    update(open, { answering: { request: request.id, label } });
+    await call("answer", { chat: open.id, request: request.id, ...params }).finally(() => update(open, { answering: null }));
+  };
   /** @type {(label: string, decision: string, more?: object, look?: object) => import("./vendor/preact.js").VNode<any>} */
   const answer = (label, decision, more = {}, look = {}) =>
-    carefulButton(open, label, () => call("answer", { chat: open.id, request: request.id, decision, ...more }), look);
+    carefulButton(open, label === onItsWay ? "Sending…" : label, () => give(label, { decision, ...more }), onItsWay ? { ...look, disabled: true } : look);
   const waiting = view.chat.pending.length - 1;
   /** @type {(body: import("./vendor/preact.js").ComponentChildren, ...buttons: import("./vendor/preact.js").ComponentChildren[]) => import("./vendor/preact.js").VNode<any>} */
   const card = (body, ...buttons) =>
@@ -50,11 +56,15 @@ export function RequestCard({ open, view, request }) {
       const choose = (labels) => update(open, { answers: open.answers.set(keyOf(field), labels) });
       return h(Question, { key: field.key, field, chosen: open.answers.get(keyOf(field)) ?? [], choose });
     });
+    // Free text after a question stands for its choice.
+    const areGiven = fields.flatMap((field, at) => (field.choices.length ? [texts[at] || (fields[at + 1]?.choices.length === 0 && texts[at + 1])] : []));
+    const given = areGiven.filter(Boolean).length;
+    const label = given > 0 && given < areGiven.length ? `Answer ${given} of ${areGiven.length}` : "Answer";
     const isRepeated = fields.some((field) => request.title.includes(field.title) && field.choices.length > 0);
     return card(
       [!isRepeated && h("p", {}, request.title), questions],
       answer("Decline", "deny"),
-      answer("Answer", "allow", { form: request.form, texts }, { class: "primary", disabled: !isAnswered }),
+      answer(label, "allow", { form: request.form, texts }, { class: "primary", disabled: !isAnswered }),
     );
   }
   if (planHtml) {

@@ -121,14 +121,18 @@ export interface OpenChat {
   most: number;
   asking: AbortController;
   problem: string | null;
-  isGone: boolean;
+  /** Why this machine has no such chat, once that is known. */
+  gone: "deleted" | "unknown" | null;
   isFollowing: boolean;
   /** Controls whose target has just changed take no tap. */
   isResting: boolean;
   queue: Queued[];
   /** By request and field: the labels that are chosen, or the one text that is typed. */
   answers: Map<string, string[]>;
-  draft: { text: string; sentAs?: string };
+  /** The answer that is on its way to a request. */
+  answering: { request: string; label: string } | null;
+  /** `sent` is a try that got no answer. */
+  draft: { text: string; sent?: { promptId: string; text: string } };
   files: Attachment[];
   isSending: boolean;
   move: LastMove | null;

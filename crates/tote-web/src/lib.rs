@@ -23,7 +23,7 @@ use tote_rpc::{Client, Code, Context, Result, api, wire};
 /// A prompt with all of its files.
 const MAX_BODY_BYTES: usize = 32 << 20;
 /// What the page may ask of the daemon as it is. Adding machines is not among it.
-const METHODS: [&str; 18] = [
+const METHODS: [&str; 19] = [
     "agents",
     "answer",
     "close",
@@ -41,6 +41,7 @@ const METHODS: [&str; 18] = [
     "send",
     "set",
     "stop",
+    "take_back",
     "wake",
 ];
 

@@ -8,6 +8,7 @@ use agent_client_protocol_schema::v1::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tote_core::chat::Fact;
+use tote_core::question;
 use tote_core::{Decision, Permission, RequestId};
 use tote_rpc::{Code, wire};
 
@@ -48,6 +49,13 @@ struct Asked {
     tool_call_id: Option<String>,
 }
 
+/// The message of such a form only says that there are questions.
+fn several_questions(form: &Value) -> Option<String> {
+    let with_choices = question::fields(form).into_iter().filter(|field| !field.choices.is_empty());
+    let titles: Vec<String> = with_choices.map(|field| field.title).collect();
+    (titles.len() > 1).then(|| titles.join(" "))
+}
+
 impl Acp {
     pub(super) fn on_request(&mut self, rpc_id: Value, params: &Value) {
         if self.turn.requests.len() >= MAX_OPEN_REQUESTS {
@@ -62,7 +70,8 @@ impl Acp {
         let known_title = tool_id.as_ref().and_then(|id| self.turn.tools.get(id)).cloned();
         let switches_mode = call.kind == Some(ToolKind::SwitchMode);
         let always = of_kind(&options, PermissionOptionKind::AllowAlways);
-        let title = call.title.as_ref().or(asked.message.as_ref()).or(known_title.as_ref());
+        let message = form.as_ref().and_then(several_questions).or(asked.message);
+        let title = call.title.as_ref().or(message.as_ref()).or(known_title.as_ref());
         let permission = Permission {
             always: always
                 .filter(|_| !switches_mode)

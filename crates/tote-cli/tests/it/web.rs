@@ -66,6 +66,18 @@ fn a_refused_move_a_new_chat_and_a_dead_address_each_show_a_way_on() {
 }
 
 #[test]
+fn the_servers_page_says_where_a_chat_is_and_can_go_on_from_a_replica() {
+    let (laptop, server) = pair();
+    laptop.sh(
+        "mkdir ~/other; tote new left --cwd ~/other; tote move left cloud; tote move left here",
+    );
+    laptop.ask("c", "say: plum");
+    laptop.tote("standby c cloud");
+    let left = laptop.tote("show left")["id"].take();
+    browse(&server, include_str!("page/on_the_server.mjs"), &format!("{PHONE} {}", text(&left)));
+}
+
+#[test]
 fn long_logs_markdown_files_and_changes_can_be_read_on_a_phone() {
     let laptop = laptop();
     let long = "a-name-that-is-much-longer-than-any-phone-is-wide";
@@ -95,7 +107,8 @@ fn claude_codes_question_plan_and_dialog_are_answered_on_a_phone(host: &str) {
     let options = [("Postgres", "A store that needs a server"), ("SQLite", "One file")]
         .map(|(label, description)| json!({"label": label, "description": description}));
     let question = json!({"question": "Which stores?", "header": "Store", "multiSelect": true, "options": options});
-    laptop.queue("c", "ask", &call("AskUserQuestion", json!({"questions": [question]})));
+    let other = json!({"question": "Which cache?", "header": "Cache", "multiSelect": false, "options": options});
+    laptop.queue("c", "ask", &call("AskUserQuestion", json!({"questions": [question, other]})));
     laptop.await_status("c", "waiting");
     std::thread::scope(|scope| {
         let browsing = scope.spawn(|| browse(&laptop, include_str!("page/real_agent.mjs"), PHONE));

@@ -59,6 +59,13 @@ export async function doubleTap(target, changed) {
 /** The daemon does what is asked, once, and its answer is lost on the way. */
 export const loseAnswerTo = (method) => page.route(`**/api/${method}`, (route) => route.fetch().then(() => route.abort()), { times: 1 });
 
+/** The next such call waits until the function that this gives is called. */
+export async function holdBack(method) {
+  const { promise, resolve } = Promise.withResolvers();
+  await page.route(`**/api/${method}`, (route) => promise.then(() => route.continue()), { times: 1 });
+  return () => Promise.all([page.waitForResponse(`**/api/${method}`), resolve()]);
+}
+
 /** Checks that nothing overflows, and with `SHOTS=FOLDER` keeps a picture of it, light and dark. */
 export async function look(name) {
   const overflows = `[document.documentElement, ...document.querySelectorAll("#scroller, #chats, #changes, footer, header, dialog")]

@@ -14,13 +14,14 @@ if (tote("show c").host === "terminal") {
 }
 
 await see("#request", "A store that needs a server");
+assert.equal(tote("show c").pending[0].title, "Which stores? Which cache?");
 assert.equal(await page.locator("#request :checked").count(), 0);
 assert.ok(await control("Answer").isDisabled());
-await page.getByLabel("Postgres").check();
+await page.getByLabel("Postgres").first().check();
 await look("question");
-await page.getByLabel("Postgres").click();
-await page.locator("#request input:not([type])").fill("A flat file");
-await click("Answer");
+await page.getByLabel("Postgres").first().click();
+await page.locator("#request input:not([type])").first().fill("A flat file");
+await click("Answer 1 of 2");
 await see(".notice", "Answered: A flat file");
 
 sh("touch ~/answered; until [ -e ~/planned ]; do sleep 0.1; done");

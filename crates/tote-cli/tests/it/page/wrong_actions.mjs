@@ -1,6 +1,6 @@
 // The laptop has the chat `c`, and the server `far`. The last argument is the pid of the server's daemon.
 import assert from "node:assert/strict";
-import { click, context, control, dialog, doubleTap, leave, look, loseAnswerTo, more, open, page, prompt, see, send, sh, tote, until, url } from "./person.mjs";
+import { click, context, control, dialog, doubleTap, holdBack, leave, look, loseAnswerTo, more, open, page, prompt, see, send, sh, tote, until, url } from "./person.mjs";
 
 const queued = () => sh("tote log c --json").split("\n").map(JSON.parse).filter(({ kind }) => kind === "queued").map(({ text }) => text);
 const gate = "run: until [ -e ~/open ]; do sleep 0.05; done";
@@ -42,9 +42,22 @@ await click("Queue");
 await see(".toast", "No answer came");
 await page.reload();
 assert.equal(await prompt.inputValue(), "say: once");
+await prompt.fill("say: once ");
 await click("Queue");
 await until("document.querySelector('textarea').value === ''");
-assert.equal(queued().filter((text) => text === "say: once").length, 1);
+assert.equal(queued().filter((text) => text.startsWith("say: once")).length, 1);
+
+// A slow send leaves a later draft alone.
+const answerTheSend = await holdBack("send");
+await prompt.fill("say: slow");
+await click("Queue");
+await click("All chats");
+await open("c");
+await prompt.fill("a new thought");
+await answerTheSend();
+await until("!localStorage[`draft ${location.hash.slice(1)}`].includes('promptId')");
+await page.reload();
+assert.equal(await prompt.inputValue(), "a new thought");
 sh("touch ~/open; tote wait c");
 
 // Settings sends only what was changed in it.
@@ -85,4 +98,19 @@ await click("Move");
 await see("dialog select", "cloud");
 process.kill(+more[0], "SIGCONT");
 assert.equal(tote("show c").pending[0].title, "rm -r");
+
+// An answer that is on its way shows, and no other can follow it.
+await click("Cancel");
+const answerTheAllow = await holdBack("answer");
+await click("Allow");
+await see("#request", "Sending…");
+await control("Stop").click({ trial: true });
+assert.ok(await control("Deny").isDisabled());
+await answerTheAllow();
+
+// A hidden page is nobody watching.
+sh("tote wait c; rm ~/open; : > ~/notices");
+await send("run: until [ -e ~/open ]; do sleep 0.02; done\nrun: sleep 0.2\nsay: unseen");
+await page.evaluate("Object.defineProperty(document, 'hidden', { value: true }); document.dispatchEvent(new Event('visibilitychange'))");
+sh("touch ~/open; timeout 200 sh -c 'until grep -q unseen ~/notices; do sleep 0.05; done'");
 await leave();
