@@ -66,13 +66,14 @@ struct Packer<'a> {
     pieces: Vec<Piece>,
     bytes: usize,
     file_bytes: u64,
+    has_sent_a_chunk: bool,
     index: &'a mut u64,
     out: &'a mpsc::Sender<Result<Chunk>>,
 }
 
 impl<'a> Packer<'a> {
     fn new(index: &'a mut u64, out: &'a mpsc::Sender<Result<Chunk>>) -> Packer<'a> {
-        Packer { pieces: Vec::new(), bytes: 0, file_bytes: 0, index, out }
+        Packer { pieces: Vec::new(), bytes: 0, file_bytes: 0, has_sent_a_chunk: false, index, out }
     }
 
     fn push(&mut self, piece: Piece) -> Result<()> {
@@ -92,8 +93,11 @@ impl<'a> Packer<'a> {
             Piece::Records(lines) => lines.iter().map(String::len).sum(),
             Piece::Folder(_) | Piece::SessionEnd(_) | Piece::Snapshot(_) => 0,
         };
+        // git can then check a large pack while we compare the files with it. A small round stays one chunk.
+        let ends_a_large_pack =
+            self.has_sent_a_chunk && matches!(piece, Piece::Folder(Part::Pack { .. }));
         self.pieces.push(piece);
-        if self.bytes >= CHUNK_BYTES { self.flush(false) } else { Ok(()) }
+        if self.bytes >= CHUNK_BYTES || ends_a_large_pack { self.flush(false) } else { Ok(()) }
     }
 
     fn flush(&mut self, last: bool) -> Result<()> {
@@ -105,7 +109,7 @@ impl<'a> Packer<'a> {
             pieces,
         };
         *self.index += 1;
-        self.bytes = 0;
+        (self.bytes, self.has_sent_a_chunk) = (0, true);
         self.out
             .blocking_send(Ok(chunk))
             .map_err(|_| Code::Failed.error("the transfer was given up"))
