@@ -1,7 +1,7 @@
 //! Deleting a folder that a move made, once it holds nothing that exists nowhere else.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::disk;
 use crate::error::{At, Error, Result};
@@ -32,14 +32,24 @@ const OF_TOOLS: [&str; 17] = [
 ];
 /// Build output if ignored as a whole, and otherwise common names for source.
 const OUTPUT: [&str; 5] = ["target", "dist", "build", "coverage", "vendor"];
+/// As far as `vendor/HOST/OWNER/NAME/.git`.
+const CHECKOUT_DEPTH: usize = 4;
 
 pub(crate) fn is_of_a_tool(ignored: &str) -> bool {
     ignored.split('/').any(|name| OF_TOOLS.contains(&name))
 }
 
-fn is_rebuilt(ignored: &str) -> bool {
+fn is_rebuilt(root: &Path, ignored: &str) -> bool {
     let folder = ignored.strip_suffix('/').and_then(|path| path.rsplit('/').next());
-    folder.is_some_and(|name| OUTPUT.contains(&name)) || is_of_a_tool(ignored)
+    let holds_a_checkout = || {
+        let mut entries = walkdir::WalkDir::new(root.join(ignored))
+            .max_depth(CHECKOUT_DEPTH)
+            .into_iter()
+            .flatten();
+        entries.any(|entry| entry.file_name() == ".git")
+    };
+    is_of_a_tool(ignored)
+        || (folder.is_some_and(|name| OUTPUT.contains(&name)) && !holds_a_checkout())
 }
 
 impl Records {
@@ -74,7 +84,7 @@ impl Records {
     /// Names something that the folder has and no snapshot in `lineage`, apart from ignored
     /// dependencies, build output and caches.
     pub fn only_copy(&self, lineage: &[String]) -> Result<Option<String>> {
-        if let Some(what) = self.beyond(lineage, is_rebuilt)? {
+        if let Some(what) = self.beyond(lineage, |ignored| is_rebuilt(&self.root, ignored))? {
             return Ok(Some(what));
         }
         let losers = self.stage()?.join(LOSERS);
@@ -93,7 +103,7 @@ impl Records {
         places.filter(|place| !place.starts_with(&self.root)).collect()
     }
 
-    fn beyond(&self, lineage: &[String], may_go: fn(&str) -> bool) -> Result<Option<String>> {
+    fn beyond(&self, lineage: &[String], may_go: impl Fn(&str) -> bool) -> Result<Option<String>> {
         let Some(newest) = self.base_ids().into_iter().find(|id| lineage.contains(id)) else {
             return Ok(Some("no state in common with a folder here".into()));
         };

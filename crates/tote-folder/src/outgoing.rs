@@ -12,7 +12,7 @@ use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{BlobCheck, Packing, Repo, Setup, format_of, indexed_in, object_ids};
 use crate::records::{Draft, Records};
-use crate::scan::{Scan, Scanner};
+use crate::scan::{Scan, Scanner, patterns_in};
 use crate::snapshot::{
     Delta, FromGit, GitKey, History, Holdings, Key, Mode, MoreHoldings, Part, RelPath, Sink,
     Snapshot, Value, diff, diff_at, patch,
@@ -235,7 +235,7 @@ impl Outgoing {
         Ok(files.take(LEFT_BEHIND_NAMED).map(|(key, _)| key.to_string()).collect())
     }
 
-    /// Makes a round fail if it deletes a `.gitignore` and adds files beside it. While a folder is
+    /// Makes a round fail if it deletes a `.gitignore` and adds files that this ignored. While a folder is
     /// being deleted, such files as `.env` may outlast the one that hid them.
     pub fn keep_ignored_files_in(&mut self, wanted: bool) {
         self.keeps_ignored_files_in = wanted;
@@ -253,7 +253,13 @@ impl Outgoing {
             .filter(|(path, is_there, _)| !is_there && path.as_path().ends_with(".gitignore"))
         {
             let folder = gone.as_path().with_file_name("");
-            if added().any(|(path, ..)| path.as_path().starts_with(&folder)) {
+            // With the repository gone too, its text may be lost, and it may have ignored anything.
+            let text =
+                Some(self.records.original(&self.sent, gone)).filter(|text| !text.is_empty());
+            let ignored = patterns_in(Path::new(""), [text.unwrap_or(b"*".into())]);
+            let mut inside =
+                added().filter_map(|(path, ..)| path.as_path().strip_prefix(&folder).ok());
+            if inside.any(|path| ignored.matched_path_or_any_parents(path, false).is_ignore()) {
                 return Err(Error::NoLongerIgnored(gone.to_string()));
             }
         }

@@ -374,8 +374,15 @@ impl Walk<'_> {
 
 /// Like git, this passes over files that are missing and patterns that make no sense.
 fn patterns(folder: &Path, files: impl IntoIterator<Item = PathBuf>) -> Arc<Gitignore> {
+    patterns_in(folder, files.into_iter().flat_map(fs::read))
+}
+
+pub(crate) fn patterns_in(
+    folder: &Path,
+    files: impl IntoIterator<Item = Vec<u8>>,
+) -> Arc<Gitignore> {
     let mut builder = GitignoreBuilder::new(folder);
-    for file in files.into_iter().flat_map(fs::read) {
+    for file in files {
         for line in String::from_utf8_lossy(&file).trim_start_matches('\u{feff}').lines() {
             // To git a brace is a letter; to the matcher it would list alternatives.
             let line = line.replace("\\{", "{").replace("\\}", "}");

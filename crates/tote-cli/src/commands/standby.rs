@@ -54,8 +54,8 @@ impl Standby {
 
 fn describe(set: &StandbySet, machine: Option<&Name>) {
     let names: Vec<&str> = set.chats.iter().map(|chat| chat.name.as_str()).collect();
-    let (has, names, first) =
-        (if names.len() == 1 { "has" } else { "have" }, names.join(", "), names[0]);
+    let Some(&first) = names.first() else { return say("The folder has no standby.") };
+    let (has, names) = (if names.len() == 1 { "has" } else { "have" }, names.join(", "));
     let Some(machine) = machine else {
         return say(format_args!(
             "{names} {has} no standby. Any files that were copied stay there."

@@ -88,4 +88,10 @@ fn it_shows_work_in_submodules_and_nested_repositories_and_not_in_other_worktree
     2 files, +2 -0
     ");
     assert_has(laptop.run("diff c --patch").stdout, "+++ b/lib/a");
+
+    laptop.sh("git clone -q ~/lib clone; cd clone; echo w > w; git add w; git commit -qm more; echo broken > ../app/.git/index");
+    let said = laptop.run("diff c").stdout;
+    for part in ["more", "added    clone/w", "changed  app/ ", "changed  lib/a"] {
+        assert_has(&said, part);
+    }
 }

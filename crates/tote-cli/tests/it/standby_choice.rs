@@ -1,7 +1,7 @@
 //! Which chats have a standby, and what switching it on and off does.
 
 use serde_json::{Value, json};
-use tote_testkit::Machine;
+use tote_testkit::{Machine, until};
 
 use crate::standby::pair_with_standby;
 use crate::{assert_has, linked_pair, open_gate, pair, start_turn};
@@ -22,6 +22,9 @@ fn a_folders_standby_serves_its_forks_its_worktrees_and_chats_that_come_after_th
 
     laptop.sh("tote rm c d forked; tote daemon restart; tote new later");
     assert_eq!(standby_of(&laptop, "later"), "cloud");
+
+    laptop.sh("tote rm later; tote standby . off; tote new last");
+    assert_eq!(["last", "tree"].map(|chat| standby_of(&laptop, chat)), [Value::Null, Value::Null]);
 }
 
 #[test]
@@ -40,12 +43,15 @@ fn each_chat_of_the_folder_is_checked_and_one_that_cannot_be_covered_is_named() 
 }
 
 #[test]
-fn a_standby_that_the_config_gains_during_a_long_tool_covers_that_turn() {
-    let (laptop, _server) = pair();
+fn a_standby_that_the_config_gains_during_a_long_tool_covers_that_turn_until_it_is_taken_out() {
+    let (laptop, server) = pair();
     start_turn(&laptop);
     laptop.await_record("c", json!({"kind": "tool_began"}));
     laptop.configure(&format!("standby.machine = 'cloud'\n{PATIENT}"));
     laptop.await_cover("c");
+    laptop.configure("");
+    assert_eq!(standby_of(&laptop, "c"), Value::Null);
+    until("the replica to go", || server.tote("ls") == json!([]));
 }
 
 #[test]

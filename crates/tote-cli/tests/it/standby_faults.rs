@@ -193,3 +193,17 @@ fn an_edit_of_the_standbys_copy_is_named_and_never_passes_for_the_chats_work() {
     until("the file to be named", || problem().contains("notes"));
     assert_eq!([laptop.read("notes"), server.read("notes")], ["mine\n", "theirs\n"]);
 }
+
+#[test]
+fn a_chat_in_a_nested_repository_is_taken_over_though_the_outer_ones_checkpoint_wrote_there() {
+    let (laptop, server, link) = pair_with_standby(QUICK);
+    laptop.sh("git init -q sub; echo 1 > sub/s");
+    laptop.ask("c", "say: ready");
+    laptop.sh("tote new inner --cwd sub; tote standby inner cloud");
+    laptop.queue("inner", "p", GATE);
+    laptop.await_cover("inner");
+    laptop.ask("c", "run: echo 2 > sub/s");
+    until("the edit to be copied", || server.read("sub/s") == "2\n");
+    link.take_down();
+    server.await_owner("inner", "here");
+}

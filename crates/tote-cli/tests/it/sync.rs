@@ -195,16 +195,20 @@ fn a_switch_of_branch_here_takes_the_agent_along_only_if_the_user_says_so() {
 fn deleting_the_folder_here_sends_no_ignored_file_and_destroys_no_far_work() {
     let (laptop, server) = pair();
     laptop.sh("git init -q; echo .env > .gitignore; git add .; git commit -qm first; touch .env");
+    laptop.sh("mkdir src; echo '*.o' > src/.gitignore; git add src; git commit -qm src");
     laptop.sh("echo precious > early; touch late stays; tote move c cloud; rm early");
     let watch = laptop.keep_running("sync c --watch");
     watch.await_line(|line| line["deleted"] == json!(["early"]));
     assert_eq!(server.sh("grep -rh precious ~/.tote/folders/*/stage"), "precious\n");
 
+    laptop.sh("touch ~/new.c; mv ~/new.c src; rm src/.gitignore");
+    until("the edits", || server.sh("ls -A src") == "new.c\n");
+
     laptop.sh("rm .gitignore");
     watch.await_line(|line| line["error"]["message"].to_string().contains(".gitignore"));
     laptop.sh("rm -rf .env .git late");
     assert_eq!(laptop.fails(5, "sync c")["files"], json!([".git"]));
-    assert_eq!(server.sh("ls -A"), ".git\n.gitignore\nlate\nstays\n");
+    assert_eq!(server.sh("ls -A"), ".git\n.gitignore\nlate\nsrc\nstays\n");
 }
 
 #[test]

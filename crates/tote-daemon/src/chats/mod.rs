@@ -81,6 +81,8 @@ pub(crate) struct Local {
     pub came_with: Option<Policy>,
     /// The worktree that `--worktree` made for it, and its branch.
     pub worktree: Option<(std::path::PathBuf, String)>,
+    /// The folder in which `--worktree` was given.
+    pub worktree_from: Option<std::path::PathBuf>,
     /// Its folder here before the agent first went into another worktree.
     pub began_in: Option<std::path::PathBuf>,
     /// For the agent's own UI.
@@ -220,6 +222,11 @@ impl Slot {
 
     pub(crate) fn changes(&self) -> watch::Receiver<Summary> {
         self.summary.subscribe()
+    }
+
+    /// Has all that waits on the summary look again, since something that it depends on has changed.
+    pub(crate) fn wake_watchers(&self) {
+        self.summary.send_modify(|_| ());
     }
 
     pub(crate) fn set_attended(&self, attended: bool) {

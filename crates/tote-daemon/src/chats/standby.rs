@@ -1,6 +1,6 @@
 //! What a chat knows of its standby: how far that has caught up.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use tote_core::{ChatId, Event, Moment, Record, Seq, Settings, Status, TransferId
 use tote_rpc::api::{ChatView, HERE, StandbyView};
 use tote_rpc::{Error, Result};
 
-use super::{Slot, Summary};
+use super::{Here, Slot, Summary};
 use crate::now;
 
 /// A restart of the daemon freezes a covered chat for about a round trip.
@@ -158,6 +158,23 @@ impl Replica {
             replica: true,
             ..ChatView::idle(id.clone(), self.settings.clone())
         }
+    }
+}
+
+impl Here {
+    /// Whether only its own checkpoints should change the folder `root`: no chat works in it or
+    /// around it, and no other replica overlaps it.
+    pub(crate) fn is_only_a_replica(&self, root: &Path) -> bool {
+        let home = self.user_home();
+        let overlaps = |other: &Path| {
+            other.starts_with(root) || (root.starts_with(other) && !home.starts_with(other))
+        };
+        let may_change_it = |summary: &Summary| match (&summary.local.replica, &summary.view) {
+            (_, Some(view)) if summary.is_listed() => overlaps(Path::new(&view.cwd)),
+            (Some(replica), _) => replica.root != root && overlaps(&replica.root),
+            (None, _) => false,
+        };
+        self.chats.matching(may_change_it).is_empty()
     }
 }
 

@@ -21,7 +21,7 @@ const STANDBYS: Table<(PathBuf, Choice)> = Table::named("standbys");
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Choice {
     Off,
-    On(Wish),
+    On { wish: Wish },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,13 +33,13 @@ pub(crate) struct Wish {
 
 impl Choice {
     pub(crate) fn names(&self, machine: &Name) -> bool {
-        matches!(self, Choice::On(wish) if wish.machine == *machine)
+        matches!(self, Choice::On { wish } if wish.machine == *machine)
     }
 
     /// The same for a worktree, which needs a place of its own there.
-    pub(crate) fn for_another_folder(self) -> Choice {
+    fn for_another_folder(self) -> Choice {
         match self {
-            Choice::On(wish) => Choice::On(Wish { cwd: None, ..wish }),
+            Choice::On { wish } => Choice::On { wish: Wish { cwd: None, ..wish } },
             Choice::Off => Choice::Off,
         }
     }
@@ -58,7 +58,7 @@ impl FolderChoices {
     }
 
     /// That of the nearest folder around `cwd` that has one.
-    pub(crate) fn around(&self, cwd: &Path) -> Option<Choice> {
+    fn around(&self, cwd: &Path) -> Option<Choice> {
         let by_root = lock(&self.by_root);
         cwd.ancestors().find_map(|folder| by_root.get(folder).cloned())
     }
@@ -90,9 +90,15 @@ impl Slot {
             let cwd = Path::new(&summary.view.as_ref()?.cwd);
             self.here.standby_choices.around(local.began_in.as_deref().unwrap_or(cwd))
         };
-        match local.standby.clone().or_else(of_its_folder) {
+        let of_its_main_checkout = || {
+            self.here
+                .standby_choices
+                .around(local.worktree_from.as_ref()?)
+                .map(Choice::for_another_folder)
+        };
+        match local.standby.clone().or_else(of_its_folder).or_else(of_its_main_checkout) {
             Some(Choice::Off) => None,
-            Some(Choice::On(wish)) => Some(wish),
+            Some(Choice::On { wish }) => Some(wish),
             None => {
                 let machine = self.here.config.get().standby.machine.clone()?;
                 Some(Wish { machine, cwd: None })

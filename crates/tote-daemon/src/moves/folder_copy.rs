@@ -21,7 +21,7 @@ use super::{Ends, folder_error, guard, landing};
 use crate::blocking;
 use crate::chats::Here;
 
-/// Looking for damage to a replica rests this many times as long as it takes.
+/// While the owner's folder stays the same, looking for damage rests this many times as long as it takes.
 const REST_FACTOR: u32 = 100;
 
 /// It lasts as long as its connection, or until a move needs the folder.
@@ -188,7 +188,8 @@ impl Staged {
     /// After a failure the owner opens the copy again, which mends it.
     fn look_for_damage(&mut self) -> Result<()> {
         let began = Instant::now();
-        if began < self.next_look {
+        // A new snapshot would hide whatever was changed before it.
+        if self.snapshot.is_none() && began < self.next_look {
             return Ok(());
         }
         if !self.folder.is_intact().map_err(folder_error)? {

@@ -176,7 +176,7 @@ impl Receive {
         let offered = Offered { bases, lineage: offer.lineage.clone(), place, origin };
         let placement = Placement {
             is_users_own: is_fetch,
-            is_replica: self.for_standby && here.chats.listed_in(&folders.root).is_empty(),
+            is_replica: self.for_standby && here.is_only_a_replica(&folders.root),
             worktree_of: folders.worktree_of.clone(),
         };
         let machines = [offer.called.clone(), self.target_name(here).into()];

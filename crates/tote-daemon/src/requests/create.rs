@@ -14,7 +14,7 @@ use tote_rpc::{Code, Context, Result};
 use super::Peer;
 use super::catalogue::name_taken;
 use crate::chats::Here;
-use crate::chats::{Choice, Local, Slot, Summary};
+use crate::chats::{Local, Slot, Summary};
 use crate::{blocking, lock, random_id};
 
 const MAX_CONVERSATIONS: usize = 20;
@@ -63,9 +63,8 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
 
     let _naming = here.naming.lock().await;
     let name = free(here, request.name, request.unique)?;
-    let (mut worktree, mut standby) = (None, None);
+    let (mut worktree, worktree_from) = (None, request.worktree.then(|| cwd.clone().into()));
     if request.worktree {
-        standby = here.standby_choices.around(Path::new(&cwd)).map(Choice::for_another_folder);
         // A temporary chat's name is used again, and its worktree stays.
         let suffix = if request.temporary {
             format!("-{:.6}", random_id::<Name>().as_str())
@@ -94,7 +93,7 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         args: request.args,
         temporary: request.temporary,
         worktree,
-        standby,
+        worktree_from,
         ..Local::default()
     };
     create(

@@ -33,6 +33,7 @@ pub struct Baseline {
     tree: String,
     at: SystemTime,
     /// Of its submodules and other repositories, by path.
+    #[serde(default)]
     nested: BTreeMap<String, Baseline>,
 }
 
@@ -122,7 +123,12 @@ impl Comparison<'_> {
     /// `prefix` is the path of a nested repository, with its slash.
     fn add(&mut self, baseline: Option<&Baseline>, root: &Path, prefix: &str) -> Result<()> {
         let scratch = Scratch::new(root, self.store)?;
-        let commit = baseline.and_then(|baseline| scratch.commit(baseline.commit.as_ref()?));
+        let commit = match baseline {
+            Some(baseline) => baseline.commit.as_ref().and_then(|commit| scratch.commit(commit)),
+            // What was cloned is not the chat's work.
+            None if !prefix.is_empty() => scratch.last_cloned_commit(),
+            None => None,
+        };
         // In another worktree, the files that were not committed in the first are no part of it.
         let tree =
             baseline.filter(|baseline| baseline.root == root).map(|baseline| baseline.tree.clone());
@@ -131,11 +137,7 @@ impl Comparison<'_> {
             None if prefix.is_empty() => scratch.commit("HEAD").ok_or_else(|| {
                 Error::Unsupported("there is no earlier state of this folder on record".into())
             })?,
-            // A clone's files are not the chat's work, but all of a new repository's are.
-            None => match scratch.commit("origin/HEAD").and(scratch.commit("HEAD")) {
-                Some(cloned) => cloned,
-                None => scratch.empty_tree()?,
-            },
+            None => scratch.empty_tree()?,
         };
         let Written { tree: new, too_large, nested } = scratch.write_tree()?;
         let since = baseline.map_or(SystemTime::UNIX_EPOCH, |baseline| baseline.at);
@@ -146,16 +148,31 @@ impl Comparison<'_> {
         changes.files.extend(
             files.map(|file| ChangedFile { path: format!("{prefix}{}", file.path), ..file }),
         );
-        if baseline.is_some() && scratch.commit("HEAD").is_some() {
+        if (baseline.is_some() || !prefix.is_empty()) && scratch.commit("HEAD").is_some() {
             changes.commits.extend(scratch.commits_after(commit.as_deref())?);
         }
         if self.with_patch {
             let room = MAX_PATCH_BYTES - changes.patch.len() as u64;
             changes.patch.extend(scratch.patch(&old, &new, prefix, room)?);
         }
+        let whole = |path: &str, change| ChangedFile {
+            path: format!("{prefix}{path}/"),
+            change,
+            lines: None,
+        };
+        let earlier = baseline
+            .filter(|baseline| baseline.root == root)
+            .into_iter()
+            .flat_map(|baseline| baseline.nested.keys());
+        changes.files.extend(
+            earlier.filter(|path| !root.join(path).exists()).map(|path| whole(path, "deleted")),
+        );
         for path in nested {
             let its_own = baseline.and_then(|baseline| baseline.nested.get(&path));
-            self.add(its_own, &root.join(&path), &format!("{prefix}{path}/"))?;
+            // One that git cannot read must not hide the rest.
+            if self.add(its_own, &root.join(&path), &format!("{prefix}{path}/")).is_err() {
+                self.changes.files.push(whole(&path, "changed"));
+            }
         }
         Ok(())
     }
@@ -211,6 +228,11 @@ impl Scratch {
         let found =
             self.feed(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")], b"");
         Some(found.ok()?.trim_ascii().to_str_lossy().into())
+    }
+
+    fn last_cloned_commit(&self) -> Option<String> {
+        let found = self.feed(&["merge-base", "HEAD", "origin/HEAD"], b"").ok()?;
+        Some(found.trim_ascii().to_str_lossy().into())
     }
 
     fn empty_tree(&self) -> Result<String> {

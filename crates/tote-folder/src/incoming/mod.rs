@@ -61,8 +61,6 @@ pub struct Incoming {
     /// A mirror has yet to be given the setups.
     setups_are_new: bool,
     placement: Placement,
-    /// When a replica was last looked at for damage, in Unix seconds.
-    looked_at: i64,
 }
 
 impl Incoming {
@@ -120,7 +118,7 @@ impl Incoming {
             left_behind: Vec::new(),
             setups: Vec::new(),
             setups_are_new: false,
-            looked_at: replica::unix_seconds(),
+
             placement,
             records,
             stage,

@@ -1,8 +1,6 @@
 //! A standby's copy, which nobody works in. A move lets what was changed on its target stand, but
 //! here a takeover would pass that off as the chat's own work, and carry it home.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use super::Incoming;
 use super::meeting::Kinship;
 use crate::error::Result;
@@ -20,18 +18,13 @@ impl Records {
 }
 
 impl Incoming {
-    /// False for a replica that something else has changed since the last look. Beginning again mends it.
-    pub fn is_intact(&mut self) -> Result<bool> {
+    /// False for a replica that something else has changed since its last snapshot. Beginning again mends it.
+    pub fn is_intact(&self) -> Result<bool> {
         if !self.placement.is_replica || self.kinship != Kinship::CommonBase {
             return Ok(true);
         }
-        let since = std::mem::replace(&mut self.looked_at, unix_seconds());
+        let since = self.records.base_ids().first().map_or(0, |id| self.records.time_of(id));
         let meanwhile = Meanwhile::read(self.root(), &self.base, since, Resolution::Stop)?;
         Ok(meanwhile.altered().is_empty())
     }
-}
-
-/// A little early, since files are stamped by a coarser clock.
-pub(super) fn unix_seconds() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64 - 1
 }

@@ -1,6 +1,6 @@
 //! Each kind of folder goes there and back with equal bytes, status, index, refs and stashes.
 
-use crate::{REPO, Side};
+use crate::{REPO, Side, apart};
 
 const WORK: &str = "echo far >> b; echo new > far-file";
 const COMMIT: &str =
@@ -133,4 +133,14 @@ fn edits_and_a_commit_between_rounds_arrive() {
         || drop(laptop.sh(&format!("{COMMIT}; printf 'A1\\n2\\n3\\n4\\n5\\n' > a; rm c")));
     laptop.apply_to(&server, tote_folder::Resolution::Stop, meanwhile).unwrap();
     assert_eq!(server.describe(), laptop.describe());
+}
+
+#[test]
+fn ignored_build_output_is_no_only_copy_unless_it_holds_a_checkout() {
+    let (laptop, server) =
+        apart(&format!("{REPO} echo build > .gitignore"), "", "mkdir build; touch build/out");
+    let only_copy = || server.records().only_copy(&laptop.records().lineage()).unwrap();
+    assert_eq!(only_copy(), None);
+    server.sh("git init -q build/work");
+    assert_eq!(only_copy().unwrap(), "ignored files, such as build/");
 }

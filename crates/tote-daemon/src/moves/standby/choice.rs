@@ -28,7 +28,17 @@ impl Standbys {
         request: api::Standby,
     ) -> Result<StandbySet> {
         self.links.remember_env(request.env.as_ref());
-        let chat = self.any_chat_in(&request.chat).unwrap_or(request.chat);
+        let chat = match self.any_chat_in(&request.chat) {
+            Some(chat) => chat,
+            None if request.machine.is_none() && Path::new(&request.chat).is_absolute() => {
+                let root = root_of(Path::new(&request.chat), &self.here.user_home()).await?;
+                return self
+                    .set_for_folder(&root, Choice::Off)
+                    .await
+                    .map(|()| self.report(&[], Vec::new()));
+            }
+            None => request.chat,
+        };
         let view = route::on_owner(caller, api::Show { chat }).await?;
         let slot = self.here.chats.get(&view.id).filter(|slot| slot.peek(Summary::is_listed));
         let slot = slot.filter(|_| view.machine == HERE).ok_or_else(|| {
@@ -40,14 +50,10 @@ impl Standbys {
                 .hint(format!("`tote move {} here` brings it", view.name))
         })?;
         let root = root_of(Path::new(&view.cwd), &self.here.user_home()).await?;
-        let others = self.here.chats.matching(|summary| {
-            summary.works_in(&root) && !summary.local.temporary && summary.id != slot.id
-        });
-        let (others, away): (Vec<_>, Vec<_>) = sharing(&root, others)
-            .await?
-            .into_iter()
-            .partition(|other| other.peek(Summary::is_listed));
-        let chats = [vec![slot.clone()], others].concat();
+        let mut others = self.here.chats.listed_in(&root);
+        others
+            .retain(|other| other.id != slot.id && !other.peek(|summary| summary.local.temporary));
+        let chats = [vec![slot.clone()], sharing(&root, others).await?].concat();
         let mut uncovered = Vec::new();
         let choice = match request.machine {
             Some(machine)
@@ -62,7 +68,7 @@ impl Standbys {
                     Some(pool) => Some(self.pools.member_for(&pool, &root, |_| ()).await?),
                     None => self.links.named(machine.as_str()).map(|_| None)?,
                 };
-                let choice = Choice::On(Wish { machine, cwd: request.cwd });
+                let choice = Choice::On { wish: Wish { machine, cwd: request.cwd } };
                 uncovered = self.switch_on(&chats, &choice).await?;
                 choice
             }
@@ -71,21 +77,40 @@ impl Standbys {
                 Choice::Off
             }
         };
-        self.here.standby_choices.set(&root, choice).await?;
-        // They follow the folder when they come back.
-        for slot in away {
+        self.set_for_folder(&root, choice).await?;
+        Ok(self.report(&chats, uncovered))
+    }
+
+    /// For the folder's later chats, for those that are away, and for its worktrees.
+    async fn set_for_folder(self: &Arc<Self>, root: &Path, choice: Choice) -> Result<()> {
+        self.here.standby_choices.set(root, choice).await?;
+        let away = self.here.chats.matching(|summary| summary.is_away() && summary.works_in(root));
+        for slot in sharing(root, away).await? {
             slot.change_local(|local| local.standby = None).await?;
         }
+        self.reconsider();
+        let covered = self.here.chats.matching(|summary| {
+            let is_made_from_it =
+                summary.local.worktree_from.as_ref().is_some_and(|from| from.starts_with(root));
+            summary.covered.is_some() && (is_made_from_it || summary.works_in(root))
+        });
+        let ending =
+            covered.iter().filter(|slot| slot.peek(|summary| slot.wish(summary).is_none()));
+        try_join_all(ending.map(await_bar)).await?;
         self.pools.look_again();
+        Ok(())
+    }
+
+    fn report(&self, chats: &[Arc<Slot>], uncovered: Vec<String>) -> StandbySet {
         let takeover_after = self.here.config.get().standby.takeover_after;
-        let replication = slot.summary().replication;
-        Ok(StandbySet {
+        let replication = chats.first().map(|slot| slot.summary().replication).unwrap_or_default();
+        StandbySet {
             chats: chats.iter().filter_map(|slot| slot.view().ok()).collect(),
             cwd: replication.cwd,
             pauses_after_ms: runs_on_for(takeover_after).as_millis() as u64,
             takeover_after_ms: takeover_after.as_millis() as u64,
             warnings: [replication.warnings, uncovered].concat(),
-        })
+        }
     }
 
     /// If `spec` is a folder, the id of a chat in it. They all get the same standby, so any will do.

@@ -30,6 +30,7 @@ pub(super) use takeover::{Waits, end_cover, update};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
 use tote_core::ChatId;
+use tote_core::transfer::Custody;
 use tote_rpc::api::Request;
 use tote_rpc::{Client, Code, Error, Result};
 
@@ -79,7 +80,7 @@ impl Standbys {
                 let next = tokio::select! {
                     next = grown.recv() => next,
                     () = standbys.here.config.changed.notified() => {
-                        standbys.keep_those_at_work();
+                        standbys.reconsider();
                         continue;
                     }
                 };
@@ -103,15 +104,26 @@ impl Standbys {
         replica_on.filter(is_its_member).map_or_else(|| self.links.named(wish.machine.as_str()), Ok)
     }
 
+    /// The config or a folder's choice has changed, so any chat may have gained or lost its standby.
+    fn reconsider(self: &Arc<Self>) {
+        let kept = lock(&self.kept).clone();
+        kept.iter().filter_map(|id| self.here.chats.get(id)).for_each(|slot| slot.wake_watchers());
+        self.keep_those_at_work();
+    }
+
     fn keep_those_at_work(self: &Arc<Self>) {
-        let at_work = |summary: &Summary| summary.covered.is_some() || summary.has_work();
-        self.here.chats.matching(at_work).iter().for_each(|slot| self.keep(slot));
+        for slot in self.here.chats.matching(|_| true) {
+            if slot.peek(|summary| summary.covered.is_some() || summary.has_work())
+                || has_an_unwanted_replica(&slot)
+            {
+                self.keep(&slot);
+            }
+        }
     }
 
     /// Gives the chat a keeper, if it needs one and has none.
     fn keep(self: &Arc<Self>, slot: &Arc<Slot>) {
-        let is_needed =
-            slot.peek(|summary| summary.covered.is_some() || slot.wish(summary).is_some());
+        let is_needed = has_a_standby(slot) || has_an_unwanted_replica(slot);
         if !is_needed || !lock(&self.kept).insert(slot.id.clone()) {
             return;
         }
@@ -119,11 +131,31 @@ impl Standbys {
         let (standbys, slot) = (self.clone(), slot.clone());
         tokio::spawn(async move {
             Keeper::new(standbys.clone(), slot.clone()).run().await;
+            if has_an_unwanted_replica(&slot) {
+                drop_replica(&standbys.links, &slot, None).await;
+                standbys.pools.look_again();
+            }
             lock(&standbys.kept).remove(&slot.id);
             // It may have been needed again as it ended.
-            standbys.keep(&slot);
+            if has_a_standby(&slot) {
+                standbys.keep(&slot);
+            }
         });
     }
+}
+
+fn has_a_standby(slot: &Slot) -> bool {
+    slot.peek(|summary| summary.covered.is_some() || slot.wish(summary).is_some())
+}
+
+/// A chat that is leaving or away has no wish either, but its replica may be where it lands.
+fn has_an_unwanted_replica(slot: &Slot) -> bool {
+    let has_one = slot.peek(|summary| {
+        let is_ours =
+            summary.custody == Custody::Owned && !summary.removed && !summary.local.forked;
+        is_ours && summary.replication.moves == 0 && summary.local.replicated_to.is_some()
+    });
+    has_one && !has_a_standby(slot)
 }
 
 async fn call<R: Request>(standby: &Client, request: &R) -> Result<R::Reply> {

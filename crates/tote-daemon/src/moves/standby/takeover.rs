@@ -223,8 +223,7 @@ async fn hold(here: &Arc<Here>, transfers: &Transfers, chat: &ChatId) -> Result<
         if !target.root.is_dir() {
             return Err(Code::Refused.error(format!("{} is gone", target.root.display())));
         }
-        // Where a chat works, its edits are no damage.
-        if here.chats.listed_in(&target.root).is_empty() {
+        if here.is_only_a_replica(&target.root) {
             let altered = records.altered().map_err(folder_error)?;
             if !altered.is_empty() {
                 let problem = format!(
