@@ -187,6 +187,8 @@ fn facts_of(signal: Signal) -> Vec<Fact> {
         | Signal::Dialog(_)
         | Signal::ModelChosen(_)
         | Signal::ModelInUse(_)
+        | Signal::ShellCommand(_)
+        | Signal::JobBegan(_)
         | Signal::JobEnded(_) => Vec::new(),
     }
 }

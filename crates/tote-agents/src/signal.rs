@@ -47,6 +47,10 @@ pub(crate) enum Signal {
     ModelChosen(String),
     /// The agent has this model, which may be the one that it had before.
     ModelInUse(String),
+    /// A person has run this command in the agent's shell.
+    ShellCommand(String),
+    /// That command goes on in the background, as the job with this id.
+    JobBegan(String),
     JobEnded(String),
 }
 

@@ -103,6 +103,13 @@ impl Situation {
         }
     }
 
+    pub(crate) fn begin_job(&mut self, id: &str, title: &str, facts: &mut Vec<Fact>) {
+        self.change(facts, |jobs| {
+            jobs.retain(|job| job.id != id);
+            jobs.extend(Declared::new(id, title, false));
+        });
+    }
+
     pub(crate) fn end_job(&mut self, id: &str, facts: &mut Vec<Fact>) {
         self.change(facts, |jobs| jobs.retain(|job| job.id != id));
     }

@@ -258,11 +258,15 @@ impl Terminal {
 
     async fn close(mut self) {
         // Only a pid that tmux vouches for now is known to be the agent's.
-        let root =
-            if let Sight::Alive(screen) = self.tmux.look().await { Some(screen.pid) } else { None };
+        let screen =
+            if let Sight::Alive(screen) = self.tmux.look().await { Some(screen) } else { None };
+        let root = screen.as_ref().map(|screen| screen.pid);
         let ended_processes = Tree::new(self.launch.marker.clone(), root).end().await;
         // A person may have submitted something at the last moment.
         self.catch_up().await;
+        if let Some(screen) = &screen {
+            self.note_mode_on(screen);
+        }
         self.pane_dir.clear(&self.launch.env).await;
         self.facts.push(Fact::Gone { failure: None, ended_processes });
         self.report().await;

@@ -47,6 +47,17 @@ pub(super) struct Story {
     said: String,
     /// The gist of words that a hook gave us before the transcript did.
     heard_early: Option<String>,
+    /// The last that a person has run in the agent's shell.
+    shell_command: String,
+    subagents: Vec<Subagent>,
+}
+
+/// One that is at work, and whose end only its own transcript tells.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Subagent {
+    id: String,
+    transcript: PathBuf,
+    read: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +113,17 @@ impl Story {
             if count == EVENTS_PER_READ {
                 return Progress::More;
             }
-            let signal = launch.agent.ui().and_then(|ui| ui.hook_signal(&event));
+            let is_the_chats =
+                self.session.as_ref().is_some_and(|own| event["session_id"] == own.as_str());
+            if !is_the_chats && launch.agent.ui().is_some_and(|ui| ui.is_aside(&event)) {
+                self.spool_read = end;
+                continue;
+            }
+            let mut signal = launch.agent.ui().and_then(|ui| ui.hook_signal(&event));
+            if let (Some(Signal::Prompt(task)), Some(id)) = (&signal, event["agent_id"].as_str()) {
+                self.begin_subagent(launch, id, task, &event, facts);
+                signal = None;
+            }
             if signal.is_some() {
                 self.place(launch, &event, facts);
             }
@@ -130,7 +151,42 @@ impl Story {
         {
             self.read_transcript(launch, |_, read| read >= length, facts);
         }
+        self.end_subagents(launch, facts);
         Progress::UpToDate
+    }
+
+    fn begin_subagent(
+        &mut self,
+        launch: &Launch,
+        id: &str,
+        task: &str,
+        event: &Value,
+        facts: &mut Vec<Fact>,
+    ) {
+        let ends_in_transcript =
+            launch.agent.ui().is_some_and(|ui| ui.habits().ends_turns_in_transcript);
+        let Some(path) = event["transcript_path"].as_str().filter(|_| ends_in_transcript) else {
+            return;
+        };
+        let read = event["transcript_bytes"].as_u64().unwrap_or(0);
+        self.subagents.retain(|known| known.id != id);
+        self.subagents.push(Subagent { id: id.into(), transcript: path.into(), read });
+        self.situation.begin_job(id, &format!("a subagent: {task}"), facts);
+    }
+
+    fn end_subagents(&mut self, launch: &Launch, facts: &mut Vec<Fact>) {
+        let is_an_end = |signal: &Signal| {
+            matches!(signal, Signal::Completed { .. } | Signal::Failed(_) | Signal::Interrupted)
+        };
+        let has_ended = |subagent: &mut Subagent| {
+            entries(&subagent.transcript, subagent.read).any(|(entry, end)| {
+                subagent.read = end;
+                launch.agent.profile_of_its_kind().read_entry(&entry).iter().any(is_an_end)
+            })
+        };
+        for ended in self.subagents.extract_if(.., has_ended) {
+            self.situation.end_job(&ended.id, facts);
+        }
     }
 
     /// Catches up with all that came before a hook's event, and notes its session and mode.
@@ -164,9 +220,13 @@ impl Story {
         {
             self.on(launch, Signal::ModelInUse(model.into()), None, facts);
         }
-        if let Some(mode) = launch.agent.ui().and_then(|ui| ui.mode(event))
-            && self.mode.replace(mode.clone()).is_none_or(|old| old != mode)
-        {
+        if let Some(mode) = launch.agent.ui().and_then(|ui| ui.mode(event)) {
+            self.note_mode(mode, facts);
+        }
+    }
+
+    pub(super) fn note_mode(&mut self, mode: String, facts: &mut Vec<Fact>) {
+        if self.mode.replace(mode.clone()).is_none_or(|old| old != mode) {
             facts.push(Fact::ModeChanged(mode));
         }
     }
@@ -199,6 +259,8 @@ impl Story {
                         if self.heard_early.take().is_some_and(|early| early == gist(&text)) => {}
                     Signal::Said(_)
                     | Signal::Interrupted
+                    | Signal::ShellCommand(_)
+                    | Signal::JobBegan(_)
                     | Signal::JobEnded(_)
                     | Signal::ModelInUse(_) => self.on(launch, signal, None, facts),
                     Signal::Completed { .. } | Signal::Failed(_)
@@ -260,6 +322,8 @@ impl Story {
                 self.requests.open(id, tool_id, Some(Tool { input, ..tool }));
             }
             Signal::CutOff => facts.push(Fact::Warning(failure::REPLY_CUT_OFF.into())),
+            Signal::ShellCommand(command) => self.shell_command = command,
+            Signal::JobBegan(id) => self.situation.begin_job(&id, &self.shell_command, facts),
             Signal::JobEnded(id) => self.situation.end_job(&id, facts),
             Signal::ModelChosen(model) => facts.push(Fact::ModelChanged(model)),
             Signal::ModelInUse(model) => {

@@ -138,6 +138,16 @@ pub(crate) trait Ui: Send + Sync {
         Signal::of_hook(event)
     }
 
+    /// The mode that is shown beside its composer. A key that changes it runs no hook.
+    fn mode_shown(&self, _screen: &Screen) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether a hook's event is of a conversation that a person holds beside the chat's own.
+    fn is_aside(&self, _event: &Value) -> bool {
+        false
+    }
+
     /// The mode that a hook's event shows, by its ACP name.
     fn mode(&self, _event: &Value) -> Option<String> {
         None

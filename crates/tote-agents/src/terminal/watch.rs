@@ -29,6 +29,7 @@ pub(super) struct Watch {
     empty_since: Option<Instant>,
     /// What the chat was last told is in the way.
     blocked: Option<String>,
+    mode_shown: Option<&'static str>,
 }
 
 impl Watch {
@@ -43,6 +44,7 @@ impl Watch {
             idle_since: None,
             empty_since: None,
             blocked: None,
+            mode_shown: None,
         }
     }
 }
@@ -96,7 +98,17 @@ impl Terminal {
         self.facts.push(Fact::Pane(Pane::Dead { last_lines }));
     }
 
+    pub(super) fn note_mode_on(&mut self, screen: &Screen) {
+        let has_composer = self.ui.composer(screen, &self.launch.env) != Composer::Dialog;
+        if let Some(mode) = self.ui.mode_shown(screen).filter(|_| has_composer)
+            && self.watch.mode_shown.replace(mode).is_some_and(|before| before != mode)
+        {
+            self.story.note_mode(mode.into(), &mut self.facts);
+        }
+    }
+
     fn study(&mut self, screen: Screen) {
+        self.note_mode_on(&screen);
         let (env, watch, story) = (&self.launch.env, &mut self.watch, &mut self.story);
         let (composer, busy) = (self.ui.composer(&screen, env), self.ui.is_busy(&screen, env));
         if screen.rows != watch.screen.rows {

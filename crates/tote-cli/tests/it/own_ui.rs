@@ -177,3 +177,58 @@ fn codex_is_adopted_as_soon_as_it_is_quit_though_its_server_has_the_thread() {
     laptop.ask("c", "say: back");
     assert_has(&model.turns_with("say: back")[0].body, "Remember plum");
 }
+
+#[test]
+fn codexs_side_chat_ends_no_turn_and_its_subagent_is_a_job() {
+    let model = Model::start();
+    let (laptop, _server) = pair_with("codex", &model);
+    laptop.tote("new c --agent codex --terminal --mode agent-full-access");
+    let task = json!({"message": "run: until [ -e ~/open ]; do sleep 0.1; done"});
+    laptop.ask("c", &call("multi_agent_v1.spawn_agent", task));
+    let jobs = || laptop.tote("show c")["jobs"].to_string();
+    until("the subagent to show", || jobs().contains("a subagent: run: until"));
+    open_gate(&laptop);
+    until("it to end", || jobs() == "[]");
+
+    laptop.queue("c", "p", "stream: plum");
+    until("the stream", || !model.turns_with("stream: plum").is_empty());
+    laptop.pane_of("c").submit("/side say: aside");
+    until("the side chat", || !model.turns_with("say: aside").is_empty());
+    let moved = laptop.tote("move c cloud --interrupt");
+    assert_eq!([&moved["resume"], &moved["continues"]], ["exact", "p~resume-1"]);
+    laptop.tote("wait c");
+    let request = model.requests().pop().unwrap().body;
+    assert!(request.contains("spawn_agent") && !request.contains("say: aside"));
+}
+
+#[test]
+fn what_keys_do_in_claude_code_without_a_hook_holds_after_a_move() {
+    let model = Model::start();
+    let (laptop, _server) = pair_with("claude", &model);
+    laptop.tote("new c --agent claude --terminal --mode acceptEdits");
+    laptop.ask("c", "say: plum");
+    let pane = laptop.pane_of("c");
+    let session = laptop.tote("show c")["sessionId"].take();
+    pane.press("Left");
+    for shown in ["plan mode on", "auto mode on", "manual mode on"] {
+        pane.press("BTab");
+        pane.await_text(shown);
+    }
+    until("the mode", || laptop.tote("show c")["mode"] == "default");
+    pane.type_text("!");
+    pane.submit("sleep 600");
+    pane.await_text("ctrl+b");
+    until("the job", || {
+        pane.press("C-b");
+        laptop.tote("show c")["jobs"][0]["title"] == "sleep 600"
+    });
+
+    laptop.tote("wait c");
+    pane.press("BTab BTab");
+    pane.await_text("plan mode on");
+    let moved = laptop.tote("move c cloud --interrupt");
+    assert_eq!(moved["resume"], "exact");
+    assert_has(laptop.log("c").text_of(text(&moved["continues"])), "sleep 600");
+    let chat = laptop.tote("show c");
+    assert_eq!([&chat["mode"], &chat["sessionId"]], [&json!("plan"), &session]);
+}

@@ -1,5 +1,7 @@
 //! Which chats have a standby, and what switching it on and off does.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use tote_testkit::{Machine, until};
 
@@ -32,6 +34,15 @@ fn off_holds_for_later_chats_and_for_those_that_are_away_whatever_the_config_say
     let (laptop, _server, _link) = pair_with_standby("standby.machine = 'cloud'");
     laptop.sh("tote new d; tote move c cloud; tote standby d off; tote new e; tote move c here");
     assert_eq!(["c", "d", "e"].map(|chat| standby_of(&laptop, chat)), [const { Value::Null }; 3]);
+}
+
+#[test]
+fn an_idle_chat_that_comes_home_has_its_standby_again() {
+    let (laptop, server, link) = pair_with_standby(PATIENT);
+    link.set_round_trip(Duration::from_millis(200));
+    laptop.sh("tote move c cloud; tote move c here");
+    until("a replica", || server.tote("ls")[0]["replica"] == true);
+    until("no trouble", || laptop.run("ls").stdout.contains("standby on cloud"));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde_json::json;
 use tote_testkit::{Model, until};
 
 use crate::real_agents::{call, pair_with};
-use crate::{assert_has, text};
+use crate::{assert_has, pair, text};
 
 const FEAT: &str = ".claude/worktrees/feat";
 
@@ -104,4 +104,17 @@ fn a_worktree_in_codexs_own_store_lands_beside_its_repository() {
     assert!(text(&far).starts_with(&format!("{}-", server.project.display())), "{far}");
     assert!(std::path::Path::new(text(&far)).join("mine").exists());
     assert_has(&laptop.tote("move project here")["cwd"], "/.codex/");
+}
+
+#[test]
+fn a_subagents_ignored_worktree_is_warned_of_and_can_be_included_without_its_siblings() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; echo .claude/worktrees/ > .gitignore; git add .; git commit -qm first");
+    laptop.sh("for name in agent-1 feat; do git worktree add -q .claude/worktrees/$name; done; touch .claude/worktrees/agent-1/work");
+    assert_has(&laptop.tote("move c cloud --dry-run")["warnings"], "will lack .claude/worktrees/");
+    laptop.tote("move c cloud --include '.claude/worktrees/agent-*'");
+    assert_eq!(
+        server.sh("cd .claude/worktrees; ls; git -C agent-1 status --short"),
+        "agent-1\n?? work\n"
+    );
 }

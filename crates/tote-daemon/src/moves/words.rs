@@ -89,7 +89,7 @@ pub(super) fn likely_missed(left_behind: &[String]) -> Option<String> {
         name.starts_with(".env")
             || name.contains(".local.")
             || name == ".mcp.json"
-            || [".claude/", ".codex/", ".pi/"].contains(path)
+            || [".claude/", ".claude/worktrees/", ".codex/", ".pi/"].contains(path)
     };
     let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
     (!names.is_empty()).then(|| {

@@ -126,7 +126,10 @@ impl Format {
             Kind::Responses => {
                 let said = self
                     .message(&Value::Null, json!([{"type": "output_text", "text": reply.text}]));
-                let called = calls.map(|(_, id, name, arguments)| json!({"type": "function_call", "call_id": format!("call_{id}"), "name": name, "arguments": arguments.to_string()}));
+                let called = calls.map(|(_, id, name, arguments)| {
+                    let (namespace, name) = name.split_once('.').map_or((None, name.as_str()), |(namespace, name)| (Some(namespace), name));
+                    json!({"type": "function_call", "call_id": format!("call_{id}"), "namespace": namespace, "name": name, "arguments": arguments.to_string()})
+                });
                 events.extend([said].into_iter().chain(called).zip(0..).map(|(item, index)| json!({"type": "response.output_item.done", "output_index": index, "item": item})));
                 let usage = json!({"input_tokens": 10, "output_tokens": 1, "total_tokens": 11});
                 events.push(json!({"type": "response.completed", "response": {"id": self.id, "usage": usage}}));

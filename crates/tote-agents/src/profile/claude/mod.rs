@@ -269,6 +269,19 @@ Failure::new(Cause::Refused, "Claude Code refuses the mode bypassPermissions on 
                     .map(|tag| inside(&text, tag).unwrap_or_default());
                 signals.push(Signal::Prompt(words.join(" ").trim_end().into()))
             }
+            Some("user") if text.starts_with("<bash-input>") => signals.extend(
+                inside(&text, "bash-input")
+                    .map(|command| Signal::ShellCommand(command.trim().into())),
+            ),
+            // By Ctrl-B, or for taking too long.
+            Some("user")
+                if text.starts_with("<bash-stdout>Command ") && text.contains("background") =>
+            {
+                let id = text
+                    .split_once("ID: ")
+                    .and_then(|(_, rest)| rest.split(|c: char| !c.is_alphanumeric()).next());
+                signals.extend(id.map(|id| Signal::JobBegan(id.into())))
+            }
             // Its own notes about commands come in the user's name.
             Some("user")
                 if !text.is_empty()

@@ -18,6 +18,16 @@ use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, op
 /// The reason that its `SessionEnd` hook gives when the user quits.
 const QUIT: &str = "prompt_input_exit";
 
+/// As the footer has them.
+const MODES: [(&str, &str); 6] = [
+    ("manual mode on", "default"),
+    ("accept edits on", "acceptEdits"),
+    ("plan mode on", "plan"),
+    ("auto mode on", "auto"),
+    ("don't ask on", "dontAsk"),
+    ("bypass permissions on", "bypassPermissions"),
+];
+
 /// What the process says of itself: `status` is `idle`, `busy` or `waiting`.
 fn presence(screen: &Screen, env: &Env) -> Value {
     read_json(&home(env).join(format!("sessions/{}.json", screen.pid)))
@@ -31,6 +41,8 @@ impl Ui for Claude {
             other_uses: &[
                 "-p",
                 "--print",
+                "--bg",
+                "--background",
                 "agents",
                 "attach",
                 "auth",
@@ -141,6 +153,8 @@ impl Ui for Claude {
                 .for_each(|list| list.push(group.take()));
         }
         settings["hooks"] = hooks.into();
+        // That view hands the session to a server that all sessions share, and that outlives the pane.
+        settings["disableAgentView"] = true.into();
         let settings = pane_dir.put("settings.json", settings.to_string())?;
         let ours = options([
             ("--settings", settings.to_str()),
@@ -214,6 +228,12 @@ impl Ui for Claude {
 
     fn mode(&self, event: &Value) -> Option<String> {
         event["permission_mode"].as_str().map(String::from)
+    }
+
+    fn mode_shown(&self, screen: &Screen) -> Option<&'static str> {
+        let below = (1..screen.rows.len() as isize).map(|below| screen.row(below).trim_start());
+        let footer = below.rev().find(|row| row.starts_with(['⏵', '⏸']))?;
+        MODES.into_iter().find(|(words, _)| footer.contains(words)).map(|(_, mode)| mode)
     }
 
     fn obstacle(&self, env: &Env, run: Run) -> Option<String> {

@@ -125,7 +125,7 @@ Failure::new(Cause::Refused, format!("Codex's sandbox cannot start, so every com
             };
         match entry["type"].as_str() {
             // A subagent's session has an object for its source.
-            Some("session_meta") if !item["source"].is_object() => {
+            Some("session_meta") if !item["source"].is_object() && !is_a_side_chat(item) => {
                 Setup { cwd: text(&item["cwd"]), ..Setup::default() }
             }
             Some("turn_context") => Setup {
@@ -213,4 +213,9 @@ fn config(env: &Env) -> io::Result<DocumentMut> {
     } else {
         Ok(DocumentMut::new())
     }
+}
+
+/// `/side` forks a thread that runs beside its parent, and is thrown away.
+fn is_a_side_chat(session_meta: &Value) -> bool {
+    session_meta["thread_source"] == "tui_side_chat"
 }

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tote_core::Decision;
 
-use super::{Codex, config, config_file, setting};
+use super::{Codex, config, config_file, is_a_side_chat, setting};
 use crate::Checkout;
 use crate::env::Env;
 use crate::ports::Open;
 use crate::profile::Run;
 use crate::profile::shared_file::rewrite;
-use crate::signal::Tool;
+use crate::signal::{Tool, entries};
 use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
 
 /// Settings that add our hooks, and trust them and no others, for this run alone.
@@ -154,6 +154,12 @@ impl Ui for Codex {
     fn is_busy(&self, screen: &Screen, _: &Env) -> Option<bool> {
         // A spinner, made of Braille patterns.
         Some(screen.title.starts_with(|c| ('\u{2800}'..='\u{28ff}').contains(&c)))
+    }
+
+    fn is_aside(&self, event: &Value) -> bool {
+        let header =
+            event["transcript_path"].as_str().and_then(|path| entries(path.as_ref(), 0).next());
+        header.is_some_and(|(header, _)| is_a_side_chat(&header["payload"]))
     }
 
     fn holds_messages(&self, screen: &Screen) -> bool {

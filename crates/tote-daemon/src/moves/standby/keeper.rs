@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tote_agents::uptime;
 use tote_core::{Host, Name};
-use tote_rpc::Error;
+use tote_rpc::{Code, Error};
 
 use super::{Standbys, call, will_pass};
 use crate::chats::{Replication, Slot, Summary, Wish};
@@ -150,9 +150,13 @@ impl Keeper {
         }
     }
 
-    /// Waits before another try. An idle chat tries again only once its log grows.
+    /// Waits before another try. An idle chat tries again only once its log grows, unless it was a
+    /// move that stood in the way.
     pub(super) async fn rest_after(&self, error: &Error, failures: u32) {
         sleep(retry_delay(error, failures)).await;
+        if error.code == Code::Busy {
+            return;
+        }
         let end = self.slot.peek(|summary| summary.tip.seq);
         let is_worth_it = |summary: &Summary| {
             summary.has_work() || summary.tip.seq > end || self.slot.wish(summary).is_none()
