@@ -121,6 +121,12 @@ impl Records {
         meta.map_or(0, |meta| meta.ctime())
     }
 
+    /// A little before a base was written, and so before its apply began, in Unix seconds.
+    pub(crate) fn time_before(&self, id: &str) -> i64 {
+        let meta = self.bases().and_then(|dir| fs::metadata(dir.join(id)).ok());
+        meta.map_or(0, |meta| meta.mtime() - 2)
+    }
+
     pub(crate) fn drafts(&self) -> PathBuf {
         self.dir.join("drafts")
     }

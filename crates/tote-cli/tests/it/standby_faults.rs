@@ -176,6 +176,7 @@ fn what_is_deleted_from_the_standbys_copy_is_sent_again() {
     };
     for tidying in ["git clean -fdq", "cd; mv project gone", "mv .git ~/git"] {
         until("a whole copy", is_whole);
+        laptop.await_cover("c");
         server.sh(tidying);
     }
     until("a whole copy", is_whole);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tote_agents::Vault;
@@ -23,6 +23,7 @@ use crate::chats::Here;
 
 /// While the owner's folder stays the same, looking for damage rests this many times as long as it takes.
 const REST_FACTOR: u32 = 100;
+const MAX_REST: Duration = Duration::from_secs(15);
 
 /// It lasts as long as its connection, or until a move needs the folder.
 pub(super) struct FolderCopy {
@@ -195,7 +196,7 @@ impl Staged {
         if !self.folder.is_intact().map_err(folder_error)? {
             return Err(Code::Busy.error("its copy of the folder has been changed"));
         }
-        self.next_look = began + began.elapsed() * REST_FACTOR;
+        self.next_look = began + MAX_REST.min(began.elapsed() * REST_FACTOR);
         Ok(())
     }
 

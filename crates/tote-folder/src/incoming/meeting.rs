@@ -99,7 +99,9 @@ impl Meeting {
         resolution: Resolution,
     ) -> Result<Meeting> {
         let (root, mut base) = (&records.root, records.load(id)?);
-        let mut meanwhile = Meanwhile::read(root, &base, records.time_of(id), resolution)?;
+        let since =
+            if placement.is_replica { records.time_before(id) } else { records.time_of(id) };
+        let mut meanwhile = Meanwhile::read(root, &base, since, resolution)?;
         // The folder has come by way of a third machine, or its source has dropped that snapshot.
         let mut listing_is_base = !offered.bases.contains(id);
         let altered = meanwhile.altered();

@@ -11,7 +11,7 @@ impl Records {
     /// What is no longer as the newest snapshot has it.
     pub fn altered(&self) -> Result<Vec<String>> {
         let Some(id) = self.base_ids().into_iter().next() else { return Ok(Vec::new()) };
-        let since = self.time_of(&id);
+        let since = self.time_before(&id);
         let meanwhile = Meanwhile::read(&self.root, &self.load(&id)?, since, Resolution::Stop)?;
         Ok(meanwhile.altered().iter().map(ToString::to_string).collect())
     }
@@ -23,7 +23,7 @@ impl Incoming {
         if !self.placement.is_replica || self.kinship != Kinship::CommonBase {
             return Ok(true);
         }
-        let since = self.records.base_ids().first().map_or(0, |id| self.records.time_of(id));
+        let since = self.records.base_ids().first().map_or(0, |id| self.records.time_before(id));
         let meanwhile = Meanwhile::read(self.root(), &self.base, since, Resolution::Stop)?;
         Ok(meanwhile.altered().is_empty())
     }
