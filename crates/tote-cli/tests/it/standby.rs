@@ -112,7 +112,7 @@ fn switching_it_on_says_what_it_costs_and_both_machines_list_it() {
     What it costs:
       - The folder is copied to cloud all the time while a chat works in it.
       - A busy chat pauses if cloud cannot be reached for 30s. The way out is
-        `tote move c here --take-back`.
+        `tote move c here --take-back`; if cloud is up, the work is then done twice.
     ");
     assert_eq!(server.read("file"), "one");
     assert_eq!(laptop.tote("new later")["standby"]["machine"], "cloud");
