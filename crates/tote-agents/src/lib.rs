@@ -16,6 +16,7 @@ mod profile;
 mod reset_time;
 mod signal;
 mod situation;
+mod subagents;
 mod terminal;
 mod tree;
 mod vault;

@@ -11,7 +11,7 @@ use tote_core::chat::Fact;
 use crate::checkout;
 use crate::signal::{list, string};
 
-const MAX_TITLE_CHARS: usize = 1000;
+pub(crate) const MAX_TITLE_CHARS: usize = 1000;
 
 /// Those whose calls can change the situation.
 pub(crate) const TOOLS: [&str; 10] = [
@@ -101,6 +101,10 @@ impl Situation {
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn has_job(&self, id: &str) -> bool {
+        self.jobs.iter().any(|job| job.id == id)
     }
 
     pub(crate) fn begin_job(&mut self, id: &str, title: &str, facts: &mut Vec<Fact>) {

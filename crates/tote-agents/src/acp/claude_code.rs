@@ -12,11 +12,13 @@ use super::Acp;
 use crate::failure;
 use crate::signal::string;
 use crate::situation::{self, Situation};
+use crate::subagents::Subagents;
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 #[serde(default)]
 pub(super) struct Background {
     pub situation: Situation,
+    pub subagents: Subagents,
     /// A turn that it began by itself, and how that would end if it ended now.
     #[serde(skip)]
     pub own_turn: Option<Ending>,

@@ -3,6 +3,7 @@
 mod adoption;
 mod choices;
 mod claude_code;
+mod codex;
 mod pipe;
 mod requests;
 mod session;
@@ -29,7 +30,7 @@ use pipe::{Answer, Pipe};
 
 /// Closing lets the agent finish writing its session; it is not worth a long pause.
 const CLOSE_WAIT: Duration = Duration::from_secs(3);
-/// After this much silence in a turn, we look whether the agent behind its adapter is there.
+/// After this much silence, we look for what an adapter does not tell: its agent's end, or a subagent's.
 const SILENCE: Duration = Duration::from_secs(1);
 
 const FACTS_PER_REPORT: usize = 64;
@@ -181,6 +182,7 @@ impl Acp {
             self.report_if_due().await;
             let doubted = self.turn.doubted_until.map(tokio::time::sleep_until);
             let watched = self.turn.is_open() && self.adapter_hides_exit();
+            let has_subagents = !self.background.subagents.is_empty();
             tokio::select! {
                 biased;
                 Some(order) = self.ports.orders.recv() => match order {
@@ -192,6 +194,7 @@ impl Acp {
                 line = self.pipe.next() => self.on_line(line?),
                 Some(()) = OptionFuture::from(doubted) => self.end_turn(Ending::Cancelled),
                 () = tokio::time::sleep(SILENCE), if watched => self.hidden_exit().map_or(Ok(()), Err)?,
+                () = tokio::time::sleep(SILENCE), if has_subagents => self.follow_subagents(),
             }
         }
     }

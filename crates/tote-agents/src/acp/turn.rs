@@ -233,6 +233,7 @@ impl Acp {
             self.saw_work();
         }
         self.on_claude_tool(&update, &raw);
+        self.on_codex_tool(&update, &raw);
         self.report(Fact::Output(raw));
         if update.meta["codex"]["threadStatus"]["type"] == "systemError" {
             self.turn.error_text.get_or_insert_default();
@@ -305,6 +306,7 @@ impl Acp {
         self.turn.prompt = None;
         (self.turn.doubted_until, self.turn.is_doubted) = (None, false);
         self.turn.tools.clear();
+        self.follow_subagents();
         // A steer that is still unanswered has missed the turn, and must not hold up the queue.
         for (_, id) in std::mem::take(&mut self.turn.steers) {
             self.report(Fact::SteerAnswered { id, taken: false });

@@ -15,6 +15,7 @@ use crate::failure;
 use crate::ports::Launch;
 use crate::signal::{self, Signal, Tool, entries, inside};
 use crate::situation::Situation;
+use crate::subagents::{Subagent, Subagents};
 
 /// So that a long absence is caught up with in steps.
 const EVENTS_PER_READ: usize = 500;
@@ -49,15 +50,7 @@ pub(super) struct Story {
     heard_early: Option<String>,
     /// The last that a person has run in the agent's shell.
     shell_command: String,
-    subagents: Vec<Subagent>,
-}
-
-/// One that is at work, and whose end only its own transcript tells.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Subagent {
-    id: String,
-    transcript: PathBuf,
-    read: u64,
+    subagents: Subagents,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,9 +113,16 @@ impl Story {
                 continue;
             }
             let mut signal = launch.agent.ui().and_then(|ui| ui.hook_signal(&event));
-            if let (Some(Signal::Prompt(task)), Some(id)) = (&signal, event["agent_id"].as_str()) {
-                self.begin_subagent(launch, id, task, &event, facts);
-                signal = None;
+            match (&signal, event["agent_id"].as_str()) {
+                (Some(Signal::Prompt(task)), Some(id)) => {
+                    self.begin_subagent(launch, id, task, &event, facts);
+                    signal = None;
+                }
+                // A task that comes as a message between agents runs no hook.
+                (Some(Signal::ToolBegan(tool)), Some(id)) if !self.situation.has_job(id) => {
+                    self.begin_subagent(launch, id, &tool.title(), &event, facts)
+                }
+                _ => {}
             }
             if signal.is_some() {
                 self.place(launch, &event, facts);
@@ -151,7 +151,7 @@ impl Story {
         {
             self.read_transcript(launch, |_, read| read >= length, facts);
         }
-        self.end_subagents(launch, facts);
+        self.subagents.follow(launch, &mut self.situation, facts);
         Progress::UpToDate
     }
 
@@ -169,24 +169,9 @@ impl Story {
             return;
         };
         let read = event["transcript_bytes"].as_u64().unwrap_or(0);
-        self.subagents.retain(|known| known.id != id);
-        self.subagents.push(Subagent { id: id.into(), transcript: path.into(), read });
-        self.situation.begin_job(id, &format!("a subagent: {task}"), facts);
-    }
-
-    fn end_subagents(&mut self, launch: &Launch, facts: &mut Vec<Fact>) {
-        let is_an_end = |signal: &Signal| {
-            matches!(signal, Signal::Completed { .. } | Signal::Failed(_) | Signal::Interrupted)
-        };
-        let has_ended = |subagent: &mut Subagent| {
-            entries(&subagent.transcript, subagent.read).any(|(entry, end)| {
-                subagent.read = end;
-                launch.agent.profile_of_its_kind().read_entry(&entry).iter().any(is_an_end)
-            })
-        };
-        for ended in self.subagents.extract_if(.., has_ended) {
-            self.situation.end_job(&ended.id, facts);
-        }
+        let subagent =
+            Subagent { id: id.into(), task: task.into(), transcript: Some(path.into()), read };
+        self.subagents.begin(subagent, &mut self.situation, facts);
     }
 
     /// Catches up with all that came before a hook's event, and notes its session and mode.

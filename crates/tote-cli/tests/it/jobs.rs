@@ -81,7 +81,35 @@ fn an_idle_chats_jobs_are_quoted_to_the_agent_where_it_lands(host: &str) {
     assert_eq!(laptop.processes("TOTE_LAUNCH"), [0; 0]);
 }
 
+fn a_subagent_of_codex_is_a_job_for_as_long_as_it_works(host: &str) {
+    let task = format!("run: {JOB}");
+    let first_tools = ("", "multi_agent_v1.spawn_agent", json!({"message": task}));
+    let second_tools = (
+        "[features.multi_agent_v2]\nenabled = true",
+        "collaboration.spawn_agent",
+        json!({"message": task, "task_name": "helper", "fork_turns": "none"}),
+    );
+    for (setting, tool, input) in [first_tools, second_tools] {
+        let model = Model::start();
+        let laptop = with_agent("laptop", "codex", &model);
+        laptop.trust_project("codex");
+        let config = "~/.codex/config.toml";
+        laptop.write(config, format!("{}\n{setting}", laptop.read(config)));
+        laptop.configure("idle_timeout = '3s'");
+        laptop.tote(&format!("new c --agent codex --mode agent-full-access {host}"));
+        laptop.ask("c", &call(tool, input));
+        let is_a_subagent = |title: &String| title.starts_with("a subagent: ");
+        until("the subagent to show", || titles(&laptop.tote("show c")).iter().any(is_a_subagent));
+        outlast_the_lease(&laptop);
+
+        open_gate(&laptop);
+        laptop.await_record("c", json!({"reason": "idle_expiry"}));
+        assert!(laptop.path("finished").exists());
+    }
+}
+
 for_each_host!(
+    a_subagent_of_codex_is_a_job_for_as_long_as_it_works,
     a_background_shell_keeps_claude_code_and_wakes_it_to_a_turn,
     a_turn_that_claude_code_starts_by_itself_is_running_and_can_be_stopped,
     an_idle_chats_jobs_are_quoted_to_the_agent_where_it_lands

@@ -179,16 +179,11 @@ fn codex_is_adopted_as_soon_as_it_is_quit_though_its_server_has_the_thread() {
 }
 
 #[test]
-fn codexs_side_chat_ends_no_turn_and_its_subagent_is_a_job() {
+fn codexs_side_chat_ends_no_turn() {
     let model = Model::start();
     let (laptop, _server) = pair_with("codex", &model);
     laptop.tote("new c --agent codex --terminal --mode agent-full-access");
-    let task = json!({"message": "run: until [ -e ~/open ]; do sleep 0.1; done"});
-    laptop.ask("c", &call("multi_agent_v1.spawn_agent", task));
-    let jobs = || laptop.tote("show c")["jobs"].to_string();
-    until("the subagent to show", || jobs().contains("a subagent: run: until"));
-    open_gate(&laptop);
-    until("it to end", || jobs() == "[]");
+    laptop.ask("c", "say: damson");
 
     laptop.queue("c", "p", "stream: plum");
     until("the stream", || !model.turns_with("stream: plum").is_empty());
@@ -198,7 +193,7 @@ fn codexs_side_chat_ends_no_turn_and_its_subagent_is_a_job() {
     assert_eq!([&moved["resume"], &moved["continues"]], ["exact", "p~resume-1"]);
     laptop.tote("wait c");
     let request = model.requests().pop().unwrap().body;
-    assert!(request.contains("spawn_agent") && !request.contains("say: aside"));
+    assert!(request.contains("damson") && !request.contains("say: aside"));
 }
 
 #[test]

@@ -46,6 +46,8 @@ fn items(request: &Value) -> Vec<Item<'_>> {
             items.extend(match block["type"].as_str() {
                 Some("tool_result" | "function_call_output") => Some(Item::Result),
                 Some("tool_use" | "function" | "function_call") => Some(Item::Call),
+                // A subagent's task, which Codex passes on as the model wrote it.
+                Some("encrypted_content") => block["encrypted_content"].as_str().map(Item::User),
                 _ if block["functionResponse"].is_object() => Some(Item::Result),
                 _ if block["functionCall"].is_object() => Some(Item::Call),
                 _ => block["text"].as_str().and_then(text),
