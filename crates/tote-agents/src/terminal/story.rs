@@ -43,7 +43,7 @@ pub(super) struct Story {
     pub situation: Situation,
     /// The model that the agent was last known to have.
     pub model: Option<String>,
-    mode: Option<String>,
+    pub mode: Option<String>,
     /// The gist of the agent's latest words since its last tool call.
     said: String,
     /// The gist of words that a hook gave us before the transcript did.

@@ -100,9 +100,10 @@ impl Terminal {
 
     pub(super) fn note_mode_on(&mut self, screen: &Screen) {
         let has_composer = self.ui.composer(screen, &self.launch.env) != Composer::Dialog;
-        if let Some(mode) = self.ui.mode_shown(screen).filter(|_| has_composer)
-            && self.watch.mode_shown.replace(mode).is_some_and(|before| before != mode)
-        {
+        let Some(mode) = self.ui.mode_shown(screen).filter(|_| has_composer) else { return };
+        let has_changed = self.watch.mode_shown.replace(mode).is_some_and(|before| before != mode);
+        // Until a hook has told the mode, the first that shows is the agent's default, and no choice.
+        if has_changed || self.story.mode.is_some() {
             self.story.note_mode(mode.into(), &mut self.facts);
         }
     }

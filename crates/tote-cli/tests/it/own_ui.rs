@@ -205,6 +205,8 @@ fn what_keys_do_in_claude_code_without_a_hook_holds_after_a_move() {
     let pane = laptop.pane_of("c");
     let session = laptop.tote("show c")["sessionId"].take();
     pane.press("Left");
+    // So that the first screen which the next daemon sees has the new mode already.
+    laptop.tote("daemon stop");
     for shown in ["plan mode on", "auto mode on", "manual mode on"] {
         pane.press("BTab");
         pane.await_text(shown);
