@@ -31,7 +31,8 @@ const IN_PARTS: u32 = 2;
 const SMALL_SESSION_BYTES: u64 = 16 << 20;
 const MAX_WHOLE_SESSION_BYTES: u64 = 255 << 20;
 const MAX_SESSION_BYTES: u64 = 4 << 30;
-const PART_BYTES: u64 = 4 << 20;
+/// Encoding a part holds several copies of it at once.
+const PART_BYTES: u64 = 1 << 20;
 const BATCH_BYTES: usize = 4 << 20;
 
 /// The first line of an export.

@@ -95,7 +95,7 @@ methods! {
     "export_in_parts" => pub struct ExportInParts { chat: String } -> serde_json::Value;
     /// Deletes this machine's read-only copy of a chat, never a chat that it has. False while a move of it is unsettled.
     "remove_copy" => pub struct RemoveCopy { chat: ChatId } -> bool;
-    /// Up to 4 MiB of a session's file.
+    /// Up to 1 MiB of a session's file.
     "export_part" => pub struct ExportPart { chat: String, session: SessionId, name: String, offset: u64, end: u64 } -> SessionPart;
     /// A fork of the chat in an export, at `path` on this machine.
     "import" => pub struct Import { path: String, name: Option<Name>, cwd: String } -> ChatView;
