@@ -83,13 +83,15 @@ fn an_idle_chats_jobs_are_quoted_to_the_agent_where_it_lands(host: &str) {
 
 fn a_subagent_of_codex_is_a_job_for_as_long_as_it_works(host: &str) {
     let task = format!("run: {JOB}");
-    let first_tools = ("", "multi_agent_v1.spawn_agent", json!({"message": task}));
+    let first_tools =
+        ("", "multi_agent_v1.spawn_agent", json!({"message": task}), "a subagent: run: until");
     let second_tools = (
         "[features.multi_agent_v2]\nenabled = true",
         "collaboration.spawn_agent",
         json!({"message": task, "task_name": "helper", "fork_turns": "none"}),
+        "a subagent: ",
     );
-    for (setting, tool, input) in [first_tools, second_tools] {
+    for (setting, tool, input, shown) in [first_tools, second_tools] {
         let model = Model::start();
         let laptop = with_agent("laptop", "codex", &model);
         laptop.trust_project("codex");
@@ -98,7 +100,7 @@ fn a_subagent_of_codex_is_a_job_for_as_long_as_it_works(host: &str) {
         laptop.configure("idle_timeout = '3s'");
         laptop.tote(&format!("new c --agent codex --mode agent-full-access {host}"));
         laptop.ask("c", &call(tool, input));
-        let is_a_subagent = |title: &String| title.starts_with("a subagent: ");
+        let is_a_subagent = |title: &String| title.starts_with(shown);
         until("the subagent to show", || titles(&laptop.tote("show c")).iter().any(is_a_subagent));
         outlast_the_lease(&laptop);
 
