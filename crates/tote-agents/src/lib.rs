@@ -35,6 +35,3 @@ pub use terminal::{
 };
 pub use tree::{Marker, Tree};
 pub use vault::{Content, Vault, is_annex, is_memory};
-
-#[deprecated = "use `PaneDir`"]
-pub type Booth = PaneDir;

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ impl Tote {
     pub(crate) async fn client(&self) -> Result<Client> {
         Ok(match self.running().await? {
             Some(client) => client,
-            None => self.adopt(self.start(Start::FromShell, "{}").await?),
+            None => self.adopt(self.start(Start::FromShell).await?),
         })
     }
 
@@ -90,15 +90,14 @@ impl Tote {
     }
 
     /// Any number of commands may race here: the home's lock lets one daemon through.
-    /// `inherited` is what the last one handed over, as JSON.
-    pub(crate) async fn start(&self, start: Start, inherited: &str) -> Result<UnixStream> {
+    pub(crate) async fn start(&self, start: Start) -> Result<UnixStream> {
         self.home.prepare()?;
         let (began, mut daemon) = (Instant::now(), None::<Child>);
         while began.elapsed() < START_WAIT {
             if let Ok(stream) = UnixStream::connect(self.home.socket()).await {
                 return Ok(stream);
             }
-            let mut child = daemon.take().map_or_else(|| self.spawn(start, inherited), Ok)?;
+            let mut child = daemon.take().map_or_else(|| self.spawn(start), Ok)?;
             if child.try_wait().context("the daemon")?.is_none() {
                 daemon = Some(child);
             } else {
@@ -116,7 +115,7 @@ impl Tote {
             .hint(format!("see {}", self.home.log().display())))
     }
 
-    fn spawn(&self, start: Start, inherited: &str) -> Result<Child> {
+    fn spawn(&self, start: Start) -> Result<Child> {
         let path = self.home.log();
         if path.metadata().is_ok_and(|meta| meta.len() > MAX_LOG_BYTES) {
             let _ = std::fs::rename(&path, path.with_extension("old.log"));
@@ -139,15 +138,12 @@ impl Tote {
             .envs(env::current())
             .env("TOTE_HOME", &self.home.state)
             .current_dir("/");
-        let mut daemon = command
-            .stdin(Stdio::piped())
+        command
+            .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(log)
             .spawn()
-            .context("starting the daemon")?;
-        // If it stops reading, its last words say why.
-        let _ = daemon.stdin.take().expect("it is piped").write_all(inherited.as_bytes());
-        Ok(daemon)
+            .context("starting the daemon")
     }
 
     /// A detached daemon that cannot start says why on its standard output.

@@ -32,17 +32,9 @@ const MOMENT: Duration = Duration::from_millis(5);
 const LOCK_TRIES: u32 = 20;
 
 /// Serves `home` until it is told to stop. `inherited` is what the last daemon handed over.
-pub async fn run(
-    home: Home,
-    start: Start,
-    inherited: BTreeMap<ChatId, Surroundings>,
-) -> Result<()> {
-    run_build(None, home, start, inherited).await
-}
-
-/// The same, for a program that knows its build's id. It is boxed because rustc compiles an
-/// `async fn` in the crate that awaits it, which would build most of the daemon twice.
-pub fn run_build(
+/// It is boxed because rustc compiles an `async fn` in the crate that awaits it, which would build
+/// most of the daemon twice.
+pub fn run(
     id: Option<String>,
     home: Home,
     start: Start,

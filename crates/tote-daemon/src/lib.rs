@@ -21,7 +21,7 @@ mod web;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use chats::Start;
-pub use daemon::{run, run_build};
+pub use daemon::run;
 pub use home::Home;
 pub use links::{NO_TOTE, link_command, ssh};
 pub use store::STORE_VERSION;

@@ -359,7 +359,6 @@ async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, I
     let greeting = async {
         let hello = Hello { link_version: LINK_VERSION };
         let (identity, frames) = tokio::join!(client.call(&hello), client.call(&UseFrames {}));
-        // The first release knows none.
         if frames.is_ok() {
             client.send_frames();
         }
@@ -381,6 +380,11 @@ async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, I
                 name,
                 route,
                 &said.filter(|said| !said.is_empty()).unwrap_or(error.message),
+            ))
+        }
+        Err(error) if error.code == Code::Refused => {
+            Err(Code::Refused.error(format!("{name} has another version of tote: {error}")).hint(
+                format!("`tote machine setup {name}` gives it this one, and cuts no turn there"),
             ))
         }
         Err(error) => Err(Error { message: format!("{name}: {error}"), ..error }),

@@ -38,7 +38,7 @@ pub struct Reuse {
     pub length: u64,
 }
 
-/// That earlier version.
+/// Where each block lies in the version of a file that the target has.
 pub(crate) struct Earlier {
     path: RelPath,
     version: Hash,

@@ -38,7 +38,7 @@ pub use incoming::{Incoming, Offered, Placement, Review, Switch};
 pub use outgoing::{Outgoing, Round};
 pub use plan::Resolution;
 pub use records::Records;
-pub use snapshot::{Holdings, MoreHoldings, Part, RelPath};
+pub use snapshot::{Holdings, Part, RelPath};
 
 /// Files, refs and index entries in one folder.
 pub const MAX_ENTRIES: usize = 4_000_000;

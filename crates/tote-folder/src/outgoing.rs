@@ -14,8 +14,8 @@ use crate::git::{BlobCheck, Packing, Repo, Setup, format_of, indexed_in, object_
 use crate::records::{Draft, Records};
 use crate::scan::{Scan, Scanner, patterns_in};
 use crate::snapshot::{
-    Delta, FromGit, GitKey, History, Holdings, Key, Mode, MoreHoldings, Part, RelPath, Sink,
-    Snapshot, Value, diff, diff_at, patch,
+    Delta, FromGit, GitKey, History, Holdings, Key, Mode, Part, RelPath, Sink, Snapshot, Value,
+    diff, diff_at, patch,
 };
 
 const DELTA_ENTRIES: usize = 2000;
@@ -35,8 +35,7 @@ pub struct Outgoing {
     /// The large files that the target has as `sent` lists them.
     large_held: HashSet<RelPath>,
     histories: BTreeMap<RelPath, History>,
-    /// None if the target is of the first release, and cannot be told of setups.
-    more_held: Option<MoreHoldings>,
+    partial_clones: Vec<RelPath>,
     /// Read at the first look.
     setups: Option<Vec<Setup>>,
     setups_sent: Vec<Setup>,
@@ -76,7 +75,6 @@ impl Outgoing {
 
     /// Sends nothing, so that [`Outgoing::has_changed`] counts from now. Only a restart may follow.
     pub fn skip_round(&mut self) -> Result<()> {
-        self.more_held.get_or_insert_default();
         let (delta, _) = self.look()?;
         self.count_as_sent(delta);
         Ok(())
@@ -125,20 +123,19 @@ impl Outgoing {
             (None, Some(id)) => records.load(id)?,
             (None, None) => held.listing,
         };
-        let more = held.more.clone().unwrap_or_default();
         Ok(Outgoing {
             id: id.to_owned(),
             scanner,
             last: None,
             unsent: BTreeSet::new(),
             keeps_ignored_files_in: false,
-            sent_is_ours: held.base.is_some() || more.listing_is_base,
-            large_held: more.large_files.into_iter().collect(),
+            sent_is_ours: held.base.is_some() || held.listing_is_base,
+            large_held: held.large_files.into_iter().collect(),
             sent,
             lacking: held.lacking,
             blobs_held: held.blobs.into_iter().collect(),
             histories: held.histories,
-            more_held: held.more,
+            partial_clones: held.partial_clones,
             setups: None,
             setups_sent: Vec::new(),
             draft: None,
@@ -209,12 +206,7 @@ impl Outgoing {
         {
             self.setups = Some(Setup::of_all(&self.records.root, &last.snapshot)?);
         }
-        for setup in self.setups.iter().flatten() {
-            round.has_filters |= setup.has_filters();
-            if self.more_held.is_none() {
-                round.warnings.extend(setup.check_without_telling(&self.records.root)?);
-            }
-        }
+        round.has_filters = self.setups.iter().flatten().any(Setup::has_filters);
         for (key, value) in &delta {
             round.files += u64::from(matches!(key, Key::File(_)));
             if let Some(Value::File { hash, size, .. }) = value
@@ -274,7 +266,7 @@ impl Outgoing {
         }
         sink(Part::Begin { bytes: round.bytes })?;
         let setups = self.setups.clone().unwrap_or_default();
-        if self.more_held.is_some() && setups != self.setups_sent {
+        if setups != self.setups_sent {
             sink(Part::Setups(setups.clone()))?;
             self.setups_sent = setups;
         }
@@ -377,11 +369,9 @@ impl Outgoing {
             Some(outline) => outline,
             None => blocks::send(file.take(size), &path, self.earlier(name).as_ref(), sink)?,
         };
-        if self.more_held.is_some() {
-            self.records.save_blocks(&hash, &blocks)?;
-            self.large_held.insert(name.clone());
-            sink(Part::Blocks(hash, blocks))?;
-        }
+        self.records.save_blocks(&hash, &blocks)?;
+        self.large_held.insert(name.clone());
+        sink(Part::Blocks(hash, blocks))?;
         Ok(Some(Content { hash, size, is_blob }))
     }
 
@@ -426,13 +416,12 @@ impl Outgoing {
                 }
             }
             let from_partial = setup.is_some_and(Setup::is_partial);
-            let to_partial =
-                self.more_held.as_ref().is_some_and(|more| more.partial_clones.contains(at));
+            let to_partial = self.partial_clones.contains(at);
             let packing = Packing { thin: !from_partial && !to_partial, from_partial };
             repo.pack(&wanted, held, packing, |pack| send_bytes(pack, &repo.dot_git, sink))?;
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
             held.tips.extend(tips);
-            if self.more_held.is_some() && packing.thin {
+            if packing.thin {
                 packed.extend(blobs);
             }
         }

@@ -91,7 +91,7 @@ impl Records {
 
     pub(crate) fn ancestors(&self) -> Lineage {
         let noted = self.bases().map(|bases| read_lineage(&bases)).unwrap_or_default();
-        // The first release noted none.
+        // Store 1 has bases and no lineage.
         Lineage::of(self.base_ids().iter().map(String::as_str)).joined(&noted)
     }
 

@@ -325,7 +325,6 @@ pub enum Part {
     End {
         left_behind: Vec<String>,
     },
-    // What follows goes only to a target that has sent [`MoreHoldings`].
     /// Of every repository, ahead of whatever depends on it.
     Setups(Vec<Setup>),
     /// The bytes before this were a file from the store of Git LFS.
@@ -371,13 +370,6 @@ pub struct Holdings {
     /// Left by an earlier attempt.
     pub(crate) blobs: Vec<Hash>,
     pub(crate) histories: BTreeMap<RelPath, History>,
-    /// It goes after the whole message, where the first release reads no further and sends none.
-    #[serde(skip)]
-    pub more: Option<MoreHoldings>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct MoreHoldings {
     /// These repositories may lack any file of a commit that they have.
     pub(crate) partial_clones: Vec<RelPath>,
     /// The listing is a snapshot that the source's folder descends from, and that it does not have.

@@ -5,7 +5,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Build {
     pub version: String,
-    /// A hash of its source. The first release has none.
+    /// A hash of its source. A program that writes store 1 gives none.
     pub id: Option<String>,
     /// The version of the store that it writes, which no earlier build can open.
     pub store: u32,
@@ -32,8 +32,6 @@ impl Build {
     }
 }
 
-/// The store's version is a word of its own because the first release compares all the numbers in
-/// the line, and so will not put itself in the place of a later build.
 impl fmt::Display for Build {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.id {

@@ -48,17 +48,6 @@ pub enum Aside {
     Ports,
 }
 
-#[deprecated = "use `dashboard`"]
-pub async fn run(daemon: &impl Calls, mut start: Start) -> Result<Option<ChatView>> {
-    let mut drafts = Drafts::default();
-    loop {
-        match dashboard(daemon, start.clone(), &mut drafts).await? {
-            Some((chat, Aside::Diff | Aside::Shell | Aside::Ports)) => start.chat = Some(chat.id),
-            other => return Ok(other.map(|(chat, _)| chat)),
-        }
-    }
-}
-
 /// Runs until the user quits, or asks for something that needs the terminal.
 pub async fn dashboard(
     daemon: &impl Calls,

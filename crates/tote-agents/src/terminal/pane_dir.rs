@@ -19,7 +19,7 @@ pub(super) const SPOOL: &str = "spool";
 /// Hooks wait for a lock on this.
 pub(super) const TYPING: &str = "typing";
 
-/// The agent's, unless an earlier release started it as the pane's own process.
+/// Holds the agent's process id.
 pub(super) const PID: &str = "pid";
 const PID_WAIT: Duration = Duration::from_secs(10);
 
@@ -56,11 +56,6 @@ impl PaneDir {
 
     pub(super) fn tmux(&self, env: &Env) -> Tmux {
         Tmux { socket: self.socket.clone(), env: env.clone(), pid_file: Some(self.dir.join(PID)) }
-    }
-
-    /// False for a pane of an earlier release, whose agent tmux would thaw at once.
-    pub fn can_be_frozen(&self) -> bool {
-        !self.dir.join("launch").exists() || self.dir.join("agent").exists()
     }
 
     pub(super) async fn await_agent_pid(&self) -> Option<u32> {

@@ -216,7 +216,7 @@ impl Vault {
     /// Whether the session has gained `text` since that prompt was sent. Earlier ones may read the same.
     pub fn has_prompt(&self, agent: &Agent, place: Place, prompt: &PromptId, text: &str) -> bool {
         let files = agent.session_files(place);
-        // The first release left no mark, and an agent with a database has no files to measure.
+        // Store 1 has no mark, and an agent with a database has no files to measure.
         let Ok(mark) = fs::read(self.0.join(MARK)) else {
             return self.mentions(place.session, text);
         };

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use clap::Args;
 use tote_agents::Agent;
 use tote_core::{Host, Name};
-use tote_rpc::{Code, Context, Result, api};
+use tote_rpc::{Context, Result, api};
 
 use super::Command;
 use super::attach::Attach;
@@ -58,9 +58,8 @@ impl AgentUi {
                 ));
                 return Attach::own_ui_of(tote, chat.id).await;
             }
-            // A daemon from before an upgrade may still be running.
-            Err(error) if error.code != Code::UnknownMethod => return Err(error),
-            Ok(None) | Err(_) => {}
+            Ok(None) => {}
+            Err(error) => return Err(error),
         }
         let chat_name = super::new::folder_name()?;
         let model = agent.take_model(&mut self.args);

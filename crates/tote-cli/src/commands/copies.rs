@@ -66,13 +66,7 @@ impl Export {
         let draft =
             tempfile::NamedTempFile::new_in(path.with_file_name("")).context(path.display())?;
         let (mut out, mut tail) = (BufWriter::new(&draft), Tail::new(tote, chat.id.clone(), 0));
-        let header = match tote.call(&api::ExportInParts { chat: chat.id.to_string() }).await {
-            // The chat is on the first release.
-            Err(error) if error.code == Code::UnknownMethod => {
-                tote.call(&api::Export { chat: chat.id.to_string() }).await?
-            }
-            header => header?,
-        };
+        let header = tote.call(&api::ExportInParts { chat: chat.id.to_string() }).await?;
         writeln!(out, "{header}").context(path.display())?;
         let SessionInParts { session, parts } =
             serde_json::from_value(header).context("the export")?;

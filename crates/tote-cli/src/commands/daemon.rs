@@ -4,9 +4,8 @@ use clap::Subcommand;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tote_agents::env;
-use tote_core::Host;
 use tote_daemon::{Start, platform};
-use tote_rpc::api::{DaemonStatus, HandOver, Restart, Show, Shutdown};
+use tote_rpc::api::{DaemonStatus, Restart, Shutdown};
 use tote_rpc::{Code, Context, Result};
 
 use crate::connection::{Tote, patiently};
@@ -84,12 +83,9 @@ impl Daemon {
 
 async fn restart(tote: &Tote, unattended: bool) -> Result<()> {
     let start = if unattended { Start::Unattended } else { Start::FromShell };
-    let Some(old) = tote.running().await? else { return tote.start(start, "{}").await.map(drop) };
+    let Some(old) = tote.running().await? else { return tote.start(start).await.map(drop) };
     let program = super::program()?.to_string_lossy().into();
     match old.call(&Restart { program, env: env::current(), unattended }).await {
-        Err(error) if error.code == Code::UnknownMethod => {
-            return replace_first_release(tote, start).await;
-        }
         Err(error) if error.code != Code::Unreachable => return Err(error),
         Ok(()) | Err(_) => {}
     }
@@ -102,33 +98,12 @@ async fn restart(tote: &Tote, unattended: bool) -> Result<()> {
     };
     // If it does not come, starting one says why.
     let _ = tokio::time::timeout(SUCCESSOR_WAIT, successor).await;
-    tote.start(start, "{}").await.map(drop)
+    tote.start(start).await.map(drop)
 }
 
 async fn answers(tote: &Tote) -> bool {
     let Ok(Some(daemon)) = tote.running().await else { return false };
     daemon.call(&DaemonStatus {}).await.is_ok()
-}
-
-/// Its ACP agents end with it, each at a safe point, and their turns get continuations.
-async fn replace_first_release(tote: &Tote, start: Start) -> Result<()> {
-    refuse_own_agent(tote).await?;
-    // Between these requests it starts no turn, so Ctrl-C must not leave it there.
-    let _ignored = signal(SignalKind::interrupt()).context("signals")?;
-    let inherited = json_line(&tote.call(&HandOver {}).await?);
-    stop(tote).await?;
-    tote.start(start, &inherited).await.map(drop)
-}
-
-/// The old daemon would end this command along with the agent, and none would start the new one.
-async fn refuse_own_agent(tote: &Tote) -> Result<()> {
-    let Ok(chat) = std::env::var("TOTE_CHAT") else { return Ok(()) };
-    match tote.call(&Show { chat }).await {
-        Ok(chat) if chat.host == Host::Acp => Err(Code::Refused
-            .error("an agent cannot restart the daemon that runs it")
-            .hint("ask the user to run `tote daemon restart`")),
-        _ => Ok(()),
-    }
 }
 
 async fn serve(tote: &Tote, start: Start, detach: bool) -> Result<()> {
@@ -149,7 +124,7 @@ async fn serve(tote: &Tote, start: Start, detach: bool) -> Result<()> {
         .log_internal_errors(false)
         .init();
     let build = crate::build_info::this_build().id;
-    tote_daemon::run_build(build, tote.home.clone(), start, inherited).await.inspect_err(|error| {
+    tote_daemon::run(build, tote.home.clone(), start, inherited).await.inspect_err(|error| {
         // For the command that started us.
         if detach {
             Stream::Out.raw(&json_line(error));

@@ -24,8 +24,7 @@ impl Link {
         if first == streams::GREETING.as_bytes() {
             return streams::serve().await;
         }
-        let mut daemon =
-            tote.start(Start::Unattended, "{}").await?.into_std().context("the socket")?;
+        let mut daemon = tote.start(Start::Unattended).await?.into_std().context("the socket")?;
         daemon.set_nonblocking(false).context("the socket")?;
         // Whatever the other end says first, the daemon knows it for another machine.
         let hello =

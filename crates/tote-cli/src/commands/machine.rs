@@ -123,12 +123,8 @@ async fn set_up(tote: &Tote, name: Name, setup: Choices) -> Result<()> {
     })
 }
 
-/// A daemon of the first release has none.
 pub(super) async fn pools(tote: &Tote) -> Result<Vec<PoolView>> {
-    match tote.call(&api::PoolList {}).await {
-        Err(error) if error.code == Code::UnknownMethod => Ok(Vec::new()),
-        pools => pools,
-    }
+    tote.call(&api::PoolList {}).await
 }
 
 async fn list(tote: &Tote) -> Result<()> {
@@ -170,12 +166,7 @@ async fn remove(tote: &Tote, name: Name, force: bool) -> Result<()> {
         .iter()
         .any(|view| view.pool.name == name || view.members.contains(&name));
     let retire = api::MachineRetire { name: name.clone(), force, env: super::env() };
-    let retired = match tote.call(&retire).await {
-        Err(error) if error.code == Code::UnknownMethod => {
-            tote.call(&api::MachineRemove { name: name.clone() }).await.map(|()| Default::default())
-        }
-        retired => retired,
-    }?;
+    let retired = tote.call(&retire).await?;
     let (stranded, not_deleted) = (retired.stranded, retired.not_deleted);
     tote.report(json!({"removed": name, "stranded": stranded, "notDeleted": not_deleted}), |_| {
         for instance in &not_deleted {

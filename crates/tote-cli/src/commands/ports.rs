@@ -112,11 +112,6 @@ impl Forwarder<'_> {
                     }
                     has_complained = true;
                 }
-                Err(error) if error.code == Code::UnknownMethod => {
-                    return Err(Code::Failed
-                        .error("that machine's tote is too old for this")
-                        .hint("`tote machine setup` upgrades it"));
-                }
                 Err(error) => return Err(error),
             }
             tokio::time::sleep(LOOK_EVERY).await;

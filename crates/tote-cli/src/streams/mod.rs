@@ -107,13 +107,7 @@ impl Streams {
         let mut from = BufReader::with_capacity(BUFFER_BYTES, from);
         let _ = to.write_all(GREETING.as_bytes()).await;
         match timeout(DIAL_WAIT, await_greeting(&mut from)).await {
-            Ok(Ok(true)) => {}
-            Ok(Ok(false)) => {
-                let problem = format!("the tote on {machine} is too old for this");
-                return Err(Code::Refused
-                    .error(problem)
-                    .hint(format!("`tote machine setup {machine}` upgrades it")));
-            }
+            Ok(Ok(())) => {}
             Ok(Err(_)) => return Err(unreachable(&complaint(&mut child).await)),
             Err(_) => return Err(unreachable(&"it did not answer within 30 s")),
         }
@@ -150,15 +144,14 @@ pub(crate) fn lost() -> Error {
     Code::Unreachable.error("the connection to the other machine was lost")
 }
 
-/// False for a release that answers as it does any line that is no request.
-async fn await_greeting(from: &mut BufReader<ChildStdout>) -> std::io::Result<bool> {
+async fn await_greeting(from: &mut BufReader<ChildStdout>) -> std::io::Result<()> {
     let mut banner = from.take(MAX_BANNER_BYTES);
     loop {
         let mut line = Vec::new();
         if banner.read_until(b'\n', &mut line).await? == 0 {
             return Err(std::io::ErrorKind::UnexpectedEof.into());
-        } else if line == GREETING.as_bytes() || line.starts_with(br#"{"jsonrpc""#) {
-            return Ok(line == GREETING.as_bytes());
+        } else if line == GREETING.as_bytes() {
+            return Ok(());
         }
     }
 }

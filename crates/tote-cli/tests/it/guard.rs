@@ -119,7 +119,7 @@ fn calls_from_the_far_side_go_nowhere() {
 fn a_link_cannot_use_the_far_machines_own_links() {
     let (laptop, _server) = pair();
     let mut guest = laptop.connect();
-    guest.call("hello", json!({"linkVersion": 1})).unwrap();
+    guest.call("hello", json!({"linkVersion": 2})).unwrap();
     for method in ["machine_list", "move", "machine_add"] {
         assert_eq!(guest.call(method, json!({})).unwrap_err()["code"], "unknown_method");
     }

@@ -1,15 +1,34 @@
-//! What worked with the first release keeps working, and what it stored still opens. These tests
-//! run that release's own program, which `scripts/setup` builds from its commit.
+//! What a release has stored still opens, and what its manual showed still works. These tests run
+//! the released programs, which `scripts/setup` builds from their commits.
 
 use serde_json::{Value, json};
-use tote_testkit::{Fate, Link, Machine, Model};
+use tote_testkit::{Fate, Link, Machine, Sshd, is_alive, until};
 
+use crate::standby::QUICK;
 use crate::{assert_has, machine, open_gate, start_turn};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.cache/released");
+const STORE_1: &str = "d054540";
+const LATEST: &str = "a836d92";
 
-fn released(name: &str) -> Machine {
-    Machine::new(format!("{FOLDER}/tote"), name)
+macro_rules! for_each_release {
+    ($($test:ident),+) => {$(
+        mod $test {
+            #[test] fn store_1() { super::$test(super::STORE_1) }
+            #[test] fn latest() { super::$test(super::LATEST) }
+        }
+    )+};
+}
+
+for_each_release!(
+    a_store_with_a_chat_mid_turn_opens_and_the_turn_goes_on,
+    a_chat_that_is_away_comes_home_against_the_base_that_the_release_recorded,
+    a_chat_in_doubt_settles_whichever_way_the_move_went,
+    an_export_imports
+);
+
+fn released(commit: &str, name: &str) -> Machine {
+    Machine::new(format!("{FOLDER}/{commit}/tote"), name)
 }
 
 fn upgrade(machine: &mut Machine) {
@@ -28,71 +47,53 @@ fn connect(laptop: &Machine, server: &Machine) -> Link {
     link
 }
 
-fn either_end() -> [(Machine, Machine); 2] {
-    [(released("laptop"), machine("server")), (machine("laptop"), released("server"))]
-}
-
 #[test]
-fn a_chat_moves_mid_turn_and_back_with_the_release_at_either_end() {
-    for (laptop, server) in either_end() {
-        let _link = connect(&laptop, &server);
-        start_turn(&laptop);
-        laptop.queue("c", "next", "run: echo there > far; git commit -qm far far");
-        open_gate(&server);
-        assert_eq!(laptop.tote("move c cloud --interrupt")["continues"], "p~resume-1");
-        laptop.tote("wait c");
-        assert_eq!(
-            laptop.log("c").turns()[1..],
-            ["p cut", "p~resume-1 completed", "next completed"]
-        );
+fn a_released_server_is_refused_with_the_fix_which_cuts_no_turn() {
+    let (mut laptop, mut server) = (released(LATEST, "laptop"), released(LATEST, "server"));
+    server.fake_systemd();
+    let sshd = Sshd::serving(&server);
+    laptop.tote(&format!("machine add cloud {}", sshd.arguments));
+    laptop.sh("tote new c; tote move c cloud");
+    let tool = start_turn(&server);
+    upgrade(&mut laptop);
+    assert_has(&laptop.fails(1, "new d --on cloud --cwd '~'")["hint"], "tote machine setup cloud");
 
-        laptop.write("near", "meanwhile\n");
-        assert_eq!(laptop.tote("move c here")["resume"], "exact");
-        assert_eq!(laptop.sh("cat near far; git log -1 --format=%s"), "meanwhile\nthere\nfar\n");
-        assert_has(laptop.ask("c", "recall:"), "plum");
-    }
-}
-
-#[test]
-fn claude_code_keeps_its_session_and_its_plan_on_a_trip_with_the_release_at_either_end() {
-    for (mut laptop, mut server) in either_end() {
-        let model = Model::start();
-        [&mut laptop, &mut server]
-            .into_iter()
-            .for_each(|machine| machine.install("claude", &model));
-        let _link = connect(&laptop, &server);
-        laptop.tote("new d --agent claude --policy all");
-        let plan = format!("~/{}", crate::memory::write_a_plan(&laptop, &model, "d"));
-        for place in ["cloud", "here", "cloud", "here"] {
-            assert_eq!(laptop.tote(&format!("move d {place}"))["resume"], "exact");
-            laptop.ask("d", &format!("say: {place}"));
-        }
-        assert_eq!(laptop.read(&plan), "the plan");
-        assert_has(&model.requests().pop().unwrap().body, "say: cloud");
-    }
-}
-
-#[test]
-fn the_release_runs_the_continuation_of_a_job_and_is_sent_no_file_that_it_would_mishandle() {
-    let (laptop, server) = (machine("laptop"), released("server"));
-    let _link = connect(&laptop, &server);
-    laptop.sh("git config filter.hide.clean rev; echo 'near filter=hide' > .gitattributes");
-    assert_has(&laptop.fails(1, "move c cloud")["message"], "too old");
-
-    laptop.sh("rm .gitattributes");
-    laptop.tote("send c --prompt-id p 'run: nohup sleep 600 >/dev/null 2>&1 &'");
-    assert_eq!(laptop.tote("move c cloud")["continues"], "p~resume-1");
+    laptop.tote("machine setup cloud --yes");
+    assert!(is_alive(tool));
+    open_gate(&server);
     laptop.tote("wait c");
-    assert_eq!(laptop.log("c").turns()[1..], ["p completed", "p~resume-1 completed"]);
+    assert_eq!(laptop.log("c").turns(), ["p completed"]);
 }
 
 #[test]
-fn a_store_with_a_chat_mid_turn_opens_and_the_turn_goes_on() {
-    let mut laptop = released("laptop");
+fn a_covered_chat_is_taken_over_from_the_replica_that_the_release_made() {
+    let (mut laptop, mut server) = (released(LATEST, "laptop"), released(LATEST, "server"));
+    let link = connect(&laptop, &server);
+    laptop.configure(QUICK);
+    laptop.tote("standby c cloud");
+    start_turn(&laptop);
+    laptop.await_cover("c");
+    link.take_down();
+    upgrade(&mut laptop);
+    upgrade(&mut server);
+
+    open_gate(&server);
+    until("the takeover", || server.tote("ls")[0]["replica"] == false);
+    server.tote("wait c");
+    server.write("far", "there\n");
+    link.restore();
+    laptop.await_owner("c", "cloud");
+    laptop.tote("move c here");
+    assert_eq!(laptop.sh("cat near far"), "loose\nthere\n");
+}
+
+fn a_store_with_a_chat_mid_turn_opens_and_the_turn_goes_on(commit: &str) {
+    let mut laptop = released(commit, "laptop");
     laptop.tote("new c --policy edits");
     start_turn(&laptop);
     laptop.queue("c", "next", "say: next");
     let before = laptop.log("c");
+    laptop.kill_daemon_and_holders();
     upgrade(&mut laptop);
     open_gate(&laptop);
 
@@ -102,9 +103,8 @@ fn a_store_with_a_chat_mid_turn_opens_and_the_turn_goes_on() {
     assert_eq!(log.turns(), ["p cut", "p~resume-1 completed", "next completed"]);
 }
 
-#[test]
-fn a_chat_that_is_away_comes_home_against_the_base_that_the_release_recorded() {
-    let (mut laptop, mut server) = (released("laptop"), released("server"));
+fn a_chat_that_is_away_comes_home_against_the_base_that_the_release_recorded(commit: &str) {
+    let (mut laptop, mut server) = (released(commit, "laptop"), released(commit, "server"));
     let _link = connect(&laptop, &server);
     laptop.tote("move c cloud");
     laptop.write("near", "meanwhile\n");
@@ -115,10 +115,9 @@ fn a_chat_that_is_away_comes_home_against_the_base_that_the_release_recorded() {
     assert_eq!(laptop.sh("cat near; git status --short"), "meanwhile\nD  far\n M near\n");
 }
 
-#[test]
-fn a_chat_in_doubt_settles_whichever_way_the_move_went() {
+fn a_chat_in_doubt_settles_whichever_way_the_move_went(commit: &str) {
     for landed in [false, true] {
-        let (mut laptop, mut server) = (released("laptop"), released("server"));
+        let (mut laptop, mut server) = (released(commit, "laptop"), released(commit, "server"));
         let link = connect(&laptop, &server);
         link.meddle(move |message| {
             match message.method == "transfer_finish" && message.is_answer == landed {
@@ -136,16 +135,14 @@ fn a_chat_in_doubt_settles_whichever_way_the_move_went() {
     }
 }
 
-#[test]
-fn an_export_of_either_release_imports_in_the_other() {
-    for (from, to) in either_end() {
-        from.tote("new c");
-        from.ask("c", "say: plum");
-        from.tote("export c ~/chat");
-        to.write("chat", from.read("~/chat"));
-        assert_eq!(to.tote("import chat")["name"], "c");
-        assert_has(to.ask("c", "recall:"), "plum");
-    }
+fn an_export_imports(commit: &str) {
+    let (from, to) = (released(commit, "laptop"), machine("server"));
+    from.tote("new c");
+    from.ask("c", "say: plum");
+    from.tote("export c ~/chat");
+    to.write("chat", from.read("~/chat"));
+    assert_eq!(to.tote("import chat")["name"], "c");
+    assert_has(to.ask("c", "recall:"), "plum");
 }
 
 /// Two JSON Schemas, in which a shape may be a reference.
@@ -210,11 +207,20 @@ impl Schemas {
 #[test]
 fn the_api_has_every_method_field_and_word_that_it_had() {
     let schemas = Schemas {
-        old: serde_json::from_slice(&std::fs::read(format!("{FOLDER}/api.schema.json")).unwrap())
-            .unwrap(),
+        old: serde_json::from_slice(
+            &std::fs::read(format!("{FOLDER}/{LATEST}/api.schema.json")).unwrap(),
+        )
+        .unwrap(),
         new: serde_json::from_str(include_str!("../../../../docs/api.schema.json")).unwrap(),
     };
-    for (name, method) in schemas.old["methods"].as_object().unwrap() {
+    // Of the steps between daemons, the manual shows only two.
+    let is_public = |name: &str| {
+        let kinds = ["transfer_", "standby_", "sync_", "changes", "try_push", "clean_folder"];
+        ["_tote/transfer_begin", "_tote/transfer_abort"].contains(&name)
+            || !kinds.iter().any(|kind| name.starts_with(&format!("_tote/{kind}")))
+    };
+    let methods = schemas.old["methods"].as_object().unwrap();
+    for (name, method) in methods.iter().filter(|(name, _)| is_public(name)) {
         let now = schemas.new["methods"].get(name).expect(name);
         schemas.assert_kept(&method["params"], &now["params"], true, name);
         schemas.assert_kept(&method["result"], &now["result"], false, name);
@@ -226,7 +232,7 @@ fn the_api_has_every_method_field_and_word_that_it_had() {
 
 #[test]
 fn every_command_and_flag_is_still_there() {
-    let (old, new) = (released("laptop"), machine("laptop"));
+    let (old, new) = (released(LATEST, "laptop"), machine("laptop"));
     let mut commands = vec![String::new()];
     while let Some(command) = commands.pop() {
         let [was, is] = [&old, &new].map(|machine| machine.run(&format!("help {command}")));

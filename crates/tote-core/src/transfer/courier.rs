@@ -54,11 +54,6 @@ impl Courier {
         &self.step
     }
 
-    #[deprecated = "use `step`"]
-    pub fn errand(&self) -> &CourierStep {
-        self.step()
-    }
-
     pub fn landed(&self) -> bool {
         self.landed
     }

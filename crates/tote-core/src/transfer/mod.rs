@@ -12,9 +12,6 @@ pub use target::{Target, TargetStep, Unfit, Verdict, extended, may_land};
 
 use crate::{MachineId, Seq, TransferId};
 
-#[deprecated = "use `CourierStep`"]
-pub type Errand = CourierStep;
-
 /// Who may run a chat. This is a local fact, kept outside the log, so that every copy of a log
 /// stays a true prefix of the owner's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]

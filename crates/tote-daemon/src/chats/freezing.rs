@@ -71,11 +71,6 @@ impl Slot {
             .context("freezing the agent")
     }
 
-    pub(crate) fn can_be_frozen(&self) -> bool {
-        let markers = self.here.launches.of(&self.id);
-        markers.iter().all(|marker| self.here.pane_dir(marker).can_be_frozen())
-    }
-
     /// Ends the agent of a chat whose work goes on elsewhere, without letting it run again.
     pub(crate) async fn stand_down(self: &std::sync::Arc<Self>) -> Result<()> {
         self.observe(|open, now| open.chat().stand_down(now)).await;

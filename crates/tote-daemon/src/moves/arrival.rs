@@ -26,8 +26,6 @@ const DIALOG_WAIT: Duration = Duration::from_secs(3);
 const FIRST_WORD_WAIT: Duration = Duration::from_secs(1);
 /// Some agents give the refusal as a reply, and then end the turn.
 const REFUSAL_WAIT: Duration = Duration::from_millis(100);
-/// How the first release begins its warning of such a turn.
-pub(super) const FAILED_ON_ARRIVAL: &str = "its turn failed as it arrived";
 
 pub(super) async fn settle(ends: &Ends, step: protocol::Settle) -> Result<Settled> {
     let slot = find_here(&ends.here, step.chat.as_str())?;
@@ -84,7 +82,8 @@ pub(super) async fn at_work(ends: &Ends, step: protocol::IsAtWork) -> Result<AtW
         match event {
             Event::TurnEnded { error: Some(error), tail, hint, .. } => {
                 let parts: Vec<String> = [Some(error), tail, hint].into_iter().flatten().collect();
-                failure.get_or_insert(format!("{FAILED_ON_ARRIVAL}: {}", parts.join("\n")));
+                failure
+                    .get_or_insert(format!("its turn failed as it arrived: {}", parts.join("\n")));
             }
             Event::TurnEnded { outcome: Outcome::Completed, .. } => has_worked = true,
             Event::Warning { text } => warnings.push(text),
@@ -121,13 +120,6 @@ async fn await_uptake(slot: &Arc<Slot>) -> Result<()> {
             return Ok(());
         }
     }
-}
-
-/// The same, as the first release asks for it.
-pub(super) async fn first_word(ends: &Ends, step: protocol::FirstWord) -> Result<Vec<String>> {
-    let AtWork { stalled, warnings } =
-        at_work(ends, protocol::IsAtWork { chat: step.chat }).await?;
-    Ok(stalled.into_iter().chain(warnings).collect())
 }
 
 /// From the newest back.

@@ -39,7 +39,6 @@ steps! {
     Commit => source::commit,
     Abort => source::abort,
     Settle => arrival::settle,
-    FirstWord => arrival::first_word,
     IsAtWork => arrival::at_work,
     Missed => source::missed,
     Release => release,

@@ -27,7 +27,6 @@ pub(super) struct Feed {
     pub vault: Vault,
     pub folder: Option<Outgoing>,
     pub folder_only: bool,
-    pub with_annexes: bool,
     pub log_sent: Seq,
     pub session_sent: Vec<SessionFile>,
     pub chunks_sent: u64,
@@ -140,8 +139,7 @@ impl Feed {
         folder.map_err(folder_error)?;
         let saved = saved.map_err(|_| Code::Failed.error("reading the session failed"))??;
         if let Some((Session { id, .. }, saved)) = session.zip(saved) {
-            let files = if self.with_annexes { vault.files(id) } else { vault.own_files(id) };
-            send_session(&mut packer, id, files, sent, saved)?;
+            send_session(&mut packer, id, vault.files(id), sent, saved)?;
         } else if paused {
             packer.push(Piece::SessionEnd(None))?;
         }

@@ -126,7 +126,10 @@ impl FolderCopy {
                 next_look: Instant::now(),
                 _staging: staging,
             });
-            Ok((copy, Held { log: Default::default(), session: Vec::new(), folder: held }.pack()?))
+            Ok((
+                copy,
+                Packed::of(&Held { log: Default::default(), session: Vec::new(), folder: held })?,
+            ))
         })
         .await
     }

@@ -7,7 +7,7 @@ use tote_core::chat::Paused;
 use tote_core::standby::Cover;
 use tote_core::transfer::{Bar, Interrupt, Seal};
 use tote_core::{ChatId, MachineId, Name, Policy, Resume, Seq, SessionId, Settings, TransferId};
-use tote_folder::{Holdings, MoreHoldings, Part};
+use tote_folder::{Holdings, Part};
 use tote_rpc::api::{Env, FileChange, OnConflict};
 use tote_rpc::{Code, Context, Error, Result, data, methods};
 
@@ -70,8 +70,6 @@ methods! {
     "transfer_abort" => pub(crate) struct Abort { transfer_id: TransferId, bar: Option<Bar> } -> Aborted;
     /// Answers once the agent of a chat that has landed is up, or has failed.
     "transfer_settle" => pub(crate) struct Settle { chat: ChatId } -> Settled;
-    /// Waits briefly for that agent to take up its turn, and gives the error if the turn has failed.
-    "transfer_first_word" => pub(crate) struct FirstWord { chat: ChatId } -> Vec<String>;
     /// Waits for that agent to take up its turn, and says why if it does not.
     "transfer_at_work" => pub(crate) struct IsAtWork { chat: ChatId } -> AtWork;
     /// The files that differ, by a whole scan, from what was sent.
@@ -159,10 +157,10 @@ data! {
         files: u64,
         bytes: u64,
         left_behind: Vec<String>,
-        #[serde(default)] warnings: Vec<String>,
+        warnings: Vec<String>,
         /// The target may refuse the folder, even if it is new there.
-        #[serde(default)] has_filters: bool,
-        #[serde(default)] sizes: Sizes,
+        has_filters: bool,
+        sizes: Sizes,
     }
 
     /// In bytes, what the target lacks.
@@ -272,26 +270,6 @@ pub(crate) struct Held {
     pub log: Tip,
     pub session: Vec<SessionFile>,
     pub folder: Holdings,
-}
-
-impl Held {
-    /// What later releases added follows the rest, where the first release reads no further.
-    pub(crate) fn pack(&self) -> Result<Packed> {
-        Packed::of(&(self, self.folder.more.clone().unwrap_or_default()))
-    }
-
-    pub(crate) fn unpack(packed: &Packed) -> Result<Held> {
-        let Ok((mut held, more)) = packed.open::<(Held, MoreHoldings)>() else {
-            return packed.open();
-        };
-        held.folder.more = Some(more);
-        Ok(held)
-    }
-
-    /// The first release refuses a session that comes with any.
-    pub(crate) fn takes_annexes(&self) -> bool {
-        self.folder.more.is_some()
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -78,8 +78,7 @@ pub(super) async fn plan(ends: &Ends, step: protocol::Plan) -> Result<Load> {
     let (here, session) =
         (ends.here.clone(), Session::of(&ends.here, &mut source.slot.open().await?).await?);
     blocking(move || {
-        let (held, chat) = (Held::unpack(&step.held)?, source.slot.id.clone());
-        let with_annexes = held.takes_annexes();
+        let (held, chat) = (step.held.open::<Held>()?, source.slot.id.clone());
         if !here.store.read_blocking(|db| tables::starts_with(db, &chat, held.log))? {
             return Err(Error::from(Unfit::BrokenLog)
                 .hint("remove the old copy on the target, by running `tote rm here:CHAT` there"));
@@ -109,7 +108,6 @@ pub(super) async fn plan(ends: &Ends, step: protocol::Plan) -> Result<Load> {
             vault,
             folder,
             folder_only: step.folder_only,
-            with_annexes,
             log_sent: held.log.seq,
             session_sent: held.session,
             chunks_sent: 0,

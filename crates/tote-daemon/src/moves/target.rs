@@ -271,7 +271,11 @@ impl Target {
             self.request.meet(here, &Folders { root, cwd, worktree_of })?.unzip();
         lock(&self.staged).folder = incoming;
         let session = session_files::held_in(&here.home.vault(&self.slot.id))?;
-        Held { log: self.slot.summary().tip, session, folder: folder.unwrap_or_default() }.pack()
+        Packed::of(&Held {
+            log: self.slot.summary().tip,
+            session,
+            folder: folder.unwrap_or_default(),
+        })
     }
 
     /// Shows that the agent runs here and is signed in, before the source's is disturbed.

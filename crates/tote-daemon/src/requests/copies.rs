@@ -23,7 +23,7 @@ use crate::route::ChatRequest;
 use crate::store::tables;
 use crate::{blocking, random_id};
 
-/// The session's files are in the header. The first release reads this one.
+/// The session's files are in the header.
 const WHOLE: u32 = 1;
 /// The session's files follow the header, in parts.
 const IN_PARTS: u32 = 2;

@@ -7,13 +7,13 @@ use tote_agents::Tree;
 use tote_core::transcript::said;
 use tote_core::{Event, Record};
 use tote_folder::{ChangedFile, Changes};
+use tote_rpc::Result;
 use tote_rpc::api::{self, Commit, FileChange, Glanced, Port, Reviewed};
-use tote_rpc::{Code, Result};
 
+use crate::blocking;
 use crate::chats::Slot;
 use crate::route::{Caller, ChatRequest, on_owner};
 use crate::store::tables;
-use crate::{blocking, moves};
 
 /// The last line is looked for among so many records.
 const LAST_RECORDS: u64 = 200;
@@ -34,17 +34,7 @@ impl api::Request for ReviewFor {
 }
 
 pub(super) async fn review(caller: &Caller, request: api::Review) -> Result<Reviewed> {
-    let (chat, wants_patch) = (request.chat.clone(), request.patch);
-    match on_owner(caller, ReviewFor { request, another_machine: caller.is_link() }).await {
-        Err(error) if error.code == Code::UnknownMethod && wants_patch => Err(Code::Failed
-            .error("that machine's tote is too old to give a patch")
-            .hint("`tote machine setup` upgrades it")),
-        Err(error) if error.code == Code::UnknownMethod => Ok(Reviewed {
-            files: moves::diff(caller, api::Diff { chat }).await?,
-            ..Reviewed::default()
-        }),
-        outcome => outcome,
-    }
+    on_owner(caller, ReviewFor { request, another_machine: caller.is_link() }).await
 }
 
 impl ChatRequest for ReviewFor {

@@ -78,7 +78,6 @@ pub(crate) async fn dispatch(
         protocol::Room as step => step.serve(ends).await,
         protocol::Settle as step => step.serve(ends).await,
         protocol::IsAtWork as step => step.serve(ends).await,
-        protocol::FirstWord as step => step.serve(ends).await,
         protocol::Update as step => step.serve(ends).await,
         protocol::EndCover as step => step.serve(ends).await,
         protocol::WriteCheckpoint as step => step.serve(ends).await,
@@ -175,9 +174,7 @@ pub(crate) async fn dispatch(
 fn greet(peer: &Peer, hello: &api::Hello) -> Result<api::Identity> {
     if hello.link_version != LINK_VERSION {
         let problem = format!("it speaks link version {LINK_VERSION}, not {}", hello.link_version);
-        return Err(Code::Refused
-            .error(problem)
-            .hint("install the same version of tote on both machines"));
+        return Err(Code::Refused.error(problem).hint("give both machines the same tote"));
     }
 
     Ok(peer.services.identity())

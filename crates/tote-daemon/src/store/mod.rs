@@ -16,11 +16,12 @@ use tote_rpc::{Code, Context, Error, Result};
 use crate::{blocking, lock};
 
 /// `user_version` counts how many of these a store has had. Add to the end, and never edit one.
-const MIGRATIONS: [&str; 4] = [
+const MIGRATIONS: [&str; 5] = [
     include_str!("1-first.sql"),
     include_str!("2-takeovers.sql"),
     include_str!("3-pools.sql"),
     include_str!("4-standbys.sql"),
+    include_str!("5-kept.sql"),
 ];
 pub const STORE_VERSION: u32 = MIGRATIONS.len() as u32;
 const MAX_BATCH: usize = 256;

@@ -102,26 +102,6 @@ impl Setup {
         self.filters.iter().any(|filter| filter.name == LFS)
     }
 
-    /// For a target that cannot be told of a setup. Returns a warning, if that is enough.
-    pub(crate) fn check_without_telling(&self, folder: &Path) -> Result<Option<String>> {
-        let needs = |what: String| {
-            let place = self.at.under(folder);
-            format!(
-                "{} {what}, which the other machine's tote is too old to look after; `tote machine setup` upgrades it",
-                place.display()
-            )
-        };
-        match self.filters.iter().find(|filter| filter.name != LFS && !filter.paths.is_empty()) {
-            Some(filter) => {
-                Err(Error::Unsupported(needs(format!("uses the git filter {}", filter.name))))
-            }
-            None if self.is_partial() => {
-                Err(Error::Unsupported(needs("is a partial clone".into())))
-            }
-            None => Ok(self.uses_lfs().then(|| needs("uses Git LFS".into()))),
-        }
-    }
-
     /// Refuses files that this machine's git would commit as they are. `repo` is None while the
     /// repository is new here.
     pub(crate) fn check(&self, repo: Option<&Repo>, place: &Path) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::lineage::{Lineage, PLACE};
 use crate::plan::{self, Meanwhile, Resolution};
 use crate::records::Records;
 use crate::scan::Scanner;
-use crate::snapshot::{GitKey, History, Holdings, Key, MoreHoldings, RelPath, Snapshot, files_in};
+use crate::snapshot::{GitKey, History, Holdings, Key, RelPath, Snapshot, files_in};
 
 /// What the source says of its folder.
 #[derive(Clone, Debug, Default)]
@@ -86,8 +86,7 @@ impl Meeting {
                 Meeting::without_base(Kinship::FirstMeeting, root, clean, ours)?
             }
         };
-        let more = meeting.holdings.more.get_or_insert_default();
-        more.partial_clones = partial_clones(root, meeting.holdings.histories.keys())?;
+        meeting.holdings.partial_clones = partial_clones(root, meeting.holdings.histories.keys())?;
         Ok(meeting)
     }
 
@@ -121,7 +120,8 @@ impl Meeting {
             listing: if listing_is_base { base.clone() } else { Snapshot::new() },
             lacking: meanwhile.lacking(),
             histories: histories(root, &base)?,
-            more: Some(MoreHoldings { listing_is_base, large_files, ..MoreHoldings::default() }),
+            listing_is_base,
+            large_files,
             ..Holdings::default()
         };
         Ok(Meeting {

@@ -14,8 +14,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use types::*;
 
-/// Goes up only when two daemons can no longer work together.
-pub const LINK_VERSION: u32 = 1;
+/// Both ends of a link have the same one. It goes up with any change to what daemons exchange.
+pub const LINK_VERSION: u32 = 2;
 
 /// The `machine` of a chat that this daemon owns.
 pub const HERE: &str = "here";

@@ -62,9 +62,12 @@ impl Choices {
         let added = tote
             .call(&api::MachineAdd { name: name.clone(), route: route.clone(), env: super::env() })
             .await;
-        let reached = added
-            .as_ref()
-            .map_or_else(|error| error.message.ends_with(tote_daemon::NO_TOTE), |_| true);
+        let reached = match &added {
+            Ok(_) => true,
+            Err(error) => {
+                error.code == Code::Refused || error.message.ends_with(tote_daemon::NO_TOTE)
+            }
+        };
         if reached
             && matches!(route, Route::Ssh { .. })
             && self.agree(format_args!("Set up {name} for your chats now?"))

@@ -46,9 +46,7 @@ impl MoveTask {
         let bytes_sent = welcome.held.bytes();
         let plan = protocol::Plan { transfer_id: id(), held: welcome.held, folder_only: dry_run };
         let load = source.call(plan).await?;
-        let room = target.call(protocol::Room { transfer_id: id(), sizes: load.sizes }).await;
-        // The first release looks only at the folder's size, as the copy begins.
-        room.or_else(|error| if error.code == Code::UnknownMethod { Ok(()) } else { Err(error) })?;
+        target.call(protocol::Room { transfer_id: id(), sizes: load.sizes }).await?;
 
         warnings.extend(welcome.warnings);
         warnings.extend(load.warnings);

@@ -59,12 +59,7 @@ impl MoveTask {
             if let Ok(begun) = timeout(rest, &mut asking).await {
                 return begun;
             }
-            // The first release cannot say that it has not begun the last round.
-            if !source
-                .call(protocol::KeepUp { transfer_id: self.job.id.clone() })
-                .await
-                .unwrap_or(false)
-            {
+            if !source.call(protocol::KeepUp { transfer_id: self.job.id.clone() }).await? {
                 return asking.await;
             }
             let mut round = std::pin::pin!(self.catch_up());

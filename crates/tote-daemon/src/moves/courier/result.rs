@@ -1,12 +1,12 @@
 //! The move is decided: the source is told, and the user hears how the chat is doing.
 
 use tokio::time::timeout;
-use tote_core::{Name, Resume, Status};
-use tote_rpc::api::{self, Moved, Phase};
+use tote_core::{Name, Resume};
+use tote_rpc::api::{Moved, Phase};
 use tote_rpc::{Code, Result};
 
 use super::{BRIEF_WAIT, MoveTask, briefly};
-use crate::moves::arrival::{FAILED_ON_ARRIVAL, UPTAKE_WAIT};
+use crate::moves::arrival::UPTAKE_WAIT;
 use crate::moves::protocol::{self, AtWork, Outcome, Settled};
 
 impl MoveTask {
@@ -31,7 +31,7 @@ impl MoveTask {
             self.state.paused = None;
             AtWork::default()
         } else {
-            self.is_at_work(settled.resume.is_some()).await
+            self.is_at_work().await
         };
         // Only now, in case the two ends share their processors with the agent that is starting.
         let (late_changes, no_access) =
@@ -46,16 +46,9 @@ impl MoveTask {
     }
 
     /// MOVED-MEANS-WORKING: a turn that the target cannot vouch for counts as stalled.
-    async fn is_at_work(&self, agent_is_up: bool) -> AtWork {
-        let asking = async {
-            let step = protocol::IsAtWork { chat: self.job.chat.clone() };
-            match self.call(&self.job.target, step).await {
-                Err(error) if error.code == Code::UnknownMethod => {
-                    self.is_at_work_on_first_release(agent_is_up).await
-                }
-                answer => answer,
-            }
-        };
+    async fn is_at_work(&self) -> AtWork {
+        let asking =
+            self.call(&self.job.target, protocol::IsAtWork { chat: self.job.chat.clone() });
         let answer = timeout(UPTAKE_WAIT + BRIEF_WAIT, asking).await;
         answer.ok().and_then(Result::ok).unwrap_or_else(|| {
             let was_cut =
@@ -64,17 +57,6 @@ impl MoveTask {
                 .then(|| "the other machine stopped answering before it could say so".into());
             AtWork { stalled, warnings: Vec::new() }
         })
-    }
-
-    async fn is_at_work_on_first_release(&self, agent_is_up: bool) -> Result<AtWork> {
-        let (target, chat) = (self.moves.client(&self.job.target).await?, &self.job.chat);
-        let mut warnings = target.call(&protocol::FirstWord { chat: chat.clone() }).await?;
-        let view = target.call(&api::Show { chat: chat.to_string() }).await?;
-        let failed = warnings.extract_if(.., |text| text.starts_with(FAILED_ON_ARRIVAL)).next();
-        let blocked = !agent_is_up || (view.status == Status::Waiting && view.pending.is_empty());
-        let waits = (blocked && view.turn.is_some())
-            .then(|| "its agent is slow to start, or waits at a dialog".into());
-        Ok(AtWork { stalled: failed.or(waits), warnings })
     }
 
     async fn late_changes(&self) -> Option<String> {

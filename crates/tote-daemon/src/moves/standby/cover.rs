@@ -189,10 +189,6 @@ impl Keeper {
         let summary = slot.summary();
         if !may_take_cover(&summary) || summary.local.replicated_to.as_ref() != Some(&standby) {
             return Ok(());
-        } else if !slot.can_be_frozen() {
-            return Err(Code::Refused
-                .error("an earlier tote started its agent, which cannot be paused")
-                .hint("`tote close` it once"));
         }
         let take = |chat: &mut Chat, _| {
             chat.take_cover(random_id(), standby, takeover_after, shared, uptime())

@@ -159,19 +159,13 @@ fn has_an_unwanted_replica(slot: &Slot) -> bool {
 }
 
 async fn call<R: Request>(standby: &Client, request: &R) -> Result<R::Reply> {
-    let outcome = tokio::select! {
+    tokio::select! {
         outcome = standby.call(request) => outcome,
         () = standby.pulse().silence(LINK_SILENCE) => {
             standby.close("the link has been silent for 10 s");
             Err(standby.closed().await)
         }
-    };
-    outcome.map_err(|error| match error.code {
-        Code::UnknownMethod => Code::Refused
-            .error("that machine's tote is too old to be a standby")
-            .hint("`tote machine setup` upgrades it"),
-        _ => error,
-    })
+    }
 }
 
 /// Whether an error says nothing against a takeover.

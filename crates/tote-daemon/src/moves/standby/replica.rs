@@ -69,7 +69,7 @@ pub(in crate::moves) async fn join(ends: &Ends, step: protocol::Join) -> Result<
     slot.change_local(|local| local.replica = Some(replica)).await?;
     let vault = here.home.vault(&slot.id);
     let session = blocking(move || session_files::held_in(&vault)).await?;
-    let held = Held { log: slot.summary().tip, session, folder: Holdings::default() }.pack()?;
+    let held = Packed::of(&Held { log: slot.summary().tip, session, folder: Holdings::default() })?;
     Ok(Welcome { cwd, held, new_folder: false, warnings })
 }
 

@@ -214,7 +214,7 @@ impl Member {
         let (terms, records, include) = self.terms(&far.id, true).await?;
         let held = call(&far.client, &protocol::OpenFolder { terms }).await?;
         blocking(move || {
-            let held = Held::unpack(&held)?.folder;
+            let held = held.open::<Held>()?.folder;
             let folder = Outgoing::new(far.id.as_str(), records.clone(), &include, held);
             Ok(OpenCopy { folder: folder.map_err(folder_error)?, far, records, chunks_sent: 0 })
         })
@@ -227,7 +227,7 @@ impl Member {
         Ok(Joined {
             copy: far.id.clone(),
             settings,
-            session_sent: Held::unpack(&welcome.held)?.session,
+            session_sent: welcome.held.open::<Held>()?.session,
             cwd: welcome.cwd,
             warnings: welcome.warnings,
         })

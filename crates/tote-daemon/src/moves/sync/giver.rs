@@ -123,7 +123,7 @@ impl Giver {
             let State { folder, sending } = &mut *state;
             let Sending { records, include, snapshot, .. } =
                 sending.as_ref().ok_or(Refusal::StaleTransfer)?;
-            let held = Held::unpack(&held)?.folder;
+            let held = held.open::<Held>()?.folder;
             let outgoing = match folder.take().filter(|(_, known)| known == include) {
                 Some((earlier, _)) => earlier.restart(held),
                 None => Outgoing::new(

@@ -104,9 +104,6 @@ fn explain(error: Error) -> Error {
     match error.code {
         _ if error == Refusal::StaleTransfer.into() => folder_is_moving(),
         Code::Moved => folder_is_moving(),
-        Code::UnknownMethod => Code::Failed
-            .error("that machine's tote is too old to sync")
-            .hint("`tote machine setup` upgrades it"),
         _ => Error {
             message: in_words(&error.message),
             hint: error.hint.as_deref().map(in_words),

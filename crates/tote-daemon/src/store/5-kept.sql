@@ -1,0 +1,1 @@
+-- No table changes. An earlier tote must not open this state, since it would delete what is kept for `tote undo`.
