@@ -24,7 +24,7 @@ pub enum Progress {
     Git,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Swap {
     /// For the user.
     pub name: String,
@@ -51,12 +51,34 @@ impl Swap {
         Swap { name, path: path.as_os_str().as_encoded_bytes().into(), old, new }
     }
 
-    fn path(&self) -> &Path {
+    /// For a folder of git's, which may lie outside `root`.
+    pub(crate) fn removing_folder(root: &Path, folder: &Path) -> Swap {
+        let name = folder.strip_prefix(root).unwrap_or(folder).display().to_string();
+        Swap::of(name, folder, Some(Value::Dir), None)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
         Path::new(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(&self.path))
     }
 }
 
+/// In an apply's folder, once it stands.
+pub(crate) const HAS_RUN: &str = "stands";
+
 impl Journal {
+    /// Makes its folder, `keep`, afresh.
+    pub(crate) fn empty(id: &str, root: &Path, keep: PathBuf) -> Result<Journal> {
+        disk::remove_tree(&keep)?;
+        ["old", "new"].iter().try_for_each(|side| fs::create_dir_all(keep.join(side)).at(&keep))?;
+        let (id, root) = (id.to_owned(), root.to_owned());
+        Ok(Journal { id, root, keep, swaps: Vec::new(), prune: Vec::new(), git: Vec::new() })
+    }
+
+    /// For the folder of an apply that has no open journal.
+    pub(crate) fn has_run(keep: &Path) -> bool {
+        keep.join(HAS_RUN).exists()
+    }
+
     fn file(state: &Path, id: &str) -> PathBuf {
         state.join("journals-1").join(id)
     }
@@ -81,11 +103,6 @@ impl Journal {
 
     pub fn root(&self) -> &Path {
         &self.root
-    }
-
-    /// Where displaced files are, for seven days.
-    pub fn keep_area(&self) -> &Path {
-        &self.keep
     }
 
     pub(crate) fn slot(keep: &Path, side: &str, number: usize, path: &Path) -> PathBuf {
@@ -125,14 +142,14 @@ impl Journal {
         for (swap, old, new) in self.slots() {
             let (path, late_edit) = (swap.path(), || Error::Conflict(vec![swap.name.clone()]));
             if swap.old.is_some() {
-                fs::rename(path, &old).at(path)?;
+                disk::move_new(path, &old).at(path)?;
                 if disk::value_at(&old)? != swap.old {
                     return Err(late_edit());
                 }
             }
             if swap.new.is_some() {
                 self.make_parents(path)?;
-                match disk::rename_new(&new, path) {
+                match disk::move_new(&new, path) {
                     Err(e) if e.kind() == ErrorKind::AlreadyExists => return Err(late_edit()),
                     other => other.at(path)?,
                 }
@@ -152,17 +169,12 @@ impl Journal {
 
     /// A symlink that an earlier swap put in place must not become a way out of the folder.
     fn make_parents(&self, path: &Path) -> Result<()> {
-        let inside =
-            path.ancestors().skip(1).take_while(|p| p.starts_with(&self.root) && *p != self.root);
-        for parent in inside {
-            if disk::stat(parent)?.is_some_and(|meta| !meta.is_dir()) {
-                return Err(Error::Invalid(format!(
-                    "a path through the link or file {}",
-                    parent.display()
-                )));
+        match disk::obstacle_between(&self.root, path)? {
+            Some(parent) => {
+                Err(Error::Invalid(format!("a path through the link or file {}", parent.display())))
             }
+            None => disk::make_parent(path),
         }
-        disk::make_parent(path)
     }
 
     /// The chat did not land: puts back all that nobody has changed since. Safe to repeat.
@@ -173,7 +185,7 @@ impl Journal {
                 && disk::stat(&new)?.is_none()
                 && disk::value_at(path)? == swap.new
             {
-                fs::rename(path, &new).at(path)?;
+                disk::move_new(path, &new).at(path)?;
                 let made = path
                     .ancestors()
                     .skip(1)
@@ -182,7 +194,7 @@ impl Journal {
             }
             if disk::stat(&old)?.is_some() {
                 disk::make_parent(path)?;
-                match disk::rename_new(&old, path) {
+                match disk::move_new(&old, path) {
                     // Someone has written there since. Theirs stands, and ours stays in the keep area.
                     Err(e) if e.kind() == ErrorKind::AlreadyExists => {}
                     other => other.at(path)?,
@@ -195,26 +207,29 @@ impl Journal {
                 undo_git(&repo, changes)?;
             }
         }
-        Records::new(state, &self.root).discard(&self.id);
-        disk::remove_tree(&Journal::file(state, &self.id))
+        let records = Records::new(state, &self.root);
+        records.discard(&self.id);
+        // A crash may have come between putting it on record and closing its journal.
+        records.withdraw(&self.id)?;
+        disk::remove_tree(&self.keep.join(HAS_RUN))?;
+        disk::remove_tree(&Journal::file(state, &self.id))?;
+        records.discard_step(&self.keep)
     }
 
-    /// The chat landed: the apply stands, and its snapshot becomes the folder's base.
-    pub fn keep(self, state: &Path) -> Result<Records> {
+    /// The apply stands, and its snapshot becomes the folder's base. Also returns where what gave way is.
+    pub fn keep(self, state: &Path) -> Result<(Records, PathBuf)> {
         let records = Records::new(state, &self.root);
         records.confirm(&self.id)?;
+        fs::create_dir_all(self.keep.join(HAS_RUN)).at(&self.keep)?;
         disk::remove_tree(&Journal::file(state, &self.id))?;
-        for empty in [self.keep.join("new"), self.keep.join("old"), self.keep] {
-            let _ = fs::remove_dir(empty);
-        }
-        Ok(records)
+        let kept = records.file_step(&self.keep)?;
+        Ok((records, kept))
     }
 }
 
 /// Reverses those changes that took effect, and that nobody has built on since.
 fn undo_git(repo: &Repo, changes: &[GitChange]) -> Result<()> {
-    let mut now = repo.state()?;
-    now.extend(repo.index()?.into_iter().map(|(path, value)| (GitKey::Index(path), value)));
+    let mut now = repo.state_and_index()?;
     let reversed = changes.iter().filter_map(|GitChange { key, old, new }| {
         let now = now.remove(key);
         let ours_to_undo =

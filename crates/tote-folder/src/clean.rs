@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::disk;
 use crate::error::{At, Error, Result};
-use crate::git::Repo;
-use crate::records::{LOSERS, Records};
-use crate::scan::Scanner;
+use crate::records::Records;
+use crate::scan::{Includes, Scan, Scanner};
 use crate::snapshot::diff;
 
 /// What tools fill by themselves. Some keep their own `.gitignore`, so it is their contents that are ignored.
@@ -67,29 +66,31 @@ impl Records {
         self.made_mark().is_some_and(|mark| mark.exists())
     }
 
-    /// NO-LOST-FILE: the folder must be exactly a snapshot in `lineage`, which is another
-    /// machine's [`Records::lineage`] of its own folder. Ignored dependencies and caches go with it.
-    pub fn remove_folder(&self, lineage: &[String]) -> Result<()> {
+    /// NO-LOST-FILE: the folder must be exactly a snapshot in `lineage`, which is another machine's
+    /// [`Records::lineage`] of its own folder. That one may have changed since, so the folder goes to
+    /// the keep area, in one rename. Only its ignored dependencies and caches are deleted.
+    pub fn remove_folder(&self, lineage: &[String], includes: &Includes) -> Result<()> {
         let unique = |what: String| Err(Error::Unsupported(format!("it has {what}")));
-        if let Some(what) = self.beyond(lineage, is_of_a_tool)? {
-            return unique(what);
-        } else if let Some(repo) = Repo::at(&self.root)
-            && (repo.dot_git.is_file() || repo.dot_git.join("worktrees").exists())
-        {
+        let scan = match self.scan_if_shared(lineage, includes, is_of_a_tool)? {
+            Ok(scan) => scan,
+            Err(what) => return unique(what),
+        };
+        if self.root.join(".git").is_file() || !self.worktrees_elsewhere().is_empty() {
             return unique("linked worktrees".into());
         }
-        disk::remove_tree(&self.root)
+        scan.left_behind.iter().try_for_each(|path| disk::remove_tree(&self.root.join(path)))?;
+        self.keep_whole_folder()
     }
 
     /// Names something that the folder has and no snapshot in `lineage`, apart from ignored
     /// dependencies, build output and caches.
-    pub fn only_copy(&self, lineage: &[String]) -> Result<Option<String>> {
-        if let Some(what) = self.beyond(lineage, |ignored| is_rebuilt(&self.root, ignored))? {
+    pub fn only_copy(&self, lineage: &[String], includes: &Includes) -> Result<Option<String>> {
+        let may_go = |ignored: &str| is_rebuilt(&self.root, ignored);
+        if let Err(what) = self.scan_if_shared(lineage, includes, may_go)? {
             return Ok(Some(what));
         }
-        let losers = self.stage()?.join(LOSERS);
-        let has_losers = fs::read_dir(&losers).is_ok_and(|mut moves| moves.next().is_some());
-        Ok(has_losers.then(|| format!("the files that lost a conflict, in {}", losers.display())))
+        let losers = self.kept_losers()?;
+        Ok(losers.map(|place| format!("the files that lost a conflict, in {}", place.display())))
     }
 
     /// The repository's linked worktrees that lie outside the folder, and so are in no scan of it.
@@ -103,16 +104,24 @@ impl Records {
         places.filter(|place| !place.starts_with(&self.root)).collect()
     }
 
-    fn beyond(&self, lineage: &[String], may_go: impl Fn(&str) -> bool) -> Result<Option<String>> {
+    /// The inner error names something that the folder has and no snapshot in `lineage`.
+    fn scan_if_shared(
+        &self,
+        lineage: &[String],
+        includes: &Includes,
+        may_go: impl Fn(&str) -> bool,
+    ) -> Result<Result<Scan, String>> {
         let Some(newest) = self.base_ids().into_iter().find(|id| lineage.contains(id)) else {
-            return Ok(Some("no state in common with a folder here".into()));
+            return Ok(Err("no state in common with a folder here".into()));
         };
         let base = self.load(&newest)?;
-        let now = Scanner::new(&self.root, &self.include(&[])?)?.scan(&base)?;
+        let now = Scanner::new(self, includes)?.scan(&base)?;
         if let Some((key, _)) = diff(&base, &now.snapshot).first() {
-            return Ok(Some(format!("changes that have not come back, such as {key}")));
+            return Ok(Err(format!("changes that have not come back, such as {key}")));
         }
-        let ignored = now.left_behind.iter().find(|path| !may_go(path));
-        Ok(ignored.map(|path| format!("ignored files, such as {path}")))
+        Ok(match now.left_behind.iter().find(|path| !may_go(path)) {
+            Some(path) => Err(format!("ignored files, such as {path}")),
+            None => Ok(now),
+        })
     }
 }

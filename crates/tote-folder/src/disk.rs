@@ -11,6 +11,8 @@ use rustix::fs::{CWD, Mode as RawMode, OFlags, RenameFlags};
 use crate::error::{At, Error, Result};
 use crate::snapshot::{Mode, Value};
 
+/// Our own staging folder, when it has to be inside the user's. No scan sees it.
+pub(crate) const STAGE_NAME: &str = ".tote-stage";
 const PIECE_BYTES: u64 = 128 << 10;
 /// Above this many files, syncing the whole file system is quicker than syncing each.
 const MANY_FILES: usize = 200;
@@ -65,6 +67,67 @@ pub(crate) fn each_piece(
             return Ok(());
         }
     }
+}
+
+/// Whether a volume is mounted on this folder.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_mount_point(folder: &Path) -> bool {
+    use rustix::fs::{AtFlags, StatxAttributes, StatxFlags};
+    // A bind mount may have the device of the folder around it.
+    rustix::fs::statx(CWD, folder, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
+        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_mount_point(folder: &Path) -> bool {
+    let device = |path: &Path| fs::symlink_metadata(path).map(|meta| meta.dev()).ok();
+    device(folder).is_some_and(|own| Some(own) != folder.parent().and_then(device))
+}
+
+/// Moves a file, a link or a folder, to another file system too. Fails if `to` exists, which then
+/// appears whole or not at all.
+pub(crate) fn move_new(from: &Path, to: &Path) -> io::Result<()> {
+    match rename_new(from, to) {
+        Err(cause) if cause.kind() == ErrorKind::CrossesDevices => {}
+        outcome => return outcome,
+    }
+    let beside = to.with_file_name(STAGE_NAME);
+    fs::create_dir_all(&beside)?;
+    let moved = tempfile::tempdir_in(&beside).and_then(|scratch| {
+        let copy = scratch.path().join("copy");
+        copy_tree(from, &copy)?;
+        rename_new(&copy, to)
+    });
+    let _ = fs::remove_dir(&beside);
+    moved?;
+    File::open(to.with_file_name(""))?.sync_all()?;
+    if from.symlink_metadata()?.is_dir() { fs::remove_dir_all(from) } else { fs::remove_file(from) }
+}
+
+/// Copies a file, a link or a folder with all that is in it, and syncs the copy. Sockets are left out.
+pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    let mut written = Vec::new();
+    for entry in walkdir::WalkDir::new(from).follow_root_links(false) {
+        let entry = entry?;
+        let (source, kind) = (entry.path(), entry.file_type());
+        let inside = source.strip_prefix(from).map_err(io::Error::other)?;
+        let copy: PathBuf = to.join(inside).components().collect();
+        if kind.is_dir() {
+            fs::create_dir(&copy)?;
+        } else if kind.is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(source)?, &copy)?;
+        } else if kind.is_file() {
+            fs::copy(source, &copy)?;
+        }
+        written.push(copy);
+    }
+    sync(&to.with_file_name(""), &written).map_err(io::Error::other)
+}
+
+/// What a file, or a folder with all that is in it, holds.
+pub(crate) fn bytes_in(path: &Path) -> u64 {
+    let all = walkdir::WalkDir::new(path).follow_root_links(false).into_iter().flatten();
+    all.filter_map(|entry| entry.metadata().ok()).map(|meta| meta.len()).sum()
 }
 
 /// Fails if `to` exists.
@@ -129,4 +192,15 @@ pub fn ensure_space(needs: &[(&Path, u64)]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The link or file that stands where one of the folders between `root` and `path` should.
+pub(crate) fn obstacle_between<'p>(root: &Path, path: &'p Path) -> Result<Option<&'p Path>> {
+    let parents = path.ancestors().skip(1).take_while(|one| one.starts_with(root) && *one != root);
+    for parent in Vec::from_iter(parents).into_iter().rev() {
+        if stat(parent)?.is_some_and(|meta| !meta.is_dir()) {
+            return Ok(Some(parent));
+        }
+    }
+    Ok(None)
 }

@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::plan::Accident;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -24,8 +26,13 @@ pub enum Error {
     /// The two folders have no snapshot and no history in common, and the target has these files.
     #[error("{} is an unrelated folder, with files of its own", root.display())]
     Strangers { root: PathBuf, files: Vec<String> },
-    #[error("{0} has been deleted, so files that it ignored would be sent")]
-    NoLongerIgnored(String),
+    /// What came looks like an accident, and would delete or set back these files. Nothing was touched.
+    #[error("{kind}")]
+    Accident { kind: Accident, files: Vec<String> },
+    #[error("the database {} is being written without a pause, and its writer lets nobody read it", .0.display())]
+    DatabaseInUse(PathBuf),
+    #[error("the disk of {} has {} MiB free, and keeping what would be replaced needs {} MiB", path.display(), free >> 20, needed.div_ceil(1 << 20))]
+    NoRoomToKeep { path: PathBuf, needed: u64, free: u64 },
     #[error("git's lock {} is in the way", .0.display())]
     Locked(PathBuf),
     #[error("the disk of {} has {} MiB free, and the move needs {} MiB", path.display(), free >> 20, needed.div_ceil(1 << 20))]

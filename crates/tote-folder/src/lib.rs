@@ -5,20 +5,30 @@
 //! came) and applies the result under a journal.
 //!
 //! NO-LOST-FILE: the source is only read, and on the target nothing is overwritten or unlinked.
-//! What must give way is renamed into a keep area. Everything here blocks.
+//! What must give way goes to the keep area, from which it can be restored.
+//!
+//! IGNORED-STAYS: a scan leaves out whatever git has ignored in the folder, now or before.
+//!
+//! Everything here blocks.
 
 mod apply;
 mod blocks;
 mod clean;
+mod database;
 mod disk;
 mod error;
+mod fingerprint;
 mod git;
 mod incoming;
 mod jujutsu;
+mod kept;
 mod lineage;
+mod links;
+mod notes;
 mod outgoing;
 mod plan;
 mod records;
+mod remarks;
 mod scan;
 mod snapshot;
 mod spelling;
@@ -35,9 +45,12 @@ pub use git::{
     remove_worktree, root_of,
 };
 pub use incoming::{Incoming, Offered, Placement, Review, Switch};
+pub use kept::{Cause, Restorable, Restored, Undo};
 pub use outgoing::{Outgoing, Round};
-pub use plan::Resolution;
+pub use plan::{Accident, Resolution};
 pub use records::Records;
+pub use remarks::Remarks;
+pub use scan::Includes;
 pub use snapshot::{Holdings, Part, RelPath};
 
 /// Files, refs and index entries in one folder.

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use blake3::Hash;
-use bstr::ByteSlice;
 
 use crate::blocks::Block;
 use crate::lineage::Lineage;
@@ -19,10 +18,6 @@ use crate::error::{At, Error, Result};
 use crate::git::Repo;
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, patch};
 
-/// In the stage: what gave way in each move that had a conflict.
-pub(crate) const LOSERS: &str = "keep";
-/// The same for the other moves, where only what the chat itself had replaced or deleted gave way.
-pub(crate) const REPLACED: &str = "replaced";
 /// Past these, `--on-conflict merge` has no base for a file that git does not have either.
 const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
 const MAX_ORIGINALS_BYTES: u64 = 64 << 20;
@@ -55,6 +50,17 @@ impl Records {
     pub fn new(state: &Path, root: &Path) -> Records {
         let name = blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex();
         Records { root: root.to_owned(), dir: state.join(&name[..24]) }
+    }
+
+    pub(crate) fn state(&self) -> &Path {
+        self.dir.parent().unwrap_or(&self.dir)
+    }
+
+    /// Makes [`Records::all`] find these.
+    pub(crate) fn register(&self) -> Result<()> {
+        let path = self.dir.join("root");
+        disk::make_parent(&path)?;
+        fs::write(&path, self.root.as_os_str().as_encoded_bytes()).at(&path)
     }
 
     /// Bases are filed by the folder's identity: one that was deleted and made again has none.
@@ -131,6 +137,12 @@ impl Records {
         self.dir.join("drafts")
     }
 
+    /// If a crash leaves it, it expires with the drafts.
+    pub(crate) fn scratch(&self) -> Result<tempfile::TempDir> {
+        let drafts = self.drafts();
+        fs::create_dir_all(&drafts).and_then(|()| tempfile::tempdir_in(&drafts)).at(&drafts)
+    }
+
     pub(crate) fn originals(&self) -> PathBuf {
         self.dir.join("originals")
     }
@@ -157,7 +169,7 @@ impl Records {
     pub(crate) fn draft(&self, id: &str, start: &Snapshot) -> Result<Draft> {
         let path = self.draft_path(id);
         disk::make_parent(&path)?;
-        fs::write(self.dir.join("root"), self.root.as_os_str().as_encoded_bytes()).at(&self.dir)?;
+        self.register()?;
         let mut draft = Draft { file: File::create(&path).at(&path)?, path };
         draft.append(
             &start.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect(),
@@ -279,10 +291,7 @@ impl Records {
         let from_git = || {
             let key = Key::Git(RelPath::default(), GitKey::Index(path.clone()));
             let Value::Staged(entries) = base.get(&key)? else { return None };
-            let filters = format!("--path={}", path.as_bytes().to_str().ok()?);
-            Repo::at(&self.root)?
-                .ask(&["cat-file", "--filters", &filters, &entries.first()?.oid])
-                .ok()?
+            Repo::at(&self.root)?.checked_out(path, &entries.first()?.oid).ok()?
         };
         let saved = fs::read(self.originals().join(hash.to_string())).ok();
         saved.or_else(from_git).filter(|bytes| blake3::hash(bytes) == *hash).unwrap_or_default()
@@ -290,13 +299,17 @@ impl Records {
 
     /// Staging must share the folder's file system, for renames to work.
     pub(crate) fn stage(&self) -> Result<PathBuf> {
+        self.stage_beside(&self.root)
+    }
+
+    pub(crate) fn stage_beside(&self, folder: &Path) -> Result<PathBuf> {
         fs::create_dir_all(&self.dir).at(&self.dir)?;
         let device = |path: &Path| fs::metadata(path).map(|meta| meta.dev()).at(path);
-        let nearest = self.root.ancestors().find(|path| path.exists()).unwrap_or(&self.root);
+        let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
         if device(nearest)? == device(&self.dir)? {
             return Ok(self.dir.join("stage"));
         }
-        Ok(nearest.join(crate::scan::STAGE_NAME).join(self.dir.file_name().unwrap_or_default()))
+        Ok(nearest.join(disk::STAGE_NAME).join(self.dir.file_name().unwrap_or_default()))
     }
 }
 

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::blocks::{Block, LARGE_BYTES, Reuse};
 use crate::git::Setup;
+use crate::remarks::Remarks;
 
 /// A path inside the folder; empty for the folder itself. One that was received cannot lead out of
 /// the folder or into a `.git`.
@@ -53,6 +54,30 @@ impl RelPath {
     pub(crate) fn strip(&self, folder: &RelPath) -> Option<RelPath> {
         let rest = self.0.strip_prefix(folder.join(b"").as_bytes())?;
         Some(RelPath(rest.into()))
+    }
+
+    /// Whether it is `folder`, or below it.
+    pub(crate) fn is_within(&self, folder: &RelPath) -> bool {
+        self.as_path().starts_with(folder.as_path())
+    }
+
+    pub(crate) fn in_lower_case(&self) -> String {
+        self.0.to_str_lossy().to_lowercase()
+    }
+
+    pub(crate) fn with_ending(&self, ending: &str) -> RelPath {
+        RelPath([&self.0, ending.as_bytes()].concat().into())
+    }
+
+    /// None unless its last name has that ending, and more.
+    pub(crate) fn without_ending(&self, ending: &str) -> Option<RelPath> {
+        let start = self.0.strip_suffix(ending.as_bytes())?;
+        RelPath::try_from(BString::from(start)).ok().filter(|path| !path.is_root())
+    }
+
+    /// None for a path that is outside `root`, or inside a `.git`.
+    pub(crate) fn from_root(root: &Path, path: &Path) -> Option<RelPath> {
+        RelPath::try_from(BString::from(path.strip_prefix(root).ok()?.as_os_str().as_bytes())).ok()
     }
 }
 
@@ -135,6 +160,17 @@ impl GitKey {
         matches!(self, GitKey::Config(_) | GitKey::Meta(_))
     }
 
+    pub(crate) fn is_branch(&self) -> bool {
+        matches!(self, GitKey::Ref(name) if name.starts_with(b"refs/heads/"))
+    }
+
+    /// For people, if this is a branch of the repository at `repo`.
+    pub(crate) fn branch_in_words(&self, repo: &RelPath) -> Option<String> {
+        let GitKey::Ref(name) = self else { return None };
+        let branch = name.strip_prefix(b"refs/heads/")?.as_bstr();
+        Some(if repo.is_root() { branch.to_string() } else { format!("{branch} in {repo}") })
+    }
+
     pub(crate) fn mirrors_a_remote(&self) -> bool {
         matches!(self, GitKey::Ref(name) if name.starts_with(b"refs/remotes/"))
     }
@@ -171,6 +207,11 @@ pub enum Value {
 impl Value {
     pub(crate) fn text(&self) -> Option<&BString> {
         if let Value::Text(text) = self { Some(text) } else { None }
+    }
+
+    /// Whether it is a ref that names another.
+    pub(crate) fn is_symbolic(&self) -> bool {
+        self.text().is_some_and(|text| text.starts_with(b"ref: "))
     }
 
     /// Of a file that travels in blocks.
@@ -248,10 +289,21 @@ pub(crate) fn patch(snapshot: &mut Snapshot, delta: Delta) {
 pub(crate) fn files_in<'s>(
     snapshot: &'s Snapshot,
     folder: &RelPath,
-) -> impl Iterator<Item = (&'s RelPath, &'s Value)> {
+) -> impl Iterator<Item = (&'s RelPath, &'s Value)> + use<'s> {
     let prefix = folder.join(b"");
     snapshot.range(Key::File(prefix.clone())..).map_while(move |(key, value)| match key {
         Key::File(path) if path.0.starts_with(&prefix.0) => Some((path, value)),
+        Key::File(_) | Key::Git(..) => None,
+    })
+}
+
+/// The state and the index of the repository at `at`.
+pub(crate) fn repo_entries<'s>(
+    snapshot: &'s Snapshot,
+    at: &'s RelPath,
+) -> impl Iterator<Item = (&'s GitKey, &'s Value)> {
+    snapshot.range(GitKey::Format.of(at)..).map_while(move |(key, value)| match key {
+        Key::Git(repo, key) if repo == at => Some((key, value)),
         Key::File(_) | Key::Git(..) => None,
     })
 }
@@ -322,9 +374,7 @@ pub enum Part {
         format: String,
     },
     Delta(Delta),
-    End {
-        left_behind: Vec<String>,
-    },
+    End(Remarks),
     /// Of every repository, ahead of whatever depends on it.
     Setups(Vec<Setup>),
     /// The bytes before this were a file from the store of Git LFS.
@@ -361,6 +411,8 @@ pub(crate) type Sink<'a> = &'a mut dyn FnMut(Part) -> crate::Result<()>;
 /// What the target has already, so that it is not sent.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Holdings {
+    /// The folder's place there.
+    pub(crate) root: BString,
     /// The newest snapshot that both sides have on record.
     pub(crate) base: Option<String>,
     /// What to send even if it is as in that snapshot.

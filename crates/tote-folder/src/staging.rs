@@ -34,6 +34,12 @@ impl Staging {
     /// Also returns the blobs that an earlier attempt has left whole.
     pub(crate) fn open(dir: &Path) -> Result<(Staging, Vec<Hash>)> {
         let (blobs, mut intact) = (dir.join("blobs"), Vec::new());
+        // Inside the user's folder, git must not add what waits here.
+        if let Some(ours) = dir.parent().filter(|parent| parent.ends_with(disk::STAGE_NAME)) {
+            fs::create_dir_all(ours)
+                .and_then(|()| fs::write(ours.join(".gitignore"), "*\n"))
+                .at(ours)?;
+        }
         for entry in
             fs::create_dir_all(&blobs).and_then(|()| fs::read_dir(&blobs)).at(&blobs)?.flatten()
         {
@@ -106,16 +112,18 @@ impl Staging {
         self.count(
             self.spool.as_ref().map_or(0, |(_, hasher)| hasher.count()) + rest.len() as u64,
         )?;
-        let Some((mut file, mut hasher)) = self.spool.take() else {
-            let hash = blake3::hash(rest);
-            let blob = self.blob(&hash);
-            fs::write(&blob, rest).at(&blob)?;
-            self.unsynced.push(blob);
-            return Ok(hash);
-        };
+        let Some((mut file, mut hasher)) = self.spool.take() else { return self.add_blob(rest) };
         let hash = hasher.update(rest).finalize();
         let blob = self.blob(&hash);
         file.write_all(rest).and_then(|()| fs::rename(self.dir.join("spool"), &blob)).at(&blob)?;
+        self.unsynced.push(blob);
+        Ok(hash)
+    }
+
+    pub(crate) fn add_blob(&mut self, bytes: &[u8]) -> Result<Hash> {
+        let hash = blake3::hash(bytes);
+        let blob = self.blob(&hash);
+        fs::write(&blob, bytes).at(&blob)?;
         self.unsynced.push(blob);
         Ok(hash)
     }

@@ -10,17 +10,15 @@ use std::time::{Duration, SystemTime};
 use crate::apply::Journal;
 use crate::disk;
 use crate::error::Result;
-use crate::records::{LOSERS, REPLACED, Records};
+use crate::kept::{APPLIES, EARLIER_AREAS, KEEP_FOR};
+use crate::records::Records;
 use crate::snapshot::{RelPath, Snapshot, files_in};
 
 const BASES_KEPT: usize = 16;
 /// When no chat is left in the folder.
 const BASES_KEPT_UNUSED: usize = 4;
-const KEEP_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// For a copy that failed to serve the next try.
 const KEEP_STAGED_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Of old versions that the chat itself replaced, beside those of the last move.
-const MAX_REPLACED_BYTES: u64 = 16 << 20;
 
 impl Records {
     /// Those of every folder that `state` knows.
@@ -34,35 +32,44 @@ impl Records {
         &self.root
     }
 
-    /// After a move: saves what a later merge needs, and drops old snapshots and displaced files.
+    /// After a move: saves what a later merge needs, and drops old snapshots.
     pub fn tidy(&self) -> Result<()> {
+        self.compact_kept()?;
         let Some(newest) = self.base_ids().into_iter().next() else { return Ok(()) };
         let base = self.load(&newest)?;
+        self.note_ignored_if_outdated()?;
         self.save_originals(&base)?;
         self.drop_blocks_not_in(&base)?;
-        self.drop_bases_after(BASES_KEPT)?;
-        self.drop_displaced()
+        self.drop_bases_after(BASES_KEPT)
     }
 
     /// Drops what has grown old. No move into the folder may be under way.
     pub fn expire(&self) -> Result<()> {
-        self.drop_displaced()?;
+        if self.has_open_journal()? {
+            return Ok(());
+        }
+        self.file_leftover_steps()?;
+        self.expire_kept()?;
+        for (draft, changed) in entries(&self.drafts()) {
+            if is_older(changed, KEEP_FOR) {
+                disk::remove_tree(&draft)?;
+            }
+        }
         if self.staged()?.iter().all(|(_, changed)| is_older(*changed, KEEP_STAGED_FOR)) {
             self.discard_staged()?;
         }
         Ok(())
     }
 
-    /// The folder's last chat is gone. The losers of conflicts stay for their seven days, and a few
-    /// bases for the next chat. No move into the folder may be under way.
+    /// The folder's last chat is gone. The keep area stays for its seven days, and a few bases for the
+    /// next chat. No move into the folder may be under way.
     pub fn release(&self) -> Result<()> {
         if self.has_open_journal()? {
             return Ok(());
         }
         self.discard_staged()?;
         self.drop_bases_after(BASES_KEPT_UNUSED)?;
-        let unused = [self.stage()?.join(REPLACED), self.originals(), self.blocks()];
-        unused.iter().try_for_each(|dir| disk::remove_tree(dir))
+        [self.originals(), self.blocks()].iter().try_for_each(|dir| disk::remove_tree(dir))
     }
 
     /// Frees what a copy that failed has left. No move into the folder may be under way.
@@ -72,7 +79,8 @@ impl Records {
 
     fn staged(&self) -> Result<Vec<(PathBuf, SystemTime)>> {
         let mut staged = entries(&self.stage()?);
-        staged.retain(|(path, _)| !path.ends_with(LOSERS) && !path.ends_with(REPLACED));
+        let areas = || EARLIER_AREAS.iter().chain([&APPLIES]);
+        staged.retain(|(path, _)| !areas().any(|area| path.ends_with(area)));
         Ok(staged)
     }
 
@@ -94,34 +102,13 @@ impl Records {
 
     /// Its undo needs what it displaced.
     fn has_open_journal(&self) -> Result<bool> {
-        let journals = Journal::unfinished(self.dir.parent().unwrap_or(&self.dir))?;
+        let journals = Journal::unfinished(self.state())?;
         Ok(journals.iter().any(|journal| journal.root() == self.root))
-    }
-
-    fn drop_displaced(&self) -> Result<()> {
-        if self.has_open_journal()? {
-            return Ok(());
-        }
-        let stage = self.stage()?;
-        let areas = [stage.join(LOSERS), stage.join(REPLACED), self.drafts()];
-        for (path, changed) in areas.iter().flat_map(|area| entries(area)) {
-            if is_older(changed, KEEP_FOR) {
-                disk::remove_tree(&path)?;
-            }
-        }
-        let mut bytes = 0;
-        for (path, _) in entries(&stage.join(REPLACED)).into_iter().skip(1) {
-            bytes += bytes_below(&path);
-            if bytes > MAX_REPLACED_BYTES {
-                disk::remove_tree(&path)?;
-            }
-        }
-        Ok(())
     }
 }
 
 /// With when each last changed, from the newest back.
-fn entries(dir: &Path) -> Vec<(PathBuf, SystemTime)> {
+pub(crate) fn entries(dir: &Path) -> Vec<(PathBuf, SystemTime)> {
     let all = fs::read_dir(dir).into_iter().flatten().flatten();
     let mut found: Vec<_> = all
         .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.modified().ok()?)))
@@ -130,11 +117,6 @@ fn entries(dir: &Path) -> Vec<(PathBuf, SystemTime)> {
     found
 }
 
-fn is_older(time: SystemTime, limit: Duration) -> bool {
+pub(crate) fn is_older(time: SystemTime, limit: Duration) -> bool {
     time.elapsed().is_ok_and(|age| age > limit)
-}
-
-fn bytes_below(dir: &Path) -> u64 {
-    let all = walkdir::WalkDir::new(dir).into_iter().flatten();
-    all.filter_map(|entry| entry.metadata().ok()).map(|meta| meta.len()).sum()
 }

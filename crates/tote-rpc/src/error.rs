@@ -19,6 +19,8 @@ pub enum Code {
     Timeout,
     NotFound,
     Conflict,
+    /// What has happened to the folder looks like one, and is mirrored only with `yes`.
+    Accident,
     InDoubt,
     Unanswered,
     /// The chat has moved, and its turn is not at work there.
@@ -42,7 +44,7 @@ impl Code {
             Code::Usage | Code::Config => 2,
             Code::Timeout => 3,
             Code::NotFound => 4,
-            Code::Conflict => 5,
+            Code::Conflict | Code::Accident => 5,
             Code::InDoubt => 6,
             Code::Unanswered => 7,
             Code::Stalled => 8,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tote_core::scene::{Tone, brief};
 use tote_core::{Name, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, OnConflict, Phase, Progress};
-use tote_rpc::{Calls, Code};
+use tote_rpc::{Calls, Code, Error};
 
 use crate::app::App;
 use crate::dialog::same;
@@ -50,10 +50,24 @@ impl<D: Calls> App<'_, D> {
                 progress.moved.is_none().then(|| app.watch_move(name, request, transfer_id));
             }
             // A menu must not take the keys of someone who has gone on to write.
-            Err(error) if !error.files.is_empty() && !app.composing && app.dialog.is_none() => {
-                app.settle(name, request, &error.files)
-            }
+            Err(error) if app.composing || app.dialog.is_some() => app.complain(error),
+            Err(error) if error.code == Code::Accident => app.confirm_loss(name, request, &error),
+            Err(error) if !error.files.is_empty() => app.settle(name, request, &error.files),
             Err(error) => app.complain(error),
+        });
+    }
+
+    fn confirm_loss(&mut self, name: Name, request: api::Move, refusal: &Error) {
+        let [stay, keep, mirror] =
+            ["Leave it where it is", "Move it, and keep those files", "Move it, and lose them too"];
+        let title = brief(&format!("{refusal}: {}", refusal.files.join(", ")), 200);
+        self.message = None;
+        self.menu(title, same([stay, keep, mirror]), move |app, choice| {
+            if choice == keep {
+                app.start_move(name, api::Move { on_conflict: OnConflict::Target, ..request });
+            } else if choice == mirror {
+                app.start_move(name, api::Move { yes: true, ..request });
+            }
         });
     }
 
@@ -71,9 +85,9 @@ impl<D: Calls> App<'_, D> {
 fn words(name: &Name, progress: &Progress) -> String {
     let phase = progress.words();
     match &progress.moved {
-        Some(api::Moved { machine, pause_ms, warnings, .. }) => {
+        Some(moved @ api::Moved { machine, pause_ms, warnings, .. }) => {
             let done = format!("Moved {name} to {machine}, with a pause of {pause_ms} ms");
-            [&[done], &warnings[..]].concat().join("; ")
+            [&[done], moved.losses_in_words().as_slice(), warnings].concat().join("; ")
         }
         None if progress.phase == Phase::Copying => {
             let (done, total) = (progress.bytes_done >> 20, progress.bytes_total >> 20);

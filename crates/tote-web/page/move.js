@@ -26,6 +26,8 @@ function waysOn({ code, hint }, to) {
     [code === "conflict", "Merge them", { onConflict: "merge" }],
     [code === "conflict", "Keep the chat's", { onConflict: "source" }],
     [code === "conflict", to === "here" ? "Keep this machine's" : `Keep ${to}'s`, { onConflict: "target" }],
+    [code === "accident", "Keep those files, and move", { onConflict: "target" }],
+    [code === "accident", "Lose them too, and move", { yes: true }],
     [hint?.includes("--trust"), "Trust them and move", { trust: true }],
     [hint?.includes("--anyway"), "Move anyway", { anyway: true }],
     [code === "conflict" || /--(no-sync|trust)/.test(hint ?? ""), "Move without its files", { noSync: true }],
@@ -73,7 +75,9 @@ export function MoveCard({ open }) {
   if (moved) {
     const title = `Moved ${towards(request.to)}${moved.stalled ? ", but its turn is not at work" : ""}`;
     // The transcript tells of one that went well.
-    return moved.warnings.length > 0 ? ended(title, moved.warnings) : null;
+    const lost = [...moved.rewound.map((branch) => `commits on ${branch}`), ...moved.deleted];
+    const lines = lost.length > 0 ? [...moved.warnings, "It took these away, and `tote undo` brings them back:"] : moved.warnings;
+    return lines.length > 0 ? ended(title, lines, lost) : null;
   }
   const share = phase === "copying" && bytesTotal ? `, ${Math.floor((100 * bytesDone) / bytesTotal)}%` : "";
   return h("p", { id: "move", class: "notice move" }, `Moving ${towards(request.to)}: ${starting ?? PHASES[phase]}${share}`);

@@ -81,7 +81,7 @@ export interface LastMove {
     phase: string;
     bytesDone: number;
     bytesTotal: number;
-    moved: { warnings: string[]; stalled: string | null } | null;
+    moved: { warnings: string[]; deleted: string[]; rewound: string[]; stalled: string | null } | null;
   } | null;
   error: Failure | null;
 }

@@ -160,6 +160,11 @@ pub(crate) trait Profile: Send + Sync {
         serde_json::json!({})
     }
 
+    /// Patterns for the git worktrees that it makes for its subagents, from the top of the repository.
+    fn subagent_worktrees(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Whether it tells of the jobs that it runs itself.
     fn declares_jobs(&self) -> bool {
         false
@@ -222,6 +227,14 @@ impl Agent {
             ui,
             custom,
         })
+    }
+
+    pub fn built_in() -> impl Iterator<Item = Agent> {
+        Agent::BUILT_IN.iter().filter_map(|name| Agent::find(&name.parse().ok()?, None))
+    }
+
+    pub fn subagent_worktrees(&self) -> &'static [&'static str] {
+        self.profile_of_its_kind().subagent_worktrees()
     }
 
     pub(crate) fn profile(&self) -> &dyn Profile {

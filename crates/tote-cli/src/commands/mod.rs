@@ -25,6 +25,7 @@ mod send;
 mod setup;
 mod standby;
 mod sync;
+mod undo;
 mod web;
 
 use std::time::Duration;
@@ -58,6 +59,7 @@ pub(crate) enum Command {
     Wait(inspect::Wait),
     Diff(diff::Diff),
     Sync(sync::Sync),
+    Undo(undo::Undo),
     Exec(exec::Exec),
     Ports(ports::Ports),
     Screen(pane::Screen),
@@ -132,6 +134,7 @@ impl Command {
             Command::Wait(command) => command.run(tote).await,
             Command::Diff(command) => command.run(tote).await,
             Command::Sync(command) => command.run(tote).await,
+            Command::Undo(command) => command.run(tote).await,
             Command::Exec(command) => command.run(tote).await,
             Command::Ports(command) => command.run(tote).await,
             Command::Screen(command) => command.run(tote).await,

@@ -151,8 +151,12 @@ impl Move {
             table(["NAME", "MACHINE", "RESULT"], outcomes.iter().map(row));
         }
         for (chat, outcome) in outcomes {
-            if let Some(names) = outcome.as_ref().ok().and_then(left_behind) {
+            let Ok(moved) = outcome else { continue };
+            if let Some(names) = left_behind(moved) {
                 say(format_args!("{} left behind: {names}.", chat.name));
+            }
+            if let Some(losses) = moved.losses_in_words().filter(|_| !self.dry_run) {
+                say(format_args!("{}: {losses}.", chat.name));
             }
         }
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::json;
+use tote_core::scene::some_of;
 use tote_core::transfer::Interrupt;
 use tote_core::{Name, Policy, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, Moved, OnConflict, Phase};
@@ -60,6 +61,9 @@ pub(crate) struct Move {
     /// Move even if the agent's own UI would stop at a dialog there
     #[arg(long)]
     anyway: bool,
+    /// Mirror even what looks like an accident, such as most of the folder being gone
+    #[arg(long, short)]
+    yes: bool,
     /// Make every check, and move nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -160,6 +164,7 @@ impl Move {
             on_conflict: self.on_conflict,
             trust: self.trust,
             anyway: self.anyway,
+            yes: self.yes,
             dry_run: self.dry_run,
             pre_copy: false,
             own_wish,
@@ -196,6 +201,11 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
     let files = super::diff::count(moved.files_changed as usize, "file");
     let bytes = HumanBytes(moved.bytes_sent);
     if dry_run {
+        for (what, names) in [("delete", &moved.deleted), ("take commits off", &moved.rewound)] {
+            if !names.is_empty() {
+                say(format_args!("It would {what} {}.", some_of(names)));
+            }
+        }
         return say(format_args!(
             "{} would run {place}, in {}, with {files} changed ({bytes}).{behind} Nothing was moved.",
             chat.name, moved.cwd
@@ -208,6 +218,9 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
         .map(|id| format!(" Its turn goes on as {id}."))
         .unwrap_or_default();
     say(format_args!("Sent {bytes}, changed {files}, paused for {} ms.{goes_on}", moved.pause_ms));
+    if let Some(losses) = moved.losses_in_words() {
+        say(format_args!("Note: {losses}."));
+    }
     let runs = if moved.resume.is_some() && moved.stalled.is_none() { "runs" } else { "is" };
     say(format_args!("{} {runs} {place}, in {}.{behind}", chat.name, moved.cwd));
 }

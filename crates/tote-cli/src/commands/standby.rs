@@ -23,6 +23,9 @@ pub(crate) struct Standby {
     /// The folder there [default: the one it last had, else the same path from the home]
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
+    /// Mirror the folder as it is now, even if that looks like an accident
+    #[arg(long, short)]
+    yes: bool,
 }
 
 impl Standby {
@@ -39,6 +42,7 @@ impl Standby {
             chat: self.chat,
             machine: machine.clone(),
             cwd: self.cwd,
+            yes: self.yes,
             env: super::env(),
         };
         let set = patiently(

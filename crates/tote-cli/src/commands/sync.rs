@@ -1,9 +1,11 @@
 //! `sync`.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use clap::Args;
-use tote_rpc::api::{self, HERE, OnConflict, Synced};
+use tote_core::scene::some_of;
+use tote_rpc::api::{self, HERE, OnConflict, Request, Synced};
 use tote_rpc::{Calls, Code, Error, Result};
 
 use super::diff::count;
@@ -31,13 +33,16 @@ pub(crate) struct Sync {
     /// Accept changes to what an agent or git runs here without asking
     #[arg(long)]
     trust: bool,
+    /// Mirror even what looks like an accident; with --watch, only what has happened so far
+    #[arg(long, short)]
+    yes: bool,
 }
 
 impl Sync {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let Sync { chat, watch, include, on_conflict, trust } = self;
+        let Sync { chat, watch, include, on_conflict, trust, yes } = self;
         let chat = tote.call(&api::Show { chat }).await?.id.to_string();
-        let request = api::SyncFolder { chat, include, on_conflict, trust, wait: false };
+        let request = api::SyncFolder { chat, include, on_conflict, trust, yes, wait: false };
         match watch {
             true => {
                 patiently(
@@ -53,11 +58,16 @@ impl Sync {
 }
 
 async fn once(tote: &Tote, request: &api::SyncFolder) -> Result<()> {
+    tote.report(when_not_busy(tote, request).await?, |synced| describe(&synced))
+}
+
+/// Asks until no tool runs in the folder, and says why it waits.
+pub(super) async fn when_not_busy<R: Request>(tote: &Tote, request: &R) -> Result<R::Reply> {
     let mut told = None;
     loop {
         match tote.call(request).await {
             Err(error) if error.code == Code::Busy => tell_once(tote, &mut told, error),
-            outcome => return tote.report(outcome?, |synced| describe(&synced)),
+            outcome => return outcome,
         }
         tokio::time::sleep(RETRY_AFTER).await;
     }
@@ -70,6 +80,7 @@ async fn keep_in_step(tote: &Tote, mut request: api::SyncFolder) -> Result<()> {
             Ok(synced) if request.wait && !has_news(&synced) => {}
             Ok(synced) => {
                 told = None;
+                request.yes = false;
                 tote.report(synced, |synced| describe(&synced))?;
             }
             Err(error) if error.code == Code::Busy && request.wait => {
@@ -100,16 +111,20 @@ fn tell_once(tote: &Tote, told: &mut Option<Error>, error: Error) {
 }
 
 fn has_news(synced: &Synced) -> bool {
-    [&synced.received, &synced.sent, &synced.warnings].iter().any(|list| !list.is_empty())
+    [&synced.received, &synced.sent, &synced.rewound, &synced.warnings]
+        .iter()
+        .any(|list| !list.is_empty())
 }
 
 fn describe(synced: &Synced) {
-    let Synced { machine, received, sent, deleted, warnings } = synced;
+    let Synced { machine, received, sent, deleted, rewound, warnings } = synced;
     warnings.iter().for_each(warn);
+    let deleted: HashSet<&String> = deleted.iter().collect();
     let split = |names: &[String]| -> (Vec<String>, Vec<String>) {
         names.iter().cloned().partition(|name| !deleted.contains(name))
     };
     let ((came, deleted_here), (went, deleted_there)) = (split(received), split(sent));
+    let has_lost = !deleted_here.is_empty() || !rewound.is_empty();
     let lines = [
         (came, format!("from {machine}")),
         (deleted_here, "deleted here".into()),
@@ -124,6 +139,12 @@ fn describe(synced: &Synced) {
                 brief(&names.join(", "), 200)
             ));
         }
+    }
+    if !rewound.is_empty() {
+        say(format_args!("Commits were taken off {} here.", some_of(rewound)));
+    }
+    if has_lost {
+        say("`tote undo` takes this sync back.");
     }
     if machine == HERE {
         say("The chat is here, so its folder is this one.");

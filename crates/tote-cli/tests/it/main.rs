@@ -38,6 +38,7 @@ mod landing;
 mod limits;
 mod many;
 mod memory;
+mod mishaps;
 mod moves;
 mod moves_astray;
 mod network;
@@ -61,6 +62,7 @@ mod terminal;
 mod terminal_faults;
 mod terminal_stops;
 mod tui;
+mod undo;
 mod web;
 mod worktrees;
 

@@ -66,6 +66,19 @@ fn a_released_server_is_refused_with_the_fix_which_cuts_no_turn() {
 }
 
 #[test]
+fn what_the_release_had_kept_stays_and_is_listed() {
+    let (mut laptop, server) = (released(LATEST, "laptop"), released(LATEST, "server"));
+    let _link = connect(&laptop, &server);
+    laptop.tote("move c cloud");
+    server.sh("rm near");
+    laptop.tote("move c here");
+    upgrade(&mut laptop);
+    laptop.tote("rm c");
+    let kept = laptop.tote("undo --list")[0]["keptIn"].take();
+    assert_eq!(laptop.sh(&format!("cat {kept}/old/*")), "loose\n");
+}
+
+#[test]
 fn a_covered_chat_is_taken_over_from_the_replica_that_the_release_made() {
     let (mut laptop, mut server) = (released(LATEST, "laptop"), released(LATEST, "server"));
     let link = connect(&laptop, &server);

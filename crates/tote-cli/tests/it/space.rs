@@ -9,16 +9,25 @@ fn megabytes_of_state(machine: &Machine) -> u64 {
 }
 
 #[cfg(target_os = "linux")]
-mod on_a_small_disk {
+mod on_another_disk {
     use std::io::Write;
+
+    use serde_json::json;
 
     use super::*;
 
-    /// Puts the machine's whole home on a disk of 20 MB. That takes a view of the disk of its own.
-    fn shrink(server: &Machine) -> bool {
-        if !server.has_its_own_disk() {
+    /// That takes a view of the disk of its own.
+    fn can_mount(machine: &Machine) -> bool {
+        if !machine.has_its_own_disk() {
             // Past the test harness, which hides what a test prints unless it fails.
-            std::io::stderr().write_all(b"NOT TESTED: a small disk needs root\n").unwrap();
+            std::io::stderr().write_all(b"NOT TESTED: mounting a disk needs root\n").unwrap();
+        }
+        machine.has_its_own_disk()
+    }
+
+    /// Puts the machine's whole home on a disk of 20 MB.
+    fn shrink(server: &Machine) -> bool {
+        if !can_mount(server) {
             return false;
         }
         server.tote("daemon stop");
@@ -28,6 +37,49 @@ mod on_a_small_disk {
 
     fn free_megabytes(server: &Machine) -> u64 {
         server.sh("df -m --output=avail ~ | tail -1").trim().parse().unwrap()
+    }
+
+    #[test]
+    fn a_volume_takes_edits_and_its_unmounting_deletes_nothing_unasked() {
+        let (laptop, server) = pair();
+        if !can_mount(&server) {
+            return;
+        }
+        laptop.sh("touch a b c d e f; mkdir results; tote move c cloud");
+        server.sh("mkdir ~/volume; echo 1 > ~/volume/one; mount --bind ~/volume results");
+        laptop.sh("tote sync c; echo 2 | tee results/one results/two; tote sync c");
+        assert_eq!(server.sh("ls -A ~/volume; cat ~/volume/one"), "one\ntwo\n2\n");
+
+        server.sh("umount results");
+        for command in ["sync c", "sync c", "move c here"] {
+            assert_eq!(laptop.fails(5, command)["files"], json!(["results/one", "results/two"]));
+        }
+        laptop.tote("sync c --yes");
+        assert_eq!(laptop.sh("ls results"), "");
+    }
+
+    #[test]
+    fn what_gives_way_is_kept_in_totes_state_or_else_left_alone() {
+        let (laptop, server) = pair();
+        if !can_mount(&laptop) {
+            return;
+        }
+        laptop.sh("mkdir -p ~/.tote/folders; mount -t tmpfs -o size=3m none ~/.tote/folders");
+        laptop.sh(
+            "git init -q; head -c 4000000 /dev/urandom > large; echo mine > small; touch stays",
+        );
+        laptop.tote("move c cloud");
+        server.sh("rm small");
+        laptop.tote("sync c");
+        assert_eq!(
+            laptop.sh("git status --short; git clean -qfdx -e large -e stays"),
+            "?? large\n?? stays\n"
+        );
+
+        server.sh("rm large");
+        assert_has(&laptop.fails(1, "sync c")["message"], "what would be replaced needs 4 MiB");
+        laptop.tote("undo");
+        assert_eq!(laptop.sh("ls; cat small"), "large\nsmall\nstays\nmine\n");
     }
 
     #[test]
@@ -89,7 +141,7 @@ fn a_lock_that_git_left_is_named_before_the_cut() {
 }
 
 #[test]
-fn a_file_that_is_being_written_is_said_to_be_possibly_torn() {
+fn a_file_that_is_written_after_the_last_round_is_named() {
     let (laptop, _server, link) = linked_pair();
     laptop.write("app.db", "first page");
     let database = laptop.path("app.db");
@@ -99,9 +151,7 @@ fn a_file_that_is_being_written_is_said_to_be_possibly_torn() {
         }
         Fate::Pass
     });
-    let warnings = laptop.tote("move c cloud")["warnings"].to_string();
-    assert_has(&warnings, "app.db");
-    assert_has(&warnings, "may have arrived torn");
+    assert_has(&laptop.tote("move c cloud")["warnings"], "stayed behind: app.db");
 }
 
 #[cfg(target_os = "linux")]
@@ -127,18 +177,20 @@ fn a_session_larger_than_the_daemon_moves_forks_and_is_exported_as_a_stream() {
 }
 
 #[test]
-fn versions_that_the_chat_replaced_are_capped_and_go_with_the_chat_on_both_machines() {
+fn versions_that_come_and_go_are_kept_once_and_outlast_the_chat_on_both_machines() {
     let (laptop, server) = pair();
     laptop.ask("c", "say: hello");
-    for (owner, to) in [(&laptop, "cloud"), (&server, "here")].repeat(7) {
-        owner.sh("head -c 5000000 /dev/urandom > large");
+    let both = [&laptop, &server];
+    for machine in both {
+        machine.sh("head -c 5000000 /dev/urandom > ~/version");
+    }
+    for (owner, to) in [(&laptop, "cloud"), (&server, "here")].repeat(5) {
+        owner.sh("cp ~/version large");
         laptop.tote(&format!("move c {to}"));
     }
-    let both = [&laptop, &server];
-    until("the cap to hold", || both.iter().all(|machine| megabytes_of_state(machine) <= 21));
-
     laptop.tote("rm c");
-    until("all to be freed", || both.iter().all(|machine| megabytes_of_state(machine) <= 1));
+    until("one copy each", || both.iter().all(|machine| megabytes_of_state(machine) <= 7));
+    laptop.sh("tote undo; cmp large ~/version");
     server.fails(4, "log here:c");
     assert_eq!(server.sh("ls ~/.tote/sessions"), "");
     assert_eq!(server.sh("wc -c < large").trim(), "5000000");
@@ -168,7 +220,7 @@ fn the_loser_of_a_conflict_outlasts_its_chat_and_goes_by_age() {
     laptop.tote("rm c");
     let kept = "find ~/.tote/folders -name '*-file' -exec cat {} +";
     assert_eq!(laptop.sh(kept), "mine");
-    laptop.sh("touch -t 202001010000 ~/.tote/folders/*/stage/keep/*; tote daemon restart");
+    laptop.sh("touch -t 202001010000 ~/.tote/folders/*/kept/steps/*; tote daemon restart");
     until("it to go", || {
         laptop.run("ls").code == 0 && laptop.sh(&format!("{kept} || true")).is_empty()
     });

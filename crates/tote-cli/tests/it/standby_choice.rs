@@ -56,6 +56,7 @@ fn each_chat_of_the_folder_is_checked_and_one_that_cannot_be_covered_is_named() 
 #[test]
 fn a_standby_that_the_config_gains_during_a_long_tool_covers_that_turn_until_it_is_taken_out() {
     let (laptop, server) = pair();
+    laptop.sh("git init -q");
     start_turn(&laptop);
     laptop.await_record("c", json!({"kind": "tool_began"}));
     laptop.configure(&format!("standby.machine = 'cloud'\n{PATIENT}"));

@@ -199,16 +199,17 @@ fn deleting_the_folder_here_sends_no_ignored_file_and_destroys_no_far_work() {
     laptop.sh("echo precious > early; touch late stays; tote move c cloud; rm early");
     let watch = laptop.keep_running("sync c --watch");
     watch.await_line(|line| line["deleted"] == json!(["early"]));
-    assert_eq!(server.sh("grep -rh precious ~/.tote/folders/*/stage"), "precious\n");
+    assert_eq!(server.tote("undo --list")[0]["deleted"], json!(["early"]));
 
     laptop.sh("touch ~/new.c; mv ~/new.c src; rm src/.gitignore");
     until("the edits", || server.sh("ls -A src") == "new.c\n");
 
     laptop.sh("rm .gitignore");
-    watch.await_line(|line| line["error"]["message"].to_string().contains(".gitignore"));
+    watch.await_line(|line| line["warnings"].to_string().contains("held back"));
+    drop(watch);
     laptop.sh("rm -rf .env .git late");
     assert_eq!(laptop.fails(5, "sync c")["files"], json!([".git"]));
-    assert_eq!(server.sh("ls -A"), ".git\n.gitignore\nlate\nsrc\nstays\n");
+    assert_eq!(server.sh("ls -A"), ".git\nlate\nsrc\nstays\n");
 }
 
 #[test]

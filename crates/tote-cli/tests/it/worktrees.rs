@@ -107,12 +107,11 @@ fn a_worktree_in_codexs_own_store_lands_beside_its_repository() {
 }
 
 #[test]
-fn a_subagents_ignored_worktree_is_warned_of_and_can_be_included_without_its_siblings() {
+fn a_subagents_ignored_worktree_travels_without_its_siblings() {
     let (laptop, server) = pair();
     laptop.sh("git init -q; echo .claude/worktrees/ > .gitignore; git add .; git commit -qm first");
     laptop.sh("for name in agent-1 feat; do git worktree add -q .claude/worktrees/$name; done; touch .claude/worktrees/agent-1/work");
-    assert_has(&laptop.tote("move c cloud --dry-run")["warnings"], "will lack .claude/worktrees/");
-    laptop.tote("move c cloud --include '.claude/worktrees/agent-*'");
+    laptop.tote("move c cloud");
     assert_eq!(
         server.sh("cd .claude/worktrees; ls; git -C agent-1 status --short"),
         "agent-1\n?? work\n"

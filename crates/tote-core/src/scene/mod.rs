@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
-pub use words::{Tone, brief, describe, plain};
+pub use words::{Tone, brief, describe, plain, some_of};
 
 use crate::transcript::Update;
 use crate::{Event, PromptId, Record, Seq};

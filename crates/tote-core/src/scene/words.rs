@@ -86,3 +86,12 @@ pub fn brief(text: &str, chars: usize) -> String {
     }
     line
 }
+
+/// The first few, for a sentence.
+pub fn some_of(names: &[String]) -> String {
+    const MAX_LISTED: usize = 20;
+    match names.split_at_checked(MAX_LISTED) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}

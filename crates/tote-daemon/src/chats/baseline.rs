@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tote_folder::{Baseline, Changes};
+use tote_folder::{Baseline, Changes, Records};
 use tote_rpc::{Code, Context, Result};
 
 use super::Slot;
@@ -50,6 +50,9 @@ impl Slot {
             if may_start.take_if(|_| !Baseline::is_quick(&root)).is_some() {
                 std::thread::sleep(HEAD_START);
             }
+            if !has_arrived {
+                self.note_ignored(&root);
+            }
             let _ = std::fs::remove_file(store.join(ARRIVED));
             let names = [is_first.then_some(BEGAN), has_arrived.then_some(ARRIVED)];
             record(&root, &store, &Vec::from_iter(names.into_iter().flatten()))
@@ -58,6 +61,15 @@ impl Slot {
             take().inspect_err(|error| tracing::info!("no baseline for `tote diff`: {error}"))
         });
         let _ = tokio::time::timeout(BASELINE_WAIT, started).await;
+    }
+
+    /// IGNORED-STAYS: the agent may change the rules before any move has looked at the folder.
+    fn note_ignored(&self, root: &Path) {
+        let has_rules = [".git", ".gitignore"].iter().any(|name| root.join(name).exists());
+        let records = Records::new(&self.here.home.folders(), root);
+        if has_rules && let Err(error) = records.note_ignored() {
+            tracing::info!("what git ignores could not be noted: {error}");
+        }
     }
 
     /// Before a fetch changes `root`. If no agent of the chat has run here, what it brings is all its work.

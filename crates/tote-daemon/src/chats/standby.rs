@@ -48,6 +48,8 @@ pub(crate) struct Replication {
     pub acknowledged: Option<TransferId>,
     pub trouble: Trouble,
     pub warnings: Vec<String>,
+    /// The warnings that came only once, for a `tote standby` that is waiting.
+    pub news: Vec<String>,
     /// The chat's folder on the standby.
     pub cwd: Option<String>,
     /// How many moves of the chat are being prepared or carried.

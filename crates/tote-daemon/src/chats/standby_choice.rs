@@ -29,6 +29,9 @@ pub(crate) struct Wish {
     pub machine: Name,
     /// The chat's folder there, if that is not the usual one.
     pub cwd: Option<String>,
+    /// It comes from the config, and nobody has chosen it for this folder.
+    #[serde(skip)]
+    pub is_the_default: bool,
 }
 
 impl Choice {
@@ -101,7 +104,7 @@ impl Slot {
             Some(Choice::On { wish }) => Some(wish),
             None => {
                 let machine = self.here.config.get().standby.machine.clone()?;
-                Some(Wish { machine, cwd: None })
+                Some(Wish { machine, cwd: None, is_the_default: true })
             }
         }
     }

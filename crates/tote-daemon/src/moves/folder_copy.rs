@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tote_agents::Vault;
 use tote_core::chat::Refusal;
 use tote_core::{MachineId, TransferId};
-use tote_folder::{Incoming, Records, Review};
+use tote_folder::{Cause, Incoming, Records, Review};
 use tote_rpc::{Client, Code, Context, Error, Result};
 
 use super::guard::Folders;
@@ -115,7 +115,9 @@ impl FolderCopy {
             Records::new(&here.home.folders(), &root)
                 .include(&request.include)
                 .map_err(folder_error)?;
-            let (folder, held) = request.meet(&here, &folders)?.ok_or(Refusal::StaleTransfer)?;
+            let cause = if request.for_standby { Cause::Checkpoint } else { Cause::Sync };
+            let (folder, held) =
+                request.meet(&here, &folders, cause)?.ok_or(Refusal::StaleTransfer)?;
             let session = Spool::new(&here)?;
             *staged = Some(Staged {
                 here,
@@ -173,7 +175,9 @@ impl Staged {
     fn accept(&mut self, chunk: &Chunk) -> Result<()> {
         for piece in chunk.pieces.open::<Vec<Piece>>()? {
             match piece {
-                Piece::Folder(part) => self.folder.accept(part).map_err(folder_error)?,
+                Piece::Folder(part) => {
+                    self.folder.accept(part).map_err(|error| self.request.refusal(error))?
+                }
                 Piece::Snapshot(id) => self.snapshot = Some(id),
                 Piece::Session { .. } | Piece::SessionEnd(_) => self.session.add(&piece)?,
                 Piece::Records(_) => return Err(Code::Refused.error("a checkpoint holds no log")),
@@ -214,7 +218,7 @@ impl Staged {
             refusal.as_ref().map(drop).map_err(|_| tote_folder::Error::Abandoned)
         };
         let applied = self.folder.checkpoint(&self.here.home.folders(), snapshot.as_str(), approve);
-        refusal.and(applied.map_err(folder_error))
+        refusal.and(applied.map_err(|error| self.request.refusal(error)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{OwnedMutexGuard, watch};
 use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, MachineId, Name, Status, TransferId};
@@ -106,6 +106,11 @@ impl Moves {
         }
         tokio::spawn(upkeep::expire_for_ever(self.here.clone(), self.transfers.clone()));
         Ok(())
+    }
+
+    /// Nothing arrives in the folder while the guard is held.
+    pub(crate) async fn reserve_folder(&self, root: &Path) -> Result<OwnedMutexGuard<()>> {
+        self.transfers.reserve(root).await
     }
 
     /// A chat that worked in `cwd` has been removed.

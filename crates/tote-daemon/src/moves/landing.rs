@@ -285,14 +285,11 @@ impl<'a> Decision<'a> {
 
     async fn keep(&mut self) -> Result<()> {
         let Some(journal) = self.journal.take() else { return Ok(()) };
-        if !self.review.resolved.is_empty() {
-            let area = journal.keep_area().display();
-            self.outcome
-                .warnings
-                .push(format!("the versions that lost are kept for 7 days in {area}"));
-        }
         let state = self.here.home.folders();
-        blocking(move || journal.keep(&state).map_err(folder_error)).await.map(upkeep::tidy_later)
+        let (records, kept) = blocking(move || journal.keep(&state).map_err(folder_error)).await?;
+        self.outcome.warnings.extend(self.review.where_the_losers_are(&kept));
+        upkeep::tidy_later(records);
+        Ok(())
     }
 
     async fn undo(&mut self) -> Result<()> {

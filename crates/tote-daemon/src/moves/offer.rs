@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tote_agents::Checkout;
-use tote_folder::{Origin, Outgoing, Records};
+use tote_agents::{Agent, Checkout};
+use tote_folder::{Includes, Origin, Outgoing, Records};
 use tote_rpc::{Code, Result};
 
 use super::protocol::{Offer, Packed};
@@ -25,7 +25,7 @@ pub(super) async fn offer(
     slot: &Arc<Slot>,
     root: &Path,
     files: Option<Files>,
-) -> Result<(Offer, Option<(Records, Vec<String>)>)> {
+) -> Result<(Offer, Option<(Records, Includes)>)> {
     let (here, mut open) = (&slot.here, slot.open().await?);
     let (settings, env) = (open.chat().history().settings.clone(), open.session_env().await?);
     let (cwd, home) = (PathBuf::from(&settings.cwd), here.user_home());
@@ -37,7 +37,7 @@ pub(super) async fn offer(
             let (here, root) = (here.clone(), root.to_owned());
             blocking(move || {
                 let folder = travelling(&here, &root, &include)?;
-                Past::of(&folder.0, with_origin).map(|past| (Some(folder), past))
+                Past::of(&folder.0, &folder.1, with_origin).map(|past| (Some(folder), past))
             })
             .await?
         }
@@ -91,13 +91,13 @@ pub(super) struct Past {
 }
 
 impl Past {
-    pub(super) fn of(records: &Records, wants_origin: bool) -> Result<Past> {
+    pub(super) fn of(records: &Records, includes: &Includes, wants_origin: bool) -> Result<Past> {
         let origin = wants_origin.then(|| Origin::of(records.root())).flatten();
         Ok(Past {
             bases: Some(records.base_ids()),
             lineage: records.lineage(),
             origin: origin.as_ref().map(Packed::of).transpose()?,
-            include: records.include(&[]).map_err(folder_error)?,
+            include: includes.files.clone(),
         })
     }
 }
@@ -139,19 +139,12 @@ pub(super) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
     blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
 }
 
-/// Those of `chats` whose folder travels as `root`. A worktree inside it is a folder of its own.
-pub(super) async fn sharing(root: &Path, chats: Vec<Arc<Slot>>) -> Result<Vec<Arc<Slot>>> {
-    let root = root.to_owned();
-    let shares_it = move |slot: &Arc<Slot>| slot.root().is_ok_and(|own| own == root);
-    blocking(move || Ok(chats.into_iter().filter(shares_it).collect())).await
-}
-
 /// The folder's records, and the ignored files that travel all the same.
 pub(super) fn travelling(
     here: &Here,
     root: &Path,
     include: &[String],
-) -> Result<(Records, Vec<String>)> {
+) -> Result<(Records, Includes)> {
     let refuse = |why| {
         Err(Code::Refused
             .error(format!("{} cannot be carried: {why}", root.display()))
@@ -165,8 +158,22 @@ pub(super) fn travelling(
         return refuse("it is gone");
     }
     let records = Records::new(&here.home.folders(), root);
-    let include =
-        [records.include(include).map_err(folder_error)?, here.config.get().folder.include.clone()]
-            .concat();
-    Ok((records, include))
+    records.include(include).map_err(folder_error)?;
+    includes(here, &records).map(|includes| (records, includes))
+}
+
+/// What travels with a folder though git ignores it. Chats of any agent may share the folder.
+pub(crate) fn includes(here: &Here, records: &Records) -> Result<Includes> {
+    let remembered = records.include(&[]).map_err(folder_error)?;
+    let worktrees = Agent::built_in().flat_map(|agent| agent.subagent_worktrees());
+    Ok(Includes {
+        files: with_configured(here, remembered),
+        worktrees: worktrees.map(ToString::to_string).collect(),
+    })
+}
+
+/// `patterns`, and those of the config.
+pub(super) fn with_configured(here: &Here, mut patterns: Vec<String>) -> Vec<String> {
+    patterns.extend(here.config.get().folder.include.clone());
+    patterns
 }

@@ -27,7 +27,9 @@ pub(super) fn apply(target: &Target) -> Result<(Review, Option<Journal>)> {
         failpoint::reach(home, &format!("apply-{step:?}").to_lowercase())
     });
     refusal?;
-    applied.map(|(review, journal)| (review, Some(journal))).map_err(folder_error)
+    applied
+        .map(|(review, journal)| (review, Some(journal)))
+        .map_err(|error| target.request.refusal(error))
 }
 
 pub(super) struct Placed {
@@ -104,6 +106,9 @@ pub(super) fn note(target: &Target, cwd: &str, review: &Review, files_came: bool
     if !review.standing.is_empty() {
         let names = some_of(&review.standing);
         let _ = write!(note, " But these were changed here meanwhile, so look again: {names}.");
+    }
+    for merge in &review.merges {
+        let _ = write!(note, " Both machines had new commits: {merge}.");
     }
     if !review.left_behind.is_empty() {
         let _ =

@@ -35,6 +35,8 @@ methods! {
         own_wish: bool,
         /// Do not try the agent's own UI first.
         #[serde(default)] anyway: bool,
+        /// The user agrees to what may look like an accident.
+        #[serde(default)] yes: bool,
         /// These are the terms of a takeover, which nobody is there to see.
         #[serde(default)] for_standby: bool,
     } -> Welcome;
@@ -139,7 +141,7 @@ data! {
         #[serde(default)] lineage: Vec<String>,
         /// The repository's remote, from which the target may fetch its history.
         origin: Option<Packed>,
-        /// The patterns that the folder remembers.
+        /// The patterns of the ignored files that travel.
         include: Vec<String>,
         /// The user has told the agent to trust the folder.
         trusted: bool,
@@ -157,7 +159,6 @@ data! {
         files: u64,
         bytes: u64,
         left_behind: Vec<String>,
-        warnings: Vec<String>,
         /// The target may refuse the folder, even if it is new there.
         has_filters: bool,
         sizes: Sizes,
@@ -181,7 +182,13 @@ data! {
     pub(crate) struct Sealing { seal: Option<Seal>, chunk: Option<Chunk> }
 
     #[derive(Default)]
-    pub(crate) struct Outcome { files_changed: u64, left_behind: Vec<String>, warnings: Vec<String> }
+    pub(crate) struct Outcome {
+        files_changed: u64,
+        deleted: Vec<String>,
+        rewound: Vec<String>,
+        left_behind: Vec<String>,
+        warnings: Vec<String>,
+    }
 
     #[derive(Default)]
     pub(crate) struct AtWork { stalled: Option<String>, warnings: Vec<String> }
@@ -241,6 +248,7 @@ impl Receive {
             fetch: None,
             own_wish: false,
             anyway: false,
+            yes: false,
             for_standby: false,
         }
     }
@@ -252,6 +260,7 @@ pub(crate) struct Edits {
     pub changed: Vec<String>,
     /// Some of those.
     pub deleted: Vec<String>,
+    pub rewound: Vec<String>,
     pub warnings: Vec<String>,
 }
 

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tote_core::TransferId;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::transfer::{self, Custody, Pause, Reading, Unfit};
-use tote_folder::{Outgoing, Records};
+use tote_folder::{Includes, Outgoing, Records};
 use tote_rpc::api::FileChange;
 use tote_rpc::{Code, Context, Error, Result};
 
@@ -27,7 +27,7 @@ pub(super) struct Source {
     slot: Arc<Slot>,
     root: PathBuf,
     /// None if the files stay.
-    folder: Option<(Records, Vec<String>)>,
+    folder: Option<(Records, Includes)>,
     feed: Arc<Mutex<Option<Feed>>>,
     rules: Mutex<transfer::Source>,
     /// The rest of the current round, or why there is none.
@@ -83,7 +83,7 @@ pub(super) async fn plan(ends: &Ends, step: protocol::Plan) -> Result<Load> {
             return Err(Error::from(Unfit::BrokenLog)
                 .hint("remove the old copy on the target, by running `tote rm here:CHAT` there"));
         }
-        let outgoing = |(records, include): &(Records, Vec<String>)| {
+        let outgoing = |(records, include): &(Records, Includes)| {
             Outgoing::new(step.transfer_id.as_str(), records.clone(), include, held.folder)
         };
         let mut folder = source.folder.as_ref().map(outgoing).transpose().map_err(folder_error)?;
@@ -112,8 +112,8 @@ pub(super) async fn plan(ends: &Ends, step: protocol::Plan) -> Result<Load> {
             session_sent: held.session,
             chunks_sent: 0,
         });
-        let tote_folder::Round { files, bytes, left_behind, warnings, has_filters } = round;
-        Ok(Load { files, bytes, left_behind, warnings, has_filters, sizes })
+        let tote_folder::Round { files, bytes, left_behind, has_filters, .. } = round;
+        Ok(Load { files, bytes, left_behind, has_filters, sizes })
     })
     .await
 }
@@ -257,8 +257,11 @@ pub(super) async fn commit(ends: &Ends, step: protocol::Commit) -> Result<()> {
     };
     open.attempt(None, commit).await??;
     failpoint::reach(&ends.here.home, "committed");
-    if let Some(root) = &open.local.root {
-        upkeep::tidy_later(Records::new(&ends.here.home.folders(), root));
+    if let Some(root) = open.local.root.as_ref().filter(|_| open.local.left_by.is_some()) {
+        let records = Records::new(&ends.here.home.folders(), root);
+        upkeep::tidy_later(records.clone());
+        // At worst, a warning is given twice.
+        let _ = blocking(move || records.mark_as_delivered().map_err(folder_error)).await;
     }
     if let Custody::Away { owner } = open.chat().custody().clone() {
         let links = ends.caller.links.clone();

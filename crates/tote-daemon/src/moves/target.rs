@@ -8,7 +8,7 @@ use tote_agents::env::Env;
 use tote_agents::{Agent, Host, Place, is_annex};
 use tote_core::transfer::{Custody, Unfit};
 use tote_core::{ChatId, Policy, SessionId, Settings};
-use tote_folder::{Holdings, Incoming, Offered, Placement, Records, Resolution, Review};
+use tote_folder::{Cause, Holdings, Incoming, Offered, Placement, Records, Resolution, Review};
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Context, Error, Result};
 
@@ -17,7 +17,9 @@ use super::guard::Folders;
 use super::in_order::InOrder;
 use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, Welcome};
 use super::session_files::{self, Tally};
-use super::{Ends, folder_error, guard, landing, neighbours, placing, preflight, some_of, space};
+use super::{
+    Ends, folder_error, guard, landing, names_of, neighbours, placing, preflight, some_of, space,
+};
 use crate::chats::{Here, Slot, Summary};
 use crate::{blocking, failpoint, lock, now};
 
@@ -162,6 +164,7 @@ impl Receive {
         &self,
         here: &Here,
         folders: &Folders,
+        cause: Cause,
     ) -> Result<Option<(Incoming, Holdings)>> {
         let Some(bases) = self.offer.bases.clone() else { return Ok(None) };
         let resolution = match self.on_conflict {
@@ -177,6 +180,8 @@ impl Receive {
         let placement = Placement {
             is_users_own: is_fetch,
             is_replica: self.for_standby && here.is_only_a_replica(&folders.root),
+            cause,
+            is_agreed: self.yes,
             worktree_of: folders.worktree_of.clone(),
         };
         let machines = [offer.called.clone(), self.target_name(here).into()];
@@ -190,7 +195,27 @@ impl Receive {
             machines,
         )
         .map(Some)
-        .map_err(folder_error)
+        .map_err(|error| self.refusal(error))
+    }
+
+    /// With the ways out that the command behind these terms has.
+    pub(super) fn refusal(&self, error: tote_folder::Error) -> Error {
+        let error = folder_error(error);
+        let hint = match error.code {
+            Code::Conflict if self.for_standby => {
+                "delete the standby's versions, give it another folder with --cwd, or settle it \
+                 once with `tote move --on-conflict`"
+            }
+            Code::Accident if self.for_standby => {
+                "if that is meant, run `tote standby` again with --yes"
+            }
+            Code::Accident if self.fetch.is_some() => {
+                "if that is meant, run the command again with --yes, and `tote undo` can take it \
+                 back; with --on-conflict target the files here stay"
+            }
+            _ => return error,
+        };
+        error.hint(hint)
     }
 }
 
@@ -245,7 +270,9 @@ impl Target {
     }
 
     pub(super) fn outcome(&self, review: Review) -> Outcome {
-        let Review { changed, resolved, standing, mut warnings, left_behind, .. } = review;
+        let Review {
+            changed, deleted, rewound, resolved, standing, mut warnings, left_behind, ..
+        } = review;
         if !resolved.is_empty() {
             warnings.push(format!("changed on both machines: {}", resolved.join(", ")));
         }
@@ -259,7 +286,13 @@ impl Target {
             let (machine, names) = (self.name(), some_of(&standing));
             warnings.push(format!("changed on {machine} meanwhile, and kept so: {names}"));
         }
-        Outcome { files_changed: changed.len() as u64, left_behind, warnings }
+        Outcome {
+            files_changed: changed.len() as u64,
+            deleted: names_of(&deleted),
+            rewound,
+            left_behind,
+            warnings,
+        }
     }
 
     /// What this machine has of the chat already.
@@ -268,7 +301,7 @@ impl Target {
         let (root, cwd, worktree_of) =
             (self.root.clone(), self.cwd.clone(), self.worktree_of.clone());
         let (incoming, folder) =
-            self.request.meet(here, &Folders { root, cwd, worktree_of })?.unzip();
+            self.request.meet(here, &Folders { root, cwd, worktree_of }, Cause::Move)?.unzip();
         lock(&self.staged).folder = incoming;
         let session = session_files::held_in(&here.home.vault(&self.slot.id))?;
         Packed::of(&Held {
@@ -398,7 +431,7 @@ pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome>
             .as_ref()
             .map(Incoming::review)
             .transpose()
-            .map_err(folder_error)?
+            .map_err(|error| target.request.refusal(error))?
             .unwrap_or_default();
         guard::files(&target.request, &review)?;
 

@@ -18,10 +18,19 @@ const EXPIRE_EVERY: Duration = Duration::from_secs(3600);
 const KEEP_UNLANDED_FOR: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) fn tidy_later(records: Records) {
+    later(records, Records::tidy);
+}
+
+/// For changes that come too often for the whole of [`tidy_later`].
+pub(super) fn compact_later(records: Records) {
+    later(records, Records::compact_kept);
+}
+
+fn later(records: Records, work: fn(&Records) -> tote_folder::Result<()>) {
     tokio::spawn(async move {
         tokio::time::sleep(TIDY_AFTER).await;
-        if let Err(error) = blocking(move || records.tidy().map_err(folder_error)).await {
-            tracing::warn!("tidying after a move: {error}");
+        if let Err(error) = blocking(move || work(&records).map_err(folder_error)).await {
+            tracing::warn!("tidying after a change of a folder: {error}");
         }
     });
 }

@@ -7,7 +7,8 @@ use tote_rpc::{Code, Error};
 
 use crate::chats::Here;
 
-const MAX_NAMES_LISTED: usize = 20;
+/// In a list that goes into an answer.
+const MAX_NAMES: usize = 10_000;
 const ANOTHER_FOLDER: &str = "give the chat a folder of its own with --cwd, leave its files with --no-sync, or blend the two with --on-conflict merge";
 
 pub(super) fn folder_error(error: tote_folder::Error) -> Error {
@@ -46,8 +47,16 @@ pub(super) fn folder_error(error: tote_folder::Error) -> Error {
         tote_folder::Error::NoSpace { .. } => {
             Code::Failed.error(error).hint("free some space there, and move again")
         }
-        tote_folder::Error::NoLongerIgnored(_) => {
-            Code::Usage.error(error).hint("restore it, or run `tote sync` once if they should")
+        tote_folder::Error::Accident { kind, files } => {
+            let problem = format!("{kind}, which looks like an accident, so nothing was changed");
+            let hint = "if that is meant, run the command again with --yes";
+            Error { files, ..Code::Accident.error(problem).hint(hint) }
+        }
+        tote_folder::Error::NoRoomToKeep { .. } => {
+            Code::Failed.error(error).hint("free some space there, and try again")
+        }
+        tote_folder::Error::DatabaseInUse(_) => {
+            Code::Failed.error(error).hint("stop that program, or have git ignore the database")
         }
         tote_folder::Error::Invalid(_) => Code::Refused.error(error),
         other => Code::Failed
@@ -56,12 +65,8 @@ pub(super) fn folder_error(error: tote_folder::Error) -> Error {
     }
 }
 
-/// The first few, for a sentence.
-pub(super) fn some_of(names: &[String]) -> String {
-    match names.split_at_checked(MAX_NAMES_LISTED) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+pub(super) fn names_of(all: &[impl ToString]) -> Vec<String> {
+    all.iter().take(MAX_NAMES).map(ToString::to_string).collect()
 }
 
 /// A warning for each other chat that is at work in the folder.
@@ -89,7 +94,7 @@ pub(super) fn likely_missed(left_behind: &[String]) -> Option<String> {
         name.starts_with(".env")
             || name.contains(".local.")
             || name == ".mcp.json"
-            || [".claude/", ".claude/worktrees/", ".codex/", ".pi/"].contains(path)
+            || [".claude/", ".codex/", ".pi/"].contains(path)
     };
     let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
     (!names.is_empty()).then(|| {

@@ -2,7 +2,6 @@
 //! holds something that exists nowhere else.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use tote_folder::Records;
 use tote_rpc::Result;
@@ -10,7 +9,7 @@ use tote_rpc::api::{self, Cleaned, HERE};
 
 use super::Peer;
 use crate::blocking;
-use crate::chats::{Here, Slot, Summary};
+use crate::chats::{Slot, Summary};
 use crate::moves::protocol::{CleanFolder, Cleaning};
 use crate::route::on_owner;
 
@@ -63,17 +62,20 @@ pub(super) async fn remove_and_clean(peer: &Peer, request: api::RemoveAndClean) 
     Ok(cleaned)
 }
 
-pub(super) async fn clean_folder(here: &Arc<Here>, step: CleanFolder) -> Result<Vec<Cleaning>> {
-    let Some(slot) = here.chats.get(&step.chat).filter(|slot| slot.view().is_ok()) else {
-        return Ok(Vec::new());
-    };
+pub(super) async fn clean_folder(peer: &Peer, step: CleanFolder) -> Result<Vec<Cleaning>> {
+    let slot = peer.caller.here.chats.get(&step.chat);
+    let Some(slot) = slot.filter(|slot| slot.view().is_ok()) else { return Ok(Vec::new()) };
+    let finding = slot.clone();
+    let root = blocking(move || finding.root()).await?;
+    let _no_arrival = peer.services.moves.reserve_folder(&root).await?;
     blocking(move || {
-        let (here, root) = (&slot.here, slot.root()?);
+        let here = &slot.here;
         let (records, mut done) =
             (Records::new(&here.home.folders(), &root), clean_worktree(&slot));
         if records.was_made() {
+            let includes = crate::moves::includes(here, &records)?;
             let removed = unless_shared(&slot, &root).and_then(|()| {
-                records.remove_folder(&step.lineage).map_err(|error| error.to_string())
+                records.remove_folder(&step.lineage, &includes).map_err(|error| error.to_string())
             });
             done.push(Cleaning { what: here.with_tilde(&root), kept_because: removed.err() });
         }

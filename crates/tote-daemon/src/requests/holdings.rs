@@ -49,7 +49,10 @@ fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
             entries.skip_current_dir();
             for folder in [path.to_owned()].into_iter().chain(records.worktrees_elsewhere()) {
                 let records = Records::new(&here.home.folders(), &folder);
-                if let Some(what) = records.only_copy(lineage).context(folder.display())? {
+                let includes = crate::moves::includes(here, &records)?;
+                if let Some(what) =
+                    records.only_copy(lineage, &includes).context(folder.display())?
+                {
                     return Ok(Some(format!("{} there has {what}", here.with_tilde(&folder))));
                 }
             }

@@ -270,7 +270,7 @@ impl Scratch {
         let is_ours = |name: &&[u8]| {
             !name.is_empty()
                 && !name.ends_with(b"/")
-                && !name.starts_with(crate::scan::STAGE_NAME.as_bytes())
+                && !name.starts_with(crate::disk::STAGE_NAME.as_bytes())
         };
         for name in listed.split_str("\0").filter(is_ours) {
             let meta = self.repo.work_tree.join(name.to_path_lossy()).symlink_metadata().ok();

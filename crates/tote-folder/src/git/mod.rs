@@ -4,9 +4,13 @@
 mod baseline;
 mod blobs;
 mod config;
+mod excludes;
 mod lfs;
 mod link;
+mod losses;
+mod merge;
 mod objects;
+mod operation;
 mod origin;
 mod read;
 mod remote;
@@ -23,6 +27,9 @@ pub use baseline::{Baseline, ChangedFile, Changes, branch_of};
 pub(crate) use blobs::{BlobCheck, format_of, indexed_in};
 use bstr::ByteSlice;
 pub(crate) use config::Config;
+pub(crate) use link::serves_a_checkout_in;
+pub(crate) use losses::Losses;
+pub(crate) use merge::Merge;
 pub(crate) use objects::{Packing, object_ids};
 pub use origin::Origin;
 pub(crate) use read::{Index, State};
@@ -53,10 +60,15 @@ impl Repo {
         real.then(|| Repo { work_tree: work_tree.to_owned(), dot_git })
     }
 
+    /// A git directory with no work tree.
+    pub(crate) fn bare(git_dir: &Path) -> Repo {
+        Repo { work_tree: git_dir.to_owned(), dot_git: git_dir.to_owned() }
+    }
+
     /// An empty git directory, to be renamed to `.git` later.
     pub(crate) fn init(dot_git: &Path, format: &str) -> Result<Repo> {
         std::fs::create_dir_all(dot_git).at(dot_git)?;
-        let repo = Repo { work_tree: dot_git.to_owned(), dot_git: dot_git.to_owned() };
+        let repo = Repo::bare(dot_git);
         repo.run(&["init", "--quiet", &format!("--object-format={format}")])?;
         // `init` recorded the stand-in work tree.
         repo.ask(&["config", "--unset", "core.worktree"])?;
@@ -180,6 +192,17 @@ impl Repo {
             None => own.clone(),
         };
         Ok(Dirs { own, common })
+    }
+
+    /// The same for every worktree of a repository.
+    pub(crate) fn common_dir(&self) -> Result<PathBuf> {
+        self.dirs()?.common.canonicalize().at(&self.dot_git)
+    }
+
+    /// For a linked worktree, the folder in its repository that holds its HEAD and its index.
+    pub(crate) fn worktree_entry(&self) -> Option<PathBuf> {
+        let Dirs { own, common } = self.dirs().ok()?;
+        own.canonicalize().ok().filter(|_| own != common)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Commits, trees and blobs, as packs.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
 use bstr::ByteSlice;
 
-use super::Repo;
+use super::{Config, Repo};
 use crate::error::{At, Result};
-use crate::snapshot::{History, Value};
+use crate::snapshot::{History, RelPath, Value};
 
 /// Fewer are sent in less time than it takes to walk a large tree.
 const MANY_OBJECTS: usize = 200;
@@ -44,22 +45,61 @@ impl Repo {
     /// The full ids of those of `ids` that are here.
     pub(crate) fn present(&self, ids: &[String]) -> Result<Vec<String>> {
         let hex = ids.iter().filter(|id| id.bytes().all(|b| b.is_ascii_hexdigit()));
-        self.resolve(hex.flat_map(|id| [id, "\n"]).collect())
+        Ok(self.ids_of(hex.map(String::as_bytes))?.into_iter().flatten().collect())
     }
 
-    /// The ids of those of the names in `input`, one a line, that name an object.
-    fn resolve(&self, input: String) -> Result<Vec<String>> {
+    pub(crate) fn present_among(&self, ids: Vec<String>) -> Result<HashSet<String>> {
+        Ok(self.present(&ids)?.into_iter().collect())
+    }
+
+    /// For each name, the id of the object that it names here.
+    pub(super) fn ids_of(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<[u8]>>,
+    ) -> Result<Vec<Option<String>>> {
+        let mut input = Vec::new();
+        for name in names {
+            // git reads one name a line, and takes an empty one for missing.
+            let name = Some(name.as_ref()).filter(|name| name.find_byteset("\r\n").is_none());
+            input.extend(name.unwrap_or_default());
+            input.push(b'\n');
+        }
         if input.is_empty() {
             return Ok(Vec::new());
         }
-        let args = ["cat-file", "--buffer", "--batch-check=%(objectname)"];
-        let found = self.feed(&args, input.as_bytes())?;
-        let found = found.lines().filter(|line| super::rules::is_object_id(line));
-        Ok(found.map(|id| id.to_str_lossy().into_owned()).collect())
+        let found = self.feed(&["cat-file", "--buffer", "--batch-check=%(objectname)"], &input)?;
+        let id = |line: &[u8]| super::rules::is_object_id(line).then(|| line.as_bstr().to_string());
+        Ok(found.lines().map(id).collect())
+    }
+
+    /// For each path, the id of what `commit` has there.
+    pub(crate) fn ids_in<'p>(
+        &self,
+        commit: &str,
+        paths: impl Iterator<Item = &'p RelPath>,
+    ) -> Result<Vec<Option<String>>> {
+        self.ids_of(paths.map(|path| [commit.as_bytes(), b":", path.as_bytes()].concat()))
+    }
+
+    /// The contents of those of the names that name a file. A reflog that is too short ends git, so
+    /// a name that needs one goes last.
+    pub(crate) fn texts(&self, names: &[String]) -> Result<Vec<Vec<u8>>> {
+        let args = ["cat-file", "--batch"];
+        let output = self.output(self.command(&args), &args, names.join("\n").as_bytes())?.stdout;
+        let (mut texts, mut rest) = (Vec::new(), &output[..]);
+        while let Some((header, after)) = rest.split_once_str("\n") {
+            let size =
+                header.rsplit_str(" ").next().and_then(|size| size.to_str().ok()?.parse().ok());
+            let (content, after) = after.split_at_checked(size.unwrap_or(0)).unwrap_or_default();
+            texts.extend(header.contains_str(" blob ").then(|| content.to_vec()));
+            rest = after;
+        }
+        Ok(texts)
     }
 
     fn trees_of(&self, commits: &[String]) -> Result<Vec<String>> {
-        self.resolve(commits.iter().take(MAX_TREES).map(|id| format!("{id}^{{tree}}\n")).collect())
+        let names = commits.iter().take(MAX_TREES).map(|id| format!("{id}^{{tree}}"));
+        Ok(self.ids_of(names)?.into_iter().flatten().collect())
     }
 
     /// What this repository has of `tips`.
@@ -153,6 +193,14 @@ impl Repo {
         } else {
             Err(self.failure(&args, &output.stderr))
         }
+    }
+
+    /// Writes a pack of all that `wanted` reaches and `held` does not, which needs no other object.
+    pub(super) fn pack_into(&self, wanted: &[String], held: &History, to: &Path) -> Result<()> {
+        let from_partial = !Config::of(self)?.promisors().is_empty();
+        self.pack(wanted, held, Packing { thin: false, from_partial }, |bytes| {
+            File::create(to).and_then(|mut file| std::io::copy(bytes, &mut file)).at(to).map(drop)
+        })
     }
 
     /// Adds objects that nothing names yet, so no state of the repository changes.

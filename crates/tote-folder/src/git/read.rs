@@ -6,10 +6,10 @@ use std::fs;
 use bstr::{BString, ByteSlice};
 
 use super::config::Setting;
-use super::rules::{self, LINE_END_KEYS, META_FILES, OPERATION_FILES};
+use super::excludes::EXCLUDE;
+use super::rules::{self, LINE_END_KEYS, META_FILES};
 use super::{Config, Dirs, Repo};
-use crate::disk;
-use crate::error::{At, Result};
+use crate::error::Result;
 use crate::snapshot::{GitKey, IndexEntry, RelPath, Value};
 
 pub(crate) type Index = BTreeMap<RelPath, Value>;
@@ -20,46 +20,57 @@ const EMPTY_BLOBS: [&str; 2] = [
     "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813",
 ];
 
-fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split_str("\0").filter(|record| !record.is_empty())
 }
 
 impl Repo {
     /// Everything but the index.
     pub(crate) fn state(&self) -> Result<State> {
+        self.state_with(&Config::of(self)?)
+    }
+
+    pub(crate) fn state_and_index(&self) -> Result<State> {
+        let mut state = self.state()?;
+        state.extend(self.index()?.into_iter().map(|(path, value)| (GitKey::Index(path), value)));
+        Ok(state)
+    }
+
+    pub(crate) fn state_with(&self, config: &Config) -> Result<State> {
         let (mut state, dirs) = (State::new(), self.dirs()?);
-        self.read_config(&mut state)?;
+        Repo::read_config(config, &mut state);
         self.read_refs(&mut state)?;
-        read_operation(&dirs, &mut state)?;
+        state.extend(self.read_operation(&dirs)?.map(|operation| (GitKey::Operation, operation)));
         for name in META_FILES {
-            if let Ok(content) = fs::read(dirs.meta(name)) {
-                state.insert(GitKey::Meta(name.into()), Value::Text(content.into()));
-            }
+            let content = match name {
+                EXCLUDE => self.own_excludes()?,
+                _ => fs::read(dirs.meta(name)).ok().map(BString::from),
+            };
+            state.extend(content.map(|text| (GitKey::Meta(name.into()), Value::Text(text))));
         }
         Ok(state)
     }
 
-    fn read_config(&self, state: &mut State) -> Result<()> {
+    fn read_config(settings: &Config, state: &mut State) {
         let mut config: BTreeMap<String, Vec<BString>> = BTreeMap::new();
         let mut format = BString::from("sha1");
-        for Setting { is_own, key, value } in Config::of(self)?.0 {
-            if is_own && key == "extensions.objectformat" {
-                format = value;
-            } else if (is_own || LINE_END_KEYS.contains(&&*key))
-                && rules::config_travels(&key, &value)
+        for Setting { is_own, key, value } in &settings.0 {
+            if *is_own && key == "extensions.objectformat" {
+                format = value.clone();
+            } else if (*is_own || LINE_END_KEYS.contains(&key.as_str()))
+                && rules::config_travels(key, value)
             {
                 let values = config.entry(key.clone()).or_default();
                 if key.starts_with("core.") {
                     values.clear();
                 }
-                values.push(rules::without_credentials(&value));
+                values.push(rules::without_credentials(value));
             }
         }
         state.insert(GitKey::Format, Value::Text(format));
         state.extend(
             config.into_iter().map(|(key, values)| (GitKey::Config(key), Value::List(values))),
         );
-        Ok(())
     }
 
     fn read_refs(&self, state: &mut State) -> Result<()> {
@@ -176,12 +187,12 @@ impl Repo {
             .collect())
     }
 
-    /// The ignore patterns that are not in the work tree.
-    pub(crate) fn exclude_files(&self) -> Result<Vec<std::path::PathBuf>> {
-        let named = self.ask(&["config", "--path", "core.excludesFile"])?;
-        let named = named.map(|path| self.work_tree.join(path.trim_ascii_end().to_path_lossy()));
-        let global = named.or_else(ignore::gitignore::gitconfig_excludes_path);
-        Ok(global.into_iter().chain([self.dirs()?.meta("info/exclude")]).collect())
+    /// The files that a stash holds beside the tracked ones.
+    pub(crate) fn untracked_in_stash(&self, stash: &str) -> Result<BTreeSet<RelPath>> {
+        let third_parent = format!("{stash}^3");
+        let listed = self.ask(&["ls-tree", "-r", "-z", "--name-only", &third_parent])?;
+        let listed = listed.unwrap_or_default();
+        Ok(records(&listed).map(|path| RelPath::default().join(path)).collect())
     }
 }
 
@@ -199,26 +210,4 @@ fn index_entry(record: &[u8]) -> Option<(RelPath, IndexEntry)> {
         intent_to_add: false,
     };
     Some((RelPath::default().join(path), entry))
-}
-
-fn read_operation(dirs: &Dirs, state: &mut State) -> Result<()> {
-    let mut files = BTreeMap::new();
-    for top in OPERATION_FILES.map(|name| dirs.own.join(name)) {
-        if disk::stat(&top)?.is_none() {
-            continue;
-        }
-        for entry in walkdir::WalkDir::new(&top) {
-            let entry = entry.at(&top)?;
-            let path = entry.path();
-            if entry.file_type().is_file() && path.extension().is_none_or(|end| end != "lock") {
-                let name = path.strip_prefix(&dirs.own).unwrap_or(path).as_os_str();
-                let name = RelPath::default().join(name.as_encoded_bytes());
-                files.insert(name, fs::read(path).at(path)?.into());
-            }
-        }
-    }
-    if !files.is_empty() {
-        state.insert(GitKey::Operation, Value::Files(files));
-    }
-    Ok(())
 }

@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Repo, git};
+use super::{Config, Repo, git, serves_a_checkout_in};
 use crate::disk;
 use crate::error::{At, Error, Result};
+use crate::scan::Scan;
 use crate::snapshot::{GitKey, Key, RelPath, Snapshot, files_in, repos_in};
 
 pub(super) const LFS: &str = "lfs";
@@ -37,10 +38,22 @@ pub struct Setup {
     hooks: Vec<String>,
     /// Each remote of a partial clone, and what it leaves out.
     promisors: Vec<(String, Option<String>)>,
+    /// Ignore patterns that are in no file that travels.
+    ignore_rules: Vec<BString>,
     /// The repository in the same folder of which this is a worktree.
     pub(crate) linked_to: Option<RelPath>,
+    /// Its repository's git directory, if that lies in the folder under a name of its own.
+    pub(crate) git_dir: Option<GitDir>,
     /// The branches that its other worktrees have checked out.
     pub(crate) busy_branches: Vec<BString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GitDir {
+    pub at: RelPath,
+    pub is_bare: bool,
+    /// This checkout is one of its linked worktrees.
+    pub is_shared: bool,
 }
 
 /// One that is set up, and that some attribute names.
@@ -54,17 +67,25 @@ struct Filter {
 }
 
 impl Setup {
-    pub(crate) fn of_all(root: &Path, snapshot: &Snapshot) -> Result<Vec<Setup>> {
-        let found =
-            repos_in(snapshot).into_iter().filter_map(|at| Some((Repo::at(&at.under(root))?, at)));
+    pub(crate) fn of_all(root: &Path, scan: &Scan) -> Result<Vec<Setup>> {
+        let (snapshot, real_root) = (&scan.snapshot, root.canonicalize().at(root)?);
         let mut repos = Vec::new();
-        for (repo, at) in found {
-            let common = repo.dirs()?.common.canonicalize().at(&repo.dot_git)?;
+        for at in repos_in(snapshot).into_iter().filter(|at| !scan.withholds(at)) {
+            let Some(repo) = Repo::at(&at.under(root)) else { continue };
+            let common = repo.common_dir()?;
             repos.push((repo, at, common));
         }
+        // Main checkouts go first, so that each is in place before its worktrees are linked to it.
+        repos.sort_by_key(|(repo, ..)| repo.worktree_entry().is_some());
         let setup = |(repo, at, common): &(Repo, RelPath, PathBuf)| {
-            let first = repos.iter().find(|(.., other)| other == common).map(|(_, first, _)| first);
             let config = Config::of(repo)?;
+            let is_shared = repo.worktree_entry().is_some();
+            let git_dir = RelPath::from_root(&real_root, common)
+                .filter(|_| serves_a_checkout_in(common, root))
+                .map(|at| GitDir { at, is_bare: config.is_true("core.bare"), is_shared });
+            let main = repos.iter().find(|(other, _, its_common)| {
+                its_common == common && (git_dir.is_none() || other.worktree_entry().is_none())
+            });
             let with_filter = |remote: String| {
                 let leaves_out = config.get(&format!("remote.{remote}.partialclonefilter"));
                 (remote, leaves_out)
@@ -75,7 +96,9 @@ impl Setup {
                 filters: filters(repo, at, &config, snapshot)?,
                 hooks: active_hooks(repo, &config)?,
                 promisors: config.promisors().into_iter().map(with_filter).collect(),
-                linked_to: first.filter(|first| *first != at && repo.dot_git.is_file()).cloned(),
+                ignore_rules: repo.rules_to_carry(at, &config, snapshot, &scan.rules)?,
+                linked_to: main.map(|(_, main, _)| main).filter(|main| *main != at).cloned(),
+                git_dir,
                 busy_branches: repo.branches_in_use(snapshot.get(&GitKey::head().of(at)))?,
             })
         };
@@ -88,6 +111,15 @@ impl Setup {
             Key::File(path) => is_attribute_file(path),
             Key::Git(_, key) => matches!(key, GitKey::Format | GitKey::Config(_)),
         }
+    }
+
+    pub(crate) fn shares_refs_with(&self, other: &Setup) -> bool {
+        self.holder_of_refs() == other.holder_of_refs()
+    }
+
+    fn holder_of_refs(&self) -> &RelPath {
+        let git_dir = self.git_dir.as_ref().map(|dir| &dir.at);
+        git_dir.or(self.linked_to.as_ref()).unwrap_or(&self.at)
     }
 
     pub(crate) fn is_partial(&self) -> bool {
@@ -150,6 +182,10 @@ impl Setup {
     /// `is_users_own` is for a repository on the machine that the user sits at, whose choices stand.
     pub(crate) fn apply(&self, repo: &Repo, is_users_own: bool) -> Result<()> {
         let config = Config::of(repo)?;
+        // Worktrees have one such file between them.
+        if !is_users_own && (self.linked_to.is_none() || repo.worktree_entry().is_none()) {
+            repo.write_carried_excludes(&self.ignore_rules)?;
+        }
         let mut wanted: Vec<(String, String)> = Vec::new();
         for (key, value) in AUTHOR_KEYS.iter().zip(&self.author) {
             let stands = match is_users_own {
@@ -299,7 +335,7 @@ fn active_hooks(repo: &Repo, config: &Config) -> Result<Vec<String>> {
 
 impl Repo {
     /// With `~` expanded as git does it.
-    fn path_setting(&self, config: &Config, key: &str) -> Result<Option<PathBuf>> {
+    pub(super) fn path_setting(&self, config: &Config, key: &str) -> Result<Option<PathBuf>> {
         let Some(value) = config.get(key) else { return Ok(None) };
         let path = self.run(&["config", "--path", "--default", &value, "--get", "tote.unset"])?;
         Ok(Some(self.work_tree.join(path.trim_ascii_end().to_path_lossy())))

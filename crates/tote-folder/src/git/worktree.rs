@@ -53,7 +53,7 @@ pub fn remove_worktree(root: &Path) -> Result<PathBuf> {
         return Err(unique("commits that are on no branch"));
     }
     let common = repo.dirs()?.common.canonicalize().map_err(|_| unique("lost its repository"))?;
-    let main = Repo { work_tree: common.clone(), dot_git: common.clone() };
+    let main = Repo::bare(&common);
     let (args, mut command) = (["worktree", "remove"], super::git(&common));
     let done = command.args(args).arg("--").arg(root).output();
     match done.map_err(|cause| main.failure(&args, &cannot_run(&cause)))? {
@@ -64,7 +64,7 @@ pub fn remove_worktree(root: &Path) -> Result<PathBuf> {
 
 /// NO-LOST-FILE: refuses a branch with commits that no other ref has.
 pub fn remove_branch(git_directory: &Path, branch: &str) -> Result<()> {
-    let repo = Repo { work_tree: git_directory.into(), dot_git: git_directory.into() };
+    let repo = Repo::bare(git_directory);
     let name = format!("refs/heads/{branch}");
     let holders =
         repo.run(&["for-each-ref", "--format=%(refname)", &format!("--contains={name}")])?;

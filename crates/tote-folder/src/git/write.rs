@@ -6,7 +6,7 @@ use std::io::Write;
 use bstr::{BString, ByteSlice};
 
 use super::Repo;
-use super::rules::OPERATION_FILES;
+use super::excludes::EXCLUDE;
 use crate::disk;
 use crate::error::{At, Result};
 use crate::plan::GitChange;
@@ -33,6 +33,7 @@ impl Repo {
         for GitChange { key, new, .. } in changes {
             match key {
                 GitKey::Config(name) => self.write_config(name, list(new))?,
+                GitKey::Meta(name) if name == EXCLUDE => self.write_own_excludes(text(new))?,
                 GitKey::Meta(name) => self.write_file(&self.dirs()?.meta(name), text(new))?,
                 GitKey::Stash => self.write_stashes(list(new))?,
                 GitKey::Operation => self.write_operation(new)?,
@@ -55,7 +56,11 @@ impl Repo {
         Ok(())
     }
 
-    fn write_file(&self, path: &std::path::Path, content: Option<&BString>) -> Result<()> {
+    pub(super) fn write_file(
+        &self,
+        path: &std::path::Path,
+        content: Option<&BString>,
+    ) -> Result<()> {
         let Some(content) = content else { return disk::remove_tree(path) };
         let draft = path.with_added_extension("tote");
         disk::make_parent(path)?;
@@ -71,15 +76,6 @@ impl Repo {
             self.run(&["update-ref", "--create-reflog", "-m", &message, "refs/stash", &id])?;
         }
         Ok(())
-    }
-
-    fn write_operation(&self, operation: &Option<Value>) -> Result<()> {
-        let own = self.dirs()?.own;
-        OPERATION_FILES.iter().try_for_each(|name| disk::remove_tree(&own.join(name)))?;
-        let Some(Value::Files(files)) = operation else { return Ok(()) };
-        files
-            .iter()
-            .try_for_each(|(name, content)| self.write_file(&name.under(&own), Some(content)))
     }
 
     fn write_refs(&self, changes: &[GitChange]) -> Result<()> {

@@ -1,20 +1,20 @@
 //! Turning a plan into a journal, and running it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use blake3::Hash;
 use bstr::ByteSlice;
 
-use super::{Incoming, Kinship, Review, repo_in};
+use super::{Incoming, Kinship, Review};
 use crate::apply::{Journal, Progress, Swap};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{self, Repo};
-use crate::plan::{FileChange, Plan};
-use crate::records::{LOSERS, REPLACED};
-use crate::snapshot::{GitKey, RelPath, Value, diff_at, patch};
+use crate::kept::{APPLIES, Step};
+use crate::plan::{FileChange, GitChange, Plan};
+use crate::snapshot::{GitKey, Key, RelPath, Value, diff_at, patch};
 use crate::staging::Staging;
 
 impl Incoming {
@@ -50,15 +50,8 @@ impl Incoming {
         }
         let journal;
         (review, journal) = self.carry_out(plan, review, id.into(), state, &|_| ())?;
-        let replaced = journal.keep.clone();
-        journal.keep(state)?;
-        if !review.resolved.is_empty() {
-            let area = replaced.display();
-            review.warnings.push(format!("the versions that lost are kept for 7 days in {area}"));
-        } else if review.deleted.is_empty() || self.placement.is_replica {
-            // The source had itself replaced all that gave way. Only a deletion is likely to be regretted.
-            disk::remove_tree(&replaced)?;
-        }
+        let (_, kept) = journal.keep(state)?;
+        review.warnings.extend(review.where_the_losers_are(&kept));
         self.records.drop_checkpoints_before(id)?;
 
         let applied = diff_at(&self.base, &self.theirs, &std::mem::take(&mut self.touched));
@@ -66,27 +59,36 @@ impl Incoming {
         patch(&mut self.base, own_settings.clone());
         patch(&mut self.theirs, own_settings);
         (self.mirror, self.kinship, self.own_files) = (None, Kinship::CommonBase, Vec::new());
+        self.remarks.emptied_volumes.clear();
         self.staging = Staging::open(&self.stage)?.0;
         Ok(review)
     }
 
     fn carry_out(
         &mut self,
-        plan: Plan,
+        mut plan: Plan,
         mut review: Review,
         id: String,
         state: &Path,
         progress: &dyn Fn(Progress),
     ) -> Result<(Review, Journal)> {
         let root = self.records.root.clone();
-        let area = if plan.conflicts.is_empty() { REPLACED } else { LOSERS };
-        let mut journal = self.stage_plan(plan, &root, self.stage.join(area).join(&id))?;
+        let (losses, had_conflicts) =
+            (std::mem::take(&mut plan.losses), !plan.conflicts.is_empty());
+        self.protect_ignored_files(&plan)?;
+        if plan.overrules_an_accident {
+            self.records.mark_as_meant()?;
+        }
+        let mut journal = self.stage_plan(plan, &root, self.stage.join(APPLIES).join(&id))?;
         journal.id = id;
         if let Some(mirror) = &self.mirror {
             let slot = Journal::slot(&journal.keep, "new", 0, &root);
             fs::rename(mirror, &slot).at(mirror)?;
             self.staging.unsynced.push(slot);
             journal.swaps.push(Swap::of(root.display().to_string(), &root, None, Some(Value::Dir)));
+        } else {
+            let step = Step::of(&journal, self.placement.cause, had_conflicts);
+            self.staging.unsynced.extend(self.records.prepare_step(&journal, &step, &losses)?);
         }
         self.staging.sync()?;
         let journal = journal.run(state, progress)?;
@@ -99,13 +101,42 @@ impl Incoming {
         if self.mirror.is_some() {
             self.records.mark_as_made()?;
         }
+        self.records.note_state(self.their_fingerprint)?;
         Ok((review, journal))
+    }
+
+    /// IGNORED-STAYS: the other machine can change the rules here, and the index.
+    fn protect_ignored_files(&self, plan: &Plan) -> Result<()> {
+        let holds_rules = |path: &RelPath| {
+            [".gitignore", ".git"].iter().any(|name| path.as_path().ends_with(name))
+        };
+        let mut changes_rules = plan.files.iter().any(|change| holds_rules(&change.path));
+        let mut foreign_entries = Vec::new();
+        let arriving: HashSet<&RelPath> = plan.files.iter().map(|change| &change.path).collect();
+        for (at, changes) in &plan.git {
+            for GitChange { key, old, new } in changes {
+                changes_rules |= matches!(key, GitKey::Format | GitKey::Meta(_));
+                let (GitKey::Index(path), Some(entry)) = (key, new) else { continue };
+                let file = at.join(path.as_bytes());
+                if !arriving.contains(&file)
+                    && let Some(ours) = disk::value_at(&file.under(self.root())).ok().flatten()
+                    && ours != Value::Dir
+                    && self.theirs.get(&Key::File(file.clone())) != Some(&ours)
+                {
+                    foreign_entries.push((file, old.is_none(), entry.clone()));
+                }
+            }
+        }
+        if changes_rules {
+            self.records.prepare_for_new_rules()?;
+        }
+        self.records.note_foreign_entries(foreign_entries)
     }
 
     /// Puts everything that the plan needs into `keep`, ready to be renamed into place.
     pub(super) fn stage_plan(&mut self, plan: Plan, root: &Path, keep: PathBuf) -> Result<Journal> {
-        disk::remove_tree(&keep)?;
-        ["old", "new"].iter().try_for_each(|side| fs::create_dir_all(keep.join(side)).at(&keep))?;
+        let empty = Journal::empty(&self.id, root, keep.clone())?;
+        plan.merged_contents.iter().try_for_each(|bytes| self.staging.add_blob(bytes).map(drop))?;
         let mut uses: HashMap<Hash, usize> = HashMap::new();
         let values = plan.files.iter().flat_map(|change| &change.new);
         for value in values.chain(plan.losers.iter().map(|(_, value)| value)) {
@@ -150,15 +181,9 @@ impl Incoming {
                 .at(&path)?;
             swaps.push(Swap::of(at.join(b".git").to_string(), &path, None, Some(Value::Dir)));
         }
+        swaps.extend(plan.worktree_entries.iter().map(|entry| Swap::removing_folder(root, entry)));
         let git = plan.git.into_iter().filter(|(_, changes)| !changes.is_empty()).collect();
-        Ok(Journal {
-            id: self.id.clone(),
-            root: root.to_owned(),
-            keep,
-            swaps,
-            prune: plan.prune,
-            git,
-        })
+        Ok(Journal { swaps, prune: plan.prune, git, ..empty })
     }
 
     fn merge(&self, change: &FileChange, ours: &Path, theirs: &Path) -> Result<()> {
@@ -166,37 +191,5 @@ impl Incoming {
         fs::write(&base, self.records.original(&self.base, &change.path)).at(&base)?;
         git::merge_file(ours, &base, theirs)?
             .map_or(Ok(()), |merged| fs::write(theirs, merged).at(theirs))
-    }
-
-    /// Links the worktrees that `journal` has just made. Returns a warning for each that stays apart.
-    fn link_worktrees(&mut self, journal: &Journal) -> Result<Vec<String>> {
-        let (root, mut warnings) = (&self.records.root, Vec::new());
-        let made = |at: &RelPath| {
-            journal.git.iter().any(|(repo, changes)| {
-                repo == at && changes.iter().any(|change| change.key == GitKey::Format)
-            })
-        };
-        for setup in self.setups.iter().filter(|setup| self.mirror.is_some() || made(&setup.at)) {
-            let main = match &setup.linked_to {
-                Some(main) => repo_in(root, main),
-                None => self
-                    .placement
-                    .worktree_of
-                    .as_deref()
-                    .filter(|_| setup.at.is_root())
-                    .and_then(Repo::at),
-            };
-            let Some((worktree, main)) = repo_in(root, &setup.at).zip(main) else { continue };
-            if worktree.link_to(&main, &journal.keep.join("linking"))? {
-                self.setups_are_new = true;
-            } else {
-                warnings.push(format!(
-                    "{} is a repository of its own, because it holds what {} cannot take",
-                    worktree.work_tree.display(),
-                    main.work_tree.display()
-                ));
-            }
-        }
-        Ok(warnings)
     }
 }

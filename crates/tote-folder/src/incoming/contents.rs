@@ -110,9 +110,17 @@ mod tests {
         machine.sh("git init -q; echo text > a; git add a");
         let records = |folder| Records::new(&machine.path("~/state"), &machine.path(folder));
         let names = ["there", "here"].map(String::from);
-        let (mut incoming, held) =
-            Incoming::new("t", records("~/copy"), &[], Resolution::Stop, names).unwrap();
-        let mut outgoing = Outgoing::new("t", records("~/project"), &[], held).unwrap();
+        let (mut incoming, held) = Incoming::meet(
+            "t",
+            records("~/copy"),
+            &Default::default(),
+            Default::default(),
+            Resolution::Stop,
+            names,
+        )
+        .unwrap();
+        let mut outgoing =
+            Outgoing::new("t", records("~/project"), &Default::default(), held).unwrap();
 
         let round = outgoing.round(&mut |mut part| {
             if let Part::FromGit(files) = &mut part {

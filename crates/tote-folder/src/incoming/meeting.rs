@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{self, Config, Origin, Repo};
+use crate::kept::Cause;
 use crate::lineage::{Lineage, PLACE};
 use crate::plan::{self, Meanwhile, Resolution};
 use crate::records::Records;
-use crate::scan::Scanner;
+use crate::scan::{Includes, Scanner};
 use crate::snapshot::{GitKey, History, Holdings, Key, RelPath, Snapshot, files_in};
 
 /// What the source says of its folder.
@@ -33,6 +34,9 @@ pub struct Placement {
     pub is_users_own: bool,
     /// It is a standby's copy, and no chat works in it.
     pub is_replica: bool,
+    pub cause: Cause,
+    /// The user has agreed to what may look like an accident.
+    pub is_agreed: bool,
     /// If the folder is new here, the repository that it is a worktree of.
     pub worktree_of: Option<PathBuf>,
 }
@@ -81,7 +85,8 @@ impl Meeting {
                 Meeting::without_base(Kinship::New, root, left.clone(), left)?
             }
             None => {
-                let ours = Scanner::new(root, &[])?.scan(&Snapshot::new())?.snapshot;
+                let ours =
+                    Scanner::new(records, &Includes::default())?.scan(&Snapshot::new())?.snapshot;
                 let clean = plan::clean_part(root, &ours)?;
                 Meeting::without_base(Kinship::FirstMeeting, root, clean, ours)?
             }
@@ -171,7 +176,7 @@ pub(crate) fn refuse_anothers_copy(records: &Records, offered: &Offered) -> Resu
 
 /// What an earlier attempt built of a new folder. If that makes no sense, it is thrown away.
 fn leftovers(mirror: &Path) -> Result<Snapshot> {
-    match Scanner::new(mirror, &["*".into()])?.scan(&Snapshot::new()) {
+    match Scanner::of_everything_in(mirror)?.scan(&Snapshot::new()) {
         Ok(scan) if !mirror.join(".git/index.lock").exists() => Ok(scan.snapshot),
         _ => disk::remove_tree(mirror)
             .and_then(|()| fs::create_dir(mirror).at(mirror))

@@ -8,6 +8,7 @@ mod contents;
 mod meeting;
 mod replica;
 mod review;
+mod worktrees;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -18,9 +19,12 @@ pub use meeting::{Offered, Placement};
 pub use review::{Review, Switch};
 
 use crate::error::{At, Error, Result};
+use crate::fingerprint::Fingerprint;
 use crate::git::{self, Origin, Repo, Setup};
-use crate::plan::{self, Meanwhile, Plan, Resolution, Sides};
+use crate::kept::Cause;
+use crate::plan::{self, Meanwhile, Plan, Resolution, Sides, Signs};
 use crate::records::{Draft, Records};
+use crate::remarks::Remarks;
 use crate::snapshot::{
     Delta, FromGit, History, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
 };
@@ -45,6 +49,7 @@ pub struct Incoming {
     own_files: Vec<String>,
     meanwhile: Meanwhile,
     theirs: Snapshot,
+    their_fingerprint: Fingerprint,
     /// Where `theirs` may differ from `base`. The pause looks at nothing else.
     touched: BTreeSet<Key>,
     draft: Draft,
@@ -56,7 +61,7 @@ pub struct Incoming {
     has_checkpoints: bool,
     /// The mirror was empty, so the first round's files can go straight to their place.
     direct: bool,
-    left_behind: Vec<String>,
+    remarks: Remarks,
     setups: Vec<Setup>,
     /// A mirror has yet to be given the setups.
     setups_are_new: bool,
@@ -64,20 +69,7 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    /// `offered` are the ids of the snapshots that the source has on record. `machines` are the
-    /// source's name and the target's.
-    pub fn new(
-        id: &str,
-        records: Records,
-        offered: &[String],
-        resolution: Resolution,
-        machines: [String; 2],
-    ) -> Result<(Incoming, Holdings)> {
-        let offered = Offered { bases: offered.to_vec(), ..Offered::default() };
-        Incoming::meet(id, records, &offered, Placement::default(), resolution, machines)
-    }
-
-    /// The same, with all that the source has said of its folder.
+    /// `machines` are the source's name and the target's.
     pub fn meet(
         id: &str,
         records: Records,
@@ -100,7 +92,10 @@ impl Incoming {
             meeting::refuse_anothers_copy(&records, offered)?;
         }
         holdings.blobs = blobs;
+        holdings.root = records.root.as_os_str().as_encoded_bytes().into();
         let draft = records.draft(id, &assumed)?;
+        let their_fingerprint = Fingerprint::of(&assumed);
+        records.note_state(their_fingerprint)?;
         records.inherit(id, &offered.ancestors())?;
         let incoming = Incoming {
             id: id.to_owned(),
@@ -115,7 +110,8 @@ impl Incoming {
             has_checkpoints: false,
             direct: is_empty && mirror.is_some(),
             staging,
-            left_behind: Vec::new(),
+            remarks: Remarks::default(),
+            their_fingerprint,
             setups: Vec::new(),
             setups_are_new: false,
 
@@ -183,8 +179,8 @@ impl Incoming {
                 })
             }
             Part::Delta(delta) => self.accept_delta(delta),
-            Part::End { left_behind } => {
-                self.left_behind = left_behind;
+            Part::End(remarks) => {
+                self.remarks.follow_with(remarks);
                 self.end_round()
             }
         }
@@ -231,7 +227,7 @@ impl Incoming {
         }
         let dot_git = self.stage.join(REPOS).join(blake3::hash(at.as_bytes()).to_string());
         match dot_git.exists() {
-            true => Ok(Repo { work_tree: dot_git.clone(), dot_git }),
+            true => Ok(Repo::bare(&dot_git)),
             false => Repo::init(&dot_git, if format == "sha256" { format } else { "sha1" }),
         }
     }
@@ -259,7 +255,7 @@ impl Incoming {
         let only_here = if is_meeting { self.files_missing_from(&delta) } else { Vec::new() };
         let replaced = self.large_files_replaced_by(&delta);
         self.touched.extend(delta.iter().map(|(key, _)| key.clone()));
-        patch(&mut self.theirs, delta);
+        self.their_fingerprint.patch(&mut self.theirs, delta);
         self.drop_staged(replaced)?;
         if is_meeting {
             self.judge_kinship(only_here)?;
@@ -305,8 +301,18 @@ impl Incoming {
     }
 
     fn plan(&self) -> Result<Plan> {
+        // FAR-SIDE-IS-A-GUEST: on the user's own machine, only the user's word counts.
+        let is_meant = self.remarks.is_meant && !self.placement.is_users_own;
+        let minds_accidents = self.mirror.is_none() && !self.placement.is_agreed && !is_meant;
+        let signs = minds_accidents.then(|| Signs {
+            emptied_volumes: &self.remarks.emptied_volumes,
+            is_earlier_state: self.records.has_had(self.their_fingerprint),
+            minds_going_back: self.placement.cause != Cause::Checkpoint,
+        });
         plan::plan(&Sides {
             root: self.root(),
+            place: &self.records.root,
+            signs,
             base: &self.base,
             theirs: &self.theirs,
             touched: &self.touched,

@@ -1,16 +1,14 @@
 //! What an apply would do, and whatever would stand in its way.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-
-use bstr::ByteSlice;
 
 use super::{Incoming, repo_in};
 use crate::error::{At, Error, Result};
 use crate::plan::{Plan, name_of_head};
-use crate::snapshot::{GitKey, Key, RelPath, Value, files_in, repos_in};
-use crate::{disk, git};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
+use crate::{database, disk, git};
 
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
@@ -20,7 +18,11 @@ pub struct Review {
     pub changed: Vec<RelPath>,
     /// Some of those.
     pub deleted: Vec<RelPath>,
+    /// The branches that lose commits.
+    pub rewound: Vec<String>,
     pub switch: Option<Switch>,
+    /// A sentence for each branch whose commits on both sides are merged. `warnings` repeats them.
+    pub merges: Vec<String>,
     /// Conflicts that the chosen resolution settles.
     pub resolved: Vec<String>,
     /// What was changed on the target alone, so that the chat does not find it as it left it.
@@ -41,6 +43,15 @@ pub enum Switch {
     OnTarget,
 }
 
+impl Review {
+    /// A warning, if anything has lost a conflict. `kept` is from [`crate::Journal::keep`].
+    pub fn where_the_losers_are(&self, kept: &Path) -> Option<String> {
+        let place = kept.display();
+        (!self.resolved.is_empty())
+            .then(|| format!("the versions that lost are kept for 7 days in {place}"))
+    }
+}
+
 impl Incoming {
     fn switch(&self, plan: &Plan) -> Option<Switch> {
         let top = RelPath::default();
@@ -54,19 +65,15 @@ impl Incoming {
             None => (self.meanwhile.checked_out()? != theirs).then_some(Switch::OnTarget),
         }
     }
+
     pub(super) fn refuse_folded_names(&self) -> Result<()> {
-        if !self.stage.join("BLOBS").exists() {
-            return Ok(());
-        }
-        let mut seen = HashMap::new();
-        for (path, _) in files_in(&self.theirs, &RelPath::default()) {
-            if let Some(twin) = seen.insert(path.as_bytes().to_str_lossy().to_lowercase(), path) {
-                return Err(Error::Unsupported(format!(
-                    "{twin} and {path} are one name on this disk"
-                )));
+        let folds_case = self.stage.join("BLOBS").exists();
+        match folds_case.then(|| twins_in(&self.theirs)).flatten() {
+            Some([one, other]) => {
+                Err(Error::Unsupported(format!("{one} and {other} are one name on this disk")))
             }
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Fails with [`Error::Conflict`] if an apply would.
@@ -121,7 +128,7 @@ impl Incoming {
                     && (self.mirror.is_some() || self.base.get(key) != Some(value))
             })
         });
-        let mut warnings = plan.warnings.clone();
+        let mut warnings = [&plan.warnings[..], &plan.merges, &self.remarks.warnings()].concat();
         for setup in &self.setups {
             warnings.extend(setup.hooks_left_behind(self.repo_for(setup).as_ref())?);
         }
@@ -132,10 +139,17 @@ impl Incoming {
                 self.own_files.len()
             ));
         }
-        let deletions = plan.files.iter().filter(|change| change.new.is_none());
+        let is_a_journal = |path: &RelPath| {
+            database::main_file_of(path)
+                .is_some_and(|main| self.theirs.contains_key(&Key::File(main)))
+        };
+        let deletions =
+            plan.files.iter().filter(|change| change.new.is_none() && !is_a_journal(&change.path));
         let review = Review {
             changed,
             deleted: deletions.map(|change| change.path.clone()).collect(),
+            rewound: plan.rewound(),
+            merges: plan.merges.clone(),
             switch: self.switch(&plan),
             resolved: plan.conflicts.clone(),
             standing: self
@@ -143,9 +157,50 @@ impl Incoming {
                 .standing(&plan, |key| self.base.get(key) == self.theirs.get(key)),
             warnings,
             rebase_commands: rebases.map(|key| key.to_string()).collect(),
-            left_behind: self.left_behind.clone(),
+            left_behind: self.remarks.left_behind.clone(),
             new_folder: self.mirror.is_some() || self.records.is_unused(),
         };
         Ok((review, plan))
+    }
+}
+
+/// Two files, folders or refs whose names differ only in letter case.
+fn twins_in(snapshot: &Snapshot) -> Option<[RelPath; 2]> {
+    let mut seen = HashMap::new();
+    let paths = snapshot.keys().filter_map(|key| match key {
+        Key::File(path) => Some(path.clone()),
+        Key::Git(at, GitKey::Ref(name)) => Some(at.join(b".git").join(name)),
+        Key::Git(..) => None,
+    });
+    for path in paths {
+        for name in path.parents().chain([path.clone()]) {
+            let first = seen.entry(name.in_lower_case()).or_insert_with(|| name.clone());
+            if *first != name {
+                return Some([first.clone(), name]);
+            }
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn folders_and_branches_that_differ_only_in_case_collide_as_files_do() {
+        let top = RelPath::default();
+        let file = |path: &str| Key::File(top.join(path.as_bytes()));
+        let branch = |name: &str| GitKey::Ref(format!("refs/heads/{name}").into()).of(&top);
+        let twins = |keys: [Key; 2]| {
+            let twins = twins_in(&keys.map(|key| (key, Value::Dir)).into())?;
+            Some(twins.map(|name| name.to_string()).join(" "))
+        };
+        assert_eq!(twins([file("Docs/a"), file("docs/b")]).unwrap(), "Docs docs");
+        assert_eq!(
+            twins([branch("Fix"), branch("fix")]).unwrap(),
+            ".git/refs/heads/Fix .git/refs/heads/fix"
+        );
+        assert_eq!(twins([file("docs/a"), file("docs/b")]), None);
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use super::{FileChange, Planner, Resolution};
 use crate::error::{At, Error, Result};
 use crate::snapshot::{Key, RelPath, Value, files_in};
-use crate::{disk, jujutsu};
+use crate::{disk, git, jujutsu, links};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Parent {
@@ -14,6 +14,12 @@ pub(super) enum Parent {
     Absent,
     /// A file, or a symlink, which is never followed.
     InTheWay,
+}
+
+impl Parent {
+    pub(super) fn is_in_the_way(self) -> bool {
+        self == Parent::InTheWay
+    }
 }
 
 impl Planner<'_> {
@@ -35,7 +41,10 @@ impl Planner<'_> {
                 _ if self.leaving.contains(&parent) => Parent::Absent,
                 Some(state) => *state,
                 None => match disk::stat(&parent.under(self.sides.root))? {
-                    Some(meta) if meta.is_dir() => Parent::Folder,
+                    Some(meta) if meta.is_dir() => {
+                        self.refuse_git_dir(&parent)?;
+                        Parent::Folder
+                    }
                     Some(_) => Parent::InTheWay,
                     None => Parent::Absent,
                 },
@@ -47,6 +56,14 @@ impl Planner<'_> {
             self.folders.insert(parent, state);
         }
         Ok(None)
+    }
+
+    /// A repository's hooks and config are as dangerous under any other name as under `.git`.
+    fn refuse_git_dir(&self, folder: &RelPath) -> Result<()> {
+        match git::serves_a_checkout_in(&folder.under(self.sides.root), self.sides.root) {
+            true => Err(Error::Invalid(format!("a file inside the git directory {folder}"))),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn change(
@@ -65,7 +82,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn file(&mut self, path: RelPath, theirs: Option<Value>) -> Result<()> {
-        let base = self.base.get(&Key::File(path.clone())).cloned();
+        let local = |value| links::local(value, self.sides.place);
+        let base = self.base.get(&Key::File(path.clone())).cloned().map(local);
+        let theirs = theirs.map(local);
         let ours = match self.broken_parent(&path)? {
             None => self.on_disk(&path)?,
             Some((parent, Parent::InTheWay)) if theirs.is_some() => {
@@ -112,7 +131,9 @@ impl Planner<'_> {
             let entry = entry.at(&full)?;
             let inside = entry.path().strip_prefix(&full).unwrap_or(entry.path());
             let path = folder.join(inside.as_os_str().as_encoded_bytes());
-            if !entry.file_type().is_dir() && !self.leaving.contains(&path) {
+            let is_leaving =
+                path.parents().chain([path.clone()]).any(|one| self.leaving.contains(&one));
+            if !entry.file_type().is_dir() && !is_leaving {
                 return Ok(false);
             }
         }

@@ -9,7 +9,7 @@ use super::{Plan, Resolution};
 use crate::error::Result;
 use crate::git::Repo;
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
-use crate::{disk, jujutsu};
+use crate::{disk, jujutsu, links};
 
 #[derive(Default)]
 pub(crate) struct Meanwhile {
@@ -40,7 +40,8 @@ impl Meanwhile {
             let same = match disk::stat(&full) {
                 Ok(None) => *value == Value::Dir,
                 Ok(Some(meta)) if meta.ctime() >= recorded => {
-                    disk::read(&full, &meta).is_ok_and(|now| now.as_ref() == Some(value))
+                    let expected = links::local(value.clone(), root);
+                    disk::read(&full, &meta).is_ok_and(|now| now == Some(expected))
                 }
                 Ok(Some(_)) | Err(_) => true,
             };

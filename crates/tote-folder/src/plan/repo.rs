@@ -7,9 +7,9 @@ use bstr::{BString, ByteSlice};
 use super::checkout::{is_in_history, points_to};
 use super::files::Parent;
 use super::{GitChange, Planner, Resolution};
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
 use crate::git::{Repo, State};
-use crate::snapshot::{GitKey, RelPath, Value};
+use crate::snapshot::{GitKey, RelPath, Value, repo_entries};
 
 enum Judgement {
     Leave,
@@ -51,7 +51,6 @@ impl Outcome {
     ) {
         let id = loser.as_ref().and_then(Value::text).filter(|id| !id.starts_with(b"ref: "));
         let Some(id) = id.and_then(|id| id.get(..12)) else { return };
-        let machine = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let branch = name.strip_prefix(b"refs/heads/").unwrap_or(name);
         let names = [branch.to_vec(), [&branch.replace("/", "-")[..], b"-", id].concat()];
         let free = |name: &BString| {
@@ -60,7 +59,7 @@ impl Outcome {
                 && !coming.contains(&key)
                 && self.in_the_way_of(name).is_empty()
         };
-        let names = names.map(|name| format!("refs/tote/{machine}/{}", name.as_bstr()).into());
+        let names = names.map(|name| keeping_name(machine, &name));
         if let Some(name) = names.into_iter().find(free) {
             self.set(GitKey::Ref(name), loser);
         }
@@ -73,19 +72,26 @@ impl Planner<'_> {
         Ok(Repo::at(&at.under(self.sides.root)).filter(|_| reachable))
     }
 
-    /// A git directory is never deleted, as it may hold commits that exist nowhere else. The file
-    /// that points a submodule at one holds none.
-    pub(super) fn deleted_repo(&mut self, at: &RelPath) -> Result<()> {
-        let Some(repo) = self.find_repo(at)? else { return Ok(()) };
-        let pointer = at.join(b".git");
-        if repo.dot_git.is_file() && !at.is_root() {
-            return self.change(pointer.clone(), self.on_disk(&pointer)?, None, false);
+    /// The source no longer has this repository. Returns false if it stays here: it has changed since
+    /// the base, or it is the folder's own, whose loss is seldom a chat's work.
+    pub(super) fn delete_repo(&mut self, at: &RelPath) -> Result<bool> {
+        let Some(repo) = self.find_repo(at)? else { return Ok(true) };
+        let entry = repo.worktree_entry();
+        let is_work = |key: &GitKey| {
+            !key.is_setting() && !key.mirrors_a_remote() && (entry.is_none() || !key.is_shared())
+        };
+        let ours = repo.state_and_index()?;
+        let is_as_in_base = (ours.iter().filter(|(key, _)| is_work(key)))
+            .eq(repo_entries(&self.base, at).filter(|(key, _)| is_work(key)));
+        if !is_as_in_base || (at.is_root() && self.sides.signs.is_some()) {
+            self.plan.conflicts.push(GitKey::Format.of(at).to_string());
+            if self.sides.resolution != Resolution::Theirs {
+                return Ok(false);
+            }
         }
-        self.plan.warnings.push(format!(
-            "the other machine no longer has {}; tote deletes no repository, so remove it yourself",
-            repo.dot_git.display()
-        ));
-        Ok(())
+        self.plan.worktree_entries.extend(entry);
+        let dot_git = at.join(b".git");
+        self.change(dot_git.clone(), self.on_disk(&dot_git)?, None, false).map(|()| true)
     }
 
     pub(super) fn repo(
@@ -115,7 +121,7 @@ impl Planner<'_> {
         if changes.iter().any(|(key, _)| matches!(key, GitKey::Index(_))) {
             state.extend(repo.index()?.into_iter().map(|(path, v)| (GitKey::Index(path), v)));
         }
-        let common = repo.dirs()?.common.canonicalize().at(&repo.dot_git)?;
+        let common = repo.common_dir()?;
         let mut outcome = Outcome { state, changes: Vec::new() };
         for GitChange { key, new, .. } in self.shared.get(&common).into_iter().flatten() {
             outcome.set(key.clone(), new.clone());
@@ -143,6 +149,9 @@ impl Planner<'_> {
         }
         let shared = outcome.changes.iter().filter(|change| change.key.is_shared()).cloned();
         self.shared.entry(common).or_default().extend(shared);
+        if self.sides.root == self.sides.place {
+            self.plan.losses.push((at.clone(), repo.losses(&outcome.changes)?));
+        }
         self.plan.git.insert(at, outcome.changes);
         Ok(())
     }
@@ -237,10 +246,7 @@ impl Planner<'_> {
             }
             _ if ours == base => take(),
             (GitKey::Config(_) | GitKey::Meta(_) | GitKey::Format, ..) => Judgement::Leave,
-            (GitKey::Stash, ..) => {
-                let stashes = merge_lists(sides.map(lines));
-                Judgement::Set((!stashes.is_empty()).then_some(Value::List(stashes)))
-            }
+            (GitKey::Stash, ..) => Judgement::Set(merged_stashes(sides)),
             (GitKey::Ref(name), Some(Value::Text(ours)), Some(Value::Text(theirs)))
                 if name != "HEAD" =>
             {
@@ -277,6 +283,23 @@ fn refuse_branches_in_use(repo: &Repo, in_use: &[BString], outcome: &Outcome) ->
         }
     }
     Ok(())
+}
+
+/// The sides are the base, ours and theirs.
+pub(crate) fn merged_stashes(sides: [Option<&Value>; 3]) -> Option<Value> {
+    let stashes = merge_lists(sides.map(lines));
+    (!stashes.is_empty()).then_some(Value::List(stashes))
+}
+
+/// The ref that keeps `machine`'s commits on a branch.
+pub(super) fn keeping_ref(machine: &str, branch: &GitKey) -> GitKey {
+    let GitKey::Ref(name) = branch else { return branch.clone() };
+    GitKey::Ref(keeping_name(machine, name.strip_prefix(b"refs/heads/").unwrap_or(name)))
+}
+
+fn keeping_name(machine: &str, branch: &[u8]) -> BString {
+    let machine = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    format!("refs/tote/{machine}/{}", branch.as_bstr()).into()
 }
 
 fn lines(value: Option<&Value>) -> Vec<BString> {

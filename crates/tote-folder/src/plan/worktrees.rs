@@ -21,7 +21,9 @@ impl Planner<'_> {
         if in_use.is_empty() {
             return Ok(in_use);
         }
-        let linked = self.sides.setups.iter().filter(|setup| setup.linked_to.as_ref() == Some(at));
+        let own = self.sides.setups.iter().find(|setup| setup.at == *at);
+        let linked = (self.sides.setups.iter())
+            .filter(|setup| setup.at != *at && own.is_some_and(|own| own.shares_refs_with(setup)));
         let mut removed = repos_in(self.sides.base);
         removed.retain(|other| !self.sides.theirs.contains_key(&GitKey::Format.of(other)));
         for other in linked.map(|setup| &setup.at).chain(&removed) {

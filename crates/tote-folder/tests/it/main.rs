@@ -1,24 +1,36 @@
 //! Folders carried between two throwaway sides, with the real git.
 
+mod accidents;
 mod checkouts;
 mod conflicts;
+mod databases;
+mod ignored;
+mod kept;
+mod layouts;
+mod merges;
 mod setups;
 mod states;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tote_folder::{Incoming, Journal, Outgoing, Records, Resolution, Result, Review};
+use tote_folder::{
+    Includes, Incoming, Journal, Offered, Outgoing, Placement, Records, Resolution, Result, Review,
+};
 use tote_testkit::Machine;
 use tote_testkit::folder::{GIT_STATE, contents};
 
 struct Side {
     machine: Machine,
+    includes: Includes,
+    /// To whatever looks like an accident.
+    agrees: bool,
 }
 
 impl Side {
     fn new(script: &str) -> Side {
-        let side = Side { machine: Machine::on_the_shared_disk("/bin/false", "home") };
+        let machine = Machine::on_the_shared_disk("/bin/false", "home");
+        let side = Side { machine, includes: Includes::default(), agrees: false };
         side.sh(script);
         side
     }
@@ -58,9 +70,11 @@ impl Side {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let id = format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let names = ["there", "here"].map(String::from);
+        let offered = Offered { bases: self.records().base_ids(), ..Offered::default() };
+        let placement = Placement { is_agreed: to.agrees, ..Placement::default() };
         let (mut incoming, held) =
-            Incoming::new(&id, to.records(), &self.records().base_ids(), resolution, names)?;
-        let mut outgoing = Outgoing::new(&id, self.records(), &[], held)?;
+            Incoming::meet(&id, to.records(), &offered, placement, resolution, names)?;
+        let mut outgoing = Outgoing::new(&id, self.records(), &self.includes, held)?;
         outgoing.round(&mut |part| incoming.accept(part))?;
         meanwhile();
         outgoing.round(&mut |part| incoming.accept(part))?;
@@ -70,14 +84,24 @@ impl Side {
 
     fn carry_with(&self, to: &Side, resolution: Resolution) -> Result<Review> {
         let (review, journal) = self.apply_to(to, resolution, || ())?;
-        journal.keep(&to.state())?.tidy()?;
+        journal.keep(&to.state())?.0.tidy()?;
         self.records().tidy()?;
+        self.records().mark_as_delivered()?;
         Ok(review)
     }
 
     #[track_caller]
     fn carry(&self, to: &Side) -> Review {
         self.carry_with(to, Resolution::Stop).unwrap()
+    }
+
+    /// With `meanwhile` between its rounds, where only the watcher tells of changes.
+    #[track_caller]
+    fn carry_around(&self, to: &Side, meanwhile: &str) -> Review {
+        let (review, journal) =
+            self.apply_to(to, Resolution::Stop, || drop(self.sh(meanwhile))).unwrap();
+        journal.keep(&to.state()).unwrap();
+        review
     }
 
     /// The source is unaltered, and the target its equal.

@@ -50,6 +50,28 @@ states! {
 }
 
 #[test]
+fn an_operation_under_way_goes_on_whichever_side_keeps_its_refs_in_a_table() {
+    let table = "git config --global init.defaultRefFormat reftable\n";
+    for (begin, finish) in [
+        ("echo draft >> b; git merge --autostash topic", "git commit -qam merged"),
+        ("git cherry-pick topic~ topic", "git add a; git cherry-pick --continue"),
+        ("git revert -n topic~", "git commit -qam reverted"),
+        ("git rebase topic", "git add a; git rebase --continue"),
+    ] {
+        let finish = format!("export GIT_EDITOR=true; echo settled > a; {finish}");
+        for [here, there] in [[table, ""], ["", table], [table, table]] {
+            let laptop = Side::new(&[here, REPO, DIVERGE, begin, " || true"].concat());
+            let server = Side::bare();
+            server.sh(there);
+            laptop.carry_exactly(&server);
+            let result =
+                format!("{finish} >/dev/null; git status --long; git log --format=%s; cat b");
+            assert_eq!(server.sh(&result), laptop.sh(&result), "{begin}");
+        }
+    }
+}
+
+#[test]
 fn linked_worktree() {
     let laptop = there_and_back(
         &[
@@ -139,7 +161,8 @@ fn edits_and_a_commit_between_rounds_arrive() {
 fn ignored_build_output_is_no_only_copy_unless_it_holds_a_checkout() {
     let (laptop, server) =
         apart(&format!("{REPO} echo build > .gitignore"), "", "mkdir build; touch build/out");
-    let only_copy = || server.records().only_copy(&laptop.records().lineage()).unwrap();
+    let only_copy =
+        || server.records().only_copy(&laptop.records().lineage(), &Default::default()).unwrap();
     assert_eq!(only_copy(), None);
     server.sh("git init -q build/work");
     assert_eq!(only_copy().unwrap(), "ignored files, such as build/");

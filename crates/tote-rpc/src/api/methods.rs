@@ -9,6 +9,7 @@ use tote_core::{
 };
 
 use super::Env;
+use super::kept::*;
 use super::pools::*;
 use super::types::*;
 use crate::methods;
@@ -191,6 +192,8 @@ methods! {
         #[serde(default)] trust: bool,
         /// Do not try the agent's own UI there first.
         #[serde(default)] anyway: bool,
+        /// Mirror even what looks like an accident.
+        #[serde(default)] yes: bool,
         #[serde(default)] dry_run: bool,
         /// With `dryRun`: send even a folder that is new there, to serve the real move.
         #[serde(default)] pre_copy: bool,
@@ -211,6 +214,8 @@ methods! {
         machine: Option<Name>,
         /// The chat's folder there.
         cwd: Option<String>,
+        /// Mirror the folder as it is now, even if that looks like an accident.
+        #[serde(default)] yes: bool,
         env: Option<Env>,
     } -> StandbySet;
     /// What has changed in the chat's folder since it began here. Asked by another machine, since it
@@ -226,9 +231,21 @@ methods! {
         #[serde(default)] include: Vec<String>,
         #[serde(default)] on_conflict: OnConflict,
         #[serde(default)] trust: bool,
+        /// Mirror even what looks like an accident.
+        #[serde(default)] yes: bool,
         /// First wait up to 20 s for a change since this connection's last `sync`.
         #[serde(default)] wait: bool,
     } -> Synced;
+    /// Takes back the last change that tote made to the chat's folder on this machine. `chat` may be the path of a folder that has none. Refused as `busy` while a tool runs there.
+    "undo" => pub struct Undo {
+        chat: String,
+        /// Take back the last undo instead.
+        #[serde(default)] redo: bool,
+        /// Restore only the last version that was taken from this absolute path.
+        file: Option<String>,
+    } -> Undone;
+    /// The changes that `undo` can take back, from the newest on, and 1,000 at most.
+    "restorable" => pub struct ListRestorable { chat: String } -> Vec<Restorable>;
     /// Like `remove`, and also removes the worktree, branch and far folders that were made for the chat.
     "remove_and_clean" => pub struct RemoveAndClean { chat: String } -> Cleaned;
     /// What has changed in a far chat's folder since it left here.
@@ -279,6 +296,7 @@ impl Move {
             on_conflict,
             trust,
             anyway: false,
+            yes: false,
             dry_run,
             pre_copy,
             own_wish,

@@ -2,12 +2,14 @@
 //!
 //! The steps of a move, which only daemons call, are in the daemon.
 
+mod kept;
 mod methods;
 mod pools;
 mod types;
 
 use std::collections::BTreeMap;
 
+pub use kept::*;
 pub use methods::*;
 pub use pools::*;
 use serde::Serialize;

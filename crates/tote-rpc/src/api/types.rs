@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tote_core::scene::some_of;
 use tote_core::{
     ChatId, Host, Job, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId, Record,
     ReleaseReason, Resume, Seq, SessionId, Settings, Status, TransferId,
@@ -169,6 +170,10 @@ data! {
         bytes_sent: u64,
         left_behind: Vec<String>,
         files_changed: u64,
+        /// The files that it has removed from the folder where it landed, 10,000 at most.
+        #[serde(default)] deleted: Vec<String>,
+        /// The branches there that have lost commits.
+        #[serde(default)] rewound: Vec<String>,
         warnings: Vec<String>,
         /// Why its turn is not at work there, if it is not. `warnings` repeats this.
         stalled: Option<String>,
@@ -228,6 +233,8 @@ data! {
         sent: Vec<String>,
         /// Those of either list that have been deleted.
         deleted: Vec<String>,
+        /// The branches here that have lost commits.
+        #[serde(default)] rewound: Vec<String>,
         warnings: Vec<String>,
     }
 
@@ -471,6 +478,19 @@ impl Identity {
             Some(build) => format!("tote {} build {build}", self.version),
             None => format!("tote {}", self.version),
         }
+    }
+}
+
+impl Moved {
+    /// For people: what it has taken from the folder where it landed, and the way to get that back.
+    pub fn losses_in_words(&self) -> Option<String> {
+        let lists = [("deleted", &self.deleted), ("took commits off", &self.rewound)];
+        let parts: Vec<String> = (lists.iter().filter(|(_, names)| !names.is_empty()))
+            .map(|(what, names)| format!("{what} {}", some_of(names)))
+            .collect();
+        let place = if self.machine == HERE { HERE.into() } else { format!("on {}", self.machine) };
+        let way_back = format!("`tote undo` {place} takes that back");
+        (!parts.is_empty()).then(|| format!("the move {}; {way_back}", parts.join(", and ")))
     }
 }
 

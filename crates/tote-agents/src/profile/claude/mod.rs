@@ -178,6 +178,11 @@ Failure::new(Cause::Refused, "Claude Code refuses the mode bypassPermissions on 
         json!({"claudeCode": {"options": options, "emitRawSDKMessages": wanted}})
     }
 
+    /// Those of its Agent tool, and those of a workflow's agents.
+    fn subagent_worktrees(&self) -> &'static [&'static str] {
+        &[".claude/worktrees/agent-*", ".claude/worktrees/wf[-_]*"]
+    }
+
     fn declares_jobs(&self) -> bool {
         true
     }

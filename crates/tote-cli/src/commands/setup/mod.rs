@@ -177,6 +177,5 @@ async fn examine(far: &Far<'_>) -> Result<Vec<Finding>> {
 /// Those that are installed here, and that the user has run.
 fn agents_in_use() -> Vec<Agent> {
     let env = env::current();
-    let built_in = Agent::BUILT_IN.iter().filter_map(|name| Agent::find(&name.parse().ok()?, None));
-    built_in.filter(|agent| agent.is_in_use(&env)).collect()
+    Agent::built_in().filter(|agent| agent.is_in_use(&env)).collect()
 }

@@ -8,6 +8,7 @@ use tote_rpc::{Code, Result};
 
 use super::{BothEnds, End, MoveTask};
 use crate::moves::carry::carry;
+use crate::moves::offer::with_configured;
 use crate::moves::protocol::{self, Chunk, Fetch, Offer, Outcome, Receive};
 use crate::moves::{likely_missed, push_access};
 
@@ -26,11 +27,15 @@ impl MoveTask {
         let (transfer_id, dry_run) = (self.job.id.clone(), request.dry_run);
         let id = || transfer_id.clone();
 
+        let include = match target {
+            End::Here(_) => with_configured(&self.moves.here, request.include.clone()),
+            End::Far(_) => request.include.clone(),
+        };
         let prepare = protocol::Prepare {
             transfer_id: id(),
             chat: self.job.chat.to_string(),
             sync: !request.no_sync,
-            include: request.include.clone(),
+            include,
             dry_run,
         };
         let offer = source.call(prepare).await?;
@@ -49,7 +54,6 @@ impl MoveTask {
         target.call(protocol::Room { transfer_id: id(), sizes: load.sizes }).await?;
 
         warnings.extend(welcome.warnings);
-        warnings.extend(load.warnings);
         warnings.extend(likely_missed(&load.left_behind));
         self.report(|progress| {
             *progress = Progress {
@@ -61,8 +65,12 @@ impl MoveTask {
             }
         });
         self.state.cwd = welcome.cwd;
-        self.state.outcome =
-            Outcome { files_changed: load.files, left_behind: load.left_behind, warnings };
+        self.state.outcome = Outcome {
+            files_changed: load.files,
+            left_behind: load.left_behind,
+            warnings,
+            ..Outcome::default()
+        };
 
         // Nothing can conflict in a new folder, so a dry run has no need to copy it.
         let copies = !dry_run || request.pre_copy || !welcome.new_folder || load.has_filters;
@@ -79,6 +87,8 @@ impl MoveTask {
         }
         // In a real move the landing says these.
         self.state.outcome.warnings.extend(checked.warnings);
+        self.state.outcome.deleted = checked.deleted;
+        self.state.outcome.rewound = checked.rewound;
         let no_access = self.lack_of_push_access().await;
         self.state.outcome.warnings.extend(no_access);
         self.release().await;
@@ -96,7 +106,16 @@ impl MoveTask {
         let name_of = |machine| self.moves.links.with_id(machine).map(|link| link.name());
         offer.called = name_of(&self.job.source).map_or(offer.called, |name| name.to_string());
         let api::Move {
-            cwd, policy, on_conflict, own_wish, anyway, trust, env, mut include, ..
+            cwd,
+            policy,
+            on_conflict,
+            own_wish,
+            anyway,
+            yes,
+            trust,
+            env,
+            mut include,
+            ..
         } = request;
         // It chooses neither which ignored files later leave another machine, nor whom that contacts.
         if self.job.source == self.moves.here.id {
@@ -115,6 +134,7 @@ impl MoveTask {
             fetch: (self.job.target == self.moves.here.id).then_some(Fetch { trust, env }),
             own_wish,
             anyway,
+            yes,
             for_standby: false,
         })
     }

@@ -159,9 +159,9 @@ impl MoveTask {
     fn hear(&mut self, finished: Finished) -> Answer {
         let State { outcome, trouble, .. } = &mut self.state;
         match finished {
-            Finished::Landed(Outcome { files_changed, left_behind, warnings }) => {
-                outcome.warnings.extend(warnings);
-                (outcome.files_changed, outcome.left_behind) = (files_changed, left_behind);
+            Finished::Landed(landed) => {
+                let warnings = [&outcome.warnings[..], &landed.warnings].concat();
+                *outcome = Outcome { warnings, ..landed };
                 Answer::Done
             }
             Finished::Barred { bar, why } => {

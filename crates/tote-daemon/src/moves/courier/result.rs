@@ -63,13 +63,12 @@ impl MoveTask {
         let step = protocol::Missed { transfer_id: self.job.id.clone() };
         let files = briefly(self.ends().ok()?.source.call(step)).await;
         let files = files.filter(|files| !files.is_empty())?.join(", ");
-        Some(format!(
-            "these changed during or after the move, and those changes stayed behind: {files}. A file that a program was writing as it was read, such as a database, may have arrived torn: stop that program, and copy the file again"
-        ))
+        Some(format!("these changed during or after the move, and that stayed behind: {files}"))
     }
 
     pub(super) fn moved(&self, resume: Option<Resume>) -> Moved {
-        let Outcome { files_changed, left_behind, warnings } = self.state.outcome.clone();
+        let Outcome { files_changed, deleted, rewound, left_behind, warnings } =
+            self.state.outcome.clone();
         let paused = self.state.paused.as_ref();
         Moved {
             transfer_id: self.job.id.clone(),
@@ -87,6 +86,8 @@ impl MoveTask {
             bytes_sent: self.news.borrow().as_ref().map_or(0, |progress| progress.bytes_sent),
             left_behind,
             files_changed,
+            deleted,
+            rewound,
             warnings,
             stalled: None,
         }

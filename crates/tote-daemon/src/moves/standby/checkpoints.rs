@@ -12,7 +12,7 @@ use tote_rpc::{Code, Result};
 use super::drop_replica;
 use super::keeper::{Keeper, retry_delay};
 use super::sender::Member;
-use crate::chats::{HandOver, Summary, Wish};
+use crate::chats::{HandOver, Summary, Wish, notice};
 use crate::moves::offer::root_of;
 use crate::now;
 
@@ -29,6 +29,12 @@ const QUIET_FAILURES: u32 = 2;
 
 impl Keeper {
     pub(super) async fn send_checkpoints(&self, wish: &Wish) -> Infallible {
+        if wish.is_the_default {
+            // The person has not asked for this folder, which may only have been looked at.
+            self.slot
+                .until(|summary| summary.has_work() || summary.local.replicated_to.is_some())
+                .await;
+        }
         let (mut member, mut failures, mut was_due) = (None, 0, true);
         loop {
             // A frozen chat may have been taken over, and its files must not follow it.
@@ -85,18 +91,42 @@ impl Keeper {
             replication.checkpoint = Some(sent.seq);
             replication.files.reach(sent.seq, began);
             replication.trouble.checkpoint = None;
-            (replication.cwd, replication.warnings) = (Some(sent.cwd), sent.warnings);
+            replication.cwd = Some(sent.cwd);
+            replication.warnings = sent.warnings;
+            if !sent.news.is_empty() {
+                replication.news = sent.news.clone();
+            }
             if is_last && replication.hand_over.is_some() {
                 replication.hand_over = Some(HandOver::HasCheckpoint);
             }
         });
+        for warning in sent.news {
+            self.warn(warning).await;
+        }
         Ok(sent.settings)
+    }
+
+    async fn warn(&self, warning: String) {
+        self.slot.observe(|open, now| open.chat().warn(warning.clone(), now)).await;
+        if let Ok(view) = self.slot.view() {
+            let here = self.slot.here.clone();
+            let what = "has a warning from its standby";
+            tokio::spawn(async move { notice::send(&here, &view, what, &warning).await });
+        }
     }
 
     async fn join_standby(&self, mut wish: Wish) -> Result<Member> {
         let (slot, super::Standbys { links, pools, transfers, .. }) = (&self.slot, &*self.standbys);
         let cwd = PathBuf::from(slot.view()?.cwd);
         let root = root_of(&cwd, &slot.here.user_home()).await?;
+        if wish.is_the_default && !root.join(".git").exists() {
+            let problem = format!(
+                "{} is no git repository, so it is not copied unasked",
+                slot.here.with_tilde(&root)
+            );
+            let hint = format!("`tote standby . {}` in it asks for that", wish.machine);
+            return Err(Code::Refused.error(problem).hint(hint));
+        }
         // It keeps the pool's machine until `replicated_to` does.
         let mut in_use = None;
         let link = match pools.named(&wish.machine) {

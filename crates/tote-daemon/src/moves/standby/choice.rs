@@ -9,13 +9,17 @@ use futures_util::future::{join_all, try_join_all};
 use tote_core::MachineId;
 use tote_core::chat::Refusal;
 use tote_core::standby::runs_on_for;
+use tote_folder::Records;
 use tote_rpc::api::{self, HERE, StandbySet};
 use tote_rpc::{Code, Result};
 
 use super::Standbys;
+use crate::blocking;
 use crate::chats::{Choice, Slot, Summary, Wish};
 use crate::links::Links;
-use crate::moves::offer::{root_of, sharing};
+use crate::moves::folder_chats::sharing;
+use crate::moves::folder_error;
+use crate::moves::offer::root_of;
 use crate::route::{self, Caller};
 
 /// For a standby that answers to bar a cover.
@@ -68,7 +72,12 @@ impl Standbys {
                     Some(pool) => Some(self.pools.member_for(&pool, &root, |_| ()).await?),
                     None => self.links.named(machine.as_str()).map(|_| None)?,
                 };
-                let choice = Choice::On { wish: Wish { machine, cwd: request.cwd } };
+                if request.yes {
+                    let records = Records::new(&self.here.home.folders(), &root);
+                    blocking(move || records.mark_as_meant().map_err(folder_error)).await?;
+                }
+                let wish = Wish { machine, cwd: request.cwd, is_the_default: false };
+                let choice = Choice::On { wish };
                 uncovered = self.switch_on(&chats, &choice).await?;
                 choice
             }
@@ -109,7 +118,7 @@ impl Standbys {
             cwd: replication.cwd,
             pauses_after_ms: runs_on_for(takeover_after).as_millis() as u64,
             takeover_after_ms: takeover_after.as_millis() as u64,
-            warnings: [replication.warnings, uncovered].concat(),
+            warnings: [replication.warnings, replication.news, uncovered].concat(),
         }
     }
 
@@ -161,7 +170,10 @@ impl Standbys {
     async fn try_out(self: &Arc<Self>, slot: &Arc<Slot>, choice: &Choice) -> Result<()> {
         let wish_before = slot.peek(|summary| slot.wish(summary));
         slot.change_local(|local| local.standby = Some(choice.clone())).await?;
-        if !slot.peek(|summary| summary.is_covered() && slot.wish(summary) == wish_before) {
+        let is_in_order = |summary: &Summary| {
+            summary.is_covered() && summary.replication.trouble.all().next().is_none()
+        };
+        if !slot.peek(|summary| is_in_order(summary) && slot.wish(summary) == wish_before) {
             slot.change_replication(|replication| {
                 replication.attempt += 1;
                 replication.is_outdated = true;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use tote_core::chat::Refusal;
 use tote_core::{ChatId, Host, Settings};
-use tote_folder::Holdings;
-use tote_rpc::{Code, Context, Error, Result};
+use tote_folder::{Holdings, Records};
+use tote_rpc::{Code, Context, Result};
 
 use crate::blocking;
 use crate::chats::{Here, Replica, Slot};
 use crate::moves::folder_copy::FolderCopy;
 use crate::moves::protocol::{self, Held, Packed, Receive, Welcome};
 use crate::moves::target::{Target, Vetted, vet};
-use crate::moves::{Ends, guard, neighbours, preflight, session_files};
+use crate::moves::{Ends, guard, neighbours, preflight, session_files, upkeep};
 
 /// An owner has no say in the ways of a move that only this machine's own courier has.
 fn from_an_owner(terms: Receive) -> Receive {
@@ -27,7 +27,7 @@ pub(in crate::moves) async fn open_folder(
     let Vetted { request, folders, .. } = vet(&ends.here, from_an_owner(step.terms), None).await?;
     refuse_if_in_use(&ends.here, &request.offer.chat, &folders.root)?;
     let id = request.transfer_id.clone();
-    let (copy, held) = FolderCopy::open(ends, request, folders).await.map_err(without_flags)?;
+    let (copy, held) = FolderCopy::open(ends, request, folders).await?;
     ends.update(&id, |carried| carried.folder_copy = Some(copy)).map(|()| held)
 }
 
@@ -117,10 +117,12 @@ pub(in crate::moves) async fn write(ends: &Ends, step: protocol::WriteCheckpoint
         if replica.root == copy.root { Ok(()) } else { Err(Refusal::StaleTransfer.into()) }
     };
     let vault = ends.here.home.vault(&chat);
-    let Some(applied) = copy.write(chunk, Some(vault), may_apply()).await.map_err(without_flags)?
-    else {
+    let Some(applied) = copy.write(chunk, Some(vault), may_apply()).await? else {
         return Ok(false);
     };
+    if applied.review.is_some() {
+        upkeep::compact_later(Records::new(&ends.here.home.folders(), &copy.root));
+    }
     let (slot, _) = find(&ends.here, &chat)?;
     slot.change_local(|local| {
         let Some(replica) = &mut local.replica else { return };
@@ -132,10 +134,4 @@ pub(in crate::moves) async fn write(ends: &Ends, step: protocol::WriteCheckpoint
     .await?;
     let mut changed = applied.review.iter().flat_map(|review| &review.changed);
     Ok(changed.any(|path| guard::runs_unasked(&path.to_string().to_lowercase())))
-}
-
-/// `tote standby` has few of a move's flags.
-fn without_flags(error: Error) -> Error {
-    let hint = "delete the standby's versions, give it another folder with --cwd, or settle it once with `tote move --on-conflict`";
-    if error.code == Code::Conflict { error.hint(hint) } else { error }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, mpsc};
 use tote_core::{MachineId, Seq, Settings, TransferId};
-use tote_folder::{Outgoing, Records};
+use tote_folder::{Includes, Outgoing, Records};
 
 use tote_rpc::{Client, Code, Context, Result};
 
@@ -62,6 +62,8 @@ pub(super) struct Sent {
     pub calls_for_checks: bool,
     pub cwd: String,
     pub warnings: Vec<String>,
+    /// Warnings that come only once.
+    pub news: Vec<String>,
 }
 
 impl Sender {
@@ -141,7 +143,7 @@ impl Member {
         let (written, packed) =
             tokio::join!(self.write(&standby, &transfer_id, seq, chunks), packing);
         if let (Err(refusal), Ok((_, copy, checkpoint, _))) = (&written, &packed)
-            && refusal.code == Code::Conflict
+            && matches!(refusal.code, Code::Conflict | Code::Accident)
         {
             copy.records.withdraw(checkpoint.snapshot.as_str()).map_err(folder_error)?;
         }
@@ -152,6 +154,7 @@ impl Member {
         blocking(move || {
             if folder_changed {
                 copy.records.drop_checkpoints_before(snapshot.as_str()).map_err(folder_error)?;
+                copy.records.mark_as_delivered().map_err(folder_error)?;
             }
             *turn = Some(copy);
             Ok(())
@@ -169,6 +172,7 @@ impl Member {
                 .cloned()
                 .chain(likely_missed(&round.left_behind))
                 .collect(),
+            news: round.warnings,
         })
     }
 
@@ -196,7 +200,7 @@ impl Member {
         &self,
         id: &TransferId,
         with_origin: bool,
-    ) -> Result<(Receive, Records, Vec<String>)> {
+    ) -> Result<(Receive, Records, Includes)> {
         let files = Files { include: Vec::new(), with_origin };
         let (offer, folder) = offer(&self.slot, &self.root, Some(files)).await?;
         let (records, include) = folder.ok_or("it does not travel").context(self.root.display())?;

@@ -9,26 +9,21 @@ use tote_core::ChatId;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::transfer::Custody;
 use tote_folder::{Records, Review, Switch};
-use tote_rpc::{Code, Error, Result};
+use tote_rpc::Result;
 
 use super::{Giver, WAIT, edits_in};
-use crate::chats::{Slot, Summary};
+use crate::blocking;
+use crate::chats::Slot;
+use crate::moves::folder_chats::{chat_with_a_tool, has_a_tool, tell_agents, tool_is_running};
 use crate::moves::folder_copy::FolderCopy;
 use crate::moves::guard::Folders;
-use crate::moves::offer::{Files, offer, root_of, sharing, travelling};
+use crate::moves::offer::{Files, offer, root_of, travelling};
 use crate::moves::protocol::{self, Chunk, Edits, Offer, Packed, Receive};
 use crate::moves::{Ends, some_of, upkeep};
 use crate::route::find_here;
-use crate::{blocking, random_id};
 
 /// A move of the chat waits meanwhile.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
-
-pub(super) fn tool_is_running() -> Error {
-    Code::Busy
-        .error("an agent has a tool running in the folder")
-        .hint("try again when that has ended")
-}
 
 /// The chat and its folder, at a moment when no chat has a tool running in that.
 async fn at_rest(ends: &Ends, chat: &ChatId, limit: Duration) -> Result<(Arc<Slot>, PathBuf)> {
@@ -43,7 +38,7 @@ async fn at_rest(ends: &Ends, chat: &ChatId, limit: Duration) -> Result<(Arc<Slo
         loop {
             slot.until_chat(look).await??;
             let root = root_of(Path::new(&slot.view()?.cwd), &ends.here.user_home()).await?;
-            match neighbour_with_a_tool(ends, chat, &root).await? {
+            match chat_with_a_tool(&ends.here, &root).await? {
                 Some(other) => {
                     drop(other.until_chat(|other| (!has_a_tool(other)).then_some(())).await)
                 }
@@ -52,25 +47,6 @@ async fn at_rest(ends: &Ends, chat: &ChatId, limit: Duration) -> Result<(Arc<Slo
         }
     };
     timeout(limit, resting).await.map_err(|_| tool_is_running())?
-}
-
-fn has_a_tool(chat: &Chat) -> bool {
-    *chat.custody() == Custody::Owned && !chat.at_safe_point()
-}
-
-async fn neighbour_with_a_tool(
-    ends: &Ends,
-    chat: &ChatId,
-    root: &Path,
-) -> Result<Option<Arc<Slot>>> {
-    let mut others = ends.here.chats.listed_in(root);
-    others.retain(|other| other.id != *chat && other.peek(Summary::has_work));
-    for other in sharing(root, others).await? {
-        if other.open().await.is_ok_and(|mut open| has_a_tool(open.chat())) {
-            return Ok(Some(other));
-        }
-    }
-    Ok(None)
 }
 
 pub(in crate::moves) async fn wait(ends: &Ends, step: protocol::SyncWait) -> Result<bool> {
@@ -113,7 +89,7 @@ pub(in crate::moves) async fn offer_folder(
 pub(in crate::moves) async fn read(ends: &Ends, step: protocol::SyncRead) -> Result<Option<Chunk>> {
     let giver = ends.get(&step.transfer_id, |carried| carried.giver)?;
     if let Some(held) = step.held {
-        giver.start(held, false).await?;
+        giver.start(held).await?;
     }
     giver.next().await
 }
@@ -151,11 +127,7 @@ pub(in crate::moves) async fn write(
     upkeep::tidy_later(Records::new(&ends.here.home.folders(), &copy.root));
     let Some(review) = review else { return Ok(None) };
     if let Some(text) = news_for_agents(&review) {
-        // An error would say that the edits were not taken.
-        let chats = sharing(&copy.root, ends.here.chats.listed_in(&copy.root)).await;
-        for slot in chats.unwrap_or_default() {
-            let _ = slot.command(None, |chat, now| chat.tell(random_id(), text.clone(), now)).await;
-        }
+        tell_agents(&ends.here, &copy.root, &text).await;
     }
     Ok(Some(edits_in(review, "there")))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, mpsc};
 use tote_core::chat::Refusal;
 use tote_core::{ChatId, TransferId};
-use tote_folder::{Holdings, Outgoing, Records};
+use tote_folder::{Holdings, Includes, Outgoing, Records};
 use tote_rpc::Result;
 
 use crate::chats::Here;
@@ -36,13 +36,13 @@ pub(in crate::moves) struct Giver {
 #[derive(Default)]
 struct State {
     /// With the ignored files that it sends.
-    folder: Option<(Outgoing, Vec<String>)>,
+    folder: Option<(Outgoing, Includes)>,
     sending: Option<Sending>,
 }
 
 struct Sending {
     records: Records,
-    include: Vec<String>,
+    include: Includes,
     snapshot: TransferId,
     _standby_paused: Paused,
 }
@@ -106,15 +106,14 @@ impl Giver {
             (self.here.clone(), self.root.clone(), snapshot_id("sync", self.chat.as_str()));
         blocking(move || {
             let (records, include) = travelling(&here, &root, &include)?;
-            let past = Past::of(&records, false)?;
+            let past = Past::of(&records, &include, false)?;
             state.sending = Some(Sending { records, include, snapshot, _standby_paused: paused });
             Ok(past)
         })
         .await
     }
 
-    /// `is_unattended` says that a change has set this off, and no command.
-    pub(super) async fn start(&self, held: Packed, is_unattended: bool) -> Result<()> {
+    pub(super) async fn start(&self, held: Packed) -> Result<()> {
         let (out, chunks) = mpsc::channel(4);
         *self.chunks.lock().await = Some(chunks);
         let (mut state, vault) =
@@ -134,7 +133,6 @@ impl Giver {
                 ),
             };
             let mut outgoing = outgoing.map_err(folder_error)?;
-            outgoing.keep_ignored_files_in(is_unattended);
             let mut checkpoint = Checkpoint {
                 vault: vault.clone(),
                 session: None,
@@ -165,6 +163,7 @@ impl Giver {
             match taken {
                 Taken::Yes => {
                     upkeep::tidy_later(records.clone());
+                    records.mark_as_delivered().map_err(folder_error)?;
                     records.drop_checkpoints_before(snapshot.as_str()).map_err(folder_error)
                 }
                 Taken::No => records.withdraw(snapshot.as_str()).map_err(folder_error),

@@ -17,22 +17,23 @@ use tokio::task::JoinHandle;
 use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, Status};
-use tote_folder::{Records, RelPath, Review, Switch};
+use tote_folder::{Records, Review, Switch};
 use tote_rpc::api::{self, ChatView, HERE, OnConflict, Synced};
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::carry::carry;
+use super::folder_chats::tool_is_running;
 use super::folder_copy::{FarEnd, FolderCopy, folder_is_moving};
 use super::guard::{self, Folders};
+use super::offer::with_configured;
 use super::protocol::{self, Chunk, Edits, Fetch, Offer, Receive, Taken};
-use super::{Ends, upkeep};
+use super::{Ends, names_of, upkeep};
 use crate::chats::Summary;
 use crate::links::Link;
 use crate::{random_id, route};
 
 /// A request answers within about this time, even if nothing has happened.
 const WAIT: Duration = Duration::from_secs(20);
-const MAX_NAMES: usize = 1000;
 
 /// What a connection remembers between its exchanges, by chat.
 #[derive(Default)]
@@ -87,7 +88,7 @@ pub(crate) async fn sync(ends: &Ends, request: api::SyncFolder) -> Result<Synced
     let outcome = partner.exchange(ends, &view, &request, &mut synced).await.map_err(explain);
     match &outcome {
         Ok(()) => {}
-        Err(error) if matches!(error.code, Code::Conflict | Code::Refused) => {
+        Err(error) if matches!(error.code, Code::Conflict | Code::Accident | Code::Refused) => {
             partner.last = Last::Refused
         }
         Err(_) => partner.last = Last::Unfinished,
@@ -129,20 +130,24 @@ impl Partner {
         }
         let any_moment = protocol::SyncWait { chat: self.chat.clone(), transfer_id: None };
         if pushes && view.turn.is_some() && !self.far.client.call(&any_moment).await? {
-            return Err(far::tool_is_running());
+            return Err(tool_is_running());
         }
         let syncing = ends.transfers.syncing.of(self.chat.clone());
         let _no_move = syncing.try_write().map_err(|_| folder_is_moving())?;
         if pulls {
             let edits = edits_in(self.pull(ends, request, pushes).await?, HERE);
-            (synced.received, synced.deleted, synced.warnings) =
-                (edits.changed, edits.deleted, edits.warnings);
+            synced.received = edits.changed;
+            synced.deleted = edits.deleted;
+            synced.rewound = edits.rewound;
+            synced.warnings = edits.warnings;
         }
         if pushes {
             let edits = self.push(ends, request).await?;
             synced.sent = edits.changed;
             synced.deleted.extend(edits.deleted);
             synced.warnings.extend(edits.warnings);
+            let lost = |branch| format!("{branch} has lost commits on {}", view.machine);
+            synced.warnings.extend(edits.rewound.into_iter().map(lost));
         }
         self.last = Last::Done;
         Ok(())
@@ -187,7 +192,7 @@ impl Partner {
         let step = protocol::SyncOffer {
             transfer_id: id.clone(),
             chat: self.chat.clone(),
-            include: request.include.clone(),
+            include: with_configured(&ends.here, request.include.clone()),
         };
         let offer = far.call(&step).await?;
         let outcome = self.take(ends, request, offer, will_push).await;
@@ -212,6 +217,7 @@ impl Partner {
         };
         let terms = Receive {
             on_conflict: request.on_conflict,
+            yes: request.yes,
             fetch: Some(Fetch { trust: request.trust, env: None }),
             ..Receive::plain(random_id(), offer.clone(), request.include.clone())
         };
@@ -272,12 +278,14 @@ impl Partner {
                 // This way round, the user's side is the source.
                 on_conflict: match request.on_conflict {
                     OnConflict::Target => OnConflict::Source,
-                    OnConflict::Stop | OnConflict::Merge | OnConflict::Source => OnConflict::Stop,
+                    OnConflict::Source => OnConflict::Target,
+                    OnConflict::Stop | OnConflict::Merge => OnConflict::Stop,
                 },
+                yes: request.yes,
                 ..Receive::plain(far.id.clone(), offer, past.include)
             };
             let held = far.client.call(&protocol::SyncOpen { terms }).await?;
-            giver.start(held, request.wait).await?;
+            giver.start(held).await?;
             let write = |chunk| async move {
                 let step = protocol::SyncWrite {
                     transfer_id: far.id.clone(),
@@ -298,7 +306,6 @@ impl Partner {
 }
 
 fn edits_in(review: Review, place: &str) -> Edits {
-    let names = |paths: &[RelPath]| paths.iter().take(MAX_NAMES).map(ToString::to_string).collect();
     let mut warnings = Vec::new();
     if !review.resolved.is_empty() {
         warnings.push(format!("changed on both machines: {}", review.resolved.join(", ")));
@@ -307,13 +314,18 @@ fn edits_in(review: Review, place: &str) -> Edits {
         warnings.push(format!("{branch} is now checked out {place}"));
     }
     warnings.extend(review.warnings);
-    Edits { changed: names(&review.changed), deleted: names(&review.deleted), warnings }
+    Edits {
+        changed: names_of(&review.changed),
+        deleted: names_of(&review.deleted),
+        rewound: review.rewound,
+        warnings,
+    }
 }
 
 fn taken<T>(outcome: &Result<T>) -> Taken {
     match outcome.as_ref().map_err(|error| error.code) {
         Ok(_) => Taken::Yes,
-        Err(Code::Conflict | Code::Refused | Code::Busy) => Taken::No,
+        Err(Code::Conflict | Code::Accident | Code::Refused | Code::Busy) => Taken::No,
         Err(_) => Taken::Unknown,
     }
 }

@@ -1,0 +1,308 @@
+//! The sending side. It only reads the folder.
+
+mod files;
+mod objects;
+mod old_place;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use blake3::Hash;
+use old_place::OldPlace;
+
+use crate::error::{Error, Result};
+use crate::fingerprint::Fingerprint;
+use crate::git::{Repo, Setup};
+use crate::records::{Draft, Records};
+use crate::remarks::MAX_NAMED;
+use crate::scan::{Includes, RuleFiles, Scan, Scanner};
+use crate::snapshot::{
+    Delta, FromGit, GitKey, History, Holdings, Key, Part, RelPath, Sink, Snapshot, Value, diff,
+    diff_at,
+};
+
+const DELTA_ENTRIES: usize = 2000;
+
+pub struct Outgoing {
+    id: String,
+    records: Records,
+    scanner: Scanner,
+    /// What the target believes this folder to be.
+    sent: Snapshot,
+    fingerprint: Fingerprint,
+    /// Whether `sent` is a past state of this folder, rather than a listing of the target's own.
+    sent_is_ours: bool,
+    /// To send once, even if they have not changed.
+    lacking: Vec<Key>,
+    blobs_held: HashSet<Hash>,
+    /// The large files that the target has as `sent` lists them.
+    large_held: HashSet<RelPath>,
+    histories: BTreeMap<RelPath, History>,
+    partial_clones: Vec<RelPath>,
+    /// Read at the first look, and given with the ignore rules of that time.
+    setups: Option<(Vec<Setup>, RuleFiles)>,
+    setups_sent: Vec<Setup>,
+    draft: Option<Draft>,
+    /// The checkpoint that has all of `sent`, if one has.
+    on_record_as: Option<String>,
+    last: Option<Scan>,
+    /// Where `last` may differ from `sent`.
+    unsent: BTreeSet<Key>,
+    old_place: OldPlace,
+}
+
+/// What a round holds.
+#[derive(Clone, Debug, Default)]
+pub struct Round {
+    pub files: u64,
+    pub bytes: u64,
+    pub left_behind: Vec<String>,
+    pub warnings: Vec<String>,
+    /// The target may refuse it for lack of a git filter, even if the folder is new there.
+    pub has_filters: bool,
+}
+
+impl Outgoing {
+    pub fn new(
+        id: &str,
+        records: Records,
+        includes: &Includes,
+        held: Holdings,
+    ) -> Result<Outgoing> {
+        let scanner = Scanner::new(&records, includes)?.watching();
+        Outgoing::with_scanner(id, records, scanner, held, None)
+    }
+
+    /// Sends nothing, so that [`Outgoing::has_changed`] counts from now. Only a restart may follow.
+    pub fn skip_round(&mut self) -> Result<()> {
+        let (delta, _) = self.look()?;
+        self.count_as_sent(delta);
+        Ok(())
+    }
+
+    /// Begins again for a target that now has `held`, and hashes only the files that have changed.
+    pub fn restart(mut self, held: Holdings) -> Result<Outgoing> {
+        let spare = Scanner::new(&self.records, &Includes::default())?;
+        let scanner = std::mem::replace(&mut self.scanner, spare);
+        let is_in_step = held.base.is_some() && held.base == self.on_record_as;
+        let base = is_in_step.then(|| std::mem::take(&mut self.sent));
+        let mut next = Outgoing::with_scanner(&self.id, self.records.clone(), scanner, held, base)?;
+        if is_in_step {
+            (next.last, next.unsent) = (self.last.take(), std::mem::take(&mut self.unsent));
+        }
+        Ok(next)
+    }
+
+    /// Whether a round would send anything. On macOS a change may take a moment to count.
+    pub fn has_changed(&mut self) -> Result<bool> {
+        let was_all_sent = self.last.is_some() && self.unsent.is_empty() && self.lacking.is_empty();
+        if was_all_sent && self.scanner.has_heard_nothing() {
+            return Ok(false);
+        }
+        Ok(!self.look()?.0.is_empty())
+    }
+
+    fn count_as_sent(&mut self, delta: Delta) {
+        if !delta.is_empty() {
+            self.on_record_as = None;
+        }
+        self.fingerprint.patch(&mut self.sent, delta);
+        self.unsent.clear();
+        self.lacking.clear();
+    }
+
+    /// `base` is the snapshot that `held` names, if that is at hand.
+    fn with_scanner(
+        id: &str,
+        records: Records,
+        scanner: Scanner,
+        held: Holdings,
+        base: Option<Snapshot>,
+    ) -> Result<Outgoing> {
+        let sent = match (base, &held.base) {
+            (Some(base), _) => base,
+            (None, Some(id)) => records.load(id)?,
+            (None, None) => held.listing,
+        };
+        Ok(Outgoing {
+            id: id.to_owned(),
+            scanner,
+            last: None,
+            unsent: BTreeSet::new(),
+            old_place: OldPlace::new(&records.root, &held.root),
+            fingerprint: Fingerprint::of(&sent),
+            sent_is_ours: held.base.is_some() || held.listing_is_base,
+            large_held: held.large_files.into_iter().collect(),
+            sent,
+            lacking: held.lacking,
+            blobs_held: held.blobs.into_iter().collect(),
+            histories: held.histories,
+            partial_clones: held.partial_clones,
+            setups: None,
+            setups_sent: Vec::new(),
+            draft: None,
+            on_record_as: None,
+            records,
+        })
+    }
+
+    /// The files that differ from snapshot `base`, each `added`, `changed` or `deleted`.
+    pub fn changes_since(
+        records: &Records,
+        base: &str,
+        includes: &Includes,
+    ) -> Result<Vec<(String, &'static str)>> {
+        let base = records.load(base)?;
+        let now = Scanner::new(records, includes)?.scan(&base)?.snapshot;
+        let changes = diff(&base, &now).into_iter().filter_map(|(key, value)| {
+            let change = match (base.get(&key), &value) {
+                (Some(Value::Dir), None) | (None, Some(Value::Dir)) => return None,
+                (None, _) => "added",
+                (_, None) => "deleted",
+                _ => "changed",
+            };
+            matches!(key, Key::File(_) | Key::Git(_, GitKey::Ref(_)))
+                .then(|| (key.to_string(), change))
+        });
+        Ok(changes.collect())
+    }
+
+    /// What the next round would hold, without sending it.
+    pub fn measure(&mut self) -> Result<Round> {
+        Ok(self.look()?.1)
+    }
+
+    /// About what the repository's history will take on a target that has none of it.
+    pub fn history_bytes(&self) -> Result<u64> {
+        let is_new = !self.histories.contains_key(&RelPath::default());
+        Repo::at(&self.records.root).filter(|_| is_new).map_or(Ok(0), |repo| repo.history_bytes())
+    }
+
+    fn look(&mut self) -> Result<(Delta, Round)> {
+        let none = Snapshot::new();
+        let known = if self.sent_is_ours { &self.sent } else { &none };
+        let touched =
+            self.last.as_mut().map(|last| self.scanner.rescan(known, last)).transpose()?.flatten();
+        let (last, mut delta) = match (touched, &mut self.last) {
+            (Some(keys), Some(last)) => {
+                self.unsent.extend(keys);
+                (&*last, diff_at(&self.sent, &last.snapshot, &self.unsent))
+            }
+            (_, last) => {
+                let last = last.insert(self.scanner.scan(known)?);
+                let delta = diff(&self.sent, &last.snapshot);
+                self.unsent = delta.iter().map(|(key, _)| key.clone()).collect();
+                (&*last, delta)
+            }
+        };
+        let unchanged = |key: &&Key| self.sent.get(key) == last.snapshot.get(key);
+        let again =
+            self.lacking.iter().filter(unchanged).filter_map(|k| self.sent.get_key_value(k));
+        // IGNORED-STAYS: what is on disk there is not what the target once had.
+        let may_go = |key: &Key| !matches!(key, Key::File(path) if last.withholds(path));
+        delta.extend(again.map(|(key, value)| (key.clone(), may_go(key).then(|| value.clone()))));
+        let mut round = Round {
+            left_behind: last.left_behind.iter().take(MAX_NAMED).cloned().collect(),
+            ..Round::default()
+        };
+        let are_current = self.setups.as_ref().is_some_and(|(_, rules)| {
+            let may_have_changed = || delta.iter().any(|(key, _)| Setup::depends_on(key));
+            *rules == last.rules && !(self.draft.is_some() && may_have_changed())
+        });
+        if !are_current {
+            self.setups = Some((Setup::of_all(&self.records.root, last)?, last.rules.clone()));
+        }
+        round.has_filters = self.setups().iter().any(Setup::has_filters);
+        round.files = delta.iter().filter(|(key, _)| matches!(key, Key::File(_))).count() as u64;
+        round.bytes = self.bytes_of(&delta);
+        Ok((delta, round))
+    }
+
+    /// The files that a whole scan finds to differ from what was sent: written since, or in a way
+    /// that no watcher sees.
+    pub fn missed(&mut self) -> Result<Vec<String>> {
+        self.last = None;
+        let (delta, _) = crate::watch::second_look(|| self.look()).transpose()?.unwrap_or_default();
+        let files = delta.into_iter().filter(|(key, _)| matches!(key, Key::File(_)));
+        Ok(files.take(MAX_NAMED).map(|(key, _)| key.to_string()).collect())
+    }
+
+    fn setups(&self) -> &[Setup] {
+        self.setups.as_ref().map_or(&[], |(setups, _)| setups)
+    }
+
+    fn bytes_of(&self, delta: &Delta) -> u64 {
+        let size = |(_, value): &(Key, Option<Value>)| match value {
+            Some(Value::File { hash, size, .. }) if !self.blobs_held.contains(hash) => *size,
+            Some(_) | None => 0,
+        };
+        delta.iter().map(size).sum()
+    }
+
+    /// Sends what has changed since the last round.
+    pub fn round(&mut self, sink: Sink) -> Result<Round> {
+        let (identity, is_first) = (self.records.bases(), self.draft.is_none());
+        let (mut delta, mut round) = self.look()?;
+        let captures = self.capture_databases(&mut delta)?;
+        round.bytes = self.bytes_of(&delta);
+        sink(Part::Begin { bytes: round.bytes })?;
+        let has_new_setups = self.setups() != self.setups_sent;
+        if has_new_setups {
+            self.setups_sent = self.setups().to_vec();
+            sink(Part::Setups(self.setups_sent.clone()))?;
+        }
+        let packed = self.send_objects(&delta, sink)?;
+        let from_git = self.send_files(&mut delta, &packed, &captures, sink)?;
+        // NO-LOST-FILE: to a scan, a folder that is taken away looks as if its files were being deleted.
+        if self.records.bases() != identity {
+            return Err(Error::Unsupported(format!("{} is gone", self.records.root.display())));
+        }
+        send_manifest(&delta, &from_git, sink)?;
+        let draft = match &mut self.draft {
+            Some(draft) => draft,
+            none => none.insert(self.records.draft(&self.id, &self.sent)?),
+        };
+        draft.append(&delta)?;
+
+        self.old_place.look_in_entries(&delta);
+        self.records.note_old_places(self.old_place.take_names())?;
+        let last = self.last.as_ref().expect("it has looked");
+        let remarks = self.records.remarks(last, &delta, is_first)?;
+        if has_new_setups || remarks.has_news() {
+            self.on_record_as = None;
+        }
+        self.count_as_sent(delta);
+        self.sent_is_ours = true;
+        if self.on_record_as.is_none() {
+            self.records.note_state(self.fingerprint)?;
+        }
+        round.warnings = remarks.warnings();
+        sink(Part::End(remarks))?;
+        Ok(round)
+    }
+
+    /// Puts what has been sent on record as the snapshot `id`, and goes on. False, with nothing
+    /// done, if the last checkpoint has it all.
+    pub fn checkpoint(&mut self, id: &str) -> Result<bool> {
+        if self.on_record_as.is_some() {
+            return Ok(false);
+        }
+        self.records.draft_checkpoint(&self.id, id)?;
+        self.records.confirm(id)?;
+        self.on_record_as = Some(id.to_owned());
+        Ok(true)
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.records.discard(&self.id);
+    }
+}
+
+fn send_manifest(delta: &Delta, from_git: &[FromGit], sink: Sink) -> Result<()> {
+    let built: HashSet<&RelPath> = from_git.iter().map(|file| &file.path).collect();
+    let is_built = |key: &Key| matches!(key, Key::File(path) if built.contains(path));
+    let rest: Delta = delta.iter().filter(|(key, _)| !is_built(key)).cloned().collect();
+    rest.chunks(DELTA_ENTRIES).try_for_each(|piece| sink(Part::Delta(piece.to_vec())))?;
+    from_git.chunks(DELTA_ENTRIES).try_for_each(|piece| sink(Part::FromGit(piece.to_vec())))
+}

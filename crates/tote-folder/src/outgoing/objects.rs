@@ -1,0 +1,64 @@
+//! Sending the git objects that a round's refs and index entries name.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::Read;
+use std::path::Path;
+
+use super::Outgoing;
+use crate::disk;
+use crate::error::{At, Result};
+use crate::git::{Packing, Repo, Setup, format_of, object_ids};
+use crate::snapshot::{Delta, GitKey, Key, Part, RelPath, Sink};
+
+impl Outgoing {
+    /// Returns the blobs that the target can now build files from.
+    pub(super) fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<HashSet<String>> {
+        let mut packed = HashSet::new();
+        let mut named: BTreeMap<&RelPath, (Vec<String>, Vec<String>, bool)> = BTreeMap::new();
+        for (key, value) in delta {
+            let Key::Git(repo, key) = key else { continue };
+            let (tips, blobs, deepened) = named.entry(repo).or_default();
+            let ids = value.iter().flat_map(object_ids);
+            match key {
+                GitKey::Ref(_) | GitKey::Stash | GitKey::Operation => tips.extend(ids),
+                GitKey::Index(_) => blobs.extend(ids),
+                GitKey::Meta(name) => *deepened |= name == "shallow",
+                // The target deletes its copy too, so a later one in this place begins with nothing.
+                GitKey::Format if value.is_none() => drop(self.histories.remove(repo)),
+                GitKey::Format | GitKey::Config(_) => {}
+            }
+        }
+        for (at, (tips, blobs, deepened)) in named {
+            let Some(repo) = Repo::at(&at.under(&self.records.root)) else { continue };
+            let (mut tips, held) =
+                (repo.present(&tips)?, self.histories.entry(at.clone()).or_default());
+            if deepened {
+                tips.extend(repo.parents(&held.ends)?);
+            }
+            let blobs = repo.present(&blobs)?;
+            let wanted = [&tips[..], &blobs].concat();
+            let Some(format) = wanted.first().map(|id| format_of(id)) else { continue };
+            let setup = self.setups_sent.iter().find(|setup| setup.at == *at);
+            if setup.is_some_and(Setup::uses_lfs) {
+                for path in repo.unpushed_large_files(&wanted, held)? {
+                    send_bytes(&mut disk::open(&path).at(&path)?, &path, sink)?;
+                    sink(Part::LargeFile { repo: at.clone(), format: format.into() })?;
+                }
+            }
+            let from_partial = setup.is_some_and(Setup::is_partial);
+            let to_partial = self.partial_clones.contains(at);
+            let packing = Packing { thin: !from_partial && !to_partial, from_partial };
+            repo.pack(&wanted, held, packing, |pack| send_bytes(pack, &repo.dot_git, sink))?;
+            sink(Part::Pack { repo: at.clone(), format: format.into() })?;
+            held.tips.extend(tips);
+            if packing.thin {
+                packed.extend(blobs);
+            }
+        }
+        Ok(packed)
+    }
+}
+
+fn send_bytes(from: &mut dyn Read, path: &Path, sink: Sink) -> Result<()> {
+    disk::each_piece(from, path, |piece| sink(Part::Bytes(piece.into())))
+}

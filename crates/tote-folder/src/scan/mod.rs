@@ -1,0 +1,427 @@
+//! Reading a folder into a snapshot: what git tracks, what it has never ignored, and what the user
+//! includes.
+
+mod ignored;
+mod repository;
+mod rescan;
+mod rules;
+mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::{self, DirEntry, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ignored::{Findings, Ignored};
+use repository::RepoCache;
+pub(crate) use rules::{RuleFile, RuleFiles, RuleSource};
+pub use verdict::Includes;
+use verdict::{Exceptions, Scope, Standing, Verdict};
+
+use crate::disk::{self, STAGE_NAME};
+use crate::error::{At, Error, Result};
+use crate::git::{self, Repo};
+use crate::records::Records;
+use crate::snapshot::{
+    Key, RelPath, Snapshot, Value, files_in, is_dot_git, repo_entries, repos_in,
+};
+use crate::spelling::Spellings;
+use crate::watch::Watcher;
+use crate::{MAX_ENTRIES, MAX_FILE_BYTES, database, jujutsu, links};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stamp([i64; 7]);
+
+impl Stamp {
+    fn of(meta: &Metadata) -> Stamp {
+        let (size, inode, mode) = (meta.size() as i64, meta.ino() as i64, meta.mode().into());
+        Stamp([meta.ctime(), meta.ctime_nsec(), meta.mtime(), meta.mtime_nsec(), size, inode, mode])
+    }
+
+    /// A file can change again within its clock's tick and keep its stamp, so a fresh one proves
+    /// nothing later.
+    fn settled(self, now: i64) -> Option<Stamp> {
+        (now - self.0[0] > 2).then_some(self)
+    }
+}
+
+/// Remembers hashes between scans.
+pub(crate) struct Scanner {
+    root: PathBuf,
+    /// None for a folder of tote's own, of which nothing is remembered.
+    records: Option<Records>,
+    exceptions: Exceptions,
+    files: HashMap<RelPath, (Stamp, Value)>,
+    repos: HashMap<RelPath, RepoCache>,
+    spellings: Spellings,
+    max_entries: usize,
+    /// With each watched folder, what its entries inherit.
+    watched: Option<(Watcher, HashMap<RelPath, Scope>)>,
+}
+
+pub(crate) struct Scan {
+    pub snapshot: Snapshot,
+    pub left_behind: BTreeSet<String>,
+    /// Files and folders for which the snapshot has what was known before, and not what is on disk.
+    pub withheld: BTreeSet<RelPath>,
+    pub rules: RuleFiles,
+}
+
+struct Walk<'a> {
+    known: &'a Snapshot,
+    ignored: Ignored,
+    /// False if only what is ignored matters.
+    reads_content: bool,
+    /// In Unix seconds.
+    began: i64,
+    found: Vec<(Key, Value)>,
+    unread: Vec<(RelPath, Metadata)>,
+    left_behind: Vec<String>,
+    /// What stays though no rule names it.
+    held_back: Vec<String>,
+    withheld: Vec<RelPath>,
+    rules: RuleFiles,
+    findings: Findings,
+    volumes: Vec<RelPath>,
+}
+
+impl Scanner {
+    pub(crate) fn new(records: &Records, includes: &Includes) -> Result<Scanner> {
+        Ok(Scanner { records: Some(records.clone()), ..Scanner::at(&records.root, includes)? })
+    }
+
+    /// For a folder that tote is building, in which nothing is ignored.
+    pub(crate) fn of_everything_in(root: &Path) -> Result<Scanner> {
+        Scanner::at(root, &Includes { files: vec!["*".into()], worktrees: Vec::new() })
+    }
+
+    fn at(root: &Path, includes: &Includes) -> Result<Scanner> {
+        Ok(Scanner {
+            root: root.to_owned(),
+            records: None,
+            exceptions: Exceptions::new(root, includes)?,
+            files: HashMap::new(),
+            repos: HashMap::new(),
+            spellings: Spellings::default(),
+            max_entries: MAX_ENTRIES,
+            watched: None,
+        })
+    }
+
+    /// A path in `known` that is ignored or unreadable keeps its value there: that is no deletion.
+    pub(crate) fn scan(&mut self, known: &Snapshot) -> Result<Scan> {
+        let walk = self.begin(known)?;
+        self.walk_all(walk)
+    }
+
+    /// Only puts on record what is ignored.
+    fn survey(&mut self) -> Result<()> {
+        let nothing = Snapshot::new();
+        let walk = Walk { reads_content: false, ..self.begin(&nothing)? };
+        self.walk_all(walk).map(drop)
+    }
+
+    pub(crate) fn on_disk(&self, path: &RelPath) -> PathBuf {
+        self.spellings.on_disk(path, &self.root)
+    }
+
+    fn begin<'a>(&self, known: &'a Snapshot) -> Result<Walk<'a>> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Ok(Walk {
+            known,
+            ignored: self.records.as_ref().map(Records::note).transpose()?.unwrap_or_default(),
+            reads_content: true,
+            began: now.as_secs() as i64,
+            found: Vec::new(),
+            unread: Vec::new(),
+            left_behind: Vec::new(),
+            held_back: Vec::new(),
+            withheld: Vec::new(),
+            rules: RuleFiles::new(),
+            findings: Findings::default(),
+            volumes: Vec::new(),
+        })
+    }
+
+    fn walk_all(&mut self, mut walk: Walk) -> Result<Scan> {
+        self.news();
+        self.exceptions.look_for_worktrees();
+        self.spellings = Spellings::default();
+        self.walk(&RelPath::default(), Scope::default(), &mut walk)?;
+        self.put_on_record(&mut walk, true)?;
+        Ok(self.finish(walk))
+    }
+
+    fn put_on_record(&self, walk: &mut Walk, is_whole: bool) -> Result<()> {
+        let Some(records) = &self.records else { return Ok(()) };
+        let findings = std::mem::take(&mut walk.findings);
+        if is_whole || !findings.ignored.is_empty() || !findings.released.is_empty() {
+            let rules = is_whole.then_some(&walk.rules);
+            records.change_note(|known: &mut Ignored| known.add(records, findings, rules))?;
+        }
+        records.note_volumes(&walk.volumes)?;
+        // A survey knows nothing of what the user includes.
+        if walk.reads_content { records.note_held_back(&walk.held_back) } else { Ok(()) }
+    }
+
+    /// Hashes the files whose stamps were new.
+    fn finish(&mut self, mut walk: Walk) -> Scan {
+        let unread = std::mem::take(&mut walk.unread);
+        let read = in_parallel(&unread, |(path, meta)| disk::read(&self.on_disk(path), meta));
+        for ((path, meta), value) in unread.into_iter().zip(read) {
+            match value {
+                Ok(Some(value)) => {
+                    if let Some(stamp) = Stamp::of(&meta).settled(walk.began) {
+                        self.files.insert(path.clone(), (stamp, value.clone()));
+                    }
+                    walk.found.push((Key::File(path), value));
+                }
+                Err(e) if e.kind() == ErrorKind::NotFound => {}
+                Ok(None) | Err(_) => self.pass_over(&path, &mut walk),
+            }
+        }
+        Scan {
+            snapshot: BTreeMap::from_iter(walk.found),
+            left_behind: walk.left_behind.into_iter().collect(),
+            withheld: walk.withheld.into_iter().collect(),
+            rules: walk.rules,
+        }
+    }
+
+    fn walk(&mut self, folder: &RelPath, mut scope: Scope, walk: &mut Walk) -> Result<()> {
+        let path = self.on_disk(folder);
+        if let Some((watcher, _)) = &mut self.watched {
+            watcher.add(&path, Some(folder.clone()));
+        }
+        let entries = match fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+            Ok(entries) => entries,
+            Err(e) if folder.is_root() => return Err(e).at(&path),
+            Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(_) => {
+                self.pass_over(folder, walk);
+                return Ok(());
+            }
+        };
+        if !folder.is_root() {
+            if has(&entries, "HEAD") && git::serves_a_checkout_in(&path, &self.root) {
+                // What it holds travels as the state of those checkouts.
+                self.keep_as_known(folder, walk);
+                return Ok(());
+            } else if disk::is_mount_point(&path) {
+                walk.volumes.push(folder.clone());
+            }
+        }
+        let is_wanted = scope.included || scope.standing == Standing::Free;
+        self.read_rules(folder, &entries, &mut scope, walk)?;
+        if let Some((_, scopes)) = &mut self.watched {
+            scopes.insert(folder.clone(), scope.for_later());
+        }
+        let before = walk.count();
+        for entry in &entries {
+            let name = entry.file_name();
+            if !is_dot_git(name.as_bytes()) && name != STAGE_NAME {
+                let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
+                let path = self.path_of(folder, name.as_bytes(), &scope)?;
+                self.visit(path, is_dir, || entry.metadata(), &scope, walk)?;
+            }
+        }
+        if walk.count() == before && !folder.is_root() && is_wanted {
+            walk.found.push((Key::File(folder.clone()), Value::Dir));
+        }
+        if walk.count() > self.max_entries {
+            let problem = format!("the folder has over {} entries", self.max_entries);
+            return Err(Error::Unsupported(problem));
+        }
+        Ok(())
+    }
+
+    /// Enters the folder's repository, if it is one, and its `.gitignore`.
+    fn read_rules(
+        &mut self,
+        folder: &RelPath,
+        entries: &[DirEntry],
+        scope: &mut Scope,
+        walk: &mut Walk,
+    ) -> Result<()> {
+        let (path, place) = (self.on_disk(folder), folder.under(&self.root));
+        // An ignored folder may be entered for one included file, which is no leave for its history.
+        let may_be_a_repo = has(entries, ".git")
+            && (scope.included || scope.standing == Standing::Free || scope.tracks(folder));
+        if let Some((watcher, _)) = self.watched.as_mut().filter(|_| may_be_a_repo) {
+            // A clone makes this folder first, and what makes it a repository later.
+            watcher.add(&path.join(".git"), None);
+        }
+        let (mut own, mut unseen) = (None, Vec::new());
+        if let Some(repo) = may_be_a_repo.then(|| Repo::at(&path)).flatten() {
+            own = Some(self.enter_repo(folder, &repo, scope, walk)?);
+            unseen = Scanner::unseen_gitignores(&repo, scope, walk)?;
+            if scope.standing == Standing::Ignored {
+                scope.standing = Standing::Free;
+            }
+        }
+        let source = RuleSource::Repository(folder.clone());
+        let before = walk.ignored.rules_before(&source, own.as_ref());
+        let is_a_new_worktree = before.is_none() && self.exceptions.is_worktree(folder);
+        let before = if is_a_new_worktree { own.as_ref() } else { before };
+        scope.rules.enter_repository(&place, own.as_ref(), before);
+        let is_a_repo = own.is_some();
+        walk.rules.extend(own.map(|own| (source, own)));
+
+        let text = has(entries, ".gitignore").then(|| fs::read(path.join(".gitignore")).ok());
+        let now = text
+            .flatten()
+            .map(|text| RuleFile { text: text.into(), ignores_case: scope.ignores_case });
+        let source = RuleSource::Folder(folder.clone());
+        let before = walk.ignored.rules_before(&source, now.as_ref());
+        unseen.retain(|older| Some(older) != now.as_ref());
+        scope.rules.enter_folder(&place, now.as_ref(), before, &unseen);
+        if let Some(now) = now {
+            walk.findings.applied.extend(is_a_repo.then(|| blake3::hash(&now.text)));
+            walk.rules.insert(source, now);
+        }
+        Ok(())
+    }
+
+    fn visit(
+        &mut self,
+        path: RelPath,
+        is_dir: bool,
+        metadata: impl FnOnce() -> io::Result<Metadata>,
+        scope: &Scope,
+        walk: &mut Walk,
+    ) -> Result<()> {
+        // A database's journal is a part of it, and goes or stays with it.
+        let database = database::main_file_of(&path)
+            .filter(|main| !is_dir && database::is_at(&self.on_disk(main)));
+        if jujutsu::stays(&path) || (database.is_some() && database::is_shared_memory(&path)) {
+            return Ok(());
+        }
+        let judged = database.as_ref().unwrap_or(&path);
+        let standing = match self.exceptions.judge(judged, is_dir, scope, &walk.ignored) {
+            Verdict::Travels(standing) => standing,
+            Verdict::Stays(standing) => {
+                self.leave_behind(path, is_dir, standing, walk);
+                return Ok(());
+            }
+        };
+        if standing == Standing::Released && walk.ignored.paths.contains(&path) {
+            walk.findings.released.push(path.clone());
+        }
+        if is_dir {
+            let included = self.exceptions.include(&path, true, scope);
+            return self.walk(&path, Scope { standing, included, ..scope.clone() }, walk);
+        } else if !walk.reads_content {
+            return Ok(());
+        }
+        match (metadata(), self.files.get(&path)) {
+            (Ok(meta), _) if meta.len() > MAX_FILE_BYTES => {
+                let problem = format!("{path} is larger than {} GiB", MAX_FILE_BYTES >> 30);
+                return Err(Error::Unsupported(problem));
+            }
+            (Ok(meta), _) if meta.len() == 0 && database.is_some() && !scope.tracks(&path) => {}
+            // With another target, a tracked link would be an edit that nobody has made.
+            (Ok(meta), _) if meta.is_symlink() && !scope.tracks(&path) => {
+                if let Ok(Some(link)) = disk::read(&self.on_disk(&path), &meta) {
+                    walk.found.push((Key::File(path), links::portable(link, &self.root)));
+                }
+            }
+            (Ok(meta), Some((stamp, value))) if *stamp == Stamp::of(&meta) => {
+                walk.found.push((Key::File(path), value.clone()));
+            }
+            (Ok(meta), _) => walk.unread.push((path, meta)),
+            (Err(e), _) if e.kind() == ErrorKind::NotFound => {}
+            (Err(_), _) => self.pass_over(&path, walk),
+        }
+        Ok(())
+    }
+
+    fn leave_behind(&self, path: RelPath, is_dir: bool, standing: Standing, walk: &mut Walk) {
+        if !walk.ignored.paths.contains(&path) {
+            walk.findings.ignored.push(path.clone());
+        }
+        let key = Key::File(path.clone());
+        let is_as_known = |known: &&Value| {
+            let on_disk = || disk::value_at(&self.on_disk(&path)).ok().flatten();
+            !is_dir && on_disk() == Some(links::local((*known).clone(), &self.root))
+        };
+        if let Some(known) = walk.known.get(&key).filter(is_as_known) {
+            return walk.found.push((key, known.clone()));
+        }
+        let name = format!("{path}{}", if is_dir { "/" } else { "" });
+        walk.held_back.extend((standing == Standing::HeldBack).then(|| name.clone()));
+        walk.left_behind.push(name);
+        self.keep_as_known(&path, walk);
+    }
+
+    fn pass_over(&self, path: &RelPath, walk: &mut Walk) {
+        walk.left_behind.push(format!("{path} (unreadable)"));
+        self.keep_as_known(path, walk);
+    }
+
+    /// Copies what is known of `path` and of all below it, unless that is seen to be gone.
+    fn keep_as_known(&self, path: &RelPath, walk: &mut Walk) {
+        let (known, before) = (walk.known, walk.found.len());
+        let may_exist = |path: &RelPath| !matches!(disk::stat(&self.on_disk(path)), Ok(None));
+        let itself = known.get(&Key::File(path.clone())).map(|value| (path, value));
+        for (file, value) in files_in(known, path).chain(itself) {
+            walk.found.extend(may_exist(file).then(|| (Key::File(file.clone()), value.clone())));
+        }
+        if walk.found.len() == before {
+            return;
+        }
+        for at in repos_in(known) {
+            if at.is_within(path) && may_exist(&at.join(b".git")) {
+                let entries = repo_entries(known, &at);
+                walk.found.extend(entries.map(|(key, value)| (key.of(&at), value.clone())));
+            }
+        }
+        walk.withheld.push(path.clone());
+    }
+}
+
+impl Scan {
+    pub(crate) fn withholds(&self, path: &RelPath) -> bool {
+        self.withheld.iter().any(|withheld| path.is_within(withheld))
+    }
+}
+
+impl Walk<'_> {
+    fn count(&self) -> usize {
+        self.found.len() + self.unread.len()
+    }
+}
+
+fn has(entries: &[DirEntry], name: &str) -> bool {
+    entries.iter().any(|entry| entry.file_name() == name)
+}
+
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    std::thread::scope(|scope| {
+        let work = &work;
+        let share = |items| scope.spawn(move || <[T]>::iter(items).map(work).collect::<Vec<R>>());
+        let shares: Vec<_> =
+            items.chunks(items.len().div_ceil(threads).max(64)).map(share).collect();
+        shares.into_iter().flat_map(|share| share.join().expect("reading does not panic")).collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_is_refused_one_entry_past_the_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut scanner =
+            Scanner { max_entries: 2, ..Scanner::of_everything_in(folder.path()).unwrap() };
+        let accepted = ["a", "b", "c"].map(|name| {
+            fs::write(folder.path().join(name), "").unwrap();
+            scanner.scan(&Snapshot::new()).is_ok()
+        });
+        assert_eq!(accepted, [true, true, false]);
+    }
+}
