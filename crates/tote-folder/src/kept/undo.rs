@@ -1,5 +1,6 @@
 //! Reversing a step. That is an apply like any other, and so leaves a step of its own.
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,8 @@ struct Reverser<'a> {
     records: &'a Records,
     filed: &'a Filed,
     journal: Journal,
+    /// The paths whose present content the journal takes away.
+    leaving: HashSet<PathBuf>,
     losses: Vec<(RelPath, Losses)>,
     restored: Restored,
 }
@@ -154,6 +157,7 @@ impl<'a> Reverser<'a> {
             records,
             filed,
             journal: Journal::empty(&id, root, stage.join(APPLIES).join(&id))?,
+            leaving: HashSet::new(),
             losses: Vec::new(),
             restored: Restored {
                 at: filed.step.at,
@@ -192,9 +196,10 @@ impl<'a> Reverser<'a> {
     /// `copy` has what gave way in the swap, if that is still to be had.
     fn plan_swap(&mut self, swap: &Swap, copy: &Path) -> Result<()> {
         let (root, path) = (&self.records.root, swap.path());
-        let now = match disk::obstacle_between(root, path)? {
-            Some(_) => None,
-            None => disk::value_at(path)?,
+        let goes_with_its_folder = path.ancestors().any(|one| self.leaving.contains(one));
+        let now = match goes_with_its_folder || disk::obstacle_between(root, path)?.is_some() {
+            true => None,
+            false => disk::value_at(path)?,
         };
         if let Some(Value::File { mode, .. }) = &swap.old
             && copy.exists()
@@ -206,7 +211,7 @@ impl<'a> Reverser<'a> {
         if swap.old.is_some() && old.is_none() {
             self.restored.missing.push(swap.name.clone());
             return Ok(());
-        } else if now == old && (now != Some(Value::Dir) || swap.new.is_some()) {
+        } else if now == old && now != Some(Value::Dir) {
             return disk::remove_tree(copy);
         } else if now == Some(Value::Dir) && old.is_none() && !is_git && path != root {
             // Whatever has been put into it since is no part of the step.
@@ -216,8 +221,9 @@ impl<'a> Reverser<'a> {
         if old.is_some() {
             self.clear_the_way_to(path)?;
         }
-        let is_as_left =
-            now == swap.new || is_git || (now == Some(Value::Dir) && swap.new.is_none());
+        // A folder in place of a file has been emptied by the swaps before this one.
+        let is_emptied = now == Some(Value::Dir) && old != now && swap.new.is_none();
+        let is_as_left = now == swap.new || is_git || is_emptied;
         self.restored.changed_since.extend((!is_as_left).then(|| swap.name.clone()));
         match &old {
             Some(_) => {
@@ -229,6 +235,7 @@ impl<'a> Reverser<'a> {
         }
         let worktree = Repo::at(&path.with_file_name("")).filter(|_| path.ends_with(".git"));
         let entry = worktree.filter(|_| old.is_none()).and_then(|repo| repo.worktree_entry());
+        self.leaving.extend(now.is_some().then(|| path.to_owned()));
         self.journal.swaps.push(Swap::of(swap.name.clone(), path, now, old));
         let is_a_swap =
             |entry: &PathBuf| self.filed.step.swaps.iter().any(|one| one.path() == entry);
@@ -242,7 +249,8 @@ impl<'a> Reverser<'a> {
     fn clear_the_way_to(&mut self, path: &Path) -> Result<()> {
         let root = &self.records.root;
         let Some(obstacle) = disk::obstacle_between(root, path)? else { return Ok(()) };
-        if self.journal.swaps.iter().all(|swap| swap.path() != obstacle) {
+        if !obstacle.ancestors().any(|one| self.leaving.contains(one)) {
+            self.leaving.insert(obstacle.to_owned());
             let name = obstacle.strip_prefix(root).unwrap_or(obstacle).display().to_string();
             self.restored.changed_since.push(name.clone());
             self.journal.swaps.push(Swap::of(name, obstacle, disk::value_at(obstacle)?, None));

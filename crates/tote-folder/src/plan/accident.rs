@@ -122,7 +122,12 @@ fn most_is_gone(sides: &Sides, plan: &Plan) -> Option<Accident> {
     let of = files_in(sides.base, &top).filter(|(_, value)| **value != Value::Dir).count();
     let is_by_git = tracks_any && tracked.iter().all(|key| !sides.theirs.contains_key(key));
     let is_most = if is_by_git { gone * 10 > of * 9 } else { gone * 2 > of };
-    (gone == of || (is_most && gone >= MANY_DELETED)).then_some(Accident::MostIsGone { gone, of })
+    // `rm -rf *` spares what is hidden.
+    let is_visible = |(path, value): (&RelPath, &Value)| {
+        !path.as_bytes().starts_with(b".") && *value != Value::Dir
+    };
+    let is_all = !files_in(sides.theirs, &top).any(is_visible);
+    (is_all || (is_most && gone >= MANY_DELETED)).then_some(Accident::MostIsGone { gone, of })
 }
 
 /// To another branch, or to another part of a sparse checkout.

@@ -89,6 +89,24 @@ fn work_done_since_is_named_and_kept_and_other_files_are_left_alone() {
 }
 
 #[test]
+fn an_undo_gets_past_whatever_stands_in_a_files_place_since() {
+    for (there, since) in [
+        ("rm -r d; echo file > d", "rm d; mkdir d; echo later > d/x"),
+        ("rm d/x", "rm -rf d; ln -s .. d"),
+        ("rm d/x", "mkdir -p d/x; echo later > d/x/y"),
+    ] {
+        let (laptop, server) = apart("mkdir d; echo first > d/x; touch stays", "", there);
+        server.carry(&laptop);
+        laptop.sh(since);
+        let later = laptop.describe();
+        laptop.undo(Undo::Last);
+        assert_eq!(laptop.read("d/x"), "first\n", "{since}");
+        laptop.undo(Undo::Redo);
+        assert_eq!(laptop.describe(), later, "{since}");
+    }
+}
+
+#[test]
 fn one_file_is_restored_past_later_changes_and_then_its_version_before() {
     let (laptop, server) = apart("echo 1 > notes; touch other", "", "");
     for work in ["echo 2 > notes", "rm notes", "echo new > other"] {
