@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::{fs, io};
 
+use bstr::ByteSlice;
 use similar::{ChangeTag, TextDiff};
 
 use super::{Content, displace};
@@ -21,9 +22,18 @@ pub(super) fn into(path: &Path, base: &Path, theirs: &[u8]) -> io::Result<()> {
             displace(path)?;
             write_changed(path, merged.as_ref().map_or(theirs, String::as_bytes))?;
         }
-        _ => write_changed(path, theirs)?,
+        Some(ours) if drops_a_line(&ours, theirs) => {
+            displace(path)?;
+            write_changed(path, theirs)?;
+        }
+        Some(_) | None => write_changed(path, theirs)?,
     }
     write_changed(base, theirs)
+}
+
+fn drops_a_line(old: &[u8], new: &[u8]) -> bool {
+    let kept: HashSet<&[u8]> = new.lines().collect();
+    old.lines().any(|line| !kept.contains(line))
 }
 
 fn write_changed(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -47,6 +57,18 @@ fn lines(base: &str, ours: &str, theirs: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_comes_back_with_less_is_kept_beside_it() {
+        for (theirs, files) in [("one\ntwo\n", 2), ("", 3)] {
+            let folder = tempfile::tempdir().unwrap();
+            let [path, base] = ["notes", "base"].map(|name| folder.path().join(name));
+            fs::write(&path, "one\n").and_then(|()| fs::write(&base, "one\n")).unwrap();
+            into(&path, &base, theirs.as_bytes()).unwrap();
+            assert_eq!(fs::read_to_string(&path).unwrap(), theirs);
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), files);
+        }
+    }
 
     #[test]
     fn what_either_side_added_stays_and_what_one_dropped_goes() {

@@ -116,4 +116,7 @@ fn a_subagents_ignored_worktree_travels_without_its_siblings() {
         server.sh("cd .claude/worktrees; ls; git -C agent-1 status --short"),
         "agent-1\n?? work\n"
     );
+
+    laptop.tote("new d --cwd .claude/worktrees/feat");
+    assert_has(&laptop.tote("move d cloud --dry-run")["warnings"], "only their commits travel");
 }

@@ -47,6 +47,7 @@ pub(super) async fn offer(
     let from_editor = slot.surroundings().await.mcp_servers.into_iter();
     let from_editor = from_editor.filter_map(|server| server["name"].as_str().map(String::from));
     let mut warnings = neighbours(here, &slot.id, root);
+    warnings.extend(folder.as_ref().and_then(|(_, includes)| subagents_outside(root, includes)));
     let earlier_root = match came_to {
         Some(folder) => Some(root_of(&folder, &home).await?).filter(|earlier| earlier != root),
         None => None,
@@ -120,6 +121,20 @@ async fn changes_left_in(here: &Arc<Here>, root: PathBuf, travels: &Path) -> Opt
             root.display(),
             here.hostname,
             some_of(&files)
+        )
+    })
+}
+
+/// A warning for a chat in a worktree, whose subagents get theirs in the main checkout.
+fn subagents_outside(root: &Path, includes: &Includes) -> Option<String> {
+    let main = Checkout::around(root).filter(Checkout::is_linked)?.main;
+    let worktrees = includes.worktrees_in(&main).ok()?;
+    let others = worktrees.iter().filter(|worktree| *worktree != root);
+    let names: Vec<String> = others.map(|worktree| worktree.display().to_string()).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "subagents' worktrees outside the folder stay, and only their commits travel: {}",
+            some_of(&names)
         )
     })
 }

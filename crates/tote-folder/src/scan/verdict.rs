@@ -59,6 +59,15 @@ pub(super) enum Verdict {
     Stays(Standing),
 }
 
+impl Includes {
+    /// The worktrees that its patterns name in the folder `root`.
+    pub fn worktrees_in(&self, root: &Path) -> Result<Vec<PathBuf>> {
+        let mut exceptions = Exceptions::new(root, self)?;
+        exceptions.look_for_worktrees();
+        Ok(exceptions.worktrees)
+    }
+}
+
 impl Exceptions {
     pub(super) fn new(root: &Path, includes: &Includes) -> Result<Exceptions> {
         let matcher = |patterns: &[String]| {
