@@ -14,28 +14,15 @@ const LOGIN_SHELL_WAIT: Duration = Duration::from_secs(5);
 /// Names the chat, in whatever `tote exec` runs for it.
 pub const EXEC_VARIABLE: &str = "TOTE_EXEC";
 
-/// These say "you are inside an agent's session". An agent that inherits them refuses to start or
-/// saves no transcript, and a daemon that inherits our own marker would be ended as a stray.
-const SESSION_MARKERS: [&str; 15] = [
-    EXEC_VARIABLE,
-    MARKER_VARIABLE,
-    "TOTE_CHAT",
-    "TOTE_SPOOL",
-    "CLAUDECODE",
-    "CLAUDE_CODE_CHILD_SESSION",
-    "CLAUDE_CODE_ENTRYPOINT",
-    "CLAUDE_CODE_SESSION_ID",
-    "CLAUDE_CODE_SSE_PORT",
-    "CODEX_SANDBOX",
-    "CODEX_SANDBOX_NETWORK_DISABLED",
-    "CODEX_THREAD_ID",
-    "GEMINI_CLI",
-    "TMUX",
-    "TMUX_PANE",
-];
+/// Like each agent's, these say "you are inside a session". An agent that inherits one refuses to start
+/// or saves no transcript, and a daemon that inherits our own marker would be ended as a stray.
+const OWN_MARKERS: [&str; 6] =
+    [EXEC_VARIABLE, MARKER_VARIABLE, "TOTE_CHAT", "TOTE_SPOOL", "TMUX", "TMUX_PANE"];
 
 pub fn without_markers(mut env: Env) -> Env {
-    env.retain(|name, _| !SESSION_MARKERS.contains(&name.as_str()));
+    for name in OWN_MARKERS.into_iter().chain(crate::Agent::session_markers()) {
+        env.remove(name);
+    }
     env
 }
 

@@ -66,6 +66,12 @@ fn cause(text: &str, zone: TimeZone) -> Cause {
     if says(&["process exited", "session has ended", "app-server exited", "app-server was killed"])
     {
         Cause::AgentExit
+    } else if says(&["invalid_encrypted_content"])
+        || (says(&["encrypted content"]) && says(&["could not be"]))
+    {
+        Cause::ForeignSession
+    } else if says(&["not your usage limit", "could not refresh your login because another"]) {
+        Cause::Provider
     } else if says(&USAGE_LIMITS) {
         Cause::UsageLimit {
             resets: reset_time::read(&text, SystemTime::now(), zone).map(Into::into),
@@ -109,6 +115,11 @@ mod tests {
         assert_eq!(of("exceeded retry limit, last status: 429 Too Many Requests"), Cause::Provider);
         assert_eq!(of("API Error: 529 Overloaded"), Cause::Provider);
         assert_eq!(of("stream disconnected before completion"), Cause::Provider);
+        let passing = [
+            "Server is temporarily limiting requests (not your usage limit)",
+            "Could not refresh your login because another Claude Code process is refreshing it · /login",
+        ];
+        assert_eq!(passing.map(of), [Cause::Provider; 2]);
         assert_eq!(of("unexpected status 401 Unauthorized"), Cause::SignIn);
         assert_eq!(of("API Error: 400 prompt is too long"), Cause::Refused);
     }

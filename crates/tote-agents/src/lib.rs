@@ -14,6 +14,7 @@ mod platform;
 mod ports;
 mod profile;
 mod reset_time;
+mod rules;
 mod signal;
 mod situation;
 mod subagents;
@@ -29,7 +30,8 @@ pub use host::Host;
 pub use past::{Past, Rank};
 pub use platform::uptime;
 pub use ports::{Launch, Open, Report};
-pub use profile::{Agent, Custom, Place};
+pub use profile::{Agent, Custom, Place, Versions, older};
+pub use rules::{Additions, COPY_DATE, Gathered, Listing, Received, Rules, Site, personal_files};
 pub use terminal::{
     PaneDir, has_viewer, hook, preflight, quoted, screen_of, show_status, type_into,
 };

@@ -191,3 +191,5 @@ mod os {
 }
 
 pub(crate) use os::{carrying, command_line, listening, process, processes, sleep_until, using};
+
+pub(crate) const IS_MACOS: bool = cfg!(target_os = "macos");

@@ -6,9 +6,9 @@ use tokio::sync::{mpsc, oneshot};
 use tote_core::chat::{Effect, Fact, Failure};
 use tote_core::{RequestId, Reverted, SessionId};
 
-use crate::Agent;
 use crate::env::Env;
 use crate::tree::Marker;
+use crate::{Additions, Agent};
 
 pub struct Launch {
     pub agent: Agent,
@@ -16,6 +16,10 @@ pub struct Launch {
     pub cwd: PathBuf,
     /// On record before the launch, so that a new daemon can find what a crashed one left.
     pub marker: Marker,
+    /// The rules that came with the chat.
+    pub additions: Additions,
+    /// Where the files that prompts bring are kept.
+    pub attachments: PathBuf,
 }
 
 /// Which session the agent is to work in.

@@ -7,7 +7,6 @@ mod demo;
 mod editor;
 mod follow;
 mod output;
-mod personal;
 mod prompt;
 mod reply;
 mod streams;

@@ -93,7 +93,7 @@ impl fmt::Display for Policy {
 pub fn narrower_mode(asked: Option<String>, ceiling: Option<String>) -> Option<String> {
     let width = |mode: &Option<String>| match mode.as_deref()? {
         "plan" | "read-only" => Some(0),
-        "default" | "manual" => Some(1),
+        "default" | "manual" | "dontAsk" => Some(1),
         "acceptEdits" | "autoEdit" | "workspace-write" => Some(2),
         "auto" | "agent" | "build" => Some(3),
         "bypassPermissions" | "agent-full-access" | "yolo" => Some(4),

@@ -128,6 +128,15 @@ impl Home {
         self.state.join("folders")
     }
 
+    pub(crate) fn all_rules(&self) -> PathBuf {
+        self.state.join("rules")
+    }
+
+    /// Those that have come with the chat.
+    pub(crate) fn rules(&self, chat: &ChatId) -> tote_agents::Received {
+        tote_agents::Received::new(self.all_rules(), chat)
+    }
+
     pub(crate) fn vault(&self, chat: &ChatId) -> tote_agents::Vault {
         tote_agents::Vault::new(self.state.join("sessions").join(chat.as_str()))
     }

@@ -64,6 +64,10 @@ impl Machine {
             "the real agents are not installed: run scripts/test"
         );
         let (url, v1) = (model.url(), format!("{}/v1", model.url()));
+        // These write their system prompt anew at each start, with the machine's paths in it.
+        if ["gemini", "opencode"].contains(&agent) {
+            model.allow_edits();
+        }
         let variables: &[(&str, &str)] = match agent {
             "claude" => {
                 // In its default mode the model rules on each command, which a stand-in cannot do.
@@ -100,7 +104,10 @@ impl Machine {
                 &[("LOCAL_KEY", KEY)]
             }
             "pi" => {
-                let provider = json!({"baseUrl": v1, "api": "openai-completions", "apiKey": KEY, "models": [{"id": "local"}, {"id": "other"}]});
+                // As Pi's own catalogue has it for current models.
+                let compat = json!({"supportsMidConvoSystemMessages": true});
+                let models = json!([{"id": "local", "compat": compat}, {"id": "other"}]);
+                let provider = json!({"baseUrl": v1, "api": "openai-completions", "apiKey": KEY, "models": models});
                 self.write(
                     "~/.pi/agent/models.json",
                     json!({"providers": {"local": provider}}).to_string(),

@@ -68,7 +68,8 @@ pub(crate) async fn start(
     ports: Ports,
     released: oneshot::Receiver<()>,
 ) -> Result<Option<u32>, Failure> {
-    let (program, args) = launch.agent.acp_program(&launch.env)?;
+    let (program, mut args) = launch.agent.acp_program(&launch.env)?;
+    args.extend(launch.additions.flags.clone());
     let connection = holder.start(&launch, &program, &args).await.map_err(|cause| {
         let problem =
             format!("cannot run {} in {}: {cause}", program.display(), launch.cwd.display());

@@ -59,7 +59,7 @@ impl Acp {
 
     /// Not the schema's type, since the user's MCP servers go as they came.
     fn session_params(&self, open: &Open) -> Value {
-        let meta = self.launch.agent.profile_of_its_kind().session_meta();
+        let meta = self.launch.agent.profile_of_its_kind().session_meta(&self.launch.additions);
         json!({"cwd": open.cwd, "mcpServers": open.mcp_servers, "_meta": meta})
     }
 
@@ -175,6 +175,11 @@ impl Acp {
         let (session, name) = (self.pipe.memo.session_id(), setting.name());
         let option = choices::config_option(&self.pipe.memo.options, setting);
         let answer = match &option {
+            Some(option)
+                if setting == Setting::Mode && self.open.is_none() && option.current == wanted =>
+            {
+                return Ok(Ok(()));
+            }
             Some(option) => {
                 let set = SetSessionConfigOptionRequest::new(session, option.id.clone(), wanted);
                 self.call(METHODS.session_set_config_option, set).await?

@@ -1,7 +1,6 @@
 //! Prompts going in, and the agent's messages turned into facts.
 
 use std::collections::HashMap;
-use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{
@@ -91,9 +90,7 @@ impl Acp {
         let (images, others): (Vec<_>, Vec<_>) =
             files.iter().partition(|file| sees && IMAGE_TYPES.contains(&file.mime_type.as_str()));
         for file in others {
-            let dir = self.holder.attachments();
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-            text += &crate::attachment::save(file, &dir)?;
+            text += &crate::attachment::save(file, &self.launch.attachments)?;
         }
         let image = |file: &Attachment| {
             ContentBlock::Image(ImageContent::new(&*file.data, &file.mime_type))

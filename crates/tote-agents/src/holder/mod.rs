@@ -124,11 +124,6 @@ impl Holder {
         Holder { socket: sockets.join(format!("hold-{:.12}", marker.0)), tote, timeout }
     }
 
-    /// For the files that prompts bring.
-    pub(crate) fn attachments(&self) -> PathBuf {
-        self.socket.with_extension("files")
-    }
-
     /// Starts the holder, which starts the agent.
     pub(crate) async fn start(
         &self,
@@ -146,7 +141,8 @@ impl Holder {
             args: args.into(),
         };
         let mut command = tokio::process::Command::new(&self.tote);
-        command.arg("hold").env_clear().envs(&launch.env).current_dir("/").process_group(0);
+        command.arg("hold").env_clear().envs(&launch.env).envs(&launch.additions.env);
+        command.current_dir("/").process_group(0);
         let mut holder =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         holder.stdin.take().expect("it is piped").write_all(&serde_json::to_vec(&setup)?).await?;
@@ -181,7 +177,6 @@ impl Holder {
             let _ = tokio::time::timeout(ANSWER_WAIT, holder.output.read(&mut [0])).await;
         }
         let _ = std::fs::remove_file(&self.socket);
-        let _ = std::fs::remove_dir_all(self.attachments());
     }
 }
 

@@ -28,15 +28,7 @@ impl Custom {
 /// where it is written.
 impl Profile for Custom {
     fn basics(&self) -> Basics {
-        Basics {
-            acp: &[],
-            packages: &[],
-            login: "sign in with the agent's own command",
-            sign_in: &[],
-            personal: &[],
-            starts_early: false,
-            verified: true,
-        }
+        Basics { login: "sign in with the agent's own command", ..Basics::default() }
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {

@@ -4,11 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tote_core::chat::Failure;
 
 use super::shared_file::{read_json, set_json};
-use super::{Basics, Place, Profile, Run, children, store};
+use super::{Basics, Place, Profile, Run, children, keys, store};
 use crate::env::Env;
 use crate::ports::Open;
+use crate::rules::Gathering;
 use crate::signal::{Signal, string};
 use crate::terminal::{Composer, Habits, PaneDir, Screen, Ui, options};
 use crate::vault::files_below;
@@ -44,13 +46,43 @@ impl Profile for Cursor {
     fn basics(&self) -> Basics {
         Basics {
             acp: &["cursor-agent", "acp"],
-            packages: &[],
             login: "run `cursor-agent login`, or set CURSOR_API_KEY",
             sign_in: &["cursor-agent", "login"],
-            personal: &[".cursor/skills"],
-            starts_early: false,
-            verified: false,
+            store: ".cursor",
+            store_variables: &["CURSOR_CONFIG_DIR"],
+            personal: &[".cursor/skills", ".cursor/commands", ".cursor/agents"],
+            in_project: &[".cursor", "AGENTS.md"],
+            runs_unasked: &[
+                ".cursor/cli",
+                ".cursor/hooks",
+                ".cursor/mcp",
+                ".cursor/environment",
+                ".cursor/worktrees",
+            ],
+            ..Basics::default()
         }
+    }
+
+    fn store(&self, env: &Env) -> PathBuf {
+        home(env)
+    }
+
+    /// It takes rules only from its own files.
+    fn gather_rules(&self, gathering: &mut Gathering) -> Result<(), Failure> {
+        let store = home(gathering.env);
+        for pointer in ["/permissions/deny", "/sandbox/mode"] {
+            gathering.require_setting(&store.join("cli-config.json"), pointer)?;
+        }
+        for event in ["beforeShellExecution", "beforeMCPExecution", "beforeReadFile"] {
+            gathering.require_setting(&store.join("hooks.json"), &format!("/hooks/{event}"))?;
+        }
+        let servers = gathering.read(&store.join("mcp.json"))?;
+        gathering.leave_mcp_servers(&servers["mcpServers"]);
+        Ok(())
+    }
+
+    fn mcp_servers(&self, env: &Env, _cwd: &Path) -> Vec<String> {
+        keys(&read_json(&home(env).join("mcp.json"))["mcpServers"])
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
@@ -138,7 +170,13 @@ impl Ui for Cursor {
         set_json(&path, &["version"], 1.into())
     }
 
-    fn arguments(&self, _: &PaneDir, open: &Open, user: &[String]) -> io::Result<Vec<String>> {
+    fn arguments(
+        &self,
+        _: &PaneDir,
+        open: &Open,
+        _: &Value,
+        user: &[String],
+    ) -> io::Result<Vec<String>> {
         let ours = options([
             ("--workspace", open.cwd.to_str()),
             ("--resume", open.resume.as_ref().map(|id| id.as_str())),

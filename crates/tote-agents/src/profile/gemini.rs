@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde_json::{Value, json};
+use tote_core::Host;
+use tote_core::chat::Failure;
 
 use super::shared_file::{read_json, rewrite};
-use super::{Basics, Place, Profile, children, file_name, keys};
+use super::{Asking, Basics, Place, Profile, Tested, children, file_name, keys};
 use crate::env::Env;
+use crate::rules::{Additions, Gathering, Module, Site};
 use crate::vault::{Annex, Content, displace, write_native};
 
 pub(super) struct Gemini;
@@ -17,8 +20,20 @@ pub(super) struct Gemini;
 /// minute. Under a name from the past it is safe.
 const LONG_AGO: &str = "2000-01-01T00-00";
 
+const POLICIES: &str = "policies";
+/// The settings that restrict it.
+const LIMITS: [&str; 7] = [
+    "/tools/core",
+    "/tools/exclude",
+    "/tools/confirmationRequired",
+    "/tools/sandbox",
+    "/security/disableYoloMode",
+    "/mcp/excluded",
+    "/hooks/BeforeTool",
+];
+
 fn store(place: Place) -> PathBuf {
-    place.store("GEMINI_CLI_HOME", "").join(".gemini")
+    Gemini.store(place.env)
 }
 
 fn projects(place: Place) -> Value {
@@ -62,10 +77,62 @@ impl Profile for Gemini {
             packages: &["@google/gemini-cli"],
             login: "run `gemini` and sign in, or set GEMINI_API_KEY",
             sign_in: &["gemini"],
-            personal: &[".gemini/GEMINI.md", ".gemini/commands", ".gemini/skills"],
-            starts_early: false,
-            verified: true,
+            store: ".gemini",
+            store_variables: &["GEMINI_CLI_HOME"],
+            personal: &[
+                ".gemini/GEMINI.md",
+                ".gemini/commands",
+                ".gemini/skills",
+                ".gemini/agents",
+                ".agents/skills",
+            ],
+            in_project: &[".gemini", "GEMINI.md"],
+            runs_unasked: &[
+                ".gemini/settings",
+                ".gemini/hooks",
+                ".gemini/extensions",
+                ".gemini/policies",
+            ],
+            session_markers: &["GEMINI_CLI"],
+            asking: Asking::InMode("default"),
+            tested: &[Tested { program: "gemini", version: "0.72.0", hosts: &[Host::Acp] }],
+            ..Basics::default()
         }
+    }
+
+    fn store(&self, env: &Env) -> PathBuf {
+        super::store(env, "GEMINI_CLI_HOME", "").join(".gemini")
+    }
+
+    /// It takes policies by a flag, and settings only from its own files.
+    fn gather_rules(&self, gathering: &mut Gathering) -> Result<(), Failure> {
+        let store = self.store(gathering.env);
+        for policy in gathering.children(&store.join(POLICIES)) {
+            if policy.extension().is_some_and(|end| end == "toml") {
+                let place = gathering.carry_limit(&policy)?;
+                gathering.rules.modules.push(Module { kind: POLICIES.into(), place });
+            }
+        }
+        for file in
+            [store, gathering.cwd.join(".gemini")].map(|folder| folder.join("settings.json"))
+        {
+            let settings = gathering.read(&file)?;
+            if settings.is_object() && !gathering.travels(&file) {
+                LIMITS.iter().try_for_each(|pointer| gathering.require_setting(&file, pointer))?;
+                gathering.leave_mcp_servers(&settings["mcpServers"]);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_rules(&self, additions: &mut Additions, site: Site, _: &Path) -> Result<(), Failure> {
+        let mut policies: Vec<String> = additions.modules(POLICIES).map(String::from).collect();
+        // With that flag it no longer reads its own.
+        if !policies.is_empty() {
+            policies.push(self.store(site.env).join(POLICIES).display().to_string());
+        }
+        policies.into_iter().for_each(|policy| additions.add_flag("--policy", policy));
+        Ok(())
     }
 
     /// A load leaves a nearly empty twin beside the real file.
@@ -108,9 +175,7 @@ impl Profile for Gemini {
     }
 
     fn mcp_servers(&self, env: &Env, _cwd: &Path) -> Vec<String> {
-        keys(
-            &read_json(&super::store(env, "GEMINI_CLI_HOME", "").join(".gemini/settings.json"))["mcpServers"],
-        )
+        keys(&read_json(&self.store(env).join("settings.json"))["mcpServers"])
     }
 
     fn is_verbatim(&self) -> bool {

@@ -9,17 +9,21 @@ mod opencode;
 mod own_ui;
 mod pi;
 mod shared_file;
+mod versions;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::{fs, io};
 
 pub use configured::Custom;
 use tote_core::chat::{Cause, Failure};
 use tote_core::{Host, Name, SessionId};
+use versions::Tested;
+pub use versions::{Versions, older};
 
 use crate::env::{self, Env};
 use crate::past::Setup;
+use crate::rules::{Additions, Gathering, Site};
 use crate::signal::Signal;
 use crate::terminal::Ui;
 use crate::vault::{Annex, Content, write_native};
@@ -49,22 +53,95 @@ type Sink<'a> = &'a mut dyn FnMut(&str, Content) -> io::Result<()>;
 /// Runs the agent's own program, and gives its success and its output.
 pub(crate) type Run<'a> = &'a dyn Fn(&[&str]) -> (bool, String);
 
+type Words = &'static [&'static str];
+
+#[derive(Default)]
 pub(crate) struct Basics {
-    acp: &'static [&'static str],
+    acp: Words,
     /// The npm packages that give it its ACP program.
-    packages: &'static [&'static str],
+    packages: Words,
+    /// Those of its packages that fetch their program in an install script.
+    install_scripts: Words,
     login: &'static str,
     /// The command that signs the user in.
-    sign_in: &'static [&'static str],
+    sign_in: Words,
+    /// Its folder in the home, unless a variable moves that.
+    store: &'static str,
+    /// Every variable that moves its store or a part of it.
+    store_variables: Words,
     /// The user's own instructions and skills, from the home folder.
-    personal: &'static [&'static str],
+    pub personal: Words,
+    /// The instructions that it reads in the folders above a repository.
+    pub read_above: Words,
+    /// What it reads in a project as it starts.
+    in_project: Words,
+    /// How the paths in a project begin that say what it runs or allows without asking. In lower case.
+    runs_unasked: Words,
+    /// The variables that tell a program that it is inside one of its sessions.
+    session_markers: Words,
+    pub asking: Asking,
     /// Its ACP process may be started in any folder, before the session has arrived.
     starts_early: bool,
-    verified: bool,
+    /// Empty if tote has never been run against it.
+    tested: &'static [Tested],
+}
+
+/// When it asks before an edit or a command, so that tote's policy can answer.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Asking {
+    InMode(&'static str),
+    OnlyIfSetTo,
+    #[default]
+    Unknown,
 }
 
 pub(crate) trait Profile: Send + Sync {
     fn basics(&self) -> Basics;
+
+    /// Where [`Basics::store`] is.
+    fn store(&self, env: &Env) -> PathBuf {
+        env::home(env).join(self.basics().store)
+    }
+
+    /// Reads the person's rules and tools, wherever it keeps them.
+    fn gather_rules(&self, _gathering: &mut Gathering) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Turns them into flags and variables. Files for that go into `dir`.
+    fn apply_rules(
+        &self,
+        _additions: &mut Additions,
+        _site: Site,
+        _dir: &Path,
+    ) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The mode in which its own settings have it start.
+    fn named_mode(&self, _env: &Env, _cwd: &Path, _host: Host) -> Option<String> {
+        None
+    }
+
+    /// A digest of the account that it is signed in to, if its sessions serve that account alone.
+    fn account(&self, _env: &Env) -> Option<String> {
+        None
+    }
+
+    /// What it remembers of each project in the home folder, and where that belongs in another home.
+    fn memories(&self, _home: &Path, _far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
+        Vec::new()
+    }
+
+    /// What it keeps about a session in a database that all sessions share.
+    fn rows(&self, _place: Place) -> io::Result<Option<serde_json::Value>> {
+        Ok(None)
+    }
+
+    /// With None, the session has none.
+    fn restore_rows(&self, _place: Place, _rows: Option<serde_json::Value>) -> io::Result<()> {
+        Ok(())
+    }
 
     /// The session's files, each under a name that is the same on every machine.
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)>;
@@ -156,7 +233,7 @@ pub(crate) trait Profile: Send + Sync {
     }
 
     /// The `_meta` with which its ACP adapter is asked for a session.
-    fn session_meta(&self) -> serde_json::Value {
+    fn session_meta(&self, _additions: &Additions) -> serde_json::Value {
         serde_json::json!({})
     }
 
@@ -249,7 +326,7 @@ impl Agent {
         self.built_in.as_deref().unwrap_or(&*self.custom)
     }
 
-    fn basics(&self) -> Basics {
+    pub(crate) fn basics(&self) -> Basics {
         self.profile_of_its_kind().basics()
     }
 
@@ -270,10 +347,66 @@ impl Agent {
 
     /// Whether it is installed, and has made its folder in the user's home.
     pub fn is_in_use(&self, env: &Env) -> bool {
-        let Basics { sign_in, personal, .. } = self.basics();
-        let folder = personal.first().and_then(|path| Path::new(path).parent());
-        sign_in.first().is_some_and(|program| env::find(program, env).is_some())
-            && folder.is_some_and(|folder| env::home(env).join(folder).exists())
+        let program = self.basics().sign_in.first();
+        program.is_some_and(|program| env::find(program, env).is_some()) && self.store(env).exists()
+    }
+
+    pub(crate) fn store(&self, env: &Env) -> PathBuf {
+        self.profile_of_its_kind().store(env)
+    }
+
+    /// `name` is a path from a home folder in which the store is in its usual place.
+    pub(crate) fn personal_path(&self, env: &Env, name: &Path) -> PathBuf {
+        match name.strip_prefix(self.basics().store) {
+            Ok(inside) => self.store(env).join(inside),
+            Err(_) => env::home(env).join(name),
+        }
+    }
+
+    /// The reverse of [`Agent::personal_path`].
+    pub(crate) fn personal_name(&self, env: &Env, path: &Path) -> Option<PathBuf> {
+        let in_store = path.strip_prefix(self.store(env)).ok();
+        let in_store = in_store.map(|inside| Path::new(self.basics().store).join(inside));
+        in_store.or_else(|| Some(path.strip_prefix(env::home(env)).ok()?.into()))
+    }
+
+    /// One list of every built-in agent's, joined.
+    fn of_all(list: fn(&Basics) -> Words) -> impl Iterator<Item = &'static str> {
+        Agent::built_in().flat_map(move |agent| list(&agent.basics()).iter().copied())
+    }
+
+    pub fn store_variables() -> impl Iterator<Item = &'static str> {
+        Agent::of_all(|basics| basics.store_variables)
+    }
+
+    pub(crate) fn session_markers() -> impl Iterator<Item = &'static str> {
+        Agent::of_all(|basics| basics.session_markers)
+    }
+
+    pub fn install_scripts() -> impl Iterator<Item = &'static str> {
+        Agent::of_all(|basics| basics.install_scripts)
+    }
+
+    /// The names of the files and folders that agents read in a project as they start.
+    pub fn project_settings() -> impl Iterator<Item = &'static str> {
+        Agent::of_all(|basics| basics.in_project)
+    }
+
+    /// Whether this path in a project, in lower case, says what some agent runs or allows unasked.
+    pub fn runs_unasked(path: &str) -> bool {
+        static STARTS: LazyLock<Vec<&str>> =
+            LazyLock::new(|| Agent::of_all(|basics| basics.runs_unasked).collect());
+        let mut endings = path.match_indices('/').map(|(at, _)| &path[at + 1..]).chain([path]);
+        // Such a folder itself changes only by becoming a symlink, which may lead to any settings.
+        let matches = |ending: &str, start: &str| {
+            ending.starts_with(start)
+                || start.split_once('/').is_some_and(|(folder, _)| folder == ending)
+        };
+        endings.any(|ending| STARTS.iter().any(|start| matches(ending, start)))
+    }
+
+    pub fn account(&self, env: &Env) -> Option<String> {
+        self.profile_of_its_kind().account(env)
     }
 
     pub fn sign_in_command(&self) -> &'static [&'static str] {
@@ -282,11 +415,10 @@ impl Agent {
 
     /// The user's instructions, skills and project memory: each file or folder, with its path from a
     /// home folder at `far_home`.
-    pub fn personal_files(&self, home: &Path, far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
-        let listed = self.basics().personal.iter().map(|path| (home.join(path), path.into()));
-        listed
-            .chain(claude::memories(home, far_home).filter(|_| self.name.as_str() == "claude"))
-            .collect()
+    pub fn personal_files(&self, env: &Env, far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let names = self.basics().personal.iter().map(PathBuf::from);
+        let listed = names.map(|name| (self.personal_path(env, &name), name));
+        listed.chain(self.profile_of_its_kind().memories(&env::home(env), far_home)).collect()
     }
 
     pub fn mcp_servers(&self, env: &Env, cwd: &Path) -> Vec<String> {
@@ -304,7 +436,7 @@ impl Agent {
     }
 
     pub fn is_verified(&self) -> bool {
-        self.basics().verified
+        self.built_in.is_none() || !self.basics().tested.is_empty()
     }
 
     pub fn hosts(&self) -> Vec<Host> {
@@ -387,6 +519,25 @@ impl Agent {
     }
 }
 
+/// Writes a file that a launch needs, and gives its path. It may be run.
+fn write_for_launch(dir: &Path, name: &str, content: &str) -> Result<String, Failure> {
+    let path = dir.join(name);
+    let is_current = fs::read(&path).is_ok_and(|old| old == content.as_bytes());
+    let written = if is_current {
+        Ok(())
+    } else {
+        crate::rules::put(&path, content.as_bytes(), true).map(drop)
+    };
+    written.map(|()| path.display().to_string()).map_err(|cause| cannot_prepare(&path, cause))
+}
+
+fn cannot_prepare(path: &Path, cause: io::Error) -> Failure {
+    Failure::new(
+        Cause::Refused,
+        format!("cannot write the agent's rules to {}: {cause}", path.display()),
+    )
+}
+
 /// Another process that has `file` open.
 fn reader_of(file: &Path) -> Option<i32> {
     let readers = crate::platform::using(&file.canonicalize().ok()?);
@@ -417,11 +568,11 @@ fn temporary_folder(env: &Env) -> PathBuf {
 }
 
 /// The entries of `dir`; none if it is missing.
-fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn file_name(path: &Path) -> &str {
+pub(crate) fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 

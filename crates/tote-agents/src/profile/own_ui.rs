@@ -12,7 +12,7 @@ use tote_core::chat::{Cause, Failure};
 use super::{Agent, Place, Run};
 use crate::env::Env;
 use crate::terminal::{Resuming, Ui};
-use crate::{Checkout, failure};
+use crate::{Additions, Checkout, failure};
 
 const CHECK_WAIT: Duration = Duration::from_secs(60);
 
@@ -95,7 +95,13 @@ impl Agent {
     }
 
     /// Whether it could work here in this mode, under either host.
-    pub async fn check_mode(&self, env: &Env, mode: Option<String>) -> Result<(), Failure> {
+    pub async fn check_mode(
+        &self,
+        env: &Env,
+        mode: Option<String>,
+        additions: &Additions,
+    ) -> Result<(), Failure> {
+        let mode = mode.or_else(|| additions.named_mode());
         let Some(profile) = self.built_in.clone() else { return Ok(()) };
         let check = move |env: &Env, run: Run| profile.mode_obstacle(env, mode.as_deref(), run);
         self.with_own_program(env, check).await.map_or(Ok(()), Err)

@@ -331,12 +331,26 @@ impl Terminal {
         }
     }
 
+    /// CUT-GOES-ON: after a long usage limit, the continuation would wait behind it for ever.
+    async fn close_limit_menu(&mut self) {
+        if let Sight::Alive(screen) = self.tmux.look().await
+            && self.ui.composer(&screen, &self.launch.env) == Composer::Dialog
+            && self.ui.waits_at_limit_menu(&screen)
+        {
+            self.tmux.press("Escape").await;
+            tokio::time::sleep(super::HOOK_WAIT).await;
+        }
+    }
+
     async fn deliver(&mut self) {
         let typed = !self.ui.habits().has_inbox
             || self.pending.prompt.as_ref().is_some_and(|prompt| prompt.extras.command);
         let (composer, busy) = if typed { self.composer().await } else { (Composer::Empty, false) };
         self.catch_up().await;
         self.pending.in_the_way = composer != Composer::Empty;
+        if self.pending.in_the_way {
+            self.close_limit_menu().await;
+        }
         if composer == Composer::Draft {
             self.pending.draft_seen = Some(Instant::now());
         }
@@ -372,8 +386,8 @@ impl Terminal {
         typed: bool,
     ) -> Result<(), String> {
         for file in &extras.files {
-            text +=
-                &crate::attachment::save(file, &self.pane_dir.dir).map_err(|e| e.to_string())?;
+            text += &crate::attachment::save(file, &self.launch.attachments)
+                .map_err(|e| e.to_string())?;
         }
         let text = if typed { without_controls(&text) } else { text };
         self.expect(&id, false, Some(&text)).await?;

@@ -23,9 +23,9 @@ use tokio::sync::oneshot;
 use tote_core::chat::{Cause, Fact, Failure};
 pub(crate) use ui::{Defaults, Habits, Reply, Resuming, Ui, options};
 
-use crate::Place;
 use crate::ports::{Launch, Open, Order, Ports, Report};
 use crate::tree::{MARKER_VARIABLE, Tree};
+use crate::{Additions, Place};
 use story::{Progress, Story};
 use tmux::{PANE, Sight, Tmux};
 
@@ -130,9 +130,15 @@ async fn open_pane(
 ) -> Result<Option<u32>, String> {
     let ui = launch.agent.require_ui().map_err(|failure| failure.message)?;
     let program = launch.agent.ui_program(&launch.env).map_err(|failure| failure.message)?;
-    let words = ui.arguments(pane_dir, open, args).map_err(|cause| cause.to_string())?;
+    let Additions { flags, settings, env: added, .. } = &launch.additions;
+    let args = [args, flags].concat();
+    let words = ui.arguments(pane_dir, open, settings, &args).map_err(|cause| cause.to_string())?;
+    let usual = ui.habits().variables.iter().filter(|(name, _)| !launch.env.contains_key(*name));
+    let variables = usual.copied().chain(added.iter().map(|(name, value)| (&**name, &**value)));
+    let exports: String =
+        variables.map(|(name, value)| format!(" {name}={}", quoted(value))).collect();
     let agent = format!(
-        "echo $$ > {0}\nexport {1}={2}\ncd {3} && exec {4} {5}\n",
+        "echo $$ > {0}\nexport {1}={2}{exports}\ncd {3} && exec {4} {5}\n",
         quoted(pane_dir.dir.join(pane_dir::PID)),
         pane_dir::VARIABLE,
         quoted(&pane_dir.dir),

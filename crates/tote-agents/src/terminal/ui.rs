@@ -30,6 +30,10 @@ pub(crate) struct Habits {
     pub lasting_options: Words,
     /// Such options that take every word up to the next flag.
     pub lasting_lists: Words,
+    /// Flags with which the user names a mode.
+    pub mode_flags: Words,
+    /// What keeps it from stopping at a question, unless the user has set it.
+    pub variables: &'static [(&'static str, &'static str)],
     /// Flags that open the folder's newest session.
     pub resumes_newest: Words,
     /// Flags and subcommands that open the session whose id follows.
@@ -78,11 +82,13 @@ pub(crate) enum Reply {
 pub(crate) trait Ui: Send + Sync {
     fn habits(&self) -> Habits;
 
-    /// What makes it run our hooks, in this session. The user's own arguments are among the result.
+    /// What makes it run our hooks, in this session. The user's own arguments are among the result,
+    /// and so are the settings that were `carried` here.
     fn arguments(
         &self,
         pane_dir: &PaneDir,
         open: &Open,
+        carried: &Value,
         user: &[String],
     ) -> io::Result<Vec<String>>;
 
@@ -112,6 +118,16 @@ pub(crate) trait Ui: Send + Sync {
     /// Whether it says that it is at work, where it says so at all.
     fn is_busy(&self, _screen: &Screen, _env: &Env) -> Option<bool> {
         None
+    }
+
+    /// What it says of itself, if this version of tote does not know what that means.
+    fn unknown_status(&self, _screen: &Screen, _env: &Env) -> Option<String> {
+        None
+    }
+
+    /// Whether it shows the menu that follows a usage limit, which Esc closes with nothing chosen.
+    fn waits_at_limit_menu(&self, _screen: &Screen) -> bool {
+        false
     }
 
     /// Whether it shows messages that no hook has told of yet.
@@ -210,6 +226,30 @@ impl Habits {
         };
         args.drain(at..at + words);
         Some(model)
+    }
+
+    pub(crate) fn names_a_mode(&self, args: &[String]) -> bool {
+        let flags = args.iter().take_while(|word| *word != "--");
+        flags.flat_map(|word| word.split('=').next()).any(|flag| self.mode_flags.contains(&flag))
+    }
+
+    /// Takes every use of these flags out of `args`, and gives their values.
+    pub(crate) fn take_values(&self, args: &mut Vec<String>, names: &[&str]) -> Vec<String> {
+        let (mut words, mut values) = (std::mem::take(args).into_iter().peekable(), Vec::new());
+        while let Some(word) = words.next() {
+            match word.split_once('=') {
+                Some((flag, value)) if names.contains(&flag) => values.push(value.into()),
+                None if names.contains(&word.as_str()) => {
+                    values.extend(words.next());
+                    let is_list = self.lasting_lists.contains(&word.as_str());
+                    values.extend(std::iter::from_fn(|| {
+                        words.next_if(|next| is_list && !next.starts_with('-'))
+                    }));
+                }
+                _ => args.push(word),
+            }
+        }
+        values
     }
 
     /// Without a first prompt, a choice of session, or anything else that must happen only once.

@@ -30,6 +30,7 @@ pub(super) struct Watch {
     /// What the chat was last told is in the way.
     blocked: Option<String>,
     mode_shown: Option<&'static str>,
+    has_warned_of_status: bool,
 }
 
 impl Watch {
@@ -43,6 +44,7 @@ impl Watch {
             still_since: Instant::now(),
             idle_since: None,
             empty_since: None,
+            has_warned_of_status: false,
             blocked: None,
             mode_shown: None,
         }
@@ -112,6 +114,15 @@ impl Terminal {
         self.note_mode_on(&screen);
         let (env, watch, story) = (&self.launch.env, &mut self.watch, &mut self.story);
         let (composer, busy) = (self.ui.composer(&screen, env), self.ui.is_busy(&screen, env));
+        if busy.is_none()
+            && !watch.has_warned_of_status
+            && let Some(status) = self.ui.unknown_status(&screen, env)
+        {
+            watch.has_warned_of_status = true;
+            self.facts.push(Fact::Warning(format!(
+                "the agent has the status {status:?}, which this tote does not know, and does not take for the end of a turn"
+            )));
+        }
         if screen.rows != watch.screen.rows {
             watch.still_since = Instant::now();
         }

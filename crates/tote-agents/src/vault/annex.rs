@@ -1,24 +1,30 @@
 //! What a session refers to outside its own files: plans, task lists, large tool results, memory.
 //!
-//! A session spells these out as paths of the machine that it is on. Our copy always has the paths
-//! of the machine where it was first saved, so that it only grows at its end, wherever it goes.
+//! SAME-CONVERSATION: a session names these by the paths of the machine where it used them, and
+//! those words never change. The agent is told the new places instead. Only bookkeeping that no model
+//! sees is translated: our copy has it as on the first machine, so that it only grows at its end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use bstr::ByteSlice;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use super::{Content, Vault, displace, files_below, merge, write_native};
-use crate::Place;
+use crate::{Agent, Place};
 
 const FOLDER: &str = "annex/";
 const ORIGIN: &str = "annex/origin.json";
+const PLACES: &str = "annex/places.json";
+const ROWS: &str = "annex/rows.json";
 const MEMORY: &str = "memory";
 /// A larger file, such as the output of a job that has run for days, stays where it is.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The origin's spellings come from another machine, and a short one would match anywhere.
 const MIN_SPELLING_BYTES: usize = 8;
+const MAX_PLACES: usize = 16;
 
 /// A place that a session refers to.
 pub(crate) struct Annex {
@@ -32,7 +38,10 @@ pub(crate) struct Annex {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Holds {
+    /// Its files travel some other way.
     Nothing,
+    /// No files, and no model is sent its path.
+    Bookkeeping,
     /// The folder is this session's alone.
     Own,
     /// Of the files whose names begin so, those that the session names.
@@ -60,10 +69,15 @@ impl Annex {
         Annex::new(MEMORY, folder, Holds::Memory)
     }
 
-    /// For a folder whose files travel some other way. Only its mentions after `lead` change.
-    pub(crate) fn path(label: &'static str, lead: &str, folder: PathBuf) -> Annex {
+    /// For a folder whose files travel some other way.
+    pub(crate) fn path(label: &'static str, folder: PathBuf) -> Annex {
+        Annex::new(label, folder, Holds::Nothing)
+    }
+
+    /// For a folder whose mentions after `lead` must change with the machine.
+    pub(crate) fn bookkeeping(label: &'static str, lead: &str, folder: PathBuf) -> Annex {
         let spelling = format!("{lead}{}", in_json(&folder));
-        Annex { label, spelling, folder, holds: Holds::Nothing }
+        Annex { label, spelling, folder, holds: Holds::Bookkeeping }
     }
 
     fn new(label: &'static str, folder: PathBuf, holds: Holds) -> Annex {
@@ -75,7 +89,7 @@ impl Annex {
     fn path_of(&self, name: &str) -> Option<PathBuf> {
         let rest = name.strip_prefix(FOLDER)?.strip_prefix(self.label)?.strip_prefix('/')?;
         let allowed = match self.holds {
-            Holds::Nothing => false,
+            Holds::Nothing | Holds::Bookkeeping => false,
             Holds::Own | Holds::Memory | Holds::Outputs("") => true,
             Holds::Outputs(stem) => rest.starts_with(stem) && !rest.contains('/'),
             Holds::Plans => rest.ends_with(".md"),
@@ -87,7 +101,7 @@ impl Annex {
     /// Each under the name that it has in our copy. `mentioned` are what follows its spelling.
     fn files(&self, mentioned: BTreeSet<String>) -> Vec<(String, PathBuf)> {
         let names: Vec<String> = match self.holds {
-            Holds::Nothing => Vec::new(),
+            Holds::Nothing | Holds::Bookkeeping => Vec::new(),
             Holds::Own | Holds::Memory => {
                 files_below(&self.folder).into_iter().map(|(name, _)| name).collect()
             }
@@ -125,26 +139,59 @@ fn is_json(name: &str) -> bool {
     name.ends_with(".jsonl") || name.ends_with(".json")
 }
 
-/// This machine's annexes for one session, and how our copy spells each.
-pub(super) struct Annexes(Vec<(Annex, String)>);
+/// An annex of this machine, and what our copy knows of it.
+struct Known {
+    annex: Annex,
+    /// Its spelling on the machine where the session was first saved.
+    origin: String,
+    /// On every machine that has had the session, and here.
+    spellings: BTreeSet<String>,
+}
+
+/// This machine's annexes for one session.
+pub(super) struct Annexes(Vec<Known>);
+
+fn read<T: DeserializeOwned + Default>(vault: &Vault, place: Place, name: &str) -> T {
+    let recorded = vault.path(place.session, name).and_then(|path| fs::read(path).ok());
+    serde_json::from_slice(&recorded.unwrap_or_default()).unwrap_or_default()
+}
 
 impl Annexes {
     pub(super) fn of(vault: &Vault, annexes: Vec<Annex>, place: Place) -> Annexes {
-        let recorded = vault.path(place.session, ORIGIN).and_then(|path| fs::read(path).ok());
-        let mut origin: BTreeMap<String, String> =
-            serde_json::from_slice(&recorded.unwrap_or_default()).unwrap_or_default();
-        let spelled = annexes.into_iter().map(|annex| {
-            let first = origin.remove(annex.label).filter(|text| text.len() >= MIN_SPELLING_BYTES);
-            let spelling = first.unwrap_or(annex.spelling.clone());
-            (annex, spelling)
+        let mut origin: BTreeMap<String, String> = read(vault, place, ORIGIN);
+        let mut places: BTreeMap<String, Vec<String>> = read(vault, place, PLACES);
+        let is_usable = |spelling: &String| spelling.len() >= MIN_SPELLING_BYTES;
+        let known = annexes.into_iter().map(|annex| {
+            let origin =
+                origin.remove(annex.label).filter(is_usable).unwrap_or(annex.spelling.clone());
+            let others =
+                places.remove(annex.label).into_iter().flatten().filter(is_usable).take(MAX_PLACES);
+            let spellings = others.chain([origin.clone(), annex.spelling.clone()]).collect();
+            Known { annex, origin, spellings }
         });
-        Annexes(spelled.collect())
+        Annexes(known.collect())
     }
 
     /// Pairs of our copy's spelling and this machine's.
     fn differences(&self) -> impl Iterator<Item = (&str, &str)> {
-        let pairs = self.0.iter().map(|(annex, origin)| (&**origin, &*annex.spelling));
+        let translated = self.0.iter().filter(|known| known.annex.holds == Holds::Bookkeeping);
+        let pairs = translated.map(|known| (&*known.origin, &*known.annex.spelling));
         pairs.filter(|(origin, here)| origin != here)
+    }
+
+    /// For each folder that the agent uses here: how its paths began elsewhere, and how they begin now.
+    pub(super) fn new_places(&self) -> Vec<(String, String)> {
+        let plain =
+            |spelling: &str| serde_json::from_str(&format!("\"{spelling}\"")).unwrap_or_default();
+        let in_use = self.0.iter().filter(|Known { annex, .. }| {
+            annex.holds == Holds::Memory
+                || (annex.holds != Holds::Bookkeeping && annex.folder.exists())
+        });
+        let pairs = in_use.flat_map(|Known { annex, spellings, .. }| {
+            let others = spellings.iter().filter(|old| **old != annex.spelling);
+            others.map(|old| (plain(old), plain(&annex.spelling)))
+        });
+        pairs.collect()
     }
 
     pub(super) fn are_spelled_alike(&self) -> bool {
@@ -162,28 +209,29 @@ impl Annexes {
     }
 
     /// Brings our copy of them up to date, once it has the session's own files. Returns their names.
-    pub(super) fn save(&self, vault: &Vault, place: Place) -> io::Result<Vec<String>> {
-        if self.0.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut mentioned = vec![BTreeSet::new(); self.0.len()];
-        let transcripts =
-            vault.own_files(place.session).into_iter().filter(|(name, _)| is_json(name));
-        for (_, path) in transcripts {
-            for text in Content::verbatim(path).pieces()? {
-                let text = text?;
-                for ((annex, spelling), found) in self.0.iter().zip(&mut mentioned) {
-                    if matches!(annex.holds, Holds::Outputs(_) | Holds::Plans) {
-                        found.extend(mentions(&text, spelling));
-                    }
-                }
+    pub(super) fn save(
+        &self,
+        vault: &Vault,
+        agent: &Agent,
+        place: Place,
+    ) -> io::Result<Vec<String>> {
+        let mentioned = self.mentioned(vault, place)?;
+        let by_label = |value: fn(&Known) -> Value| -> Value {
+            self.0.iter().map(|known| (known.annex.label, value(known))).collect()
+        };
+        let records = [
+            (ORIGIN, Some(by_label(|known| json!(known.origin)))),
+            (PLACES, Some(by_label(|known| json!(known.spellings)))),
+            (ROWS, agent.profile().rows(place)?),
+        ];
+        let mut names = Vec::new();
+        for (name, record) in records {
+            if let Some(record) = record {
+                vault.write(place.session, name, &record.to_string().into_bytes().into())?;
+                names.push(name.to_owned());
             }
         }
-        let origin: BTreeMap<_, _> =
-            self.0.iter().map(|(annex, first)| (annex.label, first)).collect();
-        vault.write(place.session, ORIGIN, &serde_json::to_vec(&origin)?.into())?;
-        let mut names = vec![ORIGIN.to_owned()];
-        for ((annex, _), mentioned) in self.0.iter().zip(mentioned) {
+        for (Known { annex, .. }, mentioned) in self.0.iter().zip(mentioned) {
             for (name, path) in annex.files(mentioned) {
                 let content = Content::verbatim(path);
                 if annex.is_shared() {
@@ -196,14 +244,36 @@ impl Annexes {
         Ok(names)
     }
 
+    /// For each annex, what follows any of its spellings in the session.
+    fn mentioned(&self, vault: &Vault, place: Place) -> io::Result<Vec<BTreeSet<String>>> {
+        let goes_by_mention =
+            |known: &Known| matches!(known.annex.holds, Holds::Outputs(_) | Holds::Plans);
+        let mut mentioned = vec![BTreeSet::new(); self.0.len()];
+        let transcripts =
+            vault.own_files(place.session).into_iter().filter(|(name, _)| is_json(name));
+        for (_, path) in transcripts.filter(|_| self.0.iter().any(goes_by_mention)) {
+            for text in Content::verbatim(path).pieces()? {
+                let text = text?;
+                for (known, found) in
+                    self.0.iter().zip(&mut mentioned).filter(|(known, _)| goes_by_mention(known))
+                {
+                    found.extend(
+                        known.spellings.iter().flat_map(|spelling| mentions(&text, spelling)),
+                    );
+                }
+            }
+        }
+        Ok(mentioned)
+    }
+
     /// Puts our copy of them where the agent looks.
-    pub(super) fn restore(&self, vault: &Vault, place: Place) -> io::Result<()> {
+    pub(super) fn restore(&self, vault: &Vault, agent: &Agent, place: Place) -> io::Result<()> {
         let copies: BTreeMap<String, PathBuf> = vault.files(place.session).into_iter().collect();
         // A machine that knows no annexes has said nothing about them.
         if !copies.contains_key(ORIGIN) {
             return Ok(());
         }
-        for (annex, _) in &self.0 {
+        for Known { annex, .. } in &self.0 {
             for (name, copy) in &copies {
                 let Some(path) = annex.path_of(name) else { continue };
                 match annex.is_shared() {
@@ -222,7 +292,8 @@ impl Annexes {
         // What the chat no longer has must not count as what it left with.
         let gone =
             files_below(&vault.bases()).into_iter().filter(|(name, _)| !copies.contains_key(name));
-        gone.map(|(_, base)| base).try_for_each(fs::remove_file)
+        gone.map(|(_, base)| base).try_for_each(fs::remove_file)?;
+        agent.profile().restore_rows(place, read(vault, place, ROWS))
     }
 }
 

@@ -64,7 +64,19 @@ impl Vault {
     }
 
     fn annexes(&self, agent: &Agent, place: Place) -> Annexes {
-        Annexes::of(self, agent.profile().annexes(place), place)
+        let mut annexes = agent.profile().annexes(place);
+        annexes.push(Annex::own("attachments", self.attachments()));
+        Annexes::of(self, annexes, place)
+    }
+
+    /// For the files that prompts bring. They last as long as the chat.
+    pub fn attachments(&self) -> PathBuf {
+        self.0.join(".attachments")
+    }
+
+    /// How the paths of the session's annexes began on other machines, and how they begin here.
+    pub fn new_places(&self, agent: &Agent, place: Place) -> Vec<(String, String)> {
+        self.annexes(agent, place).new_places()
     }
 
     pub fn sessions(&self) -> Vec<SessionId> {
@@ -111,18 +123,19 @@ impl Vault {
             names.push(name.to_owned());
             self.write(place.session, name, &annexes.for_our_copy(name, content))
         })?;
-        self.save_annexes(&annexes, place, names)
+        self.save_annexes(&annexes, agent, place, names)
     }
 
     /// `names` are those of the session's own files, which have been saved.
     fn save_annexes(
         &self,
         annexes: &Annexes,
+        agent: &Agent,
         place: Place,
         mut names: Vec<String>,
     ) -> io::Result<()> {
         if !names.is_empty() {
-            names.extend(annexes.save(self, place)?);
+            names.extend(annexes.save(self, agent, place)?);
         }
         self.keep_only(place.session, &names).map(drop)
     }
@@ -150,7 +163,7 @@ impl Vault {
             && annexes.are_spelled_alike()
             && files.len() == self.own_files(place.session).len()
             && files.iter().all(pair)
-            && self.save_annexes(&annexes, place, names).is_ok()
+            && self.save_annexes(&annexes, agent, place, names).is_ok()
     }
 
     /// The same for [`Vault::restore`].
@@ -189,7 +202,7 @@ impl Vault {
 
     /// Other chats read some of these, so they wait until the chat is here.
     pub fn restore_annexes(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        self.annexes(agent, place).restore(self, place)
+        self.annexes(agent, place).restore(self, agent, place)
     }
 
     /// Makes sure that the agent will find its session, which it may have deleted as old.

@@ -61,6 +61,7 @@ fn with_agent(agent: &str, model: &Model) -> [Machine; 2] {
 
 pub(crate) fn with_real_agent(agent: &str) {
     let model = Model::start();
+    model.allow_edits();
     let ([laptop, server], [bare_from, bare_to]) =
         (with_agent(agent, &model), with_agent(agent, &model));
     repository(&laptop, 50_000);
@@ -94,6 +95,17 @@ pub(crate) fn with_real_agent(agent: &str) {
         .collect();
     let [floor, out, back, slow_out, slow_back] =
         std::array::from_fn(|at| Pause::median(runs.iter().map(|run| run[at])));
+
+    let least_repeated =
+        model.arrivals().iter().map(|arrival| arrival.repeated).fold(1.0, f64::min);
+    let what = format!("Share of {agent}'s last request that is not repeated after a move");
+    row(
+        &what,
+        100.0 * (1.0 - least_repeated),
+        0.0,
+        "%",
+        format_args!("{:.1}% repeated", 100.0 * least_repeated),
+    );
 
     laptop.tote("close c");
     laptop.sh("rsync -a ./ ~/../mirror/");

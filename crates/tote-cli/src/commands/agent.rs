@@ -17,7 +17,7 @@ pub(crate) enum Agent {
     /// List the agents, and how each can run here
     #[command(after_help = "Example:\n  tote agent ls")]
     Ls,
-    /// Install an agent's ACP adapter with npm, in tote's own folder; for Cursor, add tote's hooks
+    /// Install or update an agent's ACP adapter with npm, in tote's own folder; for Cursor, add tote's hooks
     #[command(after_help = "Example:\n  tote agent install claude")]
     Install {
         agent: Name,
@@ -87,14 +87,17 @@ async fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
     tote.home.prepare()?;
     std::fs::create_dir_all(&folder).context(folder.display())?;
     if !folder.join("package.json").exists() {
-        // These two fetch their programs in an install script, which npm skips unless it is told.
-        let manifest = json!({"private": true, "allowScripts": {"@anthropic-ai/claude-code": true, "opencode-ai": true}});
+        // npm skips install scripts unless it is told.
+        let allowed: serde_json::Value =
+            tote_agents::Agent::install_scripts().map(|package| (package, true)).collect();
+        let manifest = json!({"private": true, "allowScripts": allowed});
         std::fs::write(folder.join("package.json"), manifest.to_string())
             .context(folder.display())?;
     }
     npm.args(["install", "--no-audit", "--no-fund", "--prefix"])
         .arg(&folder)
-        .args(packages)
+        // Or npm keeps to the range that it saved the last time.
+        .args(packages.iter().map(|package| format!("{package}@latest")))
         .envs(env)
         .stdout(std::io::stderr());
     match npm.status().context("running npm")?.success() {

@@ -28,6 +28,7 @@ impl Doctor {
             },
             detail: daemon.build_words(),
             fix: (!current).then(|| "run `tote daemon restart`".into()),
+            versions: Default::default(),
         }];
         findings.extend(
             tote.call(&api::Doctor {
@@ -60,6 +61,13 @@ fn print(finding: &api::Finding) {
     };
     Stream::Out
         .line(style, format_args!("{mark} {:9} {}", finding.subject, brief(&finding.detail, 300)));
+    let agent = finding.subject.parse().ok().and_then(|name| tote_agents::Agent::find(&name, None));
+    let tested = agent.map(|agent| agent.tested_versions()).unwrap_or_default();
+    for (program, version) in &finding.versions {
+        let tested =
+            tested.get(program).map_or(String::new(), |tested| format!(" (tested: {tested})"));
+        Stream::Out.line(Style::Dim, format_args!("{:11} {program} {version}{tested}", ""));
+    }
     finding
         .fix
         .iter()

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use tote_agents::Agent;
 use tote_core::{Host, Name, Policy};
 use tote_rpc::api::{self, HERE};
 use tote_rpc::{Context, Result};
 
 use crate::connection::Tote;
-use crate::output::{say, with_tilde};
+use crate::output::{say, warn, with_tilde};
 
 /// Create a chat
 #[derive(Args)]
@@ -77,6 +78,10 @@ impl Options {
 impl New {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let mut chat = tote.call(&self.options.request(self.name)?).await?;
+        Agent::find(&chat.agent, None)
+            .and_then(|agent| agent.policy_gap(chat.policy))
+            .into_iter()
+            .for_each(warn);
         if chat.host == Host::Terminal {
             chat = tote
                 .call(&api::Wake {

@@ -156,10 +156,10 @@ fn a_move_names_what_the_far_agent_will_lack() {
     let (laptop, server) =
         (with_agent("laptop", "codex", &model), with_agent("server", "codex", &model));
     laptop.add_machine("cloud", &server.link_command());
-    laptop.sh("printf '[mcp_servers.tickets]\\ncommand = \"true\"\\n' >> ~/.codex/config.toml; mkdir .claude");
-    laptop.sh("printf '.env\\n*.local.json\\n' > .gitignore; touch .env .claude/settings.local.json; tote new c --agent codex");
+    laptop.sh("printf '[mcp_servers.tickets]\\ncommand = \"true\"\\nenv.KEY = \"x\"\\n' >> ~/.codex/config.toml");
+    laptop.sh("printf '.env\\n*.local.json\\n' > .gitignore; touch .env app.local.json; tote new c --agent codex");
     let said = laptop.run("move c cloud --dry-run").stderr;
-    ["MCP servers: tickets", "will lack .claude/settings.local.json, .env", "--policy"]
+    ["MCP servers: tickets", "will lack .env, app.local.json", "--policy"]
         .iter()
         .for_each(|part| assert_has(&said, part));
 }

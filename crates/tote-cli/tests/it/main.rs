@@ -48,6 +48,7 @@ mod pools;
 mod real_agents;
 mod released;
 mod routes;
+mod rules;
 mod scripting;
 mod settings;
 mod setup;

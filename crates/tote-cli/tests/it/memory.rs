@@ -20,9 +20,19 @@ pub(crate) fn paths_told(model: &Model, part: &str) -> Vec<String> {
     paths
 }
 
+/// Where the latest word of a move says that `path` is now.
+pub(crate) fn as_last_told(model: &Model, path: String) -> String {
+    let body = model.requests().pop().unwrap().body;
+    let lines = body.rsplit("This chat has moved").next().unwrap().split("\\n- ");
+    let mut places =
+        lines.filter_map(|line| line.split(['\\', '"']).next()?.split_once(" is now "));
+    let moved = places.find(|(old, _)| path.starts_with(old));
+    moved.map_or(path.clone(), |(old, new)| path.replacen(old, new, 1))
+}
+
 #[track_caller]
 fn assert_all_open_on(machine: &Machine, model: &Model, part: &str) {
-    for path in paths_told(model, part) {
+    for path in paths_told(model, part).into_iter().map(|path| as_last_told(model, path)) {
         assert!(Path::new(&path).starts_with(&machine.home) && Path::new(&path).exists(), "{path}");
     }
 }
@@ -69,7 +79,7 @@ fn claude_codes_plan_tasks_history_and_results_open_wherever_it_is(host: &str) {
     laptop.ask("c", "say: home");
     parts.iter().for_each(|part| assert_all_open_on(&laptop, &model, part));
     assert_eq!(laptop.read(&plan), "a better plan");
-    assert_eq!(laptop.sh("find ~/.claude -name '*.displaced'"), "");
+    assert_eq!(laptop.sh("find ~/.claude -name '*.displaced' -exec cat {} +"), "the plan");
 }
 
 fn claude_codes_project_memory_merges_both_ways(host: &str) {
@@ -77,7 +87,8 @@ fn claude_codes_project_memory_merges_both_ways(host: &str) {
     let (laptop, server) = pair_with("claude", &model);
     laptop.tote(&format!("new c --agent claude --worktree {host}"));
     laptop.ask("c", "say: hello");
-    let folder_told = || paths_told(&model, "/memory/").remove(0).replace("MEMORY.md", "");
+    let folder_told =
+        || as_last_told(&model, paths_told(&model, "/memory/").remove(0)).replace("MEMORY.md", "");
     let near = folder_told();
     let write =
         |folder: &str, name: &str, content: &str| laptop.write(&format!("{folder}{name}"), content);
@@ -242,4 +253,32 @@ fn a_large_session_is_exported_in_parts_and_comes_back_whole() {
     assert!(paddings.trim().starts_with("3 "), "{paddings}");
     laptop.ask("again", "say: here");
     assert_eq!(laptop.tote("show again")["resume"], "exact");
+}
+
+/// What the manual says of them. No tote takes part.
+#[test]
+fn some_agents_rewrite_their_system_prompt_when_they_resume_in_another_place() {
+    let resumes = [
+        (
+            "pi",
+            "pi --model local/other -p FIRST; cd ~; pi --model local/other --fork ~/.pi/agent/sessions/*/*.jsonl -p NEXT",
+        ),
+        (
+            "opencode",
+            "opencode run FIRST; mkdir ~/other; TMPDIR=~/other opencode run --continue NEXT",
+        ),
+        (
+            "gemini",
+            "gemini -p FIRST; mkdir ~/other; cp -r ~/.gemini ~/other; GEMINI_CLI_HOME=~/other gemini --resume latest -p NEXT",
+        ),
+    ];
+    for (agent, script) in resumes {
+        let model = Model::start();
+        model.allow_edits();
+        let script = script
+            .replace("FIRST", "'Hello.\nsay: hello\n'")
+            .replace("NEXT", "'This chat has moved to the machine next door.'");
+        with_agent("laptop", agent, &model).sh(&script);
+        assert!(model.arrivals()[0].repeated < 1.0, "{agent}");
+    }
 }

@@ -139,6 +139,7 @@ fn switching_it_on_says_what_it_costs_and_both_machines_list_it() {
 fn one_line_of_config_covers_every_chat_and_chats_of_a_folder_go_together() {
     let (laptop, server, _link) = linked_pair();
     laptop.configure(&format!("standby.machine = 'cloud'\n{QUICK}"));
+    laptop.sh("git init -q");
     laptop.tote("new d");
     laptop.tote("new idle");
     for chat in ["c", "d"] {
@@ -154,7 +155,7 @@ fn one_line_of_config_covers_every_chat_and_chats_of_a_folder_go_together() {
         server.tote(&format!("wait {chat}"));
         assert!(server.path(chat).exists());
     }
-    assert_eq!(server.tote("show idle")["replica"], true);
+    server.fails(4, "show idle");
     laptop.wake(stopped);
     assert_has(Run::of(waiting).stdout, "through");
     laptop.await_owner("d", "cloud");

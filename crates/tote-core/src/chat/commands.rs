@@ -240,7 +240,9 @@ impl Chat {
             }
             if restart {
                 chat.release_wanted = Some(ReleaseReason::ExplicitClose);
-            } else if chat.has_agent() && (&new.model, &new.mode) != (&old.model, &old.mode) {
+            } else if chat.has_agent()
+                && ((&new.model, &new.mode) != (&old.model, &old.mode) || new.policy < old.policy)
+            {
                 chat.effect(Effect::Configure { model: new.model, mode: new.mode });
             }
             chat.apply_policy();

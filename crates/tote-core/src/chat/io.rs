@@ -128,6 +128,8 @@ pub enum Cause {
     },
     AgentExit,
     SignIn,
+    /// The provider takes the session only from the account that began it.
+    ForeignSession,
     /// Trying again would give the same answer.
     Refused,
 }

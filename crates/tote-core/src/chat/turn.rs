@@ -143,6 +143,7 @@ impl Chat {
             Some(Cause::SignIn) => {
                 self.release_wanted.get_or_insert(ReleaseReason::ProviderExit);
             }
+            Some(Cause::ForeignSession) => self.go_on_from_the_log(),
             Some(Cause::Refused) => {}
             None if outcome == Outcome::Cut => {}
             None => self.withdraw_continuation(),
@@ -155,6 +156,16 @@ impl Chat {
         self.log(Event::TurnEnded { prompt_id, outcome, error, tail, hint });
         self.delivery = Delivery::Unsent;
         self.stop_deadline = None;
+    }
+
+    /// NO-SILENT-AMNESIA: the next agent gets a new session, and the conversation from the log.
+    fn go_on_from_the_log(&mut self) {
+        let text = "the agent's session belongs to another account than this machine's, so it \
+                    goes on from tote's log, without its earlier reasoning and tool results";
+        self.log(Event::Warning { text: text.into() });
+        self.log(Event::SessionChanged { session_id: None });
+        self.schedule_continuation(ResumeReason::ProviderError, None);
+        self.release_wanted.get_or_insert(ReleaseReason::ProviderExit);
     }
 
     /// Always logged before the turn's end, so that whoever sees the end knows what follows.

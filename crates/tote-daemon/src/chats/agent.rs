@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Holder, Host, Launch, Marker, PaneDir, Place, Tree, Unfinished};
+use tote_agents::{
+    Additions, Agent, Holder, Host, Launch, Marker, PaneDir, Place, Received, Site, Tree,
+    Unfinished,
+};
 use tote_core::chat::Effect;
 use tote_core::{ChatId, SessionId, Settings};
 use tote_rpc::api::Tmux;
@@ -64,15 +67,85 @@ impl Here {
         agent.env(env)
     }
 
+    /// With none of the rules that may have come with the chat.
+    pub(crate) fn launch(
+        &self,
+        chat: &ChatId,
+        agent: &Agent,
+        env: &Env,
+        cwd: PathBuf,
+        marker: Marker,
+    ) -> Launch {
+        let attachments = self.home.vault(chat).attachments();
+        Launch {
+            agent: agent.clone(),
+            env: env.clone(),
+            cwd,
+            marker,
+            additions: Additions::default(),
+            attachments,
+        }
+    }
+
+    /// SAME-RULES: fails if the rules that came with the chat cannot hold here.
+    pub(crate) async fn additions(
+        &self,
+        chat: &ChatId,
+        agent: &Agent,
+        env: &Env,
+        settings: &Settings,
+    ) -> Result<Additions> {
+        self.with_rules(chat, agent, env, settings, |rules, site| Ok(rules.additions(site)?)).await
+    }
+
+    /// Puts the instructions that came with the chat where its agent reads them.
+    pub(crate) async fn install_instructions(
+        &self,
+        chat: &ChatId,
+        agent: &Agent,
+        env: &Env,
+        settings: &Settings,
+    ) -> Result<()> {
+        let install = |rules: &Received, site: Site| {
+            rules.install_instructions(site).context("putting your instructions in place")
+        };
+        self.with_rules(chat, agent, env, settings, install).await
+    }
+
+    async fn with_rules<T: Send + 'static>(
+        &self,
+        chat: &ChatId,
+        agent: &Agent,
+        env: &Env,
+        settings: &Settings,
+        work: fn(&Received, Site) -> Result<T>,
+    ) -> Result<T> {
+        let (rules, agent, env, settings) =
+            (self.home.rules(chat), agent.clone(), env.clone(), settings.clone());
+        blocking(move || {
+            work(
+                &rules,
+                Site { agent: &agent, env: &env, host: settings.host, cwd: settings.cwd.as_ref() },
+            )
+        })
+        .await
+    }
+
     /// Starts an agent with no session, to show that it runs here and is signed in. The caller
     /// keeps it for the chat, or dismisses it.
-    pub(crate) async fn preflight(&self, chat: &ChatId, agent: &Agent, env: &Env) -> Result<Host> {
+    pub(crate) async fn preflight(
+        &self,
+        chat: &ChatId,
+        agent: &Agent,
+        env: &Env,
+        additions: &Additions,
+    ) -> Result<Host> {
         let (marker, cwd) = (self.record_launch(chat).await?, self.home.state.join("lobby"));
         std::fs::create_dir_all(&cwd).context(cwd.display())?;
         let holder = self.holder(&marker);
-        let mut host =
-            Host::acp(Launch { agent: agent.clone(), env: env.clone(), cwd, marker }, holder)
-                .await?;
+        let launch =
+            Launch { additions: additions.clone(), ..self.launch(chat, agent, env, cwd, marker) };
+        let mut host = Host::acp(launch, holder).await?;
         match host.check().await {
             Ok(()) => Ok(host),
             Err(failure) => {

@@ -95,8 +95,7 @@ impl AgentTask {
         let agent = here.config.get().agent(&self.settings.agent)?;
         let env = here.agent_env(id, &agent, client).await;
         let cwd = PathBuf::from(&self.settings.cwd);
-        let launch =
-            |marker| Launch { agent: agent.clone(), env: env.clone(), cwd: cwd.clone(), marker };
+        let launch = |marker| here.launch(id, &agent, &env, cwd.clone(), marker);
         let host = match start {
             AgentStart::Adoption { marker, bookmark, jobs, unfinished }
                 if !here.pane_dir(&marker).exists() =>
@@ -124,7 +123,10 @@ impl AgentTask {
                 self.baseline =
                     Some(tokio::spawn(self.slot.clone().take_baseline(spare.has_arrived)));
                 self.prepare(&agent, &env, &spare, resume.clone()).await?;
-                let Settings { model, mode, host: kind, .. } = self.settings.clone();
+                let additions = here.additions(id, &agent, &env, &self.settings).await?;
+                let mode = agent.mode_for(&self.settings, &env, &additions, &args);
+                let launch = |marker| Launch { additions: additions.clone(), ..launch(marker) };
+                let Settings { model, host: kind, .. } = self.settings.clone();
                 let open = tote_agents::Open {
                     cwd: cwd.clone(),
                     resume,
@@ -193,6 +195,8 @@ impl AgentTask {
             .context(format_args!("the chat's folder {}", cwd.display()))
             .map_err(|error| error.hint("put the folder back, or make an empty one there"))?;
 
+        let installed =
+            self.slot.here.install_instructions(&self.slot.id, agent, env, &self.settings).await;
         let (vault, agent, env) =
             (self.slot.here.home.vault(&self.slot.id), agent.clone(), env.clone());
         let trusted = if spare.trusted {
@@ -207,7 +211,9 @@ impl AgentTask {
             });
             restored.context("putting the session back")
         };
-        for error in [trusted, blocking(restore).await].into_iter().filter_map(Result::err) {
+        for error in
+            [installed, trusted, blocking(restore).await].into_iter().filter_map(Result::err)
+        {
             self.tell(vec![Fact::Warning(error.message).into()]).await;
         }
         Ok(())
@@ -260,6 +266,8 @@ impl AgentTask {
             if let Effect::Configure { model, mode } = effect {
                 self.settings.model = model.or(self.settings.model.take());
                 self.settings.mode = mode.or(self.settings.mode.take());
+                self.settings.policy =
+                    self.slot.view().map_or(self.settings.policy, |view| view.policy);
             }
         }
     }
@@ -294,6 +302,7 @@ impl AgentTask {
                 Some(effect) = self.effects.recv() => {
                     OptionFuture::from(self.baseline.take()).await;
                     self.mark_prompt(&effect, agent, env).await;
+                    let effect = self.with_mode_for_policy(effect, agent, env).await;
                     host.perform(self.primed(effect).await);
                 }
                 Some(()) = look => {
@@ -348,6 +357,17 @@ impl AgentTask {
         }
         let owner = self.slot.here.chats.with_session(session, Some(&self.slot.id));
         owner.map_or(fact, |owner| Fact::SessionTaken { chat: owner.id, name: owner.name })
+    }
+
+    async fn with_mode_for_policy(&self, mut effect: Effect, agent: &Agent, env: &Env) -> Effect {
+        if let (Effect::Configure { mode: mode @ None, .. }, Ok(view)) =
+            (&mut effect, self.slot.view())
+        {
+            let settings = view.settings();
+            let additions = self.slot.here.additions(&self.slot.id, agent, env, &settings).await;
+            *mode = agent.mode_for(&settings, env, &additions.unwrap_or_default(), &[]);
+        }
+        effect
     }
 
     async fn primed(&self, mut effect: Effect) -> Effect {

@@ -270,11 +270,13 @@ impl Slot {
         };
         let id = self.id.clone();
         let (vault, baselines) = (self.here.home.vault(&id), self.here.home.baselines(&id));
+        let rules = self.here.home.rules(&id);
         let delete =
             move |db: &_| tables::delete_after(db, &id, 0).and_then(|()| CHATS.delete(db, &id));
         // First, so that a full disk has room for the rest.
         crate::blocking(move || {
             vault.remove();
+            rules.remove();
             let _ = std::fs::remove_dir_all(baselines);
             Ok(())
         })

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tote_rpc::api::{DaemonStatus, Request};
 use tote_rpc::{Client, Context, Error, Result};
 
-use super::{Ends, arrival, landing, protocol, remote, source, space, standby, sync, target};
+use super::{
+    Ends, arrival, landing, protocol, remote, rules, source, space, standby, sync, target,
+};
 
 /// A request that an end of a move serves.
 pub(crate) trait Step: Request<Reply: Send + 'static> + Send + Sync + 'static {
@@ -24,6 +26,8 @@ macro_rules! steps {
 
 steps! {
     Prepare => source::prepare,
+    OfferRules => rules::take_offer,
+    WriteRules => rules::take_files,
     Receive => target::receive,
     Plan => source::plan,
     Room => space::check,

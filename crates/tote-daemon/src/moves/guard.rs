@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use tote_agents::Checkout;
 use tote_agents::env::{self, Env};
+use tote_agents::{Agent, Checkout};
 use tote_core::{Settings, narrower_mode};
 use tote_folder::{Review, Switch};
 use tote_rpc::api::OnConflict;
@@ -13,17 +13,6 @@ use super::offer::root_of;
 use super::protocol::{Offer, Receive};
 use crate::chats::Here;
 use crate::chats::Summary;
-
-/// Variables that put an agent's store somewhere other than a hidden folder in the home.
-const STORES: [&str; 7] = [
-    "CLAUDE_CONFIG_DIR",
-    "CODEX_HOME",
-    "PI_CODING_AGENT_DIR",
-    "CURSOR_CONFIG_DIR",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "TOTE_HOME",
-];
 
 pub(super) struct Folders {
     /// Where files go.
@@ -143,7 +132,8 @@ fn check_named(here: &Here, step: &Receive, path: &Path, home: &Path, env: &Env)
     let hidden = top.is_some_and(|name| {
         name.as_encoded_bytes().starts_with(b".") || name.eq_ignore_ascii_case("Library")
     });
-    let mut stores = STORES.iter().filter_map(|name| real(Path::new(env.get(*name)?)).ok());
+    let variables = Agent::store_variables().chain(["TOTE_HOME"]);
+    let mut stores = variables.filter_map(|name| real(&env::expand(env.get(name)?, env)).ok());
     if hidden || stores.any(|store| path.starts_with(&store) || (sync && store.starts_with(path))) {
         return Err(refuse(
             step.target_name(here),
@@ -288,20 +278,8 @@ pub(super) fn branch_in_a_sync(step: &Receive, review: &Review) -> Result<()> {
 }
 
 pub(super) fn runs_unasked(path: &str) -> bool {
-    const AGENT_FOLDERS: [&str; 6] =
-        [".claude", ".codex", ".cursor", ".gemini", ".pi", ".opencode"];
-    const STEMS: [&str; 7] =
-        ["settings", "config", "hooks", "mcp", "extensions", "plugin", "opencode."];
-    let parts: Vec<&str> = path.split('/').collect();
-    let in_agent_folder = |(at, part): (usize, &&str)| {
-        // The folder itself changes only by becoming a symlink, which may lead to any settings.
-        AGENT_FOLDERS.contains(part)
-            && parts.get(at + 1).is_none_or(|next| STEMS.iter().any(|stem| next.starts_with(stem)))
-    };
-    let is_jujutsus = parts.contains(&".jj") && path.contains("config");
-    is_jujutsus
-        || matches!(parts.last(), Some(&(".mcp.json" | "opencode.json" | "opencode.jsonc")))
-        || parts.iter().enumerate().any(in_agent_folder)
+    let is_jujutsus = path.split('/').any(|part| part == ".jj") && path.contains("config");
+    is_jujutsus || Agent::runs_unasked(path)
 }
 
 #[cfg(test)]
@@ -316,6 +294,9 @@ mod tests {
             ".claude",
             ".pi/extensions/a.js",
             ".codex/config.toml",
+            ".codex/rules/default.rules",
+            ".gemini/policies/a.toml",
+            "opencode.jsonc",
         ] {
             assert!(runs_unasked(path), "{path}");
         }

@@ -235,7 +235,7 @@ impl<'a> Decision<'a> {
         let session = history.resumable().filter(|_| !known.local.forked).cloned();
         let settling = target.clone();
         let placed = blocking(move || placing::settle_in(&settling, session)).await?;
-        self.outcome.warnings.extend(placed.warning);
+        self.outcome.warnings.extend(placed.warning.clone());
 
         // Another chat may have taken its name during the apply.
         let _naming = here.naming.lock().await;
@@ -246,11 +246,12 @@ impl<'a> Decision<'a> {
         open.local.came_with = Some(asked.policy);
         let (settings, _) = guard::settings(here, &target.request, &known, asked)?;
         let files_came = self.journal.is_some() || self.replica.is_some();
+        let note = placing::note(&target, &placed, &self.review, files_came);
         let arrival = Arrival {
             transfer: self.id.clone(),
             machine: target.name(),
             folder: here.with_tilde(&target.cwd),
-            note: placing::note(&target, &placed.cwd, &self.review, files_came),
+            note,
             settings: Settings { cwd: placed.cwd, ..settings },
             session_came: placed.session_came,
         };

@@ -22,6 +22,7 @@ mod placing;
 mod preflight;
 pub(crate) mod protocol;
 mod remote;
+mod rules;
 mod session_files;
 mod source;
 mod space;

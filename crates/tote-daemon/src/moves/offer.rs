@@ -30,6 +30,7 @@ pub(super) async fn offer(
     let (settings, env) = (open.chat().history().settings.clone(), open.session_env().await?);
     let (cwd, home) = (PathBuf::from(&settings.cwd), here.user_home());
     let came_to = open.local.came_to.clone().filter(|folder| files.is_some() && *folder != cwd);
+    let has_session = open.chat().history().resumable().is_some();
     drop(open);
 
     let (folder, past) = match files {
@@ -55,6 +56,8 @@ pub(super) async fn offer(
     if let Some(earlier) = earlier_root.clone() {
         warnings.extend(changes_left_in(here, earlier, root).await);
     }
+    let versions = agent.versions(&env, &[settings.host]).await;
+    let account = agent.account(&env).filter(|_| has_session);
     let (trusted, mcp_servers, place) = {
         let (cwd, root) = (cwd.clone(), root.to_owned());
         let read = move || {
@@ -66,6 +69,8 @@ pub(super) async fn offer(
     let offer = Offer {
         arrived_in: earlier_root.map(|earlier| here.with_tilde(&earlier)),
         trusted,
+        versions,
+        account,
         mcp_servers: mcp_servers.into_iter().chain(from_editor).collect(),
         chat: slot.id.clone(),
         source: here.id.clone(),

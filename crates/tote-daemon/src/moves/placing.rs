@@ -35,6 +35,8 @@ pub(super) fn apply(target: &Target) -> Result<(Review, Option<Journal>)> {
 pub(super) struct Placed {
     pub cwd: String,
     pub session_came: bool,
+    /// How the paths of what the session refers to began elsewhere, and how they begin here.
+    pub new_places: Vec<(String, String)>,
     pub warning: Option<String>,
 }
 
@@ -46,12 +48,16 @@ pub(super) fn settle_in(target: &Target, session: Option<SessionId>) -> Result<P
     }
     std::fs::create_dir_all(&target.cwd).context(target.cwd.display())?;
     let session = session.filter(|_| lock(&target.staged).has_session);
-    let (session_came, warning) = match session.map(|session| put_in_place(target, &session)) {
-        Some(Ok(warning)) => (true, warning),
-        Some(Err(error)) => (false, Some(error.to_string())),
-        None => (false, None),
-    };
-    Ok(Placed { cwd: target.cwd.to_string_lossy().into(), session_came, warning })
+    let (session_came, warning) =
+        match session.as_ref().map(|session| put_in_place(target, session)) {
+            Some(Ok(warning)) => (true, warning),
+            Some(Err(error)) => (false, Some(error.to_string())),
+            None => (false, None),
+        };
+    let vault = target.slot.here.home.vault(&target.slot.id);
+    let new_places = session.map(|session| vault.new_places(&target.agent, target.place(&session)));
+    let cwd = target.cwd.to_string_lossy().into();
+    Ok(Placed { cwd, session_came, new_places: new_places.unwrap_or_default(), warning })
 }
 
 /// Returns a warning if the session is there, and not all that it refers to.
@@ -82,8 +88,8 @@ pub(super) fn restore(target: &Target, session: &SessionId) -> Result<()> {
 }
 
 /// What only this machine can tell the agent.
-pub(super) fn note(target: &Target, cwd: &str, review: &Review, files_came: bool) -> String {
-    let request = &target.request;
+pub(super) fn note(target: &Target, placed: &Placed, review: &Review, files_came: bool) -> String {
+    let (request, cwd) = (&target.request, placed.cwd.as_str());
     let mut note = String::from(if request.own_wish {
         "The move that you asked for is done: do not ask for it again. "
     } else {
@@ -128,5 +134,15 @@ pub(super) fn note(target: &Target, cwd: &str, review: &Review, files_came: bool
             review.resolved.join(", ")
         );
     }
-    note
+    if !placed.new_places.is_empty() {
+        note += "\n\nYour memory, plans and saved outputs came too. Whatever your system prompt or \
+                 an earlier message says, use these paths from now on:";
+        for (old, new) in &placed.new_places {
+            let _ = write!(note, "\n- {old} is now {new}");
+        }
+    }
+    if !target.additions.warnings.is_empty() {
+        let _ = write!(note, "\n\nOn this machine:\n- {}", target.additions.warnings.join("\n- "));
+    }
+    note + &target.additions.quoted_instructions
 }

@@ -7,25 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-use tote_agents::{Launch, Open};
+use tote_agents::{Agent, Launch, Open};
 use tote_core::Settings;
 use tote_rpc::{Code, Context, Error, Result};
 
 use super::target::Target;
 use crate::{blocking, lock};
 
-/// What agents read from a folder as they start, and may ask about.
-const AGENT_SETTINGS: [&str; 9] = [
-    ".claude",
-    ".codex",
-    ".cursor",
-    ".pi",
-    ".agents",
-    ".mcp.json",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "AGENTS.md",
-];
 const MAX_FILES_COPIED: usize = 2000;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -48,13 +36,18 @@ pub(super) async fn check_ui(
         true => target.cwd.clone(),
         false => stand_in(target, will_be_trusted).await?,
     };
+    // Rules that name the folder must name the one that the UI is tried in.
+    let tried = Settings { cwd: cwd.to_string_lossy().into(), ..settings.clone() };
+    let additions = here.additions(&target.slot.id, agent, env, &tried).await?;
     let marker = here.record_launch(&target.slot.id).await?;
-    let launch =
-        Launch { agent: agent.clone(), env: env.clone(), cwd: cwd.clone(), marker: marker.clone() };
-    let Settings { model, mode, .. } = settings.clone();
-    let open = Open { cwd: cwd.clone(), model, mode, ..Open::default() };
-    let args = target.slot.peek(|known| known.local.args.clone());
-    let verdict = tote_agents::preflight(launch, here.pane_dir(&marker), open, &args).await;
+    let launch = Launch {
+        additions,
+        ..here.launch(&target.slot.id, agent, env, cwd.clone(), marker.clone())
+    };
+    let open =
+        Open { cwd: cwd.clone(), model: tried.model, mode: target.mode(), ..Open::default() };
+    let verdict =
+        tote_agents::preflight(launch, here.pane_dir(&marker), open, &target.flags()).await;
     here.forget_launch(marker).await;
     verdict.map_err(|failure| refusal(target, &cwd, failure.into()))
 }
@@ -100,13 +93,14 @@ async fn stand_in(target: &Target, trusted: bool) -> Result<PathBuf> {
 }
 
 fn copy_settings(from: &Path, to: &Path) -> io::Result<()> {
-    let below = |name: &&str| {
+    let below = |name: &str| {
         let all = walkdir::WalkDir::new(from.join(name)).follow_root_links(false).into_iter();
         all.filter_entry(|entry| entry.file_name() != "worktrees").flatten()
     };
     let is_small = |meta: fs::Metadata| meta.is_file() && meta.len() <= MAX_FILE_BYTES;
-    let files =
-        AGENT_SETTINGS.iter().flat_map(below).filter(|entry| entry.metadata().is_ok_and(is_small));
+    let files = Agent::project_settings()
+        .flat_map(below)
+        .filter(|entry| entry.metadata().is_ok_and(is_small));
     for file in files.take(MAX_FILES_COPIED) {
         let copy = to.join(file.path().strip_prefix(from).map_err(io::Error::other)?);
         fs::create_dir_all(copy.with_file_name(""))?;

@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tote_agents::Versions;
 use tote_core::chat::Paused;
 use tote_core::standby::Cover;
 use tote_core::transfer::{Bar, Interrupt, Seal};
@@ -18,6 +19,9 @@ const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
 methods! {
     "transfer_prepare" => pub(crate) struct Prepare { transfer_id: TransferId, chat: String, sync: bool, include: Vec<String>, dry_run: bool } -> Offer;
+    /// The person's rules for the chat's agent. Answers with the numbers of the files that it lacks, and takes the rules once there are none.
+    "rules_offer" => pub(crate) struct OfferRules { chat: ChatId, rules: Packed } -> Vec<usize>;
+    "rules_write" => pub(crate) struct WriteRules { chat: ChatId, machine: MachineId, files: Packed } -> ();
     /// Every check that can refuse. The target starts its agent.
     "transfer_receive" => pub(crate) struct Receive {
         transfer_id: TransferId,
@@ -147,6 +151,10 @@ data! {
         trusted: bool,
         /// By name: those that the agent has from outside the folder.
         mcp_servers: Vec<String>,
+        /// Of the agent's programs.
+        #[serde(default)] versions: Versions,
+        /// A digest of the account that alone can go on with the agent's session.
+        account: Option<String>,
         warnings: Vec<String>,
     }
 

@@ -39,6 +39,7 @@ pub(crate) async fn push_access(
             health: Health::Ok,
             detail: format!("{machine} can push to {url}"),
             fix: None,
+            versions: Default::default(),
         });
     };
     let fix = if OUT_OF_REACH.iter().any(|words| refusal.contains(words)) {
@@ -55,6 +56,7 @@ pub(crate) async fn push_access(
         health: Health::Absent,
         detail: format!("{machine} cannot push to {url} ({})", brief(&refusal, 150)),
         fix: Some(format!("{fix}; or push from here, after `tote sync` or a move home")),
+        versions: Default::default(),
     })
 }
 

@@ -106,6 +106,8 @@ pub(super) async fn copy_of(
     };
     let (from, to) = (here.home.vault(&old.id), here.home.vault(&copy.id));
     blocking(move || from.copy_to(&to).context("copying the agent's session")).await?;
+    let (from, to) = (here.home.rules(&old.id), here.home.rules(&copy.id));
+    blocking(move || from.copy_to(&to).context("copying the agent's rules")).await?;
     let stored = copy.clone();
     let store = move |db: &_| {
         tables::copy_log(db, &old.id, &stored.id, old.tip)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::OwnedMutexGuard;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Host, Place, is_annex};
+use tote_agents::{Additions, Agent, Host, Place, is_annex};
 use tote_core::transfer::{Custody, Unfit};
 use tote_core::{ChatId, Policy, SessionId, Settings};
 use tote_folder::{Cause, Holdings, Incoming, Offered, Placement, Records, Resolution, Review};
@@ -15,7 +15,7 @@ use tote_rpc::{Code, Context, Error, Result};
 use super::ends::Transfers;
 use super::guard::Folders;
 use super::in_order::InOrder;
-use super::protocol::{self, Chunk, Held, Outcome, Packed, Piece, Receive, Welcome};
+use super::protocol::{self, Chunk, Held, Offer, Outcome, Packed, Piece, Receive, Welcome};
 use super::session_files::{self, Tally};
 use super::{
     Ends, folder_error, guard, landing, names_of, neighbours, placing, preflight, some_of, space,
@@ -35,6 +35,7 @@ pub(super) struct Target {
     pub worktree_of: Option<PathBuf>,
     /// As the chat would get them if it landed now.
     pub settings: Settings,
+    pub additions: Additions,
     pub staged: Mutex<Staged>,
     chunks: InOrder,
     /// The agent, started ahead of its session.
@@ -61,6 +62,7 @@ pub(super) struct Vetted {
     env: Env,
     pub folders: Folders,
     settings: Settings,
+    additions: Additions,
     pub warnings: Vec<String>,
 }
 
@@ -111,23 +113,53 @@ pub(super) async fn vet(here: &Here, step: Receive, root: Option<PathBuf>) -> Re
     {
         warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", step.target_name(here)));
     }
-    let known_here = agent.mcp_servers(&env, cwd);
-    let lacking: Vec<&str> = step
-        .offer
-        .mcp_servers
-        .iter()
-        .filter(|name| !known_here.contains(name))
-        .map(String::as_str)
-        .collect();
-    if !lacking.is_empty() {
+    let settings = Settings { cwd: cwd.to_string_lossy().into(), ..settings };
+    let mut additions = here.additions(&id, &agent, &env, &settings).await.map_err(on_target)?;
+    additions.warnings.extend(lacking_mcp_servers(
+        &step.offer,
+        &agent.mcp_servers(&env, cwd),
+        &additions,
+    ));
+    let machine = step.target_name(here);
+    warnings.extend(additions.warnings.iter().map(|warning| format!("on {machine}: {warning}")));
+    let older =
+        tote_agents::older(&agent.versions(&env, &[settings.host]).await, &step.offer.versions);
+    if !older.is_empty() {
+        let fix = if step.fetch.is_some() {
+            "update it".into()
+        } else {
+            format!("`tote machine setup {machine}` updates it")
+        };
         warnings.push(format!(
-            "on {} the agent will lack these MCP servers: {}",
-            step.target_name(here),
-            lacking.join(", ")
+            "{machine} has {}, which may not know the model or the session; {fix}",
+            older.join(" and ")
         ));
     }
+    check_account(&step, agent.account(&env)).map_err(on_target)?;
 
-    Ok(Vetted { request: step, agent, env, folders, settings, warnings })
+    Ok(Vetted { request: step, agent, env, folders, settings, additions, warnings })
+}
+
+/// A warning about those that the rules say nothing of: an editor's, or any on the way home.
+fn lacking_mcp_servers(offer: &Offer, own: &[String], additions: &Additions) -> Option<String> {
+    let is_lacking =
+        |name: &&String| !own.contains(name) && !additions.known_mcp_servers.contains(name);
+    let lacking: Vec<String> = offer.mcp_servers.iter().filter(is_lacking).cloned().collect();
+    (!lacking.is_empty())
+        .then(|| format!("the agent will lack these MCP servers: {}", lacking.join(", ")))
+}
+
+fn check_account(step: &Receive, own: Option<String>) -> Result<()> {
+    let differs = step.offer.account.as_ref().zip(own).is_some_and(|(theirs, own)| *theirs != own);
+    if !differs || step.anyway {
+        return Ok(());
+    }
+    let agent = &step.offer.settings.agent;
+    let problem =
+        format!("{agent} is signed in to another account, which cannot go on with this session");
+    Err(Code::Refused.error(problem).hint(format!(
+        "run `tote agent login {agent}` there with the same account, or move with --anyway to go on from tote's log"
+    )))
 }
 
 fn refusal_by(machine: &str, error: Error) -> Error {
@@ -222,7 +254,7 @@ impl Receive {
 impl Target {
     /// One that only checks, and changes no folder.
     pub(super) fn new(here: &Arc<Here>, vetted: Vetted) -> Result<Target> {
-        let Vetted { request, agent, env, folders, settings, .. } = vetted;
+        let Vetted { request, agent, env, folders, settings, additions, .. } = vetted;
         let Folders { root, cwd, worktree_of } = folders;
         Ok(Target {
             slot: here.chats.admit(here, request.new_copy())?,
@@ -233,6 +265,7 @@ impl Target {
             cwd,
             worktree_of,
             settings,
+            additions,
             staged: Mutex::default(),
             chunks: InOrder::new(),
             spare: Mutex::default(),
@@ -311,9 +344,27 @@ impl Target {
         })
     }
 
+    /// The user's arguments for the agent's UI, if the chat has run here before.
+    pub(super) fn flags(&self) -> Vec<String> {
+        self.slot.peek(|known| known.local.args.clone())
+    }
+
+    /// The mode that the agent would start in.
+    pub(super) fn mode(&self) -> Option<String> {
+        self.agent.mode_for(&self.settings, &self.env, &self.additions, &self.flags())
+    }
+
+    /// The launch does this too, at a cost to the pause.
+    pub(super) async fn install_instructions(&self) -> Result<()> {
+        self.slot
+            .here
+            .install_instructions(&self.slot.id, &self.agent, &self.env, &self.settings)
+            .await
+    }
+
     /// Shows that the agent runs here and is signed in, before the source's is disturbed.
     pub(super) async fn try_agent(&self) -> Result<()> {
-        let mode = self.agent.check_mode(&self.env, self.settings.mode.clone());
+        let mode = self.agent.check_mode(&self.env, self.mode(), &self.additions);
         let (started, mode_works) = tokio::join!(self.start_agent(), mode);
         started
             .and(mode_works.map_err(Error::from))
@@ -325,7 +376,7 @@ impl Target {
         if self.settings.host == tote_core::Host::Terminal {
             return Ok(self.agent.check_ui(&self.env).await?);
         }
-        let host = here.preflight(&self.slot.id, &self.agent, &self.env).await?;
+        let host = here.preflight(&self.slot.id, &self.agent, &self.env, &self.additions).await?;
         *lock(&self.spare) = Some(host);
         if !self.agent.starts_early() {
             self.send_agent_away().await;
@@ -444,6 +495,9 @@ pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome>
         Ok(target.outcome(review))
     })
     .await?;
+    if !step.dry_run {
+        target.install_instructions().await?;
+    }
     if target.request.fetch.is_some() && !step.dry_run {
         target.slot.clone().note_beginning(target.root.clone()).await;
     }

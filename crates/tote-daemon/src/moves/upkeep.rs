@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tote_agents::Received;
 use tote_folder::Records;
+use tote_rpc::Context;
 
 use super::ends::Transfers;
 use super::folder_error;
@@ -48,6 +50,14 @@ pub(super) async fn expire_for_ever(here: Arc<Here>, transfers: Arc<Transfers>) 
             if transfers.arriving.get(&copy.id).is_none() {
                 let _ = copy.remove().await;
             }
+        }
+        let machine = here.clone();
+        let expire_rules = move || {
+            let is_known = |chat: &_| machine.chats.get(chat).is_some();
+            Received::expire(&machine.home.all_rules(), is_known).context("old rules")
+        };
+        if let Err(error) = blocking(expire_rules).await {
+            tracing::warn!("{error}");
         }
         tokio::time::sleep(EXPIRE_EVERY).await;
     }

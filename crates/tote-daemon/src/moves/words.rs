@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use tote_agents::Agent;
 use tote_core::ChatId;
 use tote_rpc::{Code, Error};
 
@@ -91,10 +92,10 @@ pub(super) fn neighbours(here: &Here, chat: &ChatId, root: &Path) -> Vec<String>
 pub(super) fn likely_missed(left_behind: &[String]) -> Option<String> {
     let matters = |path: &&str| {
         let name = path.rsplit('/').next().unwrap_or_default();
+        // What an agent's settings allow and forbid travels as its rules.
         name.starts_with(".env")
-            || name.contains(".local.")
-            || name == ".mcp.json"
-            || [".claude/", ".codex/", ".pi/"].contains(path)
+            || (name.contains(".local.") && !Agent::runs_unasked(path))
+            || Agent::project_settings().any(|own| own == path.trim_end_matches('/'))
     };
     let names: Vec<&str> = left_behind.iter().map(String::as_str).filter(matters).collect();
     (!names.is_empty()).then(|| {

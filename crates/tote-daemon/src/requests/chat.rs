@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
+use tote_agents::Agent;
+use tote_core::Policy;
 use tote_core::chat::{Chat, Refusal, SAFE_POINT_WAIT};
 use tote_core::transcript::Follower;
 use tote_core::{Event, Permission, PromptId, Settings};
@@ -285,6 +287,21 @@ impl ChatRequest for api::Wake {
     }
 }
 
+/// Whether the mode that tote has chosen for the agent would be wider than a narrower policy.
+async fn needs_another_mode(
+    slot: &Arc<Slot>,
+    agent: &Agent,
+    old: Settings,
+    policy: Policy,
+) -> Result<bool> {
+    let env = slot.open().await?.session_env().await?;
+    let additions = slot.here.additions(&slot.id, agent, &env, &old).await.unwrap_or_default();
+    let flags = slot.peek(|summary| summary.local.args.clone());
+    let [before, after] = [old.clone(), Settings { policy, ..old }];
+    Ok(agent.mode_for(&before, &env, &additions, &flags)
+        != agent.mode_for(&after, &env, &additions, &flags))
+}
+
 impl ChatRequest for api::Set {
     about_a_chat!(giving_its_view);
 
@@ -310,6 +327,10 @@ impl ChatRequest for api::Set {
             let _ = tokio::time::timeout(SAFE_POINT_WAIT, safe).await;
             slot.command(None, |chat, now| chat.switch_host(host, now)).await?;
         }
+        let needs_another_mode = match self.policy.filter(|policy| *policy < view.policy) {
+            Some(policy) => needs_another_mode(slot, &agent, view.settings(), policy).await?,
+            None => false,
+        };
         // An empty word goes back to the agent's default.
         // So does another agent, whose models and modes have other names.
         let choose = |new: &Option<String>, old: &Option<String>| {
@@ -331,7 +352,7 @@ impl ChatRequest for api::Set {
             let cleared = (old.model.is_some() && new.model.is_none())
                 || (old.mode.is_some() && new.mode.is_none());
             let only_at_launch = new.host == tote_core::Host::Terminal
-                && (&new.model, &new.mode) != (&old.model, &old.mode);
+                && (needs_another_mode || (&new.model, &new.mode) != (&old.model, &old.mode));
             let restart =
                 new.host != old.host || new.agent != old.agent || cleared || only_at_launch;
             chat.change(new, restart, now)

@@ -170,6 +170,8 @@ impl ChatRequest for api::Fork {
             Ok(lines)
         };
         let fork = copy(&slot.here, header, files, Some(self.name), pages).await?;
+        let (from, to) = (slot.here.home.rules(&slot.id), slot.here.home.rules(&fork.id));
+        blocking(move || from.copy_to(&to).context("copying the agent's rules")).await?;
         fork.surround(slot.surroundings().await).await;
         fork.view()
     }

@@ -80,12 +80,14 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         worktree = tote_agents::Checkout::around(&place).map(|checkout| (checkout.root, made));
         cwd = place.to_string_lossy().into();
     }
+    let policy = request.policy.unwrap_or_default();
+    let gap = agent.policy_gap(policy);
     let settings = Settings {
         name,
         agent: agent.name,
         host,
         cwd,
-        policy: request.policy.unwrap_or_default(),
+        policy,
         model: request.model,
         mode: request.mode,
     };
@@ -101,7 +103,7 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         settings,
         local,
         Surroundings { env: request.env, mcp_servers: request.mcp_servers },
-        |_, _| (),
+        |chat, now| gap.into_iter().for_each(|gap| chat.warn(gap, now)),
     )
     .await?
     .view()

@@ -20,6 +20,7 @@ pub(super) fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
         health: Health::Ok,
         detail: detail.to_string(),
         fix: None,
+        versions: Default::default(),
     }
 }
 
@@ -114,6 +115,8 @@ pub(super) async fn examine(
         if finding.health == Health::Absent && agent.name == config.default_agent {
             finding.health = Health::Broken;
         }
+        let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
+        finding.versions = agent.versions(&env, &agent.hosts()).await;
         findings.push(finding);
     }
     if !caller.is_link() {
@@ -159,7 +162,7 @@ async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding
     if let Err(failure) = agent.check_programs(Host::Acp, &env) {
         return failed(&agent.name, Health::Absent, failure.into());
     }
-    match here.preflight(&id, agent, &env).await {
+    match here.preflight(&id, agent, &env, &Default::default()).await {
         Ok(host) => {
             here.dismiss(host).await;
             fine(&agent.name, "starts, and is signed in")

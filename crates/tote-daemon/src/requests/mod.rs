@@ -106,6 +106,8 @@ pub(crate) async fn dispatch(
         api::ExportPart as request => on_owner(caller, request).await,
         api::Set as request => on_owner(caller, request).await,
         protocol::Prepare as step => step.serve(ends).await,
+        protocol::OfferRules as step => step.serve(ends).await,
+        protocol::WriteRules as step => step.serve(ends).await,
         protocol::Receive as step => step.serve(ends).await,
         protocol::Changes as step => step.serve(ends).await,
         api::Review as request => folder::review(caller, request).await,

@@ -271,6 +271,9 @@ data! {
         health: Health,
         detail: String,
         fix: Option<String>,
+        /// Of an agent's programs, by name.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        versions: BTreeMap<String, String>,
     }
 }
 

@@ -11,22 +11,27 @@
 //!
 //! A continuation quotes its prompt, so its script starts again.
 
+mod prefix;
 mod script;
 mod wire;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use prefix::Arrival;
 use script::Reply;
 
 #[derive(Clone, Debug)]
 pub struct Request {
     pub at: Instant,
     pub body: String,
+    /// The first message with a script, which tells conversations apart.
+    opening: String,
     /// The message whose script it was answered from.
     pub prompt: String,
     /// How many tool results follow that message.
@@ -38,6 +43,22 @@ pub struct Request {
 pub struct Model {
     address: SocketAddr,
     requests: Arc<Mutex<Vec<Request>>>,
+    checks_arrivals: AtomicBool,
+}
+
+/// SAME-CONVERSATION, in every test that moves a chat.
+impl Drop for Model {
+    fn drop(&mut self) {
+        if *self.checks_arrivals.get_mut() && !std::thread::panicking() {
+            for Arrival { difference, .. } in self.arrivals() {
+                let [was, is] = difference.unwrap_or_default();
+                assert!(
+                    was.is_empty(),
+                    "the conversation was edited in a move:\nwas {was}\nis  {is}"
+                );
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +84,11 @@ impl Model {
 
     fn serving(host: &str, hidden: Option<Hidden>) -> Model {
         let listener = TcpListener::bind((host, 0)).unwrap();
-        let model = Model { address: listener.local_addr().unwrap(), requests: Arc::default() };
+        let model = Model {
+            address: listener.local_addr().unwrap(),
+            requests: Arc::default(),
+            checks_arrivals: true.into(),
+        };
         let requests = model.requests.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -72,6 +97,16 @@ impl Model {
             }
         });
         model
+    }
+
+    /// For a test in which the agent itself changes its earlier words, or a takeover loses some.
+    pub fn allow_edits(&self) {
+        self.checks_arrivals.store(false, Ordering::Relaxed);
+    }
+
+    /// What the first request after each move repeats of the last one before it.
+    pub fn arrivals(&self) -> Vec<Arrival> {
+        prefix::arrivals(&self.requests())
     }
 
     pub fn url(&self) -> String {
@@ -118,7 +153,14 @@ fn serve(
     }
     let number = reply.scripted_by.clone().map(|(prompt, results)| {
         let mut requests = requests.lock().unwrap();
-        requests.push(Request { at, body, prompt, results, hung_up: None });
+        requests.push(Request {
+            at,
+            body,
+            opening: script::opening(&request).into(),
+            prompt,
+            results,
+            hung_up: None,
+        });
         requests.len() - 1
     });
     let Some(format) = wire::Format::of(path) else { return whole(stream, 404, &json!({})) };

@@ -85,6 +85,14 @@ fn prompt(request: &Value) -> (&str, usize) {
     (unscripted, results)
 }
 
+pub(super) fn opening(request: &Value) -> &str {
+    let scripted = items(request).into_iter().find_map(|item| match item {
+        Item::User(text) if steps(text).next().is_some() => Some(text),
+        _ => None,
+    });
+    scripted.unwrap_or_default().trim_end()
+}
+
 fn shell_call(request: &Value, command: &str) -> Option<(String, Value)> {
     let tools = list(&request["tools"])
         .flat_map(|tool| list(&tool["functionDeclarations"]).chain([tool, &tool["function"]]));

@@ -2,6 +2,7 @@
 //! tool results.
 
 mod question;
+mod rules;
 mod ui;
 
 use std::fs::File;
@@ -10,17 +11,18 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use serde_json::{Value, json};
-use tote_core::SessionId;
 use tote_core::chat::{Cause, Failure};
+use tote_core::{Host, SessionId};
 
 use super::shared_file::read_json;
 use super::{
-    Basics, Place, Profile, Run, children, file_name, keys, newest, store, temporary_folder, text,
-    with_session,
+    Asking, Basics, Place, Profile, Run, Tested, children, file_name, keys, newest, store,
+    temporary_folder, text, with_session,
 };
 use crate::Checkout;
 use crate::env::{self, Env};
 use crate::past::Setup;
+use crate::rules::{Additions, Gathering, Site, merge};
 use crate::signal::{Signal, Tool, inside, string, text_of};
 use crate::vault::{Annex, Content, files_below};
 
@@ -72,18 +74,6 @@ fn scratch_folder(place: Place) -> PathBuf {
         .unwrap_or_else(|| tops[0].join(project_name(place.cwd)).join(place.session.as_str()))
 }
 
-/// What it remembers of each project in the home folder, and where that belongs in another home.
-pub(super) fn memories(home: &Path, far_home: &Path) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-    let (near, far) = (project_name(home) + "-", project_name(far_home));
-    children(&home.join(".claude/projects")).filter_map(move |project| {
-        Some((
-            project.join("memory"),
-            format!(".claude/projects/{far}-{}/memory", file_name(&project).strip_prefix(&near)?)
-                .into(),
-        ))
-    })
-}
-
 impl Profile for Claude {
     fn basics(&self) -> Basics {
         Basics {
@@ -91,16 +81,64 @@ impl Profile for Claude {
             packages: &["@agentclientprotocol/claude-agent-acp"],
             login: "run `claude auth login`, or set ANTHROPIC_API_KEY",
             sign_in: &["claude", "auth", "login"],
+            install_scripts: &["@anthropic-ai/claude-code"],
+            store: ".claude",
+            store_variables: &["CLAUDE_CONFIG_DIR"],
             personal: &[
                 ".claude/CLAUDE.md",
                 ".claude/skills",
                 ".claude/commands",
                 ".claude/agents",
                 ".claude/rules",
+                ".claude/output-styles",
             ],
+            read_above: &["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", "AGENTS.md"],
+            in_project: &[".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md"],
+            runs_unasked: &[".claude/settings", ".claude/hooks", ".claude/plugin", ".mcp.json"],
+            session_markers: &[
+                "CLAUDECODE",
+                "CLAUDE_CODE_CHILD_SESSION",
+                "CLAUDE_CODE_ENTRYPOINT",
+                "CLAUDE_CODE_SESSION_ID",
+                "CLAUDE_CODE_SSE_PORT",
+            ],
+            asking: Asking::InMode("default"),
             starts_early: true,
-            verified: true,
+            tested: &[
+                Tested { program: "claude", version: "2.1.358", hosts: &[Host::Terminal] },
+                Tested { program: "claude-agent-acp", version: "0.101.0", hosts: &[Host::Acp] },
+            ],
         }
+    }
+
+    fn store(&self, env: &Env) -> PathBuf {
+        home(env)
+    }
+
+    fn gather_rules(&self, gathering: &mut Gathering) -> Result<(), Failure> {
+        rules::gather(gathering)
+    }
+
+    fn apply_rules(
+        &self,
+        additions: &mut Additions,
+        site: Site,
+        dir: &Path,
+    ) -> Result<(), Failure> {
+        rules::apply(additions, site, dir)
+    }
+
+    fn named_mode(&self, env: &Env, cwd: &Path, _: Host) -> Option<String> {
+        settings(env, cwd).iter().find_map(|settings| text(&settings["permissions"]["defaultMode"]))
+    }
+
+    fn memories(&self, home: &Path, far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let (near, far) = (project_name(home) + "-", project_name(far_home));
+        let placed = children(&home.join(".claude/projects")).filter_map(|project| {
+            let rest = file_name(&project).strip_prefix(&near)?;
+            Some((project.join("memory"), format!(".claude/projects/{far}-{rest}/memory").into()))
+        });
+        placed.collect()
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
@@ -122,9 +160,9 @@ impl Profile for Claude {
         let own = ["tasks", "file-history", "image-cache"]
             .map(|name| Annex::own(name, store.join(name).join(id)));
         let others = [
-            Annex::path("beside", "", beside),
+            Annex::path("beside", beside),
             // A rewind restores a file only to the folder that it was in.
-            Annex::path("edited", r#""realParentDir":""#, place.cwd.into()),
+            Annex::bookkeeping("edited", r#""realParentDir":""#, place.cwd.into()),
             Annex::outputs("scratch", scratch_folder(place), ""),
             Annex::plans(store.join("plans")),
             Annex::memory(memory_folder(place)),
@@ -163,18 +201,22 @@ impl Profile for Claude {
     fn mode_obstacle(&self, env: &Env, mode: Option<&str>, _: Run) -> Option<Failure> {
         let is_root = rustix::process::geteuid().is_root() && !env.contains_key("IS_SANDBOX");
         (is_root && mode == Some("bypassPermissions")).then(|| {
-Failure::new(Cause::Refused, "Claude Code refuses the mode bypassPermissions on a root account")
-.hint("reach that machine as another user, or run `tote set CHAT --mode acceptEdits` and move with --policy all")
-})
+            let problem = "Claude Code refuses the mode bypassPermissions on a root account";
+            Failure::new(Cause::Refused, problem).hint(
+                "reach that machine as another user, or run `tote set CHAT --mode acceptEdits` \
+                 and move with --policy all",
+            )
+        })
     }
 
     /// Only the `Stop` hook is told of timers. This one repeats its event, which the SDK passes on.
-    fn session_meta(&self) -> Value {
+    fn session_meta(&self, additions: &Additions) -> Value {
         let hooks = json!({"Stop": [{"hooks": [{"type": "command", "command": "cat >&2"}]}]});
         let news = ["background_tasks_changed", "session_state_changed", "hook_response"]
             .map(|subtype| json!({"type": "system", "subtype": subtype}));
         let wanted = [&news[..], &[json!({"type": "result"})]].concat();
-        let options = json!({"includeHookEvents": true, "settings": {"hooks": hooks}});
+        let mut options = rules::sdk_options(additions);
+        merge(&mut options, json!({"includeHookEvents": true, "settings": {"hooks": hooks}}));
         json!({"claudeCode": {"options": options, "emitRawSDKMessages": wanted}})
     }
 

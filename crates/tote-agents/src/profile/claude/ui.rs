@@ -12,6 +12,7 @@ use crate::env::Env;
 use crate::ports::Open;
 use crate::profile::shared_file::{read_json, set_json};
 use crate::profile::{Run, text};
+use crate::rules::merge;
 use crate::signal::{Signal, Tool};
 use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
 
@@ -28,7 +29,10 @@ const MODES: [(&str, &str); 6] = [
     ("bypass permissions on", "bypassPermissions"),
 ];
 
-/// What the process says of itself: `status` is `idle`, `busy` or `waiting`.
+/// The values of `status`, besides `busy`.
+const RESTING: [&str; 3] = ["idle", "shell", "waiting"];
+
+/// What the process says of itself.
 fn presence(screen: &Screen, env: &Env) -> Value {
     read_json(&home(env).join(format!("sessions/{}.json", screen.pid)))
 }
@@ -68,6 +72,12 @@ impl Ui for Claude {
             ],
             lasting_switches: &[
                 "--dangerously-skip-permissions",
+                "--allow-dangerously-skip-permissions",
+                "--restricted",
+                "--safe-mode",
+                "--bare",
+                "--disable-slash-commands",
+                "--no-chrome",
                 "--strict-mcp-config",
                 "--verbose",
                 "--chrome",
@@ -77,7 +87,11 @@ impl Ui for Claude {
                 "--model",
                 "--effort",
                 "--agent",
+                "--agents",
                 "--plugin-dir",
+                "--plugin-url",
+                "--append-system-prompt-file",
+                "--system-prompt-file",
                 "--append-system-prompt",
                 "--system-prompt",
                 "--settings",
@@ -92,6 +106,9 @@ impl Ui for Claude {
                 "--tools",
                 "--mcp-config",
             ],
+            mode_flags: &["--permission-mode", "--dangerously-skip-permissions"],
+            // Or a long session that has rested asks whether to go on from a summary.
+            variables: &[("CLAUDE_CODE_RESUME_THRESHOLD_MINUTES", "52560000")],
             resumes_newest: &["-c", "--continue"],
             resumes_named: &["-r", "--resume"],
             forks: &["--fork-session"],
@@ -106,18 +123,19 @@ impl Ui for Claude {
         &self,
         pane_dir: &PaneDir,
         open: &Open,
+        carried: &Value,
         user: &[String],
     ) -> io::Result<Vec<String>> {
         // It reads only one `--settings`, so the user's and ours become one.
         let (mut user, mut settings) = (user.to_vec(), json!({}));
-        if let Some(at) = user.windows(2).position(|pair| pair[0] == "--settings") {
-            let given = user.drain(at..at + 2).next_back().unwrap_or_default();
+        merge(&mut settings, carried.clone());
+        for given in self.habits().take_values(&mut user, &["--settings"]) {
             let text = if given.starts_with('{') {
                 given
             } else {
                 std::fs::read_to_string(open.cwd.join(given))?
             };
-            settings = Value::Object(serde_json::from_str(&text)?);
+            merge(&mut settings, Value::Object(json5::from_str(&text).map_err(io::Error::other)?));
         }
         let mut hooks = settings["hooks"].as_object().cloned().unwrap_or_default();
         for event in [
@@ -189,7 +207,18 @@ impl Ui for Claude {
     }
 
     fn is_busy(&self, screen: &Screen, env: &Env) -> Option<bool> {
-        presence(screen, env)["status"].as_str().map(|status| status == "busy")
+        match presence(screen, env)["status"].as_str()? {
+            "busy" => Some(true),
+            status => RESTING.contains(&status).then_some(false),
+        }
+    }
+
+    fn unknown_status(&self, screen: &Screen, env: &Env) -> Option<String> {
+        text(&presence(screen, env)["status"]).filter(|_| self.is_busy(screen, env).is_none())
+    }
+
+    fn waits_at_limit_menu(&self, screen: &Screen) -> bool {
+        screen.shows("Stop and wait for limit to reset")
     }
 
     fn is_asking(&self, screen: &Screen, env: &Env) -> bool {
@@ -253,7 +282,11 @@ impl Ui for Claude {
                 "it has first-run questions: run `claude` there once, and answer them".into(),
             );
         }
-        (!run(&["auth", "status"]).0).then(|| "it has no login or key".into())
+        let (is_stored, said) = run(&["auth", "status"]);
+        if has_lapsed(&said) {
+            return Some("its login has lapsed".into());
+        }
+        (!is_stored).then(|| "it has no login or key".into())
     }
 
     fn trusts(&self, env: &Env, cwd: &Path) -> bool {
@@ -272,4 +305,14 @@ impl Ui for Claude {
             true.into(),
         )
     }
+}
+
+/// `claude auth status` succeeds for any login that is stored.
+fn has_lapsed(status: &str) -> bool {
+    let mut values = serde_json::Deserializer::from_str(status).into_iter::<Value>();
+    let status = values.next().and_then(Result::ok).unwrap_or_default();
+    let expiry = &status["loginExpiresAt"];
+    let as_text = || expiry.as_str()?.parse::<jiff::Timestamp>().ok();
+    let expiry = as_text().or_else(|| jiff::Timestamp::from_millisecond(expiry.as_i64()?).ok());
+    status["authMethod"] == "claude.ai" && expiry.is_some_and(|at| at < jiff::Timestamp::now())
 }

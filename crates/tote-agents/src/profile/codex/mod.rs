@@ -1,6 +1,9 @@
 //! Codex keeps a thread in files under `sessions/YYYY/MM/DD/`.
 
+mod hooks;
 mod rollouts;
+mod rows;
+mod rules;
 mod ui;
 
 use std::path::{Path, PathBuf};
@@ -8,14 +11,17 @@ use std::{fs, io};
 
 use rollouts::Rollout;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use toml_edit::DocumentMut;
-use tote_core::SessionId;
 use tote_core::chat::{Cause, Failure};
+use tote_core::{Host, SessionId};
 
-use super::{Basics, Place, Profile, Run, outside_tote, reader_of, store, text};
+use super::shared_file::read_json;
+use super::{Asking, Basics, Place, Profile, Run, Tested, outside_tote, reader_of, store, text};
 use crate::env::Env;
 use crate::past::Setup;
 use crate::platform;
+use crate::rules::{Additions, Gathering, Site};
 use crate::signal::{Signal, Tool, open_at, string, text_of};
 use crate::vault::{Content, displace, write_native};
 
@@ -35,17 +41,89 @@ impl Profile for Codex {
         Basics {
             acp: &["codex-acp"],
             packages: &["@agentclientprotocol/codex-acp"],
-            login: "run `codex login`",
+            login: "run `codex login --device-auth`, which ChatGPT's security settings must allow, or `codex login`",
             sign_in: &["codex", "login", "--device-auth"],
-            personal: &[".codex/AGENTS.md", ".codex/prompts", ".codex/skills", ".agents/skills"],
+            store: ".codex",
+            store_variables: &["CODEX_HOME", "CODEX_SQLITE_HOME"],
+            personal: &[
+                ".codex/AGENTS.md",
+                ".codex/AGENTS.override.md",
+                ".codex/prompts",
+                ".codex/skills",
+                ".codex/agents",
+                ".agents/skills",
+            ],
+            in_project: &[".codex", ".agents", "AGENTS.md"],
+            runs_unasked: &[
+                ".codex/config",
+                ".codex/hooks",
+                ".codex/rules",
+                ".codex/plugin",
+                ".codex/environments",
+            ],
+            session_markers: &[
+                "CODEX_SANDBOX",
+                "CODEX_SANDBOX_NETWORK_DISABLED",
+                "CODEX_THREAD_ID",
+            ],
+            asking: Asking::InMode("read-only"),
             starts_early: true,
-            verified: true,
+            tested: &[
+                Tested { program: "codex", version: "0.177.3", hosts: &[Host::Terminal] },
+                Tested { program: "codex-acp", version: "2.13.0", hosts: &[Host::Acp] },
+            ],
+            ..Basics::default()
         }
     }
 
+    fn store(&self, env: &Env) -> PathBuf {
+        home(env)
+    }
+
+    fn gather_rules(&self, gathering: &mut Gathering) -> Result<(), Failure> {
+        rules::gather(gathering)
+    }
+
+    fn apply_rules(
+        &self,
+        additions: &mut Additions,
+        site: Site,
+        dir: &Path,
+    ) -> Result<(), Failure> {
+        rules::apply(additions, site, dir)
+    }
+
+    /// Its adapter takes no mode from the config.
+    fn named_mode(&self, env: &Env, _: &Path, host: Host) -> Option<String> {
+        let has_its_own_way =
+            || setting(env, "approval_policy").or(setting(env, "default_permissions"));
+        let sandbox = setting(env, "sandbox_mode")
+            .or_else(|| has_its_own_way().map(|_| "workspace-write".into()));
+        sandbox.filter(|_| host == Host::Terminal).map(|sandbox| mode_of_sandbox(&sandbox).into())
+    }
+
+    /// Its encrypted reasoning is tied to an organisation. Which one a key belongs to cannot be seen.
+    fn account(&self, env: &Env) -> Option<String> {
+        if setting(env, "model_provider").is_some_and(|name| name != "openai") {
+            return None;
+        }
+        let login = read_json(&home(env).join("auth.json"));
+        let key = || login["OPENAI_API_KEY"].as_str().map(|_| "a key");
+        let account = login["tokens"]["account_id"].as_str().or_else(key)?;
+        Some(format!("{:.16x}", Sha256::digest(account)))
+    }
+
+    fn rows(&self, place: Place) -> io::Result<Option<Value>> {
+        rows::read(place).map_err(io::Error::other)
+    }
+
+    fn restore_rows(&self, place: Place, rows: Option<Value>) -> io::Result<()> {
+        rows::restore(place, &rows.unwrap_or_default()).map_err(io::Error::other)
+    }
+
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
-        let chain = rollouts::chain(place.env, place.session.as_str());
-        chain.into_iter().map(|(rollout, _)| (rollout.name, rollout.path)).collect()
+        let all = rollouts::with_subagents(place.env, place.session.as_str());
+        all.into_iter().map(|rollout| (rollout.name, rollout.path)).collect()
     }
 
     fn session_path(&self, place: Place, name: &str) -> Option<PathBuf> {
@@ -106,9 +184,16 @@ impl Profile for Codex {
         };
         let (starts, said) = if unconfined { return None } else { run(&["sandbox", "--", "true"]) };
         (!starts).then(|| {
-Failure::new(Cause::Refused, format!("Codex's sandbox cannot start, so every command would fail: {}", said.trim()))
-.hint("install bubblewrap there and let it use user namespaces (on Ubuntu 24.04 it needs an AppArmor profile), or do without the sandbox: `tote set CHAT --mode agent-full-access`")
-})
+            let problem = format!(
+                "Codex's sandbox cannot start, so every command would fail: {}",
+                said.trim()
+            );
+            Failure::new(Cause::Refused, problem).hint(
+                "install bubblewrap there and let it use user namespaces (on Ubuntu 24.04 it needs \
+                 an AppArmor profile), or do without the sandbox: `tote set CHAT --mode \
+                 agent-full-access`",
+            )
+        })
     }
 
     fn own_commands_over_acp(&self) -> Option<&'static str> {
@@ -195,6 +280,14 @@ Failure::new(Cause::Refused, format!("Codex's sandbox cannot start, so every com
             "turn_aborted" => Signal::Interrupted,
             _ => return Vec::new(),
         }]
+    }
+}
+
+fn mode_of_sandbox(sandbox: &str) -> &'static str {
+    match sandbox {
+        "danger-full-access" => "agent-full-access",
+        "read-only" => "read-only",
+        _ => "workspace-write",
     }
 }
 

@@ -4,16 +4,19 @@
 //! `rollout-<time>-<thread>_<rollout>.jsonl`, and a fork in a new thread's file. Each such file
 //! names the rollout that it continues, and up to which byte. Any of them may end in `.zst`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
 use super::{home, setting};
 use crate::env::{self, Env};
-use crate::profile::{children, file_name};
+use crate::profile::{children, file_name, text};
 use crate::signal::entries;
 
+pub(super) const STATE: &str = "state_";
 const DATABASE_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -35,6 +38,18 @@ impl Rollout {
         let dated = day.split('/').all(|part| part.parse::<u16>().is_ok());
         let (name, thread, id) = (format!("{day}/{file}"), thread.into(), id.into());
         dated.then_some(Rollout { path, name, thread, id })
+    }
+
+    /// The thread that spawned it as a subagent. A move's pause must not read every header again.
+    fn parent(&self) -> Option<String> {
+        static KNOWN: Mutex<BTreeMap<String, Option<String>>> = Mutex::new(BTreeMap::new());
+        let mut known = KNOWN.lock().ok()?;
+        if !known.contains_key(&self.name) {
+            let (header, _) = entries(&self.path, 0).next()?;
+            let spawn = &header["payload"]["source"]["subagent"]["thread_spawn"];
+            known.insert(self.name.clone(), text(&spawn["parent_thread_id"]));
+        }
+        known[&self.name].clone()
     }
 
     /// The id of the rollout that this one continues, and how many of its bytes count.
@@ -63,7 +78,33 @@ pub(super) fn all(env: &Env) -> Vec<Rollout> {
 
 /// The thread's rollouts from the first on, each with the number of its bytes that count.
 pub(super) fn chain(env: &Env, thread: &str) -> Vec<(Rollout, u64)> {
-    let mut others = all(env);
+    chain_among(all(env), env, thread)
+}
+
+/// Those of the threads that it has spawned, at any depth, and then its own.
+pub(super) fn with_subagents(env: &Env, thread: &str) -> Vec<Rollout> {
+    let all = all(env);
+    let mut family = vec![thread];
+    // Thread ids grow with time, so a parent is met before its children.
+    let mut later: Vec<&Rollout> = all.iter().filter(|one| one.thread.as_str() > thread).collect();
+    later.sort_by_key(|one| &one.thread);
+    for one in later {
+        if !family.contains(&&*one.thread)
+            && one.parent().is_some_and(|parent| family.contains(&&*parent))
+        {
+            family.push(&one.thread);
+        }
+    }
+    let mut files: Vec<Rollout> = Vec::new();
+    for (rollout, _) in family.iter().rev().flat_map(|thread| chain_among(all.clone(), env, thread))
+    {
+        files.retain(|known| known.name != rollout.name);
+        files.push(rollout);
+    }
+    files
+}
+
+fn chain_among(mut others: Vec<Rollout>, env: &Env, thread: &str) -> Vec<(Rollout, u64)> {
     let own: Vec<Rollout> = others.iter().filter(|one| one.thread == thread).cloned().collect();
     let selected = (own.len() > 1).then(|| selected_name(env, thread)).flatten();
     let selected = own.iter().find(|one| Some(&one.name) == selected.as_ref());
@@ -91,30 +132,33 @@ pub(super) fn newest(own: &[Rollout]) -> Option<&Rollout> {
 fn selected_name(env: &Env, thread: &str) -> Option<String> {
     let query = "SELECT rollout_path FROM threads WHERE id = ?1";
     let path: String =
-        open(&database(env)?).ok()?.query_row(query, [thread], |row| row.get(0)).ok()?;
+        open(&database(env, STATE)?).ok()?.query_row(query, [thread], |row| row.get(0)).ok()?;
     Some(Rollout::at(path.into())?.name)
 }
 
 /// Codex's database says which rollout a thread is in, and would go on naming an abandoned one.
 pub(super) fn select(env: &Env, rollout: &Rollout) -> rusqlite::Result<()> {
     let stale = selected_name(env, &rollout.thread).is_some_and(|name| name != rollout.name);
-    let Some(database) = database(env).filter(|_| stale) else { return Ok(()) };
+    let Some(database) = database(env, STATE).filter(|_| stale) else { return Ok(()) };
     let change = "UPDATE threads SET rollout_path = ?1 WHERE id = ?2";
     open(&database)?.execute(change, [&*rollout.path.to_string_lossy(), &rollout.thread]).map(drop)
 }
 
-/// The `state_<version>.sqlite` of the highest version.
-fn database(env: &Env) -> Option<PathBuf> {
+pub(super) fn database_folder(env: &Env) -> PathBuf {
     let chosen = setting(env, "sqlite_home").or(env.get("CODEX_SQLITE_HOME").cloned());
-    let folder = chosen.map_or_else(|| home(env), |path| env::expand(&path, env));
-    let versioned = children(&folder).filter_map(|path| {
-        let version = file_name(&path).strip_prefix("state_")?.strip_suffix(".sqlite")?;
+    chosen.map_or_else(|| home(env), |path| env::expand(&path, env))
+}
+
+/// The `<stem><version>.sqlite` of the highest version.
+pub(super) fn database(env: &Env, stem: &str) -> Option<PathBuf> {
+    let versioned = children(&database_folder(env)).filter_map(|path| {
+        let version = file_name(&path).strip_prefix(stem)?.strip_suffix(".sqlite")?;
         Some((version.parse::<u32>().ok()?, path))
     });
     versioned.max().map(|(_, path)| path)
 }
 
-fn open(path: &Path) -> rusqlite::Result<Connection> {
+pub(super) fn open(path: &Path) -> rusqlite::Result<Connection> {
     let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     database.busy_timeout(DATABASE_WAIT).map(|()| database)
 }

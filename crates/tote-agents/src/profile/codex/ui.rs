@@ -4,41 +4,38 @@ use std::io;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use tote_core::Decision;
 
-use super::{Codex, config, config_file, is_a_side_chat, setting};
+use super::{Codex, config, config_file, hooks, is_a_side_chat, mode_of_sandbox, rules, setting};
 use crate::Checkout;
 use crate::env::Env;
 use crate::ports::Open;
 use crate::profile::Run;
 use crate::profile::shared_file::rewrite;
+use crate::rules::merge;
 use crate::signal::{Tool, entries};
 use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
 
-/// Settings that add our hooks, and trust them and no others, for this run alone.
-fn hooks(command: &str) -> Vec<String> {
-    let events = [
-        ("SessionStart", "session_start"),
-        ("UserPromptSubmit", "user_prompt_submit"),
-        ("PreToolUse", "pre_tool_use"),
-        ("PostToolUse", "post_tool_use"),
-        ("PermissionRequest", "permission_request"),
-        ("PreCompact", "pre_compact"),
-        ("PostCompact", "post_compact"),
-    ];
-    let trusted = events.map(|(_, name)| {
-let identity = json!({"event_name": name, "hooks": [{"async": false, "command": command, "timeout": 600, "type": "command"}]});
-format!(r#""/<session-flags>/config.toml:{name}:0:0"={{trusted_hash="sha256:{:x}"}}"#, Sha256::digest(identity.to_string()))
-});
-    let added = events.map(|(event, _)| {
-        format!(r#"hooks.{event}=[{{hooks=[{{type="command",command={}}}]}}]"#, json!(command))
-    });
-    added
-        .into_iter()
-        .chain([format!("hooks.state={{{}}}", trusted.join(","))])
-        .flat_map(|setting| ["-c".into(), setting])
-        .collect()
+const EVENTS: [&str; 7] = [
+    "SessionStart",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PostToolUse",
+    "PermissionRequest",
+    "PreCompact",
+    "PostCompact",
+];
+
+/// With our hooks, and without the dialogs at which nobody may be there to answer.
+fn settings_for_this_run(carried: &Value, hook_command: &str) -> Value {
+    let mut settings = json!({"check_for_update_on_startup": false, "notice": {"hide_rate_limit_model_nudge": true}});
+    merge(&mut settings, carried.clone());
+    for event in EVENTS {
+        let group = json!({"hooks": [{"type": "command", "command": hook_command}]});
+        merge(&mut settings, json!({"hooks": {event: [group]}}));
+    }
+    hooks::trust(&mut settings);
+    settings
 }
 
 impl Ui for Codex {
@@ -75,6 +72,7 @@ impl Ui for Codex {
             lasting_switches: &[
                 "--yolo",
                 "--dangerously-bypass-approvals-and-sandbox",
+                "--approve-for-me",
                 "--search",
                 "--oss",
                 "--no-alt-screen",
@@ -94,6 +92,19 @@ impl Ui for Codex {
                 "--enable",
                 "--disable",
             ],
+            mode_flags: &[
+                "-s",
+                "--sandbox",
+                "-a",
+                "--ask-for-approval",
+                "-p",
+                "--profile",
+                "--yolo",
+                "--dangerously-bypass-approvals-and-sandbox",
+                "--approve-for-me",
+                "sandbox_mode",
+                "approval_policy",
+            ],
             resumes_newest: &["--last"],
             resumes_named: &["resume"],
             forks: &["fork"],
@@ -108,6 +119,7 @@ impl Ui for Codex {
         &self,
         pane_dir: &PaneDir,
         open: &Open,
+        carried: &Value,
         user: &[String],
     ) -> io::Result<Vec<String>> {
         let (sandbox, approval) = match open.mode.as_deref() {
@@ -130,16 +142,13 @@ impl Ui for Codex {
             ("--ask-for-approval", approval),
         ]);
         // Otherwise turns run in a shared server that outlives the pane.
-        Ok([subcommand, &ours, &["--no-daemon".into()], &hooks(&pane_dir.hook_command()), user]
-            .concat())
+        let alone = ["--no-daemon".into()];
+        let settings = rules::overrides(&settings_for_this_run(carried, &pane_dir.hook_command()))?;
+        Ok([subcommand, &ours, &alone, &settings, user].concat())
     }
 
     fn defaults(&self, env: &Env, _: &Path) -> Defaults {
-        let mode = match setting(env, "sandbox_mode").as_deref() {
-            Some("danger-full-access") => "agent-full-access",
-            Some("read-only") => "read-only",
-            _ => "workspace-write",
-        };
+        let mode = mode_of_sandbox(&setting(env, "sandbox_mode").unwrap_or_default());
         Defaults { model: setting(env, "model"), mode: Some(mode.into()) }
     }
 

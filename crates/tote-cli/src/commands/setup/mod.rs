@@ -129,18 +129,35 @@ impl Choices {
     async fn ready_agents(&self, far: &Far<'_>, agents: &[Agent]) -> Result<()> {
         let mut findings = examine(far).await?;
         let has_node = findings.iter().any(|one| one.subject == "node" && one.health == Health::Ok);
-        for name in agents.iter().map(|agent| agent.name.as_str()) {
+        for agent in agents {
+            let (name, ours) =
+                (agent.name.as_str(), agent.versions(&env::current(), &agent.hosts()).await);
+            let older = |findings: &[Finding]| {
+                let own = findings.iter().filter(|finding| finding.subject == name);
+                own.flat_map(|finding| tote_agents::older(&finding.versions, &ours))
+                    .collect::<Vec<_>>()
+                    .join(" and ")
+            };
             let missing = findings.iter().any(|finding| {
                 finding.subject == name && finding.detail.contains("not on the PATH")
             });
-            if missing
-                && has_node
-                && self.agree(format_args!("Install {name} on {} with npm?", far.name))
-            {
+            let question = match older(&findings) {
+                _ if missing => Some(format!("Install {name} on {} with npm?", far.name)),
+                older if older.is_empty() => None,
+                older => Some(format!("{} has {older}. Update it with npm?", far.name)),
+            };
+            if has_node && question.is_some_and(|question| self.agree(question)) {
                 far.step(&format!("Installing {name}"));
                 let install = format!("tote agent install {name} --with-ui");
                 far.run(&install, Stdio::null()).await.map_or_else(warn, drop);
                 findings = examine(far).await?;
+            }
+            let still_older = older(&findings);
+            if !still_older.is_empty() {
+                warn(format_args!(
+                    "{} has {still_older}: update it there in the way that it was installed",
+                    far.name
+                ));
             }
             let signed_out = findings
                 .iter()

@@ -1,14 +1,15 @@
 //! Copying the agents' instructions, skills and memory to a machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::UNIX_EPOCH;
+use std::{fs, io};
 
 use tote_agents::{Agent, env};
 use tote_rpc::{Context, Result};
 
 use super::far::Far;
 use crate::output::{brief, warn, with_tilde};
-use crate::personal;
 
 /// File by file, since a folder there may be a symlink, and `cp -n` differs between systems.
 const UNPACK: &str = concat!(
@@ -21,10 +22,15 @@ const UNPACK: &str = concat!(
 pub(super) async fn copy(far: &Far<'_>, agents: &[Agent], far_home: &Path) -> Result<()> {
     far.step("Copying instructions, skills and memory");
     let parcel = tempfile::tempdir().context("a temporary folder")?;
-    let home = env::home(&env::current());
-    let mut passed_over = Vec::new();
-    for (from, to) in agents.iter().flat_map(|agent| agent.personal_files(&home, far_home)) {
-        passed_over.extend(personal::gather(&from, &parcel.path().join(to), &home)?);
+    let (env, mut passed_over) = (env::current(), Vec::new());
+    for (from, to) in agents.iter().flat_map(|agent| agent.personal_files(&env, far_home)) {
+        let listing = tote_agents::personal_files(&from, &env);
+        for file in &listing.files {
+            let inside = file.strip_prefix(&from).context("a path")?;
+            let place: PathBuf = parcel.path().join(&to).join(inside).components().collect();
+            copy_dated(file, &place).context(file.display())?;
+        }
+        passed_over.extend(listing.passed_over);
     }
     if !passed_over.is_empty() {
         let names: Vec<_> =
@@ -41,4 +47,11 @@ pub(super) async fn copy(far: &Far<'_>, agents: &[Agent], far_home: &Path) -> Re
         .context("tar")?;
     let copied = far.run(UNPACK, tar.stdout.take().expect("it is piped").into()).await;
     tar.wait().context("tar").and(copied).map(drop)
+}
+
+/// With the date by which a move knows a copy that it may renew.
+fn copy_dated(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to.with_file_name(""))?;
+    fs::copy(from, to)?;
+    fs::File::open(to)?.set_modified(UNIX_EPOCH + tote_agents::COPY_DATE)
 }

@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use tote_core::transfer::Answer;
 use tote_rpc::api::{self, Moved, Phase, Progress};
-use tote_rpc::{Code, Result};
+use tote_rpc::{Client, Code, Result};
 
 use super::{BothEnds, End, MoveTask};
 use crate::moves::carry::carry;
-use crate::moves::offer::with_configured;
+use crate::moves::offer::{root_of, with_configured};
 use crate::moves::protocol::{self, Chunk, Fetch, Offer, Outcome, Receive};
-use crate::moves::{likely_missed, push_access};
+use crate::moves::{likely_missed, push_access, rules};
+use crate::route::find_here;
 
 /// A round that took longer than this has left enough behind to be worth another before the pause.
 const QUICK_ROUND: Duration = Duration::from_millis(500);
@@ -41,6 +42,9 @@ impl MoveTask {
         let offer = source.call(prepare).await?;
         let mut warnings = offer.warnings.clone();
         let cwd = offer.settings.cwd.clone();
+        if let (End::Here(_), End::Far(far)) = (&source, &target) {
+            self.send_rules(far, &cwd, request.no_sync).await?;
+        }
         let welcome = target.call(self.receive_step(offer, request.clone())?).await?;
         // A far source does not choose whom another machine contacts.
         if let (End::Here(_), End::Far(far), false) = (&source, &target, request.no_sync) {
@@ -94,6 +98,13 @@ impl MoveTask {
         self.release().await;
         self.conclude(Ok(Moved { bytes_sent: load.bytes, ..self.moved(None) }));
         Ok(Answer::Refused)
+    }
+
+    async fn send_rules(&self, far: &Client, cwd: &str, files_stay: bool) -> Result<()> {
+        let slot = find_here(&self.moves.here, self.job.chat.as_str())?;
+        let root = root_of(cwd.as_ref(), &slot.here.user_home()).await?;
+        let gathered = rules::gather(&slot, (!files_stay).then_some(root)).await?;
+        rules::send(&slot, &gathered.rules, &self.job.target, far).await
     }
 
     /// FAR-SIDE-IS-A-GUEST: of a far source's offer, only what it has a say in is passed on.

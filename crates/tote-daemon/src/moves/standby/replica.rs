@@ -102,6 +102,7 @@ pub(in crate::moves) async fn check(ends: &Ends, step: protocol::CheckReplica) -
     let started = target.try_agent().await;
     target.close().await;
     started?;
+    target.install_instructions().await?;
     if target.settings.host == Host::Terminal {
         preflight::check_ui(&target, &target.settings, &ends.transfers.preflight).await?;
     }

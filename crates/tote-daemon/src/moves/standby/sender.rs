@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, mpsc};
+use tote_agents::Gathered;
 use tote_core::{MachineId, Seq, Settings, TransferId};
 use tote_folder::{Includes, Outgoing, Records};
 
@@ -19,7 +20,7 @@ use crate::moves::feed::{Checkpoint, Session, snapshot_id};
 use crate::moves::folder_copy::{FarEnd, folder_is_moving};
 use crate::moves::offer::{Files, offer};
 use crate::moves::protocol::{self, Chunk, Held, Receive, SessionFile};
-use crate::moves::{folder_error, likely_missed};
+use crate::moves::{folder_error, likely_missed, rules};
 
 /// What sends one folder to one standby.
 #[derive(Default)]
@@ -45,11 +46,14 @@ pub(super) struct Member {
     root: PathBuf,
     machine: MachineId,
     joined: Option<Joined>,
+    /// As they were last read.
+    rules: Option<Gathered>,
 }
 
 struct Joined {
     copy: TransferId,
     settings: Settings,
+    has_old_rules: bool,
     session_sent: Vec<SessionFile>,
     cwd: String,
     warnings: Vec<String>,
@@ -90,6 +94,7 @@ impl Member {
             root,
             machine,
             joined: None,
+            rules: None,
         }
     }
 
@@ -112,6 +117,13 @@ impl Member {
         mut turn: OwnedMutexGuard<Option<OpenCopy>>,
         standby: Client,
     ) -> Result<Sent> {
+        let has_new_rules = self.read_rules().await?;
+        if has_new_rules {
+            self.joined.iter_mut().for_each(|joined| joined.has_old_rules = true);
+        }
+        if self.joined.as_ref().is_none_or(|joined| joined.has_old_rules) {
+            self.send_rules(&standby).await?;
+        }
         let mut copy = match turn.take().filter(|copy| !copy.far.client.is_closed()) {
             Some(copy) => copy,
             None => self.open(standby).await?,
@@ -121,7 +133,9 @@ impl Member {
         let session = Session::of(&self.slot.here, &mut open).await?;
         drop(open);
         let earlier = self.joined.take();
-        let has_new_settings = earlier.as_ref().is_some_and(|joined| joined.settings != settings);
+        let has_new_settings = earlier
+            .as_ref()
+            .is_some_and(|joined| joined.has_old_rules || joined.settings != settings);
         let mut joined = match earlier {
             Some(joined) if joined.copy == copy.far.id && !has_new_settings => joined,
             Some(_) | None => self.join(&copy.far, settings.clone()).await?,
@@ -174,6 +188,26 @@ impl Member {
                 .collect(),
             news: round.warnings,
         })
+    }
+
+    /// Returns whether they have changed.
+    async fn read_rules(&mut self) -> Result<bool> {
+        let earlier = self.rules.take();
+        let (is_current, earlier) =
+            blocking(move || Ok((earlier.as_ref().is_some_and(Gathered::is_current), earlier)))
+                .await?;
+        if is_current {
+            self.rules = earlier;
+            return Ok(false);
+        }
+        let now = self.rules.insert(rules::gather(&self.slot, Some(self.root.clone())).await?);
+        Ok(earlier.is_none_or(|earlier| earlier.rules != now.rules))
+    }
+
+    /// Before any step whose checks they are part of.
+    async fn send_rules(&self, standby: &Client) -> Result<()> {
+        let Some(gathered) = &self.rules else { return Ok(()) };
+        rules::send(&self.slot, &gathered.rules, &self.machine, standby).await
     }
 
     async fn write(
@@ -231,6 +265,7 @@ impl Member {
         Ok(Joined {
             copy: far.id.clone(),
             settings,
+            has_old_rules: false,
             session_sent: welcome.held.open::<Held>()?.session,
             cwd: welcome.cwd,
             warnings: welcome.warnings,

@@ -1,20 +1,24 @@
 //! Pi keeps `sessions/--<folder>--/<time>_<id>.jsonl`, and runs tools in the folder that the file's
 //! first line names, whatever it is told.
 
+mod rules;
+
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde_json::{Value, json};
-use tote_core::SessionId;
+use tote_core::chat::Failure;
+use tote_core::{Host, SessionId};
 
 use super::shared_file::{edit_json, read_json, set_json};
 use super::{
-    Basics, Place, Profile, Run, Sink, children, file_name, newest, outside_tote, store,
-    temporary_folder, text, with_session,
+    Asking, Basics, Place, Profile, Run, Sink, Tested, children, file_name, keys, newest,
+    outside_tote, store, temporary_folder, text, with_session,
 };
 use crate::env::{self, Env};
 use crate::past::Setup;
 use crate::ports::Open;
+use crate::rules::{Additions, Gathering, Site};
 use crate::signal::{Signal, Tool, string, text_of};
 use crate::terminal::{Composer, Defaults, Habits, PaneDir, Screen, Ui, options};
 use crate::vault::{Annex, Content, displace, write_native};
@@ -69,15 +73,49 @@ impl Profile for Pi {
             packages: &["@earendil-works/pi-coding-agent", "pi-acp"],
             login: "run `pi`, then type /login",
             sign_in: &["pi"],
+            store: ".pi/agent",
+            store_variables: &["PI_CODING_AGENT_DIR", "PI_CODING_AGENT_SESSION_DIR"],
             personal: &[
                 ".pi/agent/AGENTS.md",
+                ".pi/agent/AGENTS.override.md",
+                ".pi/agent/CLAUDE.md",
+                ".pi/agent/SYSTEM.md",
+                ".pi/agent/APPEND_SYSTEM.md",
                 ".pi/agent/prompts",
                 ".pi/agent/skills",
                 ".agents/skills",
             ],
-            starts_early: false,
-            verified: true,
+            read_above: &["AGENTS.md", "AGENTS.override.md", "CLAUDE.md"],
+            in_project: &[".pi", ".agents", "AGENTS.md"],
+            runs_unasked: &[".pi/settings", ".pi/extensions", ".pi/mcp", ".pi/npm", ".pi/git"],
+            asking: Asking::OnlyIfSetTo,
+            tested: &[
+                Tested { program: "pi", version: "1.10.0", hosts: &[Host::Acp, Host::Terminal] },
+                Tested { program: "pi-acp", version: "0.0.34", hosts: &[Host::Acp] },
+            ],
+            ..Basics::default()
         }
+    }
+
+    fn store(&self, env: &Env) -> PathBuf {
+        home(env)
+    }
+
+    fn gather_rules(&self, gathering: &mut Gathering) -> Result<(), Failure> {
+        rules::gather(gathering)
+    }
+
+    fn apply_rules(
+        &self,
+        additions: &mut Additions,
+        site: Site,
+        dir: &Path,
+    ) -> Result<(), Failure> {
+        rules::apply(additions, site, dir)
+    }
+
+    fn mcp_servers(&self, env: &Env, _cwd: &Path) -> Vec<String> {
+        keys(&read_json(&home(env).join("mcp.json"))["mcpServers"])
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
@@ -242,6 +280,18 @@ impl Ui for Pi {
                 "--no-extensions",
                 "--no-skills",
                 "--no-tools",
+                "--no-builtin-tools",
+                "--no-mcp",
+                "--no-prompt-templates",
+                "--no-context-files",
+                "--no-approve",
+                "-ne",
+                "-ns",
+                "-nt",
+                "-nbt",
+                "-np",
+                "-nc",
+                "-na",
                 "--verbose",
             ],
             lasting_options: &[
@@ -249,6 +299,10 @@ impl Ui for Pi {
                 "--model",
                 "--thinking",
                 "--tools",
+                "-t",
+                "--exclude-tools",
+                "-xt",
+                "--prompt-template",
                 "-e",
                 "--extension",
                 "--skill",
@@ -267,9 +321,10 @@ impl Ui for Pi {
         &self,
         pane_dir: &PaneDir,
         open: &Open,
+        _carried: &Value,
         user: &[String],
     ) -> io::Result<Vec<String>> {
-        let extension = pane_dir.put("tote.mjs", include_str!("pi-extension.mjs"))?;
+        let extension = pane_dir.put("tote.mjs", include_str!("extension.mjs"))?;
         let ours = options([
             ("-e", extension.to_str()),
             ("--session", open.resume.as_ref().map(|id| id.as_str())),
