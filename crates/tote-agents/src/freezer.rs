@@ -2,7 +2,7 @@
 //! processes at a deadline. The daemon only extends that deadline, so it holds without the daemon.
 //!
 //! The daemon gives its order in a file, which it replaces whole. Without one there is no deadline.
-//! A second file exists while the processes are frozen.
+//! A second file exists while the processes are frozen, and holds the order that has been obeyed.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,18 +10,23 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tote_core::Uptime;
 
 use crate::platform::{sleep_until, uptime};
-use crate::tree::{Marker, Tree};
+use crate::tree::{Marker, Root, Tree};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// Each look at frozen processes is a survey of all that the machine has.
-const LOOK_AT_FROZEN_EVERY: Duration = Duration::from_millis(250);
+/// For an order to thaw.
+const LOOK_WHILE_FROZEN_EVERY: Duration = Duration::from_millis(250);
+/// Something else may have let frozen processes run, or ended them.
+const CHECK_FROZEN_EVERY: Duration = Duration::from_secs(1);
 /// A process may have been starting another as it was stopped, so the first looks come quickly.
 const FIRST_LOOK: Duration = Duration::from_millis(2);
 /// For a new process to take the lock, or an old one to leave it.
@@ -33,6 +38,12 @@ struct Order {
     /// None for at once.
     deadline: Option<Uptime>,
     markers: Vec<String>,
+    /// By marker.
+    #[serde(default)]
+    roots: BTreeMap<String, Root>,
+    /// Tells it from an earlier order that said the same.
+    #[serde(default)]
+    given: Uptime,
 }
 
 /// One chat's freezer, as the daemon sees it.
@@ -47,10 +58,17 @@ impl Freezer {
     }
 
     /// Has the processes of these launches frozen from `deadline` on, or at once.
-    pub fn set(&self, deadline: Option<Uptime>, launches: &[Marker]) -> io::Result<()> {
-        let markers = launches.iter().map(|marker| marker.0.clone()).collect();
+    pub fn set(
+        &self,
+        deadline: Option<Uptime>,
+        launches: &[(Marker, Option<Root>)],
+    ) -> io::Result<()> {
+        let markers = launches.iter().map(|(marker, _)| marker.0.clone()).collect();
+        let roots =
+            launches.iter().filter_map(|(marker, root)| Some((marker.0.clone(), root.clone()?)));
+        let order = Order { deadline, markers, roots: roots.collect(), given: uptime() };
         let draft = self.order.with_extension("new");
-        fs::write(&draft, serde_json::to_vec(&Order { deadline, markers })?)?;
+        fs::write(&draft, serde_json::to_vec(&order)?)?;
         fs::rename(draft, &self.order)?;
         if lock(&self.order)?.is_some() {
             let mut command = std::process::Command::new(&self.tote);
@@ -62,16 +80,25 @@ impl Freezer {
         Ok(())
     }
 
-    /// Returns once an order to freeze has been carried out, and never if there is none.
+    /// Returns once the latest order has frozen the processes, and never if it does not.
     pub async fn frozen(&self) {
-        while !frozen_mark(&self.order).exists() {
+        let obeyed = || read(&frozen_mark(&self.order)).ok().flatten();
+        while obeyed().is_none_or(|obeyed| Some(obeyed) != read(&self.order).ok().flatten()) {
             tokio::time::sleep(FIRST_LOOK).await;
         }
     }
 
-    /// Thaws what is frozen.
+    /// Thaws what is frozen, also if the freezer has died.
     pub fn dismiss(&self) {
+        let Ok(Some(last)) = read(&self.order) else { return };
         let _ = fs::remove_file(&self.order);
+        if frozen_mark(&self.order).exists()
+            && let Ok(Some(_alone)) = lock(&self.order)
+        {
+            let mut watch = Watch::new(&self.order);
+            watch.survey(&last);
+            watch.thaw();
+        }
     }
 }
 
@@ -87,6 +114,11 @@ fn lock(order: &Path) -> io::Result<Option<File>> {
 
 /// `tote freeze`: obeys the file `order` until that is gone, or all that it has frozen is.
 pub fn freeze(order: &Path) -> io::Result<()> {
+    // ONE-OWNER: it does not end before the agent does, though it is asked to.
+    let is_asked_to_end = Arc::new(AtomicBool::new(false));
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, is_asked_to_end.clone())?;
+    }
     // An order may come between the last look and letting go of the lock.
     while order.exists() {
         let give_up_at = uptime() + LOCK_WAIT;
@@ -97,7 +129,7 @@ pub fn freeze(order: &Path) -> io::Result<()> {
                 None => std::thread::sleep(FIRST_LOOK),
             }
         };
-        let last = Watch::new(order).obey(order)?;
+        let last = Watch::new(order).obey(order, &is_asked_to_end)?;
         drop(held);
         if last.is_some() && last == read(order)? {
             break;
@@ -118,55 +150,84 @@ struct Watch {
     mark: PathBuf,
     /// Surveyed at each new order, so that the deadline finds most processes known.
     trees: BTreeMap<String, Tree>,
-    /// How long to wait before stopping them again. None while they run.
-    frozen: Option<Duration>,
+    /// None while they run.
+    frozen: Option<Frozen>,
+}
+
+struct Frozen {
+    /// Until the next look.
+    wait: Duration,
+    checked: Uptime,
+}
+
+impl Frozen {
+    fn just_now() -> Frozen {
+        Frozen { wait: FIRST_LOOK, checked: uptime() }
+    }
 }
 
 impl Watch {
     /// It thaws what an earlier freezer has left frozen, when the time comes.
     fn new(order: &Path) -> Watch {
         let mark = frozen_mark(order);
-        Watch { frozen: mark.exists().then_some(FIRST_LOOK), mark, trees: BTreeMap::new() }
+        Watch { frozen: mark.exists().then(Frozen::just_now), mark, trees: BTreeMap::new() }
     }
 
     /// Returns the last order, unless it has been withdrawn.
-    fn obey(mut self, file: &Path) -> io::Result<Option<Order>> {
+    fn obey(mut self, file: &Path, is_asked_to_end: &AtomicBool) -> io::Result<Option<Order>> {
         let mut last = None;
         while let Some(order) = read(file)? {
-            let deadline = order.deadline.filter(|deadline| uptime() < *deadline);
-            match deadline {
+            let (is_new, is_to_end) =
+                (last.as_ref() != Some(&order), is_asked_to_end.load(Ordering::Relaxed));
+            let next_look = match order.deadline.filter(|deadline| uptime() < *deadline) {
                 Some(deadline) => {
-                    if last.as_ref() != Some(&order) {
+                    if is_new || is_to_end {
                         self.survey(&order);
                     }
                     self.thaw();
-                    sleep_until(deadline.min(uptime() + LOOK_EVERY));
+                    deadline.min(uptime() + LOOK_EVERY)
                 }
-                None => {
-                    self.signal(Signal::STOP);
-                    self.survey(&order);
-                    self.signal(Signal::STOP);
-                    if self.frozen.is_none() {
-                        // A full disk must not end the freezer.
-                        let _ = File::create(&self.mark);
-                    }
-                    if self.trees.values().all(Tree::is_empty) {
-                        return Ok(Some(order));
-                    }
-                    let wait =
-                        self.frozen.map_or(FIRST_LOOK, |wait| LOOK_AT_FROZEN_EVERY.min(wait * 2));
-                    sleep_until(uptime() + *self.frozen.insert(wait));
-                }
+                None => self.keep_frozen(&order, is_new),
+            };
+            if self.trees.is_empty() && (is_to_end || self.frozen.is_some()) {
+                return Ok(Some(order));
             }
+            sleep_until(next_look);
             last = Some(order);
         }
         self.thaw();
         Ok(None)
     }
 
+    /// Returns when to look again.
+    fn keep_frozen(&mut self, order: &Order, is_new: bool) -> Uptime {
+        let is_first = is_new || self.frozen.is_none();
+        let mut frozen = self.frozen.take().filter(|_| !is_first).unwrap_or_else(Frozen::just_now);
+        let is_fresh = frozen.wait < LOOK_WHILE_FROZEN_EVERY;
+        let is_check_due = uptime().since(frozen.checked) > CHECK_FROZEN_EVERY;
+        if is_fresh || (is_check_due && !self.trees.values().all(Tree::is_all_stopped)) {
+            self.signal(Signal::STOP);
+            self.survey(order);
+            self.signal(Signal::STOP);
+        }
+        if is_first {
+            // A full disk must not end the freezer.
+            let _ = serde_json::to_vec(order).map(|bytes| fs::write(&self.mark, bytes));
+        }
+        if is_check_due {
+            frozen.checked = uptime();
+        }
+        let next_look = uptime() + frozen.wait;
+        frozen.wait = LOOK_WHILE_FROZEN_EVERY.min(frozen.wait * 2);
+        self.frozen = Some(frozen);
+        next_look
+    }
+
     fn survey(&mut self, order: &Order) {
         for marker in &order.markers {
-            self.trees.entry(marker.clone()).or_insert(Tree::new(Marker(marker.clone()), None));
+            let tree =
+                self.trees.entry(marker.clone()).or_insert(Tree::new(Marker(marker.clone()), None));
+            order.roots.get(marker).into_iter().for_each(|root| tree.include(root));
         }
         self.trees.values_mut().for_each(Tree::survey);
         self.trees.retain(|_, tree| !tree.is_empty());

@@ -28,12 +28,12 @@ pub use freezer::{Freezer, freeze};
 pub use holder::{Holder, hold};
 pub use host::Host;
 pub use past::{Past, Rank};
-pub use platform::uptime;
+pub use platform::{shed_brand, uptime};
 pub use ports::{Launch, Open, Report};
 pub use profile::{Agent, Custom, Place, Versions, older};
 pub use rules::{Additions, COPY_DATE, Gathered, Listing, Received, Rules, Site, personal_files};
 pub use terminal::{
     PaneDir, has_viewer, hook, preflight, quoted, screen_of, show_status, type_into,
 };
-pub use tree::{Marker, Tree};
+pub use tree::{Marker, Root, Tree};
 pub use vault::{Content, Vault, is_annex, is_memory};

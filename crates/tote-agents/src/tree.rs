@@ -1,14 +1,14 @@
 //! NO-STRAYS: finding and ending everything that an agent started.
 //!
 //! Agents run their tools in new process sessions, so a group signal misses them. Each launch has a
-//! random marker in its environment instead. A process is signalled only if it carries the marker,
-//! or was seen to descend from one that does, and its start time still matches.
+//! random marker in its environment instead, and on Linux a brand made from it. A process is signalled
+//! only if it has either, or was seen to descend from one that does, and its start time still matches.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, getsid, kill_process, test_kill_process};
-
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
+use serde::{Deserialize, Serialize};
 use tote_core::ChatId;
 
 use crate::env::Env;
@@ -18,6 +18,8 @@ pub(crate) const MARKER_VARIABLE: &str = "TOTE_LAUNCH";
 const TERM_GRACE: Duration = Duration::from_secs(2);
 /// A process stuck in the kernel survives even SIGKILL.
 const GIVE_UP: Duration = Duration::from_secs(10);
+/// For git to remove its lock files.
+const GIT_GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,12 +35,38 @@ impl Marker {
         env.insert(MARKER_VARIABLE.into(), self.0.clone());
         env
     }
+
+    /// Far above any limit that a person would set.
+    fn brand(&self) -> Option<u64> {
+        let bits = u64::from_str_radix(self.0.get(..15)?, 16).ok()?;
+        Some(1 << 62 | bits)
+    }
+}
+
+/// An agent's own process. Where its environment cannot be read, only this leads to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Root {
+    pid: i32,
+    started: String,
+}
+
+impl Root {
+    /// `pid` has just been vouched for by the agent's host. What it starts from now on can be found
+    /// even with no environment and no parent.
+    pub fn claim(marker: &Marker, pid: u32) -> Option<Root> {
+        let mut tree = Tree::new(marker.clone(), Some(pid));
+        tree.add_descendants(platform::processes());
+        let brand = marker.brand()?;
+        tree.known.iter().for_each(|process| platform::brand(process.pid, brand));
+        tree.root.map(|Process { pid, started, .. }| Root { pid, started })
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Tree {
     /// `NAME=VALUE`, in the environment of each process that it begins with.
     variable: String,
+    brand: Option<u64>,
     root: Option<Process>,
     known: Vec<Process>,
 }
@@ -65,9 +93,15 @@ impl Tree {
         let root = root_pid.and_then(|pid| platform::process(pid as i32));
         Tree {
             variable: format!("{MARKER_VARIABLE}={}", marker.0),
+            brand: marker.brand(),
             known: root.iter().cloned().collect(),
             root,
         }
+    }
+
+    /// Adds the agent's own process, if that is still there.
+    pub fn include(&mut self, root: &Root) {
+        self.known.extend(platform::process(root.pid).filter(|now| now.started == root.started));
     }
 
     /// The ports on which a chat's tools and shells listen, each with a process's name. It blocks.
@@ -96,8 +130,22 @@ impl Tree {
         others.retain(|process| process.pid != std::process::id() as i32);
         let marked = platform::carrying(&self.variable, &others);
         let known = std::mem::take(&mut self.known);
-        let ours = |p: &mut Process| marked.contains(&p.pid) || known.iter().any(|k| same(k, p));
-        let mut found: Vec<Process> = others.extract_if(.., ours).collect();
+        // One that has its parent in its own session is found through that parent.
+        let sessions: BTreeMap<i32, i32> = others.iter().map(|p| (p.pid, p.session)).collect();
+        let is_branded = |p: &Process| {
+            (p.parent == 1 || sessions.get(&p.parent) != Some(&p.session))
+                && self.brand.is_some_and(|brand| platform::has_brand(p.pid, brand))
+                && !is_daemon(p)
+        };
+        let ours = |p: &mut Process| {
+            marked.contains(&p.pid) || known.iter().any(|k| same(k, p)) || is_branded(p)
+        };
+        self.known = others.extract_if(.., ours).collect();
+        self.add_descendants(others);
+    }
+
+    fn add_descendants(&mut self, mut others: Vec<Process>) {
+        let mut found = std::mem::take(&mut self.known);
         while !found.is_empty() {
             let is_child =
                 |p: &mut Process| found.iter().any(|f| f.pid == p.parent) && !is_daemon(p);
@@ -110,14 +158,13 @@ impl Tree {
     pub(crate) fn branches(mut self) -> Vec<Branch> {
         self.survey();
         let Some(root) = &self.root else { return Vec::new() };
-        let session = |process: &Process| getsid(Pid::from_raw(process.pid)).ok();
         let parent =
             |process: &Process| self.known.iter().find(|known| known.pid == process.parent);
         let mut branches: Vec<Branch> = Vec::new();
         for process in &self.known {
             let line = std::iter::successors(Some(process), |process| parent(process));
             let is_apart = |p: &&Process| {
-                session(p) != session(root) || (parent(p).is_none() && p.pid != root.pid)
+                p.session != root.session || (parent(p).is_none() && p.pid != root.pid)
             };
             let Some(top) = line.take(self.known.len()).filter(is_apart).last() else { continue };
             match branches.iter_mut().find(|branch| branch.top.pid == top.pid) {
@@ -149,9 +196,21 @@ impl Tree {
 
     /// Signals those that the last survey found, if they are still there.
     pub(crate) fn signal(&self, signal: Signal) {
-        for pid in self.known.iter().filter(|p| alive(p)).filter_map(|p| Pid::from_raw(p.pid)) {
+        for pid in self.living().iter().filter_map(|p| Pid::from_raw(p.pid)) {
             let _ = kill_process(pid, signal);
         }
+    }
+
+    /// Those that the last survey found, as they are now.
+    fn living(&self) -> Vec<Process> {
+        let now = platform::processes_among(&self.known.iter().map(|p| p.pid).collect::<Vec<_>>());
+        let current = |known: &Process| now.iter().find(|p| same(p, known)).cloned();
+        self.known.iter().filter_map(current).collect()
+    }
+
+    /// If so they have started nothing since the last survey, and none has ended.
+    pub(crate) fn is_all_stopped(&self) -> bool {
+        self.living().iter().filter(|process| process.is_stopped).count() == self.known.len()
     }
 
     /// Stops them all, as a sleep would, or lets them run again.
@@ -168,11 +227,25 @@ impl Tree {
     pub async fn kill(mut self) {
         let kill = move || {
             self.survey();
+            self.end_git();
             // From the leaves up: the system thaws a process group that has lost its parent.
             self.known.reverse();
             self.signal(Signal::KILL);
         };
         let _ = tokio::task::spawn_blocking(kill).await;
+    }
+
+    /// Once thawed with a TERM waiting, git only removes its lock files and exits.
+    fn end_git(&self) {
+        let mut git = self.clone();
+        git.known.retain(|process| process.name == "git");
+        git.signal(Signal::TERM);
+        let began = Instant::now();
+        while !git.living().is_empty() && began.elapsed() < GIT_GRACE {
+            // Again and again, because the freezer stops whatever runs.
+            git.signal(Signal::CONT);
+            std::thread::sleep(POLL);
+        }
     }
 
     /// Signal 0 is cheap everywhere, but takes a zombie for a process.

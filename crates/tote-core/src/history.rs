@@ -211,6 +211,7 @@ impl History {
                 self.released = Some(*reason);
                 self.jobs.clear();
             }
+            Event::NotesTold => self.notes.clear(),
             Event::Note { topic, text } => drop(self.notes.insert(*topic, text.clone())),
 
             Event::TransferBegun { transfer_id } => {

@@ -105,6 +105,7 @@ impl Name {
 
 impl PromptId {
     const RESUME: &str = "~resume-";
+    const NOTE: &str = "tote~note-";
     /// Leaves room for the suffix of any continuation.
     const MAX_CHOSEN_BYTES: usize = 128;
 
@@ -121,8 +122,17 @@ impl PromptId {
         self.0.contains(Self::RESUME)
     }
 
+    /// For a steer of tote's own, which must never start a turn.
+    pub(crate) fn for_a_note(&self) -> PromptId {
+        PromptId(format!("{}{self}", Self::NOTE))
+    }
+
+    pub fn is_note(&self) -> bool {
+        self.0.starts_with(Self::NOTE)
+    }
+
     pub(crate) fn may_be_chosen(&self) -> bool {
-        !self.is_continuation() && self.0.len() <= Self::MAX_CHOSEN_BYTES
+        !self.is_continuation() && !self.is_note() && self.0.len() <= Self::MAX_CHOSEN_BYTES
     }
 }
 

@@ -164,6 +164,8 @@ pub enum Event {
         topic: Topic,
         text: String,
     },
+    /// The notes so far went to the agent with a prompt that a person typed.
+    NotesTold,
     /// Told to the user.
     Warning {
         text: String,
@@ -299,7 +301,7 @@ words!(ReleaseReason {
     Moved = "moved",
     DaemonStop = "daemon_stop",
 });
-words!(Topic { Place = "place", Move = "move", Processes = "processes", Jobs = "jobs" });
+words!(Topic { Place = "place", Move = "move", Processes = "processes", Jobs = "jobs", Files = "files" });
 words!(Status {
     Idle = "idle",
     Running = "running",

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 use tote_agents::{Agent, Custom};
 use tote_core::chat::Rules;
+use tote_core::standby::TakeoverOn;
 use tote_core::{Name, Policy};
 use tote_rpc::{Code, Result};
 
@@ -48,6 +50,9 @@ pub(crate) struct Standby {
     pub machine: Option<Name>,
     #[serde(deserialize_with = "takeover_after")]
     pub takeover_after: Duration,
+    #[serde(deserialize_with = "word")]
+    pub takeover: TakeoverOn,
+    pub come_home: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -86,7 +91,12 @@ impl Default for Config {
 
 impl Default for Standby {
     fn default() -> Standby {
-        Standby { machine: None, takeover_after: Duration::from_secs(45) }
+        Standby {
+            machine: None,
+            takeover_after: Duration::from_secs(45),
+            takeover: TakeoverOn::Silence,
+            come_home: true,
+        }
     }
 }
 
@@ -104,6 +114,11 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
             "expected a duration above zero, such as \"500ms\", \"30s\" or \"3h\"",
         )
     })
+}
+
+/// One of some fixed words, in any letter case.
+fn word<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<T, D::Error> {
+    T::deserialize(String::deserialize(deserializer)?.to_lowercase().into_deserializer())
 }
 
 /// Without its path, which in the address that `tote web` prints is the token.

@@ -50,6 +50,7 @@ async fn serve(
     inherited: BTreeMap<ChatId, Surroundings>,
 ) -> Result<()> {
     let build = Build { version: env!("CARGO_PKG_VERSION").into(), id, store: STORE_VERSION };
+    tote_agents::shed_brand();
     home.prepare()?;
     // Never closed: the next daemon must not start before this process is gone.
     std::mem::forget(lock(&home).await?);
@@ -93,6 +94,10 @@ async fn serve(
             Err(error) => tracing::error!("the restart failed: {error}"),
         }
     };
+    match end {
+        End::Stop => services.standbys.close().await,
+        End::Leave | End::Restart(_) => services.moves.keep_for_successor().await,
+    }
     drop(listener);
     // Viewers take a socket that is gone for a daemon that they are not to start again.
     if !matches!(end, End::Restart(_)) {

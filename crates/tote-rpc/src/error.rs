@@ -109,7 +109,7 @@ impl From<Refusal> for Error {
             Refusal::Covered => {
                 (Code::Busy, "`transfer_prepare` ends the cover, as does `tote standby CHAT off`")
             }
-            Refusal::Frozen => (
+            Refusal::Frozen | Refusal::Unconfirmed => (
                 Code::InDoubt,
                 "it settles by itself once the standby answers; if that is gone, run `tote move CHAT here --take-back`",
             ),

@@ -141,7 +141,7 @@ impl Acp {
                 }
                 (self.turn.model, self.turn.mode) = (model, mode);
             }
-            Effect::StartAgent { .. } | Effect::Release => {}
+            Effect::StartAgent { .. } | Effect::OfferNotes(_) | Effect::Release => {}
         }
         Ok(())
     }

@@ -2,16 +2,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::pane_dir;
 
 const MAX_EVENT_BYTES: u64 = 64 << 20;
 /// Of each string in a tool's input or result. The agent's own session has the rest.
 const MAX_TOOL_TEXT_BYTES: usize = 64 << 10;
+const PROMPT_EVENT: &str = "UserPromptSubmit";
 const ANSWER_POLL: Duration = Duration::from_millis(25);
 
 /// Spools the event on `input`, and returns what the agent should read. With `wait`, that is the
@@ -37,6 +38,13 @@ pub fn hook(input: impl Read, wait: bool) -> io::Result<String> {
     if event["prompt"].is_null() {
         File::create(dir.join(pane_dir::TYPING))?.lock_shared()?;
     }
+    let is_a_prompt = event["hook_event_name"] == PROMPT_EVENT && event["agent_id"].is_null();
+    if let Some(notes) = is_a_prompt.then(|| take_notes(&dir)).flatten() {
+        event["notes"] = notes.as_str().into();
+        pane_dir::append(&dir, &event)?;
+        let output = json!({"hookEventName": PROMPT_EVENT, "additionalContext": notes});
+        return Ok(json!({"hookSpecificOutput": output}).to_string());
+    }
     pane_dir::append(&dir, &event)?;
     while wait && dir.exists() {
         match fs::read_to_string(dir.join(pane_dir::answer_name(request.as_str()))) {
@@ -45,6 +53,11 @@ pub fn hook(input: impl Read, wait: bool) -> io::Result<String> {
         }
     }
     Ok(String::new())
+}
+
+fn take_notes(dir: &Path) -> Option<String> {
+    let taken = dir.join(pane_dir::NOTES).with_extension("taken");
+    fs::rename(dir.join(pane_dir::NOTES), &taken).and_then(|()| fs::read_to_string(taken)).ok()
 }
 
 fn shorten(value: &mut Value) {

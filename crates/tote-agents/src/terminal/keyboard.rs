@@ -144,6 +144,10 @@ impl Terminal {
             Effect::Answer { id, decision, content } => {
                 self.answer(id, decision, &content.unwrap_or_default())
             }
+            Effect::OfferNotes(notes) if notes.is_empty() => {
+                let _ = std::fs::remove_file(self.pane_dir.dir.join(pane_dir::NOTES));
+            }
+            Effect::OfferNotes(notes) => drop(self.pane_dir.put(pane_dir::NOTES, notes)),
             Effect::StartAgent { .. } | Effect::Configure { .. } | Effect::Release => {}
         }
     }

@@ -18,7 +18,8 @@ pub(super) const VARIABLE: &str = "TOTE_SPOOL";
 pub(super) const SPOOL: &str = "spool";
 /// Hooks wait for a lock on this.
 pub(super) const TYPING: &str = "typing";
-
+/// What the hook of the next prompt adds to it.
+pub(super) const NOTES: &str = "notes";
 /// Holds the agent's process id.
 pub(super) const PID: &str = "pid";
 const PID_WAIT: Duration = Duration::from_secs(10);

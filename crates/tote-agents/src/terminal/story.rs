@@ -140,6 +140,7 @@ impl Story {
                 self.expected.retain(|earlier| earlier.id != typed.id);
                 self.expected.extend(typed.gist.is_some().then_some(typed));
             }
+            facts.extend(event["notes"].as_str().map(|notes| Fact::NotesTaken(notes.into())));
             self.situation.hear(&event, facts);
             if let Some(signal) = signal {
                 self.on(launch, signal, event["request"].as_str(), facts);

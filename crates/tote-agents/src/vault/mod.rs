@@ -22,6 +22,7 @@ use crate::{Agent, Place};
 
 const DISPLACED: &str = "displaced";
 
+const TORN: &str = ".torn";
 const MARK: &str = ".last-prompt";
 
 /// The session's files as they were before a prompt.
@@ -47,6 +48,21 @@ impl Vault {
 
     pub fn files(&self, session: &SessionId) -> Vec<(String, PathBuf)> {
         files_below(&self.0.join(session.as_str()))
+    }
+
+    /// Runs `change`, which may fail half way. Until one succeeds, the vault counts as torn.
+    pub fn change<E>(&self, change: impl FnOnce() -> Result<(), E>) -> io::Result<Result<(), E>> {
+        fs::create_dir_all(&self.0)?;
+        File::create(self.0.join(TORN))?;
+        let outcome = change();
+        if outcome.is_ok() {
+            fs::remove_file(self.0.join(TORN))?;
+        }
+        Ok(outcome)
+    }
+
+    pub fn is_torn(&self) -> bool {
+        self.0.join(TORN).exists()
     }
 
     /// Without its annexes.

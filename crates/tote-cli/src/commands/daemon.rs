@@ -91,14 +91,18 @@ async fn restart(tote: &Tote, unattended: bool) -> Result<()> {
     }
     let hint = format!("see {}", tote.home.log().display());
     patiently(Some(STOP_WAIT), &hint, async { Ok(old.closed().await) }).await?;
+    // If it does not come, starting one says why.
+    await_successor(tote).await;
+    tote.start(start).await.map(drop)
+}
+
+pub(super) async fn await_successor(tote: &Tote) {
     let successor = async {
         while !answers(tote).await {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     };
-    // If it does not come, starting one says why.
     let _ = tokio::time::timeout(SUCCESSOR_WAIT, successor).await;
-    tote.start(start).await.map(drop)
 }
 
 async fn answers(tote: &Tote) -> bool {

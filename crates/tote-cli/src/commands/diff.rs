@@ -38,6 +38,10 @@ impl Diff {
         if review.patch_is_cut {
             warn("the patch ends at its limit of 16 MiB; `tote exec CHAT -- git diff` has none");
         }
+        if self.patch && !review.too_large.is_empty() {
+            let names = tote_core::scene::some_of(&review.too_large);
+            warn(format_args!("the patch leaves these out for their size: {names}"));
+        }
         match &review.patch {
             // For `git apply`, and for anything else that is no person.
             Some(patch) if !Stream::Out.is_terminal() => {
@@ -61,11 +65,14 @@ fn summary(review: &Reviewed) -> String {
             review.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();
         text += &out.styled(
             Style::Bold,
-            format_args!("{}{branch}\n", count(review.commits.len(), "commit")),
+            format_args!("{}{branch}\n", count(review.commit_count as usize, "commit")),
         );
         for commit in &review.commits {
             text += &out.styled(Style::Yellow, format_args!("  {} ", commit.id));
             text += &out.styled(Style::Normal, format_args!("{}\n", commit.subject));
+        }
+        if let older @ 1.. = review.commit_count.saturating_sub(review.commits.len() as u64) {
+            text += &format!("  and {older} older\n");
         }
         text += "\n";
     }

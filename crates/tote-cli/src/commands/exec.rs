@@ -76,9 +76,10 @@ impl Exec {
                 Output::Err(bytes) => std::io::stderr().write_all(&bytes),
                 Output::Exit(code) => break code,
             };
-            // As if by SIGPIPE: the reader, such as `head`, has had enough.
-            if written.is_err() {
-                break 141;
+            match written {
+                // As if by SIGPIPE: the reader, such as `head`, has had enough.
+                Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => break 141,
+                written => written.context("writing the command's output")?,
             }
         };
         drop(raw);

@@ -10,7 +10,7 @@ use tote_rpc::api::{self, ChatView, HERE, Moved};
 use tote_rpc::{Code, Error, Result};
 
 use super::diff::count;
-use super::moving::{Move, left_behind, verdict};
+use super::moving::{Move, left_behind, progress_of, verdict};
 use crate::connection::{Tote, patiently};
 use crate::output::{brief, say, table, warn};
 
@@ -108,10 +108,9 @@ impl Move {
     }
 
     async fn move_quietly(&self, tote: &Tote, chat: &ChatView) -> Result<Moved> {
-        let progress =
-            api::MoveProgress { transfer_id: tote.call(&self.request(chat, false)?).await? };
+        let transfer_id = tote.call(&self.request(chat, false)?).await?;
         loop {
-            if let Some(moved) = tote.call(&progress).await?.moved {
+            if let Some(moved) = progress_of(tote, &transfer_id).await?.moved {
                 super::pool::after_leaving(tote, &chat.machine).await;
                 return Ok(moved);
             }

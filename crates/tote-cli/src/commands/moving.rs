@@ -10,7 +10,7 @@ use tote_core::scene::some_of;
 use tote_core::transfer::Interrupt;
 use tote_core::{Name, Policy, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, Moved, OnConflict, Phase};
-use tote_rpc::{Code, Context, Result};
+use tote_rpc::{Code, Context, Error, Result};
 
 use crate::connection::{Tote, patiently};
 use crate::output::{say, warn};
@@ -229,6 +229,24 @@ pub(super) async fn carry(tote: &Tote, request: &api::Move) -> Result<Moved> {
     watch(tote, tote.call(request).await?).await
 }
 
+/// A daemon that is restarted goes on with the move.
+pub(super) async fn progress_of(tote: &Tote, transfer_id: &TransferId) -> Result<api::Progress> {
+    let (request, daemon) =
+        (api::MoveProgress { transfer_id: transfer_id.clone() }, tote.client().await?);
+    match daemon.call(&request).await {
+        Err(lost) if daemon.is_closed() => {
+            super::daemon::await_successor(tote).await;
+            let Some(successor) = tote.running().await? else { return Err(lost) };
+            let is_unknown = |error: &Error| error.code == Code::NotFound;
+            successor
+                .call(&request)
+                .await
+                .map_err(|error| if is_unknown(&error) { lost } else { error })
+        }
+        outcome => outcome,
+    }
+}
+
 /// Shows its progress, and each warning as soon as it is known.
 pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved> {
     let bar = if tote.json { ProgressBar::hidden() } else { ProgressBar::new(0) };
@@ -236,8 +254,7 @@ pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved>
     let watching = async {
         let mut warned = 0;
         loop {
-            let progress =
-                tote.call(&api::MoveProgress { transfer_id: transfer_id.clone() }).await?;
+            let progress = progress_of(tote, &transfer_id).await?;
             let stalled = progress.moved.as_ref().and_then(|moved| moved.stalled.as_ref());
             let warnings =
                 progress.moved.as_ref().map_or(&progress.warnings, |moved| &moved.warnings);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tote_core::ChatId;
 use tote_rpc::api::{self, HERE, Port, Route};
@@ -19,7 +19,7 @@ use tote_rpc::{Calls, Code, Context, Result};
 use super::machine::route_of;
 use crate::connection::{Patient, Tote, patiently};
 use crate::output::{Stream, Style, brief, say, warn};
-use crate::streams::{self, Purpose, Streams};
+use crate::streams::{self, MAX_STREAMS, Purpose, Streams};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const MAX_PORTS: usize = 64;
@@ -216,11 +216,21 @@ async fn listen(port: u16) -> std::io::Result<Vec<TcpListener>> {
 }
 
 async fn accept(listener: TcpListener, port: u16, destination: Destination) {
+    static OPEN: Semaphore = Semaphore::const_new(MAX_STREAMS);
     loop {
-        match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(forward(client, port, destination.clone()))),
-            Err(_) => tokio::time::sleep(LOOK_EVERY).await,
-        }
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(LOOK_EVERY).await;
+            continue;
+        };
+        let Ok(permit) = OPEN.try_acquire() else {
+            warn(format_args!("a connection to port {port} was refused: {MAX_STREAMS} are open"));
+            continue;
+        };
+        let destination = destination.clone();
+        tokio::spawn(async move {
+            forward(client, port, destination).await;
+            drop(permit);
+        });
     }
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::ProgressBar;
-use tote_core::Name;
+use tote_core::standby::TakeoverOn;
+use tote_core::{Name, Policy};
 use tote_rpc::Result;
 use tote_rpc::api::{self, StandbySet};
 
@@ -23,6 +24,21 @@ pub(crate) struct Standby {
     /// The folder there [default: the one it last had, else the same path from the home]
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
+    /// What it goes on at: silence, or only sleep, which never pauses a chat [default: silence]
+    #[arg(long, value_name = "WHEN", value_parser = super::word::<TakeoverOn>)]
+    takeover: Option<TakeoverOn>,
+    /// Leave a chat that was taken over where it is
+    #[arg(long)]
+    stay: bool,
+    /// Carry these ignored files too; remembered for the folder
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// A chat's policy there: ask, reads, edits, all or none
+    #[arg(long)]
+    policy: Option<Policy>,
+    /// Even if the agent's own UI would stop at a dialog there
+    #[arg(long)]
+    anyway: bool,
     /// Mirror the folder as it is now, even if that looks like an accident
     #[arg(long, short)]
     yes: bool,
@@ -42,6 +58,11 @@ impl Standby {
             chat: self.chat,
             machine: machine.clone(),
             cwd: self.cwd,
+            takeover: self.takeover,
+            stay: self.stay,
+            include: self.include,
+            policy: self.policy,
+            anyway: self.anyway,
             yes: self.yes,
             env: super::env(),
         };

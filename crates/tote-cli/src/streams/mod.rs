@@ -35,6 +35,8 @@ const OPEN_WAIT: Duration = Duration::from_secs(10);
 const MAX_BANNER_BYTES: u64 = 1 << 20;
 const MAX_COMPLAINT_BYTES: u64 = 4096;
 const MAX_MESSAGE_BYTES: u32 = 4 << 20;
+/// Each takes a file descriptor on both machines, which are usually allowed 1,024.
+pub(crate) const MAX_STREAMS: usize = 900;
 pub(crate) const BUFFER_BYTES: usize = 128 << 10;
 
 pub(crate) type Stream = Compat<yamux::Stream>;
@@ -91,6 +93,8 @@ impl PartialEq for Streams {
 fn config() -> Config {
     let mut config = Config::default();
     config.set_split_send_size(BUFFER_BYTES);
+    // One too many would end them all, and some that have ended may still be counted.
+    config.set_max_num_streams(2 * MAX_STREAMS);
     config
 }
 

@@ -13,8 +13,10 @@ use tote_rpc::{Context, Result};
 
 use super::{BUFFER_BYTES, Input, Job, Output, Size, Stream, receive, send};
 
-/// A terminal stays open while anything in the background has it.
+/// A terminal stays open while anything in the background has it. Once the command has ended it is
+/// read for so long, not counting the time that sending takes, and for no more than it can have held.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(200);
+const LAST_OUTPUT_BYTES: u64 = 1 << 20;
 /// As a shell has it.
 const CANNOT_RUN: u8 = 127;
 
@@ -114,24 +116,36 @@ async fn on_a_terminal(
     to: &Mutex<WriteHalf<Stream>>,
 ) -> Result<u8> {
     let (terminal, its_end) = pty_process::open().context("cannot open a terminal")?;
-    let (output, input) = terminal.into_split();
+    let (mut output, input) = terminal.into_split();
     let resize = |input: &pty_process::OwnedWritePty, size: Size| {
         drop(input.resize(pty_process::Size::new(size.rows, size.columns)))
     };
     resize(&input, size);
     let mut running = Running(command.spawn(its_end).context("cannot run it")?);
-    let mut showing = std::pin::pin!(pass_on(output, Output::Out, to));
-    tokio::select! {
-        code = running.exit_code() => {
-            let _ = tokio::time::timeout(LAST_OUTPUT_WAIT, showing).await;
-            code
+    let showing = async {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        loop {
+            let read = tokio::select! {
+                biased;
+                _ = running.exit_code() => break,
+                read = output.read(&mut buffer) => read,
+            };
+            // A terminal whose last process has gone gives an error in place of an end.
+            let Ok(count @ 1..) = read else { break };
+            send(&mut *to.lock().await, &Output::Out(buffer[..count].to_vec())).await?;
         }
-        _ = &mut showing => running.exit_code().await,
+        let mut rest = Vec::new();
+        let mut last_output = (&mut output).take(LAST_OUTPUT_BYTES);
+        let _ = tokio::time::timeout(LAST_OUTPUT_WAIT, last_output.read_to_end(&mut rest)).await;
+        pass_on(&rest[..], Output::Out, to).await?;
+        running.exit_code().await
+    };
+    tokio::select! {
+        code = showing => code,
         error = feed(from, input, resize) => Err(error),
     }
 }
 
-/// A terminal whose last process has gone gives an error in place of an end.
 async fn pass_on(
     mut from: impl AsyncRead + Unpin,
     kind: fn(Vec<u8>) -> Output,

@@ -7,7 +7,7 @@ use super::{
 use crate::transfer::Custody;
 use crate::{
     Decision, Event, Extras, Host, Moment, Outcome, Permission, PromptId, ReleaseReason, RequestId,
-    ResumeReason, Seq, Settings, Topic,
+    ResumeReason, Seq, Settings,
 };
 
 /// A prompt that is on record.
@@ -19,11 +19,9 @@ pub struct Accepted {
     pub repeated: bool,
 }
 
-const MAX_NOTE_BYTES: usize = 16 << 10;
-
 impl Chat {
     /// Runs a request that only the owner may serve, and not while it is paused for a move.
-    fn serve<T>(
+    pub(super) fn serve<T>(
         &mut self,
         now: Moment,
         request: impl FnOnce(&mut Chat) -> Result<T, Refusal>,
@@ -67,41 +65,7 @@ impl Chat {
         })
     }
 
-    /// Tells the agent something that calls for no turn: in the running one if it takes a steer, and
-    /// else with its next prompt.
-    pub fn tell(&mut self, id: PromptId, text: String, now: Moment) -> Result<(), Refusal> {
-        if self.takes_steers() {
-            self.send(id.clone(), format!("[tote] {text}"), Extras::default(), true, now)?;
-            self.asides.insert(id, text);
-            return Ok(());
-        }
-        self.serve(now, |chat| {
-            chat.add_to_notes(&text);
-            Ok(())
-        })
-    }
-
-    /// An aside that no turn has taken becomes a note, and starts no turn of its own.
-    pub(super) fn settle_asides(&mut self) {
-        let answered = self.asides.extract_if(.., |id, _| !self.steering.contains(id));
-        for (prompt_id, text) in answered.collect::<Vec<_>>() {
-            if self.history.queue.get(&prompt_id).is_some() {
-                self.log(Event::Dequeued { prompt_id });
-                self.add_to_notes(&text);
-            }
-        }
-    }
-
-    /// The first release refuses a log with a topic that it does not know, so this adds to one.
-    fn add_to_notes(&mut self, text: &str) {
-        let known = self.history.notes.get(&Topic::Place).map_or("", String::as_str);
-        if !known.contains(text) && known.len() < MAX_NOTE_BYTES {
-            let text = format!("{known} {text}").trim_start().into();
-            self.log(Event::Note { topic: Topic::Place, text });
-        }
-    }
-
-    fn takes_steers(&self) -> bool {
+    pub(super) fn takes_steers(&self) -> bool {
         self.agent == Agent::Ready && self.prompt_is_sent() && self.stopping().is_none()
     }
 
@@ -124,7 +88,7 @@ impl Chat {
     }
 
     /// Only plain `text` can enter a running turn.
-    fn steer(&mut self, id: PromptId, text: Option<String>) {
+    pub(super) fn steer(&mut self, id: PromptId, text: Option<String>) {
         let mut prompt_ids = self.history.queue.ids();
         prompt_ids.sort_by_key(|queued| (!queued.is_continuation(), *queued != id));
         self.log(Event::QueueOrder { prompt_ids });

@@ -62,6 +62,7 @@ impl Chat {
             }
             Fact::Delivered if self.prompt_is_sent() => self.mark_delivered(),
             Fact::Typed { id, text } => self.on_typed(id, text),
+            Fact::NotesTaken(notes) => self.on_notes_taken(&notes),
             Fact::SteerAnswered { id, taken } => self.on_steer_answered(id, taken),
             Fact::Output(update) => self.log(Event::Update { update }),
             Fact::ToolBegan { id, title } if self.prompt_is_sent() => {

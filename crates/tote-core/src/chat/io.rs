@@ -58,6 +58,8 @@ pub enum Fact {
         id: PromptId,
         text: String,
     },
+    /// These notes, from [`Effect::OfferNotes`], went with such a prompt.
+    NotesTaken(String),
     SteerAnswered {
         id: PromptId,
         taken: bool,
@@ -161,6 +163,8 @@ pub enum Effect {
         model: Option<String>,
         mode: Option<String>,
     },
+    /// For the next prompt that a person types into the agent's UI. Empty withdraws them.
+    OfferNotes(String),
     Cancel,
     /// End the agent's whole process tree, then report [`Fact::Gone`].
     Release,
@@ -208,6 +212,8 @@ pub enum Refusal {
     Covered,
     #[error("the chat is paused, because its standby cannot be reached and may be running it")]
     Frozen,
+    #[error("that holds here, but the chat's standby cannot be reached and may go on without it")]
+    Unconfirmed,
     #[error("prompt {0} is not in the queue")]
     NotQueued(PromptId),
     #[error("no such permission request is open")]

@@ -9,10 +9,11 @@ mod facts;
 mod io;
 mod jobs;
 mod leave;
+mod notes;
 mod origin;
 mod turn;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use commands::Accepted;
@@ -90,8 +91,10 @@ pub struct Chat {
     stop_deadline: Option<Moment>,
     /// Steers that the agent has yet to take or refuse.
     steering: BTreeSet<PromptId>,
-    /// The text of those among them that are tote's own, and no prompts.
-    asides: BTreeMap<PromptId, String>,
+    /// The notes that went with the latest prompt.
+    notes_delivered: String,
+    /// What the agent's UI has for the next prompt that a person types, if that is known.
+    notes_offered: Option<String>,
     obstacle: Option<Obstacle>,
     gate: Gate,
     departure: Option<Departure>,
@@ -125,7 +128,8 @@ impl Chat {
             delivery: Delivery::Unsent,
             stop_deadline: None,
             steering: BTreeSet::new(),
-            asides: BTreeMap::new(),
+            notes_delivered: String::new(),
+            notes_offered: None,
             obstacle: None,
             gate: Gate::Open,
             departure: None,
@@ -256,7 +260,7 @@ impl Chat {
         self.now = now;
         let result = input(self);
         if self.custody == Custody::Owned {
-            self.settle_asides();
+            self.unqueue_notes();
             self.advance_departure();
             self.advance_turn();
         }

@@ -30,6 +30,7 @@ impl Chat {
         {
             self.log(Event::TurnStarted { prompt_id: next.id.clone(), typed: false });
         }
+        self.offer_notes();
         let waiting = self.history.turn.is_some() && !self.prompt_is_sent();
         let started_at = self.history.turn.as_ref().map_or(0, |turn| turn.started_at);
         if self.history.leaving.is_none() && self.gate != Gate::ShuttingDown && !self.is_frozen() {
@@ -58,11 +59,13 @@ impl Chat {
 
     fn deliver(&mut self) {
         let Some(turn) = &self.history.turn else { return };
-        let notes = self.history.notes.values().filter(|_| turn.takes_notes());
-        let mut parts: Vec<String> = notes.map(|note| format!("[tote] {note}")).collect();
+        self.notes_delivered = if turn.takes_notes() { self.notes() } else { String::new() };
+        let mut parts = vec![self.notes_delivered.as_str(), turn.text.as_str()];
         // Agents name a session after the start of its first prompt.
-        let place = if self.history.has_conversation { parts.len() } else { 0 };
-        parts.insert(place, turn.text.clone());
+        if !self.history.has_conversation {
+            parts.reverse();
+        }
+        parts.retain(|part| !part.is_empty());
         let primer =
             self.history.has_conversation && !self.history.session_used && !turn.extras.command;
         self.delivery = Delivery::Sent;
@@ -72,12 +75,6 @@ impl Chat {
             extras: turn.extras.clone(),
             primer,
         });
-    }
-
-    pub(super) fn mark_delivered(&mut self) {
-        if let Some(turn) = self.history.turn.as_ref().filter(|turn| !turn.delivered) {
-            self.log(Event::TurnDelivered { prompt_id: turn.prompt.clone() });
-        }
     }
 
     pub(super) fn prompt_is_sent(&self) -> bool {

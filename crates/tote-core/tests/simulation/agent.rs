@@ -61,7 +61,7 @@ impl Agent {
             Effect::Cancel => self.cancelled = true,
             Effect::Release => self.end(None),
             Effect::StartAgent { .. } => panic!("NO-STRAYS: a second agent was started"),
-            Effect::Answer { .. } | Effect::Configure { .. } => {}
+            Effect::Answer { .. } | Effect::Configure { .. } | Effect::OfferNotes(_) => {}
         }
         None
     }

@@ -293,8 +293,13 @@ impl AgentTask {
 
     /// Returns the host's last fact.
     async fn relay(&mut self, host: &mut Host, agent: &Agent, env: &Env) -> Fact {
-        let backlog = host.reports.max_capacity();
+        let (backlog, mut noted) = (host.reports.max_capacity(), None);
         loop {
+            if let Some(pid) = host.pid.filter(|_| host.pid != noted) {
+                noted = host.pid;
+                self.slot.here.launches.note_agent(&host.marker, pid).await;
+                self.slot.flush().await;
+            }
             let mut reports = Vec::new();
             let look = OptionFuture::from(host.next_look().map(tokio::time::sleep_until));
             tokio::select! {

@@ -29,7 +29,7 @@ pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
 pub(crate) use shutdown::{hand_over, stop_agents};
-pub(crate) use standby::{HandOver, Replica, Replication};
+pub(crate) use standby::{HandOver, Replica, Replication, will_pass};
 pub(crate) use standby_choice::{Choice, Wish};
 use tokio::sync::watch;
 use tote_core::chat::Chat;

@@ -103,8 +103,8 @@ impl Slot {
             Surroundings { env: held.env.map(without_markers), ..held };
     }
 
-    /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end. So does one
-    /// whose records a standby has yet to get.
+    /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end. Under a cover
+    /// it also waits for the standby, even if it added no record: an earlier one may have done its work.
     pub(crate) async fn command<T>(
         self: &Arc<Self>,
         env: Option<Env>,
@@ -113,17 +113,14 @@ impl Slot {
         loop {
             let mut open = self.open().await?;
             open.set_env(env.clone());
-            let before = open.chat().last_seq();
             let outcome = open.attempt(None, &mut request).await?;
             let after = open.chat().last_seq();
             drop(open);
             match outcome {
-                Ok(value) if after > before => {
-                    return self.await_settled(after).await.map(|()| value);
-                }
+                Ok(value) => return self.await_settled(after).await.map(|()| value),
                 Err(Refusal::Frozen) => self.await_thaw().await?,
                 Err(Refusal::Moving) => {}
-                outcome => return Ok(outcome?),
+                Err(refusal) => return Err(refusal.into()),
             }
             let status = |summary: &Summary| summary.view().map(|view| view.status).ok();
             let paused = self.until(|summary| status(summary) != Some(Status::Moving));

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tote_core::chat::Refusal;
-use tote_core::standby::{Cover, calls_for_checkpoint};
-
+use tote_core::standby::{
+    self, Checkpoints, Cover, Covered, Owner, TakeoverOn, calls_for_checkpoint,
+};
 use tote_core::{ChatId, Event, Moment, Record, Seq, Settings, Status, TransferId};
 use tote_rpc::api::{ChatView, HERE, StandbyView};
-use tote_rpc::{Error, Result};
+use tote_rpc::{Code, Error, Result};
 
 use super::{Here, Slot, Summary};
 use crate::now;
@@ -58,6 +59,10 @@ pub(crate) struct Replication {
     pub attempt: u32,
     /// The chat's folder, agent or standby has changed, so a takeover would land the wrong thing.
     pub is_outdated: bool,
+    /// The checkpoint that is under way has much to send, and has taken a while.
+    pub is_slow: bool,
+    /// From the system's notice of sleep until it wakes.
+    pub is_going_to_sleep: bool,
     pub hand_over: Option<HandOver>,
 }
 
@@ -104,6 +109,20 @@ impl Trouble {
     pub(crate) fn all(&self) -> impl Iterator<Item = &Error> {
         [&self.check, &self.checkpoint, &self.update].into_iter().flatten()
     }
+
+    fn worst(&self) -> standby::Trouble {
+        match &self.update {
+            Some(error) if !will_pass(error) => standby::Trouble::Refused,
+            _ if !self.all().all(will_pass) => standby::Trouble::Unfit,
+            _ if self.checkpoint.is_some() => standby::Trouble::Outage,
+            _ => standby::Trouble::None,
+        }
+    }
+}
+
+/// Whether an error says nothing against a takeover.
+pub(crate) fn will_pass(error: &Error) -> bool {
+    matches!(error.code, Code::Unreachable | Code::Busy)
 }
 
 impl Replication {
@@ -132,8 +151,21 @@ impl Summary {
         self.view.as_ref().is_some_and(ChatView::has_work)
     }
 
+    fn checkpoints(&self) -> Checkpoints {
+        let Replication { checkpoint, boundary, files, is_slow, .. } = self.replication;
+        let is_overdue = |covered: &Covered| files.age() > covered.cover.takeover_after;
+        let is_waited_for = is_slow && boundary > self.settled();
+        if checkpoint >= Some(boundary) {
+            Checkpoints::Current
+        } else if is_waited_for || self.covered.as_ref().is_some_and(is_overdue) {
+            Checkpoints::HoldingUp
+        } else {
+            Checkpoints::Behind
+        }
+    }
+
     /// Whether the standby would take the chat over, if we fell silent now.
-    pub(crate) fn is_covered(&self) -> bool {
+    fn has_a_cover_there(&self) -> bool {
         self.covered.as_ref().is_some_and(|covered| {
             self.replication.acknowledged.as_ref() == Some(&covered.cover.id)
                 && covered.shared >= covered.cover.since
@@ -181,13 +213,36 @@ impl Here {
 }
 
 impl Slot {
+    pub(crate) fn as_owner(&self, summary: &Summary) -> Owner {
+        let replication = &summary.replication;
+        let is_staying =
+            summary.transfer.is_none() && replication.moves == 0 && !replication.is_outdated;
+        let wish = self.wish(summary).filter(|_| is_staying);
+        Owner {
+            takeover_on: wish.map(|wish| wish.takeover_on(&self.here.config.get())),
+            has_work: summary.has_work(),
+            is_going_to_sleep: replication.is_going_to_sleep,
+            is_checked: replication.is_checked,
+            checkpoints: summary.checkpoints(),
+            trouble: replication.trouble.worst(),
+        }
+    }
+
+    /// Whether the standby would go on with the chat's work, if the lid were shut now.
+    pub(crate) fn is_covered(&self, summary: &Summary) -> bool {
+        let owner = self.as_owner(summary);
+        let is_reached = summary.replication.trouble.update.is_none();
+        summary.has_a_cover_there()
+            || (owner.takeover_on == Some(TakeoverOn::Sleep) && owner.is_ready() && is_reached)
+    }
+
     pub(super) fn standby_view(&self, summary: &Summary) -> Option<StandbyView> {
         let (machine, replication) = (self.wish(summary)?.machine, &summary.replication);
         let trouble = replication.trouble.all().next().map(Error::in_one_line);
         let moving = (replication.moves > 0).then(|| "it is being moved".into());
         Some(StandbyView {
             machine: machine.to_string(),
-            covered: summary.is_covered(),
+            covered: self.is_covered(summary),
             behind_ms: replication.log.age().max(replication.files.age()).as_millis() as u64,
             problem: trouble.or(moving),
         })
@@ -217,7 +272,10 @@ impl Slot {
             match self.peek(|summary| (summary.settled() >= seq, summary.is_away())) {
                 (true, _) => return Ok(()),
                 (false, true) => return Err(Refusal::NotHere.into()),
-                (false, false) => self.view().and(self.await_thaw().await)?,
+                (false, false) => {
+                    self.view()?;
+                    self.await_thaw().await.map_err(|_| Refusal::Unconfirmed)?;
+                }
             }
         }
     }

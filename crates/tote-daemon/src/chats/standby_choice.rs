@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
-use tote_core::Name;
+use tote_core::standby::TakeoverOn;
 use tote_core::transfer::Custody;
+use tote_core::{Name, Policy};
 use tote_rpc::Result;
 
 use super::{Slot, Summary};
+use crate::config::Config;
 use crate::lock;
 use crate::store::Store;
 use crate::store::tables::Table;
@@ -29,9 +31,27 @@ pub(crate) struct Wish {
     pub machine: Name,
     /// The chat's folder there, if that is not the usual one.
     pub cwd: Option<String>,
+    /// None for the config's.
+    #[serde(default)]
+    pub takeover_on: Option<TakeoverOn>,
+    /// A chat that has been taken over is not to come home by itself.
+    #[serde(default)]
+    pub stay: bool,
+    /// The chat's policy there, if that is not its policy here.
+    #[serde(default)]
+    pub policy: Option<Policy>,
+    /// The agent's own UI is not tried there.
+    #[serde(default)]
+    pub anyway: bool,
     /// It comes from the config, and nobody has chosen it for this folder.
     #[serde(skip)]
     pub is_the_default: bool,
+}
+
+impl Wish {
+    pub(crate) fn takeover_on(&self, config: &Config) -> TakeoverOn {
+        self.takeover_on.unwrap_or(config.standby.takeover)
+    }
 }
 
 impl Choice {
@@ -104,7 +124,15 @@ impl Slot {
             Some(Choice::On { wish }) => Some(wish),
             None => {
                 let machine = self.here.config.get().standby.machine.clone()?;
-                Some(Wish { machine, cwd: None, is_the_default: true })
+                Some(Wish {
+                    machine,
+                    cwd: None,
+                    takeover_on: None,
+                    stay: false,
+                    policy: None,
+                    anyway: false,
+                    is_the_default: true,
+                })
             }
         }
     }

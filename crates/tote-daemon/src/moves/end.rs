@@ -52,6 +52,7 @@ steps! {
     WriteCheckpoint => standby::write,
     CheckReplica => standby::check,
     Update => standby::update,
+    AwaitClosing => standby::await_closing,
     EndCover => standby::end_cover,
     SyncWait => sync::wait,
     SyncOffer => sync::offer_folder,

@@ -189,7 +189,9 @@ impl Staged {
     fn apply(&mut self, vault: Option<Vault>) -> Result<Option<Review>> {
         self.look_for_damage()?;
         let review = self.snapshot.take().map(|id| self.apply_folder(&id)).transpose()?;
-        vault.map_or(Ok(()), |vault| self.session.empty_into(&vault))?;
+        if let Some(vault) = vault {
+            vault.change(|| self.session.empty_into(&vault)).context("the agent's session")??;
+        }
         Ok(review)
     }
 

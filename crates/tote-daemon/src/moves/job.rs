@@ -45,6 +45,9 @@ pub(super) struct Job {
     pub chat: ChatId,
     pub source: MachineId,
     pub target: MachineId,
+    /// With the chat's name, if a restart has cut the move short and it is to be made afresh.
+    #[serde(default)]
+    again: Option<(api::Move, Name)>,
 }
 
 enum Destination {
@@ -63,6 +66,7 @@ struct Report {
 #[derive(Clone)]
 struct Latest {
     id: TransferId,
+    name: Name,
     request: api::Move,
     news: watch::Receiver<Result<Progress>>,
 }
@@ -96,16 +100,59 @@ impl Moves {
     pub(crate) async fn resume(self: &Arc<Self>) -> Result<()> {
         for job in self.here.store.read(|db| JOBS.all(db)).await? {
             let (moves, members) = (self.clone(), self.hold_members(&job).await);
-            let news = watch::Sender::new(Ok(Progress::default()));
-            let (chat, outcome) = (job.chat.clone(), news.subscribe());
-            tokio::spawn(async move {
-                moves.carry(job, None, news, members).await;
-                let outcome = outcome.borrow().clone();
-                moves.tell_of_failure(&chat, outcome).await;
-            });
+            let report = job.again.as_ref().and_then(|_| self.open_report(&job.id, &job.chat).ok());
+            tokio::spawn(moves.take_up(job, members, report));
         }
         tokio::spawn(upkeep::expire_for_ever(self.here.clone(), self.transfers.clone()));
         Ok(())
+    }
+
+    /// Settles the job, and makes its move afresh if it has a `report` and has not landed.
+    async fn take_up(
+        self: Arc<Self>,
+        mut job: Job,
+        members: [Option<InUse>; 2],
+        report: Option<watch::Sender<Result<Progress>>>,
+    ) {
+        let (settling, still_held) =
+            (watch::Sender::new(Ok(Progress::default())), self.hold_members(&job).await);
+        self.carry(job.clone(), None, settling.clone(), members).await;
+        let (outcome, first_id) = (settling.borrow().clone(), job.id.clone());
+        let Some((again, news)) = job.again.take().zip(report) else {
+            return self.tell_of_failure(&job.chat, outcome).await;
+        };
+        let finishing = async {
+            if outcome.is_err() {
+                return self
+                    .store_and_carry(Job { id: random_id(), ..job }, again, &news, still_held)
+                    .await;
+            }
+            let caller = Caller::new(&self.here, &self.links);
+            let view = route::on_owner(&caller, api::Show { chat: job.chat.to_string() }).await?;
+            let moved = Some(api::Moved::to(view.machine, view.cwd, job.id));
+            news.send_modify(|news| *news = Ok(Progress { moved, ..Progress::default() }));
+            Ok(())
+        };
+        if let Err(error) = finishing.await {
+            news.send_modify(|news| *news = Err(error));
+        }
+        self.close_report(&first_id).await;
+    }
+
+    /// The daemon is being restarted, which is no reason to give up a move.
+    pub(crate) async fn keep_for_successor(&self) {
+        let mut wishes = lock(&self.latest).clone();
+        wishes.retain(|_, latest| !is_over(&latest.news.borrow()));
+        let keep = move |db: &_| {
+            for mut job in JOBS.all(db)? {
+                job.again = wishes.remove(&job.chat).map(|latest| (latest.request, latest.name));
+                JOBS.put(db, &job.id, &job)?;
+            }
+            Ok(())
+        };
+        if let Err(error) = self.here.store.write(keep).await {
+            tracing::error!("moves that are under way will not go on: {error}");
+        }
     }
 
     /// Nothing arrives in the folder while the guard is held.
@@ -160,7 +207,7 @@ impl Moves {
             let request = api::Move { env: None, own_wish: false, ..request.clone() };
             lock(&self.latest).insert(
                 view.id.clone(),
-                Latest { id: id.clone(), request, news: news.subscribe() },
+                Latest { id: id.clone(), name: view.name.clone(), request, news: news.subscribe() },
             );
         }
         let (moves, transfer) = (self.clone(), id.clone());
@@ -191,14 +238,24 @@ impl Moves {
                 (member.link.id(), Some(member))
             }
         };
-        let job = Job { id, chat: view.id, source, target };
+        let job = Job { id, chat: view.id, source, target, again: None };
         let members = match started {
             Some(member) => [self.pools.hold(&job.source).await, Some(member)],
             None => self.hold_members(&job).await,
         };
+        self.store_and_carry(job, (request, view.name), news, members).await
+    }
+
+    async fn store_and_carry(
+        self: &Arc<Self>,
+        job: Job,
+        request: (api::Move, Name),
+        news: &watch::Sender<Result<Progress>>,
+        members: [Option<InUse>; 2],
+    ) -> Result<()> {
         let stored = job.clone();
         self.here.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await?;
-        self.carry(job, Some((request, view.name)), news.clone(), members).await;
+        self.carry(job, Some(request), news.clone(), members).await;
         Ok(())
     }
 
@@ -304,7 +361,7 @@ impl Moves {
     }
 
     pub(crate) fn latest_of(&self, chat: &ChatId) -> Option<api::MoveReport> {
-        let Latest { id, request, news } = lock(&self.latest).get(chat)?.clone();
+        let Latest { id, request, news, .. } = lock(&self.latest).get(chat)?.clone();
         let news = news.borrow().clone();
         if let Some(report) = lock(&self.reports).get_mut(&id) {
             report.heard |= is_over(&news);

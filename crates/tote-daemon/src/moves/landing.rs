@@ -307,7 +307,7 @@ impl<'a> Decision<'a> {
             space::free_if_short(target).await;
         }
         let id = self.id.clone();
-        self.here.store.write(move |db| LEDGER.put(db, id, &Verdict::Barred)).await?;
+        self.here.store.write_at_any_cost(move |db| LEDGER.put(db, &id, &Verdict::Barred)).await?;
         failpoint::reach(&self.here.home, "barred");
         Ok(())
     }

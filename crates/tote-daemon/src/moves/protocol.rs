@@ -105,6 +105,8 @@ methods! {
         /// It has no more records for now. With `givenUp`, the standby need not wait.
         is_all: bool,
     } -> Updated;
+    /// Answers within 20 s whether the daemon is about to stop.
+    "standby_await_closing" => pub(crate) struct AwaitClosing {} -> bool;
     /// Bars the cover, unless it has landed.
     "standby_end" => pub(crate) struct EndCover { chat: ChatId, cover_id: TransferId } -> CoverEnd;
 

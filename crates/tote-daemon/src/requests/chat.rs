@@ -11,7 +11,7 @@ use tote_core::chat::{Chat, Refusal, SAFE_POINT_WAIT};
 use tote_core::transcript::Follower;
 use tote_core::{Event, Permission, PromptId, Settings};
 use tote_rpc::api::{self, ChatView, LastReply, Page, QueueEdit, QueuedPrompt, Sent};
-use tote_rpc::{Code, Context, Result};
+use tote_rpc::{Code, Context, Error, Result};
 
 use super::catalogue::name_taken;
 use crate::chats::{Slot, Summary};
@@ -78,9 +78,8 @@ impl ChatRequest for api::Send {
                     chat.is_steering(&prompt_id),
                 ))
             })
-            .await?;
-        // A prompt that is sent again has no new record.
-        slot.await_settled(accepted.seq).await?;
+            .await
+            .map_err(|error| naming_the_prompt(error, &prompt_id))?;
         if offered {
             let _ = tokio::time::timeout(
                 STEER_WAIT,
@@ -101,6 +100,17 @@ impl ChatRequest for api::Send {
             steered,
         })
     }
+}
+
+/// Whoever is told only that a send has failed will send it again.
+fn naming_the_prompt(error: Error, id: &PromptId) -> Error {
+    if error != Refusal::Unconfirmed.into() {
+        return error;
+    }
+    let problem = format!(
+        "the prompt {id} is queued here, but the chat's standby cannot be reached and may go on without it"
+    );
+    error.code.error(problem).hint(format!("sent again with --prompt-id {id}, it runs only once"))
 }
 
 async fn was_steered(slot: &Slot, prompt: PromptId, queued_at: u64) -> Result<bool> {
@@ -277,7 +287,13 @@ impl ChatRequest for api::Wake {
         if let Some(mcp_servers) = self.mcp_servers {
             slot.surround(api::Surroundings { mcp_servers, ..slot.surroundings().await }).await;
         }
-        slot.command(self.env, Chat::wake_agent).await?;
+        // A pane that is there can be looked at, whatever its standby does.
+        let is_covered_pane = slot.peek(|summary| summary.covered.is_some())
+            && slot.view()?.tmux.is_some()
+            && !slot.open().await?.chat().is_closing();
+        if !is_covered_pane {
+            slot.command(self.env, Chat::wake_agent).await?;
+        }
         let up = |chat: &Chat| {
             !chat.is_closing()
                 && slot.view().is_ok_and(|view| view.tmux.is_some() || chat.agent_is_ready())

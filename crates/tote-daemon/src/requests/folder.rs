@@ -43,7 +43,7 @@ impl ChatRequest for ReviewFor {
     }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<Reviewed> {
-        let Changes { commits, files, patch, patch_is_cut } =
+        let Changes { commits, commit_count, too_large, files, patch, patch_is_cut } =
             slot.clone().changes_in_folder(self.another_machine, self.request.patch).await?;
         let file = |ChangedFile { path, change, lines }| {
             let (added, removed) = lines.unzip();
@@ -57,6 +57,8 @@ impl ChatRequest for ReviewFor {
             exact_patch: str::from_utf8(&patch).is_err().then(|| BASE64_STANDARD.encode(&patch)),
             patch: self.request.patch.then(|| String::from_utf8_lossy(&patch).into()),
             patch_is_cut,
+            commit_count,
+            too_large,
         })
     }
 }

@@ -79,6 +79,7 @@ pub(crate) async fn dispatch(
         protocol::Settle as step => step.serve(ends).await,
         protocol::IsAtWork as step => step.serve(ends).await,
         protocol::Update as step => step.serve(ends).await,
+        protocol::AwaitClosing as step => step.serve(ends).await,
         protocol::EndCover as step => step.serve(ends).await,
         protocol::WriteCheckpoint as step => step.serve(ends).await,
     }

@@ -25,6 +25,7 @@ const MIGRATIONS: [&str; 5] = [
 ];
 pub const STORE_VERSION: u32 = MIGRATIONS.len() as u32;
 const MAX_BATCH: usize = 256;
+const RESERVE_BYTES: usize = 1 << 20;
 const IDLE_READERS: usize = 2;
 
 type Work = Box<dyn FnOnce(&Connection) -> rusqlite::Result<()> + Send>;
@@ -77,6 +78,39 @@ impl Store {
         let (reply, outcome) = oneshot::channel();
         self.jobs.send((Box::new(work), reply)).context("the store")?;
         outcome.await.context("the store")?
+    }
+
+    /// Sets room aside on the disk for [`Store::write_at_any_cost`], unless that has been done.
+    pub(crate) async fn keep_reserve(&self) -> Result<()> {
+        let reserve = self.reserve();
+        if reserve.metadata().is_ok_and(|meta| meta.len() == RESERVE_BYTES as u64) {
+            return Ok(());
+        }
+        blocking(move || {
+            tote_folder::ensure_space(&[(&reserve, 2 * RESERVE_BYTES as u64)])
+                .context("its standby has no room")?;
+            // A file system may store zeros in no room at all.
+            let mut bytes = vec![0; RESERVE_BYTES];
+            blake3::Hasher::new().finalize_xof().fill(&mut bytes);
+            std::fs::write(&reserve, bytes).context(reserve.display())
+        })
+        .await
+    }
+
+    /// For a small write that must succeed on a full disk too.
+    pub(crate) async fn write_at_any_cost(
+        &self,
+        work: impl Fn(&Connection) -> rusqlite::Result<()> + Clone + Send + 'static,
+    ) -> Result<()> {
+        if self.write(work.clone()).await.is_ok() {
+            return Ok(());
+        }
+        let _ = std::fs::remove_file(self.reserve());
+        self.write(work).await
+    }
+
+    fn reserve(&self) -> PathBuf {
+        self.path.with_file_name("reserve")
     }
 
     pub(crate) async fn read<T: Send + 'static>(

@@ -21,7 +21,7 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_TOTAL_BYTES: u64 = 128 << 20;
 const MAX_LOOSE_FILES: usize = 20_000;
 const MAX_PATCH_BYTES: u64 = 16 << 20;
-const MAX_COMMITS: &str = "--max-count=200";
+const MAX_COMMITS: usize = 200;
 /// In each repository.
 const MAX_NESTED: usize = 50;
 
@@ -35,6 +35,9 @@ pub struct Baseline {
     /// Of its submodules and other repositories, by path.
     #[serde(default)]
     nested: BTreeMap<String, Baseline>,
+    /// The files that the tree lacks for their size.
+    #[serde(default)]
+    too_large: Vec<String>,
 }
 
 /// A folder's files, as git objects.
@@ -48,8 +51,11 @@ struct Written {
 
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
-    /// The id and subject of each, from the newest back.
+    /// The id and subject of each, from the newest back, and 200 at most for each repository.
     pub commits: Vec<(String, String)>,
+    pub commit_count: u64,
+    /// Those of `files` that are too large for the patch.
+    pub too_large: Vec<String>,
     pub files: Vec<ChangedFile>,
     pub patch: Vec<u8>,
     pub patch_is_cut: bool,
@@ -84,11 +90,19 @@ impl Baseline {
     pub fn take(root: &Path, store: &Path) -> Result<Baseline> {
         let (at, mut scratch) = (SystemTime::now(), Scratch::new(root, store)?);
         scratch.objects = store.join("objects");
-        let Written { tree, nested, .. } = scratch.write_tree()?;
+        let Written { tree, nested, too_large } = scratch.write_tree()?;
+        let too_large = too_large.into_iter().map(|(path, _)| path).collect();
         let of_nested =
             |path: String| Some((path.clone(), Baseline::take(&root.join(path), store).ok()?));
         let nested = nested.into_iter().filter_map(of_nested).collect();
-        Ok(Baseline { root: root.into(), commit: scratch.commit("HEAD"), tree, at, nested })
+        Ok(Baseline {
+            root: root.into(),
+            commit: scratch.commit("HEAD"),
+            tree,
+            at,
+            nested,
+            too_large,
+        })
     }
 
     /// Whether taking one is quick enough to wait for.
@@ -142,14 +156,27 @@ impl Comparison<'_> {
         let Written { tree: new, too_large, nested } = scratch.write_tree()?;
         let since = baseline.map_or(SystemTime::UNIX_EPOCH, |baseline| baseline.at);
         let written = too_large.into_iter().filter(|(_, modified)| *modified > since);
-        let large = written.map(|(path, _)| ChangedFile { path, change: "changed", lines: None });
+        let large: Vec<ChangedFile> = written
+            .map(|(path, _)| {
+                let was_large = baseline.is_some_and(|baseline| baseline.too_large.contains(&path));
+                let is_new = !was_large && !scratch.has_file(&old, &path);
+                ChangedFile { path, change: if is_new { "added" } else { "changed" }, lines: None }
+            })
+            .collect();
+        self.changes.too_large.extend(large.iter().map(|file| format!("{prefix}{}", file.path)));
         let files = scratch.files(&old, &new)?.into_iter().chain(large);
         let changes = &mut self.changes;
         changes.files.extend(
             files.map(|file| ChangedFile { path: format!("{prefix}{}", file.path), ..file }),
         );
         if (baseline.is_some() || !prefix.is_empty()) && scratch.commit("HEAD").is_some() {
-            changes.commits.extend(scratch.commits_after(commit.as_deref())?);
+            let range = commit.map_or("HEAD".into(), |commit| format!("{commit}..HEAD"));
+            let commits = scratch.newest_commits(&range)?;
+            changes.commit_count += match commits.len() {
+                MAX_COMMITS => scratch.count_commits(&range)?,
+                all => all as u64,
+            };
+            changes.commits.extend(commits);
         }
         if self.with_patch {
             let room = MAX_PATCH_BYTES - changes.patch.len() as u64;
@@ -325,12 +352,19 @@ impl Scratch {
         Ok(files)
     }
 
-    fn commits_after(&self, commit: Option<&str>) -> Result<Vec<(String, String)>> {
-        let range = commit.map_or("HEAD".into(), |commit| format!("{commit}..HEAD"));
-        let log = self.feed(
-            &["log", MAX_COMMITS, "--no-show-signature", "--format=%h %s", &range, "--"],
-            b"",
-        )?;
+    fn has_file(&self, tree: &str, path: &str) -> bool {
+        self.feed(&["cat-file", "-e", &format!("{tree}:{path}")], b"").is_ok()
+    }
+
+    fn count_commits(&self, range: &str) -> Result<u64> {
+        let count = self.feed(&["rev-list", "--count", range, "--"], b"")?;
+        Ok(count.trim_ascii().to_str_lossy().parse().unwrap_or_default())
+    }
+
+    fn newest_commits(&self, range: &str) -> Result<Vec<(String, String)>> {
+        let most = format!("--max-count={MAX_COMMITS}");
+        let log =
+            self.feed(&["log", &most, "--no-show-signature", "--format=%h %s", range, "--"], b"")?;
         let log = log.to_str_lossy();
         Ok(log
             .lines()

@@ -5,6 +5,7 @@ mod objects;
 mod old_place;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::{Duration, Instant};
 
 use blake3::Hash;
 use old_place::OldPlace;
@@ -21,6 +22,9 @@ use crate::snapshot::{
 };
 
 const DELTA_ENTRIES: usize = 2000;
+const WHOLE_SCAN_EVERY: Duration = Duration::from_secs(10);
+/// Whole scans of a large folder rest this many times as long as they take.
+const REST_FACTOR: u32 = 20;
 
 pub struct Outgoing {
     id: String,
@@ -48,6 +52,7 @@ pub struct Outgoing {
     /// Where `last` may differ from `sent`.
     unsent: BTreeSet<Key>,
     old_place: OldPlace,
+    next_whole_scan: Instant,
 }
 
 /// What a round holds.
@@ -101,6 +106,20 @@ impl Outgoing {
         Ok(!self.look()?.0.is_empty())
     }
 
+    /// The same, but now and then it does not take the watcher's word: that hears of no write
+    /// through a memory map, or through a hard link from outside.
+    pub fn has_changed_in_any_way(&mut self) -> Result<bool> {
+        let began = Instant::now();
+        if began < self.next_whole_scan {
+            return self.has_changed();
+        }
+        self.scanner.forget_recent_hashes();
+        self.last = None;
+        let has_changed = self.has_changed();
+        self.next_whole_scan = began + WHOLE_SCAN_EVERY.max(began.elapsed() * REST_FACTOR);
+        has_changed
+    }
+
     fn count_as_sent(&mut self, delta: Delta) {
         if !delta.is_empty() {
             self.on_record_as = None;
@@ -127,6 +146,7 @@ impl Outgoing {
             id: id.to_owned(),
             scanner,
             last: None,
+            next_whole_scan: Instant::now() + WHOLE_SCAN_EVERY,
             unsent: BTreeSet::new(),
             old_place: OldPlace::new(&records.root, &held.root),
             fingerprint: Fingerprint::of(&sent),

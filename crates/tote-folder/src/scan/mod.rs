@@ -117,6 +117,14 @@ impl Scanner {
         self.walk_all(walk)
     }
 
+    /// A write through a memory map leaves the stamp as it is until the page has been written back,
+    /// which takes about half a minute.
+    pub(crate) fn forget_recent_hashes(&mut self) {
+        const WRITTEN_BACK_WITHIN_SECONDS: i64 = 90;
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        self.files.retain(|_, (stamp, _)| now - stamp.0[0] > WRITTEN_BACK_WITHIN_SECONDS);
+    }
+
     /// Only puts on record what is ignored.
     fn survey(&mut self) -> Result<()> {
         let nothing = Snapshot::new();

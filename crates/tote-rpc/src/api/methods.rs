@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tote_core::standby::TakeoverOn;
 use tote_core::transfer::Interrupt;
 use tote_core::{
     ChatId, Decision, Extras, Host, Name, Permission, Policy, PromptId, RequestId, Seq, SessionId,
@@ -214,6 +215,15 @@ methods! {
         machine: Option<Name>,
         /// The chat's folder there.
         cwd: Option<String>,
+        /// Null for the config's.
+        takeover: Option<TakeoverOn>,
+        /// A chat that has been taken over does not come home by itself.
+        #[serde(default)] stay: bool,
+        #[serde(default)] include: Vec<String>,
+        /// The chat's policy there.
+        policy: Option<Policy>,
+        /// Do not try the agent's own UI there.
+        #[serde(default)] anyway: bool,
         /// Mirror the folder as it is now, even if that looks like an accident.
         #[serde(default)] yes: bool,
         env: Option<Env>,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tote_core::scene::some_of;
+use tote_core::standby::TakeoverOn;
 use tote_core::{
     ChatId, Host, Job, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId, Record,
     ReleaseReason, Resume, Seq, SessionId, Settings, Status, TransferId,
@@ -93,6 +94,8 @@ data! {
         /// How long a busy chat runs on without reaching its standby.
         pauses_after_ms: u64,
         takeover_after_ms: u64,
+        takeover: TakeoverOn,
+        comes_home: bool,
         warnings: Vec<String>,
     }
 
@@ -200,6 +203,9 @@ data! {
         branch: Option<String>,
         /// The newest first, and 200 at most.
         commits: Vec<Commit>,
+        commit_count: u64,
+        /// Those of `files` that the patch leaves out for their size.
+        too_large: Vec<String>,
         files: Vec<FileChange>,
         patch: Option<String>,
         /// In base64, if it is not valid UTF-8.
@@ -485,6 +491,25 @@ impl Identity {
 }
 
 impl Moved {
+    /// Of a move of which no more is known than that it has landed.
+    pub fn to(machine: String, cwd: String, transfer_id: TransferId) -> Moved {
+        Moved {
+            transfer_id,
+            machine,
+            cwd,
+            continues: None,
+            resume: None,
+            pause_ms: 0,
+            bytes_sent: 0,
+            left_behind: Vec::new(),
+            files_changed: 0,
+            deleted: Vec::new(),
+            rewound: Vec::new(),
+            warnings: Vec::new(),
+            stalled: None,
+        }
+    }
+
     /// For people: what it has taken from the folder where it landed, and the way to get that back.
     pub fn losses_in_words(&self) -> Option<String> {
         let lists = [("deleted", &self.deleted), ("took commits off", &self.rewound)];

@@ -54,6 +54,14 @@ export default function tote(pi) {
   });
 
   pi.on("input", ({ text }) => tell("UserPromptSubmit", { prompt: text }));
+  pi.on("before_agent_start", () => {
+    const file = join(paneDir, "notes");
+    if (!existsSync(file)) return;
+    const notes = readFileSync(file, "utf8");
+    rmSync(file, { force: true });
+    tell("NotesTaken", { notes });
+    return { message: { customType: "tote", content: notes, display: false } };
+  });
   pi.on("message_end", ({ message }) => {
     if (message.role !== "assistant") return;
     failure = message.stopReason === "error" ? (message.errorMessage ?? "") : undefined;

@@ -2,10 +2,11 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
-use tote_core::Settings;
+use tokio::time::sleep;
+use tote_core::{Moment, Settings};
 use tote_rpc::api::ChatView;
 use tote_rpc::{Code, Result};
 
@@ -19,9 +20,15 @@ use crate::now;
 /// An agent may write a tool's result to its session only after it has reported it.
 const FOLLOW_UP_AFTER: Duration = Duration::from_millis(500);
 /// A long tool call or a job changes files, and no record says so.
-const LOOK_EVERY: Duration = Duration::from_secs(5);
-/// Such looks rest this many times as long as they take.
-const REST_FACTOR: u32 = 20;
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Those looks rest at least this many times as long as they take.
+const REST_FACTOR: u32 = 5;
+/// Nothing tells of a change to the session or to the person's rules.
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
+/// A checkpoint that takes longer counts as lag, whatever it was for.
+const QUICK: Duration = Duration::from_secs(1);
+/// A slow one with more than this is not worth waiting for.
+const FEW_CHUNKS: u64 = 2;
 /// An idle chat then frees the folder's listing on both machines, and lets the link close.
 const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
 /// Git may hold a lock, or a file may go as it is read, so a first failure is no news.
@@ -39,25 +46,10 @@ impl Keeper {
         loop {
             // A frozen chat may have been taken over, and its files must not follow it.
             self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
-            let began = Instant::now();
             match self.checkpoint(wish, &mut member).await {
                 Ok(settings) => {
                     failures = 0;
-                    let rest = match was_due {
-                        true => FOLLOW_UP_AFTER,
-                        false => LOOK_EVERY.max(began.elapsed() * REST_FACTOR),
-                    };
-                    let mut due =
-                        std::pin::pin!(self.slot.until(|summary| is_due(summary, &settings)));
-                    let is_quiet = !was_due && !self.slot.peek(Summary::has_work);
-                    was_due = timeout(if is_quiet { KEEP_OPEN_FOR } else { rest }, &mut due)
-                        .await
-                        .is_ok();
-                    if is_quiet && !was_due {
-                        member = None;
-                        due.await;
-                        was_due = true;
-                    }
+                    was_due = self.await_next(&settings, &mut member, was_due).await;
                 }
                 Err(error) if failures < QUIET_FAILURES && error.code != Code::Unreachable => {
                     sleep(retry_delay(&error, failures)).await;
@@ -74,6 +66,58 @@ impl Keeper {
         }
     }
 
+    /// Returns whether something has called for the next checkpoint, and not only the time.
+    async fn await_next(
+        &self,
+        settings: &Settings,
+        member: &mut Option<Member>,
+        was_due: bool,
+    ) -> bool {
+        let is_quiet = !was_due && !self.slot.peek(Summary::has_work);
+        let rest = match (was_due, is_quiet) {
+            (true, _) => FOLLOW_UP_AFTER,
+            (false, true) => KEEP_OPEN_FOR,
+            (false, false) => CHECKPOINT_EVERY,
+        };
+        let due = || self.slot.until(|summary| is_due(summary, settings));
+        tokio::select! {
+            () = due() => return true,
+            never = self.look_for_changes(member.as_ref().filter(|_| !is_quiet)) => match never {},
+            () = sleep(rest) => {}
+        }
+        if is_quiet {
+            member.take();
+            due().await;
+        }
+        is_quiet
+    }
+
+    /// COVERED-IS-TRUE: raises the lag for a change that no record tells of.
+    async fn look_for_changes(&self, member: Option<&Member>) -> Infallible {
+        let Some(member) = member else { return std::future::pending().await };
+        let (mut same_at, mut rest) = (now(), LOOK_EVERY);
+        loop {
+            sleep(rest).await;
+            let began = now();
+            if member.sender.has_changes().await {
+                self.slot.change_replication(|replication| replication.files.raise(0, same_at));
+            }
+            same_at = began;
+            rest = LOOK_EVERY.max(now().since(began) * REST_FACTOR);
+        }
+    }
+
+    /// For a checkpoint that is under way, with this count of its chunks.
+    async fn note_slowness(&self, chunks: &AtomicU64, began: Moment) -> Infallible {
+        loop {
+            sleep(QUICK).await;
+            self.slot.change_replication(|replication| {
+                replication.files.raise(0, began);
+                replication.is_slow = chunks.load(Ordering::Relaxed) > FEW_CHUNKS;
+            });
+        }
+    }
+
     /// Returns the settings that the replica has.
     async fn checkpoint(&self, wish: &Wish, member: &mut Option<Member>) -> Result<Settings> {
         let slot = &self.slot;
@@ -83,13 +127,23 @@ impl Keeper {
         };
         let standby = self.standbys.link_for(wish, &slot.summary())?.client().await?;
         let (began, is_last) = (now(), slot.peek(wants_last_checkpoint));
-        let sent = member.checkpoint(standby).await?;
+        let chunks = member.chunks.clone();
+        let sent = tokio::select! {
+            sent = member.checkpoint(standby) => sent,
+            never = self.note_slowness(&chunks, began) => match never {},
+        };
+        slot.change_replication(|replication| replication.is_slow = false);
+        let sent = sent?;
+        let is_stale = now().since(began) > QUICK && member.sender.has_changes().await;
         if sent.calls_for_checks && slot.peek(|summary| summary.replication.checkpoint.is_some()) {
             self.check_again.notify_one();
         }
         slot.change_replication(|replication| {
             replication.checkpoint = Some(sent.seq);
             replication.files.reach(sent.seq, began);
+            if is_stale {
+                replication.files.raise(0, began);
+            }
             replication.trouble.checkpoint = None;
             replication.cwd = Some(sent.cwd);
             replication.warnings = sent.warnings;

@@ -72,11 +72,23 @@ impl Standbys {
                     Some(pool) => Some(self.pools.member_for(&pool, &root, |_| ()).await?),
                     None => self.links.named(machine.as_str()).map(|_| None)?,
                 };
-                if request.yes {
-                    let records = Records::new(&self.here.home.folders(), &root);
-                    blocking(move || records.mark_as_meant().map_err(folder_error)).await?;
-                }
-                let wish = Wish { machine, cwd: request.cwd, is_the_default: false };
+                let api::Standby { cwd, takeover, stay, include, policy, anyway, yes, .. } =
+                    request;
+                let records = Records::new(&self.here.home.folders(), &root);
+                let remember = move || {
+                    records.include(&include)?;
+                    if yes { records.mark_as_meant() } else { Ok(()) }
+                };
+                blocking(move || remember().map_err(folder_error)).await?;
+                let wish = Wish {
+                    machine,
+                    cwd,
+                    takeover_on: takeover,
+                    stay,
+                    policy,
+                    anyway,
+                    is_the_default: false,
+                };
                 let choice = Choice::On { wish };
                 uncovered = self.switch_on(&chats, &choice).await?;
                 choice
@@ -111,13 +123,17 @@ impl Standbys {
     }
 
     fn report(&self, chats: &[Arc<Slot>], uncovered: Vec<String>) -> StandbySet {
-        let takeover_after = self.here.config.get().standby.takeover_after;
+        let config = self.here.config.get();
+        let takeover_after = config.standby.takeover_after;
+        let wish = chats.first().and_then(|slot| slot.peek(|summary| slot.wish(summary)));
         let replication = chats.first().map(|slot| slot.summary().replication).unwrap_or_default();
         StandbySet {
             chats: chats.iter().filter_map(|slot| slot.view().ok()).collect(),
             cwd: replication.cwd,
             pauses_after_ms: runs_on_for(takeover_after).as_millis() as u64,
             takeover_after_ms: takeover_after.as_millis() as u64,
+            takeover: wish.as_ref().map(|wish| wish.takeover_on(&config)).unwrap_or_default(),
+            comes_home: config.standby.come_home && wish.is_some_and(|wish| !wish.stay),
             warnings: [replication.warnings, replication.news, uncovered].concat(),
         }
     }
@@ -171,7 +187,7 @@ impl Standbys {
         let wish_before = slot.peek(|summary| slot.wish(summary));
         slot.change_local(|local| local.standby = Some(choice.clone())).await?;
         let is_in_order = |summary: &Summary| {
-            summary.is_covered() && summary.replication.trouble.all().next().is_none()
+            slot.is_covered(summary) && summary.replication.trouble.all().next().is_none()
         };
         if !slot.peek(|summary| is_in_order(summary) && slot.wish(summary) == wish_before) {
             slot.change_replication(|replication| {
@@ -189,7 +205,7 @@ impl Standbys {
                 Some((Some(error), _)) => Some(Err(error.clone())),
                 Some((None, known)) if known.is_checked => {
                     let is_current = known.log.since.is_none() && !summary.has_work();
-                    (is_current || summary.is_covered()).then_some(Ok(()))
+                    (is_current || slot.is_covered(summary)).then_some(Ok(()))
                 }
                 Some(_) | None => None,
             }

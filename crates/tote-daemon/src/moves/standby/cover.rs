@@ -1,5 +1,6 @@
 //! The owner's side of a cover: the log flows, and the cover is taken, renewed and ended.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,15 +12,16 @@ use tote_core::transfer::Unfit;
 use tote_core::{MachineId, Record, Seq, Uptime};
 use tote_rpc::{Code, Error, Result};
 
+use super::call;
 use super::keeper::{Keeper, retry_delay};
-use super::{call, will_pass};
 use crate::chats::{Replication, Slot, Summary};
 use crate::links::Link;
-use crate::moves::protocol::{CoverEnd, EndCover, Update, Updated};
+use crate::moves::protocol::{AwaitClosing, CoverEnd, EndCover, Update, Updated};
 use crate::store::tables::{self, Tip};
 use crate::{now, random_id};
 
 const PAGE_BYTES: usize = 512 << 10;
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// What is known of the replica's log and cover.
 #[derive(Default)]
@@ -87,8 +89,28 @@ impl Keeper {
         }
     }
 
+    /// Ends the cover of a standby that is shutting down, while that can still bar it.
+    pub(super) async fn listen_for_closing(&self) -> Infallible {
+        loop {
+            self.slot.until(|summary| summary.covered.is_some()).await;
+            let asking = async {
+                let standby = self.link_for(&self.slot.summary())?.client().await?;
+                standby.call(&AwaitClosing {}).await
+            };
+            let answer = asking.await;
+            if answer == Ok(true) && self.slot.peek(|summary| summary.covered.is_some()) {
+                let trouble = Some(Code::Refused.error("its standby is shutting down"));
+                self.slot.change_replication(|replication| replication.trouble.update = trouble);
+            }
+            if answer != Ok(false) {
+                sleep(LISTEN_AGAIN_AFTER).await;
+            }
+        }
+    }
+
     fn next(&self, summary: &Summary, exchange: &Exchange) -> Next {
         let (replication, has_wish) = (&summary.replication, self.slot.wish(summary).is_some());
+        let owner = self.slot.as_owner(summary);
         let is_held_back = exchange.held_back.is_some_and(|end| replication.checkpoint < Some(end));
         let has_news = !is_held_back
             && (exchange.shared != Some(summary.tip) || replication.log.since.is_some());
@@ -96,11 +118,11 @@ impl Keeper {
             let is_ready = replication.checkpoint.is_some() && replication.moves == 0;
             return match has_wish {
                 false => Next::Stop,
-                true if is_ready && (has_news || may_take_cover(summary)) => Next::Update,
+                true if is_ready && (has_news || owner.may_take_cover()) => Next::Update,
                 true => Next::Wait(None),
             };
         };
-        if !has_wish || must_end(summary, covered) {
+        if owner.must_end(covered) {
             return Next::End(covered.cover.clone());
         }
         let is_the_same =
@@ -187,7 +209,9 @@ impl Keeper {
             (&self.slot, self.slot.here.config.get().standby.takeover_after);
         let mut open = slot.open().await?;
         let summary = slot.summary();
-        if !may_take_cover(&summary) || summary.local.replicated_to.as_ref() != Some(&standby) {
+        if !slot.as_owner(&summary).may_take_cover()
+            || summary.local.replicated_to.as_ref() != Some(&standby)
+        {
             return Ok(());
         }
         let take = |chat: &mut Chat, _| {
@@ -243,29 +267,4 @@ pub(super) async fn give_up(slot: &Arc<Slot>) -> Result<()> {
         Ok::<(), Error>(())
     };
     slot.open().await?.attempt(None, give_up).await?
-}
-
-fn may_take_cover(summary: &Summary) -> bool {
-    let replication = &summary.replication;
-    summary.has_work()
-        && summary.transfer.is_none()
-        && replication.moves == 0
-        && !replication.is_outdated
-        && replication.is_checked
-        && replication.checkpoint >= Some(replication.boundary)
-        && replication.trouble.checkpoint.is_none()
-}
-
-fn must_end(summary: &Summary, covered: &Covered) -> bool {
-    let Replication { trouble, files, checkpoint, boundary, .. } = &summary.replication;
-    // The next turn waits for that checkpoint, and had better run uncovered than not at all.
-    let is_stuck = *checkpoint < Some(*boundary) && files.age() > covered.cover.takeover_after;
-    let would_land_badly = is_stuck || trouble.all().any(|error| !will_pass(error));
-    // A frozen chat first asks for a renewal, and so hears whether its folder has gone on there.
-    let is_refused = trouble.update.as_ref().is_some_and(|error| !will_pass(error));
-    !summary.has_work()
-        || summary.replication.is_outdated
-        || summary.replication.moves > 0
-        || is_refused
-        || (would_land_badly && !covered.is_frozen())
 }

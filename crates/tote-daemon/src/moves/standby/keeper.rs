@@ -3,13 +3,15 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tote_agents::uptime;
+use tote_core::standby::TakeoverOn;
 use tote_core::{Host, Name};
-use tote_rpc::{Code, Error};
+use tote_rpc::{Code, Error, Result};
 
 use super::{Standbys, call, will_pass};
 use crate::chats::{Replication, Slot, Summary, Wish};
@@ -53,6 +55,7 @@ impl Keeper {
             () = self.keep_cover() => {}
             never = self.replicate() => match never {},
             never = self.freeze_at_deadline() => match never {},
+            never = self.listen_for_closing() => match never {},
             never = self.show_status() => match never {},
         }
         self.start_afresh();
@@ -62,8 +65,14 @@ impl Keeper {
     fn start_afresh(&self) {
         let end = self.slot.peek(|summary| summary.tip.seq);
         self.slot.change_replication(|replication| {
-            let Replication { moves, attempt, .. } = *replication;
-            *replication = Replication { moves, attempt, boundary: end, ..Replication::default() };
+            let Replication { moves, attempt, is_going_to_sleep, .. } = *replication;
+            *replication = Replication {
+                moves,
+                attempt,
+                is_going_to_sleep,
+                boundary: end,
+                ..Replication::default()
+            };
             replication.log.raise(end, now());
             replication.files.raise(end, now());
         });
@@ -108,6 +117,7 @@ impl Keeper {
             slot.until(|summary| summary.replication.checkpoint.is_some() && !summary.is_frozen())
                 .await;
             let asking = async {
+                self.check_notice_of_sleep(wish)?;
                 let standby = self.standbys.link_for(wish, &slot.summary())?.client().await?;
                 call(&standby, &CheckReplica { chat: slot.id.clone() }).await
             };
@@ -131,6 +141,16 @@ impl Keeper {
                 slot.until(Summary::has_work).await;
             }
         }
+    }
+
+    fn check_notice_of_sleep(&self, wish: &Wish) -> Result<()> {
+        let is_needed = wish.takeover_on(&self.slot.here.config.get()) == TakeoverOn::Sleep;
+        if is_needed && self.standbys.gets_no_notice_of_sleep.load(Ordering::Relaxed) {
+            return Err(Code::Refused
+                .error("this machine gives no notice of sleep")
+                .hint("`tote standby` with --takeover silence needs none"));
+        }
+        Ok(())
     }
 
     /// The freezer stops the agent by itself. This stops the chat, and shows that it has.

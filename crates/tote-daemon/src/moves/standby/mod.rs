@@ -17,6 +17,7 @@ mod status;
 mod takeover;
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
@@ -26,17 +27,17 @@ use keeper::Keeper;
 pub(super) use pause::{Paused, pause, pause_folder};
 pub(super) use replica::{check, join, open_folder, write};
 pub(super) use sender::Sender;
-pub(super) use takeover::{Waits, end_cover, update};
+pub(super) use takeover::{Waits, await_closing, end_cover, update};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
 use tote_core::ChatId;
 use tote_core::transfer::Custody;
 use tote_rpc::api::Request;
-use tote_rpc::{Client, Code, Error, Result};
+use tote_rpc::{Client, Result};
 
 use super::Moves;
 use super::ends::Transfers;
-use crate::chats::{Here, Slot, Summary, Wish};
+use crate::chats::{Here, Slot, Summary, Wish, will_pass};
 use crate::links::{Link, Links};
 use crate::lock;
 use crate::pools::Pools;
@@ -54,6 +55,7 @@ pub(crate) struct Standbys {
     kept: Mutex<HashSet<ChatId>>,
     watching_for_sleep: Once,
     is_asleep: watch::Sender<bool>,
+    gets_no_notice_of_sleep: AtomicBool,
 }
 
 impl Standbys {
@@ -66,6 +68,7 @@ impl Standbys {
             kept: Mutex::default(),
             watching_for_sleep: Once::new(),
             is_asleep: watch::Sender::new(false),
+            gets_no_notice_of_sleep: AtomicBool::new(false),
         })
     }
 
@@ -93,6 +96,11 @@ impl Standbys {
                 }
             }
         });
+    }
+
+    /// The daemon is about to stop, and an owner that then found no standby would have to pause.
+    pub(crate) async fn close(&self) {
+        self.transfers.waits.close().await;
     }
 
     /// The machine that is wished for, or the pool's member that has been started for the chat.
@@ -166,9 +174,4 @@ async fn call<R: Request>(standby: &Client, request: &R) -> Result<R::Reply> {
             Err(standby.closed().await)
         }
     }
-}
-
-/// Whether an error says nothing against a takeover.
-fn will_pass(error: &Error) -> bool {
-    matches!(error.code, Code::Unreachable | Code::Busy)
 }

@@ -103,7 +103,7 @@ pub(in crate::moves) async fn check(ends: &Ends, step: protocol::CheckReplica) -
     target.close().await;
     started?;
     target.install_instructions().await?;
-    if target.settings.host == Host::Terminal {
+    if target.settings.host == Host::Terminal && !target.request.anyway {
         preflight::check_ui(&target, &target.settings, &ends.transfers.preflight).await?;
     }
     Ok(())

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, mpsc};
+use tokio::time::timeout;
 use tote_agents::Gathered;
 use tote_core::{MachineId, Seq, Settings, TransferId};
 use tote_folder::{Includes, Outgoing, Records};
@@ -18,9 +20,12 @@ use crate::moves::carry::carry;
 use crate::moves::ends::Transfers;
 use crate::moves::feed::{Checkpoint, Session, snapshot_id};
 use crate::moves::folder_copy::{FarEnd, folder_is_moving};
-use crate::moves::offer::{Files, offer};
+use crate::moves::offer::{Files, offer, travelling};
 use crate::moves::protocol::{self, Chunk, Held, Receive, SessionFile};
 use crate::moves::{folder_error, likely_missed, rules};
+
+/// Another chat's checkpoint that takes longer is sending something.
+const TURN_WAIT: Duration = Duration::from_millis(500);
 
 /// What sends one folder to one standby.
 #[derive(Default)]
@@ -34,13 +39,16 @@ struct OpenCopy {
     far: FarEnd,
     records: Records,
     folder: Outgoing,
+    include: Includes,
     chunks_sent: u64,
 }
 
 /// One chat's share in a [`Sender`].
 pub(super) struct Member {
     transfers: Arc<Transfers>,
-    sender: Arc<Sender>,
+    pub sender: Arc<Sender>,
+    /// How many chunks its latest checkpoint has had so far.
+    pub chunks: Arc<AtomicU64>,
     slot: Arc<Slot>,
     wish: Wish,
     root: PathBuf,
@@ -76,6 +84,18 @@ impl Sender {
         self.interrupt.notify_waiters();
         self.copy.lock().await.take();
     }
+
+    /// Whether the standby may lack a change to the folder. If in doubt, a checkpoint finds out.
+    pub(super) async fn has_changes(&self) -> bool {
+        let Ok(mut turn) = timeout(TURN_WAIT, self.copy.clone().lock_owned()).await else {
+            return true;
+        };
+        let look = move || match &mut *turn {
+            Some(copy) => copy.folder.has_changed_in_any_way().map_err(folder_error),
+            None => Ok(true),
+        };
+        blocking(look).await.unwrap_or(true)
+    }
 }
 
 impl Member {
@@ -89,6 +109,7 @@ impl Member {
         Member {
             sender: transfers.senders.of((root.clone(), machine.clone())),
             transfers: transfers.clone(),
+            chunks: Arc::default(),
             slot: slot.clone(),
             wish: wish.clone(),
             root,
@@ -100,6 +121,7 @@ impl Member {
 
     pub(super) async fn checkpoint(&mut self, standby: Client) -> Result<Sent> {
         let sender = self.sender.clone();
+        self.chunks.store(0, Ordering::Relaxed);
         let interrupted = sender.interrupt.notified();
         if self.transfers.leaving_folders.get(&self.root).is_some() {
             return Err(folder_is_moving());
@@ -124,7 +146,12 @@ impl Member {
         if self.joined.as_ref().is_none_or(|joined| joined.has_old_rules) {
             self.send_rules(&standby).await?;
         }
-        let mut copy = match turn.take().filter(|copy| !copy.far.client.is_closed()) {
+        let (here, root) = (self.slot.here.clone(), self.root.clone());
+        let (_, include) = blocking(move || travelling(&here, &root, &[])).await?;
+        let mut copy = match turn
+            .take()
+            .filter(|copy| !copy.far.client.is_closed() && copy.include == include)
+        {
             Some(copy) => copy,
             None => self.open(standby).await?,
         };
@@ -220,6 +247,7 @@ impl Member {
         let (chunks, agent_settings_changed) = (&Mutex::new(chunks), &AtomicBool::new(false));
         let read = || async move { chunks.lock().await.recv().await.transpose() };
         let write = |chunk| async move {
+            self.chunks.fetch_add(1, Ordering::Relaxed);
             let (transfer_id, chat) = (transfer_id.clone(), self.slot.id.clone());
             let changed =
                 call(standby, &protocol::WriteCheckpoint { transfer_id, chat, seq, chunk }).await?;
@@ -242,6 +270,8 @@ impl Member {
         let terms = Receive {
             called: Some(self.wish.machine.clone()),
             cwd: self.wish.cwd.clone(),
+            policy: self.wish.policy,
+            anyway: self.wish.anyway,
             ..Receive::plain(id.clone(), offer, remembered)
         };
         Ok((terms, records, include))
@@ -254,7 +284,13 @@ impl Member {
         blocking(move || {
             let held = held.open::<Held>()?.folder;
             let folder = Outgoing::new(far.id.as_str(), records.clone(), &include, held);
-            Ok(OpenCopy { folder: folder.map_err(folder_error)?, far, records, chunks_sent: 0 })
+            Ok(OpenCopy {
+                folder: folder.map_err(folder_error)?,
+                far,
+                records,
+                include,
+                chunks_sent: 0,
+            })
         })
         .await
     }

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tote_agents::uptime;
 use tote_core::standby::{Cover, Standby};
 use tote_core::transfer::Unfit;
@@ -23,10 +24,16 @@ use crate::{blocking, failpoint, lock};
 
 /// After a ledger that could not be written.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const CLOSING_WAIT: Duration = Duration::from_secs(3);
+const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
 /// The covers that this machine holds, by chat.
 #[derive(Default)]
-pub(in crate::moves) struct Waits(Mutex<HashMap<ChatId, Wait>>);
+pub(in crate::moves) struct Waits {
+    by_chat: Mutex<HashMap<ChatId, Wait>>,
+    /// The daemon is about to stop.
+    is_closing: watch::Sender<bool>,
+}
 
 struct Wait {
     rules: Standby,
@@ -35,13 +42,23 @@ struct Wait {
 }
 
 impl Waits {
+    /// Gives the owners that can be reached a moment to end their covers. A silent owner's stays,
+    /// for the next daemon.
+    pub(super) async fn close(&self) {
+        self.is_closing.send_replace(true);
+        let began = Instant::now();
+        while !lock(&self.by_chat).is_empty() && began.elapsed() < CLOSING_WAIT {
+            tokio::time::sleep(CLOSING_WAIT / 100).await;
+        }
+    }
+
     fn look<T>(
         &self,
         chat: &ChatId,
         cover: &TransferId,
         look: impl FnOnce(&Wait) -> T,
     ) -> Option<T> {
-        lock(&self.0).get(chat).filter(|wait| wait.rules.cover().id == *cover).map(look)
+        lock(&self.by_chat).get(chat).filter(|wait| wait.rules.cover().id == *cover).map(look)
     }
 }
 
@@ -57,10 +74,13 @@ pub(super) fn resume(here: &Arc<Here>, transfers: &Arc<Transfers>) {
 }
 
 fn begin_wait(here: &Arc<Here>, transfers: &Arc<Transfers>, chat: &ChatId, rules: Standby) {
-    let cover = rules.cover().clone();
-    let earlier = lock(&transfers.waits.0).insert(chat.clone(), Wait { rules, must_follow: false });
-    if earlier.is_none_or(|wait| wait.rules.cover().id != cover.id) {
-        tokio::spawn(wait(here.clone(), transfers.clone(), chat.clone(), cover));
+    let (cover, mut waits) = (rules.cover().clone(), lock(&transfers.waits.by_chat));
+    match waits.get_mut(chat).filter(|wait| wait.rules.cover().id == cover.id) {
+        Some(wait) => wait.rules = rules,
+        None => {
+            waits.insert(chat.clone(), Wait { rules, must_follow: false });
+            tokio::spawn(wait(here.clone(), transfers.clone(), chat.clone(), cover));
+        }
     }
 }
 
@@ -86,6 +106,14 @@ pub(in crate::moves) async fn update(ends: &Ends, step: protocol::Update) -> Res
     let (here, transfers) = (&ends.here, &ends.transfers);
     let _replica = transfers.replicas.lock(chat.clone()).await;
     let mut rules = None;
+    if *transfers.waits.is_closing.borrow() {
+        return match &cover {
+            Some(cover) => settle(ends, &chat, &cover.id).await.map(Updated::Ended),
+            None => Err(Code::Unreachable.error("its standby is shutting down")),
+        };
+    } else if cover.is_none() {
+        here.store.keep_reserve().await?;
+    }
     if let Some(cover) = &cover {
         let ledger = landing::verdict(here, &cover.id).await?;
         let Ok(held) = Standby::hold(cover.clone(), ledger, uptime()) else {
@@ -117,6 +145,18 @@ pub(in crate::moves) async fn update(ends: &Ends, step: protocol::Update) -> Res
     Ok(Updated::Held(slot.summary().tip))
 }
 
+pub(in crate::moves) async fn await_closing(
+    ends: &Ends,
+    _: protocol::AwaitClosing,
+) -> Result<bool> {
+    let mut is_closing = ends.transfers.waits.is_closing.subscribe();
+    tokio::select! {
+        _ = is_closing.wait_for(|is_closing| *is_closing) => Ok(true),
+        () = tokio::time::sleep(ANSWER_WITHIN) => Ok(false),
+        () = ends.caller.gone() => Ok(false),
+    }
+}
+
 pub(in crate::moves) async fn end_cover(ends: &Ends, step: protocol::EndCover) -> Result<CoverEnd> {
     let _replica = ends.transfers.replicas.lock(step.chat.clone()).await;
     settle(ends, &step.chat, &step.cover_id).await
@@ -137,7 +177,7 @@ async fn conclude(
     finished: Finished,
 ) -> Result<CoverEnd> {
     if transfers.waits.look(chat, cover, |_| ()).is_some() {
-        lock(&transfers.waits.0).remove(chat);
+        lock(&transfers.waits.by_chat).remove(chat);
         let _ = set_cover(here, chat, None).await;
     }
     match finished {
@@ -178,7 +218,7 @@ async fn take_over(
                     summary.local.replica.as_ref().is_some_and(|other| other.root == replica.root)
                 };
                 for neighbour in here.chats.matching(is_neighbour) {
-                    lock(&transfers.waits.0)
+                    lock(&transfers.waits.by_chat)
                         .entry(neighbour.id.clone())
                         .and_modify(|wait| wait.must_follow = true);
                 }
@@ -242,8 +282,8 @@ async fn hold(here: &Arc<Here>, transfers: &Transfers, chat: &ChatId) -> Result<
             })
         })?;
         let vault = here.home.vault(&slot.id);
-        lock(&target.staged).has_session =
-            session.is_some_and(|session| !vault.own_files(&session).is_empty());
+        lock(&target.staged).has_session = !vault.is_torn()
+            && session.is_some_and(|session| !vault.own_files(&session).is_empty());
         let snapshot = records.base_ids().first().and_then(|id| id.parse().ok());
         Ok(HeldReplica {
             review: Review {

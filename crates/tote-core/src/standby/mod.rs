@@ -4,8 +4,11 @@
 //! owner runs the agent for two thirds of that, from when it sent what was last acknowledged. The
 //! other third is for clocks that drift. The chat's own part is in [`crate::chat`].
 
+mod owner;
+
 use std::time::Duration;
 
+pub use owner::{Checkpoints, Owner, TakeoverOn, Trouble};
 use serde::{Deserialize, Serialize};
 
 use crate::chat::Chat;
@@ -147,7 +150,7 @@ fn ends_a_turn(record: &Record) -> bool {
 /// Whether a record that the standby never got is worth a fork. The frozen agent's end is not.
 pub fn is_worth_keeping(event: &Event) -> bool {
     match event {
-        Event::Queued { prompt_id, .. } => !prompt_id.is_continuation(),
+        Event::Queued { prompt_id, .. } => !prompt_id.is_continuation() && !prompt_id.is_note(),
         Event::Update { .. } | Event::ToolBegan { .. } | Event::ToolEnded { .. } => true,
         _ => false,
     }
