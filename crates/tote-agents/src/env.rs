@@ -1,15 +1,24 @@
 //! The environment that agents run in.
 
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use tokio::io::AsyncWriteExt;
 pub use tote_rpc::api::Env;
 
 use crate::tree::MARKER_VARIABLE;
 
 const LOGIN_SHELL_WAIT: Duration = Duration::from_secs(5);
+/// The empty field parts the variables from anything that the start-up files print.
+const PRINT_VARIABLES: &str = r"printf '\0'; /usr/bin/env -0";
+
+/// The hidden command that runs [`become_login_shell`].
+pub const LOGIN_SHELL_COMMAND: &str = "login-shell";
+/// Set where the login shell was asked for its variables, and gave none.
+pub const NO_LOGIN_VARIABLE: &str = "TOTE_NO_LOGIN_SHELL";
 
 /// Names the chat, in whatever `tote exec` runs for it.
 pub const EXEC_VARIABLE: &str = "TOTE_EXEC";
@@ -36,15 +45,24 @@ pub fn current() -> Env {
 
 /// This process's environment with what the user's interactive login shell adds. Under ssh or a
 /// service manager, that is where the agents' PATH and keys are set.
-pub async fn of_login_shell() -> Env {
+/// `tote` is this program.
+pub async fn of_login_shell(tote: &Path) -> Env {
     let mut env = current();
-    let mut shell =
-        tokio::process::Command::new(env.get("SHELL").map_or("/bin/sh", String::as_str));
-    // The empty field parts the variables from anything that the start-up files print.
-    shell.args(["-l", "-i", "-c", r"printf '\0'; /usr/bin/env -0"]).kill_on_drop(true);
-    let output = shell.stdin(Stdio::null()).stderr(Stdio::null()).output();
-    let Ok(Ok(output)) = tokio::time::timeout(LOGIN_SHELL_WAIT, output).await else {
+    let mut shell = tokio::process::Command::new(tote);
+    shell.arg(LOGIN_SHELL_COMMAND).kill_on_drop(true);
+    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let asking = async {
+        let mut child = shell.spawn()?;
+        // For a profile that ends by starting another shell, which knows nothing of `-c`.
+        let mut input = child.stdin.take().expect("it is piped");
+        let _ = input.write_all(format!("{PRINT_VARIABLES}\n").as_bytes()).await;
+        drop(input);
+        child.wait_with_output().await
+    };
+    let output = tokio::time::timeout(LOGIN_SHELL_WAIT, asking).await.ok().and_then(Result::ok);
+    let Some(output) = output.filter(|output| output.stdout.contains(&0)) else {
         tracing::warn!("the login shell gave no environment; using the daemon's own");
+        env.insert(NO_LOGIN_VARIABLE.into(), "1".into());
         return env;
     };
     let own_path = env.get("PATH").cloned().unwrap_or_default();
@@ -54,6 +72,14 @@ pub async fn of_login_shell() -> Env {
     // Some systems' profiles replace PATH outright.
     env.entry("PATH".into()).and_modify(|path| *path = format!("{path}:{own_path}"));
     without_markers(env)
+}
+
+/// Becomes the login shell for [`of_login_shell`]. An interactive shell takes its session's terminal
+/// and may never hand that back, so it gets a session that has none.
+pub fn become_login_shell() -> std::io::Error {
+    let _ = rustix::process::setsid();
+    let shell = std::env::var_os("SHELL").unwrap_or("/bin/sh".into());
+    std::process::Command::new(shell).args(["-l", "-i", "-c", PRINT_VARIABLES]).exec()
 }
 
 /// If so, this process may have only the bare PATH that sshd gives a command.

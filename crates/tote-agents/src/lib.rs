@@ -13,6 +13,7 @@ mod past;
 mod platform;
 mod ports;
 mod profile;
+pub mod programs;
 mod reset_time;
 mod rules;
 mod signal;

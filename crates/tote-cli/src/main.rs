@@ -6,6 +6,7 @@ mod connection;
 mod demo;
 mod editor;
 mod follow;
+mod help;
 mod output;
 mod prompt;
 mod reply;
@@ -14,7 +15,7 @@ mod transcript;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::Command;
 use tote_rpc::{Code, Context, Result};
 
@@ -26,9 +27,8 @@ use tote_rpc::{Code, Context, Result};
     after_help = "\
 Example:
   tote machine add cloud me@server
-  tote new parser --policy all
-  tote send parser --no-wait 'Make the tests pass'
-  tote move parser cloud
+  tote standby . cloud
+  tote claude
 
 Plain `tote` shows every chat. CHAT is a name or an id prefix (4 or more characters), on any machine. MACHINE:NAME settles a tie, and . is the chat in this folder.
 `tote demo` shows a move with nothing set up."
@@ -46,6 +46,10 @@ fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq(["hold"]) {
         return tote_agents::hold().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    if std::env::args_os().skip(1).eq([tote_agents::env::LOGIN_SHELL_COMMAND]) {
+        tote_agents::env::become_login_shell();
+        return ExitCode::FAILURE;
+    }
     if let [command, order] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
         && command == "freeze"
     {
@@ -56,7 +60,7 @@ fn main() -> ExitCode {
     let words: Vec<String> =
         std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
     let (json, outcome) = match commands::agent_ui::intercept(&words)
-        .map_or_else(Cli::try_parse, |command| Ok(Cli { json: false, command: Some(command) }))
+        .map_or_else(parse, |command| Ok(Cli { json: false, command: Some(command) }))
     {
         Ok(Cli { json, command }) => (json, run(command, json)),
         Err(error) if error.use_stderr() && words.iter().any(|word| word == "--json") => {
@@ -68,6 +72,10 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     outcome.map_or_else(|error| output::fail(&error, json), |()| ExitCode::SUCCESS)
+}
+
+fn parse() -> clap::error::Result<Cli> {
+    Cli::from_arg_matches(&help::grouped(Cli::command()).try_get_matches()?)
 }
 
 fn run(command: Option<Command>, json: bool) -> Result<()> {

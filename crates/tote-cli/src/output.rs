@@ -88,6 +88,12 @@ pub(crate) fn ask(question: impl Display) -> Option<String> {
     std::io::stdin().lines().next()?.ok().map(|line| line.trim().to_lowercase())
 }
 
+/// `usual` is what Enter alone means. None if there is nobody to ask.
+pub(crate) fn agree(question: impl Display, usual: bool) -> Option<bool> {
+    let answer = ask(format_args!("{question} {}", if usual { "[Y/n]" } else { "[y/N]" }))?;
+    Some(if answer.is_empty() { usual } else { matches!(answer.as_str(), "y" | "yes") })
+}
+
 /// One line. JSON itself lets DEL and the C1 controls through, which a terminal would obey.
 pub(crate) fn json_line(value: &impl Serialize) -> String {
     let text = serde_json::to_string(value).expect("output has only string keys");

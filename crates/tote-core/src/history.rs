@@ -227,6 +227,7 @@ impl History {
                 self.leaving = None;
                 self.set(settings);
                 self.notes.remove(&Topic::Move);
+                self.notes.remove(&Topic::Setup);
             }
 
             Event::Created(_)

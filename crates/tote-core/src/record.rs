@@ -301,7 +301,7 @@ words!(ReleaseReason {
     Moved = "moved",
     DaemonStop = "daemon_stop",
 });
-words!(Topic { Place = "place", Move = "move", Processes = "processes", Jobs = "jobs", Files = "files" });
+words!(Topic { Place = "place", Move = "move", Processes = "processes", Jobs = "jobs", Files = "files", Setup = "setup" });
 words!(Status {
     Idle = "idle",
     Running = "running",

@@ -67,6 +67,8 @@ pub(crate) struct Receive {
     pub roots: Vec<String>,
     pub max_policy: Policy,
     pub on_arrival: Vec<String>,
+    #[serde(deserialize_with = "duration")]
+    pub setup_timeout: Duration,
 }
 
 impl Default for Config {
@@ -102,7 +104,12 @@ impl Default for Standby {
 
 impl Default for Receive {
     fn default() -> Receive {
-        Receive { roots: vec!["~".into()], max_policy: Policy::All, on_arrival: Vec::new() }
+        Receive {
+            roots: vec!["~".into()],
+            max_policy: Policy::All,
+            on_arrival: Vec::new(),
+            setup_timeout: Duration::from_secs(30 * 60),
+        }
     }
 }
 

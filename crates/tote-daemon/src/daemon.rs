@@ -23,12 +23,13 @@ use crate::links::Links;
 use crate::moves::{Moves, Standbys};
 use crate::pools::Pools;
 use crate::requests::{End, Services};
-use crate::server;
 use crate::store::STORE_VERSION;
 use crate::web::Web;
+use crate::{platform, server};
 
 /// For the last daemon's lock to go, and for the answer to its last request to leave.
 const MOMENT: Duration = Duration::from_millis(5);
+const LAST_ANSWER_WAIT: Duration = Duration::from_millis(100);
 const LOCK_TRIES: u32 = 20;
 
 /// Serves `home` until it is told to stop. `inherited` is what the last daemon handed over.
@@ -95,6 +96,7 @@ async fn serve(
         }
     };
     match end {
+        End::Uninstall => uninstall(&here).await,
         End::Stop => services.standbys.close().await,
         End::Leave | End::Restart(_) => services.moves.keep_for_successor().await,
     }
@@ -108,6 +110,18 @@ async fn serve(
     }
     chats::stop_agents(&here).await;
     here.store.checkpoint().await
+}
+
+/// The program goes first, so that no link starts another daemon.
+async fn uninstall(here: &Here) -> ! {
+    let env = here.env().await;
+    for program in platform::installed_programs(&here.program, &env) {
+        let _ = std::fs::remove_file(program);
+    }
+    platform::remove_service(&env);
+    tokio::time::sleep(LAST_ANSWER_WAIT).await;
+    here.home.remove();
+    std::process::exit(0)
 }
 
 async fn lock(home: &Home) -> Result<File> {

@@ -51,6 +51,38 @@ impl Home {
         self.check_sockets()
     }
 
+    /// Deletes all that tote has put there. `TOTE_HOME` may be a folder with other things in it.
+    pub(crate) fn remove(&self) {
+        const FOLDERS: [&str; 10] = [
+            "sessions",
+            "folders",
+            "panes",
+            "freezers",
+            "baselines",
+            "rules",
+            "agents",
+            "lobby",
+            "trusted-lobby",
+            "untrusted-lobby",
+        ];
+        const FILES: [&str; 5] = ["tote.", "daemon.", "tmux-", "hold-", "reserve"];
+        for records in tote_folder::Records::all(&self.folders()) {
+            records.remove_stage();
+        }
+        for folder in FOLDERS {
+            let _ = std::fs::remove_dir_all(self.state.join(folder));
+        }
+        for folder in [self.sockets(), self.state.clone()] {
+            for entry in std::fs::read_dir(&folder).into_iter().flatten().flatten() {
+                if FILES.iter().any(|start| entry.file_name().to_string_lossy().starts_with(start))
+                {
+                    let _ = std::fs::remove_file(entry.path());
+                }
+            }
+            let _ = std::fs::remove_dir(folder);
+        }
+    }
+
     /// A folder in `/tmp` may have been made by someone else, to receive our clients' environments.
     pub fn check_sockets(&self) -> Result<()> {
         let folder = self.sockets();

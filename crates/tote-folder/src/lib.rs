@@ -24,6 +24,7 @@ mod jujutsu;
 mod kept;
 mod lineage;
 mod links;
+pub mod needs;
 mod notes;
 mod outgoing;
 mod plan;
@@ -35,6 +36,7 @@ mod spelling;
 mod staging;
 mod upkeep;
 mod watch;
+mod yielding;
 
 pub use apply::{Journal, Progress};
 pub use blocks::{Block, Reuse};
@@ -52,6 +54,7 @@ pub use records::Records;
 pub use remarks::Remarks;
 pub use scan::Includes;
 pub use snapshot::{Holdings, Part, RelPath};
+pub use yielding::LastRun;
 
 /// Files, refs and index entries in one folder.
 pub const MAX_ENTRIES: usize = 4_000_000;

@@ -302,6 +302,14 @@ impl Records {
         self.stage_beside(&self.root)
     }
 
+    /// For an uninstall: it may lie outside tote's own folder.
+    pub fn remove_stage(&self) {
+        if let Ok(stage) = self.stage() {
+            let _ = disk::remove_tree(&stage);
+            let _ = stage.parent().map(fs::remove_dir);
+        }
+    }
+
     pub(crate) fn stage_beside(&self, folder: &Path) -> Result<PathBuf> {
         fs::create_dir_all(&self.dir).at(&self.dir)?;
         let device = |path: &Path| fs::metadata(path).map(|meta| meta.dev()).at(path);

@@ -19,6 +19,7 @@ pub use configured::Custom;
 use tote_core::chat::{Cause, Failure};
 use tote_core::{Host, Name, SessionId};
 use versions::Tested;
+pub(crate) use versions::version_as_it_says;
 pub use versions::{Versions, older};
 
 use crate::env::{self, Env};
@@ -351,7 +352,7 @@ impl Agent {
         program.is_some_and(|program| env::find(program, env).is_some()) && self.store(env).exists()
     }
 
-    pub(crate) fn store(&self, env: &Env) -> PathBuf {
+    pub fn store(&self, env: &Env) -> PathBuf {
         self.profile_of_its_kind().store(env)
     }
 

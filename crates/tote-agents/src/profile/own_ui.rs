@@ -82,6 +82,10 @@ impl Agent {
         self.ui().filter(|_| !self.trusts(env, cwd)).map_or(Ok(()), |ui| ui.trust(env, cwd))
     }
 
+    pub fn finish_sign_in(&self, env: &Env) -> io::Result<()> {
+        self.ui().map_or(Ok(()), |ui| ui.finish_sign_in(env))
+    }
+
     pub fn install_hooks(&self, env: &Env, tote: &Path) -> io::Result<()> {
         self.ui()
             .map_or(Ok(()), |ui| ui.install_hooks(env, &format!("{} hook", crate::quoted(tote))))

@@ -39,7 +39,7 @@ impl Agent {
             };
             let version = match of_its_package(&path) {
                 Some(version) => Some(version),
-                None => as_it_says(path, env).await,
+                None => version_as_it_says(path, env).await,
             };
             versions.extend(version.map(|version| (program.to_string(), version)));
         }
@@ -74,7 +74,7 @@ fn of_its_package(program: &Path) -> Option<String> {
         .find_map(|folder| super::text(&read_json(&folder.join("package.json"))["version"]))
 }
 
-async fn as_it_says(program: PathBuf, env: &Env) -> Option<String> {
+pub(crate) async fn version_as_it_says(program: PathBuf, env: &Env) -> Option<String> {
     static ANSWERS: Mutex<BTreeMap<PathBuf, (SystemTime, Option<String>)>> =
         Mutex::new(BTreeMap::new());
     let built = program.metadata().and_then(|about| about.modified()).ok()?;
@@ -94,6 +94,7 @@ async fn as_it_says(program: PathBuf, env: &Env) -> Option<String> {
         |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.');
     let version = String::from_utf8_lossy(&output.stdout)
         .split_whitespace()
+        .map(|word| word.trim_start_matches('v'))
         .find(is_version)
         .map(String::from);
     ANSWERS.lock().ok()?.insert(program, (built, version.clone()));

@@ -24,6 +24,7 @@ pub use received::Received;
 pub(crate) use received::put;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use shell::commands_in;
 use tote_core::MachineId;
 
 /// In a command or a setting, this stands for the folder of the chat's own copies of tools.

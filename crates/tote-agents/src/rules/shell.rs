@@ -22,6 +22,10 @@ pub(super) enum Place {
     Output,
 }
 
+pub(crate) fn commands_in(source: &str) -> impl Iterator<Item = String> {
+    words(source).into_iter().filter(|word| word.place == Place::Command).map(|word| word.text)
+}
+
 pub(super) fn words(source: &str) -> Vec<Word<'_>> {
     let (mut found, mut rest) = (Vec::<Word>::new(), source);
     let (mut next, mut depth, mut line_began) = (Place::Command, 0, 0);

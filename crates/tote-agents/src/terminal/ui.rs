@@ -172,6 +172,11 @@ pub(crate) trait Ui: Send + Sync {
     /// Why it could not work with nobody at the keyboard.
     fn obstacle(&self, env: &Env, run: Run) -> Option<String>;
 
+    /// Does what its sign-in leaves undone, for its UI to come up with no first-run questions.
+    fn finish_sign_in(&self, _env: &Env) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Whether the user has told it to trust the folder.
     fn trusts(&self, env: &Env, cwd: &Path) -> bool;
 

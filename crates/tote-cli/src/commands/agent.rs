@@ -1,5 +1,3 @@
-use std::os::unix::process::CommandExt;
-
 use clap::Subcommand;
 use serde_json::json;
 use tote_agents::env;
@@ -45,31 +43,39 @@ fn built_in(name: &Name) -> Result<tote_agents::Agent> {
 }
 
 /// Over ssh, only the login shell knows which Node the user means: the bare PATH may have an old one.
-async fn env_with_node(tote: &Tote) -> env::Env {
+async fn env_with_node(tote: &Tote) -> Result<env::Env> {
     let env = env::current();
-    tote.home.with_packages(if !env::is_over_ssh() && env::find("npm", &env).is_some() {
+    Ok(tote.home.with_packages(if !env::is_over_ssh() && env::find("npm", &env).is_some() {
         env
     } else {
-        env::of_login_shell().await
-    })
+        env::of_login_shell(&super::program()?).await
+    }))
 }
 
 async fn login(tote: &Tote, name: &Name) -> Result<()> {
-    let (words, env) = (built_in(name)?.sign_in_command(), env_with_node(tote).await);
+    let (agent, env) = (built_in(name)?, env_with_node(tote).await?);
+    let words = agent.sign_in_command();
     let missing = || {
         Code::Failed
             .error(format!("`{}` is not on the PATH", words[0]))
             .hint(format!("run `tote agent install {name} --with-ui`"))
     };
-    Err(std::process::Command::new(env::find(words[0], &env).ok_or_else(missing)?)
-        .args(&words[1..])
-        .envs(env)
-        .exec())
-    .context(words[0])
+    let program = env::find(words[0], &env).ok_or_else(missing)?;
+    let run = |args: &[&str]| std::process::Command::new(&program).args(args).envs(&env).status();
+    let status = run(&words[1..]).context(words[0])?;
+    if !status.success() {
+        std::process::exit(status.code().unwrap_or(1));
+    }
+    agent.finish_sign_in(&env).context("the agent's settings")?;
+    if words.len() > 1 && super::attach::has_terminal() && agent.check_ui(&env).await.is_err() {
+        say(format_args!("{name} has a question of its own. Answer it, and then quit."));
+        run(&[]).context(words[0])?;
+    }
+    Ok(())
 }
 
 async fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
-    let (agent, env) = (built_in(name)?, env_with_node(tote).await);
+    let (agent, env) = (built_in(name)?, env_with_node(tote).await?);
     agent.install_hooks(&env, &super::program()?).context("adding the hooks")?;
     let packages = agent.packages(with_ui);
     if packages.is_empty() {

@@ -14,7 +14,6 @@ use super::new::Options;
 use crate::connection::Tote;
 use crate::output::say;
 
-/// The agent's own UI, as a chat named for this folder
 #[derive(Args)]
 #[command(after_help = "Example:\n  alias claude='tote claude'")]
 pub(crate) struct AgentUi {

@@ -12,7 +12,7 @@ use tote_tui::Aside;
 
 use crate::connection::{Patient, Tote};
 use crate::follow::Tail;
-use crate::output::{ask, say};
+use crate::output::{agree, ask, say};
 
 /// For the daemon to notice that a pane has been lost.
 const SETTLE_WAIT: Duration = Duration::from_secs(1);
@@ -163,9 +163,8 @@ impl Attach {
 }
 
 fn wants_own_ui(chat: &ChatView) -> bool {
-    let answer =
-        ask(format_args!("Open {} in {}'s own UI, where it began? [Y/n]", chat.name, chat.agent));
-    answer.is_some_and(|answer| ["", "y", "yes"].contains(&answer.as_str()))
+    let question = format!("Open {} in {}'s own UI, where it began?", chat.name, chat.agent);
+    agree(question, true) == Some(true)
 }
 
 /// The chat whose session the person has picked in this chat's UI. A chat that was made only to

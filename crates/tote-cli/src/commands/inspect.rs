@@ -143,6 +143,12 @@ impl Show {
                 Some(format!("{} {}", chat.status_in_words(), detail(&chat)).trim_end().into()),
             );
             field("standby", chat.standby_in_words());
+            field(
+                "setup",
+                chat.setup
+                    .as_ref()
+                    .map(|setup| format!("{}: {}", setup.state.word(), brief(&setup.command, 100))),
+            );
             field("turn", chat.turn.as_ref().map(ToString::to_string));
             field(
                 "queue",

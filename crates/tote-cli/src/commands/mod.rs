@@ -20,12 +20,14 @@ mod new;
 mod pane;
 mod pool;
 mod ports;
+mod questions;
 mod search;
 mod send;
 mod setup;
 mod standby;
 mod sync;
 mod undo;
+mod uninstall;
 mod web;
 
 use std::time::Duration;
@@ -41,9 +43,13 @@ use crate::output::Stream;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Start Claude Code in its own UI, as a chat named for this folder
     Claude(agent_ui::AgentUi),
+    /// Start Codex in its own UI, as a chat named for this folder
     Codex(agent_ui::AgentUi),
+    /// Start Pi in its own UI, as a chat named for this folder
     Pi(agent_ui::AgentUi),
+    /// Start Cursor's agent in its own UI, as a chat named for this folder
     Cursor(agent_ui::AgentUi),
     New(new::New),
     Adopt(adopt::Adopt),
@@ -84,6 +90,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Daemon(daemon::Daemon),
     Doctor(doctor::Doctor),
+    Uninstall(uninstall::Uninstall),
     Completions(completions::Completions),
     Man(completions::Man),
     Link(link::Link),
@@ -149,6 +156,7 @@ impl Command {
             Command::Web(command) => command.run(tote).await,
             Command::Acp(command) => command.run(tote).await,
             Command::Doctor(command) => command.run(tote).await,
+            Command::Uninstall(command) => command.run(tote).await,
             Command::Completions(command) => command.run(tote),
             Command::Man(command) => command.run(tote),
             Command::Deny(command) => command.request.answer(tote, Decision::Deny, None).await,

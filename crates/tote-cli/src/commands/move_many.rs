@@ -57,6 +57,9 @@ impl Move {
 
     /// Side by side, but those of one folder one after another: each builds on the last one's copy.
     pub(super) async fn move_each(&self, tote: &Tote, chats: &[ChatView]) -> Result<()> {
+        for chat in chats {
+            self.ask_about(tote, chat).await?;
+        }
         let glance = async |chat: &ChatView| {
             tote.call(&api::Glance { chat: chat.id.to_string(), count_files: false }).await
         };

@@ -12,6 +12,7 @@ use tote_core::{Name, Policy, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, Moved, OnConflict, Phase};
 use tote_rpc::{Code, Context, Error, Result};
 
+use super::questions::SetupFlags;
 use crate::connection::{Tote, patiently};
 use crate::output::{say, warn};
 
@@ -61,7 +62,9 @@ pub(crate) struct Move {
     /// Move even if the agent's own UI would stop at a dialog there
     #[arg(long)]
     anyway: bool,
-    /// Mirror even what looks like an accident, such as most of the folder being gone
+    #[command(flatten)]
+    setup: SetupFlags,
+    /// Agree to the set-up command that was found, and mirror even what looks like an accident
     #[arg(long, short)]
     yes: bool,
     /// Make every check, and move nothing
@@ -101,13 +104,17 @@ impl Move {
             return self.take_back(tote, chat).await;
         }
         let chat = tote.call(&api::Show { chat }).await?;
+        self.ask_about(tote, &chat).await?;
         let own_wish =
             std::env::var("TOTE_CHAT").is_ok_and(|own| own == chat.id.as_str()) && !self.dry_run;
         let transfer_id = tote.call(&self.request(&chat, own_wish)?).await?;
         if own_wish {
             // The move waits for a moment with no tool running, and this command is one.
             let progress = api::MoveProgress { transfer_id: transfer_id.clone() };
-            while matches!(tote.call(&progress).await?.phase, Phase::Checking | Phase::Copying) {}
+            while matches!(
+                tote.call(&progress).await?.phase,
+                Phase::Checking | Phase::Copying | Phase::SettingUp
+            ) {}
             return tote.report(
                 json!({"transferId": transfer_id, "machine": self.machine}),
                 |_| {
@@ -127,6 +134,13 @@ impl Move {
         };
         tote.report(&moved, |moved| describe(&chat, moved, self.no_sync, self.dry_run))?;
         verdict(&chat, &moved)
+    }
+
+    pub(super) async fn ask_about(&self, tote: &Tote, chat: &ChatView) -> Result<()> {
+        if self.yes || self.dry_run || self.no_sync || self.machine.as_str() == HERE {
+            return Ok(());
+        }
+        self.setup.ask(tote, chat.id.as_str(), &self.machine, &self.include).await
     }
 
     async fn take_back(&self, tote: &Tote, chat: String) -> Result<()> {
@@ -164,6 +178,7 @@ impl Move {
             on_conflict: self.on_conflict,
             trust: self.trust,
             anyway: self.anyway,
+            setup: self.setup.choice(),
             yes: self.yes,
             dry_run: self.dry_run,
             pre_copy: false,

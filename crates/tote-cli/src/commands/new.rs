@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tote_agents::Agent;
-use tote_core::{Host, Name, Policy};
+use tote_core::{Event, Host, Name, Policy};
 use tote_rpc::api::{self, HERE};
 use tote_rpc::{Context, Result};
 
+use super::questions::{SetupFlags, with_spinner};
 use crate::connection::Tote;
 use crate::output::{say, warn, with_tilde};
 
@@ -43,6 +43,11 @@ pub(super) struct Options {
     /// Work in a new git worktree beside the repository, on a branch with the chat's name
     #[arg(long)]
     pub worktree: bool,
+    #[command(flatten)]
+    pub setup: SetupFlags,
+    /// Agree to the set-up command that was found
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 /// For a chat that the user gave no name.
@@ -68,6 +73,8 @@ impl Options {
             model: self.model,
             mode: self.mode,
             worktree: self.worktree,
+            setup: self.setup.choice(),
+            yes: self.yes,
             on,
             env: super::env(),
             ..api::New::named(name, cwd.to_string_lossy().into())
@@ -77,11 +84,32 @@ impl Options {
 
 impl New {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let mut chat = tote.call(&self.options.request(self.name)?).await?;
-        Agent::find(&chat.agent, None)
-            .and_then(|agent| agent.policy_gap(chat.policy))
-            .into_iter()
-            .for_each(warn);
+        let (flags, request) = (self.options.setup.clone(), self.options.request(self.name)?);
+        let pools = match &request.on {
+            Some(_) => super::machine::pools(tote).await?,
+            None => Vec::new(),
+        };
+        let place = match &request.on {
+            Some(name) => pools.iter().any(|view| view.pool.name == *name).then(|| name.clone()),
+            None => request.worktree.then(|| Name::like(HERE)),
+        };
+        if let Some(place) = place.filter(|_| !request.yes) {
+            let cwd = tote_agents::env::expand(&request.cwd, &tote_agents::env::current());
+            flags.ask(tote, &cwd.to_string_lossy(), &place, &[]).await?;
+        }
+        let mut chat = with_spinner(
+            tote,
+            "Making the chat's folder ready",
+            request.name.as_str(),
+            tote.call(&request),
+        )
+        .await?;
+        let first = api::Log { chat: chat.id.to_string(), after: 0, wait: false, status: None };
+        for record in tote.call(&first).await?.parsed() {
+            if let Event::Warning { text } = record.event {
+                warn(text);
+            }
+        }
         if chat.host == Host::Terminal {
             chat = tote
                 .call(&api::Wake {

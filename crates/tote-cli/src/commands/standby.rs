@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use clap::Args;
-use indicatif::ProgressBar;
 use tote_core::standby::TakeoverOn;
 use tote_core::{Name, Policy};
 use tote_rpc::Result;
 use tote_rpc::api::{self, StandbySet};
 
+use super::questions::{SetupFlags, with_spinner};
 use crate::connection::{Tote, patiently};
 use crate::output::{say, warn};
 
@@ -39,7 +39,9 @@ pub(crate) struct Standby {
     /// Even if the agent's own UI would stop at a dialog there
     #[arg(long)]
     anyway: bool,
-    /// Mirror the folder as it is now, even if that looks like an accident
+    #[command(flatten)]
+    setup: SetupFlags,
+    /// Agree to the set-up command that was found, and mirror even what looks like an accident
     #[arg(long, short)]
     yes: bool,
 }
@@ -47,13 +49,9 @@ pub(crate) struct Standby {
 impl Standby {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let machine = Some(self.machine).filter(|name| !name.as_str().eq_ignore_ascii_case("off"));
-        let spinner = match &machine {
-            Some(machine) if !tote.json => ProgressBar::new_spinner().with_message(format!(
-                "Copying the folder to {machine}, and trying the agent there"
-            )),
-            Some(_) | None => ProgressBar::hidden(),
-        };
-        spinner.enable_steady_tick(Duration::from_millis(100));
+        if let Some(machine) = machine.as_ref().filter(|_| !self.yes) {
+            self.setup.ask(tote, &self.chat, machine, &self.include).await?;
+        }
         let request = api::Standby {
             chat: self.chat,
             machine: machine.clone(),
@@ -63,40 +61,51 @@ impl Standby {
             include: self.include,
             policy: self.policy,
             anyway: self.anyway,
+            setup: self.setup.choice(),
             yes: self.yes,
             env: super::env(),
         };
-        let set = patiently(
-            None,
-            "the copy goes on; `tote ls` shows how it is doing",
-            tote.call(&request),
-        )
-        .await;
-        spinner.finish_and_clear();
-        tote.report(set?, |set| describe(&set, machine.as_ref()))
+        let doing = match &machine {
+            Some(machine) => format!("Copying the folder to {machine}, and trying the agent there"),
+            None => "Switching the standby off".into(),
+        };
+        let hint = "the copy goes on; `tote ls` shows how it is doing";
+        let asking = patiently(None, hint, tote.call(&request));
+        let set = with_spinner(tote, &doing, &request.chat, asking).await?;
+        tote.report(set, |set| describe(&set, machine.as_ref()))
     }
 }
 
 fn describe(set: &StandbySet, machine: Option<&Name>) {
     let names: Vec<&str> = set.chats.iter().map(|chat| chat.name.as_str()).collect();
-    let Some(&first) = names.first() else { return say("The folder has no standby.") };
-    let (has, names) = (if names.len() == 1 { "has" } else { "have" }, names.join(", "));
+    let who_has = match &names[..] {
+        [] => "This folder has".into(),
+        [one] => format!("{one} has"),
+        several => format!("{} have", several.join(", ")),
+    };
     let Some(machine) = machine else {
-        return say(format_args!(
-            "{names} {has} no standby. Any files that were copied stay there."
-        ));
+        return say(format_args!("{who_has} no standby. Any files that were copied stay there."));
     };
     set.warnings.iter().for_each(warn);
     let span = |ms| humantime::format_duration(Duration::from_millis(ms));
     say(format_args!(
-        "{names} {has} a standby on {machine}, in {}.\n\
-         A busy chat goes on there when this machine sleeps, or has been silent for {}.\n\
-         What it costs:\n  \
-         - The folder is copied to {machine} all the time while a chat works in it.\n  \
-         - A busy chat pauses if {machine} cannot be reached for {}. The way out is\n    \
-         `tote move {first} here --take-back`; if {machine} is up, the work is then done twice.",
-        set.cwd.as_deref().unwrap_or_default(),
-        span(set.takeover_after_ms),
-        span(set.pauses_after_ms),
+        "{who_has} a standby on {machine}, in {}. The folder is copied there while a chat works in it.",
+        set.cwd.as_deref().unwrap_or_default()
     ));
+    match set.takeover {
+        TakeoverOn::Silence => say(format_args!(
+            "A busy chat goes on there when this machine sleeps, or has been silent for {}.\n\
+             So it pauses if {machine} cannot be reached for {}; with --takeover sleep it never does.",
+            span(set.takeover_after_ms),
+            span(set.pauses_after_ms),
+        )),
+        TakeoverOn::Sleep => say(
+            "A busy chat goes on there when this machine announces sleep, and is never paused.\n\
+             After a crash or with no network it stays here; --takeover silence covers those too.",
+        ),
+    }
+    say(match set.comes_home {
+        true => "It comes home by itself once this machine is back.",
+        false => "It stays there until `tote move CHAT here`.",
+    });
 }

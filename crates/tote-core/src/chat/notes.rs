@@ -1,6 +1,7 @@
 //! What tote tells an agent without starting a turn: in the running one, or with the next prompt.
 
 use super::{Agent, Chat, Effect, Refusal};
+use crate::transfer::Custody;
 use crate::{Event, Host, Moment, PromptId, Topic};
 
 const MAX_NOTE_BYTES: usize = 16 << 10;
@@ -19,6 +20,15 @@ impl Chat {
             }
             Ok(())
         })
+    }
+
+    /// Tells the person and the agent that the folder is not ready.
+    pub fn note_failed_setup(&mut self, failure: &str, now: Moment) {
+        if *self.custody() == Custody::Owned && self.transfer().is_none() {
+            self.warn(failure.into(), now);
+            let text = format!("Dependencies may be missing here, because {failure}");
+            self.at(now, |chat| chat.log(Event::Note { topic: Topic::Setup, text }));
+        }
     }
 
     /// A steer of tote's own that no turn has taken waits for the next prompt instead.

@@ -17,6 +17,7 @@ use tote_rpc::{Context, Result};
 use super::Here;
 use super::Open;
 use super::agent_task::{AgentStart, AgentTask};
+use super::setup::Setup;
 use crate::blocking;
 use crate::store::tables::Table;
 
@@ -34,8 +35,8 @@ pub(crate) struct Launched {
 pub(crate) struct Spare {
     /// Started while the chat was still being copied.
     pub host: Option<Host>,
-    /// `receive.on_arrival` has yet to run.
-    pub new_folder: bool,
+    /// The agent starts once this has run, or is found to have nothing to do.
+    pub setup: Option<Setup>,
     /// The agent trusted the folder where it came from.
     pub trusted: bool,
     /// The chat has just landed.

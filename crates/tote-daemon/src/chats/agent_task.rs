@@ -1,24 +1,22 @@
 //! The task between a chat and its agent's host: effects go one way, facts the other.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tokio::sync::mpsc;
 use tote_agents::env::Env;
-use tote_agents::{Agent, Host, Launch, Marker, Place, Report, Tree, Unfinished};
+use tote_agents::{Agent, Host, Launch, Marker, Place, Report, Unfinished};
 use tote_core::chat::{Cause, Effect, Fact, Failure};
+use tote_core::scene::brief;
 use tote_core::transcript::Primer;
 use tote_core::{Job, Reverted, SessionId, Settings};
 use tote_rpc::{Context, Result};
 
-use super::{Open, Slot, Spare};
+use super::setup::{IfFailed, Setup};
+use super::{Open, Slot, Spare, notice};
 use crate::blocking;
 use crate::store::tables;
-
-const ON_ARRIVAL_WAIT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) enum AgentStart {
     Launch {
@@ -33,7 +31,7 @@ pub(super) enum AgentStart {
 }
 
 #[derive(PartialEq)]
-enum Hook {
+enum Wait {
     Over,
     /// By the chat's release of its agent.
     Interrupted,
@@ -114,7 +112,9 @@ impl AgentTask {
                     .await?
             }
             AgentStart::Launch { resume, reverted, spare, args, mcp_servers } => {
-                if spare.new_folder && self.on_arrival(&cwd, &env).await? == Hook::Interrupted {
+                if let Some(setup) = spare.setup.clone()
+                    && self.await_setup(setup, &env).await? == Wait::Interrupted
+                {
                     if let Some(host) = spare.host {
                         here.dismiss(host).await;
                     }
@@ -219,43 +219,40 @@ impl AgentTask {
         Ok(())
     }
 
-    /// Runs `receive.on_arrival`. Its failure is only a warning.
-    async fn on_arrival(&mut self, cwd: &Path, env: &Env) -> Result<Hook> {
-        let (here, config) = (self.slot.here.clone(), self.slot.here.config.get());
-        let Some((program, args)) = config.receive.on_arrival.split_first() else {
-            return Ok(Hook::Over);
-        };
-        self.tell(vec![
-            Fact::Preparing(Some(format!("receive.on_arrival, which runs {program}"))).into(),
-        ])
-        .await;
-        let marker = here.record_launch(&self.slot.id).await?;
-        let mut command = tokio::process::Command::new(program);
-        command
-            .args(args)
-            .env_clear()
-            .envs(marker.on(env.clone()))
-            .current_dir(cwd)
-            .stdin(Stdio::null());
-        let status = tokio::select! {
-            status = tokio::time::timeout(ON_ARRIVAL_WAIT, command.status()) => Some(status),
-            () = self.await_release() => None,
-        };
-        Tree::new(marker.clone(), None).end().await;
-        here.forget_launch(marker).await;
-        let problem = match &status {
-            Some(Ok(Ok(status))) if status.success() => None,
-            Some(Ok(Ok(status))) => {
-                Some(format!("failed, with its output in daemon.log: {status}"))
+    /// Nobody may be there to mend a set-up that fails, so the agent starts all the same, and is told.
+    async fn await_setup(&mut self, setup: Setup, env: &Env) -> Result<Wait> {
+        let (slot, root) = (self.slot.clone(), setup.root.clone());
+        let mut run = slot.here.set_up(setup, env.clone(), IfFailed::Report).await?;
+        let (first, mut wait) = (run.borrow().clone(), Wait::Over);
+        if first.is_running() {
+            let what = format!("its set-up, `{}`", brief(&first.command, 200));
+            slot.observe(|open, now| {
+                open.local.setup = Some(first.view());
+                open.chat().on_fact(Fact::Preparing(Some(what)), now);
+            })
+            .await;
+            tokio::select! {
+                _ = run.wait_for(|now| !now.is_running()) => {}
+                () = self.await_release() => wait = Wait::Interrupted,
             }
-            Some(Ok(Err(cause))) => Some(format!("could not run: {cause}")),
-            Some(Err(_)) => Some("was ended after 30 minutes".into()),
-            None => Some("was interrupted, and will not run again in this folder".into()),
-        };
-        let warning =
-            problem.map(|problem| Fact::Warning(format!("receive.on_arrival {problem}")).into());
-        self.tell(warning.into_iter().chain([Fact::Preparing(None).into()]).collect()).await;
-        Ok(if status.is_some() { Hook::Over } else { Hook::Interrupted })
+            if wait == Wait::Interrupted {
+                slot.here.end_setup(&root).await;
+            }
+        }
+        let last = run.borrow().clone();
+        let failure =
+            last.failure(&format!("on {}", slot.here.hostname)).map(|error| error.message);
+        slot.observe(|open, now| {
+            open.local.setup = Some(last.view());
+            open.chat().on_fact(Fact::Preparing(None), now);
+            failure.iter().for_each(|failure| open.chat().note_failed_setup(failure, now));
+        })
+        .await;
+        if let (Some(failure), Ok(view), Wait::Over) = (failure, slot.view(), &wait) {
+            let what = "goes on in a folder whose set-up has failed";
+            tokio::spawn(async move { notice::send(&slot.here, &view, what, &failure).await });
+        }
+        Ok(wait)
     }
 
     /// An agent that has not started has nothing else to do, but to start with other settings.

@@ -4,13 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, broadcast};
+use tote_agents::Agent;
 use tote_agents::env::{self, Env};
 use tote_core::{ChatId, MachineId, Moment};
+use tote_folder::{Includes, Records};
 use tote_provision::Build;
 use tote_rpc::{Context, Result};
 
 use super::Chats;
 use super::freezing::Launches;
+use super::setup::Runs;
 use super::standby_choice::FolderChoices;
 use crate::config::ConfigFile;
 use crate::home::Home;
@@ -42,6 +45,7 @@ pub(crate) struct Here {
     /// Names each chat whose log has grown.
     pub grown: broadcast::Sender<ChatId>,
     pub(super) launches: Launches,
+    pub(super) setups: Runs,
     user_home: PathBuf,
     start: Start,
     env: Mutex<Option<Arc<Env>>>,
@@ -64,6 +68,7 @@ impl Here {
             naming: tokio::sync::Mutex::default(),
             grown: broadcast::Sender::new(1024),
             launches: Launches::default(),
+            setups: Runs::default(),
             env: Mutex::default(),
             build,
             home,
@@ -90,7 +95,7 @@ impl Here {
     async fn read_env(&self) -> Arc<Env> {
         Arc::new(match self.start {
             Start::FromShell => env::current(),
-            Start::Unattended => env::of_login_shell().await,
+            Start::Unattended => env::of_login_shell(&self.program).await,
         })
     }
 
@@ -100,6 +105,16 @@ impl Here {
             Some(command) => command.clone(),
             None => crate::platform::desktop_notice(&*self.env().await),
         }
+    }
+
+    /// What travels with a folder though git ignores it. Chats of any agent may share the folder.
+    pub(crate) fn includes(&self, records: &Records) -> Result<Includes> {
+        let remembered = records.include(&[]).context("the folder's records")?;
+        let worktrees = Agent::built_in().flat_map(|agent| agent.subagent_worktrees());
+        Ok(Includes {
+            files: [remembered, self.config.get().folder.include.clone()].concat(),
+            worktrees: worktrees.map(ToString::to_string).collect(),
+        })
     }
 
     /// With `~` for the home folder.

@@ -11,6 +11,7 @@ mod here;
 pub(crate) mod notice;
 mod open;
 mod recovery;
+pub(crate) mod setup;
 mod shutdown;
 mod standby;
 mod standby_choice;
@@ -29,14 +30,14 @@ pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
 pub(crate) use shutdown::{hand_over, stop_agents};
-pub(crate) use standby::{HandOver, Replica, Replication, will_pass};
+pub(crate) use standby::{HandOver, Replica, Replication, SetupCheck, will_pass};
 pub(crate) use standby_choice::{Choice, Wish};
 use tokio::sync::watch;
 use tote_core::chat::Chat;
 use tote_core::standby::Covered;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, MachineId, Moment, Name, Policy, SessionId, Status, TransferId};
-use tote_rpc::api::ChatView;
+use tote_rpc::api::{ChatView, SetupView};
 use tote_rpc::{Code, Result};
 
 use crate::lock;
@@ -90,6 +91,10 @@ pub(crate) struct Local {
     /// How far the log has followed the pane of a terminal chat.
     pub bookmark: Option<String>,
     pub temporary: bool,
+    /// It exists only to try a standby for a folder that has no chat yet.
+    pub is_a_trial: bool,
+    /// How the set-up of its folder here has gone.
+    pub setup: Option<SetupView>,
     /// A take-back made a fork of it here.
     pub forked: bool,
     /// When a move first tried to bring it here.
@@ -215,6 +220,10 @@ impl Slot {
         Ok(ChatView {
             last_seq: summary.settled(),
             folder: Some(self.here.with_tilde(view.cwd.as_ref()).trim_end_matches('/').into()),
+            setup: match &summary.replication.setup {
+                Some(on_standby) => Some(on_standby.view()),
+                None => summary.local.setup.clone().filter(|_| self.wish(summary).is_none()),
+            },
             standby: self.standby_view(summary).or(view.standby),
             ..view
         })

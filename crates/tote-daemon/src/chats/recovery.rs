@@ -22,7 +22,8 @@ pub(crate) async fn recover(
         here.store.read(|db| Ok((CHATS.all(db)?, LAUNCHES.all(db)?))).await?;
     launches.iter().for_each(|launched| here.launches.add(&launched.marker, &launched.chat));
     for summary in summaries {
-        let (needs_recovery, temporary) = (summary.needs_recovery, summary.local.temporary);
+        let (needs_recovery, temporary) =
+            (summary.needs_recovery, summary.local.temporary || summary.local.is_a_trial);
         let slot = here.chats.admit(here, summary)?;
         if let Err(error) = slot.instruct_freezer() {
             tracing::error!("chat {}: {error}", slot.id);
@@ -74,7 +75,7 @@ async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {
     }
     open.chat().recover(Remains::Gone { prompt_in_session, ended_processes }, now());
     open.local.bookmark = None;
-    let temporary = open.local.temporary;
+    let temporary = open.local.temporary || open.local.is_a_trial;
     drop(open);
     slot.flush().await;
     if temporary && let Err(error) = slot.remove().await {

@@ -12,6 +12,7 @@ use tote_core::{ChatId, Event, Moment, Record, Seq, Settings, Status, TransferId
 use tote_rpc::api::{ChatView, HERE, StandbyView};
 use tote_rpc::{Code, Error, Result};
 
+use super::setup::Readiness;
 use super::{Here, Slot, Summary};
 use crate::now;
 
@@ -48,6 +49,11 @@ pub(crate) struct Replication {
     /// The cover that the standby is known to hold.
     pub acknowledged: Option<TransferId>,
     pub trouble: Trouble,
+    /// Of its folder there.
+    pub setup: Option<Readiness>,
+    pub setup_check: SetupCheck,
+    /// Why there is no set-up, though the folder calls for one.
+    pub setup_warning: Option<String>,
     pub warnings: Vec<String>,
     /// The warnings that came only once, for a `tote standby` that is waiting.
     pub news: Vec<String>,
@@ -64,6 +70,17 @@ pub(crate) struct Replication {
     /// From the system's notice of sleep until it wakes.
     pub is_going_to_sleep: bool,
     pub hand_over: Option<HandOver>,
+}
+
+/// Whether what is known of the set-up on the standby is current.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum SetupCheck {
+    #[default]
+    Due,
+    /// By the person, so that one that has failed is tried again.
+    AskedFor,
+    UnderWay,
+    Done,
 }
 
 /// The machine is about to sleep, and the agent is frozen.

@@ -16,7 +16,7 @@ use crate::route::find_here;
 use crate::store::tables;
 
 const AGENT_WAIT: Duration = Duration::from_secs(150);
-/// For `receive.on_arrival`, which may take far longer than a person will wait.
+/// For a set-up, which may take far longer than a person will wait.
 const HOOK_WAIT: Duration = Duration::from_secs(30);
 /// For a UI that is up to take its prompt.
 pub(super) const UPTAKE_WAIT: Duration = Duration::from_secs(30);

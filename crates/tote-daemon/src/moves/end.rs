@@ -6,7 +6,7 @@ use tote_rpc::api::{DaemonStatus, Request};
 use tote_rpc::{Client, Context, Error, Result};
 
 use super::{
-    Ends, arrival, landing, protocol, remote, rules, source, space, standby, sync, target,
+    Ends, arrival, landing, protocol, readying, remote, rules, source, space, standby, sync, target,
 };
 
 /// A request that an end of a move serves.
@@ -34,6 +34,10 @@ steps! {
     Read => source::read,
     Write => target::write,
     Check => target::check,
+    Snapshot => source::snapshot,
+    SetUp => readying::set_up,
+    OwnSetup => readying::own_setup,
+    SetUpReplica => standby::set_up,
     Begin => source::begin,
     KeepUp => source::keep_up,
     Hold => source::hold,

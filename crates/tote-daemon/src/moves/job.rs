@@ -60,6 +60,8 @@ struct Report {
     news: watch::Receiver<Result<Progress>>,
     /// Somebody knows how it ended.
     heard: bool,
+    /// Another move of the chat has been asked for while this one was waiting.
+    is_called_off: bool,
 }
 
 /// A chat's latest move, for a page that was not there to see it end.
@@ -277,16 +279,21 @@ impl Moves {
             return Err(Refusal::Moving.into());
         }
         let (sender, news) = watch::channel(Ok(Progress::default()));
-        reports.insert(id.clone(), Report { chat: chat.clone(), news, heard: false });
+        reports.insert(
+            id.clone(),
+            Report { chat: chat.clone(), news, heard: false, is_called_off: false },
+        );
         Ok(sender)
     }
 
     /// A move may wait for hours for the end of a turn, and the user's latest wish counts.
     async fn call_off_waiting(&self, chat: &ChatId, source: &MachineId) -> Result<bool> {
-        let is_waiting = |news: &Progress| news.phase == Phase::WaitingForSafePoint;
+        let is_waiting =
+            |news: &Progress| matches!(news.phase, Phase::SettingUp | Phase::WaitingForSafePoint);
         let waiting = lock(&self.reports).iter_mut().find_map(|(id, report)| {
             let found = report.chat == *chat && report.news.borrow().as_ref().is_ok_and(is_waiting);
             report.heard |= found;
+            report.is_called_off |= found;
             found.then(|| (id.clone(), report.news.clone()))
         });
         let Some((transfer_id, mut news)) = waiting else { return Ok(false) };
@@ -294,6 +301,12 @@ impl Moves {
         self.connect(source).await?.call(abort).await.map_err(|_| Refusal::Moving)?;
         let _ = tokio::time::timeout(CALL_OFF_WAIT, news.wait_for(is_over)).await;
         Ok(true)
+    }
+
+    pub(super) fn is_called_off(&self, chat: &ChatId) -> bool {
+        let is_under_way =
+            |report: &Report| report.chat == *chat && !is_over(&report.news.borrow());
+        lock(&self.reports).values().any(|report| report.is_called_off && is_under_way(report))
     }
 
     pub(super) async fn connect(&self, machine: &MachineId) -> Result<End> {

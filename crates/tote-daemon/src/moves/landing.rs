@@ -15,6 +15,7 @@ use super::ends::Transfers;
 use super::protocol::{self, Finished, Outcome, Takeover};
 use super::target::Target;
 use super::{Ends, folder_error, guard, placing, space, upkeep};
+use crate::chats::setup::Readiness;
 use crate::chats::{Extra, Here, Open, Spare};
 use crate::store::tables::Table;
 use crate::{blocking, failpoint, lock};
@@ -221,8 +222,14 @@ impl<'a> Decision<'a> {
         let applying = target.clone();
         (self.review, self.journal) = blocking(move || placing::apply(&applying)).await?;
         failpoint::reach(&self.here.home, "applied");
-        self.outcome = target.outcome(self.review.clone());
+        self.outcome = target.outcome(self.whole_review(&target));
         Ok(())
+    }
+
+    /// With what was applied before the cut.
+    fn whole_review(&self, target: &Target) -> Review {
+        let early = lock(&target.staged).placed_early.clone();
+        early.map_or(self.review.clone(), |early| early.followed_by(self.review.clone()))
     }
 
     async fn land(&mut self) -> Result<()> {
@@ -246,7 +253,7 @@ impl<'a> Decision<'a> {
         open.local.came_with = Some(asked.policy);
         let (settings, _) = guard::settings(here, &target.request, &known, asked)?;
         let files_came = self.journal.is_some() || self.replica.is_some();
-        let note = placing::note(&target, &placed, &self.review, files_came);
+        let note = placing::note(&target, &placed, &self.whole_review(&target), files_came);
         let arrival = Arrival {
             transfer: self.id.clone(),
             machine: target.name(),
@@ -258,10 +265,11 @@ impl<'a> Decision<'a> {
         open.set_env(target.request.fetch.as_ref().and_then(|fetch| fetch.env.clone()));
         open.set_spare(Spare {
             host: lock(&target.spare).take(),
-            new_folder: self.review.new_folder,
+            setup: target.setup_at_landing(&self.review),
             trusted: target.brings_trust(),
             has_arrived: true,
         });
+        open.local.setup = lock(&target.staged).readiness.as_ref().map(Readiness::view);
         open.local.came_to = Some(target.cwd.clone());
         let id = self.id.clone();
         let takeover = self.replica.as_ref().map(|replica| replica.takeover.clone());

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tote_agents::{Agent, Checkout};
+use tote_agents::Checkout;
 use tote_folder::{Includes, Origin, Outgoing, Records};
 use tote_rpc::{Code, Result};
 
@@ -70,6 +70,7 @@ pub(super) async fn offer(
         arrived_in: earlier_root.map(|earlier| here.with_tilde(&earlier)),
         trusted,
         versions,
+        programs: Default::default(),
         account,
         mcp_servers: mcp_servers.into_iter().chain(from_editor).collect(),
         chat: slot.id.clone(),
@@ -154,7 +155,7 @@ fn outside_stores(root: &Path, home: &Path) -> PathBuf {
     linked.map_or(root.into(), |checkout| format!("{}-{tag}", checkout.main.display()).into())
 }
 
-pub(super) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
+pub(crate) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
     let (cwd, home) = (cwd.to_owned(), home.to_owned());
     blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
 }
@@ -179,17 +180,7 @@ pub(super) fn travelling(
     }
     let records = Records::new(&here.home.folders(), root);
     records.include(include).map_err(folder_error)?;
-    includes(here, &records).map(|includes| (records, includes))
-}
-
-/// What travels with a folder though git ignores it. Chats of any agent may share the folder.
-pub(crate) fn includes(here: &Here, records: &Records) -> Result<Includes> {
-    let remembered = records.include(&[]).map_err(folder_error)?;
-    let worktrees = Agent::built_in().flat_map(|agent| agent.subagent_worktrees());
-    Ok(Includes {
-        files: with_configured(here, remembered),
-        worktrees: worktrees.map(ToString::to_string).collect(),
-    })
+    here.includes(&records).map(|includes| (records, includes))
 }
 
 /// `patterns`, and those of the config.

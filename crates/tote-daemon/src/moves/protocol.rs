@@ -12,6 +12,7 @@ use tote_folder::{Holdings, Part};
 use tote_rpc::api::{Env, FileChange, OnConflict};
 use tote_rpc::{Code, Context, Error, Result, data, methods};
 
+use crate::chats::setup::{IfFailed, Readiness, SetupWish};
 use crate::store::tables::Tip;
 
 /// The most that one message may grow to when it is unpacked.
@@ -41,6 +42,7 @@ methods! {
         #[serde(default)] anyway: bool,
         /// The user agrees to what may look like an accident.
         #[serde(default)] yes: bool,
+        #[serde(default)] setup: SetupWish,
         /// These are the terms of a takeover, which nobody is there to see.
         #[serde(default)] for_standby: bool,
     } -> Welcome;
@@ -53,7 +55,11 @@ methods! {
     /// Chunks may be sent together; they are taken in the order of their index.
     "transfer_write" => pub(crate) struct Write { transfer_id: TransferId, chunk: Chunk } -> ();
     /// Whether what has come so far could be applied. The target also gets ahead with the session.
-    "transfer_check" => pub(crate) struct Check { transfer_id: TransferId, dry_run: bool } -> Outcome;
+    "transfer_check" => pub(crate) struct Check { transfer_id: TransferId, dry_run: bool } -> Checked;
+    /// Puts the folder, as it has been sent so far, on the source's record as this snapshot.
+    "transfer_snapshot" => pub(crate) struct Snapshot { transfer_id: TransferId, snapshot: TransferId } -> ();
+    /// Puts that snapshot in its final place, if one is named, and starts the set-up. Answers at its end, or after a second.
+    "transfer_set_up" => pub(crate) struct SetUp { transfer_id: TransferId, snapshot: Option<TransferId> } -> Readiness;
     /// Answers once the chat is paused. It is taken back if this connection closes before the seal.
     "transfer_begin" => pub(crate) struct Begin {
         chat: String,
@@ -94,6 +100,10 @@ methods! {
     "standby_write" => pub(crate) struct WriteCheckpoint { transfer_id: TransferId, chat: ChatId, seq: Seq, chunk: Chunk } -> bool;
     /// Starts the agent as a takeover would, to show that it is signed in and meets no dialog.
     "standby_check" => pub(crate) struct CheckReplica { chat: ChatId } -> ();
+    /// Starts the set-up of the replica's folder if need be, and answers at its end or after a second.
+    "standby_set_up" => pub(crate) struct SetUpReplica { chat: ChatId, wish: SetupWish, if_failed: IfFailed } -> Result<Option<Readiness>, String>;
+    /// The command that the machine sets folders up with by itself.
+    "own_setup" => pub(crate) struct OwnSetup {} -> Vec<String>;
     /// Renews the cover, and appends the records if the replica's log ends at `after`.
     "standby_update" => pub(crate) struct Update {
         chat: ChatId,
@@ -155,6 +165,8 @@ data! {
         mcp_servers: Vec<String>,
         /// Of the agent's programs.
         #[serde(default)] versions: Versions,
+        /// Those that the agent has run in this chat. A version is empty unless it matters.
+        #[serde(default)] programs: Versions,
         /// A digest of the account that alone can go on with the agent's session.
         account: Option<String>,
         warnings: Vec<String>,
@@ -199,6 +211,8 @@ data! {
         left_behind: Vec<String>,
         warnings: Vec<String>,
     }
+
+    pub(crate) struct Checked { outcome: Outcome, needs_setup: bool }
 
     #[derive(Default)]
     pub(crate) struct AtWork { stalled: Option<String>, warnings: Vec<String> }
@@ -259,6 +273,7 @@ impl Receive {
             own_wish: false,
             anyway: false,
             yes: false,
+            setup: SetupWish::Usual,
             for_standby: false,
         }
     }

@@ -168,6 +168,17 @@ impl Source {
     }
 }
 
+pub(super) async fn snapshot(ends: &Ends, step: protocol::Snapshot) -> Result<()> {
+    let source = ends.get(&step.transfer_id, |end| end.source)?;
+    blocking(move || {
+        let mut feed = lock(&source.feed);
+        let folder = feed.as_mut().and_then(|feed| feed.folder.as_mut());
+        let folder = folder.ok_or(Refusal::StaleTransfer)?;
+        folder.checkpoint(step.snapshot.as_str()).map(drop).map_err(folder_error)
+    })
+    .await
+}
+
 pub(super) async fn begin(ends: &Ends, step: protocol::Begin) -> Result<Begun> {
     let asked = now();
     let (slot, id) =

@@ -15,11 +15,15 @@ use tote_rpc::{Code, Context, Error, Result};
 use super::ends::Transfers;
 use super::guard::Folders;
 use super::in_order::InOrder;
-use super::protocol::{self, Chunk, Held, Offer, Outcome, Packed, Piece, Receive, Welcome};
+use super::protocol::{
+    self, Checked, Chunk, Held, Offer, Outcome, Packed, Piece, Receive, Welcome,
+};
 use super::session_files::{self, Tally};
 use super::{
-    Ends, folder_error, guard, landing, names_of, neighbours, placing, preflight, some_of, space,
+    Ends, folder_error, guard, landing, names_of, neighbours, placing, preflight, readying,
+    some_of, space,
 };
+use crate::chats::setup::{Readiness, SetupWish};
 use crate::chats::{Here, Slot, Summary};
 use crate::{blocking, failpoint, lock, now};
 
@@ -49,6 +53,9 @@ pub(super) struct Staged {
     pub has_session: bool,
     /// The session that is in the agent's store already, but for what has been added since.
     pub placed: Option<SessionId>,
+    /// What was applied before the cut, for a set-up.
+    pub placed_early: Option<Review>,
+    pub readiness: Option<Readiness>,
     /// The latest chunk ended a round.
     pub whole: bool,
     session: Tally,
@@ -72,6 +79,9 @@ pub(super) async fn receive(ends: &Ends, mut step: Receive) -> Result<Welcome> {
     let vetted = vet(here, step, None).await?;
     let warnings = vetted.warnings.clone();
     let target = Target::with_staging(here, transfers, vetted).await?;
+    if target.request.setup == SetupWish::Nothing {
+        here.end_setup(&target.root).await;
+    }
     ends.update(&target.request.transfer_id, |end| end.target = Some(target.clone()))?;
     transfers.arriving.insert(id.clone(), &target);
     // An update of its replica may be under way, and no later one adds to the log.
@@ -107,7 +117,14 @@ pub(super) async fn vet(here: &Here, step: Receive, root: Option<PathBuf>) -> Re
         guard::settings(here, &step, &known, step.offer.settings.clone())?;
     agent.check_programs(settings.host, &env).map_err(Error::from).map_err(on_target)?;
     warnings.extend(neighbours(here, &id, root));
+    if !step.for_standby {
+        warnings.extend(here.setup_for(&step.setup, root, cwd).err());
+    } else if here.notify_command().await.is_empty() {
+        let machine = step.target_name(here);
+        warnings.push(format!("{machine} can reach nobody once a chat is there; `tote web --on {machine}` can notify your phone, as can a notify_command there"));
+    }
     if step.fetch.is_none()
+        && !step.for_standby
         && settings.policy == Policy::Ask
         && here.notify_command().await.is_empty()
     {
@@ -134,6 +151,10 @@ pub(super) async fn vet(here: &Here, step: Receive, root: Option<PathBuf>) -> Re
             "{machine} has {}, which may not know the model or the session; {fix}",
             older.join(" and ")
         ));
+    }
+    if step.fetch.is_none() {
+        let lacking = tote_agents::programs::lacking(&step.offer.programs, &env).await;
+        warnings.extend(lacking.map(|lacking| format!("{machine} {lacking}")));
     }
     check_account(&step, agent.account(&env)).map_err(on_target)?;
 
@@ -303,9 +324,12 @@ impl Target {
     }
 
     pub(super) fn outcome(&self, review: Review) -> Outcome {
+        let lockfiles =
+            readying::changed_lockfiles(&review).filter(|_| self.request.fetch.is_some());
         let Review {
             changed, deleted, rewound, resolved, standing, mut warnings, left_behind, ..
         } = review;
+        warnings.extend(lockfiles);
         if !resolved.is_empty() {
             warnings.push(format!("changed on both machines: {}", resolved.join(", ")));
         }
@@ -460,7 +484,7 @@ pub(super) async fn write(ends: &Ends, step: protocol::Write) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome> {
+pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Checked> {
     let target = ends.get(&step.transfer_id, |end| end.target)?;
     let mut session = None;
     // Where its memory belongs may depend on a repository that is not here yet.
@@ -474,7 +498,7 @@ pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome>
         session = target.slot.open().await?.chat().history().resumable().cloned();
     }
     let reviewing = target.clone();
-    let outcome = blocking(move || {
+    let review = blocking(move || {
         let target = reviewing;
         let mut staged = lock(&target.staged);
         let review = staged
@@ -492,7 +516,7 @@ pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome>
         let unplaced = if placed.is_some() { 0 } else { staged.session.bytes };
         space::ensure(&target, 0, 0, unplaced)?;
         staged.placed = placed;
-        Ok(target.outcome(review))
+        Ok(review)
     })
     .await?;
     if !step.dry_run {
@@ -504,5 +528,6 @@ pub(super) async fn check(ends: &Ends, step: protocol::Check) -> Result<Outcome>
     if target.settings.host == tote_core::Host::Terminal && !target.request.anyway {
         preflight::check_ui(&target, &target.settings, &ends.transfers.preflight).await?;
     }
-    Ok(outcome)
+    let needs_setup = target.needs_setup(&review).await?;
+    Ok(Checked { outcome: target.outcome(review), needs_setup })
 }

@@ -82,7 +82,11 @@ pub fn install_service(home: &Home, program: &Path) -> Result<(PathBuf, Option<&
     }
     let (file, [program, state]) =
         (service_file(&env), [program, &home.state].map(Path::to_string_lossy));
-    let text = if MACOS { plist(&program, &state) } else { unit(&program, &state) };
+    let text = if MACOS {
+        plist(&program, &state, env.get("PATH").map_or("", String::as_str))
+    } else {
+        unit(&program, &state)
+    };
     std::fs::create_dir_all(file.with_file_name(""))
         .and_then(|()| std::fs::write(&file, text))
         .context(file.display())?;
@@ -101,6 +105,23 @@ pub fn install_service(home: &Home, program: &Path) -> Result<(PathBuf, Option<&
     Ok((file, linger_advice(&env)))
 }
 
+pub(crate) fn remove_service(env: &Env) {
+    let file = service_file(env);
+    if let Some(systemctl) = env::find("systemctl", env).filter(|_| file.exists() && !MACOS) {
+        let _ = Command::new(systemctl).args(["--user", "disable", "tote.service"]).output();
+    }
+    let _ = std::fs::remove_file(file);
+}
+
+/// The names under which `program` has been installed in the user's home, by tote or by cargo.
+pub(crate) fn installed_programs(program: &Path, env: &Env) -> Vec<PathBuf> {
+    let places = [".local/bin/tote", ".cargo/bin/tote"].map(|path| env::home(env).join(path));
+    places
+        .into_iter()
+        .filter(|path| path.canonicalize().is_ok_and(|real| real == program))
+        .collect()
+}
+
 /// `KillMode=process` spares holders and tmux servers, and on SIGUSR1 the daemon leaves every agent.
 fn unit(program: &str, state: &str) -> String {
     let quoted = |text: &str| {
@@ -116,7 +137,8 @@ fn unit(program: &str, state: &str) -> String {
     )
 }
 
-fn plist(program: &str, state: &str) -> String {
+/// launchd's own PATH lacks Homebrew, and it throttles a job that names no `ProcessType`.
+fn plist(program: &str, state: &str, path: &str) -> String {
     let string = |text: &str| {
         format!("<string>{}</string>", text.replace('&', "&amp;").replace('<', "&lt;"))
     };
@@ -129,7 +151,16 @@ fn plist(program: &str, state: &str) -> String {
                 [program, "daemon", "run", "--unattended"].map(string).concat()
             ),
         ),
-        ("EnvironmentVariables", format!("<dict><key>TOTE_HOME</key>{}</dict>", string(state))),
+        (
+            "EnvironmentVariables",
+            format!(
+                "<dict><key>TOTE_HOME</key>{}<key>PATH</key>{}</dict>",
+                string(state),
+                string(path)
+            ),
+        ),
+        ("ProcessType", string("Interactive")),
+        ("StandardErrorPath", string(&format!("{state}/daemon.log"))),
         ("RunAtLoad", "<true/>".into()),
         ("AbandonProcessGroup", "<true/>".into()),
         ("KeepAlive", "<dict><key>Crashed</key><true/></dict>".into()),
@@ -148,7 +179,7 @@ mod tests {
     fn odd_paths_stay_paths_in_both_service_files() {
         assert!(unit("/a b/100%/tote", "/\"s\"").contains("ExecStart=\"/a b/100%%/tote\" daemon run --unattended\nEnvironment=\"TOTE_HOME=/\\\"s\\\"\"\n"));
         assert!(
-            plist("/R&D/<tote", "/s")
+            plist("/R&D/<tote", "/s", "/bin")
                 .contains("<array><string>/R&amp;D/&lt;tote</string><string>daemon</string>")
         );
     }

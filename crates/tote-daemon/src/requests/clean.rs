@@ -73,7 +73,7 @@ pub(super) async fn clean_folder(peer: &Peer, step: CleanFolder) -> Result<Vec<C
         let (records, mut done) =
             (Records::new(&here.home.folders(), &root), clean_worktree(&slot));
         if records.was_made() {
-            let includes = crate::moves::includes(here, &records)?;
+            let includes = here.includes(&records)?;
             let removed = unless_shared(&slot, &root).and_then(|()| {
                 records.remove_folder(&step.lineage, &includes).map_err(|error| error.to_string())
             });

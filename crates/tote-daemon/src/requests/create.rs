@@ -8,13 +8,15 @@ use tote_agents::{Agent, Place};
 use tote_core::chat::{Chat, Ending, Fact};
 use tote_core::transfer::Custody;
 use tote_core::{Host, Moment, Name, SessionId, Settings};
-use tote_rpc::api::{self, ChatView, Conversation, HERE, Surroundings};
+use tote_folder::needs::copy_worktree_includes;
+use tote_rpc::api::{self, ChatView, Conversation, HERE, SetupChoice, Surroundings};
 use tote_rpc::{Code, Context, Result};
 
 use super::Peer;
 use super::catalogue::name_taken;
-use crate::chats::Here;
-use crate::chats::{Local, Slot, Summary};
+use crate::chats::setup::IfFailed;
+use crate::chats::{Here, Local, Slot, Summary};
+use crate::moves::root_of;
 use crate::{blocking, lock, random_id};
 
 const MAX_CONVERSATIONS: usize = 20;
@@ -23,6 +25,9 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
     let temporary = request.temporary;
     let view =
         match request.on.take().filter(|name| name.as_str() != HERE && !peer.caller.is_link()) {
+            None if peer.caller.is_link() => {
+                new_here(&peer.caller.here, request, Stay::ForAnotherMachine).await?
+            }
             None => new_here(&peer.caller.here, request, Stay::Here).await?,
             Some(pool) if peer.services.pools.named(&pool).is_some() => {
                 super::new_in_pool::new(peer, request, pool).await?
@@ -45,8 +50,12 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
 #[derive(PartialEq)]
 pub(super) enum Stay {
     Here,
+    /// The same, at the wish of the machine that has dialled.
+    ForAnotherMachine,
     /// It moves on before its agent is needed.
     Passing,
+    /// It only tries a standby, and never gets a prompt.
+    ForATrial,
 }
 
 pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) -> Result<ChatView> {
@@ -56,12 +65,17 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
     let (config, host) = (here.config.get(), request.host.unwrap_or(Host::Acp));
     let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
     let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
-    if !request.temporary && stay == Stay::Here {
+    if !request.temporary && matches!(stay, Stay::Here | Stay::ForAnotherMachine) {
         agent.check_programs(host, &env)?;
     }
     let mut cwd = folder(&request.cwd, &env)?;
 
-    let _naming = here.naming.lock().await;
+    let from = root_of(cwd.as_ref(), &here.user_home()).await?;
+    if request.setup.is_some() || request.yes {
+        here.choose_setup(&from, request.setup.clone(), request.yes).await?;
+    }
+
+    let naming = here.naming.lock().await;
     let name = free(here, request.name, request.unique)?;
     let (mut worktree, worktree_from) = (None, request.worktree.then(|| cwd.clone().into()));
     if request.worktree {
@@ -80,6 +94,7 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         worktree = tote_agents::Checkout::around(&place).map(|checkout| (checkout.root, made));
         cwd = place.to_string_lossy().into();
     }
+    let new_root = worktree.as_ref().map(|(root, _)| root.clone());
     let policy = request.policy.unwrap_or_default();
     let gap = agent.policy_gap(policy);
     let settings = Settings {
@@ -94,19 +109,60 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
     let local = Local {
         args: request.args,
         temporary: request.temporary,
+        is_a_trial: stay == Stay::ForATrial,
         worktree,
         worktree_from,
         ..Local::default()
     };
-    create(
+    let slot = create(
         here,
         settings,
         local,
         Surroundings { env: request.env, mcp_servers: request.mcp_servers },
         |chat, now| gap.into_iter().for_each(|gap| chat.warn(gap, now)),
     )
-    .await?
-    .view()
+    .await?;
+    drop(naming);
+    if let Some(root) = new_root.clone() {
+        let from = from.clone();
+        blocking(move || copy_worktree_includes(&from, &root).context(".worktreeinclude")).await?;
+    }
+    let is_given = matches!(request.setup, Some(SetupChoice::Command(_)));
+    let runs_setup = match stay {
+        Stay::Here => new_root.is_some(),
+        Stay::ForAnotherMachine => is_given || new_root.is_some(),
+        Stay::Passing | Stay::ForATrial => false,
+    };
+    if runs_setup {
+        set_up(&slot, &new_root.unwrap_or(from), env).await?;
+    }
+    slot.view()
+}
+
+/// The chat stays, whether or not its folder can be made ready.
+async fn set_up(slot: &Arc<Slot>, root: &Path, env: Env) -> Result<()> {
+    let (here, view) = (&slot.here, slot.view()?);
+    let setup = match here.setup_for(&here.setup_wish_here(root).await?, root, view.cwd.as_ref()) {
+        Ok(Some(setup)) => setup,
+        Ok(None) => return Ok(()),
+        Err(warning) => {
+            slot.observe(|open, now| open.chat().warn(warning, now)).await;
+            return Ok(());
+        }
+    };
+    let mut run = here.set_up(setup, env, IfFailed::TryAgain).await?;
+    let first = run.borrow().view();
+    slot.change_local(|local| local.setup = Some(first)).await?;
+    let last = run.wait_for(|now| !now.is_running()).await.context("the set-up")?.clone();
+    slot.change_local(|local| local.setup = Some(last.view())).await?;
+    let Some(failure) = last.failure(&format!("in {}", here.with_tilde(root))) else {
+        return Ok(());
+    };
+    slot.observe(|open, now| open.chat().note_failed_setup(&failure.message, now)).await;
+    Err(failure.hint(format!(
+        "the chat is there all the same; `tote exec {}` opens a shell in it",
+        view.name
+    )))
 }
 
 /// The caller holds `naming` until the chat has the name.

@@ -1,6 +1,6 @@
 //! Checking that a machine has what chats need, with a fix for each thing that it lacks.
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use std::sync::Arc;
 use tote_agents::Agent;
 use tote_agents::env::Env;
@@ -95,6 +95,11 @@ pub(super) async fn examine(
     findings.extend(
         platform::blind_spot().map(|what| problem("strays", Health::Absent, what, by_hand)),
     );
+    if here.env().await.contains_key(tote_agents::env::NO_LOGIN_VARIABLE) {
+        let detail = "the login shell gave no environment within 5 s, so agents lack its variables";
+        let fix = "have its profile start no other program unless it has a terminal";
+        findings.push(problem("shell", Health::Broken, detail, fix));
+    }
     findings.push(service(&env));
     let damaged = here.store.read(|db| crate::chats::CHATS.damaged(db)).await?;
     if !damaged.is_empty() {
@@ -165,7 +170,12 @@ async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding
     match here.preflight(&id, agent, &env, &Default::default()).await {
         Ok(host) => {
             here.dismiss(host).await;
-            fine(&agent.name, "starts, and is signed in")
+            let has_ui = agent.hosts().contains(&Host::Terminal)
+                && agent.check_programs(Host::Terminal, &env).is_ok();
+            match OptionFuture::from(has_ui.then(|| agent.check_ui(&env))).await {
+                Some(Err(failure)) => failed(&agent.name, Health::SignedOut, failure.into()),
+                Some(Ok(())) | None => fine(&agent.name, "starts, and is signed in"),
+            }
         }
         Err(error) => failed(
             &agent.name,

@@ -49,7 +49,7 @@ fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
             entries.skip_current_dir();
             for folder in [path.to_owned()].into_iter().chain(records.worktrees_elsewhere()) {
                 let records = Records::new(&here.home.folders(), &folder);
-                let includes = crate::moves::includes(here, &records)?;
+                let includes = here.includes(&records)?;
                 if let Some(what) =
                     records.only_copy(lineage, &includes).context(folder.display())?
                 {

@@ -12,9 +12,12 @@ mod machines;
 mod new_in_pool;
 mod pane;
 mod peer;
+mod questions;
 mod remove;
 mod search;
+mod standby;
 mod tools;
+mod uninstall;
 
 pub(crate) use peer::{End, Peer, Services};
 use serde_json::value::RawValue;
@@ -72,6 +75,8 @@ pub(crate) async fn dispatch(
         protocol::Abort as step => step.serve(ends).await,
         protocol::Write as step => step.serve(ends).await,
         protocol::Check as step => step.serve(ends).await,
+        protocol::Snapshot as step => step.serve(ends).await,
+        protocol::SetUp as step => step.serve(ends).await,
         protocol::Finish as step => step.serve(ends).await,
         protocol::Forget as step => step.serve(ends).await,
         protocol::Release as step => step.serve(ends).await,
@@ -126,6 +131,9 @@ pub(crate) async fn dispatch(
         protocol::SyncWrite as step => step.serve(ends).await,
         protocol::OpenFolder as step => step.serve(ends).await,
         protocol::Join as step => step.serve(ends).await,
+        protocol::SetUpReplica as step => step.serve(ends).await,
+        protocol::OwnSetup as step => step.serve(ends).await,
+        api::Uninstall as request => uninstall::uninstall(peer, request).await,
         protocol::CheckReplica as step => step.serve(ends).await,
     }
 
@@ -149,7 +157,9 @@ pub(crate) async fn dispatch(
                 pools.upgrade(&request.name).await
             },
             api::Move as request => moves.start(caller, request).await,
-            api::Standby as request => services.standbys.choose(caller, request).await,
+            api::Standby as request => standby::choose(peer, request).await,
+            api::ListQuestions as request => questions::list(caller, request).await,
+            api::Answers as request => questions::answer(here, request).await,
             api::SyncFolder as request => moves::sync(ends, request).await,
             api::Undo as request => moves::undo(ends, request).await,
             api::ListRestorable as request => moves::restorable(ends, request).await,

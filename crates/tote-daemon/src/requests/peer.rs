@@ -33,6 +33,8 @@ pub(crate) enum End {
     /// Leaving every agent to the next daemon.
     Leave,
     Restart(Restart),
+    /// Deleting its service, its program and its state.
+    Uninstall,
 }
 
 impl Services {

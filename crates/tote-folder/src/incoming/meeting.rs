@@ -1,6 +1,6 @@
 //! The start of a copy: the target finds a base, and tells the source what it has already.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::lineage::{Lineage, PLACE};
 use crate::plan::{self, Meanwhile, Resolution};
 use crate::records::Records;
 use crate::scan::{Includes, Scanner};
-use crate::snapshot::{GitKey, History, Holdings, Key, RelPath, Snapshot, files_in};
+use crate::snapshot::{Delta, GitKey, History, Holdings, Key, RelPath, Snapshot, files_in, patch};
 
 /// What the source says of its folder.
 #[derive(Clone, Debug, Default)]
@@ -67,6 +67,8 @@ pub(crate) struct Meeting {
     /// What the source's first round will be a change to.
     pub assumed: Snapshot,
     pub holdings: Holdings,
+    /// The base has changes that the source never had, and that are to go.
+    pub takes_back: bool,
 }
 
 impl Meeting {
@@ -105,7 +107,21 @@ impl Meeting {
         let (root, mut base) = (&records.root, records.load(id)?);
         let since =
             if placement.is_replica { records.time_before(id) } else { records.time_of(id) };
-        let mut meanwhile = Meanwhile::read(root, &base, since, resolution)?;
+        let taken_back = records.to_take_back(id)?;
+        let theirs_before: Delta =
+            taken_back.iter().map(|(key, _)| (key.clone(), base.get(key).cloned())).collect();
+        // As part of the base they count as untouched, and so the source's versions replace them.
+        patch(&mut base, taken_back);
+        let meanwhile = Meanwhile::read(root, &base, since, resolution)?;
+        let rewritten: BTreeSet<&Key> = theirs_before.iter().map(|(key, _)| key).collect();
+        let top = RelPath::default();
+        let untouched = files_in(&base, &top).filter(|(path, value)| {
+            value.large_hash().is_some()
+                && !meanwhile.has_changed(path)
+                && !rewritten.contains(&Key::File((*path).clone()))
+        });
+        let large_files = untouched.map(|(path, _)| path.clone()).collect();
+        let mut meanwhile = meanwhile.without(&records.note()?, root, &base, placement.is_replica);
         // The folder has come by way of a third machine, or its source has dropped that snapshot.
         let mut listing_is_base = !offered.bases.contains(id);
         let altered = meanwhile.altered();
@@ -116,26 +132,20 @@ impl Meeting {
             base.retain(|key, _| !altered.contains(key) && !is_in_a_lost_repo(key));
             (meanwhile, listing_is_base) = (Meanwhile::default(), true);
         }
-        let top = RelPath::default();
-        let untouched = files_in(&base, &top)
-            .filter(|(path, value)| value.large_hash().is_some() && !meanwhile.has_changed(path));
-        let large_files = untouched.map(|(path, _)| path.clone()).collect();
+        let lacking =
+            meanwhile.lacking().into_iter().chain(rewritten.into_iter().cloned()).collect();
+        let (mut assumed, takes_back) = (base.clone(), !theirs_before.is_empty());
+        patch(&mut assumed, theirs_before);
         let holdings = Holdings {
             base: (!listing_is_base).then(|| id.clone()),
-            listing: if listing_is_base { base.clone() } else { Snapshot::new() },
-            lacking: meanwhile.lacking(),
-            histories: histories(root, &base)?,
+            listing: if listing_is_base { assumed.clone() } else { Snapshot::new() },
+            lacking,
+            histories: histories(root, &assumed)?,
             listing_is_base,
             large_files,
             ..Holdings::default()
         };
-        Ok(Meeting {
-            kinship: Kinship::CommonBase,
-            assumed: base.clone(),
-            base,
-            meanwhile,
-            holdings,
-        })
+        Ok(Meeting { kinship: Kinship::CommonBase, takes_back, assumed, base, meanwhile, holdings })
     }
 
     fn without_base(
@@ -147,7 +157,14 @@ impl Meeting {
         let histories = histories(root, &ours)?;
         ours.retain(|key, _| matches!(key, Key::File(_)));
         let holdings = Holdings { listing: ours.clone(), histories, ..Holdings::default() };
-        Ok(Meeting { kinship, base, meanwhile: Meanwhile::default(), assumed: ours, holdings })
+        Ok(Meeting {
+            kinship,
+            base,
+            meanwhile: Meanwhile::default(),
+            assumed: ours,
+            holdings,
+            takes_back: false,
+        })
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Incoming {
     machines: [String; 2],
     base: Snapshot,
     kinship: Kinship,
+    /// It is to take back what an agent wrote here after it had been taken over.
+    takes_back: bool,
     /// At a first meeting, the files here that the source has never had.
     own_files: Vec<String>,
     meanwhile: Meanwhile,
@@ -85,7 +87,7 @@ impl Incoming {
         let root = mirror.as_ref().unwrap_or(&records.root);
         fs::create_dir_all(root).at(root)?;
         let is_empty = meeting::is_empty(root)?;
-        let Meeting { kinship, base, meanwhile, assumed, mut holdings } =
+        let Meeting { kinship, base, meanwhile, assumed, mut holdings, takes_back } =
             Meeting::of(&records, root, offered, &placement, resolution)?;
         let may_refuse = resolution == Resolution::Stop && !placement.is_users_own;
         if kinship == Kinship::FirstMeeting && may_refuse && !is_empty {
@@ -102,6 +104,7 @@ impl Incoming {
             draft,
             touched: diff(&base, &assumed).into_iter().map(|(key, _)| key).collect(),
             kinship,
+            takes_back,
             own_files: Vec::new(),
             meanwhile,
             delta: Delta::new(),
@@ -307,7 +310,7 @@ impl Incoming {
         let signs = minds_accidents.then(|| Signs {
             emptied_volumes: &self.remarks.emptied_volumes,
             is_earlier_state: self.records.has_had(self.their_fingerprint),
-            minds_going_back: self.placement.cause != Cause::Checkpoint,
+            minds_going_back: self.placement.cause != Cause::Checkpoint && !self.takes_back,
         });
         plan::plan(&Sides {
             root: self.root(),
@@ -317,6 +320,8 @@ impl Incoming {
             theirs: &self.theirs,
             touched: &self.touched,
             meanwhile: &self.meanwhile,
+            yielding: &self.records.note()?,
+            is_replica: self.placement.is_replica,
             setups: &self.setups,
             first_meeting: self.kinship == Kinship::FirstMeeting,
             machines: &self.machines,

@@ -11,8 +11,13 @@ impl Records {
     /// What is no longer as the newest snapshot has it.
     pub fn altered(&self) -> Result<Vec<String>> {
         let Some(id) = self.base_ids().into_iter().next() else { return Ok(Vec::new()) };
-        let since = self.time_before(&id);
-        let meanwhile = Meanwhile::read(&self.root, &self.load(&id)?, since, Resolution::Stop)?;
+        let (since, base) = (self.time_before(&id), self.load(&id)?);
+        let meanwhile = Meanwhile::read(&self.root, &base, since, Resolution::Stop)?.without(
+            &self.note()?,
+            &self.root,
+            &base,
+            true,
+        );
         Ok(meanwhile.altered().iter().map(ToString::to_string).collect())
     }
 }
@@ -25,6 +30,9 @@ impl Incoming {
         }
         let since = self.records.base_ids().first().map_or(0, |id| self.records.time_before(id));
         let meanwhile = Meanwhile::read(self.root(), &self.base, since, Resolution::Stop)?;
-        Ok(meanwhile.altered().is_empty())
+        Ok(meanwhile
+            .without(&self.records.note()?, self.root(), &self.base, true)
+            .altered()
+            .is_empty())
     }
 }

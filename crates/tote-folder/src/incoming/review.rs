@@ -44,6 +44,28 @@ pub enum Switch {
 }
 
 impl Review {
+    /// What this apply and a `later` one have done together.
+    pub fn followed_by(self, later: Review) -> Review {
+        fn joined<T: Ord>(mut all: Vec<T>, more: Vec<T>) -> Vec<T> {
+            all.extend(more);
+            all.sort();
+            all.dedup();
+            all
+        }
+        Review {
+            changed: joined(self.changed, later.changed),
+            deleted: joined(self.deleted, later.deleted),
+            rewound: joined(self.rewound, later.rewound),
+            switch: later.switch.or(self.switch),
+            merges: joined(self.merges, later.merges),
+            resolved: joined(self.resolved, later.resolved),
+            standing: self.standing,
+            warnings: joined(self.warnings, later.warnings),
+            new_folder: self.new_folder,
+            ..later
+        }
+    }
+
     /// A warning, if anything has lost a conflict. `kept` is from [`crate::Journal::keep`].
     pub fn where_the_losers_are(&self, kept: &Path) -> Option<String> {
         let place = kept.display();

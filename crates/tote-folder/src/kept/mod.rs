@@ -255,7 +255,7 @@ impl Records {
     }
 
     /// Where the losers of some conflict are kept, if any are.
-    pub(crate) fn kept_losers(&self) -> Result<Option<PathBuf>> {
+    pub fn kept_losers(&self) -> Result<Option<PathBuf>> {
         for filed in self.filed_steps() {
             let filed = filed?;
             if filed.step.had_conflicts {

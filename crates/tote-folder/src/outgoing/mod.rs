@@ -13,6 +13,7 @@ use old_place::OldPlace;
 use crate::error::{Error, Result};
 use crate::fingerprint::Fingerprint;
 use crate::git::{Repo, Setup};
+use crate::needs::bears_on_setup;
 use crate::records::{Draft, Records};
 use crate::remarks::MAX_NAMED;
 use crate::scan::{Includes, RuleFiles, Scan, Scanner};
@@ -20,6 +21,7 @@ use crate::snapshot::{
     Delta, FromGit, GitKey, History, Holdings, Key, Part, RelPath, Sink, Snapshot, Value, diff,
     diff_at,
 };
+use crate::yielding::Yielding;
 
 const DELTA_ENTRIES: usize = 2000;
 const WHOLE_SCAN_EVERY: Duration = Duration::from_secs(10);
@@ -64,6 +66,8 @@ pub struct Round {
     pub warnings: Vec<String>,
     /// The target may refuse it for lack of a git filter, even if the folder is new there.
     pub has_filters: bool,
+    /// It may call for another set-up there.
+    pub bears_on_setup: bool,
 }
 
 impl Outgoing {
@@ -214,6 +218,9 @@ impl Outgoing {
                 (&*last, delta)
             }
         };
+        if self.sent_is_ours && !delta.is_empty() {
+            self.records.note::<Yielding>()?.keep_at_home(&mut delta, &self.sent, &last.snapshot);
+        }
         let unchanged = |key: &&Key| self.sent.get(key) == last.snapshot.get(key);
         let again =
             self.lacking.iter().filter(unchanged).filter_map(|k| self.sent.get_key_value(k));
@@ -232,6 +239,8 @@ impl Outgoing {
             self.setups = Some((Setup::of_all(&self.records.root, last)?, last.rules.clone()));
         }
         round.has_filters = self.setups().iter().any(Setup::has_filters);
+        round.bears_on_setup =
+            delta.iter().any(|(key, _)| matches!(key, Key::File(path) if bears_on_setup(path)));
         round.files = delta.iter().filter(|(key, _)| matches!(key, Key::File(_))).count() as u64;
         round.bytes = self.bytes_of(&delta);
         Ok((delta, round))

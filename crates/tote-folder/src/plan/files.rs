@@ -98,6 +98,11 @@ impl Planner<'_> {
             }
             Some(_) => None,
         };
+        let yields = self.sides.yielding.covers(
+            &path,
+            [base.as_ref(), ours.as_ref()],
+            self.sides.is_replica,
+        );
         let untouched = match (&ours, &theirs) {
             _ if ours == theirs => return Ok(()),
             (None | Some(Value::File { .. }), _) if jujutsu::is_bookkeeping(&path) => true,
@@ -105,6 +110,7 @@ impl Planner<'_> {
             (Some(Value::Dir), None) => return Ok(()),
             (Some(_), None) if base == Some(Value::Dir) => return Ok(()),
             (Some(Value::Dir), Some(_)) => self.empties(&path)?,
+            _ if yields => true,
             (None, _) => base.is_none_or(|base| base == Value::Dir),
             (Some(_), _) => base == ours,
         };

@@ -9,6 +9,7 @@ use super::{Plan, Resolution};
 use crate::error::Result;
 use crate::git::Repo;
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
+use crate::yielding::Yielding;
 use crate::{disk, jujutsu, links};
 
 #[derive(Default)]
@@ -66,6 +67,22 @@ impl Meanwhile {
             }
         }
         Ok(meanwhile)
+    }
+
+    /// Forgets the changes that are nobody's work.
+    pub(crate) fn without(
+        mut self,
+        yielding: &Yielding,
+        root: &Path,
+        base: &Snapshot,
+        is_replica: bool,
+    ) -> Meanwhile {
+        self.changed.retain(|key| {
+            let Key::File(path) = key else { return true };
+            let now = disk::value_at(&path.under(root)).unwrap_or_default();
+            !yielding.covers(path, [base.get(key), now.as_ref()], is_replica)
+        });
+        self
     }
 
     /// The index entries and files that commits, switches, stashes and an operation under way have

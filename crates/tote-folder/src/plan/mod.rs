@@ -28,6 +28,7 @@ pub(crate) use stand_in::{clean_part, drop_unrelated};
 use crate::error::{Error, Result};
 use crate::git::{Losses, Setup, State};
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, diff_at};
+use crate::yielding::Yielding;
 
 /// The way out of a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +93,8 @@ pub(crate) struct Sides<'a> {
     /// Where those two may differ.
     pub touched: &'a BTreeSet<Key>,
     pub meanwhile: &'a Meanwhile,
+    pub yielding: &'a Yielding,
+    pub is_replica: bool,
     pub setups: &'a [Setup],
     /// The base was made up from what is clean here, so it says nothing about refs.
     pub first_meeting: bool,

@@ -12,6 +12,7 @@ use tote_core::{
 use super::Env;
 use super::kept::*;
 use super::pools::*;
+use super::setup::*;
 use super::types::*;
 use crate::methods;
 
@@ -58,6 +59,9 @@ methods! {
         #[serde(default)] temporary: bool,
         /// Work in a new git worktree beside the repository, on a branch with the chat's name.
         #[serde(default)] worktree: bool,
+        setup: Option<SetupChoice>,
+        /// Agree to the set-up command that the folder declares or implies.
+        #[serde(default)] yes: bool,
         /// As ACP describes them. They stay on this machine, in memory.
         #[serde(default)] mcp_servers: Vec<serde_json::Value>,
         /// The machine to create it on. `cwd` may then begin with `~`.
@@ -180,6 +184,13 @@ methods! {
     /// What would be lost with this machine. `lineage` names the snapshots that the caller's folder descends from.
     "holdings" => pub struct Holdings { lineage: Vec<String> } -> Holding;
 
+    /// Before the folder of `chat`, which may be a path, goes to `machine` or gets a new worktree here.
+    "questions" => pub struct ListQuestions { chat: String, machine: Name, #[serde(default)] include: Vec<String> } -> Questions;
+    /// The person's answers to them: which of its `files` travel, and which stay.
+    "answers" => pub struct Answers { folder: String, setup: Option<SetupChoice>, send: Vec<String>, keep: Vec<String> } -> ();
+    /// Removes the daemon with its service, program and state. Refused while that state is the only copy of anything.
+    "uninstall" => pub struct Uninstall { on: Option<Name>, #[serde(default)] dry_run: bool } -> Leavings;
+
     /// Starts a move, which goes on if the caller leaves.
     "move" => pub struct Move {
         chat: String,
@@ -193,7 +204,8 @@ methods! {
         #[serde(default)] trust: bool,
         /// Do not try the agent's own UI there first.
         #[serde(default)] anyway: bool,
-        /// Mirror even what looks like an accident.
+        setup: Option<SetupChoice>,
+        /// Agree to the set-up command that was found, and mirror even what looks like an accident.
         #[serde(default)] yes: bool,
         #[serde(default)] dry_run: bool,
         /// With `dryRun`: send even a folder that is new there, to serve the real move.
@@ -224,7 +236,8 @@ methods! {
         policy: Option<Policy>,
         /// Do not try the agent's own UI there.
         #[serde(default)] anyway: bool,
-        /// Mirror the folder as it is now, even if that looks like an accident.
+        setup: Option<SetupChoice>,
+        /// Agree to the set-up command that was found, and mirror even what looks like an accident.
         #[serde(default)] yes: bool,
         env: Option<Env>,
     } -> StandbySet;
@@ -276,6 +289,8 @@ impl New {
             unique: false,
             temporary: false,
             worktree: false,
+            setup: None,
+            yes: false,
             mcp_servers: Vec::new(),
             on: None,
             env: None,
@@ -306,6 +321,7 @@ impl Move {
             on_conflict,
             trust,
             anyway: false,
+            setup: None,
             yes: false,
             dry_run,
             pre_copy,

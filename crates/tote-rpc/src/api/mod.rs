@@ -5,6 +5,7 @@
 mod kept;
 mod methods;
 mod pools;
+mod setup;
 mod types;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ pub use methods::*;
 pub use pools::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use setup::*;
 pub use types::*;
 
 /// Both ends of a link have the same one. It goes up with any change to what daemons exchange.

@@ -11,7 +11,7 @@ use tote_core::{
     ReleaseReason, Resume, Seq, SessionId, Settings, Status, TransferId,
 };
 
-use super::{Env, HERE};
+use super::{Env, HERE, SetupState, SetupView};
 use crate::data;
 
 data! {
@@ -67,6 +67,8 @@ data! {
         /// `cwd`, with `~` for the home on its machine.
         folder: Option<String>,
         standby: Option<StandbyView>,
+        /// Of its folder on its standby, or else of the one that it has moved to.
+        setup: Option<SetupView>,
         /// This is a standby's copy, and `machine` is what its owner calls itself.
         #[serde(default)]
         replica: bool,
@@ -151,7 +153,7 @@ data! {
     #[derive(Default)]
     pub struct Progress {
         phase: Phase,
-        /// While a pool starts the target: how far that has come.
+        /// While a pool starts the target, or its folder is set up: how far that has come.
         starting: Option<String>,
         bytes_sent: u64,
         /// Of the folder's files, before compression.
@@ -323,6 +325,7 @@ pub enum Phase {
     #[default]
     Checking,
     Copying,
+    SettingUp,
     WaitingForSafePoint,
     Paused,
     StartingAgent,
@@ -374,6 +377,7 @@ impl ChatView {
             last_seq: 0,
             folder: None,
             standby: None,
+            setup: None,
             replica: false,
             left_from_here: false,
         }
@@ -405,7 +409,7 @@ impl ChatView {
     /// Whether it is safe to shut the lid on this chat. None if it has no standby.
     pub fn standby_in_words(&self) -> Option<String> {
         let StandbyView { machine, covered, behind_ms, problem } = self.standby.as_ref()?;
-        Some(match (covered, problem) {
+        let cover = match (covered, problem) {
             (true, _) if self.replica => format!("goes on here if {} falls silent", self.machine),
             (false, _) if self.replica => "nothing to take over".into(),
             (true, Some(problem)) => format!("covered by {machine}, but {problem}"),
@@ -413,6 +417,11 @@ impl ChatView {
             (false, Some(problem)) => format!("uncovered: {problem}"),
             (false, None) if !self.has_work() => format!("standby on {machine}"),
             (_, None) => format!("catching up with {machine}"),
+        };
+        Some(match self.setup.as_ref().map(|setup| setup.state) {
+            Some(SetupState::Running) => format!("{cover}, setting up"),
+            Some(SetupState::Failed) => format!("{cover}, but its set-up has failed"),
+            Some(SetupState::Ready) | None => cover,
         })
     }
 
@@ -467,6 +476,7 @@ impl Phase {
         match self {
             Phase::Checking => "Checking both machines",
             Phase::Copying => "Copying while the agent works",
+            Phase::SettingUp => "Setting the folder up there",
             Phase::WaitingForSafePoint => "Waiting for a good moment to pause",
             Phase::Paused => "Paused: sending the last changes",
             Phase::StartingAgent => "Starting the agent there",

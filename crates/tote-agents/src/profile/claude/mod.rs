@@ -22,6 +22,7 @@ use super::{
 use crate::Checkout;
 use crate::env::{self, Env};
 use crate::past::Setup;
+use crate::platform::IS_MACOS;
 use crate::rules::{Additions, Gathering, Site, merge};
 use crate::signal::{Signal, Tool, inside, string, text_of};
 use crate::vault::{Annex, Content, files_below};
@@ -64,7 +65,9 @@ fn memory_folder(place: Place) -> PathBuf {
 fn scratch_folder(place: Place) -> PathBuf {
     let chosen = place.env.get("CLAUDE_CODE_TMPDIR").map(PathBuf::from);
     let own = format!("claude-{}", rustix::process::getuid().as_raw());
-    let tops = chosen.into_iter().chain([temporary_folder(place.env), "/tmp".into()]);
+    // Its build for macOS pays no heed to TMPDIR.
+    let usual = (!IS_MACOS).then(|| temporary_folder(place.env));
+    let tops = chosen.into_iter().chain(usual).chain(["/tmp".into()]);
     let tops: Vec<PathBuf> = tops.map(|top| top.canonicalize().unwrap_or(top).join(&own)).collect();
     let used = tops
         .iter()

@@ -279,7 +279,7 @@ impl Ui for Claude {
             || env.get("ANTHROPIC_API_KEY").is_some_and(|key| !answered(key))
         {
             return Some(
-                "it has first-run questions: run `claude` there once, and answer them".into(),
+                "it has first-run questions, which `tote agent login claude` there settles".into(),
             );
         }
         let (is_stored, said) = run(&["auth", "status"]);
@@ -287,6 +287,11 @@ impl Ui for Claude {
             return Some("its login has lapsed".into());
         }
         (!is_stored).then(|| "it has no login or key".into())
+    }
+
+    /// Or it would ask for a theme, and then for a second login.
+    fn finish_sign_in(&self, env: &Env) -> io::Result<()> {
+        set_json(&state_file(env), &["hasCompletedOnboarding"], true.into())
     }
 
     fn trusts(&self, env: &Env, cwd: &Path) -> bool {

@@ -16,7 +16,7 @@ use tote_rpc::{Code, Context, Result};
 
 use crate::build_info::this_build;
 use crate::connection::Tote;
-use crate::output::{ask, warn};
+use crate::output::{agree, warn};
 
 #[derive(Args)]
 pub(crate) struct Choices {
@@ -36,9 +36,7 @@ pub(crate) struct Choices {
 
 impl Choices {
     fn agree(&self, question: impl std::fmt::Display) -> bool {
-        self.yes
-            || ask(format_args!("{question} [Y/n]"))
-                .is_some_and(|answer| matches!(answer.as_str(), "" | "y" | "yes"))
+        self.yes || agree(question, true) == Some(true)
     }
 
     pub(super) fn prebuilt(&self) -> Result<Option<Prebuilt>> {

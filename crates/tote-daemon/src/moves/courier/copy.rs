@@ -7,9 +7,11 @@ use tote_rpc::api::{self, Moved, Phase, Progress};
 use tote_rpc::{Client, Code, Result};
 
 use super::{BothEnds, End, MoveTask};
+use crate::chats::setup::SetupWish;
 use crate::moves::carry::carry;
 use crate::moves::offer::{root_of, with_configured};
-use crate::moves::protocol::{self, Chunk, Fetch, Offer, Outcome, Receive};
+use crate::moves::protocol::{self, Checked, Chunk, Fetch, Offer, Outcome, Receive};
+use crate::moves::readying::programs_run;
 use crate::moves::{likely_missed, push_access, rules};
 use crate::route::find_here;
 
@@ -39,13 +41,17 @@ impl MoveTask {
             include,
             dry_run,
         };
-        let offer = source.call(prepare).await?;
+        let setup = self.setup_wish(&request).await?;
+        let mut offer = source.call(prepare).await?;
+        offer.programs.clear();
         let mut warnings = offer.warnings.clone();
         let cwd = offer.settings.cwd.clone();
         if let (End::Here(_), End::Far(far)) = (&source, &target) {
             self.send_rules(far, &cwd, request.no_sync).await?;
+            offer.programs =
+                programs_run(&find_here(&self.moves.here, self.job.chat.as_str())?).await?;
         }
-        let welcome = target.call(self.receive_step(offer, request.clone())?).await?;
+        let welcome = target.call(self.receive_step(offer, request.clone(), setup)?).await?;
         // A far source does not choose whom another machine contacts.
         if let (End::Here(_), End::Far(far), false) = (&source, &target, request.no_sync) {
             let asking =
@@ -78,15 +84,19 @@ impl MoveTask {
 
         // Nothing can conflict in a new folder, so a dry run has no need to copy it.
         let copies = !dry_run || request.pre_copy || !welcome.new_folder || load.has_filters;
-        let mut took = Duration::MAX;
-        while copies && took > QUICK_ROUND && self.state.round < MAX_ROUNDS {
-            took = self.catch_up().await?;
+        if copies {
+            self.copy_until_quick().await?;
         }
-        let checked = target.call(protocol::Check { transfer_id: id(), dry_run }).await?;
+        let Checked { outcome: checked, needs_setup } =
+            target.call(protocol::Check { transfer_id: id(), dry_run }).await?;
         if copies {
             self.state.outcome.files_changed = checked.files_changed;
         }
         if !dry_run {
+            if needs_setup {
+                self.set_up(&request.to).await?;
+                self.copy_until_quick().await?;
+            }
             return Ok(Answer::Done);
         }
         // In a real move the landing says these.
@@ -100,6 +110,15 @@ impl MoveTask {
         Ok(Answer::Refused)
     }
 
+    async fn copy_until_quick(&mut self) -> Result<()> {
+        for _ in 0..MAX_ROUNDS {
+            if self.catch_up().await? <= QUICK_ROUND {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     async fn send_rules(&self, far: &Client, cwd: &str, files_stay: bool) -> Result<()> {
         let slot = find_here(&self.moves.here, self.job.chat.as_str())?;
         let root = root_of(cwd.as_ref(), &slot.here.user_home()).await?;
@@ -108,7 +127,12 @@ impl MoveTask {
     }
 
     /// FAR-SIDE-IS-A-GUEST: of a far source's offer, only what it has a say in is passed on.
-    fn receive_step(&self, mut offer: Offer, request: api::Move) -> Result<Receive> {
+    fn receive_step(
+        &self,
+        mut offer: Offer,
+        request: api::Move,
+        setup: SetupWish,
+    ) -> Result<Receive> {
         if (&offer.chat, &offer.source) != (&self.job.chat, &self.job.source) {
             return Err(
                 Code::Refused.error("the other machine offered a chat that was not asked for")
@@ -146,6 +170,7 @@ impl MoveTask {
             own_wish,
             anyway,
             yes,
+            setup,
             for_standby: false,
         })
     }

@@ -3,6 +3,7 @@
 mod copy;
 mod pause;
 mod result;
+mod setup;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

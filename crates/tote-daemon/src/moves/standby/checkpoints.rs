@@ -13,7 +13,7 @@ use tote_rpc::{Code, Result};
 use super::drop_replica;
 use super::keeper::{Keeper, retry_delay};
 use super::sender::Member;
-use crate::chats::{HandOver, Summary, Wish, notice};
+use crate::chats::{HandOver, SetupCheck, Summary, Wish, notice};
 use crate::moves::offer::root_of;
 use crate::now;
 
@@ -145,6 +145,9 @@ impl Keeper {
                 replication.files.raise(0, began);
             }
             replication.trouble.checkpoint = None;
+            if sent.calls_for_setup && replication.setup_check != SetupCheck::AskedFor {
+                replication.setup_check = SetupCheck::Due;
+            }
             replication.cwd = Some(sent.cwd);
             replication.warnings = sent.warnings;
             if !sent.news.is_empty() {
@@ -160,7 +163,7 @@ impl Keeper {
         Ok(sent.settings)
     }
 
-    async fn warn(&self, warning: String) {
+    pub(super) async fn warn(&self, warning: String) {
         self.slot.observe(|open, now| open.chat().warn(warning.clone(), now)).await;
         if let Ok(view) = self.slot.view() {
             let here = self.slot.here.clone();

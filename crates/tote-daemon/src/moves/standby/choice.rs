@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use tote_core::MachineId;
 use tote_core::chat::Refusal;
 use tote_core::standby::runs_on_for;
+use tote_core::{MachineId, Policy};
 use tote_folder::Records;
 use tote_rpc::api::{self, HERE, StandbySet};
 use tote_rpc::{Code, Result};
 
 use super::Standbys;
 use crate::blocking;
-use crate::chats::{Choice, Slot, Summary, Wish};
+use crate::chats::{Choice, Replication, SetupCheck, Slot, Summary, Wish};
 use crate::links::Links;
 use crate::moves::folder_chats::sharing;
 use crate::moves::folder_error;
@@ -72,8 +72,11 @@ impl Standbys {
                     Some(pool) => Some(self.pools.member_for(&pool, &root, |_| ()).await?),
                     None => self.links.named(machine.as_str()).map(|_| None)?,
                 };
-                let api::Standby { cwd, takeover, stay, include, policy, anyway, yes, .. } =
-                    request;
+                let api::Standby {
+                    cwd, takeover, stay, include, policy, anyway, setup, yes, ..
+                } = request;
+                self.here.choose_setup(&root, setup, yes).await?;
+                self.here.setup_wish(&root).await?;
                 let records = Records::new(&self.here.home.folders(), &root);
                 let remember = move || {
                     records.include(&include)?;
@@ -91,6 +94,7 @@ impl Standbys {
                 };
                 let choice = Choice::On { wish };
                 uncovered = self.switch_on(&chats, &choice).await?;
+                uncovered.extend(would_wait(&chats, policy));
                 choice
             }
             None => {
@@ -134,7 +138,13 @@ impl Standbys {
             takeover_after_ms: takeover_after.as_millis() as u64,
             takeover: wish.as_ref().map(|wish| wish.takeover_on(&config)).unwrap_or_default(),
             comes_home: config.standby.come_home && wish.is_some_and(|wish| !wish.stay),
-            warnings: [replication.warnings, replication.news, uncovered].concat(),
+            warnings: [
+                replication.warnings,
+                replication.news,
+                Vec::from_iter(replication.setup_warning),
+                uncovered,
+            ]
+            .concat(),
         }
     }
 
@@ -195,7 +205,14 @@ impl Standbys {
                 replication.is_outdated = true;
             });
         }
+        slot.change_replication(|replication| {
+            replication.setup_check = SetupCheck::AskedFor;
+            replication.setup_warning = None;
+        });
         self.keep(slot);
+        let place =
+            slot.peek(|summary| slot.wish(summary)).map(|wish| format!("on {}", wish.machine));
+        let failed_setup = |known: &Replication| known.setup.as_ref()?.failure(place.as_ref()?);
         let verdict = |summary: &Summary| {
             let replication = Some(&summary.replication).filter(|known| !known.is_outdated);
             match replication.map(|known| (known.trouble.all().next(), known)) {
@@ -203,6 +220,10 @@ impl Standbys {
                 _ if summary.replication.moves > 0 => Some(Err(Refusal::Moving.into())),
                 _ if summary.is_frozen() => Some(Err(Refusal::Frozen.into())),
                 Some((Some(error), _)) => Some(Err(error.clone())),
+                Some((None, known)) if known.setup_check != SetupCheck::Done => None,
+                Some((None, known)) if let Some(failure) = failed_setup(known) => {
+                    Some(Err(failure))
+                }
                 Some((None, known)) if known.is_checked => {
                     let is_current = known.log.since.is_none() && !summary.has_work();
                     (is_current || slot.is_covered(summary)).then_some(Ok(()))
@@ -236,6 +257,16 @@ impl Standbys {
         let covered = self.here.chats.matching(is_covered_by_it);
         join_all(covered.iter().map(|slot| self.switch_off(slot))).await;
     }
+}
+
+/// A warning, if an agent there would have to ask before it ran a command.
+fn would_wait(chats: &[Arc<Slot>], policy_there: Option<Policy>) -> Option<String> {
+    let policies =
+        chats.iter().filter_map(|slot| Some(policy_there.unwrap_or(slot.view().ok()?.policy)));
+    let asking = policies.into_iter().find(|policy| policy.decide("execute").is_none())?;
+    Some(format!(
+        "with the policy {asking}, a command that the agent's own rules do not allow waits there for your answer; `--policy all` lets it run"
+    ))
 }
 
 /// After this no standby brings the chat back. If the standby does not answer, all stays as it was.

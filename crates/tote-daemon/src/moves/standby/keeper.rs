@@ -14,7 +14,7 @@ use tote_core::{Host, Name};
 use tote_rpc::{Code, Error, Result};
 
 use super::{Standbys, call, will_pass};
-use crate::chats::{Replication, Slot, Summary, Wish};
+use crate::chats::{Replication, SetupCheck, Slot, Summary, Wish};
 use crate::moves::protocol::CheckReplica;
 use crate::now;
 
@@ -65,11 +65,14 @@ impl Keeper {
     fn start_afresh(&self) {
         let end = self.slot.peek(|summary| summary.tip.seq);
         self.slot.change_replication(|replication| {
-            let Replication { moves, attempt, is_going_to_sleep, .. } = *replication;
+            let Replication { moves, attempt, is_going_to_sleep, setup_check, .. } = *replication;
+            let setup_check =
+                if setup_check == SetupCheck::AskedFor { setup_check } else { SetupCheck::Due };
             *replication = Replication {
                 moves,
                 attempt,
                 is_going_to_sleep,
+                setup_check,
                 boundary: end,
                 ..Replication::default()
             };
@@ -98,6 +101,7 @@ impl Keeper {
                     biased;
                     () = changed => {}
                     never = self.send_checkpoints(wish) => match never {},
+                    never = self.keep_set_up(wish) => match never {},
                     never = self.keep_checking(wish) => match never {},
                 },
                 None => changed.await,

@@ -22,6 +22,7 @@ use crate::moves::feed::{Checkpoint, Session, snapshot_id};
 use crate::moves::folder_copy::{FarEnd, folder_is_moving};
 use crate::moves::offer::{Files, offer, travelling};
 use crate::moves::protocol::{self, Chunk, Held, Receive, SessionFile};
+use crate::moves::readying::programs_run;
 use crate::moves::{folder_error, likely_missed, rules};
 
 /// Another chat's checkpoint that takes longer is sending something.
@@ -72,6 +73,7 @@ pub(super) struct Sent {
     pub seq: Seq,
     pub settings: Settings,
     pub calls_for_checks: bool,
+    pub calls_for_setup: bool,
     pub cwd: String,
     pub warnings: Vec<String>,
     /// Warnings that come only once.
@@ -206,6 +208,7 @@ impl Member {
             seq,
             settings,
             calls_for_checks: has_new_settings || agent_settings_changed,
+            calls_for_setup: round.bears_on_setup,
             cwd: joined.cwd.clone(),
             warnings: joined
                 .warnings
@@ -271,7 +274,7 @@ impl Member {
             called: Some(self.wish.machine.clone()),
             cwd: self.wish.cwd.clone(),
             policy: self.wish.policy,
-            anyway: self.wish.anyway,
+            anyway: self.wish.anyway || self.slot.peek(|summary| summary.local.is_a_trial),
             ..Receive::plain(id.clone(), offer, remembered)
         };
         Ok((terms, records, include))
@@ -296,7 +299,9 @@ impl Member {
     }
 
     async fn join(&self, far: &FarEnd, settings: Settings) -> Result<Joined> {
-        let (terms, ..) = self.terms(&far.id, false).await?;
+        let (mut terms, ..) = self.terms(&far.id, false).await?;
+        terms.offer.programs = programs_run(&self.slot).await?;
+        terms.setup = self.slot.here.setup_wish(&self.root).await.unwrap_or_default();
         let welcome = call(&far.client, &protocol::Join { terms }).await?;
         Ok(Joined {
             copy: far.id.clone(),

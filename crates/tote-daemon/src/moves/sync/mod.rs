@@ -27,7 +27,7 @@ use super::folder_copy::{FarEnd, FolderCopy, folder_is_moving};
 use super::guard::{self, Folders};
 use super::offer::with_configured;
 use super::protocol::{self, Chunk, Edits, Fetch, Offer, Receive, Taken};
-use super::{Ends, names_of, upkeep};
+use super::{Ends, names_of, readying, upkeep};
 use crate::chats::Summary;
 use crate::links::Link;
 use crate::{random_id, route};
@@ -313,6 +313,7 @@ fn edits_in(review: Review, place: &str) -> Edits {
     if let Some(Switch::OnSource(branch)) = &review.switch {
         warnings.push(format!("{branch} is now checked out {place}"));
     }
+    warnings.extend(readying::changed_lockfiles(&review).filter(|_| place == HERE));
     warnings.extend(review.warnings);
     Edits {
         changed: names_of(&review.changed),

@@ -1,0 +1,48 @@
+//! Having the folder made ready on the target, while the agent still works.
+
+use tote_core::Name;
+use tote_rpc::api::{self, Phase};
+use tote_rpc::{Code, Result};
+
+use super::{BothEnds, MoveTask};
+use crate::chats::setup::SetupWish;
+use crate::moves::feed::snapshot_id;
+use crate::moves::offer::root_of;
+use crate::moves::protocol;
+
+impl MoveTask {
+    /// FAR-SIDE-IS-A-GUEST: it comes from the user and from our own folder, whatever the source is.
+    pub(super) async fn setup_wish(&self, request: &api::Move) -> Result<SetupWish> {
+        let here = &self.moves.here;
+        let ours = here.chats.get(&self.job.chat).and_then(|slot| slot.summary().view);
+        let Some(view) = ours.filter(|_| self.job.target != here.id && !request.no_sync) else {
+            return Ok(SetupWish::of(request.setup.clone()));
+        };
+        let root = root_of(view.cwd.as_ref(), &here.user_home()).await?;
+        if !request.dry_run {
+            here.choose_setup(&root, request.setup.clone(), request.yes).await?;
+        } else if request.setup.is_some() || request.yes {
+            return Ok(SetupWish::of(request.setup.clone()));
+        }
+        here.setup_wish(&root).await
+    }
+
+    pub(super) async fn set_up(&self, machine: &Name) -> Result<()> {
+        let (BothEnds { source, target }, id) = (self.ends()?, || self.job.id.clone());
+        let snapshot = snapshot_id("setup", self.job.target.as_str());
+        self.report(|progress| progress.phase = Phase::SettingUp);
+        source.call(protocol::Snapshot { transfer_id: id(), snapshot: snapshot.clone() }).await?;
+        let mut snapshot = Some(snapshot);
+        loop {
+            let step = protocol::SetUp { transfer_id: id(), snapshot: snapshot.take() };
+            let readiness = target.call(step).await?;
+            let words = readiness.is_running().then(|| readiness.progress_in_words());
+            self.report(|progress| progress.starting = words);
+            if self.moves.is_called_off(&self.job.chat) {
+                return Err(Code::Refused.error("the move was called off during its set-up"));
+            } else if !readiness.is_running() {
+                return readiness.failure(&format!("on {machine}")).map_or(Ok(()), Err);
+            }
+        }
+    }
+}
