@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -88,6 +88,11 @@ impl Freezer {
         }
     }
 
+    /// When it stopped the processes that it keeps frozen. None if it found none.
+    pub fn stopped_at(&self) -> Option<SystemTime> {
+        stopped_mark(&self.order).metadata().and_then(|meta| meta.modified()).ok()
+    }
+
     /// Thaws what is frozen, also if the freezer has died.
     pub fn dismiss(&self) {
         let Ok(Some(last)) = read(&self.order) else { return };
@@ -99,11 +104,16 @@ impl Freezer {
             watch.survey(&last);
             watch.thaw();
         }
+        let _ = fs::remove_file(stopped_mark(&self.order));
     }
 }
 
 fn frozen_mark(order: &Path) -> PathBuf {
     order.with_extension("frozen")
+}
+
+fn stopped_mark(order: &Path) -> PathBuf {
+    order.with_extension("stopped")
 }
 
 /// None if a freezer has it.
@@ -212,6 +222,9 @@ impl Watch {
         }
         if is_first {
             // A full disk must not end the freezer.
+            if !self.trees.is_empty() {
+                let _ = File::create_new(stopped_mark(&self.mark));
+            }
             let _ = serde_json::to_vec(order).map(|bytes| fs::write(&self.mark, bytes));
         }
         if is_check_due {
@@ -236,6 +249,7 @@ impl Watch {
     fn thaw(&mut self) {
         if self.frozen.take().is_some() {
             let _ = fs::remove_file(&self.mark);
+            let _ = fs::remove_file(stopped_mark(&self.mark));
             self.signal(Signal::CONT);
         }
     }

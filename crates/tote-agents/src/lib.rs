@@ -34,7 +34,8 @@ pub use ports::{Launch, Open, Report};
 pub use profile::{Agent, Custom, Place, Versions, older};
 pub use rules::{Additions, COPY_DATE, Gathered, Listing, Received, Rules, Site, personal_files};
 pub use terminal::{
-    PaneDir, has_viewer, hook, preflight, quoted, screen_of, show_status, type_into,
+    Draft, PaneDir, StatusLine, has_viewer, hook, preflight, quoted, screen_of, show_status,
+    type_into,
 };
 pub use tree::{Marker, Root, Tree};
 pub use vault::{Content, Vault, is_annex, is_memory};

@@ -71,3 +71,9 @@ impl Add<Duration> for Uptime {
         Uptime(self.0.saturating_add(span))
     }
 }
+
+impl From<Moment> for std::time::SystemTime {
+    fn from(moment: Moment) -> std::time::SystemTime {
+        std::time::UNIX_EPOCH + moment.since(std::time::UNIX_EPOCH.into())
+    }
+}

@@ -214,6 +214,14 @@ impl Link {
         Ok((client, identity))
     }
 
+    /// Ends the connection that there is. The next request dials again.
+    pub(crate) fn hang_up(&self, why: &str) {
+        let dial = lock(&self.dial).take();
+        if let Some(Ok((client, _))) = dial.and_then(FutureExt::now_or_never) {
+            client.close(why);
+        }
+    }
+
     /// The connection lasts until those who still have it are done.
     async fn hang_up_when_unused(self: Arc<Self>) {
         let link = Arc::downgrade(&self);

@@ -8,15 +8,18 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tote_core::ChatId;
+use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_rpc::api::{self, ChatView, HERE, Request};
 use tote_rpc::{Client, Code, Error, Result};
 
-use crate::chats::{Here, Slot, Summary};
+use crate::chats::{Here, Slot, Summary, in_doubt};
 use crate::links::{Link, Links};
 
 /// A chat that moves faster than a request can follow it is not chased for ever.
 const MAX_HOPS: u32 = 8;
+/// For a laptop that has just woken to reach its standby.
+const DOUBT_WAIT: Duration = Duration::from_secs(10);
 /// A shorter word is more likely a name, and would fit some other chat's id by chance.
 const MIN_ID_PREFIX: usize = 4;
 
@@ -168,7 +171,7 @@ pub(crate) async fn on_owner<R: ChatRequest>(caller: &Caller, mut request: R) ->
                     }
                     (outcome, _) => outcome,
                 };
-                located::<R>(link, outcome)
+                located::<R>(&caller.here, link, outcome)
             }
         };
         place = match outcome {
@@ -183,6 +186,22 @@ pub(crate) async fn on_owner<R: ChatRequest>(caller: &Caller, mut request: R) ->
         };
     }
     Err(Code::Busy.error("the chat keeps moving").hint("try again"))
+}
+
+/// For whatever is about to use the chat's folder: that of a chat in doubt may be stale.
+pub(crate) async fn certain(caller: &Caller, spec: &str) -> Result<ChatView> {
+    let show = || on_owner(caller, api::Show { chat: spec.into() });
+    let view = show().await?;
+    let Some(slot) = caller.here.chats.get(&view.id).filter(|slot| slot.peek(Summary::is_in_doubt))
+    else {
+        return Ok(view);
+    };
+    let known = slot.until(|summary| !summary.is_in_doubt());
+    match tokio::time::timeout(DOUBT_WAIT, known).await {
+        Ok(()) => show().await,
+        Err(_) if slot.peek(Summary::is_frozen) => Err(Refusal::Frozen.into()),
+        Err(_) => Err(in_doubt(view.name)),
+    }
 }
 
 /// The chat may have gone on from a machine that cannot say so now.
@@ -217,10 +236,17 @@ async fn forward<R: ChatRequest>(client: Result<Client>, mut request: R) -> Resu
     client?.call(&request).await
 }
 
-fn located<R: ChatRequest>(link: &Link, outcome: Result<R::Reply>) -> Result<R::Reply> {
+fn located<R: ChatRequest>(
+    here: &Here,
+    link: &Link,
+    outcome: Result<R::Reply>,
+) -> Result<R::Reply> {
     let mut reply = outcome?;
     if let Some(view) = R::view(&mut reply) {
         view.machine = link.name().to_string();
+        view.left_from_here = false;
+        view.homecoming = None;
+        here.chats.get(&view.id).iter().for_each(|slot| slot.add_to_far_view(view));
     }
     Ok(reply)
 }

@@ -32,6 +32,12 @@ impl Records {
         &self.root
     }
 
+    /// For a folder that another machine may be about to change, as the person may.
+    pub fn prepare_for_merges(&self) -> Result<()> {
+        let Some(newest) = self.base_ids().into_iter().next() else { return Ok(()) };
+        self.save_originals(&self.load(&newest)?)
+    }
+
     /// After a move: saves what a later merge needs, and drops old snapshots.
     pub fn tidy(&self) -> Result<()> {
         self.compact_kept()?;

@@ -34,3 +34,9 @@ impl Delay {
 pub async fn watch(events: mpsc::Sender<Power>) -> io::Result<()> {
     os::watch(events).await
 }
+
+/// False where there is no lid, or the system does not say.
+pub async fn is_lid_shut() -> bool {
+    let asking = tokio::time::timeout(Duration::from_secs(2), os::is_lid_shut());
+    asking.await.ok().flatten().unwrap_or(false)
+}

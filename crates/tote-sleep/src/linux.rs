@@ -17,10 +17,18 @@ pub(crate) async fn watch(events: mpsc::Sender<Power>) -> io::Result<()> {
     listen(events).await.map_err(io::Error::other)
 }
 
-async fn listen(events: mpsc::Sender<Power>) -> zbus::Result<()> {
+pub(crate) async fn is_lid_shut() -> Option<bool> {
+    logind().await.ok()?.get_property("LidClosed").await.ok()
+}
+
+async fn logind() -> zbus::Result<Proxy<'static>> {
     let bus = Connection::system().await?;
     let (name, path) = ("org.freedesktop.login1", "/org/freedesktop/login1");
-    let logind = Proxy::new(&bus, name, path, "org.freedesktop.login1.Manager").await?;
+    Proxy::new(&bus, name, path, "org.freedesktop.login1.Manager").await
+}
+
+async fn listen(events: mpsc::Sender<Power>) -> zbus::Result<()> {
+    let logind = logind().await?;
     let mut signals = logind.receive_signal("PrepareForSleep").await?;
     let mut inhibitor = Some(inhibit(&logind).await?);
     while let Some(signal) = signals.next().await

@@ -85,3 +85,10 @@ extern "C" fn hear(listener: *mut c_void, _service: u32, message: u32, id: *mut 
         unsafe { IOAllowPowerChange(listener.connection, id as isize) };
     }
 }
+
+pub(crate) async fn is_lid_shut() -> Option<bool> {
+    let mut ioreg = tokio::process::Command::new("/usr/sbin/ioreg");
+    ioreg.args(["-r", "-k", "AppleClamshellState", "-d", "1"]).kill_on_drop(true);
+    let listing = ioreg.output().await.ok()?.stdout;
+    Some(String::from_utf8_lossy(&listing).contains("\"AppleClamshellState\" = Yes"))
+}

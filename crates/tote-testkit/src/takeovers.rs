@@ -1,4 +1,5 @@
-//! Silences a laptop at random moments of a chat's work, again and again, and fetches the chat back.
+//! Silences a laptop at random moments of a chat's work, again and again, and edits its folder while
+//! the chat is away. No command brings the chat back.
 
 use std::time::Duration;
 
@@ -41,7 +42,8 @@ pub fn takeovers(program: &str, count: u64, seed: u64) -> Takeovers {
         let gate = |file: &str| {
             format!("run: until [ -e ~/{file} ] || [ -e ~/open ]; do sleep 0.02; done")
         };
-        let steps = [gate(&format!("go-{round}")), String::new(), String::new(), gate("never")];
+        let last_gate = format!("run: until [ -e ~/done-{round} ]; do sleep 0.02; done");
+        let steps = [gate(&format!("go-{round}")), String::new(), String::new(), last_gate];
         for (number, step) in steps.iter().enumerate() {
             let id = format!("p{round}-{number}");
             laptop.queue("c", &id, &format!("{step}\nrun: sh write.sh {id}"));
@@ -79,9 +81,13 @@ pub fn takeovers(program: &str, count: u64, seed: u64) -> Takeovers {
         laptop.wake(stopped);
         link.restore();
         laptop.await_owner("c", "cloud");
+        laptop.write(&format!("mine/{round}"), "typed");
+        server.write(&format!("~/done-{round}"), "");
         acknowledged.extend(sending.map(Run::of).filter(|run| run.code == 0).map(|_| late));
-        laptop.tote("wait c");
-        laptop.tote("move c here");
+        until("the chat to come home", || {
+            let chat = laptop.tote("show c");
+            chat["machine"] == "here" && chat["status"] == "idle"
+        });
     }
 
     laptop.tote("close c");
@@ -90,15 +96,21 @@ pub fn takeovers(program: &str, count: u64, seed: u64) -> Takeovers {
     started.retain(|id| acknowledged.iter().any(|known| known == id));
     assert_eq!(started, acknowledged, "ACKED-IS-KEPT");
     let witnessed = std::fs::read_to_string(witness.path()).unwrap();
+    let restorable = laptop.tote("undo c --list").to_string();
     for file in witnessed.lines() {
-        assert_eq!(
-            laptop.read(&format!("files/{file}")).trim(),
-            file.rsplit_once('-').unwrap().0,
-            "NO-LOST-FILE"
+        let is_in_place =
+            laptop.read(&format!("files/{file}")).trim() == file.rsplit_once('-').unwrap().0;
+        assert!(
+            is_in_place || restorable.contains(&format!("files/{file}")),
+            "NO-LOST-FILE: {file}"
         );
     }
+    for round in 0..count {
+        assert_eq!(laptop.read(&format!("mine/{round}")), "typed", "NO-LOST-FILE");
+    }
     for id in &acknowledged {
-        assert!(witnessed.contains(&format!("{id}-")), "{id} did not do its work");
+        let has_its_file = |machine| laptop.path(&format!("files/{id}-{machine}")).exists();
+        assert!(["laptop", "server"].into_iter().any(has_its_file), "{id} did not do its work");
     }
     until("every process to be gone", || {
         [&laptop, &server].iter().all(|machine| machine.processes("TOTE_LAUNCH").is_empty())

@@ -135,7 +135,7 @@ fn list<D>(app: &App<D>, frame: &mut Frame, area: Rect) {
 }
 
 fn standby(chat: &ChatView) -> Span<'static> {
-    let words = chat.standby_in_words().map(|words| plain(format_args!("  {words}")));
+    let words = chat.whereabouts().map(|words| plain(format_args!("  {words}")));
     let style = if chat.is_safe_to_leave() { Style::new().green() } else { Style::new().yellow() };
     Span::styled(words.unwrap_or_default(), style)
 }

@@ -10,7 +10,7 @@ import { Fragment, h } from "./vendor/preact.js";
 function Entry({ chat, before }) {
   const sameMachine = before?.machine === chat.machine;
   const queued = chat.queue.length > 0 && `${chat.queue.length} queued`;
-  const usual = [chat.agent, queued, chat.standbyInWords].filter(Boolean).join(" · ");
+  const usual = [chat.agent, queued, chat.whereabouts].filter(Boolean).join(" · ");
   return h(
     Fragment,
     {},

@@ -28,7 +28,7 @@ export interface Chat {
   resumeAt: string | null;
   tmux: object | null;
   replica: boolean;
-  standbyInWords?: string | null;
+  whereabouts?: string | null;
 }
 
 export interface Item {

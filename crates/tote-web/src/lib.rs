@@ -197,7 +197,7 @@ async fn answer(site: &Site, method: &str, mut params: Value) -> Result<Value> {
             api::sort_for_people(&mut chats);
             let with_words = |chat: &api::ChatView| {
                 let mut listed = json!(chat);
-                listed["standbyInWords"] = json!(chat.standby_in_words());
+                listed["whereabouts"] = json!(chat.whereabouts());
                 listed
             };
             Ok(chats.iter().map(with_words).collect())

@@ -1,5 +1,6 @@
 //! The terminal host: an agent's own UI, in a tmux server of its own that outlives the daemon.
 
+mod draft;
 mod hook;
 mod keyboard;
 mod pane_dir;
@@ -14,11 +15,12 @@ mod watch;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use draft::Draft;
 pub use hook::hook;
 pub use pane_dir::{PaneDir, quoted};
 pub use preflight::preflight;
 pub(crate) use screen::{Composer, Screen};
-pub use tmux::{has_viewer, screen_of, show_status, type_into};
+pub use tmux::{StatusLine, has_viewer, screen_of, show_status, type_into};
 use tokio::sync::oneshot;
 use tote_core::chat::{Cause, Fact, Failure};
 pub(crate) use ui::{Defaults, Habits, Reply, Resuming, Ui, options};

@@ -36,6 +36,9 @@ pub struct PaneDir {
 impl PaneDir {
     /// How a viewer exits when its pane is closed.
     pub const CLOSED_STATUS: i32 = 75;
+    /// How it exits when the person has chosen to work on here with a frozen chat.
+    pub const TAKE_BACK_STATUS: i32 = 76;
+
     pub fn new(
         state: &Path,
         sockets: &Path,

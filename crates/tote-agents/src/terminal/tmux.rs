@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tote_core::Pane;
 
-use super::pane_dir::read_pid;
+use super::pane_dir::{PaneDir, read_pid};
 use super::screen::Screen;
 use crate::env::{self, Env};
 
@@ -43,7 +43,7 @@ impl From<Sight> for Pane {
 }
 
 impl Tmux {
-    fn of(pane: &tote_rpc::api::Tmux, env: &Env) -> Tmux {
+    pub(super) fn of(pane: &tote_rpc::api::Tmux, env: &Env) -> Tmux {
         Tmux { socket: pane.socket.clone().into(), env: env.clone(), pid_file: None }
     }
     /// The error is what tmux said.
@@ -189,10 +189,27 @@ pub async fn type_into(
         .map(drop)
 }
 
-/// Puts `text` in the pane's status line.
-pub async fn show_status(pane: &tote_rpc::api::Tmux, env: &Env, text: &str) {
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StatusLine {
+    pub text: String,
+    /// The agent is frozen, so the line stands out and offers a key to work on here.
+    pub is_frozen: bool,
+}
+
+pub async fn show_status(pane: &tote_rpc::api::Tmux, env: &Env, line: &StatusLine) {
     // With `#` it could hold a style, and tmux takes a final `;` for the command's end.
-    let text = tote_core::scene::plain(text).replace(['#', '\n'], " ");
-    let text = if text.is_empty() { text } else { format!("{text} · ") };
-    let _ = Tmux::of(pane, env).run(&["set", "-g", "--", "@status", &text]).await;
+    let text = tote_core::scene::plain(&line.text).replace(['#', '\n'], " ");
+    let leave = format!("exit {}", PaneDir::TAKE_BACK_STATUS);
+    let (text, style, key): (_, _, &[&str]) = match line.is_frozen {
+        true => (
+            format!("{text} · Ctrl-G works on here · "),
+            "reverse,bold",
+            &["bind", "-n", "C-g", "detach-client", "-E", &leave],
+        ),
+        false if text.is_empty() => (text, "dim", &["unbind", "-nq", "C-g"]),
+        false => (format!("{text} · "), "dim", &["unbind", "-nq", "C-g"]),
+    };
+    let style = format!("bg=default,fg=default,{style}");
+    let show = ["set", "-g", "--", "@status", &text, ";", "set", "-g", "status-style", &style, ";"];
+    let _ = Tmux::of(pane, env).run(&[&show, key].concat()).await;
 }

@@ -17,7 +17,7 @@ fn far_standby(laptop: &Machine, server: &Machine, flags: &str) -> Link {
     std::fs::remove_dir(&server.project).unwrap();
     repository(laptop, 50_000);
     laptop.add_machine("cloud", &link.command());
-    laptop.sh(&format!("tote new c --policy all {flags}; tote standby c cloud; sync"));
+    laptop.sh(&format!("tote new c --policy all {flags}; tote standby c cloud --stay; sync"));
     link.set_round_trip(Duration::from_millis(100));
     link
 }
@@ -112,10 +112,10 @@ pub(crate) fn cost_of_a_cover() {
 /// The agent's tool writes down the time as fast as it can.
 pub(crate) fn window_after_a_wake() {
     let (laptop, server) = pair();
-    laptop.configure("standby = { machine = 'cloud', takeover_after = '3s' }");
+    laptop.configure("standby = { machine = 'cloud', takeover_after = '3s', come_home = false }");
     laptop.write("tick.sh", "until [ -e ~/open ]; do echo $EPOCHREALTIME; done > ~/ticks");
     server.write("~/open", "");
-    laptop.tote("new c");
+    laptop.sh("git init -q; tote new c");
     let window = |number| {
         laptop.queue("c", &format!("p{number}"), "run: bash tick.sh");
         laptop.await_cover("c");

@@ -140,7 +140,24 @@ impl Attach {
             if self.quiet {
                 std::process::exit(status.code().unwrap_or(1));
             }
-            let after = settled(tote, &chat, status).await?;
+            if status.code() == Some(PaneDir::TAKE_BACK_STATUS) && chat.machine == HERE {
+                // The standby may have answered since the key was pressed.
+                let taken_back = tote
+                    .call(&api::TakeBack { chat: chat.id.to_string(), env: super::env() })
+                    .await;
+                chat = taken_back.unwrap_or(chat);
+                continue;
+            }
+            let after = match settled(tote, &chat, status).await {
+                Err(gone) if gone.code == Code::NotFound => {
+                    successor(tote, &chat).await.ok_or(gone)?
+                }
+                after => after?,
+            };
+            if after.id != chat.id {
+                chat = after;
+                continue;
+            }
             if after.tmux.is_none()
                 && let Some(owner) = owner_of_its_session(tote, &after, seen).await?
             {
@@ -154,6 +171,14 @@ impl Attach {
                 && let Some(warning) = last_warning(tote, &after, seen).await
             {
                 crate::output::warn(warning);
+            }
+            if after.tmux.is_none() && after.standby.is_some() {
+                // It may be about to give way to what has gone on from its replica.
+                tokio::time::sleep(SETTLE_WAIT / 4).await;
+                if let Some(next) = successor(tote, &chat).await {
+                    chat = next;
+                    continue;
+                }
             }
             let state = if after.tmux.is_some() { "goes on" } else { "is closed" };
             say(format_args!("{0} {state}. `tote attach {0}` returns to it.", after.name));
@@ -219,6 +244,13 @@ async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
     ))
 }
 
+/// The chat that has gone on from a copy of this one, under its name.
+async fn successor(tote: &Tote, chat: &ChatView) -> Option<ChatView> {
+    let named = tote.call(&api::Show { chat: chat.name.to_string() }).await.ok()?;
+    (named.id != chat.id && named.agent == chat.agent && named.host == Host::Terminal)
+        .then_some(named)
+}
+
 /// The chat once any move that ended its pane is over.
 async fn settled(tote: &Tote, chat: &ChatView, viewer: ExitStatus) -> Result<ChatView> {
     let detached = viewer.success();
@@ -230,7 +262,13 @@ async fn settled(tote: &Tote, chat: &ChatView, viewer: ExitStatus) -> Result<Cha
         page = match page.chat.status {
             // A move may wait for hours, during which a person can detach as ever.
             Status::Moving if !detached || page.chat.turn.is_none() => tail.next().await?,
-            Status::InDoubt if !detached => tail.next().await?,
+            Status::InDoubt if !detached => match successor(tote, chat).await {
+                Some(fork) => return Ok(fork),
+                None => match tokio::time::timeout(SETTLE_WAIT, tail.next()).await {
+                    Ok(next) => next?,
+                    Err(_) => page,
+                },
+            },
             _ if detached || page.chat.tmux.is_none() || page.chat.pid != chat.pid => {
                 return Ok(page.chat);
             }

@@ -88,7 +88,7 @@ impl Exec {
 }
 
 pub(super) async fn reachable(tote: &Tote, chat: String) -> Result<ChatView> {
-    let chat = tote.call(&api::Show { chat }).await?;
+    let chat = tote.call(&api::Locate { chat }).await?;
     if chat.status == Status::Unreachable {
         let problem = format!("the machine that has {} cannot be reached", chat.name);
         return Err(Code::Unreachable.error(problem).hint("`tote machine ls` says why"));

@@ -91,7 +91,7 @@ fn detail(chat: &ChatView) -> String {
 }
 
 fn with_standby(chat: &ChatView) -> String {
-    let standby = chat.standby_in_words().map(|words| brief(&words, 100));
+    let standby = chat.whereabouts().map(|words| brief(&words, 160));
     let parts = [Some(detail(chat)).filter(|detail| !detail.is_empty()), standby];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -142,7 +142,7 @@ impl Show {
                 "status",
                 Some(format!("{} {}", chat.status_in_words(), detail(&chat)).trim_end().into()),
             );
-            field("standby", chat.standby_in_words());
+            field("where", chat.whereabouts());
             field(
                 "setup",
                 chat.setup

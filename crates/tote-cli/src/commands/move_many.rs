@@ -21,14 +21,16 @@ const FOLDERS_AT_ONCE_TO_A_POOL: usize = 16;
 impl Move {
     pub(super) async fn move_all(&self, tote: &Tote) -> Result<()> {
         self.check_machine(tote).await?;
-        let (mut chats, from_here) =
-            (tote.call(&api::List {}).await?, self.machine.as_str() != HERE);
+        let from_here = self.machine.as_str() != HERE;
+        let doubt = if from_here { Ok(()) } else { await_certainty(tote).await };
+        let mut chats = tote.call(&api::List {}).await?;
         chats.retain(|chat| !chat.replica && (chat.machine == HERE) == from_here);
         let is_wanted = |chat: &ChatView| {
             chat.has_work() || chat.left_from_here || chat.status == Status::Unreachable
         };
         let (chats, skipped): (Vec<_>, Vec<_>) = chats.into_iter().partition(is_wanted);
         let outcome = self.move_each(tote, &chats).await;
+        doubt?;
         if !tote.json && !skipped.is_empty() {
             let names: Vec<&str> = skipped.iter().map(|chat| chat.name.as_str()).collect();
             let why = if from_here { "not busy" } else { "not busy, and never here" };
@@ -162,6 +164,24 @@ impl Move {
             }
         }
     }
+}
+
+/// Just after a wake, a chat that seems to be here may have gone on on its standby.
+async fn await_certainty(tote: &Tote) -> Result<()> {
+    let mut chats = tote.call(&api::List {}).await?;
+    chats.retain(|chat| {
+        chat.machine == HERE && (chat.standby.is_some() || chat.status == Status::InDoubt)
+    });
+    let locate = async |chat: &ChatView| {
+        let located = tote.call(&api::Locate { chat: chat.id.to_string() }).await;
+        located.err().map(|error| Error { message: format!("{}: {error}", chat.name), ..error })
+    };
+    join_all(chats.iter().map(locate))
+        .await
+        .into_iter()
+        .flatten()
+        .reduce(joined)
+        .map_or(Ok(()), Err)
 }
 
 /// A command ends with one error. The first gives its code, and the next keeps its files and its hint.

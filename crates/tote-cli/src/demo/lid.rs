@@ -1,4 +1,5 @@
-//! The demo's last act: the laptop freezes in the middle of a turn, and its standby goes on.
+//! The demo's last act: the laptop freezes in the middle of a turn, its standby goes on, and
+//! the chat comes home.
 
 use std::time::{Duration, Instant};
 
@@ -79,13 +80,16 @@ impl Show {
         server.tote(&["wait", "counter"]).await?;
         self.tell("  The turn has completed there.\n\nThe lid is opened.");
         drop(asleep);
-        laptop.await_chat(|chat| chat["machine"] == "server").await?;
-
-        self.typed("move --all here");
-        laptop.tote(&["move", "--all", "here"]).await?;
+        laptop
+            .await_chat(|chat| {
+                chat["machine"] == "here" && chat["busy"] == false && chat["status"] == "idle"
+            })
+            .await?;
         let report =
             std::fs::read_to_string(laptop.project().join("report.txt")).context("report.txt")?;
-        self.tell(&format!("  The chat is home, and so is report.txt: {report}"));
+        self.tell(&format!(
+            "  With nothing typed, the chat is home, and so is report.txt: {report}"
+        ));
         Ok(())
     }
 }

@@ -17,6 +17,8 @@ fn converse(laptop: &Machine, agent: &str, word: &str) {
 
 fn two_commands_get_it_running_on_a_bare_server(agent: &str, instructions: &str) {
     let model = Model::start();
+    // An agent has other tools over ACP than where the conversation began.
+    model.allow_edits();
     let (laptop, mut server) = (
         with_agent("laptop", agent, &model),
         with_agent("server", agent, &model).with_only(&[agent]),
@@ -177,6 +179,8 @@ fn a_rewound_turn_and_a_model_that_was_left_stay_behind() {
 
 fn it_waits_for_the_original_to_quit_and_its_turn_goes_on_there(agent: &str, program: &str) {
     let model = Model::start();
+    // An agent has other tools over ACP than in its own UI.
+    model.allow_edits();
     let (laptop, server) =
         (with_agent("laptop", agent, &model), with_agent("server", agent, &model));
     std::fs::remove_dir(&server.project).unwrap();

@@ -95,3 +95,15 @@ fn it_shows_work_in_submodules_and_nested_repositories_and_not_in_other_worktree
         assert_has(&said, part);
     }
 }
+
+#[test]
+fn what_is_left_out_for_its_size_is_named_and_counted() {
+    let laptop = crate::laptop();
+    laptop.sh("git init -q; git commit -q --allow-empty -m first");
+    laptop.ask("c", "run: for n in $(seq 205); do git commit -q --allow-empty -m $n; done; head -c 9000000 /dev/zero > large");
+    let shown = laptop.run("diff c").stdout;
+    ["205 commits on main", "and 5 older", "added    large"]
+        .iter()
+        .for_each(|part| crate::assert_has(&shown, part));
+    crate::assert_has(laptop.run("diff c --patch").stderr, "for their size: large");
+}

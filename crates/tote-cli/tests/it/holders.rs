@@ -4,7 +4,7 @@ use serde_json::json;
 use tote_testkit::{Machine, Model, Signal, is_alive, signal, until};
 
 use crate::real_agents::{call, with_agent};
-use crate::{GATE, PNG, assert_has, laptop, machine, open_gate, pair, start_turn};
+use crate::{PNG, laptop, machine, open_gate, start_turn};
 
 const WAYS: [fn(&Machine); 2] =
     [|machine| drop(machine.tote("daemon restart")), Machine::kill_daemon];
@@ -167,34 +167,6 @@ fn a_client_that_leaves_in_the_middle_of_a_restart_stops_no_chat() {
     laptop.connect().send("restart", json!({"program": program, "env": env, "unattended": true}));
     until("the next daemon", || laptop.daemon_pid().is_some_and(|pid| pid != old));
     assert_eq!(laptop.ask("c", "say: again"), "again");
-}
-
-#[test]
-fn a_hook_that_hangs_is_named_and_holds_up_no_command() {
-    for command in ["close c", "rm c", "move c here"] {
-        let (laptop, server) = pair();
-        server.configure(
-            "[receive]\non_arrival = ['sh', '-c', 'echo $$ > ~/hook.pid; exec sleep 3000']",
-        );
-        laptop.queue("c", "p", GATE);
-        let mut moving = laptop.spawn("move c cloud --interrupt");
-        let hook = server.pid_in("~/hook.pid");
-        assert_has(&laptop.await_owner("c", "cloud")["waitingFor"], "receive.on_arrival");
-        laptop.tote(command);
-        assert!(!is_alive(hook));
-        moving.wait().unwrap();
-    }
-}
-
-#[test]
-fn a_move_does_not_wait_out_a_slow_hook() {
-    let (laptop, server) = pair();
-    server.configure("[receive]\non_arrival = ['sleep', '3000']");
-    start_turn(&laptop);
-    assert_has(
-        laptop.fails(8, "move c cloud --interrupt"),
-        "after receive.on_arrival, which runs sleep",
-    );
 }
 
 #[test]

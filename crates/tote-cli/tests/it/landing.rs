@@ -34,7 +34,10 @@ fn a_dialog_there_refuses_the_move_or_makes_it_exit_8(agent: &str) {
     let (laptop, server) = pair_with(agent, &model);
     server.configure(NOTICES);
     let words = raise_a_dialog(&server, agent);
-    start_streaming(&laptop, &model, &format!("--agent {agent} --terminal"));
+    // A mode in the laptop's settings would travel, and settle that dialog.
+    laptop.write("~/.claude/settings.json", "{}");
+    let mode = if agent == "claude" { "--mode default" } else { "" };
+    start_streaming(&laptop, &model, &format!("--agent {agent} --terminal {mode}"));
 
     for flags in ["--dry-run", ""] {
         assert_has(&laptop.fails(1, &format!("move c cloud {flags}"))["message"], words);

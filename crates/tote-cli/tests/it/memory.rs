@@ -32,7 +32,9 @@ pub(crate) fn as_last_told(model: &Model, path: String) -> String {
 
 #[track_caller]
 fn assert_all_open_on(machine: &Machine, model: &Model, part: &str) {
-    for path in paths_told(model, part).into_iter().map(|path| as_last_told(model, path)) {
+    // The word of a move names only the start of such paths.
+    let whole = paths_told(model, part).into_iter().filter(|path| !path.ends_with("tool_"));
+    for path in whole.map(|path| as_last_told(model, path)) {
         assert!(Path::new(&path).starts_with(&machine.home) && Path::new(&path).exists(), "{path}");
     }
 }

@@ -89,7 +89,7 @@ impl Side {
 impl Walk {
     fn new(seed: u64) -> Walk {
         let (laptop, server, link) = linked_pair();
-        laptop.configure("standby.takeover_after = '3s'");
+        laptop.configure("standby.takeover_after = '3s'\nstandby.come_home = false");
         laptop.sh(&format!(
             "git init -q; for f in a b c; do echo first-$f > $f; done; git add .; git commit -qm first
              git branch old; {RULES}; git add .; git commit -qm rules

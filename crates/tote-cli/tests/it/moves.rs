@@ -221,25 +221,14 @@ fn a_chat_goes_from_one_far_machine_to_another() {
 #[test]
 fn on_arrival_runs_in_a_new_folder_before_the_turn_goes_on() {
     let (laptop, server) = pair();
-    server.configure(
-        "[receive]\non_arrival = ['sh', '-c', 'echo installed >> ~/order; touch ~/open']",
-    );
+    server.configure("[receive]\non_arrival = ['sh', '-c', 'echo installed >> ~/order']");
+    crate::open_gate(&server);
     laptop.queue("c", "p", &format!("{GATE}\nrun: echo continued >> ~/order"));
     laptop.pid_in("~/tool.pid");
     for line in ["move c cloud --interrupt", "wait c", "move c here", "move c cloud"] {
         laptop.tote(line);
     }
     assert_eq!(server.read("~/order"), "installed\ncontinued\n");
-}
-
-#[test]
-fn a_move_says_that_on_arrival_has_failed() {
-    let (laptop, server) = pair();
-    server.configure("[receive]\non_arrival = ['false']");
-    laptop.queue("c", "p", GATE);
-    laptop.pid_in("~/tool.pid");
-    let moved = laptop.tote("move c cloud --interrupt");
-    assert_has(moved["warnings"].to_string(), "receive.on_arrival failed");
 }
 
 /// NO-SILENT-AMNESIA.

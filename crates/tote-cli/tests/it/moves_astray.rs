@@ -46,12 +46,13 @@ fn a_link_that_hangs_during_the_wait_leaves_the_chat_here_and_the_user_is_told()
 }
 
 #[test]
-fn a_waiting_move_that_a_restart_ends_is_reported() {
+fn a_waiting_move_that_a_crash_ends_is_reported() {
     let (laptop, _server, _link) = linked_pair();
     laptop.configure(NOTICES);
     start_turn(&laptop);
     start_waiting_move(&laptop);
-    laptop.tote("daemon restart");
+    laptop.kill_daemon();
+    laptop.tote("ls");
     await_notice(&laptop, "c did not move");
     assert_has(laptop.log("c").field("warning", "text").concat(), "move it again");
 }

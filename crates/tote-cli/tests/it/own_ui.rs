@@ -181,6 +181,8 @@ fn codex_is_adopted_as_soon_as_it_is_quit_though_its_server_has_the_thread() {
 #[test]
 fn codexs_side_chat_ends_no_turn() {
     let model = Model::start();
+    // The last request before the move is the side chat's.
+    model.allow_edits();
     let (laptop, _server) = pair_with("codex", &model);
     laptop.tote("new c --agent codex --terminal --mode agent-full-access");
     laptop.ask("c", "say: damson");

@@ -4,7 +4,6 @@
 use serde_json::{Value, json};
 use tote_testkit::{Fate, Link, Machine, Sshd, is_alive, until};
 
-use crate::standby::QUICK;
 use crate::{assert_has, machine, open_gate, start_turn};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.cache/released");
@@ -82,7 +81,7 @@ fn what_the_release_had_kept_stays_and_is_listed() {
 fn a_covered_chat_is_taken_over_from_the_replica_that_the_release_made() {
     let (mut laptop, mut server) = (released(LATEST, "laptop"), released(LATEST, "server"));
     let link = connect(&laptop, &server);
-    laptop.configure(QUICK);
+    laptop.configure("standby.takeover_after = '6s'");
     laptop.tote("standby c cloud");
     start_turn(&laptop);
     laptop.await_cover("c");
@@ -250,7 +249,9 @@ fn every_command_and_flag_is_still_there() {
     while let Some(command) = commands.pop() {
         let [was, is] = [&old, &new].map(|machine| machine.run(&format!("help {command}")));
         assert_eq!(is.code, 0, "{command}");
-        let flags = was.stdout.split([' ', '\n', ',']).filter(|word| word.starts_with("--"));
+        let options = was.stdout.lines().filter(|line| line.trim_start().starts_with('-'));
+        let flags =
+            options.flat_map(|line| line.split([' ', ','])).filter(|word| word.starts_with("--"));
         flags.for_each(|flag| assert_has(&is.stdout, flag));
         let listed = was.stdout.lines().skip_while(|line| *line != "Commands:").skip(1);
         let names =

@@ -59,7 +59,7 @@ impl Pair {
         on_the_server: &str,
         tighten: impl FnOnce(),
     ) -> Value {
-        let Pair { laptop, server, .. } = self;
+        let Pair { laptop, server, model, .. } = self;
         let script = |commands: &[&str], proof: &str| {
             let lines = commands.iter().map(|command| format!("run: {command}\n"));
             format!("{}run: mkdir {proof}\nsay: done", lines.collect::<String>())
@@ -74,6 +74,9 @@ impl Pair {
         assert_eq!(made(server), "1-here 2-moved");
         laptop.tote("move c here");
 
+        assert!(model.arrivals().iter().all(|arrival| arrival.difference.is_none()));
+        // The power is cut at any moment, also between two writes of the agent to its session.
+        model.allow_edits();
         server.sh("rm -r ~/.tote/rules");
         laptop.tote("standby c cloud");
         let wait = "run: touch ~/waits; until [ -e ~/open ]; do sleep 0.05; done\n";

@@ -64,13 +64,13 @@ fn utf_16_is_refused_by_name_however_it_comes() {
 }
 
 #[test]
-fn a_file_that_is_no_image_is_saved_for_the_agent_while_it_runs() {
+fn a_file_that_is_no_image_is_saved_for_the_agent_as_long_as_the_chat_lasts() {
     let laptop = laptop();
     laptop.write("data.xlsx", b"PK\0\xff");
     let prompt = laptop.tote("send c recall: --file data.xlsx");
     let saved = crate::text(&prompt["reply"]).split(' ').find(|word| word.contains("/data.xlsx"));
     let saved = saved.unwrap().split_inclusive(".xlsx").next().unwrap();
-    laptop.sh(&format!("cmp data.xlsx {saved}; tote close c"));
+    laptop.sh(&format!("tote close c; cmp data.xlsx {saved}; tote rm c"));
     tote_testkit::until("it to be removed", || !std::path::Path::new(saved).exists());
 }
 

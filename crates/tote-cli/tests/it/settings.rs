@@ -66,6 +66,8 @@ fn the_model_goes_back_to_its_default(agent: &str) {
 
 fn a_model_that_is_typed_into_the_ui_holds(agent: &str) {
     let (model, (chosen, part)) = (Model::start(), another_model(agent));
+    // Another model has other tools, or is named in the system prompt.
+    model.allow_edits();
     let (laptop, _server) = pair_with(agent, &model);
     let first = match agent {
         "claude" => "sonnet",

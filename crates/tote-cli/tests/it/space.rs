@@ -40,6 +40,23 @@ mod on_another_disk {
     }
 
     #[test]
+    fn a_standby_whose_disk_is_full_leaves_the_chat_working() {
+        let (laptop, server) = pair();
+        if !shrink(&server) {
+            return;
+        }
+        laptop.configure(crate::standby::QUICK);
+        laptop.tote("standby c cloud");
+        start_turn(&laptop);
+        laptop.await_cover("c");
+        server.sh("cat /dev/zero > ~/filler || true");
+        laptop.queue("c", "next", &format!("{}\nsay: next", "words ".repeat(20_000)));
+        until("the cover to end", || laptop.run("ls").stdout.contains("uncovered: "));
+        crate::open_gate(&laptop);
+        laptop.tote("wait c");
+    }
+
+    #[test]
     fn a_volume_takes_edits_and_its_unmounting_deletes_nothing_unasked() {
         let (laptop, server) = pair();
         if !can_mount(&server) {

@@ -6,8 +6,8 @@ use tote_testkit::{Link, Machine, Model, Run, is_alive, is_stopped, until};
 use crate::real_agents::pair_with;
 use crate::{GATE, NOTICES, assert_has, await_notice, linked_pair, open_gate, start_turn};
 
-/// Long enough that a busy test machine causes no takeover of its own.
-pub(crate) const QUICK: &str = "standby.takeover_after = '6s'";
+/// Long enough that a busy test machine causes no takeover of its own. A chat stays where it lands.
+pub(crate) const QUICK: &str = "standby.takeover_after = '6s'\nstandby.come_home = false";
 
 /// The chat `c` has the standby `cloud`.
 pub(crate) fn pair_with_standby(config: &str) -> (Machine, Machine, Link) {
@@ -107,16 +107,14 @@ fn switching_it_on_says_what_it_costs_and_both_machines_list_it() {
     laptop.tote("new d");
     let said = laptop.run("standby c cloud").stdout.replace(server.home.to_str().unwrap(), "~");
     insta::assert_snapshot!(said, @r"
-    c, d have a standby on cloud, in ~/project.
+    c, d have a standby on cloud, in ~/project. The folder is copied there while a chat works in it.
     A busy chat goes on there when this machine sleeps, or has been silent for 45s.
-    What it costs:
-      - The folder is copied to cloud all the time while a chat works in it.
-      - A busy chat pauses if cloud cannot be reached for 30s. The way out is
-        `tote move c here --take-back`; if cloud is up, the work is then done twice.
+    So it pauses if cloud cannot be reached for 30s; with --takeover sleep it never does.
+    It comes home by itself once this machine is back.
     ");
     assert_eq!(server.read("file"), "one");
     assert_eq!(laptop.tote("new later")["standby"]["machine"], "cloud");
-    assert_has(laptop.run("show c").stdout, "standby   standby on cloud");
+    assert_has(laptop.run("show c").stdout, "here · safe to shut the lid · standby on cloud");
 
     start_turn(&laptop);
     laptop.await_cover("c");
@@ -245,7 +243,7 @@ fn at_logind_s_notice_the_chat_is_handed_over_at_once_with_its_latest_edits() {
     let (laptop, server, _link) = linked_pair();
     let logind = tote_testkit::Logind::on(&laptop);
     laptop.configure(&format!("{NOTICES}\nstandby.takeover_after = '1h'"));
-    laptop.tote("standby c cloud");
+    laptop.tote("standby c cloud --stay");
     until("the inhibitor", || logind.inhibitors() == ["sleep tote delay"]);
     let tool = start_turn(&laptop);
     laptop.await_cover("c");

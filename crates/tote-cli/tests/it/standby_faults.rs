@@ -76,12 +76,12 @@ fn a_take_back_is_the_way_out_and_the_original_never_runs_beside_it() {
     assert_eq!(laptop.tote("last c")["reply"], "through");
 
     link.restore();
-    let held = laptop.await_status(original.as_str().unwrap(), "held");
-    assert_eq!(held["name"], "c-2");
+    until("the original to go", || laptop.run(&format!("show {original}")).code == 4);
+    assert_eq!(laptop.tote("ls").as_array().unwrap().len(), 1);
 }
 
 #[test]
-fn calls_after_the_last_checkpoint_are_named_and_records_never_sent_are_kept_in_a_fork() {
+fn calls_after_the_last_checkpoint_are_named_and_leave_no_second_chat() {
     let (laptop, server, link) = pair_with_standby(QUICK);
     let second_gate = "run: until [ -e ~/again ]; do sleep 0.02; done";
     laptop.queue("c", "p", &format!("{GATE}\nrun: touch unsaved\n{second_gate}\nrun: touch unsent\nrun: case $PWD in */laptop/*) sleep 600;; esac"));
@@ -103,8 +103,8 @@ fn calls_after_the_last_checkpoint_are_named_and_records_never_sent_are_kept_in_
     assert!(!server.path("unsaved").exists());
     assert_has(server.log("c").text_of("p~resume-1"), "touch unsaved");
     link.restore();
-    await_notice(&laptop, "is in the chat c-unsent");
-    assert!(laptop.log("c-unsent").field("tool_began", "title").contains(&"touch unsent"));
+    await_notice(&laptop, "c went on on cloud");
+    assert_eq!(laptop.tote("ls").as_array().unwrap().len(), 1);
     assert!(laptop.path("unsent").exists());
 }
 

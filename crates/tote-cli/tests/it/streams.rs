@@ -200,3 +200,22 @@ fn a_command_runs_at_a_terminal_that_the_link_has_inherited() {
         .terminal((80, 24), "tote exec c -- expr 6 '*' 7; echo left with $?")
         .await_text("42\nleft with 0");
 }
+
+#[test]
+fn a_terminal_that_reads_slowly_gets_the_end_of_the_output() {
+    let (laptop, _server) = pair();
+    laptop.tote("move c cloud");
+    let slow_reader = "import os, pty, time\n\
+        def read(fd):\n    time.sleep(0.02)\n    return os.read(fd, 4096)\n\
+        pty.spawn(['tote', 'exec', 'c', '--', 'seq', '80000'], read)";
+    let output = laptop.sh(&format!("python3 -c {}", quoted(slow_reader)));
+    assert_eq!(output.split_whitespace().next_back(), Some("80000"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let (laptop, _server) = pair();
+    laptop.tote("move c cloud");
+    assert_has(laptop.run("exec c -- echo hi > /dev/full").stderr, "No space left");
+}

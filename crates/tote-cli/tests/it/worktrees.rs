@@ -95,7 +95,8 @@ fn a_conversation_that_went_into_a_worktree_is_adopted_there_from_either_folder(
 fn a_worktree_in_codexs_own_store_lands_beside_its_repository() {
     let model = Model::start();
     let (laptop, server) = pair_with("codex", &model);
-    let own = laptop.terminal((100, 30), "tote codex --worktree 'run: touch mine'");
+    let own =
+        laptop.terminal((100, 30), "tote codex -s workspace-write --worktree 'run: touch mine'");
     own.await_text("Ctrl-\\ detaches");
     laptop.await_record("project", json!({"kind": "turn_ended"}));
     until("the worktree", || text(&laptop.tote("show project")["cwd"]).contains("/.codex/"));

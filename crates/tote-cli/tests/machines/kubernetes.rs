@@ -72,7 +72,7 @@ fn a_pods_ui_and_ports_are_reached_from_the_laptop() {
 fn a_pod_takes_over_as_a_standby() {
     let model = model();
     let (laptop, namespace) = with_pool(&model, "");
-    laptop.configure("standby.takeover_after = '10s'");
+    laptop.configure("standby.takeover_after = '10s'\nstandby.come_home = false");
     start_turn(&laptop, "");
     laptop.tote("standby c pods");
     laptop.await_cover("c");

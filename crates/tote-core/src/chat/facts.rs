@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Stands in the log for the prompt that such a turn lacks.
-const WOKE_BY_ITSELF: &str = "(A job or a timer woke the agent.)";
+pub(crate) const WOKE_BY_ITSELF: &str = "(A job or a timer woke the agent.)";
 
 impl Chat {
     pub fn on_fact(&mut self, fact: Fact, now: Moment) {

@@ -17,6 +17,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use commands::Accepted;
+pub(crate) use facts::WOKE_BY_ITSELF;
 pub use io::*;
 pub use leave::{Arrival, Paused, SAFE_POINT_WAIT, Uptake};
 

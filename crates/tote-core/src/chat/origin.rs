@@ -2,7 +2,7 @@
 
 use super::{Agent, Chat, Ending, Fact, Gate, Remains};
 use crate::transfer::Custody;
-use crate::{Event, Moment, ReleaseReason, ResumeReason, SessionId, Settings};
+use crate::{Event, Moment, Outcome, ReleaseReason, ResumeReason, SessionId, Settings, Topic};
 
 impl Chat {
     /// Logs a conversation as if its host had reported it, and cuts a turn that is still open.
@@ -44,11 +44,24 @@ impl Chat {
         self.log(Event::Forked { session_id });
     }
 
-    /// Carries on from a copy of the log, under a new id, because its owner is gone for good.
-    pub fn replace_lost(&mut self, settings: Settings, now: Moment) {
+    /// Carries on from a copy of the log, under a new id. `place` tells the agent where it is, if
+    /// that is not where the copy has it.
+    pub fn replace_lost(&mut self, settings: Settings, place: Option<String>, now: Moment) {
         self.claim_copy(settings, now);
-        let text = "taken back from a machine that could not be reached: work may be repeated";
+        let text = "this goes on from a copy: what the other machine has done since is not here";
         self.log(Event::Warning { text: text.into() });
+        if let Some(text) = place {
+            self.log(Event::Note { topic: Topic::Place, text });
+        }
+        if self.turn_is_under_way() && self.stopping().is_none() {
+            self.schedule_continuation(ResumeReason::Moved, None);
+            self.interrupt(Outcome::Cut);
+            self.step.effects.clear();
+            self.end_turn(Ending::Cancelled);
+        }
+        if self.history.resume.is_some() {
+            self.log_release(ReleaseReason::Moved);
+        }
         self.recover(Remains::Gone { prompt_in_session: false, ended_processes: vec![] }, now);
     }
 

@@ -4,14 +4,18 @@
 //! owner runs the agent for two thirds of that, from when it sent what was last acknowledged. The
 //! other third is for clocks that drift. The chat's own part is in [`crate::chat`].
 
+mod copies;
+mod homecoming;
 mod owner;
 
 use std::time::Duration;
 
+pub use copies::{Meeting, is_work};
+pub use homecoming::{Away, Homecoming, StaysFor};
 pub use owner::{Checkpoints, Owner, TakeoverOn, Trouble};
 use serde::{Deserialize, Serialize};
 
-use crate::chat::Chat;
+use crate::chat::{Chat, WOKE_BY_ITSELF};
 use crate::transfer::{Custody, Unfit, Verdict};
 use crate::{Event, MachineId, Record, Seq, TransferId, Uptime};
 
@@ -147,11 +151,8 @@ fn ends_a_turn(record: &Record) -> bool {
     matches!(record.event, Event::TurnEnded { .. })
 }
 
-/// Whether a record that the standby never got is worth a fork. The frozen agent's end is not.
+/// Whether a record that the standby never got is worth a fork: only a person's own words are.
 pub fn is_worth_keeping(event: &Event) -> bool {
-    match event {
-        Event::Queued { prompt_id, .. } => !prompt_id.is_continuation() && !prompt_id.is_note(),
-        Event::Update { .. } | Event::ToolBegan { .. } | Event::ToolEnded { .. } => true,
-        _ => false,
-    }
+    matches!(event, Event::Queued { prompt_id, text, .. }
+        if !prompt_id.is_continuation() && !prompt_id.is_note() && text != WOKE_BY_ITSELF)
 }

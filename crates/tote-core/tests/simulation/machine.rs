@@ -43,6 +43,8 @@ pub(crate) struct Machine {
     pub pace: u32,
     /// Its clocks go on.
     pub asleep: bool,
+    /// Its system has announced a sleep.
+    pub is_going_to_sleep: bool,
     /// From its standby, and from those whose standby it is.
     pub partitioned: bool,
     pub full: bool,
@@ -88,7 +90,7 @@ pub(crate) struct Machine {
     rng: Rng,
 }
 
-fn rules() -> Rules {
+pub(crate) fn rules() -> Rules {
     Rules {
         idle_timeout: LEASE,
         job_timeout: JOB_CAP,
@@ -96,7 +98,7 @@ fn rules() -> Rules {
     }
 }
 
-fn settings() -> Settings {
+pub(crate) fn settings() -> Settings {
     Settings {
         name: 1.into(),
         agent: 1.into(),
@@ -118,6 +120,7 @@ impl Machine {
             uptime: Uptime::default(),
             pace: rng.u32(85..=115),
             asleep: false,
+            is_going_to_sleep: false,
             partitioned: false,
             covered: None,
             replication: Replication::default(),

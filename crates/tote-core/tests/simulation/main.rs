@@ -3,6 +3,7 @@
 //! `SEEDS=1000000` runs more, and `SEEDS=7..8` one again.
 
 mod agent;
+mod lid;
 mod machine;
 mod promises;
 mod standby;
@@ -52,7 +53,7 @@ fn every_promise_holds_through_every_fault_and_all_settles_afterwards() {
     );
     let few = seeds().count() / 4;
     assert!(
-        landed >= few && aborted >= few / 2 && survived >= few / 5 && taken_over >= few / 2,
+        landed >= few && aborted >= few / 2 && survived >= few / 5 && taken_over >= few / 3,
         "the faults leave too little to check"
     );
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use tote_core::chat::Chat;
-use tote_core::standby::{Cover, Standby, may_share, may_take_over};
+use tote_core::standby::{
+    Checkpoints, Cover, Owner, Standby, TakeoverOn, Trouble, may_share, may_take_over,
+};
 use tote_core::transfer::{Answer, Custody, Target, Verdict};
 use tote_core::{Event, Record, Seq, TransferId, Uptime};
 
@@ -59,18 +61,35 @@ impl World {
         machine.observe(|chat, _| chat.check_cover(uptime));
         let chat = machine.chat.as_ref().unwrap();
         let (covered, has_work) = (chat.covered().cloned(), chat.has_work());
+        let rules = Owner {
+            takeover_on: Some(self.takeover_on),
+            has_work,
+            is_going_to_sleep: machine.is_going_to_sleep,
+            is_checked: true,
+            checkpoints: if checkpoint.is_some() {
+                Checkpoints::Current
+            } else {
+                Checkpoints::Behind
+            },
+            trouble: Trouble::None,
+        };
         let body = match (covered, choice) {
+            (_, 19) if faults && self.takeover_on == TakeoverOn::Sleep => {
+                return machine.is_going_to_sleep ^= true;
+            }
             (None, _) if !faults => return,
             (_, 0..=4) if !is_superseded => {
                 Body::Checkpoint { folder: machine.folder, seq: chat.last_seq() }
             }
-            (None, 5..=14) if let (Some(_), Some(shared)) = (checkpoint, shared) => {
+            (None, 5..=14) if let Some(shared) = shared.filter(|_| rules.may_take_cover()) => {
+                let is_awake = self.takeover_on == TakeoverOn::Sleep && !machine.is_going_to_sleep;
+                assert!(!is_awake, "NEVER-WAITS: it takes a cover while it is awake");
                 let take = |chat: &mut Chat, _| {
                     chat.take_cover(id, standby_id, TAKEOVER_AFTER, shared, uptime)
                 };
                 return drop(machine.attempt(take));
             }
-            (Some(covered), _) if !has_work || !faults || choice == 5 => {
+            (Some(covered), _) if rules.must_end(&covered) || !faults || choice == 5 => {
                 Body::End(covered.cover.id)
             }
             (Some(_), 6) => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tote_core::chat::{Chat, Refusal};
+use tote_core::standby::TakeoverOn;
 use tote_core::transfer::{Answer, Courier, CourierStep, Custody, Interrupt, Pause, Source};
 use tote_core::{Decision, Extras, Moment, PromptId, Seq, TransferId};
 
@@ -69,6 +70,7 @@ pub(crate) struct World {
     pub unacknowledged: Vec<(PromptId, Seq)>,
     /// In half of all runs, each machine has the next as its standby.
     has_standbys: bool,
+    pub takeover_on: TakeoverOn,
     pub to_standbys: Vec<standby::Message>,
     /// Made after a standby's last checkpoint. They stay in the old owner's folder.
     pub edits_left_behind: u64,
@@ -81,6 +83,7 @@ impl World {
             machines: std::array::from_fn(|number| Machine::new(number as u64, rng.fork())),
             unacknowledged: Vec::new(),
             has_standbys: rng.bool(),
+            takeover_on: if rng.u8(..5) == 0 { TakeoverOn::Sleep } else { TakeoverOn::Silence },
             to_standbys: Vec::new(),
             edits_left_behind: 0,
             rng,

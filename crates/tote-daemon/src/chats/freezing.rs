@@ -74,6 +74,10 @@ impl Slot {
         Ok(())
     }
 
+    pub(crate) fn frozen_at(&self) -> Option<std::time::SystemTime> {
+        self.freezer().stopped_at()
+    }
+
     /// Returns once the freezer has obeyed an order to freeze.
     pub(crate) async fn await_frozen(&self) -> Result<()> {
         tokio::time::timeout(FREEZE_WAIT, self.freezer().frozen())

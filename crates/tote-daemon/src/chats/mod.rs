@@ -6,6 +6,7 @@
 mod agent;
 mod agent_task;
 mod baseline;
+mod draft;
 mod freezing;
 mod here;
 pub(crate) mod notice;
@@ -36,7 +37,7 @@ use tokio::sync::watch;
 use tote_core::chat::Chat;
 use tote_core::standby::Covered;
 use tote_core::transfer::Custody;
-use tote_core::{ChatId, MachineId, Moment, Name, Policy, SessionId, Status, TransferId};
+use tote_core::{ChatId, MachineId, Moment, Name, Policy, Seq, SessionId, Status, TransferId};
 use tote_rpc::api::{ChatView, SetupView};
 use tote_rpc::{Code, Result};
 
@@ -97,12 +98,28 @@ pub(crate) struct Local {
     pub setup: Option<SetupView>,
     /// A take-back made a fork of it here.
     pub forked: bool,
+    /// That fork, until the two have met.
+    pub fork: Option<Fork>,
+    /// It has last left here by a takeover, and is to come home by itself.
+    pub comes_home: bool,
+    /// What the person had typed into its UI here as it was taken over.
+    pub draft: Option<String>,
     /// When a move first tried to bring it here.
     pub first_offered: Option<Moment>,
     pub standby: Option<Choice>,
     /// The standby that has a replica of it.
     pub replicated_to: Option<MachineId>,
     pub replica: Option<Replica>,
+}
+
+/// A chat that goes on from this one's log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub(crate) struct Fork {
+    pub id: ChatId,
+    /// The last record that the two have in common.
+    pub since: Seq,
+    /// Both have worked, and this one has been stopped for that.
+    pub is_stopped: bool,
 }
 
 impl Local {
@@ -227,6 +244,15 @@ impl Slot {
             standby: self.standby_view(summary).or(view.standby),
             ..view
         })
+    }
+
+    /// Adds what only this machine knows to the view of a chat that has left it.
+    pub(crate) fn add_to_far_view(&self, view: &mut ChatView) {
+        self.peek(|summary| {
+            view.left_from_here = summary.is_away() && summary.view.is_some();
+            let is_to_return = summary.is_away() && summary.local.comes_home;
+            view.homecoming = summary.replication.homecoming.clone().filter(|_| is_to_return);
+        });
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<Summary> {

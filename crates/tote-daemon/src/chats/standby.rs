@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tote_agents::uptime;
 use tote_core::chat::Refusal;
 use tote_core::standby::{
     self, Checkpoints, Cover, Covered, Owner, TakeoverOn, calls_for_checkpoint,
 };
 use tote_core::{ChatId, Event, Moment, Record, Seq, Settings, Status, TransferId};
-use tote_rpc::api::{ChatView, HERE, StandbyView};
+use tote_rpc::api::{ChatView, HERE, HomecomingView, StandbyView};
 use tote_rpc::{Code, Error, Result};
 
 use super::setup::Readiness;
@@ -33,6 +34,9 @@ pub(crate) struct Replica {
     pub checkpoint: Option<Seq>,
     pub left_behind: Vec<String>,
     pub cover: Option<Cover>,
+    /// Its owner has announced its sleep, so a prompt need not wait for that machine.
+    #[serde(default)]
+    pub owner_sleeps: bool,
 }
 
 /// The owner's account of its standby. A restart begins it afresh.
@@ -70,6 +74,8 @@ pub(crate) struct Replication {
     /// From the system's notice of sleep until it wakes.
     pub is_going_to_sleep: bool,
     pub hand_over: Option<HandOver>,
+    /// While it is away, and is to come home by itself.
+    pub homecoming: Option<HomecomingView>,
 }
 
 /// Whether what is known of the set-up on the standby is current.
@@ -164,6 +170,13 @@ impl Summary {
         self.covered.as_ref().is_some_and(|covered| covered.is_frozen())
     }
 
+    /// Whether another machine may be running it. Just after a wake, the chat has yet to notice.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        let is_overdue = |covered: &Covered| covered.deadline().is_none_or(|at| at <= uptime());
+        self.covered.as_ref().is_some_and(is_overdue)
+            || self.view().is_ok_and(|view| view.status == Status::InDoubt)
+    }
+
     pub(crate) fn has_work(&self) -> bool {
         self.view.as_ref().is_some_and(ChatView::has_work)
     }
@@ -207,6 +220,7 @@ impl Replica {
             machine: self.owner.clone(),
             standby: Some(StandbyView { machine, covered, behind_ms: 0, problem: None }),
             replica: true,
+            takes_prompts: self.owner_sleeps && self.cover.is_none(),
             ..ChatView::idle(id.clone(), self.settings.clone())
         }
     }

@@ -46,6 +46,11 @@ pub(super) async fn settle(ends: &Ends, step: protocol::Settle) -> Result<Settle
             slot.until_chat(|chat| (chat.agent_is_ready() || !chat.has_agent()).then_some(()));
         let _ = timeout(DIALOG_WAIT, cleared).await;
     }
+    if let Some(draft) = step.draft.or(slot.peek(|summary| summary.local.draft.clone())) {
+        slot.change_local(|local| local.draft = None).await?;
+        let slot = slot.clone();
+        tokio::spawn(async move { slot.restore_draft(&draft).await });
+    }
     let view = slot.view()?;
     let mut settled = Settled { resume: view.resume, problem: view.waiting_for, held_as: None };
     if settled.resume.is_some() {

@@ -94,6 +94,8 @@ pub(super) struct Transfers {
     /// On a standby: held while a replica's log or cover changes.
     pub replicas: Locks<ChatId>,
     pub waits: Waits,
+    /// Held while a chat makes its own move home.
+    pub coming_home: Locks<ChatId>,
     /// An exchange of edits holds this alone, and the chat's moves share it.
     pub syncing: Live<ChatId, tokio::sync::RwLock<()>>,
 }

@@ -167,12 +167,49 @@ impl Moves {
         upkeep::free_folder(&self.here, &self.transfers, Path::new(cwd)).await;
     }
 
+    /// A move that somebody has asked for. It lets a chat that is coming home by itself arrive first.
     pub(crate) async fn start(
         self: &Arc<Self>,
         caller: &Caller,
         request: api::Move,
     ) -> Result<TransferId> {
         self.links.remember_env(request.env.as_ref());
+        let Some(slot) = self.here.chats.get(route::find(caller, &request.chat).await?.id()) else {
+            return self.begin(caller, request).await;
+        };
+        let _alone = self.transfers.coming_home.lock(slot.id.clone()).await;
+        let summary = slot.summary();
+        if !summary.local.comes_home || request.dry_run {
+            return self.begin(caller, request).await;
+        } else if request.to.as_str() == HERE
+            && summary.custody == Custody::Owned
+            && !summary.is_in_doubt()
+        {
+            // It has done by itself what was asked, so the move has succeeded.
+            let id: TransferId = random_id();
+            let moved = api::Moved::to(HERE.into(), slot.view()?.cwd, id.clone());
+            let moved = Some(api::Moved { resume: slot.view()?.resume, ..moved });
+            self.open_report(&id, &slot.id)?
+                .send_modify(|news| *news = Ok(Progress { moved, ..Progress::default() }));
+            let (moves, report) = (self.clone(), id.clone());
+            tokio::spawn(async move { moves.close_report(&report).await });
+            return Ok(id);
+        }
+        let stays_where_it_is_put = request.to.as_str() != HERE && summary.is_away();
+        let begun = self.begin(caller, request).await;
+        if stays_where_it_is_put
+            && begun.as_ref().err().is_none_or(|error| error.code == Code::Usage)
+        {
+            slot.change_local(|local| local.comes_home = false).await?;
+        }
+        begun
+    }
+
+    pub(super) async fn begin(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: api::Move,
+    ) -> Result<TransferId> {
         let target = match self.pools.named(&request.to) {
             Some(pool) => Destination::Pool(pool),
             None => Destination::Machine(self.machine_called(request.to.as_str())?),
@@ -421,7 +458,7 @@ pub(crate) async fn diff(caller: &Caller, request: api::Diff) -> Result<Vec<File
             .error(why)
             .hint("`tote diff` shows what a chat has changed on another machine since it left here")
     };
-    let view = route::on_owner(caller, api::Show { chat: request.chat }).await?;
+    let view = route::certain(caller, &request.chat).await?;
     let Place::Far(link, chat) = route::find(caller, view.id.as_str()).await? else {
         return Err(nothing("the chat is on this machine"));
     };

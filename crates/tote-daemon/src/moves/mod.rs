@@ -42,7 +42,7 @@ pub(crate) use offer::root_of;
 pub(crate) use remote::push_access;
 pub(crate) use standby::{Standbys, end_cover_for_good};
 pub(crate) use sync::sync;
-pub(crate) use take_back::take_back;
+pub(crate) use take_back::{go_on_from, take_back};
 use tote_core::scene::some_of;
 pub(crate) use undo::{restorable, undo};
 use words::{folder_error, likely_missed, names_of, neighbours};

@@ -7,11 +7,14 @@ use tote_agents::Versions;
 use tote_core::chat::Paused;
 use tote_core::standby::Cover;
 use tote_core::transfer::{Bar, Interrupt, Seal};
-use tote_core::{ChatId, MachineId, Name, Policy, Resume, Seq, SessionId, Settings, TransferId};
+use tote_core::{
+    ChatId, MachineId, Moment, Name, Policy, Resume, Seq, SessionId, Settings, TransferId,
+};
 use tote_folder::{Holdings, Part};
-use tote_rpc::api::{Env, FileChange, OnConflict};
+use tote_rpc::api::{ChatView, Env, FileChange, OnConflict};
 use tote_rpc::{Code, Context, Error, Result, data, methods};
 
+use crate::chats::Fork;
 use crate::chats::setup::{IfFailed, Readiness, SetupWish};
 use crate::store::tables::Tip;
 
@@ -81,7 +84,7 @@ methods! {
     "transfer_commit" => pub(crate) struct Commit { transfer_id: TransferId } -> ();
     "transfer_abort" => pub(crate) struct Abort { transfer_id: TransferId, bar: Option<Bar> } -> Aborted;
     /// Answers once the agent of a chat that has landed is up, or has failed.
-    "transfer_settle" => pub(crate) struct Settle { chat: ChatId } -> Settled;
+    "transfer_settle" => pub(crate) struct Settle { chat: ChatId, draft: Option<String> } -> Settled;
     /// Waits for that agent to take up its turn, and says why if it does not.
     "transfer_at_work" => pub(crate) struct IsAtWork { chat: ChatId } -> AtWork;
     /// The files that differ, by a whole scan, from what was sent.
@@ -97,7 +100,7 @@ methods! {
     /// Makes or renews a chat's replica, in the folder that `terms.transferId` has opened.
     "standby_join" => pub(crate) struct Join { terms: Receive } -> Welcome;
     /// A chunk of the checkpoint that began at record `seq`. The last one makes it whole, and answers whether the agent's settings in the folder have changed.
-    "standby_write" => pub(crate) struct WriteCheckpoint { transfer_id: TransferId, chat: ChatId, seq: Seq, chunk: Chunk } -> bool;
+    "standby_write" => pub(crate) struct WriteCheckpoint { transfer_id: TransferId, chat: ChatId, seq: Seq, chunk: Chunk, owner_sleeps: bool } -> bool;
     /// Starts the agent as a takeover would, to show that it is signed in and meets no dialog.
     "standby_check" => pub(crate) struct CheckReplica { chat: ChatId } -> ();
     /// Starts the set-up of the replica's folder if need be, and answers at its end or after a second.
@@ -115,15 +118,23 @@ methods! {
         /// It has no more records for now. With `givenUp`, the standby need not wait.
         is_all: bool,
     } -> Updated;
+    /// The owner is awake. Answers with those of these chats that have gone on here from their replicas.
+    "standby_awake" => pub(crate) struct Awake { chats: Vec<ChatId> } -> Vec<ChatId>;
+    /// What has gone on here from the chat's replica, if anything has.
+    "standby_fork" => pub(crate) struct ForkOf { chat: ChatId } -> Option<FarFork>;
+    /// Stops a chat that runs beside the owner's. It is deleted unless it has worked after the record `since`.
+    "standby_stop" => pub(crate) struct StopUnattended { chat: ChatId, since: Seq } -> Option<Stopped>;
+    /// What a chat that is to come home is doing. `line` goes into its UI's status line.
+    "standby_doings" => pub(crate) struct AskDoings { chat: ChatId, line: Option<String> } -> Doings;
     /// Answers within 20 s whether the daemon is about to stop.
     "standby_await_closing" => pub(crate) struct AwaitClosing {} -> bool;
     /// Bars the cover, unless it has landed.
     "standby_end" => pub(crate) struct EndCover { chat: ChatId, cover_id: TransferId } -> CoverEnd;
 
-    /// Waits up to 20 s for a moment with no tool running, at which the folder has changed since this id last sent it. Without an id, any such moment will do.
-    "sync_wait" => pub(crate) struct SyncWait { chat: ChatId, transfer_id: Option<TransferId> } -> bool;
+    /// Waits up to 20 s for a moment with no tool running, at which the folder has changed since this id last sent it. Without an id, any such moment will do. With `midTool` a long tool is not waited out.
+    "sync_wait" => pub(crate) struct SyncWait { chat: ChatId, transfer_id: Option<TransferId>, mid_tool: bool } -> bool;
     /// Begins to send the folder of a chat that stays. The id may be used again.
-    "sync_offer" => pub(crate) struct SyncOffer { transfer_id: TransferId, chat: ChatId, include: Vec<String> } -> Offer;
+    "sync_offer" => pub(crate) struct SyncOffer { transfer_id: TransferId, chat: ChatId, include: Vec<String>, mid_tool: bool } -> Offer;
     /// The first read says what the other machine has.
     "sync_read" => pub(crate) struct SyncRead { transfer_id: TransferId, held: Option<Packed> } -> Option<Chunk>;
     "sync_done" => pub(crate) struct SyncDone { transfer_id: TransferId, taken: Taken } -> ();
@@ -199,7 +210,7 @@ data! {
         pieces: Packed,
     }
 
-    pub(crate) struct Begun { #[serde(flatten)] paused: Paused, sealing: Option<Sealing> }
+    pub(crate) struct Begun { #[serde(flatten)] paused: Paused, sealing: Option<Sealing>, draft: Option<String> }
 
     pub(crate) struct Sealing { seal: Option<Seal>, chunk: Option<Chunk> }
 
@@ -221,7 +232,21 @@ data! {
         kept: Seq,
         /// The folder as it was taken over.
         snapshot: Option<TransferId>,
+        at: Option<Moment>,
     }
+
+    pub(crate) struct FarFork {
+        #[serde(flatten)] fork: Fork,
+        name: Name,
+        has_worked: bool,
+        /// The folder as it went on.
+        snapshot: Option<TransferId>,
+    }
+
+    pub(crate) struct Doings { chat: ChatView, draft: Option<String>, draft_is_whole: bool, has_jobs: bool }
+
+    /// A chat that has been stopped and kept.
+    pub(crate) struct Stopped { name: Name, last_words: String }
 
     pub(crate) struct Cleaning {
         what: String,

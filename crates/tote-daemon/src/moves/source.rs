@@ -184,6 +184,11 @@ pub(super) async fn begin(ends: &Ends, step: protocol::Begin) -> Result<Begun> {
     let (slot, id) =
         (find_here(&ends.here, &step.chat)?, step.transfer_id.unwrap_or_else(random_id));
     ends.update(&id, |end| end.begun = Some(slot.clone()))?;
+    // During a turn it would be out of date by the time of the pause.
+    let draft = match slot.view()?.busy {
+        true => None,
+        false => slot.draft().await.map(|draft| draft.text),
+    };
     let begun = slot
         .open()
         .await?
@@ -213,9 +218,11 @@ pub(super) async fn begin(ends: &Ends, step: protocol::Begin) -> Result<Begun> {
             let since = now();
             let sealing = Some(seal(ends, step).await?);
             paused.paused_ms += now().since(since).as_millis() as u64;
-            Ok(Begun { paused, sealing })
+            Ok(Begun { paused, sealing, draft })
         }
-        (Pause::Prompt(paused) | Pause::Late(paused), _) => Ok(Begun { paused, sealing: None }),
+        (Pause::Prompt(paused) | Pause::Late(paused), _) => {
+            Ok(Begun { paused, sealing: None, draft })
+        }
         (Pause::CalledOff, _) => {
             Err(Code::Refused.error("the move was called off before the chat had paused"))
         }
@@ -243,6 +250,7 @@ pub(super) async fn seal(ends: &Ends, step: protocol::SealUp) -> Result<Sealing>
     let mut open = source.slot.open().await?;
 
     open.local.root = Some(source.root.clone());
+    open.local.comes_home = false;
     open.local.left_by = source.folder.as_ref().map(|_| id.clone());
     if let Some((records, _)) = source.folder.clone() {
         let id = id.clone();

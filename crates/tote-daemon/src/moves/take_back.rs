@@ -1,21 +1,22 @@
 //! The way out when the machine that has a chat is gone for good: a fork of our copy, under a new
 //! id, so that no id ever has two owners.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use tote_agents::Place;
 use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
-use tote_core::{ChatId, Settings, Status};
-use tote_rpc::api::{self, ChatView};
+use tote_core::{ChatId, SessionId, Settings, Status};
+use tote_folder::Review;
+use tote_rpc::api::{self, ChatView, Env};
 use tote_rpc::{Code, Context, Error, Result};
 
-use crate::chats::{CHATS, Local, Open, Slot, Summary};
-use crate::route::Caller;
-use crate::route::{find, on_owner};
+use super::placing;
+use super::standby::vet_again;
+use super::target::Target;
+use crate::chats::{CHATS, Fork, Local, Open, Slot, Spare, Summary};
+use crate::route::{Caller, find, on_owner};
 use crate::store::tables;
-use crate::{blocking, random_id};
+use crate::{blocking, lock, random_id};
 
 pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result<ChatView> {
     let (here, place) = (&caller.here, find(caller, &request.chat).await?);
@@ -34,8 +35,22 @@ pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result
             ))
             .hint("move it without --take-back"));
     }
+    go_on_from(&original, request.env).await?.view()
+}
+
+/// Forks a copy whose owner cannot be asked, and returns the fork.
+pub(crate) async fn go_on_from(original: &Arc<Slot>, env: Option<Env>) -> Result<Arc<Slot>> {
+    let here = &original.here;
+    let mut draft = None;
     if original.peek(|summary| summary.is_frozen() && !summary.local.forked) {
+        draft = original.draft().await;
         original.stand_down().await?;
+    }
+    let mut place = None;
+    if let Some(replica) =
+        original.summary().local.replica.filter(|_| !original.peek(|it| it.local.forked))
+    {
+        place = Some(Target::new(here, vet_again(here, original, &replica, true).await?)?);
     }
     let mut open = original.open().await?;
     let _naming = here.naming.lock().await;
@@ -59,33 +74,50 @@ pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result
     };
     // Part of a log may have come back since it left. What it runs, where and how is ours to say.
     let settings = Settings { name, ..view.settings() };
-    if view.replica {
-        restore_session(&mut open, &original, &settings).await?;
+    let (mut note, mut spare) = (None, Spare::default());
+    if let Some(target) = place {
+        let left_behind =
+            old.local.replica.as_ref().map(|it| it.left_behind.clone()).unwrap_or_default();
+        let review = Review { left_behind, ..Review::default() };
+        spare = Spare {
+            setup: target.setup_at_landing(&review),
+            trusted: target.brings_trust(),
+            has_arrived: true,
+            host: None,
+        };
+        note = Some(settle_in(target, open.chat().history().resumable().cloned(), review).await?);
     }
     let Local { args, standby, .. } = old.local;
+    let id: ChatId = random_id();
     open.local.forked = true;
+    open.local.fork = Some(Fork { id: id.clone(), since: old.tip.seq, is_stopped: false });
     let local = Local { args, standby, ..Local::default() };
-    let slot = copy_of(&mut open, &original, random_id(), local).await?;
+    let slot = copy_of(&mut open, original, id, local, None).await?;
     drop(open);
     let mut open = slot.open().await?;
-    open.set_env(request.env);
+    open.set_env(env);
+    open.set_spare(spare);
     let begin = |chat: &mut Chat, now| {
-        chat.replace_lost(settings, now);
+        chat.replace_lost(settings, note, now);
+        if let Some(draft) = draft {
+            chat.warn(format!("you had typed this, and not sent it: {}", draft.text), now);
+        }
         Ok::<(), Error>(())
     };
     open.attempt(None, begin).await??;
-    slot.view()
+    drop(open);
+    Ok(slot)
 }
 
-/// The agent's store may have the session as it was when the chat last ran here.
-async fn restore_session(open: &mut Open, replica: &Slot, settings: &Settings) -> Result<()> {
-    let Some(session) = open.chat().history().resumable().cloned() else { return Ok(()) };
-    let (env, cwd) = (open.session_env().await?, settings.cwd.clone());
-    let agent = replica.here.config.get().agent(&settings.agent)?;
-    let vault = replica.here.home.vault(&replica.id);
+/// Gives the agent the replica's session, and returns what to tell it of its place.
+async fn settle_in(target: Target, session: Option<SessionId>, review: Review) -> Result<String> {
     blocking(move || {
-        let place = Place { env: &env, cwd: Path::new(&cwd), session: &session };
-        vault.restore(&agent, place).context("the agent's session could not be put in place")
+        let vault = target.slot.here.home.vault(&target.slot.id);
+        lock(&target.staged).has_session = !vault.is_torn()
+            && session.as_ref().is_some_and(|session| !vault.own_files(session).is_empty());
+        let placed = placing::settle_in(&target, session)?;
+        target.records().mark_as_used();
+        Ok(placing::note(&target, &placed, &review, true))
     })
     .await
 }
@@ -97,10 +129,12 @@ pub(super) async fn copy_of(
     original: &Slot,
     id: ChatId,
     local: Local,
+    view: Option<ChatView>,
 ) -> Result<Arc<Slot>> {
     let (here, old) = (&original.here, original.summary());
     let copy = Summary {
         tip: old.tip,
+        view,
         local,
         ..Summary::new(id, Custody::Away { owner: here.id.clone() })
     };

@@ -59,9 +59,9 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
     live.into_iter().for_each(|view| drop(add(view)));
     let mut chats: Vec<ChatView> = by_id.into_values().collect();
     for chat in &mut chats {
-        let has_left = |summary: &Summary| summary.is_away() && summary.view.is_some();
-        chat.left_from_here =
-            caller.here.chats.get(&chat.id).is_some_and(|slot| slot.peek(has_left));
+        chat.left_from_here = false;
+        chat.homecoming = None;
+        caller.here.chats.get(&chat.id).iter().for_each(|slot| slot.add_to_far_view(chat));
     }
     chats.sort_by(|a, b| {
         (a.machine != HERE, &a.machine, &a.name).cmp(&(b.machine != HERE, &b.machine, &b.name))

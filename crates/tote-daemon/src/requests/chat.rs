@@ -15,8 +15,9 @@ use tote_rpc::{Code, Context, Error, Result};
 
 use super::catalogue::name_taken;
 use crate::chats::{Slot, Summary};
+use crate::moves::go_on_from;
 use crate::random_id;
-use crate::route::{Caller, ChatRequest};
+use crate::route::{Caller, ChatRequest, Place, find};
 use crate::store::tables;
 
 const LOG_WAIT: Duration = Duration::from_secs(20);
@@ -52,6 +53,14 @@ macro_rules! about_a_chat {
 /// The id is chosen here, so that a prompt whose answer was lost can be sent again safely.
 pub(super) async fn send(caller: &Caller, mut request: api::Send) -> Result<Sent> {
     let id = request.prompt_id.get_or_insert_with(random_id).clone();
+    if !caller.is_link()
+        && let Ok(Place::Here(slot)) = find(caller, &request.chat).await
+        && slot.peek(|summary| {
+            !summary.local.forked && summary.view().is_ok_and(|view| view.takes_prompts)
+        })
+    {
+        request.chat = go_on_from(&slot, request.env.clone()).await?.id.to_string();
+    }
     crate::route::on_owner(caller, request).await.map_err(|error| match error.code {
         Code::Unreachable if error.hint.is_none() => error.hint(format!(
             "the prompt may have arrived; sent again with --prompt-id {id}, it runs only once"

@@ -34,6 +34,9 @@ impl api::Request for ReviewFor {
 }
 
 pub(super) async fn review(caller: &Caller, request: api::Review) -> Result<Reviewed> {
+    if !caller.is_link() {
+        crate::route::certain(caller, &request.chat).await?;
+    }
     on_owner(caller, ReviewFor { request, another_machine: caller.is_link() }).await
 }
 

@@ -27,7 +27,7 @@ use tote_rpc::{Code, Result, wire};
 
 use crate::chats;
 use crate::moves::{self, Step, protocol};
-use crate::route::on_owner;
+use crate::route::{self, on_owner};
 
 pub(crate) async fn dispatch(
     peer: &Peer,
@@ -85,6 +85,10 @@ pub(crate) async fn dispatch(
         protocol::IsAtWork as step => step.serve(ends).await,
         protocol::Update as step => step.serve(ends).await,
         protocol::AwaitClosing as step => step.serve(ends).await,
+        protocol::Awake as step => step.serve(ends).await,
+        protocol::ForkOf as step => step.serve(ends).await,
+        protocol::StopUnattended as step => step.serve(ends).await,
+        protocol::AskDoings as step => step.serve(ends).await,
         protocol::EndCover as step => step.serve(ends).await,
         protocol::WriteCheckpoint as step => step.serve(ends).await,
     }
@@ -100,6 +104,7 @@ pub(crate) async fn dispatch(
         api::Holdings as request => holdings::holdings(here, request).await,
         api::List as _ => Ok(catalogue::list(caller).await),
         api::Show as request => on_owner(caller, request).await,
+        api::Locate as request => route::certain(caller, &request.chat).await,
         api::Send as request => chat::send(caller, request).await,
         api::Last as request => on_owner(caller, request).await,
         api::Queue as request => on_owner(caller, request).await,

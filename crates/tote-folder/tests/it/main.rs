@@ -8,6 +8,7 @@ mod ignored;
 mod kept;
 mod layouts;
 mod merges;
+mod needs;
 mod setups;
 mod states;
 

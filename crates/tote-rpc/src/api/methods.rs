@@ -110,6 +110,8 @@ methods! {
 
     "list" => pub struct List {} -> Vec<ChatView>;
     "show" => pub struct Show { chat: String } -> ChatView;
+    /// The same, but it waits up to 10 s for a chat that is in doubt, and fails if that stays so.
+    "locate" => pub struct Locate { chat: String } -> ChatView;
     /// Answers once the prompt is on disk.
     "send" => pub struct Send {
         chat: String,

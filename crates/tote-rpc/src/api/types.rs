@@ -75,6 +75,19 @@ data! {
         /// It is on another machine, and has run here before.
         #[serde(default)]
         left_from_here: bool,
+        /// It has been taken over from here, and comes home by itself.
+        homecoming: Option<HomecomingView>,
+        /// Of a replica: its owner is asleep, so a prompt makes it go on here, under a new id.
+        #[serde(default)]
+        takes_prompts: bool,
+    }
+
+    #[derive(PartialEq)]
+    pub struct HomecomingView {
+        /// The folder here has what the chat has done.
+        files_are_current: bool,
+        /// What it waits for, or what stands in its way.
+        next: String,
     }
 
     #[derive(PartialEq)]
@@ -380,6 +393,8 @@ impl ChatView {
             setup: None,
             replica: false,
             left_from_here: false,
+            homecoming: None,
+            takes_prompts: false,
         }
     }
 
@@ -403,14 +418,52 @@ impl ChatView {
 
     /// It has no work, or a standby would go on with that.
     pub fn is_safe_to_leave(&self) -> bool {
-        !self.has_work() || self.standby.as_ref().is_some_and(|standby| standby.covered)
+        !self.has_work()
+            || self.machine != HERE
+            || self.standby.as_ref().is_some_and(|standby| standby.covered)
     }
 
-    /// Whether it is safe to shut the lid on this chat. None if it has no standby.
-    pub fn standby_in_words(&self) -> Option<String> {
+    /// One line for every face: where the chat is, whether the lid can be shut, and whether the files
+    /// here are current. None for a chat that has never had to do with another machine.
+    pub fn whereabouts(&self) -> Option<String> {
+        let machine = &self.machine;
+        let parts = match &self.homecoming {
+            _ if self.replica => return self.cover_in_words(),
+            Some(HomecomingView { files_are_current: true, next }) => {
+                [format!("on {machine}"), "files here are current".into(), next.clone()]
+            }
+            Some(HomecomingView { next, .. }) => {
+                [format!("on {machine}"), "files here are old".into(), next.clone()]
+            }
+            None if self.left_from_here => {
+                return Some(format!("on {machine} · files here may be old"));
+            }
+            None if machine != HERE => return self.cover_in_words(),
+            None if self.status == Status::InDoubt => {
+                let standby = &self.standby.as_ref()?.machine;
+                return Some(format!(
+                    "paused: {standby} cannot be reached, and may have taken over"
+                ));
+            }
+            None => {
+                let lid = if self.is_safe_to_leave() {
+                    "safe to shut the lid"
+                } else {
+                    "keep the lid open"
+                };
+                [HERE.into(), lid.into(), self.cover_in_words()?]
+            }
+        };
+        Some(parts.join(" · "))
+    }
+
+    fn cover_in_words(&self) -> Option<String> {
         let StandbyView { machine, covered, behind_ms, problem } = self.standby.as_ref()?;
         let cover = match (covered, problem) {
             (true, _) if self.replica => format!("goes on here if {} falls silent", self.machine),
+            (false, _) if self.takes_prompts => {
+                format!("{} is asleep; a prompt goes on here", self.machine)
+            }
             (false, _) if self.replica => "nothing to take over".into(),
             (true, Some(problem)) => format!("covered by {machine}, but {problem}"),
             (true, None) if *behind_ms < CURRENT_WITHIN_MS => format!("covered by {machine}"),

@@ -49,6 +49,8 @@ struct State {
     early: Option<Sealing>,
     last_chunk: Option<Chunk>,
     paused: Option<(Paused, Instant)>,
+    /// What the person had typed into the agent's UI.
+    draft: Option<String>,
     cwd: String,
     outcome: Outcome,
     trouble: Option<Error>,

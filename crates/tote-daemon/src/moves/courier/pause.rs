@@ -26,7 +26,7 @@ impl MoveTask {
         self.report(|progress| progress.phase = Phase::WaitingForSafePoint);
         let (BothEnds { source, target }, id) = (self.ends()?.clone(), self.job.id.clone());
         // A turn is not worth cutting for a target that has gone meanwhile.
-        let (Begun { paused, sealing }, since) = tokio::select! {
+        let (Begun { paused, sealing, draft }, since) = tokio::select! {
             biased;
             error = target.closed() => return Err(error),
             begun = self.await_pause(source.clone()) => begun?,
@@ -36,7 +36,9 @@ impl MoveTask {
             let warning = "its turn was cut and will not go on by itself (see auto_resume_delays_ms): send it a prompt";
             self.state.outcome.warnings.push(warning.into());
         }
-        (self.state.paused, self.state.early) = (Some((paused, since)), sealing);
+        self.state.paused = Some((paused, since));
+        self.state.early = sealing;
+        self.state.draft = draft;
         self.report(|progress| progress.phase = Phase::Paused);
         Ok(())
     }

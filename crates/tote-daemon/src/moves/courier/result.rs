@@ -17,7 +17,8 @@ impl MoveTask {
         let Some((_, name)) = self.request.clone() else {
             return self.call(&self.job.source, commit).await;
         };
-        let settle = protocol::Settle { chat: self.job.chat.clone() };
+        let settle =
+            protocol::Settle { chat: self.job.chat.clone(), draft: self.state.draft.take() };
         let settling =
             async { (self.call(&self.job.target, settle).await, self.moved(None).pause_ms) };
         let (committed, (settled, pause_ms)) =

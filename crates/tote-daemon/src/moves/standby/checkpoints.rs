@@ -11,6 +11,7 @@ use tote_rpc::api::ChatView;
 use tote_rpc::{Code, Result};
 
 use super::drop_replica;
+use super::forks::is_forked;
 use super::keeper::{Keeper, retry_delay};
 use super::sender::Member;
 use crate::chats::{HandOver, SetupCheck, Summary, Wish, notice};
@@ -46,7 +47,11 @@ impl Keeper {
         loop {
             // A frozen chat may have been taken over, and its files must not follow it.
             self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
-            match self.checkpoint(wish, &mut member).await {
+            let outcome = self.checkpoint(wish, &mut member).await;
+            if outcome == Err(is_forked()) {
+                member = None;
+            }
+            match outcome {
                 Ok(settings) => {
                     failures = 0;
                     was_due = self.await_next(&settings, &mut member, was_due).await;
@@ -193,7 +198,7 @@ impl Keeper {
             }
             None => links.named(wish.machine.as_str())?,
         };
-        link.client().await?;
+        self.meet_fork(&link).await?;
         drop_replica(links, slot, Some(&link.id())).await;
         slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
         Ok(Member::new(transfers, slot, &wish, root, link.id()))

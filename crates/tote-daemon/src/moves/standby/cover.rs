@@ -12,8 +12,8 @@ use tote_core::transfer::Unfit;
 use tote_core::{MachineId, Record, Seq, Uptime};
 use tote_rpc::{Code, Error, Result};
 
-use super::call;
 use super::keeper::{Keeper, retry_delay};
+use super::{call, drop_replica};
 use crate::chats::{Replication, Slot, Summary};
 use crate::links::Link;
 use crate::moves::protocol::{AwaitClosing, CoverEnd, EndCover, Update, Updated};
@@ -21,6 +21,8 @@ use crate::store::tables::{self, Tip};
 use crate::{now, random_id};
 
 const PAGE_BYTES: usize = 512 << 10;
+const EAGER_RETRIES: u32 = 200;
+const EAGER_RETRY: Duration = Duration::from_millis(300);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// What is known of the replica's log and cover.
@@ -74,7 +76,13 @@ impl Keeper {
                 self.slot.peek(|summary| (summary.covered.clone(), summary.replication.attempt));
             match covered {
                 Some(Covered { cover, .. }) => {
-                    sleep(retry_delay(&error, failures).min(cover.renew_every() / 2)).await;
+                    // A network that comes back after a wake should be noticed at once.
+                    let longest = if failures < EAGER_RETRIES {
+                        EAGER_RETRY
+                    } else {
+                        cover.renew_every() / 2
+                    };
+                    sleep(retry_delay(&error, failures).min(longest)).await;
                     tokio::select! {
                         () = self.standbys.links.until_known(&cover.standby) => {}
                         () = self.slot.until(|summary| summary.covered.is_none()) => {}
@@ -234,7 +242,14 @@ impl Keeper {
                     chat.end_cover(&bar, now);
                     chat.covered().map_or(Ok(()), |_| Err(Refusal::StaleTransfer))
                 };
-                Ok(self.slot.open().await?.attempt(None, end).await??)
+                let was_taken_back = self.slot.peek(|summary| summary.local.fork.is_some());
+                self.slot.open().await?.attempt(None, end).await??;
+                if was_taken_back {
+                    // It never ran again, so its fork has all that it has.
+                    drop_replica(&self.standbys.links, &self.slot, None).await;
+                    self.slot.remove().await?;
+                }
+                Ok(())
             }
         }
     }

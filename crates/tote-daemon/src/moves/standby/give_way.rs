@@ -1,24 +1,28 @@
 //! An owner has learnt that its standby took over.
 
+use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tote_core::chat::Chat;
-use tote_core::scene::brief;
+use tote_core::scene::{brief, some_of};
 use tote_core::standby::{Cover, is_worth_keeping};
-use tote_core::{ChatId, Name, Outcome, Seq, Settings, Status};
-use tote_folder::Records;
+use tote_core::{ChatId, Event, Name, Outcome, Seq, Settings, Status, TransferId};
+use tote_folder::{LastRun, Records};
 use tote_rpc::api::{self, ChatView};
-use tote_rpc::{Error, Result};
+use tote_rpc::{Code, Error, Result};
 
+use super::Standbys;
 use super::keeper::Keeper;
-use super::{Standbys, call};
+use crate::blocking;
 use crate::chats::{Choice, Local, Summary, notice};
 use crate::links::Link;
 use crate::moves::offer::root_of;
 use crate::moves::protocol::Takeover;
 use crate::moves::take_back::copy_of;
-use crate::moves::upkeep;
+use crate::moves::{folder_error, upkeep};
+use crate::route::{Caller, on_owner};
 use crate::store::tables;
 
 /// After a wake, for the network to come back.
@@ -26,9 +30,31 @@ const NEWS_TRIES: u32 = 10;
 const NEWS_RETRY: Duration = Duration::from_secs(2);
 
 impl Keeper {
+    /// The person may edit for hours before the takeover is known here, and a merge needs what was before.
+    pub(super) async fn prepare_for_merges(&self) -> Infallible {
+        loop {
+            self.slot.until(Summary::is_frozen).await;
+            let _ = self.standbys.is_asleep.subscribe().wait_for(|is_asleep| !is_asleep).await;
+            let slot = self.slot.clone();
+            let prepare = move || {
+                let records = Records::new(&slot.here.home.folders(), &slot.root()?);
+                records.prepare_for_merges().map_err(folder_error)
+            };
+            if let Err(error) = blocking(prepare).await {
+                tracing::warn!("chat {}: {error}", self.slot.id);
+            }
+            self.slot.until(|summary| !summary.is_frozen()).await;
+            if self.slot.peek(|summary| summary.removed) {
+                return std::future::pending().await;
+            }
+        }
+    }
+
     /// Each step can be done again, should the daemon end before the last.
     pub(super) async fn give_way(&self, cover: &Cover, takeover: Takeover) -> Result<()> {
         let (slot, here) = (&self.slot, &self.slot.here);
+        let (draft, frozen_at) = (slot.draft().await.map(|draft| draft.text), slot.frozen_at());
+        let may_have_written = self.may_have_written().await?;
         slot.stand_down().await?;
         let (summary, view) = (slot.summary(), slot.view()?);
         // FAR-SIDE-IS-A-GUEST: it cannot take away what it has acknowledged.
@@ -38,13 +64,87 @@ impl Keeper {
             false => None,
         };
         let root = root_of(view.cwd.as_ref(), &here.user_home()).await?;
+        let mut remarks =
+            fork.map(|fork| format!(" What you typed that never got there is in the chat {fork}."));
+        if let Some((snapshot, at)) =
+            takeover.snapshot.clone().zip(takeover.at).filter(|_| may_have_written)
+        {
+            let taken_back =
+                self.note_late_writes(root.clone(), snapshot, at.into(), frozen_at).await;
+            if let Some(files) = taken_back.ok().filter(|files| !files.is_empty()) {
+                let remark = format!(
+                    " Its last writes here give way, and `tote undo --list` has them: {}.",
+                    some_of(&files)
+                );
+                remarks = Some(remarks.unwrap_or_default() + &remark);
+            }
+        }
         upkeep::tidy_later(Records::new(&here.home.folders(), &root));
-        slot.change_local(|local| (local.root, local.left_by) = (Some(root), takeover.snapshot))
-            .await?;
+        let comes_home = summary.local.forked || self.standbys.is_to_come_home(slot, &summary);
+        slot.change_local(|local| {
+            local.root = Some(root);
+            local.left_by = takeover.snapshot;
+            local.comes_home = comes_home;
+            local.draft = draft.or(local.draft.take());
+            if let Some(fork) = &mut local.fork {
+                fork.since = kept;
+            }
+        })
+        .await?;
         let link = self.link_to(&cover.standby)?;
         slot.rewind(kept, cover.standby.clone()).await?;
-        tokio::spawn(tell(self.standbys.clone(), link, view, fork));
+        self.standbys.bring_home(slot);
+        if !summary.local.forked {
+            tokio::spawn(tell(self.standbys.clone(), link, view, remarks.unwrap_or_default()));
+        }
         Ok(())
+    }
+
+    /// Whether a tool or a job has run here since the last checkpoint began.
+    async fn may_have_written(&self) -> Result<bool> {
+        let mut open = self.slot.open().await?;
+        let is_at_rest = open.chat().at_safe_point() && open.chat().history().jobs.is_empty();
+        drop(open);
+        let Summary { local, replication, covered, .. } = self.slot.summary();
+        let was_handed_over =
+            replication.is_going_to_sleep && covered.is_some_and(|it| it.given_up);
+        let (id, mut has_run_a_tool) = (self.slot.id.clone(), replication.checkpoint.is_none());
+        let search = move |db: &_| {
+            let since = replication.checkpoint.unwrap_or(Seq::MAX >> 1);
+            tables::each_record(db, &id, since, |record| {
+                has_run_a_tool |= matches!(record.event, Event::ToolEnded { .. })
+            })?;
+            Ok(has_run_a_tool)
+        };
+        // What a fork has written since is the person's own chat's work.
+        Ok(!local.forked
+            && !was_handed_over
+            && (!is_at_rest || self.slot.here.store.read(search).await?))
+    }
+
+    /// The agent must not be in conflict with itself. Returns the files that will be taken back.
+    async fn note_late_writes(
+        &self,
+        root: PathBuf,
+        snapshot: TransferId,
+        taken_over_at: SystemTime,
+        frozen_at: Option<SystemTime>,
+    ) -> Result<Vec<String>> {
+        let here = self.slot.here.clone();
+        // A machine that froze it in time was awake, and the person may have been editing too.
+        let was_alone = frozen_at.is_none_or(|at| at > taken_over_at);
+        let run = LastRun {
+            until: frozen_at.map_or(taken_over_at, |at| at.min(taken_over_at)),
+            frozen_at,
+            was_alone,
+        };
+        blocking(move || {
+            let records = Records::new(&here.home.folders(), &root);
+            records
+                .note_late_writes(snapshot.as_str(), &run, &here.includes(&records)?)
+                .map_err(folder_error)
+        })
+        .await
     }
 
     async fn has_more_than(&self, kept: Seq) -> Result<bool> {
@@ -64,7 +164,7 @@ impl Keeper {
         let fork = match here.chats.get(&id) {
             Some(fork) if !fork.peek(Summary::is_away) => return Ok(fork.view()?.name),
             Some(fork) => fork,
-            None => copy_of(&mut self.slot.open().await?, &self.slot, id, local).await?,
+            None => copy_of(&mut self.slot.open().await?, &self.slot, id, local, None).await?,
         };
         let mut open = fork.open().await?;
         let _naming = here.naming.lock().await;
@@ -82,37 +182,38 @@ impl Keeper {
 }
 
 /// Says where the chat went and what it has done there, once somebody can be there to read it.
-async fn tell(standbys: Arc<Standbys>, link: Arc<Link>, chat: ChatView, fork: Option<Name>) {
+pub(super) async fn tell(
+    standbys: Arc<Standbys>,
+    link: Arc<Link>,
+    chat: ChatView,
+    remarks: String,
+) {
     let _ = standbys.is_asleep.subscribe().wait_for(|is_asleep| !is_asleep).await;
     let (mut state, mut words) = (String::new(), String::new());
     for _ in 0..NEWS_TRIES {
-        if let Ok(found) = news_of(&link, &chat.id).await {
+        if let Ok(found) = news_of(&Caller::new(&standbys.here, &standbys.links), &chat.id).await {
             (state, words) = found;
             break;
         }
         tokio::time::sleep(NEWS_RETRY).await;
     }
-    let fork = fork.map(|fork| format!(" What it never sent there is in the chat {fork}."));
-    let (machine, name, fork) = (link.name(), &chat.name, fork.unwrap_or_default());
-    let was_taken_back = standbys
-        .here
-        .chats
-        .get(&chat.id)
-        .is_some_and(|slot| slot.peek(|summary| summary.local.forked));
-    let details = match was_taken_back {
-        true => format!(
-            "{words}It was also taken back here. `tote diff {machine}:{name}` shows what it did there, and `tote rm {machine}:{name}` ends it."
-        ),
-        false => format!("{words}`tote move {name} here` brings it home.{fork}"),
+    let comes_home =
+        standbys.here.chats.get(&chat.id).is_some_and(|slot| slot.peek(|it| it.local.comes_home));
+    let way_home = match comes_home {
+        true => "It comes home by itself.".into(),
+        false => format!("`tote move {} here` brings it home.", chat.name),
     };
-    notice::send(&standbys.here, &chat, &format!("went on on {machine}{state}"), &details).await;
+    let what = format!("went on on {}{state}", link.name());
+    notice::send(&standbys.here, &chat, &what, &format!("{words}{way_home}{remarks}")).await;
 }
 
 /// How it is doing, and its last words.
-async fn news_of(link: &Arc<Link>, chat: &ChatId) -> Result<(String, String)> {
-    let standby = link.client().await?;
-    let view = call(&standby, &api::Show { chat: chat.to_string() }).await?;
-    let last = call(&standby, &api::Last { chat: chat.to_string() }).await?;
+async fn news_of(caller: &Caller, chat: &ChatId) -> Result<(String, String)> {
+    let view = on_owner(caller, api::Show { chat: chat.to_string() }).await?;
+    if view.status == Status::Unreachable {
+        return Err(Code::Unreachable.error("its standby does not answer"));
+    }
+    let last = on_owner(caller, api::Last { chat: chat.to_string() }).await?;
     let (state, words) = match view.waiting_for_in_short() {
         Some(what) if view.status == Status::Waiting => ("waits for you", what),
         _ if view.busy => ("is still at work", &*last.reply),

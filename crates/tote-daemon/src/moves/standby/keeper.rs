@@ -56,6 +56,7 @@ impl Keeper {
             never = self.replicate() => match never {},
             never = self.freeze_at_deadline() => match never {},
             never = self.listen_for_closing() => match never {},
+            never = self.prepare_for_merges() => match never {},
             never = self.show_status() => match never {},
         }
         self.start_afresh();
@@ -65,6 +66,7 @@ impl Keeper {
     fn start_afresh(&self) {
         let end = self.slot.peek(|summary| summary.tip.seq);
         self.slot.change_replication(|replication| {
+            let homecoming = replication.homecoming.take();
             let Replication { moves, attempt, is_going_to_sleep, setup_check, .. } = *replication;
             let setup_check =
                 if setup_check == SetupCheck::AskedFor { setup_check } else { SetupCheck::Due };
@@ -73,6 +75,7 @@ impl Keeper {
                 attempt,
                 is_going_to_sleep,
                 setup_check,
+                homecoming,
                 boundary: end,
                 ..Replication::default()
             };
@@ -177,11 +180,11 @@ impl Keeper {
     /// Waits before another try. An idle chat tries again only once its log grows, unless it was a
     /// move that stood in the way.
     pub(super) async fn rest_after(&self, error: &Error, failures: u32) {
+        let end = self.slot.peek(|summary| summary.tip.seq);
         sleep(retry_delay(error, failures)).await;
         if error.code == Code::Busy {
             return;
         }
-        let end = self.slot.peek(|summary| summary.tip.seq);
         let is_worth_it = |summary: &Summary| {
             summary.has_work() || summary.tip.seq > end || self.slot.wish(summary).is_none()
         };

@@ -7,7 +7,9 @@
 mod checkpoints;
 mod choice;
 mod cover;
+mod forks;
 mod give_way;
+mod homecoming;
 mod keeper;
 mod pause;
 mod replica;
@@ -16,17 +18,21 @@ mod setup;
 mod sleep;
 mod status;
 mod takeover;
+mod waking;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 pub(super) use choice::drop_replica;
 pub(crate) use choice::end_cover_for_good;
+pub(super) use forks::{awake, fork_of, stop_unattended};
+pub(super) use homecoming::doings;
 use keeper::Keeper;
 pub(super) use pause::{Paused, pause, pause_folder};
-pub(super) use replica::{check, join, open_folder, write};
+pub(super) use replica::{check, join, open_folder, vet_again, write};
 pub(super) use sender::Sender;
 pub(super) use setup::set_up;
 pub(super) use takeover::{Waits, await_closing, end_cover, update};
@@ -49,26 +55,36 @@ const LINK_SILENCE: Duration = Duration::from_secs(10);
 
 /// This machine's dealings with the standbys of its chats.
 pub(crate) struct Standbys {
+    moves: Arc<Moves>,
     here: Arc<Here>,
     links: Arc<Links>,
     pools: Arc<Pools>,
     transfers: Arc<Transfers>,
     /// The chats that have a keeper.
     kept: Mutex<HashSet<ChatId>>,
+    /// The folders whose chats are on their way home.
+    coming_home: Mutex<HashSet<PathBuf>>,
     watching_for_sleep: Once,
+    watching_for_wakes: Once,
+    /// Changes each time that the machine is found to have slept, with a notice or without.
+    wakes: watch::Sender<()>,
     is_asleep: watch::Sender<bool>,
     gets_no_notice_of_sleep: AtomicBool,
 }
 
 impl Standbys {
-    pub(crate) fn new(moves: &Moves) -> Arc<Standbys> {
+    pub(crate) fn new(moves: &Arc<Moves>) -> Arc<Standbys> {
         Arc::new(Standbys {
+            moves: moves.clone(),
             here: moves.here.clone(),
             links: moves.links.clone(),
             pools: moves.pools.clone(),
             transfers: moves.transfers.clone(),
             kept: Mutex::default(),
+            coming_home: Mutex::default(),
             watching_for_sleep: Once::new(),
+            watching_for_wakes: Once::new(),
+            wakes: watch::Sender::new(()),
             is_asleep: watch::Sender::new(false),
             gets_no_notice_of_sleep: AtomicBool::new(false),
         })
@@ -80,6 +96,10 @@ impl Standbys {
         takeover::resume(&self.here, &self.transfers);
         let (standbys, mut grown) = (self.clone(), self.here.grown.subscribe());
         self.keep_those_at_work();
+        for slot in self.here.chats.matching(|summary| summary.local.replicated_to.is_some()) {
+            self.watch_for_wakes();
+            self.bring_home(&slot);
+        }
         tokio::spawn(async move {
             loop {
                 let next = tokio::select! {
@@ -138,6 +158,7 @@ impl Standbys {
             return;
         }
         self.watching_for_sleep.call_once(|| drop(tokio::spawn(sleep::watch(self.clone()))));
+        self.watch_for_wakes();
         let (standbys, slot) = (self.clone(), slot.clone());
         tokio::spawn(async move {
             Keeper::new(standbys.clone(), slot.clone()).run().await;

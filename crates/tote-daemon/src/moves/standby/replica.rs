@@ -8,6 +8,7 @@ use tote_core::{ChatId, Host, Settings};
 use tote_folder::{Holdings, Records};
 use tote_rpc::{Code, Context, Result};
 
+use super::forks::refuse_if_forked;
 use crate::blocking;
 use crate::chats::{Here, Replica, Slot};
 use crate::moves::folder_copy::FolderCopy;
@@ -24,6 +25,7 @@ pub(in crate::moves) async fn open_folder(
     ends: &Ends,
     step: protocol::OpenFolder,
 ) -> Result<Packed> {
+    refuse_if_forked(&ends.here, &step.terms.offer.chat)?;
     let Vetted { request, folders, .. } = vet(&ends.here, from_an_owner(step.terms), None).await?;
     refuse_if_in_use(&ends.here, &request.offer.chat, &folders.root)?;
     let id = request.transfer_id.clone();
@@ -47,6 +49,7 @@ pub(in crate::moves) async fn join(ends: &Ends, step: protocol::Join) -> Result<
     let mut terms = from_an_owner(step.terms);
     (terms.offer.bases, terms.offer.lineage) = (Some(Vec::new()), Vec::new());
     let _replica = ends.transfers.replicas.lock(terms.offer.chat.clone()).await;
+    refuse_if_forked(here, &terms.offer.chat)?;
     let vetted = vet(here, terms, Some(copy.root.clone())).await?;
     let warnings = vetted.warnings.clone();
     let Target { slot, request, root, cwd, settings, .. } = Target::new(here, vetted)?;
@@ -65,8 +68,15 @@ pub(in crate::moves) async fn join(ends: &Ends, step: protocol::Join) -> Result<
         checkpoint: earlier.as_ref().and_then(|earlier| earlier.checkpoint),
         left_behind: earlier.map(|earlier| earlier.left_behind).unwrap_or_default(),
         cover,
+        owner_sleeps: false,
     };
-    slot.change_local(|local| local.replica = Some(replica)).await?;
+    slot.change_local(|local| {
+        local.replica = Some(replica);
+        // Whatever went on from an earlier replica is gone.
+        local.forked = false;
+        local.fork = None;
+    })
+    .await?;
     let vault = here.home.vault(&slot.id);
     let session = blocking(move || session_files::held_in(&vault)).await?;
     let held = Packed::of(&Held { log: slot.summary().tip, session, folder: Holdings::default() })?;
@@ -74,6 +84,7 @@ pub(in crate::moves) async fn join(ends: &Ends, step: protocol::Join) -> Result<
 }
 
 pub(super) fn find(here: &Here, chat: &ChatId) -> Result<(Arc<Slot>, Replica)> {
+    refuse_if_forked(here, chat)?;
     let slot = here.chats.get(chat);
     let replica = slot.as_ref().and_then(|slot| {
         slot.peek(|summary| summary.local.replica.clone().filter(|_| summary.is_away()))
@@ -82,7 +93,7 @@ pub(super) fn find(here: &Here, chat: &ChatId) -> Result<(Arc<Slot>, Replica)> {
 }
 
 /// The checks of a move, made again on what the owner last said.
-pub(super) async fn vet_again(
+pub(in crate::moves) async fn vet_again(
     here: &Here,
     slot: &Slot,
     replica: &Replica,
@@ -110,7 +121,7 @@ pub(in crate::moves) async fn check(ends: &Ends, step: protocol::CheckReplica) -
 }
 
 pub(in crate::moves) async fn write(ends: &Ends, step: protocol::WriteCheckpoint) -> Result<bool> {
-    let protocol::WriteCheckpoint { transfer_id, chat, seq, chunk } = step;
+    let protocol::WriteCheckpoint { transfer_id, chat, seq, chunk, owner_sleeps } = step;
     let copy = ends.get(&transfer_id, |carried| carried.folder_copy)?;
     let may_apply = async || {
         let (_, replica) = find(&ends.here, &chat)?;
@@ -128,6 +139,7 @@ pub(in crate::moves) async fn write(ends: &Ends, step: protocol::WriteCheckpoint
     slot.change_local(|local| {
         let Some(replica) = &mut local.replica else { return };
         replica.checkpoint = Some(seq);
+        replica.owner_sleeps = owner_sleeps;
         if let Some(review) = &applied.review {
             replica.left_behind = review.left_behind.clone();
         }

@@ -252,8 +252,12 @@ impl Member {
         let write = |chunk| async move {
             self.chunks.fetch_add(1, Ordering::Relaxed);
             let (transfer_id, chat) = (transfer_id.clone(), self.slot.id.clone());
-            let changed =
-                call(standby, &protocol::WriteCheckpoint { transfer_id, chat, seq, chunk }).await?;
+            let owner_sleeps = self.slot.peek(|summary| summary.replication.is_going_to_sleep);
+            let changed = call(
+                standby,
+                &protocol::WriteCheckpoint { transfer_id, chat, seq, chunk, owner_sleeps },
+            )
+            .await?;
             agent_settings_changed.fetch_or(changed, Ordering::Relaxed);
             Ok(())
         };

@@ -39,7 +39,9 @@ pub(super) async fn watch(standbys: Arc<Standbys>) {
 impl Standbys {
     /// Returns the chats that have a standby.
     fn note_sleep(&self, is_asleep: bool) -> Vec<Arc<Slot>> {
-        self.is_asleep.send_replace(is_asleep);
+        if self.is_asleep.send_replace(is_asleep) && !is_asleep {
+            self.wakes.send_replace(());
+        }
         let mut chats = self.here.chats.matching(|_| true);
         for slot in &chats {
             slot.change_replication(|replication| replication.is_going_to_sleep = is_asleep);

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
+use tote_agents::StatusLine;
 use tote_rpc::api::ChatView;
 
 use super::keeper::Keeper;
@@ -51,13 +52,15 @@ impl Keeper {
 
     pub(super) async fn clear_status(&self) {
         if let Some(pane) = self.slot.peek(|summary| summary.view.as_ref()?.tmux.clone()) {
-            tote_agents::show_status(&pane, &*self.slot.here.env().await, "").await;
+            tote_agents::show_status(&pane, &*self.slot.here.env().await, &StatusLine::default())
+                .await;
         }
     }
 }
 
-fn status_line(view: &ChatView) -> Option<String> {
-    view.standby_in_words().map(|words| tote_core::scene::brief(&words, 60))
+fn status_line(view: &ChatView) -> Option<StatusLine> {
+    let text = tote_core::scene::brief(&view.whereabouts()?, 80);
+    Some(StatusLine { text, is_frozen: view.status == tote_core::Status::InDoubt })
 }
 
 /// What is wrong, and the details.
@@ -67,7 +70,7 @@ fn alarm(view: &ChatView) -> Option<(String, String)> {
         _ if view.status == tote_core::Status::InDoubt => Some((
             format!("is paused, because {} cannot be reached", standby.machine),
             format!(
-                "{} takes over if it is up; `tote move {} here --take-back` goes on here as well",
+                "{} takes over if it is up; `tote move {} here --take-back` works on here instead",
                 standby.machine, view.name
             ),
         )),

@@ -20,7 +20,7 @@ use crate::moves::protocol::{self, CoverEnd, Finished, Takeover, Updated};
 use crate::moves::target::Target;
 use crate::moves::{Ends, folder_error, some_of};
 use crate::store::tables;
-use crate::{blocking, failpoint, lock};
+use crate::{blocking, failpoint, lock, now};
 
 /// After a ledger that could not be written.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -291,7 +291,7 @@ async fn hold(here: &Arc<Here>, transfers: &Transfers, chat: &ChatId) -> Result<
                 new_folder: records.is_unused(),
                 ..Review::default()
             },
-            takeover: Takeover { kept: slot.summary().tip.seq, snapshot },
+            takeover: Takeover { kept: slot.summary().tip.seq, snapshot, at: Some(now()) },
             unsaved,
             target,
         })

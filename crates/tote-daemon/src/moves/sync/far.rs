@@ -24,6 +24,8 @@ use crate::route::find_here;
 
 /// A move of the chat waits meanwhile.
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
+/// What a tool has written by then is worth showing, though it may be half done.
+const LONG_TOOL: Duration = Duration::from_secs(3);
 
 /// The chat and its folder, at a moment when no chat has a tool running in that.
 async fn at_rest(ends: &Ends, chat: &ChatId, limit: Duration) -> Result<(Arc<Slot>, PathBuf)> {
@@ -49,6 +51,25 @@ async fn at_rest(ends: &Ends, chat: &ChatId, limit: Duration) -> Result<(Arc<Slo
     timeout(limit, resting).await.map_err(|_| tool_is_running())?
 }
 
+/// The same, or at whatever moment it is once `limit` has passed.
+async fn at_rest_or_mid_tool(
+    ends: &Ends,
+    chat: &ChatId,
+    limit: Duration,
+) -> Result<(Arc<Slot>, PathBuf)> {
+    match at_rest(ends, chat, limit).await {
+        Err(error) if error == tool_is_running() => {
+            let slot = find_here(&ends.here, chat.as_str())?;
+            if slot.peek(|summary| summary.is_away() || summary.transfer.is_some()) {
+                return Err(Refusal::Moving.into());
+            }
+            let root = root_of(Path::new(&slot.view()?.cwd), &ends.here.user_home()).await?;
+            Ok((slot, root))
+        }
+        outcome => outcome,
+    }
+}
+
 pub(in crate::moves) async fn wait(ends: &Ends, step: protocol::SyncWait) -> Result<bool> {
     let slot = find_here(&ends.here, step.chat.as_str())?;
     let cwd = slot.view()?.cwd;
@@ -63,7 +84,8 @@ pub(in crate::moves) async fn wait(ends: &Ends, step: protocol::SyncWait) -> Res
                 () = has_left => {}
             }
         }
-        at_rest(ends, &step.chat, Duration::MAX).await
+        at_rest_or_mid_tool(ends, &step.chat, if step.mid_tool { LONG_TOOL } else { Duration::MAX })
+            .await
     };
     tokio::select! {
         outcome = timeout(WAIT, waiting) => outcome.map_or(Ok(false), |rest| rest.map(|_| true)),
@@ -75,7 +97,10 @@ pub(in crate::moves) async fn offer_folder(
     ends: &Ends,
     step: protocol::SyncOffer,
 ) -> Result<Offer> {
-    let (slot, root) = at_rest(ends, &step.chat, BRIEF_WAIT).await?;
+    let (slot, root) = match step.mid_tool {
+        true => at_rest_or_mid_tool(ends, &step.chat, Duration::ZERO).await?,
+        false => at_rest(ends, &step.chat, BRIEF_WAIT).await?,
+    };
     let known = ends
         .get(&step.transfer_id, |carried| carried.giver)
         .ok()

@@ -34,6 +34,7 @@ use crate::{random_id, route};
 
 /// A request answers within about this time, even if nothing has happened.
 const WAIT: Duration = Duration::from_secs(20);
+const UNATTENDED_WAIT: Duration = Duration::from_millis(500);
 
 /// What a connection remembers between its exchanges, by chat.
 #[derive(Default)]
@@ -48,6 +49,20 @@ struct Partner {
     /// Our folder, and the last offer of the far one.
     ours: Option<(Arc<Giver>, Offer)>,
     last: Last,
+    /// An edit of ours has yet to go there.
+    owes_push: bool,
+    /// Why the last exchange was refused.
+    refusal: Option<Error>,
+}
+
+/// Who a sync is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// It waits for a moment with no tool running.
+    Asked,
+    /// For a chat that is to come home. It waits only briefly for a change, and fetches the files
+    /// during a long tool too.
+    Unattended,
 }
 
 /// How the last exchange ended.
@@ -60,7 +75,16 @@ enum Last {
 }
 
 pub(crate) async fn sync(ends: &Ends, request: api::SyncFolder) -> Result<Synced> {
-    let view = route::on_owner(&ends.caller, api::Show { chat: request.chat.clone() }).await?;
+    let view = route::certain(&ends.caller, &request.chat).await?;
+    sync_with(ends, &view, &request, Mode::Asked).await
+}
+
+pub(super) async fn sync_with(
+    ends: &Ends,
+    view: &ChatView,
+    request: &api::SyncFolder,
+    mode: Mode,
+) -> Result<Synced> {
     let mut synced = Synced { machine: view.machine.clone(), ..Synced::default() };
     if view.status == Status::Unreachable {
         return Err(Code::Unreachable
@@ -84,12 +108,15 @@ pub(crate) async fn sync(ends: &Ends, request: api::SyncFolder) -> Result<Synced
         far_change: None,
         ours: None,
         last: Last::Unfinished,
+        owes_push: false,
+        refusal: None,
     });
-    let outcome = partner.exchange(ends, &view, &request, &mut synced).await.map_err(explain);
+    let outcome = partner.exchange(ends, view, request, mode, &mut synced).await.map_err(explain);
     match &outcome {
         Ok(()) => {}
         Err(error) if matches!(error.code, Code::Conflict | Code::Accident | Code::Refused) => {
-            partner.last = Last::Refused
+            partner.last = Last::Refused;
+            partner.refusal = Some(error.clone());
         }
         Err(_) => partner.last = Last::Unfinished,
     }
@@ -119,30 +146,43 @@ impl Partner {
         ends: &Ends,
         view: &ChatView,
         request: &api::SyncFolder,
+        mode: Mode,
         synced: &mut Synced,
     ) -> Result<()> {
-        let (mut pulls, mut pushes) = (true, true);
+        let (mut pulls, mut pushes, mid_tool) = (true, true, mode == Mode::Unattended);
         if request.wait && self.last != Last::Unfinished && !self.far_has_moved(view) {
-            let Some(far_has_changed) = self.await_change().await? else { return Ok(()) };
+            let limit = if mid_tool { UNATTENDED_WAIT } else { Duration::MAX };
+            let change = tokio::time::timeout(limit, self.await_change(mid_tool)).await;
+            let far_has_changed = change.unwrap_or(Ok(None))?;
             if self.last == Last::Done {
-                (pulls, pushes) = (far_has_changed, !far_has_changed);
+                pulls = far_has_changed == Some(true);
+                pushes = far_has_changed == Some(false) || self.owes_push;
+            } else if far_has_changed.is_none() {
+                return self.refusal.clone().filter(|_| mid_tool).map_or(Ok(()), Err);
+            }
+            if !pulls && !pushes {
+                return Ok(());
             }
         }
-        let any_moment = protocol::SyncWait { chat: self.chat.clone(), transfer_id: None };
-        if pushes && view.turn.is_some() && !self.far.client.call(&any_moment).await? {
+        let any_moment =
+            protocol::SyncWait { chat: self.chat.clone(), transfer_id: None, mid_tool };
+        if pushes && !mid_tool && view.turn.is_some() && !self.far.client.call(&any_moment).await? {
             return Err(tool_is_running());
         }
         let syncing = ends.transfers.syncing.of(self.chat.clone());
         let _no_move = syncing.try_write().map_err(|_| folder_is_moving())?;
         if pulls {
-            let edits = edits_in(self.pull(ends, request, pushes).await?, HERE);
+            let edits = edits_in(self.pull(ends, request, pushes, mid_tool).await?, HERE);
             synced.received = edits.changed;
             synced.deleted = edits.deleted;
             synced.rewound = edits.rewound;
             synced.warnings = edits.warnings;
         }
         if pushes {
-            let edits = self.push(ends, request).await?;
+            let pushed = self.push(ends, request).await;
+            self.owes_push =
+                mid_tool && pushed.as_ref().is_err_and(|error| error.code == Code::Busy);
+            let edits = if self.owes_push { Edits::default() } else { pushed? };
             synced.sent = edits.changed;
             synced.deleted.extend(edits.deleted);
             synced.warnings.extend(edits.warnings);
@@ -159,10 +199,13 @@ impl Partner {
     }
 
     /// Whether it is the far folder that has changed, or ours. None if neither has for a while.
-    async fn await_change(&mut self) -> Result<Option<bool>> {
+    async fn await_change(&mut self, mid_tool: bool) -> Result<Option<bool>> {
         let client = self.far.client.clone();
-        let step =
-            protocol::SyncWait { chat: self.chat.clone(), transfer_id: Some(self.far.id.clone()) };
+        let step = protocol::SyncWait {
+            chat: self.chat.clone(),
+            transfer_id: Some(self.far.id.clone()),
+            mid_tool,
+        };
         let far_change = self
             .far_change
             .get_or_insert_with(|| tokio::spawn(async move { client.call(&step).await }));
@@ -187,12 +230,14 @@ impl Partner {
         ends: &Ends,
         request: &api::SyncFolder,
         will_push: bool,
+        mid_tool: bool,
     ) -> Result<Review> {
         let (far, id) = (self.far.client.clone(), self.far.id.clone());
         let step = protocol::SyncOffer {
             transfer_id: id.clone(),
             chat: self.chat.clone(),
             include: with_configured(&ends.here, request.include.clone()),
+            mid_tool,
         };
         let offer = far.call(&step).await?;
         let outcome = self.take(ends, request, offer, will_push).await;

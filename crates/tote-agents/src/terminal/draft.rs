@@ -1,0 +1,92 @@
+//! What a person has typed into an agent's UI and not sent, as far as the screen shows it.
+
+use std::time::Duration;
+
+use tote_rpc::api;
+
+use super::screen::{Composer, Screen};
+use super::tmux::{Sight, Tmux};
+use crate::Agent;
+use crate::env::Env;
+
+const MAX_ROWS: isize = 40;
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const COMPOSER_WAIT: Duration = Duration::from_secs(10);
+/// What the composer's first row begins with.
+const PROMPT_SIGNS: [char; 2] = ['❯', '›'];
+/// A UI shows these in place of what has been pasted into it.
+const PLACEHOLDERS: [&str; 3] = ["[Pasted ", "[paste #", "[Image #"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Draft {
+    pub text: String,
+    /// The screen shows all of it.
+    pub is_whole: bool,
+}
+
+impl Agent {
+    pub async fn draft_in(&self, pane: &api::Tmux, env: &Env) -> Option<Draft> {
+        let Sight::Alive(screen) = Tmux::of(pane, env).look().await else { return None };
+        let text =
+            (self.ui()?.composer(&screen, env) == Composer::Draft).then(|| text_on(&screen))?;
+        let is_whole = !PLACEHOLDERS.iter().any(|placeholder| text.contains(placeholder));
+        (!text.is_empty()).then_some(Draft { text, is_whole })
+    }
+
+    /// Pastes it once the composer is there and empty, and presses no key.
+    pub async fn restore_draft(&self, pane: &api::Tmux, env: &Env, text: &str) -> bool {
+        let (tmux, Some(ui)) = (Tmux::of(pane, env), self.ui()) else { return false };
+        let is_empty = |sight| matches!(sight, Sight::Alive(screen) if ui.composer(&screen, env) == Composer::Empty);
+        let waiting = async {
+            while !is_empty(tmux.look().await) {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        };
+        tokio::time::timeout(COMPOSER_WAIT, waiting).await.is_ok()
+            && tmux.paste(&tote_core::scene::plain(text)).await.is_ok()
+    }
+}
+
+/// The rows around the cursor. One that nearly fills the width has been wrapped, and ends no line.
+fn text_on(screen: &Screen) -> String {
+    let is_rule = |row: &str| row.starts_with('─');
+    let is_first =
+        |at: &isize| screen.row(*at).starts_with(PROMPT_SIGNS) || is_rule(screen.row(at - 1));
+    let Some(first) = (-MAX_ROWS..=0).rev().find(is_first) else { return String::new() };
+    let is_after = |at: &isize| screen.row(*at).is_empty() || is_rule(screen.row(*at));
+    let end = (1..MAX_ROWS).find(is_after).unwrap_or(1);
+    let width = screen.rows.iter().map(|row| row.trim_end().chars().count()).max().unwrap_or(0);
+    let mut text = String::new();
+    for at in first..end {
+        let row = screen.row(at).trim_start_matches(PROMPT_SIGNS).trim_start();
+        let next_word = row.split(' ').next().unwrap_or_default().chars().count();
+        let was_wrapped = screen.row(at - 1).chars().count() + next_word + 3 >= width;
+        if at > first {
+            text.push(if was_wrapped { ' ' } else { '\n' });
+        }
+        text += row;
+    }
+    text.trim().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wrapped_rows_are_joined_and_line_breaks_are_kept() {
+        let rule = "─".repeat(24);
+        let rows = [
+            "earlier",
+            &rule,
+            "❯ make the parser read",
+            "  comments",
+            "  then stop",
+            &rule,
+            "  ? for help",
+        ];
+        let screen =
+            Screen { rows: rows.map(String::from).into(), cursor: (4, 3), ..Screen::default() };
+        assert_eq!(text_on(&screen), "make the parser read comments\nthen stop");
+    }
+}

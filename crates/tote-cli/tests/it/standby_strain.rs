@@ -1,0 +1,198 @@
+//! "Covered" is true, and an answer is final, also when things go wrong around a cover.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tote_testkit::{Fate, Machine, Run, Signal, is_alive, is_stopped, signal, until};
+
+use crate::standby::{QUICK, pair_with_standby};
+use crate::{GATE, assert_has, linked_pair, open_gate, start_turn};
+
+const PATIENT: &str = "standby.takeover_after = '1h'";
+
+fn freezer_of(machine: &Machine) -> u64 {
+    tote_testkit::eventually("the freezer", || machine.processes(" freeze ").pop())
+}
+
+#[test]
+fn a_change_that_no_record_tells_of_counts_as_lag_until_the_standby_has_it() {
+    let (laptop, server, link) = pair_with_standby(PATIENT);
+    start_turn(&laptop);
+    laptop.await_cover("c");
+    link.set_round_trip(Duration::from_secs(4));
+    laptop.write("built", "by a long tool");
+    until("the lag to show", || laptop.run("ls").stdout.contains("catching up with cloud"));
+    link.set_round_trip(Duration::ZERO);
+    laptop.await_cover("c");
+    assert_eq!(server.read("built"), "by a long tool");
+}
+
+#[test]
+fn a_write_that_no_watcher_hears_reaches_the_standby() {
+    let (laptop, server, _link) = pair_with_standby(PATIENT);
+    laptop.sh("echo old > linked; ln linked ~/outside; echo old > mapped");
+    let map = "import mmap, time\nfile = open('mapped', 'r+b')\nview = mmap.mmap(file.fileno(), 0)\n\
+               view[:3] = b'one'\ntime.sleep(6)\nview[:3] = b'new'\ntime.sleep(600)";
+    laptop.write("~/map.py", map);
+    laptop.queue("c", "p", "run: python3 ~/map.py");
+    until("the first copy", || server.read("linked") == "old\n");
+    laptop.sh("echo new > ~/outside");
+    until("both writes", || [server.read("linked"), server.read("mapped")] == ["new\n", "new\n"]);
+}
+
+#[test]
+fn a_prompt_does_not_wait_for_a_large_checkpoint() {
+    let (laptop, _server, link) = pair_with_standby(PATIENT);
+    laptop.queue("c", "p", &format!("{GATE}\nrun: head -c 9000000 /dev/urandom > large"));
+    laptop.queue("c", "next", "run: touch ~/next\nrun: sleep 600");
+    laptop.await_cover("c");
+    link.meddle(|message| {
+        if message.method == "standby_write" && !message.is_answer {
+            std::thread::sleep(Duration::from_millis(500));
+        }
+        Fate::Pass
+    });
+    open_gate(&laptop);
+    until("the next turn", || laptop.path("~/next").exists());
+    assert_has(laptop.run("ls").stdout, "keep the lid open · catching up with cloud");
+}
+
+/// ONE-OWNER.
+#[test]
+fn the_agent_is_frozen_though_both_of_totes_processes_were_asked_to_end() {
+    let (laptop, server, _link) = pair_with_standby(QUICK);
+    let tool = start_turn(&laptop);
+    laptop.await_cover("c");
+    signal(freezer_of(&laptop), Signal::TERM);
+    laptop.kill_daemon();
+    server.await_owner("c", "here");
+    assert!(is_stopped(tool));
+}
+
+#[test]
+fn a_chat_thaws_though_its_freezer_has_died() {
+    let (laptop, server, link) = pair_with_standby(QUICK);
+    let tool = start_turn(&laptop);
+    laptop.await_cover("c");
+    link.take_down();
+    server.sh("cd; mv project elsewhere");
+    until("the tool to be frozen", || is_stopped(tool));
+    crate::await_notice(&server, "could not be taken over");
+    signal(freezer_of(&laptop), Signal::KILL);
+    link.restore();
+    open_gate(&laptop);
+    laptop.tote("wait c");
+}
+
+#[test]
+fn a_stop_or_a_send_that_the_standby_lacks_fails_and_says_what_stands() {
+    let (laptop, server, link) = pair_with_standby("standby.takeover_after = '12s'");
+    start_turn(&laptop);
+    laptop.await_cover("c");
+    link.take_down();
+    server.kill_daemon();
+    let sending = laptop.spawn("send c --no-wait --prompt-id mine 'say: once'");
+    until("the prompt", || laptop.tote("show c")["queue"] == json!(["mine"]));
+    let stops = [laptop.spawn("stop c"), laptop.spawn("stop c")];
+    let sent = Run::of(sending);
+    assert_eq!(sent.code, 6);
+    assert_has(sent.stderr, "the prompt mine is queued here");
+    assert_eq!(stops.map(|stop| Run::of(stop).code), [6, 6]);
+}
+
+#[test]
+fn a_prompt_that_the_standby_never_got_is_kept_in_a_fork() {
+    let (laptop, server, link) = pair_with_standby(QUICK);
+    start_turn(&laptop);
+    laptop.await_cover("c");
+    link.take_down();
+    laptop.fails(6, "send c --no-wait 'say: precious'");
+    server.await_owner("c", "here");
+    link.restore();
+    crate::await_notice(&laptop, "is in the chat c-unsent");
+    assert_has(laptop.run("log c-unsent --json").stdout, "precious");
+}
+
+#[test]
+fn a_standby_that_is_shut_down_in_order_leaves_the_chat_working() {
+    let (laptop, server, _link) = pair_with_standby("standby.takeover_after = '12s'");
+    let tool = start_turn(&laptop);
+    laptop.await_cover("c");
+    server.write("~/../gone", "");
+    server.tote("daemon stop");
+    until("the cover to end", || laptop.run("ls").stdout.contains("uncovered: "));
+    assert!(!is_stopped(tool));
+    open_gate(&laptop);
+    laptop.tote("wait c");
+}
+
+#[test]
+fn a_takeover_leaves_no_lock_of_gits_behind() {
+    let (laptop, server, link) = pair_with_standby(QUICK);
+    laptop.sh("git init -q; echo 1 > a; git add .; git commit -qm first; echo 2 > a");
+    laptop.write(".git/hooks/pre-commit", "#!/bin/sh\ntouch ~/committing; sleep 600\n");
+    laptop.sh("chmod +x .git/hooks/pre-commit");
+    laptop.queue("c", "p", "run: git commit -qam second; true");
+    until("the hook", || laptop.path("~/committing").exists());
+    laptop.await_cover("c");
+    assert!(laptop.path(".git/index.lock").exists());
+    link.take_down();
+    server.await_owner("c", "here");
+    link.restore();
+    laptop.await_owner("c", "cloud");
+    assert!(!laptop.path(".git/index.lock").exists());
+}
+
+/// NO-STRAYS.
+#[cfg(target_os = "linux")]
+#[test]
+fn an_orphan_with_no_environment_is_frozen_and_ended() {
+    let (laptop, server, link) = pair_with_standby(QUICK);
+    laptop.write("~/orphan.sh", "echo $$ > \"$1\"; exec sleep 600");
+    let start = "run: (env -i setsid sh ~/orphan.sh ~/orphan.pid >/dev/null 2>&1 &)";
+    laptop.queue("c", "p", &format!("{start}\n{GATE}"));
+    let orphan = laptop.pid_in("~/orphan.pid");
+    laptop.pid_in("~/tool.pid");
+    laptop.await_cover("c");
+    link.take_down();
+    server.await_owner("c", "here");
+    assert!(is_stopped(orphan));
+    link.restore();
+    until("the orphan to end", || !is_alive(orphan));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn at_sleep_every_chat_of_a_folder_has_its_last_checkpoint() {
+    let (laptop, server, _link) = linked_pair();
+    let logind = tote_testkit::Logind::on(&laptop);
+    laptop.configure(PATIENT);
+    laptop.keep_in_session("~/.scripted-agent/{session}.more");
+    server.keep_in_session("~/.scripted-agent/{session}.more");
+    laptop.sh("tote new d; tote standby c cloud --stay");
+    until("the inhibitor", || logind.inhibitors().len() == 1);
+    let more = ["c", "d"].map(|chat| {
+        laptop.queue(chat, "p", GATE);
+        laptop.await_record(chat, json!({"kind": "tool_began"}));
+        format!("~/.scripted-agent/{}.more", crate::text(&laptop.await_cover(chat)["sessionId"]))
+    });
+    more.iter().for_each(|file| laptop.write(file, "latest"));
+    logind.prepare_for_sleep(true);
+    for (chat, file) in ["c", "d"].into_iter().zip(more) {
+        server.await_owner(chat, "here");
+        assert_eq!(server.read(&file), "latest");
+    }
+}
+
+#[test]
+fn a_move_goes_on_when_its_daemon_is_restarted() {
+    let (laptop, server, _link) = linked_pair();
+    start_turn(&laptop);
+    let moving = laptop.spawn("move c cloud --after-turn");
+    laptop.await_status("c", "moving");
+    laptop.tote("daemon restart");
+    open_gate(&laptop);
+    let moved = Run::of(moving);
+    assert_eq!(moved.code, 0, "{moved:?}");
+    assert_eq!(server.tote("show c")["machine"], "here");
+}
