@@ -219,16 +219,28 @@ pub(crate) fn open_at(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Sen
     Ok(Box::new(file))
 }
 
-/// The whole JSON lines from `offset` on, each with the offset of its end. Any other line is null.
-pub(crate) fn entries(path: &Path, offset: u64) -> impl Iterator<Item = (Value, u64)> + use<> {
+/// The whole lines from `offset` on, each with the offset of its end. What is over the limit comes in pieces.
+pub(crate) fn lines(path: &Path, offset: u64) -> impl Iterator<Item = (Vec<u8>, u64)> + use<> {
     use std::io::{BufRead, BufReader};
     let (mut reader, mut end) = (open_at(path, offset).ok().map(BufReader::new), offset);
     std::iter::from_fn(move || {
         let (mut line, limit) = (Vec::new(), wire::MAX_LINE_BYTES);
         reader.as_mut()?.take(limit as u64).read_until(b'\n', &mut line).ok()?;
         end += line.len() as u64;
-        // What is over the limit comes in pieces, none of which parses.
-        (line.ends_with(b"\n") || line.len() == limit)
-            .then(|| (serde_json::from_str(&wire::text(line)).unwrap_or_default(), end))
+        (line.ends_with(b"\n") || line.len() == limit).then_some((line, end))
     })
+}
+
+/// Null for a line that is no JSON.
+pub(crate) fn parsed(line: Vec<u8>) -> Value {
+    serde_json::from_str(&wire::text(line)).unwrap_or_default()
+}
+
+pub(crate) fn entries(path: &Path, offset: u64) -> impl Iterator<Item = (Value, u64)> + use<> {
+    lines(path, offset).map(|(line, end)| (parsed(line), end))
+}
+
+/// The sum of those of these counts that `object` has.
+pub(crate) fn sum_of(object: &Value, keys: &[&str]) -> Option<u64> {
+    keys.iter().filter_map(|key| object[key].as_u64()).reduce(u64::saturating_add)
 }

@@ -61,6 +61,7 @@ pub(crate) fn plan(
         (ResumeReason::Moved | ResumeReason::HostChanged, _) if turn.finished_a_tool => {
             (task.attempts, None)
         }
+        (ResumeReason::Limit, _) => (task.attempts, None),
         (ResumeReason::UsageLimit, _) if task.limit_waits < MAX_LIMIT_WAITS => {
             (task.attempts, Some(limit_resets.filter(|at| *at > now).unwrap_or(now + LIMIT_POLL)))
         }
@@ -87,6 +88,7 @@ fn cause(reason: ResumeReason) -> &'static str {
         ResumeReason::AgentExit => "because the agent's process ended",
         ResumeReason::ProviderError => "by an error at the model provider",
         ResumeReason::UsageLimit => "by a usage limit",
+        ResumeReason::Limit => "by a limit on time or cost, which the user has now lifted",
         ResumeReason::Adopted => "to bring this conversation into tote",
         ResumeReason::HostChanged => "to show this chat in another interface",
     }

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::continuation::Task;
 use crate::queue::{Prompt, Queue};
+use crate::tally::Tally;
 use crate::{
-    Event, Extras, Job, Moment, Outcome, Permission, PromptId, Record, ReleaseReason, Resume, Seq,
-    SessionId, Settings, Topic, TransferId,
+    Event, Extras, Job, Moment, Outcome, Permission, PromptId, Quiet, Record, ReleaseReason,
+    Resume, Seq, SessionId, Settings, Topic, TransferId,
 };
 
 #[derive(Clone, Debug)]
@@ -15,6 +16,12 @@ pub struct History {
     pub pending: Vec<Permission>,
     pub jobs: Vec<Job>,
     pub last_outcome: Option<Outcome>,
+    pub tally: Tally,
+    pub quiet: Option<Quiet>,
+    /// Why the agent is trying its provider again.
+    pub retrying: Option<String>,
+    pub created_at: Moment,
+    pub first_moved_at: Option<Moment>,
     pub reverted: Reverted,
     /// It began in the agent's own UI, and has had no other host than ACP since it was adopted.
     pub own_ui_left: bool,
@@ -90,12 +97,19 @@ impl History {
     /// `None` unless the first record is `created`. `update` records may be left out.
     pub fn fold(records: impl IntoIterator<Item = Record>) -> Option<History> {
         let mut records = records.into_iter();
-        let Event::Created(settings) = records.next()?.event else { return None };
+        let Record { at: created_at, event: Event::Created(settings), .. } = records.next()? else {
+            return None;
+        };
         let mut history = History {
             settings,
             pending: Vec::new(),
             jobs: Vec::new(),
             last_outcome: None,
+            tally: Tally::default(),
+            quiet: None,
+            retrying: None,
+            created_at,
+            first_moved_at: None,
             reverted: Reverted::default(),
             own_ui_left: false,
             last_task: None,
@@ -140,8 +154,18 @@ impl History {
         self.session.as_ref().filter(|_| self.session_used)
     }
 
+    /// A turn is open, and waits for no answer.
+    pub(crate) fn is_working(&self) -> bool {
+        self.turn.is_some() && self.pending.is_empty()
+    }
+
     pub(crate) fn apply(&mut self, record: &Record) {
+        let was_working = self.is_working();
+        self.tally.apply(record, was_working, self.session.as_ref());
         match &record.event {
+            Event::Quiet(quiet) => self.quiet = Some(quiet.clone()),
+            Event::QuietEnded => self.quiet = None,
+            Event::Retrying { reason } => self.retrying = reason.clone(),
             Event::SettingsChanged(settings) => self.set(settings),
             Event::JobsChanged { jobs } => self.jobs = jobs.clone(),
             Event::SessionTaken { .. } => self.session_taken = true,
@@ -225,6 +249,7 @@ impl History {
             Event::TransferAborted { .. } => self.leaving = None,
             Event::TransferredIn { settings, .. } => {
                 self.leaving = None;
+                self.first_moved_at.get_or_insert(record.at);
                 self.set(settings);
                 self.notes.remove(&Topic::Move);
                 self.notes.remove(&Topic::Setup);
@@ -234,6 +259,10 @@ impl History {
             | Event::Update { .. }
             | Event::AutoResumeExhausted { .. }
             | Event::Warning { .. }
+            | Event::Metered { .. }
+            | Event::LimitsChanged { .. }
+            | Event::LimitReached { .. }
+            | Event::Slept { .. }
             | Event::Unknown => {}
         }
     }
@@ -279,6 +308,8 @@ impl History {
 
     fn end_turn(&mut self, outcome: Outcome) {
         self.turn = None;
+        self.quiet = None;
+        self.retrying = None;
         self.last_outcome = Some(outcome);
         match outcome {
             Outcome::Completed => self.queue.release(),

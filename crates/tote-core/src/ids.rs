@@ -19,10 +19,15 @@ pub struct InvalidName {
     extra: &'static str,
 }
 
+/// Hindi and Thai, among others, write some of a word as marks on its letters.
+fn is_part_of_a_word(c: char) -> bool {
+    c.is_alphanumeric() || unicode_normalization::char::is_combining_mark(c)
+}
+
 fn check(text: &str, what: &'static str, extra: &'static str) -> Result<(), InvalidName> {
     let valid = (1..=MAX_BYTES).contains(&text.len())
         && !text.starts_with(['-', '.'])
-        && text.chars().all(|c| c.is_alphanumeric() || extra.contains(c));
+        && text.chars().all(|c| is_part_of_a_word(c) || extra.contains(c));
     if valid {
         Ok(())
     } else {
@@ -97,7 +102,8 @@ checked_string!(
 impl Name {
     /// The nearest valid name.
     pub fn like(words: &str) -> Name {
-        let plain = words.trim().replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-");
+        let plain =
+            words.trim().replace(|c: char| !is_part_of_a_word(c) && !"-_.".contains(c), "-");
         let end = &plain[plain.ceil_char_boundary(plain.len().saturating_sub(100))..];
         end.trim_start_matches(['-', '.']).parse().unwrap_or_else(|_| Name("unnamed".into()))
     }
@@ -146,6 +152,7 @@ mod tests {
             assert!(bad.parse::<SessionId>().is_err(), "{bad:?}");
             assert!(bad.parse::<Name>().is_err(), "{bad:?}");
         }
+        assert_eq!(Name::like("परीक्षण น้ำ").as_str(), "परीक्षण-น้ำ");
         assert!("v1.2-日本".parse::<Name>().is_ok());
     }
 }

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ChatId, Decision, Moment, Name, Policy, PromptId, RequestId, SessionId, TransferId};
+use crate::{
+    ChatId, Decision, Limit, Limits, Moment, Name, Policy, PromptId, RequestId, SessionId,
+    TransferId, Usage,
+};
 
 /// A record's place in its chat's log, from 1, across machines.
 pub type Seq = u64;
@@ -171,6 +174,32 @@ pub enum Event {
         text: String,
     },
 
+    /// `reading` is what the session has used by its own count, and `usage` what the chat has in all.
+    Metered {
+        session_id: SessionId,
+        reading: Usage,
+        usage: Usage,
+    },
+    /// As totals over the chat's life. Those of a takeover end at the next move.
+    LimitsChanged {
+        limits: Limits,
+        takeover_limits: Limits,
+    },
+    LimitReached {
+        limit: Limit,
+    },
+    /// The running turn has given no sign for `stall_after`.
+    Quiet(Quiet),
+    QuietEnded,
+    /// The agent tries its provider again, for this reason. With none, it has got through.
+    Retrying {
+        reason: Option<String>,
+    },
+    /// The machine was asleep or off from then until this record.
+    Slept {
+        since: Moment,
+    },
+
     TransferBegun {
         transfer_id: TransferId,
     },
@@ -233,6 +262,13 @@ pub struct Permission {
     pub plan: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Quiet {
+    pub since: Moment,
+    /// The call that it is in.
+    pub tool: Option<String>,
+}
+
 /// Work that outlasts its turn: a background shell or subagent, a monitor, a timer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Job {
@@ -292,6 +328,7 @@ words!(ResumeReason {
     UsageLimit = "usage_limit",
     Adopted = "adopted",
     HostChanged = "host_changed",
+    Limit = "limit",
 });
 words!(ReleaseReason {
     IdleExpiry = "idle_expiry",

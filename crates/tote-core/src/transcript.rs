@@ -21,6 +21,7 @@ pub struct Update {
     pub entries: Value,
     pub used: Option<u64>,
     pub size: Option<u64>,
+    pub cost: Value,
     pub config_options: Vec<Value>,
     #[serde(rename = "_meta")]
     pub meta: Value,

@@ -5,16 +5,17 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tote_core::chat::{Arrival, Cause, Chat, Effect, Ending, Fact, Failure, Rules, Timer};
 use tote_core::transfer::{Custody, Interrupt};
-use tote_core::{Extras, History, Host, Moment, Pane, Policy, Record, Settings};
+use tote_core::{Extras, History, Host, Moment, Pane, Policy, Record, Settings, Usage};
 
 const LEASE: Duration = Duration::from_secs(60);
-
+const STALL_AFTER: Duration = Duration::from_secs(600);
 const JOB_CAP: Duration = Duration::from_secs(24 * 3600);
 
 fn rules() -> Rules {
     Rules {
         idle_timeout: LEASE,
         job_timeout: JOB_CAP,
+        stall_after: STALL_AFTER,
         resume_delays: vec![Duration::from_secs(3600); 4],
     }
 }
@@ -139,7 +140,8 @@ fn a_turn_typed_into_the_pane_holds_off_the_expiry() {
     let stale = bench.chat.next_timer().unwrap();
     bench.fact(Fact::Typed { id: 7.into(), text: "mine".into() });
     bench.ring(stale);
-    assert!(!bench.is_released() && bench.chat.next_timer().is_none());
+    bench.pass(LEASE * 2);
+    assert!(!bench.is_released());
 }
 
 #[test]
@@ -336,4 +338,57 @@ fn a_timed_retry_keeps_its_wait_on_a_machine_whose_clock_differs() {
         target.land(arrival, targets_clock);
         assert_eq!(target.resume_at(), Some(targets_clock + wait));
     }
+}
+
+impl Bench {
+    /// Lets the chat's timers ring until then.
+    fn pass(&mut self, span: Duration) {
+        let end = self.now + span;
+        while let Some((at, timer)) = self.chat.next_timer().filter(|(at, _)| *at <= end) {
+            self.now = self.now.max(at);
+            self.chat.on_timer(timer, self.now);
+        }
+        self.now = end;
+        self.input(|_, _| ());
+    }
+
+    fn count(&self, kind: &str) -> usize {
+        self.log.iter().filter(|record| record["kind"] == kind).count()
+    }
+}
+
+#[test]
+fn sleep_is_neither_a_stall_nor_working_time() {
+    let mut bench = Bench::running();
+    bench.input(|chat, now| chat.limit_time(Some(STALL_AFTER * 2), now)).unwrap();
+    bench.pass(STALL_AFTER / 2);
+    bench.now = bench.now + JOB_CAP;
+    bench.pass(STALL_AFTER / 4);
+    assert_eq!([bench.count("quiet"), bench.count("limit_reached")], [0, 0]);
+    bench.pass(STALL_AFTER / 2);
+    assert_eq!([bench.count("quiet"), bench.count("limit_reached")], [1, 0]);
+    bench.pass(STALL_AFTER);
+    assert_eq!([bench.count("quiet"), bench.count("limit_reached")], [1, 1]);
+}
+
+#[test]
+fn at_a_limit_a_tool_that_does_not_end_is_cut_after_a_while() {
+    let mut bench = Bench::running();
+    bench.fact(Fact::ToolBegan { id: "t".into(), title: "make".into() });
+    bench.input(|chat, now| chat.limit_time(Some(Duration::from_secs(5)), now)).unwrap();
+    bench.pass(Duration::from_secs(30));
+    assert!(!bench.effects.contains(&Effect::Cancel));
+    bench.pass(Duration::from_secs(6));
+    assert!(bench.effects.contains(&Effect::Cancel));
+}
+
+#[test]
+fn what_a_restored_session_lacks_stays_counted() {
+    let mut bench = Bench::running();
+    let session = bench.chat.history().session.clone().unwrap();
+    bench.fact(Fact::Used(Usage::costing(5.0)));
+    bench.fact(Fact::Used(Usage::costing(2.0)));
+    bench.fact(Fact::UsedBefore(session, Usage::costing(3.0)));
+    bench.fact(Fact::Used(Usage::costing(4.0)));
+    assert_eq!(bench.chat.history().tally.usage, Usage::costing(6.0));
 }

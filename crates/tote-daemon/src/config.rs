@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use tote_agents::{Agent, Custom};
 use tote_core::chat::Rules;
 use tote_core::standby::TakeoverOn;
-use tote_core::{Name, Policy};
+use tote_core::{Limits, Name, Policy};
 use tote_rpc::{Code, Result};
 
 use crate::lock;
@@ -28,6 +28,8 @@ pub(crate) struct Config {
     pub holder_timeout: Duration,
     #[serde(deserialize_with = "duration")]
     pub watchdog_interval: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub stall_after: Duration,
     #[serde(alias = "autoResumeDelaysMs")]
     pub auto_resume_delays_ms: Vec<u64>,
     /// None is a desktop notice, and an empty list none at all.
@@ -53,6 +55,16 @@ pub(crate) struct Standby {
     #[serde(deserialize_with = "word")]
     pub takeover: TakeoverOn,
     pub come_home: bool,
+    #[serde(deserialize_with = "some_duration")]
+    max_time: Option<Duration>,
+    #[serde(deserialize_with = "dollars")]
+    max_cost: Option<f64>,
+}
+
+impl Standby {
+    pub(crate) fn limits(&self) -> Limits {
+        Limits::new(self.max_time, self.max_cost)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -79,6 +91,7 @@ impl Default for Config {
             job_timeout: Duration::from_secs(24 * 3600),
             holder_timeout: Duration::from_secs(3600),
             watchdog_interval: Duration::from_secs(5),
+            stall_after: Duration::from_secs(10 * 60),
             auto_resume_delays_ms: vec![10_000, 60_000, 300_000, 1_200_000],
             notify_command: None,
             notify_text: true,
@@ -98,6 +111,8 @@ impl Default for Standby {
             takeover_after: Duration::from_secs(45),
             takeover: TakeoverOn::Silence,
             come_home: true,
+            max_time: None,
+            max_cost: None,
         }
     }
 }
@@ -121,6 +136,16 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
             "expected a duration above zero, such as \"500ms\", \"30s\" or \"3h\"",
         )
     })
+}
+
+fn some_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
+fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    let usd = f64::deserialize(deserializer).ok().filter(|usd| usd.is_finite() && *usd > 0.0);
+    let expected = "expected a number of US dollars above zero, such as 50 or 2.5";
+    usd.map(Some).ok_or_else(|| serde::de::Error::custom(expected))
 }
 
 /// One of some fixed words, in any letter case.
@@ -184,7 +209,12 @@ impl Config {
     pub(crate) fn rules(&self) -> Rules {
         let resume_delays =
             self.auto_resume_delays_ms.iter().copied().map(Duration::from_millis).collect();
-        Rules { idle_timeout: self.idle_timeout, job_timeout: self.job_timeout, resume_delays }
+        Rules {
+            idle_timeout: self.idle_timeout,
+            job_timeout: self.job_timeout,
+            stall_after: self.stall_after,
+            resume_delays,
+        }
     }
 
     pub(crate) fn agent_names(&self) -> Vec<Name> {

@@ -8,7 +8,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tote_rpc::{Code, Context, Result, api};
 
-use crate::chats::Here;
+use crate::chats::{Here, push};
+use crate::route::Caller;
 use crate::store::tables::Table;
 
 const WEB: Table<Site> = Table::named("services");
@@ -47,15 +48,30 @@ impl Web {
 
     pub(crate) async fn resume(&self) {
         let site = self.here.store.read(|db| WEB.get(db, KEY)).await;
-        let as_it_was = api::Web { listen: None, hosts: Vec::new(), rotate: false, stop: false };
         if site.is_ok_and(|site| site.is_some_and(|site| site.on))
-            && let Err(error) = self.change(as_it_was).await
+            && let Err(error) = self.change(api::Web::default()).await
         {
             tracing::error!("the page: {error}");
         }
     }
 
-    pub(crate) async fn change(&self, request: api::Web) -> Result<Option<String>> {
+    pub(crate) async fn serve(
+        &self,
+        caller: &Caller,
+        mut request: api::Web,
+    ) -> Result<Option<String>> {
+        let machine = request.on.take().filter(|name| name.as_str() != api::HERE);
+        if let Some(machine) = machine.filter(|_| !caller.is_link()) {
+            return caller.links.named(machine.as_str())?.client().await?.call(&request).await;
+        }
+        let url = self.change(request).await?;
+        // Whoever asks from elsewhere needs the address by which a phone reaches it.
+        let origin = self.here.config.get().notify_page.clone().filter(|_| caller.is_link());
+        let token = url.as_ref().and_then(|url| url.split('/').nth(3));
+        Ok(origin.zip(token).map(|(origin, token)| format!("{origin}/{token}/")).or(url))
+    }
+
+    async fn change(&self, request: api::Web) -> Result<Option<String>> {
         let (here, mut serving) = (&self.here, self.serving.lock().await);
         let mut site = here.store.read(|db| WEB.get(db, KEY)).await?.unwrap_or_default();
         (site.on, site.listen) = (!request.stop, request.listen.or(site.listen));
@@ -74,6 +90,9 @@ impl Web {
                 .filter(|_| serving.as_ref().is_some_and(own_port))
                 .map_or(address.clone(), |(host, _)| format!("{host}:0"));
             listen(&tried).await?;
+        }
+        if request.rotate {
+            push::forget_all(here).await?;
         }
         if let Some(old) = serving.take_if(|serving| serving.site != site) {
             old.client.close("the page has been stopped");

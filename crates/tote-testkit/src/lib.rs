@@ -29,7 +29,7 @@ pub use cluster::{IMAGE, NODE_ADDRESS, Namespace};
 pub use link::{Fate, Link, Message};
 pub use logind::Logind;
 pub use machine::Machine;
-pub use model::{Arrival, Model, Request};
+pub use model::{Arrival, CACHED_TOKENS, INPUT_TOKENS, Model, OUTPUT_TOKENS, Request};
 pub use network::Network;
 pub use pane::Pane;
 pub use printing::Printing;

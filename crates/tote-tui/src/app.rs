@@ -12,7 +12,7 @@ use tote_rpc::api::{self, ChatView, Page, Request};
 use tote_rpc::{Calls, Error, Result};
 
 use crate::dialog::Dialog;
-use crate::glance::Glance;
+use crate::glance::{Absence, Glance};
 use crate::transcript::Transcript;
 use crate::{Aside, Drafts, Start};
 
@@ -28,6 +28,7 @@ pub(crate) struct App<'a, D> {
     pub requests: FuturesUnordered<LocalBoxFuture<'a, News<'a, D>>>,
     pub exit: Option<Option<(ChatView, Aside)>>,
     pub glances: HashMap<ChatId, Glance>,
+    pub absence: Option<Absence>,
 
     pub chats: Vec<ChatView>,
     pub selected: Option<ChatId>,
@@ -54,6 +55,7 @@ impl<'a, D: Calls> App<'a, D> {
             requests: FuturesUnordered::new(),
             exit: None,
             glances: HashMap::new(),
+            absence: None,
             chats: Vec::new(),
             selected: None,
             transcript: Transcript::default(),

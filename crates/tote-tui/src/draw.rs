@@ -95,7 +95,8 @@ fn entry(chat: &ChatView, glance: Option<&Glance>) -> Text<'static> {
     ]);
     let below = |text: &str| Line::from(format!("    {}", plain(text).replace('\n', " ")));
     let facts = glance.map(|glance| glance.facts(chat)).filter(|facts| !facts.is_empty());
-    let latest = match chat.waiting_for_in_short() {
+    let trouble = chat.trouble(std::time::SystemTime::now().into());
+    let latest = match chat.waiting_for_in_short().or(trouble.as_deref()) {
         Some(what) => Some(below(what).yellow()),
         None => glance.and_then(Glance::last_line).map(|line| below(line).dim()),
     };
@@ -149,6 +150,8 @@ fn header(chat: &ChatView, scene: &Scene) -> Vec<Line<'static>> {
         chat.mode.clone(),
         Some(format!("policy {}", chat.policy)),
         tokens,
+        chat.usage.in_words(),
+        chat.allowance.in_words().map(|left| format!("{left} left")),
     ];
     let place = if chat.machine == tote_rpc::api::HERE {
         " here".into()
@@ -236,7 +239,10 @@ fn text_box(input: &mut TextArea, focused: bool) {
 
 fn open_chat<D>(app: &mut App<D>, chat: &ChatView, frame: &mut Frame, area: Rect) {
     let (scene, width) = (&app.transcript.scene, usize::from(area.width));
-    let (header, cards) = (header(chat, scene), cards(chat, scene, app.composing, width));
+    let account = app.absence.iter().flat_map(|absence| absence.lines_about(chat));
+    let account = account.map(|line| plain(format_args!("│ {line}")).cyan().into());
+    let cards: Vec<Line> = account.chain(cards(chat, scene, app.composing, width)).collect();
+    let header = header(chat, scene);
     let typed: usize = app
         .composer
         .lines()

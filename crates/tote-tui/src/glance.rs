@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use tote_core::{Moment, Seq, Status};
+use tote_core::scene::{counted, span};
+use tote_core::{ChatId, Moment, PromptId, Seq, Status};
 use tote_rpc::Calls;
 use tote_rpc::api::{self, ChatView, Glanced};
 
@@ -30,14 +31,12 @@ impl Glance {
         let in_turn = turn_began
             .filter(|_| chat.turn.is_some())
             .map(|began| span(Moment::from(SystemTime::now()).since(began)));
-        let counted = |number: u64, thing: &str| {
-            (number > 0).then(|| format!("{number} {thing}{}", if number == 1 { "" } else { "s" }))
-        };
+        let some = |number: usize, thing| (number > 0).then(|| counted(number, thing));
         let facts = [
             in_turn,
             branch.clone(),
-            counted(changed_files.unwrap_or(0), "file"),
-            counted(chat.jobs.len() as u64, "job"),
+            some(changed_files.unwrap_or(0) as usize, "file"),
+            some(chat.jobs.len(), "job"),
         ];
         facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
     }
@@ -47,17 +46,38 @@ impl Glance {
     }
 }
 
-fn span(span: Duration) -> String {
-    match span.as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m", seconds / 60),
-        seconds => format!("{}h{:02}", seconds / 3600, seconds / 60 % 60),
+/// The account of the person's absence from the open chat, as of one turn.
+pub(crate) struct Absence {
+    of: (ChatId, Option<PromptId>, Status),
+    lines: Vec<String>,
+}
+
+impl Absence {
+    pub(crate) fn lines_about(&self, chat: &ChatView) -> &[String] {
+        if self.of.0 == chat.id { &self.lines } else { &[] }
     }
 }
 
 impl<D: Calls> App<'_, D> {
+    fn ask_for_the_account(&mut self) {
+        let open = self.chats.iter().find(|chat| Some(&chat.id) == self.selected.as_ref());
+        let of = open.map(|chat| (chat.id.clone(), chat.turn.clone(), chat.status));
+        if of.as_ref() == self.absence.as_ref().map(|absence| &absence.of) {
+            return;
+        }
+        self.absence = of.clone().map(|of| Absence { of, lines: Vec::new() });
+        let Some(of) = of else { return };
+        self.ask(Duration::ZERO, api::Account { chat: of.0.to_string() }, move |app, answer| {
+            let absence = app.absence.as_mut().filter(|absence| absence.of == of);
+            if let Some((absence, account)) = absence.zip(answer.unwrap_or_default()) {
+                absence.lines = account.lines;
+            }
+        });
+    }
+
     /// Asks about those whose turn it is, the longest overdue first.
     pub(crate) fn glance_around(&mut self) {
+        self.ask_for_the_account();
         self.glances.retain(|id, _| self.chats.iter().any(|chat| chat.id == *id));
         let state = |chat: &ChatView| (!chat.busy).then_some(chat.last_seq);
         let due_since = |chat: &ChatView| match self.glances.get(&chat.id) {

@@ -1,10 +1,12 @@
 // The page's start: the address says which screen is open, and the state says all the rest.
 
 import { ChatScreen } from "./chat.js";
+import { inWords } from "./daemon.js";
 import { DialogFor, prepareDialog } from "./dialogs.js";
 import { follow, followList, loadChanges, newOpenChat } from "./follow.js";
 import { List } from "./list.js";
-import { drawWith, newDialog, state, update } from "./state.js";
+import { resumeNotices } from "./notices.js";
+import { drawWith, newDialog, state, toast, update } from "./state.js";
 import { Fragment, h, render } from "./vendor/preact.js";
 
 function Page() {
@@ -19,7 +21,7 @@ function Page() {
   return h(
     Fragment,
     {},
-    state.connection === "lost" && h("p", { class: "banner error", role: "status" }, "Not connected; still trying"),
+    state.connection === "lost" && h("p", { class: "banner error", role: "status" }, state.listProblem ?? "Not connected; still trying"),
     h("div", { class: state.open ? "screens in-chat" : "screens" }, h(List, {}), state.open && h(ChatScreen, { key: state.open.id, open: state.open })),
     h(DialogFor, { key: location.hash }),
   );
@@ -36,7 +38,9 @@ function route() {
   const [id, place = ""] = location.hash.slice(1).split("/");
   const before = state.open;
   const open = id === before?.id ? before : id ? newOpenChat(id) : null;
+  const left = state.dialog;
   update(state, { open, place, dialog: newDialog(), toast: null });
+  if (left.isSent) toast("That had been sent already, and could not be called off. It may still happen.");
   if (open !== before) before?.asking.abort();
   if (open && open !== before) follow(open);
   if (open && place === "changes") loadChanges(open);
@@ -51,3 +55,4 @@ addEventListener("online", () => state.open?.asking.abort());
 document.addEventListener("visibilitychange", () => state.open?.asking.abort());
 route();
 followList();
+resumeNotices().catch((error) => toast(inWords(error)));

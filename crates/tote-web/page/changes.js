@@ -18,7 +18,7 @@ const MAX_FILES_SHOWN = 500;
 function unquoted(path) {
   /** @type {(run: string) => string} */
   const decode = (run) => new TextDecoder().decode(Uint8Array.from(run.split("\\").slice(1), (byte) => parseInt(byte, 8)));
-  return path.replace(/^"|"$/g, "").replace(/(\\[0-7]{3})+/g, decode);
+  return path.replace(/^"|"$/g, "").replace(/(\\[0-7]{3})+|\\(["\\])/g, (run, _, sign) => sign ?? decode(run));
 }
 
 /** @type {(section: string) => File} */
@@ -32,7 +32,7 @@ function fileOf(section) {
   const path = unquoted(after("rename to ") ?? head[0].slice((head[0].length + 1) / 2).replace("b/", ""));
   const from = after("rename from ");
   const note = after("new file") ? "added" : after("deleted file") ? "deleted" : from ? `was ${unquoted(from)}` : "";
-  return { path, note: [note, after("Binary files") && "binary"].filter(Boolean).join(", "), lines: body };
+  return { path, note: [note, after("Binary files") && "binary", after("new mode ") && `mode ${after("new mode 100") ?? "changed"}`].filter(Boolean).join(", "), lines: body };
 }
 
 /** @type {WeakMap<Review, File[]>} */
@@ -85,6 +85,7 @@ export function Changes({ open }) {
     "div",
     { id: "changes" },
     h("div", { class: "named" }, h("b", {}, summary.filter(Boolean).join(" · ")), refresh),
+    h("p", { class: "notice" }, review.since),
     review.commits.map(({ id, subject }) => h("p", { class: "commit" }, h("code", {}, id), " ", subject)),
     files.slice(0, MAX_FILES_SHOWN).map((file) => h(FileChange, { open, file })),
     (review.patchIsCut || files.length > MAX_FILES_SHOWN) && h("p", { class: "notice warning" }, "There is more than the page can show."),

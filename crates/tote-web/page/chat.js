@@ -2,12 +2,13 @@
 
 import { Changes } from "./changes.js";
 import { Composer, Queue } from "./composer.js";
+import { mayBeTakenBack } from "./dialogs.js";
 import { waitsAtScreen } from "./follow.js";
 import { MoveCard } from "./move.js";
-import { badge, onMachine, Toast } from "./parts.js";
+import { badge, button, hasLeft, onMachine, Toast, whereabouts } from "./parts.js";
 import { RequestCard } from "./request.js";
 import { Screen } from "./screen.js";
-import { chatOf, state } from "./state.js";
+import { chatOf, keep, recall, state, update } from "./state.js";
 import { Transcript } from "./transcript.js";
 import { Fragment, h } from "./vendor/preact.js";
 
@@ -18,20 +19,14 @@ const GONE = {
   unknown: "This machine knows no such chat. It may be on another one, or have been deleted.",
 };
 
-/**
- * Its machine is none that this one can dial, so only a copy is here.
- * @type {(chat: Chat | undefined) => boolean}
- */
-const hasLeft = (chat) => chat?.status === "unreachable" && chat.machine === "here";
-
 /** @type {(chat: Chat | undefined) => boolean} */
-const canAct = (chat) => Boolean(chat) && !chat?.replica && !hasLeft(chat);
+const canAct = (chat) => Boolean(chat) && !mayBeTakenBack(chat) && !chat?.replica && !hasLeft(chat);
 
 /** @param {{open: OpenChat, chat: Chat | undefined}} props */
 function Header({ open, chat }) {
   const usage = open.view?.usage;
   const tokens = usage && `${Math.ceil(usage[0] / 1000)}k/${Math.round(usage[1] / 1000)}k tokens`;
-  const facts = chat ? [!hasLeft(chat) && onMachine(chat.machine), chat.model ?? chat.agent, chat.mode, tokens] : [];
+  const facts = chat ? [!hasLeft(chat) && onMachine(chat.machine), chat.model ?? chat.agent, chat.mode, tokens, chat.used] : [];
   return h(
     "header",
     {},
@@ -42,7 +37,7 @@ function Header({ open, chat }) {
       h("div", { class: "named" }, h("b", {}, chat?.name ?? (open.gone ? "No chat" : "…")), chat && badge(chat)),
       h("small", {}, facts.filter(Boolean).join(" · ")),
     ),
-    chat?.replica && h("a", { class: "button", href: `#${open.id}/take-back` }, "Go on here"),
+    mayBeTakenBack(chat) && h("a", { class: "button", href: `#${open.id}/take-back` }, "Go on here"),
     canAct(chat) && h("a", { class: "button", href: `#${open.id}/move` }, "Move"),
     canAct(chat) && h("a", { class: "button", href: `#${open.id}/settings`, "aria-label": "Settings" }, "⋯"),
   );
@@ -72,8 +67,34 @@ function Plan({ plan }) {
   return h("details", { id: "plan" }, summary, h("ol", {}, plan.map(([step, status]) => h("li", { class: status }, step))));
 }
 
+/** @param {{open: OpenChat}} props */
+function Account({ open }) {
+  const { account } = open;
+  const key = `account ${open.id}`;
+  const name = account && `${account.since} ${open.view?.chat.turn}`;
+  if (!account || recall(key) === name) return null;
+  const dismiss = async () => {
+    keep(key, name);
+    update(open);
+  };
+  const title = `Since you wrote, ${new Date(account.since).toLocaleString([], { weekday: "short", hour: "numeric", minute: "2-digit" })}`;
+  return h(
+    "section",
+    { id: "account", class: "card" },
+    h("div", { class: "named" }, h("b", {}, title), button("✕", dismiss, { "aria-label": "Close the account" })),
+    h("div", { class: "body" }, account.lines.map((line) => h("p", {}, line))),
+  );
+}
+
+/** @param {{open: OpenChat, chat: Chat}} props */
+function Trouble({ open, chat }) {
+  const wayOn = chat.limitReached && h("a", { class: "button primary", href: `#${open.id}/settings` }, "Raise the limit");
+  return h("div", { id: "trouble", class: "named", role: "status" }, h("span", { class: "notice warning" }, chat.trouble), wayOn);
+}
+
 /** @type {(open: OpenChat, chat: Chat | undefined) => string | null} */
 function trouble(open, chat) {
+  if (chat?.takesPrompts) return null;
   if (chat?.replica) return `This is a replica. The chat runs on ${chat.machine}.`;
   if (hasLeft(chat)) return "This chat has moved to another machine. Here is how it was when it left.";
   if (chat?.status === "unreachable") return `${chat.machine} cannot be reached, so this may be out of date. Still trying.`;
@@ -92,12 +113,14 @@ function Conversation({ open, chat }) {
     h(
       "footer",
       {},
+      !request && h(Account, { open }),
+      view?.chat.trouble && h(Trouble, { open, chat: view.chat }),
       h(MoveCard, { open }),
       view && h(Plan, { plan: view.plan }),
       view && h(Queue, { open, chat: view.chat }),
       request && h(RequestCard, { key: request.id, open, view, request }),
       waitsAtScreen(view?.chat) && h("section", { class: "card asks" }, h(Screen, { open })),
-      !chat?.replica && !hasLeft(chat) && h(Composer, { open, turn: view?.chat.turn ?? null }),
+      (chat?.takesPrompts || !(chat?.replica || hasLeft(chat))) && h(Composer, { open, turn: view?.chat.turn ?? null }),
     ),
   );
 }
@@ -108,6 +131,8 @@ export function ChatScreen({ open }) {
     return h("main", {}, h(Header, { open, chat: undefined }), h("p", { class: "empty", role: "alert" }, GONE[open.gone]));
   }
   const chat = chatOf(open);
+  // A cover changes with no record, so the list has the later word.
+  const listed = state.chats?.find(({ id }) => id === open.id);
   const problem = trouble(open, chat);
   /** @type {Record<string, () => import("./vendor/preact.js").VNode<any>>} */
   const places = {
@@ -118,6 +143,7 @@ export function ChatScreen({ open }) {
     "main",
     {},
     h(Header, { open, chat }),
+    listed && whereabouts(listed),
     chat && h(Tabs, { open, chat }),
     problem && h("p", { class: "banner warning", role: "status" }, problem),
     h(Toast, {}),

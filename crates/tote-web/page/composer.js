@@ -2,7 +2,7 @@
 
 import { acting, call, Refusal } from "./daemon.js";
 import { button, carefulButton, valueOf } from "./parts.js";
-import { keep, recall, state, toast, update } from "./state.js";
+import { keep, randomId, recall, state, toast, update } from "./state.js";
 import { h } from "./vendor/preact.js";
 
 /** @import { Attachment, Chat, OpenChat, Queued } from "./types.js" */
@@ -16,17 +16,36 @@ function setDraft(open, draft) {
   update(state.open?.id === open.id ? state.open : open, { draft });
 }
 
+/**
+ * The person may have written on while `sent` was on its way.
+ * @type {(draft: string, sent: string) => string}
+ */
+function unsentPart(draft, sent) {
+  const rest = draft.slice(sent.length);
+  return draft.startsWith(sent) && /^(\s|$)/.test(rest) ? rest.trimStart() : draft;
+}
+
+/**
+ * The id of an earlier try goes with its text, or the same words would later be taken for that try.
+ * @type {(open: OpenChat, text: string) => void}
+ */
+function write(open, text) {
+  const { sent } = open.draft;
+  setDraft(open, { text, sent: sent?.text === text.trim() ? sent : undefined });
+}
+
 /** @type {(open: OpenChat, steer: boolean) => Promise<void>} */
 async function send(open, steer) {
   const [{ text, sent: earlier }, { files }] = [open.draft, open];
   if (open.isSending || !(text.trim() || files.length)) return;
   // The id is kept with the text, so that sending again after a lost answer runs it once.
-  const promptId = earlier?.text === text.trim() ? earlier.promptId : crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
+  const promptId = earlier?.text === text.trim() ? earlier.promptId : randomId();
   setDraft(open, { text, sent: { promptId, text: text.trim() } });
   update(open, { isSending: true });
   try {
     const sent = await call("send", { chat: open.id, text: text.trim() ? text : "See the attached.", files, steer, promptId });
-    setDraft(open, { text: (recall(`draft ${open.id}`)?.text ?? "").replace(text, "") });
+    setDraft(open, { text: unsentPart(recall(`draft ${open.id}`)?.text ?? "", text) });
+    if (sent.chatId !== open.id && state.open === open) location.replace(`#${sent.chatId}`);
     update(open, { files: open.files.filter((file) => !files.includes(file)), isFollowing: true });
     if (sent.steered === false) toast("It could not enter a running turn, so it goes first in the queue.");
   } finally {
@@ -79,7 +98,7 @@ export function Composer({ open, turn }) {
       "aria-label": "Prompt",
       placeholder: "Write to the agent",
       value: open.draft.text,
-      onInput: (/** @type {Event} */ event) => setDraft(open, { ...open.draft, text: valueOf(event) }),
+      onInput: (/** @type {Event} */ event) => write(open, valueOf(event)),
       onKeyDown: (/** @type {KeyboardEvent} */ event) => onKey(open, event),
     }),
     h("label", { class: "button attach" }, "+", h("input", { type: "file", multiple: true, "aria-label": "Attach a photo or file", onChange })),

@@ -14,6 +14,7 @@ export class Refusal extends Error {
   constructor(failure) {
     super([failure.message, ...(failure.files ?? []), withoutFlags(failure.hint ?? "")].filter(Boolean).join("\n"));
     this.code = failure.code;
+    this.files = failure.files ?? [];
   }
 }
 

@@ -17,6 +17,14 @@ const POLICIES = [
   ["none", "Deny everything"],
 ];
 
+const DIALOGS = ["new", "move", "settings", "delete", "take-back"];
+
+/**
+ * A replica, or a chat here that is paused because its standby may have taken over.
+ * @type {(chat: Chat | undefined) => boolean}
+ */
+export const mayBeTakenBack = (chat) => (chat?.replica ? !chat.takesPrompts : chat?.status === "in_doubt" && chat.machine === "here");
+
 /** Whether the page was open before this dialog, so that closing it can be a step back. */
 let canGoBack = false;
 
@@ -28,13 +36,21 @@ export function prepareDialog() {
   if (place === "new" || place === "move") call("machine_names").then((machines) => update(state, { machines }), complain);
   if (place === "new") call("agents").then((agents) => update(state, { agents }), complain);
   if (open && ["delete", "take-back"].includes(place)) rest(open);
-  // An agent names its models and modes only once it has started.
-  const view = place === "settings" ? open?.view : null;
-  if (view?.chat.host === "acp" && view.choices.model.length + view.choices.mode.length === 0) {
-    update(dialog, { note: "Asking the agent for its models and modes…" });
-    call("wake", { chat: view.chat.id }).then(() => update(dialog, { note: null }), complain);
-  }
-  canGoBack ||= !["new", "move", "settings", "delete"].includes(place);
+  canGoBack ||= !DIALOGS.includes(place);
+}
+
+/**
+ * An agent names its models and modes only once it has started.
+ * @type {(open: OpenChat) => void}
+ */
+function askForChoices({ view }) {
+  const { dialog } = state;
+  if (dialog.hasAskedForChoices || view?.chat.host !== "acp" || view.choices.model.length + view.choices.mode.length > 0) return;
+  Object.assign(dialog, { hasAskedForChoices: true, note: "Asking the agent for its models and modes…" });
+  call("wake", { chat: view.chat.id }).then(
+    () => update(dialog, { note: null }),
+    (error) => update(dialog, { problem: inWords(error), note: null }),
+  );
 }
 
 function close() {
@@ -43,7 +59,12 @@ function close() {
 }
 
 /** @type {(key: string, value: string) => void} */
-const change = (key, value) => update(state.dialog, { values: { ...state.dialog.values, [key]: value }, problem: null });
+function change(key, value) {
+  const values = { ...state.dialog.values, [key]: value };
+  // To the daemon an empty limit means none, and here it means no change.
+  if (key.startsWith("max") && !value.trim()) delete values[key];
+  update(state.dialog, { values, problem: null });
+}
 
 /** @type {(label: string, key: string, value: string, placeholder?: string) => VNode<any>} */
 function textField(label, key, value, placeholder) {
@@ -64,20 +85,26 @@ function choiceField(label, key, value, choices) {
 const named = (names) => names.map((name) => [name, name]);
 
 /**
- * A refusal leaves the dialog open, with what was typed.
+ * A refusal leaves the dialog open, with what was typed. Nothing is sent until the chat's machine has
+ * answered, so that Cancel holds for as long as that cannot be reached.
  * @type {(work: () => Promise<string | void>) => Promise<void>} `work` may give the address to go on to.
  */
 async function submit(work) {
-  const { dialog } = state;
+  const { dialog, open, place } = state;
   if (dialog.isBusy) return;
   update(dialog, { isBusy: true, problem: null });
   try {
+    const machine = place === "new" ? dialog.values.on : open && place !== "take-back" && chatOf(open)?.machine;
+    if (machine && machine !== "here") await call("reach", { machine });
+    if (dialog !== state.dialog) return;
+    update(dialog, { isSent: true });
     const next = await work();
+    dialog.isSent = false;
     if (dialog !== state.dialog) return;
     if (typeof next === "string") location.replace(next);
     else close();
   } catch (error) {
-    update(dialog, { isBusy: false, problem: inWords(error) });
+    update(dialog, { isBusy: false, isSent: false, problem: inWords(error) });
   }
 }
 
@@ -89,7 +116,8 @@ function showModal(dialog) {
 
 /** @type {(title: string, body: ComponentChildren, action: ComponentChildren, work?: () => Promise<string | void>, first?: ComponentChildren) => VNode<any>} */
 function frame(title, body, action, work, first) {
-  const { problem, note, isBusy } = state.dialog;
+  const { problem, note, isBusy, isSent } = state.dialog;
+  const progress = isSent ? "Sent, and too late to cancel. Waiting for the answer…" : isBusy ? "Waiting for its machine…" : note;
   /** @type {(act: () => unknown) => (event: Event) => void} */
   const instead = (act) => (event) => {
     event.preventDefault();
@@ -100,8 +128,8 @@ function frame(title, body, action, work, first) {
     { onSubmit: instead(() => work && submit(work)) },
     h("h2", { tabIndex: -1, autofocus: true }, title),
     body,
-    h("p", { class: problem ? "notice error" : "notice", role: "status" }, problem ?? (isBusy ? "Waiting for an answer…" : note)),
-    h("div", { class: "buttons" }, first, button("Cancel", async () => close()), action),
+    h("p", { class: problem ? "notice error" : "notice", role: "status" }, problem ?? progress),
+    h("div", { class: "buttons" }, first, button(isSent ? "Close" : "Cancel", async () => close()), action),
   );
   return h("dialog", { ref: showModal, onCancel: instead(close) }, form);
 }
@@ -115,9 +143,13 @@ function NewChat() {
   // Only this machine's agents are known to be installed.
   const agents = (state.agents ?? []).filter(({ hosts }) => on !== "here" || hosts.includes("acp")).map(({ name }) => name);
   const agent = agents.includes(values.agent) ? values.agent : (agents[0] ?? "");
-  const cwd = values[`folder ${on}`] ?? state.chats?.find((chat) => chat.machine === on)?.folder ?? "~";
+  // Chosen once, since the list's order changes by itself.
+  if (state.chats) values[`folder ${on}`] ??= state.chats.find((chat) => chat.machine === on)?.folder ?? "~";
+  const cwd = values[`folder ${on}`] ?? "";
   const [name, policy] = [values.name ?? "", values.policy ?? "ask"];
-  const create = async () => `#${(await call("new", { name, cwd, agent: agent || null, policy, on })).id}`;
+  const request = { name, cwd, agent: agent || null, policy, on };
+  const requestId = `${state.dialog.requestId} ${JSON.stringify(request)}`;
+  const create = async () => `#${(await call("new", { ...request, requestId })).id}`;
   const fields = [
     textField("Name", "name", name, "As its folder"),
     choiceField("Machine", "on", on, named(["here", ...(state.machines ?? [])])),
@@ -140,18 +172,27 @@ function MoveChat({ chat }) {
 /** @param {{open: OpenChat, chat: Chat}} props */
 function Settings({ open, chat }) {
   const { values } = state.dialog;
+  askForChoices(open);
   /** @type {(label: string, key: "model" | "mode") => VNode<any>} */
   const agentsField = (label, key) => {
     const [offered, current] = [open.view?.choices[key] ?? [], chat[key]];
     const own = named(current && !offered.some(([value]) => value === current) ? [current] : []);
     return choiceField(label, key, values[key] ?? current ?? "", [["", "The agent's default"], ...own, ...offered]);
   };
+  const lift = () => submit(async () => void (await call("set", { chat: chat.id, maxTime: "", maxCost: "" })));
   const fields = [
     h("p", { class: "notice" }, `${chat.folder ?? chat.cwd} ${onMachine(chat.machine)}`),
     textField("Name", "name", values.name ?? chat.name),
     agentsField("Model", "model"),
     agentsField("Mode", "mode"),
     choiceField("Permissions", "policy", values.policy ?? chat.policy, POLICIES),
+    h(
+      "div",
+      { class: "named" },
+      textField("Time from now on", "maxTime", values.maxTime ?? "", "Such as 2h"),
+      textField("Dollars from now on", "maxCost", values.maxCost ?? "", "Such as 20"),
+    ),
+    chat.mayUse && h("div", { class: "named" }, h("span", { class: "notice" }, `It has ${chat.mayUse} left.`), button("Lift the limits", lift)),
   ];
   // Only what was changed here, or it would undo what has been set elsewhere meanwhile.
   const save = async () => void (await call("set", { chat: chat.id, ...values }));
@@ -162,14 +203,15 @@ function Settings({ open, chat }) {
 /** @param {{open: OpenChat, chat: Chat}} props */
 function DeleteChat({ open, chat }) {
   const remove = () => submit(() => call("remove", { chat: chat.id }).then(() => "#"));
-  const body = h("p", {}, `Its conversation goes for good. Its folder stays: ${chat.folder ?? chat.cwd} ${onMachine(chat.machine)}.`);
+  const work = chat.turn ? "It is at work, and will be stopped. " : "";
+  const body = h("p", {}, `${work}Its conversation goes for good. Its folder stays: ${chat.folder ?? chat.cwd} ${onMachine(chat.machine)}.`);
   return frame(`Delete ${chat.name}?`, body, carefulButton(open, "Delete", remove, { class: "danger" }));
 }
 
 /** @param {{open: OpenChat, chat: Chat}} props */
 function TakeBack({ open, chat }) {
   const takeBack = () => submit(() => call("take_back", { chat: chat.id }).then(({ id }) => `#${id}`));
-  const body = h("p", {}, `A new chat goes on from this replica. The one on ${chat.machine} stays, and gets nothing of what you do here.`);
+  const body = h("p", {}, "It goes on from this machine's copy. If the other machine works on it too, the one that nobody attends is stopped and kept when they meet.");
   return frame(`Go on with ${chat.name} here?`, body, carefulButton(open, "Go on", takeBack, { class: "primary" }));
 }
 
@@ -178,7 +220,8 @@ export function DialogFor() {
   const chat = open && !open.gone && chatOf(open);
   if (place === "new") return h(NewChat, {});
   if (!chat) return null;
-  if (chat.replica) return place === "take-back" ? h(TakeBack, { open, chat }) : null;
+  if (place === "take-back") return mayBeTakenBack(chat) ? h(TakeBack, { open, chat }) : null;
+  if (chat.replica) return null;
   if (place === "move") return h(MoveChat, { chat });
   if (place === "settings") return h(Settings, { open, chat });
   return place === "delete" ? h(DeleteChat, { open, chat }) : null;

@@ -17,15 +17,31 @@ const LOOK_EVERY_MS = 500;
 
 export async function followList() {
   while (state.connection !== "refused") {
-    const chats = await call("list", {}, AbortSignal.timeout(LIST_WAIT_MS)).catch(() => null);
-    if (chats) update(state, { chats, connection: "fine" });
-    else if (state.connection === "fine") update(state, { connection: "lost" });
+    await call("list", {}, AbortSignal.timeout(LIST_WAIT_MS)).then(
+      (chats) => update(state, { chats, connection: "fine" }),
+      (error) => state.connection !== "refused" && update(state, { connection: "lost", listProblem: error instanceof Refusal ? error.message : null }),
+    );
     await sleep(LIST_EVERY_MS);
   }
 }
 
+/**
+ * The chat that each id last was, for what the person had put into it and not sent.
+ * @type {Map<string, OpenChat>}
+ */
+const visited = new Map();
+
 /** @type {(id: string) => OpenChat} */
-export const newOpenChat = (id) => ({
+export function newOpenChat(id) {
+  const { answers = new Map(), files = [] } = visited.get(id) ?? {};
+  const open = { ...untouched(id), answers, files };
+  visited.get(id)?.items.clear();
+  visited.set(id, open);
+  return open;
+}
+
+/** @type {(id: string) => OpenChat} */
+const untouched = (id) => ({
   id,
   view: null,
   items: new Map(),
@@ -46,6 +62,8 @@ export const newOpenChat = (id) => ({
   unfolded: new Set(),
   screen: {},
   typed: "",
+  account: null,
+  readToEnd: null,
 });
 
 /** @type {(open: OpenChat) => boolean} */
@@ -105,9 +123,24 @@ async function take(open, view) {
   const isSame = queue.join() === open.queue.map((prompt) => prompt.promptId).join();
   const canAsk = queue.length > 0 && status !== "unreachable";
   const queued = isSame ? open.queue : canAsk ? await call("queue", { chat: open.id }) : [];
+  // So much has come that what is shown does not join up with it. "Show earlier" brings all of that.
+  if (view.first > 0 && !open.items.has(view.first - 1)) open.items = new Map([...open.items].filter(([number]) => number >= view.first));
   for (const [number, item] of view.items) open.items.set(number, item);
-  if (targets(open.view?.chat) !== targets(view.chat)) rest(open);
+  const before = open.view?.chat;
+  if (targets(before) !== targets(view.chat)) rest(open);
   update(open, { view, queue: queued, problem: null });
+  if (before?.turn !== view.chat.turn || before?.status !== status) catchUp(open);
+}
+
+/**
+ * Asks again for what a turn's start or end outdates.
+ * @type {(open: OpenChat) => Promise<void>}
+ */
+async function catchUp(open) {
+  if (state.place === "changes" && open.changes.value) load(open, "changes", askForChanges(open));
+  const turn = open.view?.chat.turn;
+  const account = await call("account", { chat: open.id }).catch(() => null);
+  if (turn === open.view?.chat.turn) update(open, { account });
 }
 
 /** @type {(open: OpenChat) => Promise<void>} */
@@ -130,7 +163,10 @@ export const waitsAtScreen = (chat) => Boolean(chat?.tmux && chat.status === "wa
 /** @type {(open: OpenChat) => Promise<void>} */
 async function followScreen(open) {
   while (isOpen(open)) {
+    const options = () => open.screen.value?.options.join("\n") ?? "";
+    const before = options();
     if (state.place === "screen" || waitsAtScreen(open.view?.chat)) await load(open, "screen", call("screen", { chat: open.id }));
+    if (options() !== before) rest(open);
     await sleep(LOOK_EVERY_MS);
   }
 }
@@ -138,8 +174,11 @@ async function followScreen(open) {
 /** @type {(open: OpenChat) => Promise<void>} */
 export function loadChanges(open) {
   update(open, { changes: {} });
-  return load(open, "changes", call("review", { chat: open.id, patch: true }));
+  return load(open, "changes", askForChanges(open));
 }
+
+/** @type {(open: OpenChat) => Promise<unknown>} */
+const askForChanges = (open) => call("review", { chat: open.id, patch: true, whole: true });
 
 /** @type {(open: OpenChat, part: "screen" | "changes", asking: Promise<any>) => Promise<void>} */
 async function load(open, part, asking) {

@@ -1,6 +1,7 @@
 // The list of chats, by machine and folder.
 
-import { badge, Toast } from "./parts.js";
+import { NoticesSwitch } from "./notices.js";
+import { badge, Toast, whereabouts } from "./parts.js";
 import { state } from "./state.js";
 import { Fragment, h } from "./vendor/preact.js";
 
@@ -10,7 +11,7 @@ import { Fragment, h } from "./vendor/preact.js";
 function Entry({ chat, before }) {
   const sameMachine = before?.machine === chat.machine;
   const queued = chat.queue.length > 0 && `${chat.queue.length} queued`;
-  const usual = [chat.agent, queued, chat.whereabouts].filter(Boolean).join(" · ");
+  const usual = [chat.agent, queued, chat.used].filter(Boolean).join(" · ");
   return h(
     Fragment,
     {},
@@ -20,7 +21,8 @@ function Entry({ chat, before }) {
       "a",
       { href: `#${chat.id}`, class: state.open?.id === chat.id ? "open" : "" },
       h("div", { class: "named" }, h("b", {}, chat.name), badge(chat)),
-      h("small", {}, chat.pending[0]?.title ?? chat.waitingFor ?? usual),
+      h("small", {}, chat.pending[0]?.title ?? chat.waitingFor ?? chat.trouble ?? usual),
+      whereabouts(chat),
     ),
   );
 }
@@ -31,7 +33,7 @@ export function List() {
   return h(
     "nav",
     {},
-    h("header", {}, h("img", { src: "icon.svg", alt: "" }), h("h1", {}, "tote"), h("a", { class: "button primary", href: "#/new" }, "New chat")),
+    h("header", {}, h("img", { src: "icon.svg", alt: "" }), h("h1", {}, "tote"), h(NoticesSwitch, {}), h("a", { class: "button primary", href: "#/new" }, "New chat")),
     !state.open && h(Toast, {}),
     h("div", { id: "chats" }, entries?.length ? entries : h("p", { class: "empty" }, chats ? "No chats yet." : "Loading…")),
   );

@@ -1,8 +1,8 @@
 // The card for the chat's latest move: how far it has come, or how it ended and the ways on.
 
-import { call, withoutFlags } from "./daemon.js";
+import { call, Refusal, withoutFlags } from "./daemon.js";
 import { button, carefulButton } from "./parts.js";
-import { keep, recall, update } from "./state.js";
+import { chatOf, keep, recall, toast, update } from "./state.js";
 import { h } from "./vendor/preact.js";
 
 /** @import { Failure, LastMove, OpenChat } from "./types.js" */
@@ -11,6 +11,7 @@ import { h } from "./vendor/preact.js";
 const PHASES = {
   checking: "checking both machines",
   copying: "copying while the agent works",
+  setting_up: "setting the folder up there",
   waiting_for_safe_point: "waiting for a good moment to pause",
   paused: "sending the last changes",
   starting_agent: "starting the agent there",
@@ -34,6 +35,24 @@ function waysOn({ code, hint }, to) {
     [code !== "in_doubt", "Try again", {}],
   ];
   return ways.filter(([offered]) => offered).map(([, label, more]) => [label, more]);
+}
+
+/**
+ * A choice holds for the files that the card named, so the move is first tried as it was.
+ * @type {(request: object, more: object, shown: string[]) => Promise<void>}
+ */
+async function goOn(request, more, shown) {
+  if ("onConflict" in more || "yes" in more || "trust" in more) {
+    const transferId = await call("move", request);
+    try {
+      while (!(await call("move_progress", { transferId })).moved);
+      return;
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      if (error.files.join("\n") !== shown.join("\n")) return toast("Other files are concerned by now. Look at them, and choose again.");
+    }
+  }
+  await call("move", { ...request, ...more });
 }
 
 /** @type {(to: string) => string} */
@@ -62,7 +81,8 @@ export function MoveCard({ open }) {
       h(
         "div",
         { class: "buttons" },
-        ways.map(([label, more]) => carefulButton(open, label, () => call("move", { ...request, ...more }))),
+        ways.map(([label, more]) => carefulButton(open, label, () => goOn(request, more, files))),
+        error?.message.includes("another chat called") && h("a", { class: "button", href: `#${open.id}/settings` }, "Rename"),
         button("Dismiss", dismiss),
       ),
     );
@@ -80,5 +100,11 @@ export function MoveCard({ open }) {
     return lines.length > 0 ? ended(title, lines, lost) : null;
   }
   const share = phase === "copying" && bytesTotal ? `, ${Math.floor((100 * bytesDone) / bytesTotal)}%` : "";
-  return h("p", { id: "move", class: "notice move" }, `Moving ${towards(request.to)}: ${starting ?? PHASES[phase]}${share}`);
+  const words = h("span", { class: "notice move" }, `Moving ${towards(request.to)}: ${starting ?? PHASES[phase]}${share}`);
+  const ways = phase === "waiting_for_safe_point" && [
+    // A move to where the chat is calls the waiting one off.
+    carefulButton(open, "Call off", () => call("move", { chat: open.id, to: chatOf(open)?.machine })),
+    carefulButton(open, "Now", () => call("move", { ...request, interrupt: "now" })),
+  ];
+  return h("div", { id: "move", class: "named" }, words, ways);
 }

@@ -22,10 +22,19 @@ export function carefulButton(open, label, work, more = {}) {
   return button(label, restAndWork, open.isResting ? { ...more, disabled: true } : more);
 }
 
+/**
+ * Its machine is none that this one can dial, so only a copy is here.
+ * @type {(chat: Chat | undefined) => boolean}
+ */
+export const hasLeft = (chat) => chat?.status === "unreachable" && chat.machine === "here";
+
+/** @type {(chat: Chat) => VNode<any> | null} */
+export const whereabouts = (chat) => (chat.whereabouts ? h("p", { class: chat.isSafeToLeave ? "notice where" : "notice where warning" }, chat.whereabouts) : null);
+
 /** @type {(chat: Chat) => VNode<any>} */
 export function badge(chat) {
   const failed = chat.status === "idle" && chat.lastOutcome === "failed";
-  const status = chat.replica ? "replica" : failed ? "failed" : chat.status;
+  const status = hasLeft(chat) && !chat.replica ? "moved" : failed && !chat.replica ? "failed" : chat.state;
   return h("span", { class: `badge ${status}` }, status.replace("_", " "));
 }
 

@@ -7,10 +7,18 @@ import { h } from "./vendor/preact.js";
 
 /** @import { Field, OpenChat, Request, View } from "./types.js" */
 
+const END_PX = 4;
+
+/** @type {(event: KeyboardEvent) => void} */
+function answerOnEnter(event) {
+  const answer = /** @type {HTMLButtonElement | null} */ (document.querySelector("#request .primary"));
+  if (event.key === "Enter" && !event.isComposing) answer?.click();
+}
+
 /** @param {{field: Field, chosen: string[], choose: (labels: string[]) => void}} props */
 function Question({ field, chosen, choose }) {
   if (field.choices.length === 0) {
-    return h("label", {}, field.title, h("input", { value: chosen[0] ?? "", onInput: (event) => choose([valueOf(event)]) }));
+    return h("label", {}, field.title, h("input", { value: chosen[0] ?? "", onInput: (event) => choose([valueOf(event)]), onKeyDown: answerOnEnter }));
   }
   const isMultiple = field.kind === "array";
   const options = field.choices.map(([, label], at) => {
@@ -37,12 +45,21 @@ export function RequestCard({ open, view, request }) {
   const answer = (label, decision, more = {}, look = {}) =>
     carefulButton(open, label === onItsWay ? "Sending…" : label, () => give(label, { decision, ...more }), onItsWay ? { ...look, disabled: true } : look);
   const waiting = view.chat.pending.length - 1;
+  /** @type {(body: Element | null) => void} */
+  const noteIfRead = (body) => {
+    const isAtEnd = body?.isConnected && body.scrollHeight - body.scrollTop - body.clientHeight < END_PX;
+    if (isAtEnd && open.readToEnd !== request.id) update(open, { readToEnd: request.id });
+  };
+  const reading = {
+    ref: (/** @type {Element | null} */ body) => void requestAnimationFrame(() => noteIfRead(body)),
+    onScroll: (/** @type {Event} */ event) => noteIfRead(/** @type {Element} */ (event.currentTarget)),
+  };
   /** @type {(body: import("./vendor/preact.js").ComponentChildren, ...buttons: import("./vendor/preact.js").ComponentChildren[]) => import("./vendor/preact.js").VNode<any>} */
   const card = (body, ...buttons) =>
     h(
       "section",
       { id: "request", class: "card asks" },
-      h("div", { class: "body" }, body),
+      h("div", { class: "body", ...reading }, body),
       h("div", { class: "buttons" }, waiting > 0 && h("small", {}, `${waiting} more after this`), buttons),
     );
 
@@ -71,10 +88,13 @@ export function RequestCard({ open, view, request }) {
     const plan = h("div", { class: "reply", dangerouslySetInnerHTML: { __html: planHtml } });
     return card(plan, answer("Keep planning", "deny"), answer("Approve", "allow", {}, { class: "primary" }));
   }
+  // What a command ends with matters as much as how it begins.
+  const disabled = open.readToEnd !== request.id;
   return card(
     [h("pre", {}, request.title), request.always && h("p", { class: "notice" }, `Always: ${request.always}`)],
+    disabled && !open.isResting && h("small", {}, "Scroll to its end"),
     answer("Deny", "deny"),
-    request.always && answer("Always", "allow_always"),
-    answer("Allow", "allow", {}, { class: "primary" }),
+    request.always && answer("Always", "allow_always", {}, { disabled }),
+    answer("Allow", "allow", {}, { class: "primary", disabled }),
   );
 }

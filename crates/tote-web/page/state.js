@@ -5,12 +5,16 @@
 /** Longer than a double tap. */
 const REST_MS = 700;
 
+export const randomId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
+
 /** @type {() => Dialog} */
-export const newDialog = () => ({ values: {}, problem: null, isBusy: false, note: null });
+export const newDialog = () => ({ values: {}, problem: null, isBusy: false, isSent: false, note: null, requestId: randomId() });
 
 /** @type {State} */
 export const state = {
   connection: "fine",
+  listProblem: null,
+  getsNotices: false,
   chats: null,
   machines: null,
   agents: null,
@@ -36,13 +40,18 @@ export function update(part, changes = {}) {
   draw();
 }
 
-/** @type {(key: string) => any} */
-export const recall = (key) => JSON.parse(localStorage.getItem(key) ?? "null");
+/**
+ * What this tab has kept comes first, so that another tab cannot take its draft.
+ * @type {(key: string) => any}
+ */
+export const recall = (key) => JSON.parse(sessionStorage.getItem(key) ?? localStorage.getItem(key) ?? "null");
 
 /** @type {(key: string, value: unknown) => void} */
 export function keep(key, value) {
-  if (value) localStorage.setItem(key, JSON.stringify(value));
-  else localStorage.removeItem(key);
+  for (const storage of [sessionStorage, localStorage]) {
+    if (value) storage.setItem(key, JSON.stringify(value));
+    else storage.removeItem(key);
+  }
 }
 
 /**

@@ -32,7 +32,7 @@ class Entry extends ItemComponent {
         return h("details", { class: "thought" }, h("summary", {}, "Thinking"), item.text);
       case "tool": {
         const hasDiff = item.diff.length > 0;
-        const body = hasDiff ? diff(item.diff) : h("pre", {}, item.output || item.title);
+        const body = hasDiff ? diff(item.diff) : [h("pre", { class: "command" }, item.title), item.output && h("pre", {}, item.output)];
         return h("details", { class: `tool ${item.status}`, open: hasDiff }, h("summary", {}, item.title), body);
       }
     }

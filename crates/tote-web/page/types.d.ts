@@ -28,7 +28,15 @@ export interface Chat {
   resumeAt: string | null;
   tmux: object | null;
   replica: boolean;
-  whereabouts?: string | null;
+  takesPrompts: boolean;
+  whereabouts: string | null;
+  isSafeToLeave: boolean;
+  /** Its status, or a word that says more. */
+  state: string;
+  trouble: string | null;
+  used: string | null;
+  mayUse: string | null;
+  limitReached: "time" | "cost" | null;
 }
 
 export interface Item {
@@ -92,6 +100,7 @@ export interface Review {
   files: { path: string; change: string; added: number | null }[];
   patch: string | null;
   patchIsCut: boolean;
+  since: string;
 }
 
 export interface Queued {
@@ -138,8 +147,11 @@ export interface OpenChat {
   move: LastMove | null;
   changes: Loaded<Review>;
   unfolded: Set<string>;
-  screen: Loaded<string>;
+  screen: Loaded<{ text: string; options: string[] }>;
   typed: string;
+  account: { since: string; lines: string[] } | null;
+  /** The request whose end has been in sight. */
+  readToEnd: string | null;
 }
 
 export interface Dialog {
@@ -147,11 +159,19 @@ export interface Dialog {
   values: Record<string, string>;
   problem: string | null;
   isBusy: boolean;
+  /** It is past calling off. */
+  isSent: boolean;
+  /** So that a request whose answer was lost acts once. */
+  requestId: string;
+  hasAskedForChoices?: boolean;
   note: string | null;
 }
 
 export interface State {
   connection: "fine" | "lost" | "refused";
+  /** Why the daemon refuses to list the chats. */
+  listProblem: string | null;
+  getsNotices: boolean;
   chats: Chat[] | null;
   machines: string[] | null;
   agents: { name: string; hosts: string[] }[] | null;
@@ -160,4 +180,28 @@ export interface State {
   place: string;
   dialog: Dialog;
   toast: string | null;
+}
+
+export interface Notice {
+  chat: string;
+  title: string;
+  body: string;
+}
+
+interface WorkerEvents {
+  push: { data: { json(): Notice } };
+  notificationclick: { notification: Notification };
+}
+
+/** What the service worker uses of its scope, whose own types clash with a page's. */
+export interface Worker {
+  registration: ServiceWorkerRegistration;
+  clients: {
+    matchAll(which: object): Promise<{ url: string; postMessage(chat: string): void; focus(): Promise<unknown> }[]>;
+    openWindow(url: string): Promise<unknown>;
+  };
+  addEventListener<Kind extends keyof WorkerEvents>(
+    kind: Kind,
+    listen: (event: WorkerEvents[Kind] & { waitUntil(work: Promise<unknown>): void }) => void,
+  ): void;
 }

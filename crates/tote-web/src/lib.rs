@@ -4,6 +4,8 @@
 //! host, and by other sites' forms; a path is known only to whoever was given the address.
 
 mod markdown;
+mod once;
+mod options;
 mod view;
 
 use std::net::IpAddr;
@@ -22,8 +24,10 @@ use tote_rpc::{Client, Code, Context, Result, api, wire};
 
 /// A prompt with all of its files.
 const MAX_BODY_BYTES: usize = 32 << 20;
+const MAX_NAME_BYTES: usize = 100;
 /// What the page may ask of the daemon as it is. Adding machines is not among it.
-const METHODS: [&str; 19] = [
+const METHODS: [&str; 23] = [
+    "account",
     "agents",
     "answer",
     "close",
@@ -34,10 +38,13 @@ const METHODS: [&str; 19] = [
     "move",
     "move_progress",
     "new",
+    "push_key",
+    "push_subscribe",
+    "push_unsubscribe",
     "queue",
+    "reach",
     "remove",
     "review",
-    "screen",
     "send",
     "set",
     "stop",
@@ -56,8 +63,8 @@ const FILES: &[File] = files! {
     "text/html; charset=utf-8": "index.html";
     "text/css; charset=utf-8": "style.css";
     "text/javascript; charset=utf-8": "app.js" "changes.js" "chat.js" "composer.js" "daemon.js" "dialogs.js"
-        "follow.js" "list.js" "move.js" "parts.js" "request.js" "screen.js" "state.js" "transcript.js"
-        "vendor/preact.js";
+        "follow.js" "list.js" "move.js" "notices.js" "parts.js" "request.js" "screen.js" "state.js" "transcript.js"
+        "worker.js" "vendor/preact.js";
     "application/manifest+json": "manifest.json";
     "image/svg+xml": "icon.svg";
     "image/png": "icon.png";
@@ -83,13 +90,15 @@ struct Site {
     token: blake3::Hash,
     hosts: Vec<String>,
     scenes: view::Scenes,
+    answers: once::Answers,
 }
 
 /// Once `daemon` is closed, connections that browsers have kept open get nothing more.
 pub async fn serve(listener: TcpListener, daemon: Client, token: String, hosts: Vec<String>) {
     let identity = daemon.call(&api::DaemonStatus {}).await;
     let scenes = view::Scenes::new(identity.ok().map(|identity| identity.hostname));
-    let site = Arc::new(Site { daemon, token: blake3::hash(token.as_bytes()), hosts, scenes });
+    let token = blake3::hash(token.as_bytes());
+    let site = Arc::new(Site { daemon, token, hosts, scenes, answers: once::Answers::default() });
     let mut files = Router::new();
     for (folder, all) in [("/{token}/", FILES), ("/", PUBLIC_FILES)] {
         for (name, kind, bytes) in all {
@@ -163,6 +172,12 @@ fn from_a_person(method: &str, params: &mut Value) -> Result<()> {
     let as_name = |words: &Value| json!(Name::like(words.as_str().unwrap_or_default()));
     let is_blank = |words: &Value| words.as_str().is_some_and(|words| words.trim().is_empty());
     let Some(params) = params.as_object_mut() else { return Ok(()) };
+    if let Some(cwd) = params.get_mut("cwd").filter(|_| method == "new") {
+        if is_blank(cwd) {
+            return Err(Code::Usage.error("a chat needs a folder"));
+        }
+        *cwd = cwd.as_str().unwrap_or_default().trim().into();
+    }
     if method == "new" && params.get("name").is_some_and(is_blank) {
         let folder = params.get("cwd").and_then(Value::as_str).unwrap_or_default();
         let name = folder
@@ -174,10 +189,11 @@ fn from_a_person(method: &str, params: &mut Value) -> Result<()> {
         params.extend([("name".into(), name.into()), ("unique".into(), true.into())]);
     }
     if let Some(name) = params.get_mut("name") {
-        if is_blank(name) {
-            return Err(Code::Usage.error("a chat needs a name"));
+        let words = name.as_str().unwrap_or_default().trim();
+        if !words.contains(char::is_alphanumeric) {
+            return Err(Code::Usage.error("a chat needs a name with a letter or a digit"));
         }
-        *name = as_name(name);
+        *name = json!(Name::like(&words[..words.floor_char_boundary(MAX_NAME_BYTES)]));
     }
     let files = params.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten();
     files.filter_map(|file| file.get_mut("name")).for_each(|name| *name = as_name(name));
@@ -195,23 +211,34 @@ async fn answer(site: &Site, method: &str, mut params: Value) -> Result<Value> {
         "list" => {
             let mut chats = site.daemon.call(&api::List {}).await?;
             api::sort_for_people(&mut chats);
-            let with_words = |chat: &api::ChatView| {
-                let mut listed = json!(chat);
-                listed["whereabouts"] = json!(chat.whereabouts());
-                listed
-            };
-            Ok(chats.iter().map(with_words).collect())
+            Ok(chats.iter().map(view::with_words).collect())
+        }
+        "screen" => {
+            let request: api::Screen = serde_json::from_value(params).context(method)?;
+            let text = site.daemon.call(&request).await?;
+            Ok(json!({"options": options::Options::on(&text).labels, "text": text}))
+        }
+        "choose" => {
+            let choice = serde_json::from_value(params).context(method)?;
+            options::choose(&site.daemon, choice).await.map(|()| Value::Null)
         }
         "view" => {
             site.scenes.view(&site.daemon, serde_json::from_value(params).context("view")?).await
         }
         _ if METHODS.contains(&method) => {
             from_a_person(method, &mut params)?;
-            serde_json::from_str(
-                site.daemon.call_raw(&format!("_tote/{method}"), &wire::raw(&params)).await?.get(),
-            )
-            .context(method)
+            let id = params["requestId"].as_str().map(String::from);
+            let asking = pass_on(site.daemon.clone(), format!("_tote/{method}"), params);
+            match id {
+                Some(id) => site.answers.once(id, asking).await,
+                None => asking.await,
+            }
         }
         _ => Err(Code::UnknownMethod.error("the page cannot do that")),
     }
+}
+
+async fn pass_on(daemon: Client, method: String, params: Value) -> Result<Value> {
+    let answer = daemon.call_raw(&method, &wire::raw(&params)).await?;
+    serde_json::from_str(answer.get()).context(method)
 }

@@ -3,6 +3,7 @@
 //! Items are sent whole, under their numbers, so an answer that is lost or repeated does no harm.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,6 +22,19 @@ pub(crate) struct Query {
     status: Option<Status>,
     /// How many of the last items the browser shows.
     most: usize,
+}
+
+/// With the lines that every face has in common.
+pub(crate) fn with_words(chat: &api::ChatView) -> Value {
+    let mut shown = json!(chat);
+    shown["whereabouts"] = json!(chat.whereabouts());
+    shown["isSafeToLeave"] = json!(chat.is_safe_to_leave());
+    shown["state"] = json!(chat.status_in_words());
+    shown["trouble"] = json!(chat.trouble(SystemTime::now().into()));
+    shown["used"] = json!(chat.usage.in_words());
+    shown["mayUse"] = json!(chat.allowance.in_words());
+    shown["limitReached"] = json!(chat.allowance.used_up());
+    shown
 }
 
 pub(crate) struct Scenes {
@@ -84,7 +98,7 @@ impl Scenes {
         Ok(json!({
             "fields": chat.pending.first().and_then(|open| open.form.as_ref()).map(question::fields),
             "planHtml": chat.pending.first().and_then(|open| open.plan.as_deref()).map(crate::markdown::to_html),
-            "chat": chat,
+            "chat": with_words(&chat),
             "lastSeq": scene.last_seq,
             "first": first,
             "items": items.collect::<Vec<_>>(),

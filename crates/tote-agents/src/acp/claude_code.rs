@@ -32,6 +32,10 @@ impl Acp {
         let mut facts = Vec::new();
         match message["subtype"].as_str() {
             _ if message["type"] == "result" => self.on_result(message),
+            Some("api_retry") => {
+                let status = message["error_status"].as_u64().map(|status| format!("{status} "));
+                self.note_retry(&(status.unwrap_or_default() + &string(&message["error"])));
+            }
             Some("background_tasks_changed") => {
                 self.background.situation.set_tasks(&message["tasks"], &mut facts)
             }

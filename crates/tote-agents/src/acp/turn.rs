@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::{Update, said};
-use tote_core::{Attachment, PromptId, RequestId};
+use tote_core::{Attachment, PromptId, RequestId, Usage};
 use tote_rpc::Code;
 
 use super::choices::Setting;
@@ -60,6 +60,7 @@ pub(super) struct State {
     pub requests: HashMap<RequestId, OpenRequest>,
     /// What the agent has said since it flagged the turn as failed, while still ending it normally.
     error_text: Option<String>,
+    is_retrying: bool,
     /// When the agent last said that a usage limit resets.
     pub limit_resets: Value,
 }
@@ -77,6 +78,14 @@ impl State {
 
 pub(super) fn short(title: &str) -> String {
     cut(title, MAX_TITLE_CHARS)
+}
+
+/// Codex's adapter flags a retry, and Pi's says it as a part of the reply.
+fn retry_in<'u>(update: &'u Update, words: Option<&'u str>) -> Option<&'u str> {
+    let error = &update.meta["codex"]["error"];
+    let flagged = error["additionalDetails"].as_str().or(error["message"].as_str());
+    let flagged = flagged.filter(|_| error["willRetry"] == true);
+    flagged.or(words.filter(|words| words.starts_with("Retrying (attempt ")))
 }
 
 impl Acp {
@@ -153,6 +162,12 @@ impl Acp {
         self.turn.cancel_sent = false;
         self.turn.just_refused = false;
         self.turn.error_text = None;
+        self.turn.is_retrying = false;
+    }
+
+    pub(super) fn note_retry(&mut self, reason: &str) {
+        self.turn.is_retrying = true;
+        self.report(Fact::Retrying(Some(short(reason))));
     }
 
     pub(super) fn on_line(&mut self, heard: Heard) {
@@ -228,6 +243,16 @@ impl Acp {
             self.turn.just_refused = false;
             self.saw_prompt();
             self.saw_work();
+        }
+        if let Some(reason) = retry_in(&update, words.as_deref()) {
+            self.note_retry(reason);
+        } else if is_work && std::mem::take(&mut self.turn.is_retrying) {
+            self.report(Fact::Retrying(None));
+        }
+        if let Some(usd) = update.cost["amount"].as_f64().filter(|usd| *usd > 0.0)
+            && update.cost["currency"] == "USD"
+        {
+            self.report(Fact::Used(Usage::costing(usd)));
         }
         self.on_claude_tool(&update, &raw);
         self.on_codex_tool(&update, &raw);

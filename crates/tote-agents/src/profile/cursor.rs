@@ -175,6 +175,7 @@ impl Ui for Cursor {
         _: &PaneDir,
         open: &Open,
         _: &Value,
+        _: &Env,
         user: &[String],
     ) -> io::Result<Vec<String>> {
         let ours = options([

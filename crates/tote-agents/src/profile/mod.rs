@@ -23,6 +23,7 @@ pub(crate) use versions::version_as_it_says;
 pub use versions::{Versions, older};
 
 use crate::env::{self, Env};
+use crate::meter::Spent;
 use crate::past::Setup;
 use crate::rules::{Additions, Gathering, Site};
 use crate::signal::Signal;
@@ -83,6 +84,10 @@ pub(crate) struct Basics {
     pub asking: Asking,
     /// Its ACP process may be started in any folder, before the session has arrived.
     starts_early: bool,
+    /// Its session files tell of the tokens that it uses.
+    counts_tokens: bool,
+    /// It tells what they cost, for a model whose price it knows.
+    knows_prices: bool,
     /// Empty if tote has never been run against it.
     tested: &'static [Tested],
 }
@@ -192,6 +197,10 @@ pub(crate) trait Profile: Send + Sync {
     /// What one entry of its session file tells.
     fn read_entry(&self, _entry: &serde_json::Value) -> Vec<Signal> {
         Vec::new()
+    }
+
+    fn spent(&self, _entry: &serde_json::Value) -> Option<Spent> {
+        None
     }
 
     fn setup(&self, _entry: &serde_json::Value) -> Setup {
@@ -424,6 +433,14 @@ impl Agent {
 
     pub fn mcp_servers(&self, env: &Env, cwd: &Path) -> Vec<String> {
         self.profile_of_its_kind().mcp_servers(env, cwd)
+    }
+
+    pub fn counts_tokens(&self) -> bool {
+        self.basics().counts_tokens
+    }
+
+    pub fn knows_prices(&self) -> bool {
+        self.basics().knows_prices
     }
 
     pub fn starts_early(&self) -> bool {

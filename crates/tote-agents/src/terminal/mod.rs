@@ -134,7 +134,9 @@ async fn open_pane(
     let program = launch.agent.ui_program(&launch.env).map_err(|failure| failure.message)?;
     let Additions { flags, settings, env: added, .. } = &launch.additions;
     let args = [args, flags].concat();
-    let words = ui.arguments(pane_dir, open, settings, &args).map_err(|cause| cause.to_string())?;
+    let words = ui
+        .arguments(pane_dir, open, settings, &launch.env, &args)
+        .map_err(|cause| cause.to_string())?;
     let usual = ui.habits().variables.iter().filter(|(name, _)| !launch.env.contains_key(*name));
     let variables = usual.copied().chain(added.iter().map(|(name, value)| (&**name, &**value)));
     let exports: String =

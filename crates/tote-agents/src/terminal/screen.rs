@@ -1,6 +1,8 @@
 //! What a pane shows. It decides only whether typing is safe, never where a turn begins or ends.
 
 const ROWS_QUOTED: usize = 20;
+/// Above the composer, where a UI says what it is doing.
+const STATUS_ROWS: usize = 6;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Screen {
@@ -14,6 +16,8 @@ pub(crate) struct Screen {
     pub title: String,
     /// Without dim text, which is how the agents show placeholders and suggestions.
     pub rows: Vec<String>,
+    /// The row in which the UI counts its attempts to reach the provider.
+    pub retry: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +52,23 @@ impl Screen {
     pub(crate) fn is_blank(&self) -> bool {
         self.rows.iter().all(|row| row.trim().is_empty())
     }
+}
+
+/// Such as "Retrying (2/3)", dim or not, in what `capture-pane -e` gives.
+pub(super) fn retry(captured: &str, cursor_row: usize) -> Option<String> {
+    let without_colours = |row: &str| {
+        let mut parts = row.split("\x1b[");
+        let first = parts.next().into_iter();
+        first.chain(parts.filter_map(|part| Some(part.split_once('m')?.1))).collect::<String>()
+    };
+    let is_a_retry = |row: &String| {
+        let is_a_count = |around: &[u8]| matches!(around, [b'0'..=b'9', b'/', b'0'..=b'9']);
+        ["retrying", "reconnecting"].iter().any(|word| row.to_lowercase().contains(word))
+            && row.as_bytes().windows(3).any(is_a_count)
+    };
+    let near = captured.lines().take(cursor_row).skip(cursor_row.saturating_sub(STATUS_ROWS));
+    let row = near.map(without_colours).find(is_a_retry)?;
+    Some(row.trim_start_matches(|c: char| !c.is_alphanumeric()).trim_end_matches([' ', '─']).into())
 }
 
 /// From `capture-pane -e`.

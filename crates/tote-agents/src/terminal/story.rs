@@ -25,7 +25,7 @@ const EVENTS_PER_READ: usize = 500;
 pub(super) struct Story {
     spool_read: u64,
     pub transcript: Option<(PathBuf, u64)>,
-    session: Option<SessionId>,
+    pub session: Option<SessionId>,
     /// The session that the agent was told to resume.
     pub resuming: Option<SessionId>,
     /// Whether the session that the agent first announced had a past.

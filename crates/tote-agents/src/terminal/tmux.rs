@@ -107,6 +107,7 @@ impl Tmux {
                 cursor_shown: shown == "1",
                 title: title.to_owned(),
                 rows: super::screen::rows(body),
+                retry: super::screen::retry(body, number(y) as usize),
             }),
             _ => Sight::Unknown,
         }

@@ -89,8 +89,14 @@ pub(crate) trait Ui: Send + Sync {
         pane_dir: &PaneDir,
         open: &Open,
         carried: &Value,
+        env: &Env,
         user: &[String],
     ) -> io::Result<Vec<String>>;
+
+    /// What the session has cost so far, where only the running UI tells.
+    fn cost(&self, _pane_dir: &PaneDir, _session: &SessionId) -> Option<f64> {
+        None
+    }
 
     /// False while it lacks hooks that no argument can give it.
     fn has_hooks(&self, _env: &Env) -> bool {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, test_kill_process};
 use tote_core::chat::{Ending, Fact};
-use tote_core::{Decision, Pane};
+use tote_core::{Decision, Pane, Usage};
 
 use super::tmux::Sight;
 use super::{Composer, Screen, Terminal, story};
@@ -31,6 +31,8 @@ pub(super) struct Watch {
     blocked: Option<String>,
     mode_shown: Option<&'static str>,
     has_warned_of_status: bool,
+    is_retrying: bool,
+    cost: Option<f64>,
 }
 
 impl Watch {
@@ -45,6 +47,8 @@ impl Watch {
             idle_since: None,
             empty_since: None,
             has_warned_of_status: false,
+            is_retrying: false,
+            cost: None,
             blocked: None,
             mode_shown: None,
         }
@@ -110,8 +114,22 @@ impl Terminal {
         }
     }
 
+    fn note_cost_and_retries(&mut self, screen: &Screen) {
+        let session = self.story.session.as_ref().filter(|_| self.story.ready);
+        let cost = session.and_then(|session| self.ui.cost(&self.pane_dir, session));
+        if let Some(usd) = cost.filter(|usd| *usd > 0.0 && cost != self.watch.cost) {
+            self.facts.push(Fact::Used(Usage::costing(usd)));
+        }
+        self.watch.cost = cost;
+        let retry = screen.retry.clone().filter(|_| self.story.in_turn);
+        if std::mem::replace(&mut self.watch.is_retrying, retry.is_some()) != retry.is_some() {
+            self.facts.push(Fact::Retrying(retry));
+        }
+    }
+
     fn study(&mut self, screen: Screen) {
         self.note_mode_on(&screen);
+        self.note_cost_and_retries(&screen);
         let (env, watch, story) = (&self.launch.env, &mut self.watch, &mut self.story);
         let (composer, busy) = (self.ui.composer(&screen, env), self.ui.is_busy(&screen, env));
         if busy.is_none()

@@ -14,7 +14,7 @@ use tote_testkit::Machine;
 
 fn main() {
     // The disk stays busy after the later parts, which would slow the short commands' syncs.
-    let parts: [(&str, fn()); 20] = [
+    let parts: [(&str, fn()); 22] = [
         ("acpx", commands::beside_acpx),
         ("live", commands::live_chats),
         ("restart", commands::restart_with_busy_chats),
@@ -26,6 +26,8 @@ fn main() {
         ("standby", standby::lag_and_hand_over),
         ("covered", standby::cost_of_a_cover),
         ("window", standby::window_after_a_wake),
+        ("home", standby::way_home),
+        ("setup", standby::cost_of_a_setup),
         ("port", far::forwarded_port),
         ("watch", far::watch_lag),
         ("prompt", far::prompt_during_a_copy),

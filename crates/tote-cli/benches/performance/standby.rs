@@ -140,3 +140,72 @@ pub(crate) fn window_after_a_wake() {
         at_most(&windows)
     );
 }
+
+/// The link is cut in the middle of a turn, which ends on the standby.
+pub(crate) fn way_home() {
+    let (laptop, server) = (machine("laptop"), machine("server"));
+    laptop.configure("standby.takeover_after = '6s'");
+    let link = far_standby(&laptop, &server, "");
+    laptop.tote("standby c cloud");
+    server.write("~/open", "");
+    let round = |number| {
+        let edits =
+            format!("run: for f in src/30/1*; do echo {number} >> $f; done; touch edit-{number}");
+        laptop.queue("c", &format!("p{number}"), &format!("{GATE}\n{edits}"));
+        laptop.await_cover("c");
+        sleep(Duration::from_secs(2));
+        let stopped = laptop.sleep();
+        await_closely(|| server.path(&format!("edit-{number}")).exists());
+        server.tote("wait c");
+        // Long enough for the link to have been given up, as after any real sleep.
+        link.take_down();
+        sleep(Duration::from_secs(12));
+        link.restore();
+        laptop.wake(stopped);
+        let current = timed(|| await_closely(|| laptop.path(&format!("edit-{number}")).exists()));
+        [current, current + timed(|| await_closely(|| is_home(&laptop)))]
+    };
+    let rounds: Vec<[f64; 2]> = (0..3).map(round).collect();
+    let goals =
+        [("From the lid's opening to current files", 2000.0), ("… to the chat at home", 3000.0)];
+    for (at, (work, goal)) in goals.into_iter().enumerate() {
+        let times: Vec<f64> = rounds.iter().map(|round| round[at]).collect();
+        row(work, median(times.clone()), goal, "ms", at_most(&times));
+    }
+}
+
+fn is_home(laptop: &Machine) -> bool {
+    sleep(Duration::from_millis(20));
+    let chat = laptop.tote("ls")[0].take();
+    chat["machine"] == "here" && chat["status"] == "idle"
+}
+
+/// Each figure is from a new pair of machines, since a set-up runs once.
+pub(crate) fn cost_of_a_setup() {
+    let pause = |flags: &str| {
+        let (laptop, _server) = pair();
+        laptop.tote("new c");
+        laptop.queue("c", "p", GATE);
+        laptop.tote(&format!("move c cloud --interrupt {flags}"))["pauseMs"].as_f64().unwrap()
+    };
+    let takeover = |flags: &str| {
+        let (laptop, server) = pair();
+        let logind = Logind::on(&laptop);
+        laptop.tote("daemon restart");
+        laptop.sh(&format!("tote new c; tote standby c cloud {flags}"));
+        laptop.queue("c", "p", "run: touch ~/running; until [ -e ~/open ]; do sleep 0.2; done");
+        laptop.await_cover("c");
+        sleep(Duration::from_secs(1));
+        logind.prepare_for_sleep(true);
+        timed(|| await_closely(|| server.path("~/running").exists()))
+    };
+    let measures: [(&str, fn(&str) -> f64); 2] = [
+        ("Pause with a 20 s set-up", pause),
+        ("From sleep to the turn going on, with one", takeover),
+    ];
+    for (work, measure) in measures {
+        let runs = [(); 3].map(|()| ["--no-setup", "--setup 'sleep 20'"].map(measure));
+        let [without, with] = [0, 1].map(|at| median(runs.iter().map(|run| run[at])));
+        row(work, with, without * 1.1 + 30.0, "ms", format!("{without:.0} ms with none"));
+    }
+}

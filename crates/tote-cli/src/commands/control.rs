@@ -91,7 +91,9 @@ pub(crate) struct Rm {
 
 /// Change a chat
 #[derive(Args)]
-#[command(after_help = "Example:\n  tote set parser --policy all")]
+#[command(
+    after_help = "Example:\n  tote set parser --policy all\n  tote set parser --max-time 8h --max-cost 20"
+)]
 pub(crate) struct Set {
     #[arg(value_parser = super::chat)]
     chat: String,
@@ -122,6 +124,12 @@ struct Changes {
     /// Hand the conversation to another agent, which gets it from tote's log
     #[arg(long)]
     agent: Option<Name>,
+    /// How long it may work from now on, such as 8h; '' lifts the limit
+    #[arg(long, value_name = "DURATION")]
+    max_time: Option<String>,
+    /// How much it may spend from now on; '' lifts the limit
+    #[arg(long, value_name = "USD")]
+    max_cost: Option<String>,
 }
 
 impl Queue {
@@ -297,7 +305,7 @@ async fn for_each<R: api::Request>(
 
 impl Set {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let Changes { name, policy, model, mode, host, agent } = self.changes;
+        let Changes { name, policy, model, mode, host, agent, max_time, max_cost } = self.changes;
         let handed_over = agent.is_some();
         let request = api::Set {
             chat: self.chat,
@@ -307,6 +315,8 @@ impl Set {
             mode,
             host,
             agent,
+            max_time,
+            max_cost,
             interrupt: self.interrupt,
         };
         let memory = "gets the conversation from tote's log, without the tools' output";

@@ -27,7 +27,8 @@ pub(crate) struct Diff {
 
 impl Diff {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let review = tote.call(&api::Review { chat: self.chat, patch: self.patch }).await?;
+        let review =
+            tote.call(&api::Review { chat: self.chat, patch: self.patch, whole: false }).await?;
         if tote.json {
             return if self.patch || self.stat {
                 tote.report(review, drop)

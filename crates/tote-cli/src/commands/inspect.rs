@@ -1,6 +1,6 @@
 //! Commands that only look: `ls`, `show`, `last`, `log` and `wait`.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::{Args, ValueEnum};
 use tote_core::{Outcome, Seq, Status, question};
@@ -87,7 +87,12 @@ fn detail(chat: &ChatView) -> String {
     let failed = (chat.last_outcome == Some(Outcome::Failed) && !chat.busy)
         .then(|| "last turn failed".to_owned());
     let queued = (!chat.queue.is_empty()).then(|| format!("{} queued", chat.queue.len()));
-    [asks, retry, failed, queued, jobs].into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let trouble = chat.trouble(SystemTime::now().into());
+    [asks, trouble, retry, failed, queued, jobs]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn with_standby(chat: &ChatView) -> String {
@@ -117,12 +122,16 @@ impl Ls {
 impl Show {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let chat = tote.call(&api::Show { chat: self.chat }).await?;
-        let ports = match chat.status {
-            Status::Unreachable => Vec::new(),
-            _ => tote.call(&api::Ports { chat: chat.id.to_string() }).await.unwrap_or_default(),
-        };
+        let (mut ports, mut account) = (Vec::new(), None);
+        if chat.status != Status::Unreachable {
+            let id = chat.id.to_string();
+            let requests = (api::Ports { chat: id.clone() }, api::Account { chat: id });
+            let answers = tokio::join!(tote.call(&requests.0), tote.call(&requests.1));
+            (ports, account) = (answers.0.unwrap_or_default(), answers.1.unwrap_or_default());
+        }
         let mut shown = serde_json::json!(chat);
         shown["ports"] = serde_json::json!(ports);
+        shown["account"] = serde_json::json!(account);
         tote.report(shown, |_| {
             let field = |name: &str, value: Option<String>| {
                 value
@@ -149,6 +158,11 @@ impl Show {
                     .as_ref()
                     .map(|setup| format!("{}: {}", setup.state.word(), brief(&setup.command, 100))),
             );
+            field("used", chat.usage.in_words());
+            field("may use", chat.allowance.in_words());
+            for (number, line) in account.iter().flat_map(|account| &account.lines).enumerate() {
+                field(if number == 0 { "meanwhile" } else { "" }, Some(line.clone()));
+            }
             field("turn", chat.turn.as_ref().map(ToString::to_string));
             field(
                 "queue",

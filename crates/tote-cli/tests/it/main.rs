@@ -44,6 +44,7 @@ mod moves;
 mod moves_astray;
 mod network;
 mod new_server;
+mod night;
 mod notes;
 mod own_ui;
 mod pipes;
@@ -70,6 +71,7 @@ mod terminal_faults;
 mod terminal_stops;
 mod tui;
 mod undo;
+mod usage;
 mod web;
 mod worktrees;
 

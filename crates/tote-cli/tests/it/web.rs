@@ -7,14 +7,18 @@ use serde_json::json;
 use tote_testkit::{Machine, Model, until};
 
 use crate::real_agents::{call, with_agent};
-use crate::{NOTICES, assert_has, await_notice, laptop, pair, text};
+use crate::{GATE, NOTICES, assert_has, await_notice, laptop, pair, text};
 
 const PHONE: &str = "390";
 
 /// Runs a script of `page/` in a browser. `SHOTS=FOLDER` keeps a picture of each screen.
 fn browse(laptop: &Machine, script: &str, arguments: &str) {
+    browse_with(laptop, "", script, arguments);
+}
+
+fn browse_with(laptop: &Machine, config: &str, script: &str, arguments: &str) {
     let served = laptop.tote("web --listen 127.0.0.1:0");
-    laptop.configure(&format!("{NOTICES}\nnotify_page = {}", served["url"]));
+    laptop.configure(&format!("{NOTICES}\n{config}\nnotify_page = {}", served["url"]));
     laptop.write("~/../person.mjs", include_str!("page/person.mjs"));
     let passed_on = ["SHOTS", "PATIENCE"]
         .into_iter()
@@ -55,6 +59,69 @@ fn no_tap_acts_on_another_chat_request_or_turn_than_the_one_that_was_seen() {
         include_str!("page/wrong_actions.mjs"),
         &format!("{PHONE} {}", server.daemon_pid().unwrap()),
     );
+}
+
+#[test]
+fn the_page_does_what_was_meant_on_a_slow_link_and_after_a_locked_phone() {
+    let (laptop, server) = pair();
+    laptop.sh(
+        "git init -q; GIT_COMMITTER_DATE=2020-01-01T00:00 git commit -q --allow-empty -m first",
+    );
+    server.sh("mkdir ~/elsewhere");
+    laptop.tote("new far --on cloud --cwd '~/elsewhere'");
+    let arguments = format!("{PHONE} {}", server.daemon_pid().unwrap());
+    browse(&laptop, include_str!("page/meant.mjs"), &arguments);
+}
+
+#[test]
+fn the_servers_page_shows_a_stall_raises_a_limit_and_gives_the_account() {
+    let (laptop, server) = pair();
+    server.configure("stall_after = '2s'");
+    laptop.queue("c", "p", &format!("{GATE}\nrun: until [ -e ~/more ]; do sleep 0.02; done"));
+    laptop.tote("move c cloud --interrupt");
+    let url = laptop.tote("web --on cloud --listen 127.0.0.1:0")["url"].take();
+    assert_eq!(url, server.tote("web")["url"]);
+    browse_with(&server, "stall_after = '2s'", include_str!("page/overnight.mjs"), PHONE);
+}
+
+fn no_in_the_agents_own_dialog_means_no(agent: &str, touching: fn(&str) -> String) {
+    let laptop = with_agent("laptop", agent, &Model::start());
+    for file in ["first", "second"] {
+        laptop.write(&format!("~/{file}"), touching(file));
+    }
+    laptop.sh("git init -q");
+    laptop.trust_project(agent);
+    laptop.tote(&format!("new c --agent {agent} --terminal"));
+    browse(&laptop, include_str!("page/dialog.mjs"), PHONE);
+}
+
+#[test]
+fn no_in_claude_codes_own_dialog_means_no() {
+    no_in_the_agents_own_dialog_means_no("claude", |file| format!("run: touch {file}"));
+}
+
+#[test]
+fn no_in_codexs_own_dialog_means_no() {
+    let touching = |file: &str| call("exec_command", crate::terminal::escalated_touch(file));
+    no_in_the_agents_own_dialog_means_no("codex", touching);
+}
+
+#[test]
+fn a_notice_is_pushed_to_a_browser_that_has_asked_until_the_address_is_rotated() {
+    let mut server = crate::machine("server");
+    server.sh("cd; openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem \
+         -subj /CN=push -addext subjectAltName=IP:127.0.0.1 2>/dev/null");
+    server.set_env("CURL_CA_BUNDLE", &server.path("~/cert.pem").to_string_lossy());
+    server.tote("new c");
+    browse(&server, include_str!("page/push.mjs"), PHONE);
+
+    server.configure("");
+    let laptop = crate::machine("laptop");
+    laptop.add_machine("cloud", &server.link_command());
+    let warnings = || laptop.tote("standby . cloud --cwd '~/other'")["warnings"].to_string();
+    assert!(!warnings().contains("can reach nobody"));
+    laptop.tote("web --on cloud --rotate");
+    assert_has(warnings(), "cloud can reach nobody");
 }
 
 #[test]

@@ -256,6 +256,9 @@ impl Chat {
                 }
                 return chat.count_activity();
             };
+            if chat.history.is_working() && chat.allowance().time_ms.is_some() {
+                chat.log(Event::Slept { since: chat.history.tally.counted_to });
+            }
             if prompt_in_session {
                 chat.mark_delivered();
             }

@@ -28,8 +28,20 @@ impl Chat {
         if !matches!(fact, Fact::Pane(_)) {
             self.count_activity();
         }
+        if matches!(
+            fact,
+            Fact::Output(_)
+                | Fact::ToolBegan { .. }
+                | Fact::ToolEnded { .. }
+                | Fact::PermissionAsked(_)
+        ) {
+            self.note_sign();
+        }
         match fact {
             Fact::Ready { session, resumed } => self.on_ready(session, resumed),
+            Fact::Retrying(reason) => self.on_retrying(reason),
+            Fact::Used(so_far) => self.on_used(so_far),
+            Fact::UsedBefore(session, reading) => self.on_reading(session, reading),
             Fact::CaughtUp { alive } if self.agent == Agent::Starting => {
                 // With no sign of the prompt by now, it never went in.
                 if self.history.undelivered().is_some() {

@@ -8,7 +8,7 @@ use crate::lease::Generation;
 use crate::transfer::Custody;
 use crate::{
     ChatId, Decision, Extras, Job, Moment, Name, Pane, Permission, PromptId, Record, RequestId,
-    SessionId,
+    SessionId, Usage,
 };
 
 /// The parts of the config that decisions depend on.
@@ -17,6 +17,7 @@ pub struct Rules {
     pub idle_timeout: Duration,
     /// Takes the place of `idle_timeout` while the agent has jobs.
     pub job_timeout: Duration,
+    pub stall_after: Duration,
     /// Its length is the cap on attempts; empty turns continuations off.
     pub resume_delays: Vec<Duration>,
 }
@@ -83,6 +84,12 @@ pub enum Fact {
     Blocked(Option<String>),
     /// What has to run before the agent can start. None once it has.
     Preparing(Option<String>),
+    /// Why the agent is trying its provider again. None once it has got through.
+    Retrying(Option<String>),
+    /// The session's totals so far. A figure that is None is no news.
+    Used(Usage),
+    /// Those of a session, as it was when the agent was started in it.
+    UsedBefore(SessionId, Usage),
     /// Something reached the agent that is not worth a record, such as a key press.
     Activity,
     TurnEnded(Ending),

@@ -9,8 +9,10 @@ mod facts;
 mod io;
 mod jobs;
 mod leave;
+mod limits;
 mod notes;
 mod origin;
+mod stalls;
 mod turn;
 
 use std::collections::BTreeSet;
@@ -27,6 +29,7 @@ use crate::transfer::Custody;
 use crate::watchdog::Watchdog;
 use crate::{Event, History, Moment, Name, PromptId, Record, ReleaseReason, Seq, Settings, Status};
 use leave::Departure;
+use stalls::Vigil;
 
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
 pub const MAX_FILES_BYTES: usize = 16 << 20;
@@ -90,6 +93,9 @@ pub struct Chat {
     release_wanted: Option<ReleaseReason>,
     delivery: Delivery,
     stop_deadline: Option<Moment>,
+    /// At a limit, for the call that is running.
+    tool_may_run_until: Option<Moment>,
+    vigil: Option<Vigil>,
     /// Steers that the agent has yet to take or refuse.
     steering: BTreeSet<PromptId>,
     /// The notes that went with the latest prompt.
@@ -128,6 +134,8 @@ impl Chat {
             release_wanted: None,
             delivery: Delivery::Unsent,
             stop_deadline: None,
+            tool_may_run_until: None,
+            vigil: None,
             steering: BTreeSet::new(),
             notes_delivered: String::new(),
             notes_offered: None,
@@ -229,7 +237,10 @@ impl Chat {
     pub fn next_timer(&self) -> Option<(Moment, Timer)> {
         let retry = self.resume_at().filter(|_| self.may_start_turn());
         let departure = self.departure.as_ref().and_then(Departure::deadline);
-        let deadlines = [retry, departure, self.stop_deadline].into_iter().flatten();
+        let is_ours = self.custody == Custody::Owned;
+        let look = self.vigil.map(|vigil| vigil.next_look);
+        let watches = [look, self.limit_deadline()].into_iter().filter(|_| is_ours);
+        let deadlines = [retry, departure, self.stop_deadline].into_iter().chain(watches).flatten();
         let lease = self.lease.deadline().map(|(at, generation)| (at, Timer::Lease(generation)));
         deadlines.map(|at| (at, Timer::Deadline)).chain(lease).min_by_key(|(at, _)| *at)
     }
@@ -258,12 +269,17 @@ impl Chat {
 
     /// Runs one input, then whatever follows from the new state.
     fn at<T>(&mut self, now: Moment, input: impl FnOnce(&mut Chat) -> T) -> T {
-        self.now = now;
+        let before = std::mem::replace(&mut self.now, now);
+        if self.custody == Custody::Owned {
+            self.discount_sleep(before);
+        }
         let result = input(self);
         if self.custody == Custody::Owned {
             self.unqueue_notes();
             self.advance_departure();
+            self.enforce_limits();
             self.advance_turn();
+            self.keep_vigil();
         }
         result
     }

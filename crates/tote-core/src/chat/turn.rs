@@ -143,6 +143,7 @@ impl Chat {
             Some(Cause::ForeignSession) => self.go_on_from_the_log(),
             Some(Cause::Refused) => {}
             None if outcome == Outcome::Cut => {}
+            None if outcome == Outcome::Stopped && self.history.tally.stopped_by.is_some() => {}
             None => self.withdraw_continuation(),
         }
         self.cancel_permissions();

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
-pub use words::{Tone, brief, describe, plain, some_of};
+pub use words::{Tone, brief, counted, describe, plain, some_of, span};
 
 use crate::transcript::Update;
 use crate::{Event, PromptId, Record, Seq};
@@ -143,7 +143,9 @@ impl Scene {
             kind @ ("agent_message_chunk" | "agent_thought_chunk") => {
                 let mut rest = update.content["text"].as_str().unwrap_or_default();
                 while !rest.is_empty() {
-                    let (piece, more) = rest.split_at(rest.floor_char_boundary(ITEM_BYTES));
+                    let most = rest.floor_char_boundary(ITEM_BYTES);
+                    let paragraphs = rest[..most].rfind("\n\n").map(|end| end + 2);
+                    let (piece, more) = rest.split_at(paragraphs.unwrap_or(most));
                     self.append(kind == "agent_thought_chunk", piece);
                     rest = more;
                 }
@@ -162,8 +164,9 @@ impl Scene {
 
     fn append(&mut self, thought: bool, piece: &str) {
         let has_room = |text: &str| {
+            // Between paragraphs, so that no table, list or code block is split.
             let may_break =
-                || text.ends_with('\n') && text.matches("```").count().is_multiple_of(2);
+                || text.ends_with("\n\n") && text.matches("```").count().is_multiple_of(2);
             text.len() < ITEM_BYTES || (text.len() < SHOWN_BYTES && !may_break())
         };
         match (self.items.last_mut(), thought) {

@@ -1,6 +1,7 @@
 //! What every face says about a record or a chat, and how foreign text is made safe to show.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -38,6 +39,9 @@ pub fn describe(event: &Event) -> Option<(Tone, String)> {
         Event::Forked { .. } => (Tone::Move, "Forked from here on".into()),
         Event::TransferredIn { machine, folder, .. } => (Tone::Move, format!("Moved to {machine}, in {folder}")),
         Event::TransferAborted { .. } => (Tone::Warning, "The move did not happen".into()),
+        Event::LimitReached { limit } => (Tone::Warning, format!("It has reached its {limit} limit")),
+        Event::Quiet(_) => (Tone::Warning, "The turn has gone quiet".into()),
+        Event::Retrying { reason: Some(reason) } => (Tone::Warning, format!("Trying its provider again: {reason}")),
         Event::Warning { text } => (Tone::Warning, text.clone()),
         _ => return None,
     })
@@ -61,6 +65,7 @@ fn cause(reason: ResumeReason) -> &'static str {
         ResumeReason::AgentExit => "because the agent exited",
         ResumeReason::ProviderError => "by an error at the provider",
         ResumeReason::UsageLimit => "by a usage limit",
+        ResumeReason::Limit => "at its limit",
         ResumeReason::Adopted => "to bring it into tote",
         ResumeReason::HostChanged => "to change its host",
     }
@@ -94,4 +99,17 @@ pub fn some_of(names: &[String]) -> String {
         Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
         _ => names.join(", "),
     }
+}
+
+/// With its unit, and no more exact than a person cares for.
+pub fn span(span: Duration) -> String {
+    match span.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds => format!("{}h{:02}", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn counted(number: usize, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }

@@ -94,6 +94,7 @@ pub(crate) fn rules() -> Rules {
     Rules {
         idle_timeout: LEASE,
         job_timeout: JOB_CAP,
+        stall_after: Duration::from_secs(40),
         resume_delays: vec![Duration::from_secs(3); 6],
     }
 }

@@ -13,6 +13,7 @@ use tote_core::transcript::Primer;
 use tote_core::{Job, Reverted, SessionId, Settings};
 use tote_rpc::{Context, Result};
 
+use super::metering::Metering;
 use super::setup::{IfFailed, Setup};
 use super::{Open, Slot, Spare, notice};
 use crate::blocking;
@@ -37,6 +38,13 @@ enum Wait {
     Interrupted,
 }
 
+struct Started {
+    host: Host,
+    agent: Agent,
+    env: Env,
+    metering: Metering,
+}
+
 /// One agent, from its launch until it is gone.
 pub(super) struct AgentTask {
     pub slot: Arc<Slot>,
@@ -53,9 +61,7 @@ impl AgentTask {
             AgentStart::Launch { .. } => None,
         };
         let (last, marker) = match self.begin(start, client).await {
-            Ok(Some((mut host, agent, env))) => {
-                (self.relay(&mut host, &agent, &env).await, Some(host.marker))
-            }
+            Ok(Some(mut started)) => (self.relay(&mut started).await, Some(started.host.marker)),
             Ok(None) => (Fact::Gone { failure: None, ended_processes: Vec::new() }, None),
             Err(error) => {
                 // ONE-OWNER: an agent that cannot be taken up must not work on unseen.
@@ -83,17 +89,14 @@ impl AgentTask {
     }
 
     /// None if the agent is released before it has been started.
-    async fn begin(
-        &mut self,
-        start: AgentStart,
-        client: Option<Env>,
-    ) -> Result<Option<(Host, Agent, Env)>> {
+    async fn begin(&mut self, start: AgentStart, client: Option<Env>) -> Result<Option<Started>> {
         self.leave_removed_worktree().await;
         let (here, id) = (&self.slot.here.clone(), &self.slot.id.clone());
         let agent = here.config.get().agent(&self.settings.agent)?;
         let env = here.agent_env(id, &agent, client).await;
         let cwd = PathBuf::from(&self.settings.cwd);
         let launch = |marker| here.launch(id, &agent, &env, cwd.clone(), marker);
+        let mut metering = Metering::new(&agent, &env);
         let host = match start {
             AgentStart::Adoption { marker, bookmark, jobs, unfinished }
                 if !here.pane_dir(&marker).exists() =>
@@ -123,6 +126,9 @@ impl AgentTask {
                 self.baseline =
                     Some(tokio::spawn(self.slot.clone().take_baseline(spare.has_arrived)));
                 self.prepare(&agent, &env, &spare, resume.clone()).await?;
+                if let Some(session) = resume.clone() {
+                    metering.resume(cwd.clone(), session).await;
+                }
                 let additions = here.additions(id, &agent, &env, &self.settings).await?;
                 let mode = agent.mode_for(&self.settings, &env, &additions, &args);
                 let launch = |marker| Launch { additions: additions.clone(), ..launch(marker) };
@@ -161,7 +167,7 @@ impl AgentTask {
             }
         };
         self.slot.observe(launched).await;
-        Ok(Some((host, agent, env)))
+        Ok(Some(Started { host, agent, env, metering }))
     }
 
     /// An agent may remove the worktree that it made, as it quits.
@@ -289,7 +295,8 @@ impl AgentTask {
     }
 
     /// Returns the host's last fact.
-    async fn relay(&mut self, host: &mut Host, agent: &Agent, env: &Env) -> Fact {
+    async fn relay(&mut self, started: &mut Started) -> Fact {
+        let Started { host, agent, env, metering } = started;
         let (backlog, mut noted) = (host.reports.max_capacity(), None);
         loop {
             if let Some(pid) = host.pid.filter(|_| host.pid != noted) {
@@ -299,6 +306,7 @@ impl AgentTask {
             }
             let mut reports = Vec::new();
             let look = OptionFuture::from(host.next_look().map(tokio::time::sleep_until));
+            let reading = OptionFuture::from(metering.next_reading.map(tokio::time::sleep_until));
             tokio::select! {
                 biased;
                 Some(effect) = self.effects.recv() => {
@@ -312,20 +320,35 @@ impl AgentTask {
                         self.tell(vec![jobs.into()]).await;
                     }
                 }
+                Some(()) = reading => self.tell_usage(metering).await,
                 count = host.reports.recv_many(&mut reports, backlog) => {
                     host.add_leftovers(&mut reports).await;
                     let is_last = |fact: &mut Fact| matches!(fact, Fact::Gone { .. });
                     let last = reports.last_mut().and_then(|report| report.facts.pop_if(is_last));
                     let bookmark = reports.iter().rev().find_map(|report| report.bookmark.clone());
+                    if reports.iter().flat_map(|report| &report.facts).any(Metering::is_due_before) {
+                        self.tell_usage(metering).await;
+                    }
+                    metering.read_soon();
                     self.tell(reports).await;
                     if let Some(bookmark) = bookmark {
                         host.stored(bookmark);
                     }
                     if last.is_some() || count == 0 {
+                        self.tell_usage(metering).await;
                         return last.unwrap_or(Fact::Gone { failure: None, ended_processes: Vec::new() });
                     }
                 }
             }
+        }
+    }
+
+    async fn tell_usage(&self, metering: &mut Metering) {
+        metering.next_reading = None;
+        let Ok(view) = self.slot.view() else { return };
+        let facts = metering.read(view).await;
+        if !facts.is_empty() {
+            self.tell(facts.into_iter().map(Report::from).collect()).await;
         }
     }
 

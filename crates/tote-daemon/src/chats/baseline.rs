@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tote_core::Moment;
 use tote_folder::{Baseline, Changes, Records};
 use tote_rpc::{Code, Context, Result};
 
@@ -15,6 +16,17 @@ const ARRIVED: &str = "arrived.json";
 const BASELINE_WAIT: Duration = Duration::from_secs(5);
 /// In a large repository, the agent's start comes first. Its first edit takes a model's answer.
 const HEAD_START: Duration = Duration::from_millis(700);
+
+/// What a folder is compared with.
+#[derive(Clone, Copy)]
+pub(crate) enum Since {
+    /// The chat's last arrival here, or else its beginning here.
+    Arrival,
+    BeginningHere,
+    /// On whatever machine.
+    Beginning,
+    Moment(Moment),
+}
 
 fn record(root: &Path, store: &Path, names: &[&str]) -> Result<()> {
     let baseline = Baseline::take(root, store).context(root.display())?;
@@ -86,11 +98,16 @@ impl Slot {
         }
     }
 
+    /// With what they are since, for people.
     pub(crate) async fn changes_in_folder(
         self: std::sync::Arc<Self>,
-        since_arrival: bool,
+        since: Since,
         with_patch: bool,
-    ) -> Result<Changes> {
+    ) -> Result<(Changes, &'static str)> {
+        let mut open = self.open().await?;
+        let history = open.chat().history();
+        let (created_at, first_moved_at) = (history.created_at, history.first_moved_at);
+        drop(open);
         blocking(move || {
             let (root, store) = (self.root()?, self.here.home.baselines(&self.id));
             if self.here.user_home().starts_with(&root) {
@@ -101,16 +118,34 @@ impl Slot {
             let read = |name| {
                 serde_json::from_slice::<Baseline>(&std::fs::read(store.join(name)).ok()?).ok()
             };
-            let baseline = since_arrival.then(|| read(ARRIVED)).flatten().or_else(|| read(BEGAN));
-            if baseline.is_none()
-                && self
-                    .view()
-                    .is_ok_and(|view| view.session_id.is_none() && view.last_outcome.is_none())
-            {
-                return Ok(Changes::default());
-            }
-            Baseline::changes(baseline.as_ref(), &root, &store, with_patch)
-                .map_err(|error| Code::Failed.error(error))
+            let began = read(BEGAN);
+            let began_here = began.as_ref().is_some_and(|began| {
+                first_moved_at.is_none_or(|moved| Moment::from(began.taken_at()) < moved)
+            });
+            let committed = |at: Moment| Baseline::of_history(&root, &store, at.into());
+            let wanted = match since {
+                Since::Arrival => read(ARRIVED).map(|it| (it, "since it came to this machine")),
+                Since::Beginning if !began_here => {
+                    committed(created_at).map(|it| (it, "since the commit that it began on"))
+                }
+                Since::Moment(at) => committed(at).map(|it| (it, "since the commit before then")),
+                Since::Beginning | Since::BeginningHere => None,
+            };
+            let (baseline, words) = match (wanted, began) {
+                (Some((wanted, words)), _) => (Some(wanted), words),
+                (None, Some(began)) if began_here => (Some(began), "since it began"),
+                (None, Some(began)) => (Some(began), "since it first came to this machine"),
+                (None, None) => (None, "since the last commit"),
+            };
+            let has_not_begun = self
+                .view()
+                .is_ok_and(|view| view.session_id.is_none() && view.last_outcome.is_none());
+            let changes = match baseline {
+                None if has_not_begun => Changes::default(),
+                _ => Baseline::changes(baseline.as_ref(), &root, &store, with_patch)
+                    .map_err(|error| Code::Failed.error(error))?,
+            };
+            Ok((changes, words))
         })
         .await
     }

@@ -3,14 +3,17 @@
 //! Each is a [`Slot`]. Its summary is always in memory, for listing and for waiting on. Its state
 //! machine is folded from the log when something first needs it.
 
+mod account;
 mod agent;
 mod agent_task;
 mod baseline;
 mod draft;
 mod freezing;
 mod here;
+mod metering;
 pub(crate) mod notice;
 mod open;
+pub(crate) mod push;
 mod recovery;
 pub(crate) mod setup;
 mod shutdown;
@@ -25,6 +28,7 @@ use std::sync::{Arc, Mutex};
 
 pub(crate) use agent::Spare;
 use agent::{LAUNCHES, Launched};
+pub(crate) use baseline::Since;
 pub(crate) use here::Here;
 pub use here::Start;
 pub(crate) use open::{Extra, Open};

@@ -1,38 +1,44 @@
-//! Running `notify_command` when a chat needs its owner.
+//! Telling a chat's owner that it needs them, by `notify_command` and by Web Push.
 
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tote_core::scene::{brief, plain};
+use serde_json::json;
+use tote_core::scene::{brief, plain, span};
 use tote_core::transcript::said;
 use tote_core::{ChatId, Event, Outcome, Record, ReleaseReason, Seq, Status};
 use tote_rpc::Result;
-use tote_rpc::api::ChatView;
+use tote_rpc::api::{AccountView, ChatView};
 
-use super::Here;
-use super::Slot;
+use super::{Here, Slot, push};
 use crate::store::tables;
 
 const COMMAND_WAIT: Duration = Duration::from_secs(30);
 const VIEWER_WAIT: Duration = Duration::from_secs(1);
 const FINISHED: &str = "has finished";
 const MAX_DETAIL_CHARS: usize = 300;
+/// With the details, it has to fit into the 4 KB of a push.
+const MAX_ACCOUNT_CHARS: usize = 500;
 /// A reply's last lines are looked for among so many records.
 const LAST_RECORDS: u64 = 500;
 
-pub(super) fn consider(slot: &Slot, before: Option<ChatView>, records: &[Record]) {
+pub(super) fn consider(slot: &Arc<Slot>, before: Option<ChatView>, records: &[Record]) {
     let Ok(after) = slot.view() else { return };
     let Some((what, mut details)) = news(before.as_ref(), &after, records) else { return };
-    let (here, end) = (slot.here.clone(), slot.peek(|summary| summary.tip.seq));
+    let (slot, end) = (slot.clone(), slot.peek(|summary| summary.tip.seq));
     tokio::spawn(async move {
+        let here = &slot.here;
         if what == FINISHED {
-            if is_watched(&here, &after, end).await {
+            if is_watched(here, &after, end).await {
                 return;
             }
-            details = end_of_reply(&here, after.id.clone(), end).await.unwrap_or_default();
+            details = end_of_reply(here, after.id.clone(), end).await.unwrap_or_default();
         }
-        send(&here, &after, what, &details).await;
+        // Whoever is asked something should not wait for a scan of the folder.
+        let account = if after.busy { None } else { slot.account().await.unwrap_or_default() };
+        send_with_account(here, &after, &what, &details, account).await;
     });
 }
 
@@ -58,23 +64,47 @@ async fn end_of_reply(here: &Here, chat: ChatId, end: Seq) -> Result<String> {
 }
 
 /// `what` is in our own words. `details` may hold the chat's, and so can be left out by a setting.
-pub(crate) async fn send(here: &Here, chat: &ChatView, what: &str, details: &str) {
-    let (words, config) = (here.notify_command().await, here.config.get());
+pub(crate) async fn send(here: &Arc<Here>, chat: &ChatView, what: &str, details: &str) {
+    send_with_account(here, chat, what, details, None).await;
+}
+
+pub(crate) async fn send_with_account(
+    here: &Arc<Here>,
+    chat: &ChatView,
+    what: &str,
+    details: &str,
+    account: Option<AccountView>,
+) {
+    let config = here.config.get();
+    let title = plain(format_args!("{} {what}", chat.name));
+    let account = account.map(|account| brief(&account.lines.join(". "), MAX_ACCOUNT_CHARS));
+    let parts = [Some(brief(details, MAX_DETAIL_CHARS)), account].into_iter().flatten();
+    let parts = parts.filter(|part| config.notify_text && !part.is_empty());
+    let body = plain(parts.collect::<Vec<_>>().join("\n"));
+
+    let (pusher, pushed) = (here.clone(), json!({"chat": chat.id, "title": title, "body": body}));
+    tokio::spawn(async move { push::send(&pusher, pushed).await });
+
+    let mut message = if body.is_empty() { title } else { format!("{title}: {body}") };
+    if let Some(origin) = &config.notify_page {
+        message += &plain(format_args!("\n{origin}/open.html#{}", chat.id));
+    }
+    run_command(here, message).await;
+}
+
+async fn run_command(here: &Here, message: String) {
+    let words = here.notify_command().await;
     let Some((program, args)) = words.split_first() else { return };
     let mut command = tokio::process::Command::new(program);
-    let mut message = format!("{} {what}", chat.name);
-    if config.notify_text && !details.trim().is_empty() {
-        message += &format!(": {}", brief(details, MAX_DETAIL_CHARS));
-    }
-    if let Some(origin) = &config.notify_page {
-        message += &format!("\n{origin}/open.html#{}", chat.id);
-    }
-    let message = plain(message);
     command.args(args).arg(message).stdin(Stdio::null()).kill_on_drop(true);
     match tokio::time::timeout(COMMAND_WAIT, command.envs(&*here.env().await).status()).await {
         Ok(Ok(status)) if status.success() => {}
         outcome => tracing::warn!("notify_command failed: {outcome:?}"),
     }
+}
+
+pub(crate) async fn can_reach_someone(here: &Here) -> bool {
+    !here.notify_command().await.is_empty() || push::has_subscribers(here).await
 }
 
 /// A viewer may be between two requests just as the turn ends.
@@ -88,7 +118,28 @@ async fn is_watched(here: &Here, chat: &ChatView, end: Seq) -> bool {
     here.chats.get(&chat.id).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
 }
 
+/// What has happened, and the details.
 fn news(
+    before: Option<&ChatView>,
+    after: &ChatView,
+    records: &[Record],
+) -> Option<(String, String)> {
+    let trouble = records.iter().find_map(|record| match &record.event {
+        Event::LimitReached { limit } => {
+            let way_on = format!("`tote set {} --max-{limit} ''` lets it go on", after.name);
+            Some((format!("has reached its {limit} limit, and is held; {way_on}"), String::new()))
+        }
+        Event::Quiet(quiet) => {
+            let what = format!("has been quiet for {}", span(record.at.since(quiet.since)));
+            Some((what, quiet.tool.clone().or(after.retrying.clone()).unwrap_or_default()))
+        }
+        _ => None,
+    });
+    let change = || change_of_state(before, after, records);
+    trouble.or_else(|| change().map(|(what, details)| (what.into(), details)))
+}
+
+fn change_of_state(
     before: Option<&ChatView>,
     after: &ChatView,
     records: &[Record],
@@ -119,7 +170,9 @@ fn news(
                 }
             })
         }
-        _ if became(Status::Held) => Some(("is held", String::new())),
+        _ if became(Status::Held) && after.allowance.used_up().is_none() => {
+            Some(("is held", String::new()))
+        }
         Some((Outcome::Completed, _)) => Some((FINISHED, String::new())),
         _ => None,
     }

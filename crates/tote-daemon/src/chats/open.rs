@@ -340,6 +340,11 @@ impl Open {
             jobs: history.jobs.clone(),
             waiting_for: chat.waiting_for().map(String::from),
             own_ui_left: history.own_ui_left,
+            usage: history.tally.usage,
+            allowance: chat.allowance(),
+            quiet_since: history.quiet.as_ref().map(|quiet| quiet.since),
+            quiet_in: history.quiet.as_ref().and_then(|quiet| quiet.tool.clone()),
+            retrying: history.retrying.clone(),
             ..ChatView::idle(old.id.clone(), history.settings.clone())
         };
         let owned = *chat.custody() == Custody::Owned;

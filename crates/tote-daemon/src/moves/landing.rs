@@ -279,7 +279,10 @@ impl<'a> Decision<'a> {
         });
         let land = |chat: &mut Chat, now| {
             match &self.replica {
-                Some(replica) => chat.take_over(arrival, &replica.unsaved, now),
+                Some(replica) => {
+                    chat.take_over(arrival, &replica.unsaved, now);
+                    chat.limit_until_it_moves(target.request.takeover_limits, now);
+                }
                 None => chat.land(arrival, now),
             }
             Ok::<(), Error>(())

@@ -8,7 +8,7 @@ use tote_core::chat::Paused;
 use tote_core::standby::Cover;
 use tote_core::transfer::{Bar, Interrupt, Seal};
 use tote_core::{
-    ChatId, MachineId, Moment, Name, Policy, Resume, Seq, SessionId, Settings, TransferId,
+    ChatId, Limits, MachineId, Moment, Name, Policy, Resume, Seq, SessionId, Settings, TransferId,
 };
 use tote_folder::{Holdings, Part};
 use tote_rpc::api::{ChatView, Env, FileChange, OnConflict};
@@ -48,6 +48,8 @@ methods! {
         #[serde(default)] setup: SetupWish,
         /// These are the terms of a takeover, which nobody is there to see.
         #[serde(default)] for_standby: bool,
+        /// What the chat may use from its takeover on.
+        #[serde(default)] takeover_limits: Limits,
     } -> Welcome;
     /// Tells the source what the target has.
     "transfer_plan" => pub(crate) struct Plan { transfer_id: TransferId, held: Packed, folder_only: bool } -> Load;
@@ -300,6 +302,7 @@ impl Receive {
             yes: false,
             setup: SetupWish::Usual,
             for_standby: false,
+            takeover_limits: Limits::default(),
         }
     }
 }

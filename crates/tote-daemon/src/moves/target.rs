@@ -24,7 +24,7 @@ use super::{
     some_of, space,
 };
 use crate::chats::setup::{Readiness, SetupWish};
-use crate::chats::{Here, Slot, Summary};
+use crate::chats::{Here, Slot, Summary, notice};
 use crate::{blocking, failpoint, lock, now};
 
 const MAX_LOG_BYTES: u64 = 16 << 30;
@@ -119,14 +119,19 @@ pub(super) async fn vet(here: &Here, step: Receive, root: Option<PathBuf>) -> Re
     warnings.extend(neighbours(here, &id, root));
     if !step.for_standby {
         warnings.extend(here.setup_for(&step.setup, root, cwd).err());
-    } else if here.notify_command().await.is_empty() {
+    } else if !notice::can_reach_someone(here).await {
         let machine = step.target_name(here);
         warnings.push(format!("{machine} can reach nobody once a chat is there; `tote web --on {machine}` can notify your phone, as can a notify_command there"));
+    }
+    if step.takeover_limits.cost_usd.is_some() && !agent.knows_prices() {
+        let name = &agent.name;
+        warnings
+            .push(format!("{name} may report no cost, and `standby.max_cost` then limits nothing"));
     }
     if step.fetch.is_none()
         && !step.for_standby
         && settings.policy == Policy::Ask
-        && here.notify_command().await.is_empty()
+        && !notice::can_reach_someone(here).await
     {
         warnings.push(format!("{} has no notify_command, so a permission question will wait unseen; --policy lets it answer itself", step.target_name(here)));
     }

@@ -347,6 +347,7 @@ impl ChatRequest for api::Set {
         if [&self.model, &self.mode].into_iter().flatten().any(|word| word.starts_with('-')) {
             return Err(Code::Usage.error("a model or a mode cannot begin with `-`"));
         }
+        super::limits::set(slot, &agent, &self).await?;
         if let Some(host) = self.host.filter(|_| self.interrupt) {
             let safe = slot.until_chat(|chat| chat.at_safe_point().then_some(()));
             let _ = tokio::time::timeout(SAFE_POINT_WAIT, safe).await;

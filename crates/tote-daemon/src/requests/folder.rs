@@ -8,10 +8,10 @@ use tote_core::transcript::said;
 use tote_core::{Event, Record};
 use tote_folder::{ChangedFile, Changes};
 use tote_rpc::Result;
-use tote_rpc::api::{self, Commit, FileChange, Glanced, Port, Reviewed};
+use tote_rpc::api::{self, AccountView, Commit, FileChange, Glanced, Port, Reviewed};
 
 use crate::blocking;
-use crate::chats::Slot;
+use crate::chats::{Since, Slot};
 use crate::route::{Caller, ChatRequest, on_owner};
 use crate::store::tables;
 
@@ -46,8 +46,13 @@ impl ChatRequest for ReviewFor {
     }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<Reviewed> {
-        let Changes { commits, commit_count, too_large, files, patch, patch_is_cut } =
-            slot.clone().changes_in_folder(self.another_machine, self.request.patch).await?;
+        let since = match (self.request.whole, self.another_machine) {
+            (true, _) => Since::Beginning,
+            (false, true) => Since::Arrival,
+            (false, false) => Since::BeginningHere,
+        };
+        let (changes, since) = slot.clone().changes_in_folder(since, self.request.patch).await?;
+        let Changes { commits, commit_count, too_large, files, patch, patch_is_cut } = changes;
         let file = |ChangedFile { path, change, lines }| {
             let (added, removed) = lines.unzip();
             FileChange { path, change: change.into(), added, removed }
@@ -62,7 +67,18 @@ impl ChatRequest for ReviewFor {
             patch_is_cut,
             commit_count,
             too_large,
+            since: since.into(),
         })
+    }
+}
+
+impl ChatRequest for api::Account {
+    fn chat(&mut self) -> &mut String {
+        &mut self.chat
+    }
+
+    async fn serve(self, slot: &Arc<Slot>) -> Result<Option<AccountView>> {
+        slot.account().await
     }
 }
 
@@ -74,7 +90,7 @@ impl ChatRequest for api::Glance {
     async fn serve(self, slot: &Arc<Slot>) -> Result<Glanced> {
         let began = slot.open().await?.chat().history().turn_began();
         let changes = match self.count_files {
-            true => slot.clone().changes_in_folder(true, false).await.ok(),
+            true => slot.clone().changes_in_folder(Since::Arrival, false).await.ok(),
             false => None,
         };
         let slot = slot.clone();
@@ -93,7 +109,7 @@ impl ChatRequest for api::Glance {
                 root: root.to_string_lossy().into(),
                 turn_began: start.and_then(|lines| Some(Record::parse(lines.first()?).ok()?.at)),
                 last_line: last_line.map(|line| line.chars().take(LAST_LINE_CHARS).collect()),
-                changed_files: changes.map(|changes| changes.files.len() as u64),
+                changed_files: changes.map(|(changes, _)| changes.files.len() as u64),
             })
         })
         .await

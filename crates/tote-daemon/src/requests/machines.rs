@@ -109,3 +109,11 @@ pub(super) async fn retire(peer: &Peer, request: api::MachineRetire) -> Result<R
     let stranded = here.chats.matching(is_stranded).into_iter().filter_map(|slot| slot.view().ok());
     Ok(Retired { stranded: stranded.map(|view| view.name).collect(), not_deleted })
 }
+
+pub(super) async fn reach(peer: &Peer, api::Reach { machine }: api::Reach) -> Result<()> {
+    if peer.services.pools.named(&machine).is_some() {
+        return Ok(());
+    }
+    let link = peer.caller.links.named(machine.as_str())?;
+    link.client().await?.call(&api::DaemonStatus {}).await.map(drop)
+}

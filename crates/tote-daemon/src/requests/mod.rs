@@ -8,6 +8,7 @@ mod create;
 mod doctor;
 mod folder;
 mod holdings;
+mod limits;
 mod machines;
 mod new_in_pool;
 mod pane;
@@ -25,7 +26,7 @@ use std::sync::atomic::Ordering;
 use tote_rpc::api::{self, LINK_VERSION, Request};
 use tote_rpc::{Code, Result, wire};
 
-use crate::chats;
+use crate::chats::{self, push};
 use crate::moves::{self, Step, protocol};
 use crate::route::{self, on_owner};
 
@@ -107,6 +108,8 @@ pub(crate) async fn dispatch(
         api::Locate as request => route::certain(caller, &request.chat).await,
         api::Send as request => chat::send(caller, request).await,
         api::Last as request => on_owner(caller, request).await,
+        api::Account as request => on_owner(caller, request).await,
+        api::Web as request => services.web.serve(caller, request).await,
         api::Queue as request => on_owner(caller, request).await,
         api::Answer as request => on_owner(caller, request).await,
         api::Close as request => on_owner(caller, request).await,
@@ -153,6 +156,7 @@ pub(crate) async fn dispatch(
             api::MachineRemove as api::MachineRemove { name } => {
                 machines::retire(peer, api::MachineRetire { name, force: false, env: None }).await.map(drop)
             },
+            api::Reach as request => machines::reach(peer, request).await,
             api::MachineRetire as request => machines::retire(peer, request).await,
             api::PoolAdd as request => machines::add_pool(peer, request).await,
             api::PoolList as _ => Ok(machines::list_pools(pools)),
@@ -175,7 +179,9 @@ pub(crate) async fn dispatch(
             api::ResumedChat as request => create::resumed_chat(peer, request).await,
             api::Adopt as request => create::adopt(peer, request).await,
             api::Import as request => copies::import(here, request).await,
-            api::Web as request => services.web.change(request).await,
+            api::PushKey as _ => push::public_key(here).await,
+            api::PushSubscribe as request => push::subscribe(here, request).await,
+            api::PushUnsubscribe as request => push::unsubscribe(here, request.endpoint).await,
             api::HandOver as _ => {
                 peer.has_taken_over.store(true, Ordering::Relaxed);
                 Ok(chats::hand_over(here).await)

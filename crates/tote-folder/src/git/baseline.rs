@@ -105,6 +105,29 @@ impl Baseline {
         })
     }
 
+    /// The folder as it was last committed by then. None if it has no such commit.
+    pub fn of_history(root: &Path, store: &Path, at: SystemTime) -> Option<Baseline> {
+        Repo::at(root)?;
+        let seconds = at.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
+        let search =
+            ["rev-list", "-1", "--first-parent", &format!("--min-age={seconds}"), "HEAD", "--"];
+        let found = Scratch::new(root, store).ok()?.feed(&search, b"").ok()?;
+        let commit =
+            Some(found.trim_ascii().to_str_lossy().into_owned()).filter(|id| !id.is_empty())?;
+        Some(Baseline {
+            root: root.into(),
+            tree: commit.clone(),
+            commit: Some(commit),
+            at,
+            nested: BTreeMap::new(),
+            too_large: Vec::new(),
+        })
+    }
+
+    pub fn taken_at(&self) -> SystemTime {
+        self.at
+    }
+
     /// Whether taking one is quick enough to wait for.
     pub fn is_quick(root: &Path) -> bool {
         let index =
@@ -176,7 +199,10 @@ impl Comparison<'_> {
                 MAX_COMMITS => scratch.count_commits(&range)?,
                 all => all as u64,
             };
-            changes.commits.extend(commits);
+            let place = if prefix.is_empty() { String::new() } else { format!("[{prefix}] ") };
+            changes
+                .commits
+                .extend(commits.into_iter().map(|(id, subject)| (id, format!("{place}{subject}"))));
         }
         if self.with_patch {
             let room = MAX_PATCH_BYTES - changes.patch.len() as u64;

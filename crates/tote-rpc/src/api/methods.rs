@@ -34,13 +34,21 @@ methods! {
         env: Option<Env>,
     } -> Vec<Finding>;
     /// Serves the page, now and after restarts. Answers with its address, or null after `stop`.
+    #[derive(Default)]
     "web" => pub struct Web {
+        /// The machine that is to serve it.
+        on: Option<Name>,
         listen: Option<String>,
         /// More names that the page may be asked for under.
         #[serde(default)] hosts: Vec<String>,
         #[serde(default)] rotate: bool,
         #[serde(default)] stop: bool,
     } -> Option<String>;
+    /// The key with which a browser subscribes to this machine's notices, in URL-safe base64.
+    "push_key" => pub struct PushKey {} -> String;
+    /// Sends the notices to this HTTPS endpoint too. `origin` is the page's, as a contact for the push service.
+    "push_subscribe" => pub struct PushSubscribe { endpoint: String, keys: PushKeys, origin: Option<String> } -> ();
+    "push_unsubscribe" => pub struct PushUnsubscribe { endpoint: String } -> ();
     "agents" => pub struct Agents { env: Option<Env> } -> Vec<AgentView>;
 
     "new" => pub struct New {
@@ -131,6 +139,8 @@ methods! {
     } -> Page;
     /// The latest turn that said something or ended.
     "last" => pub struct Last { chat: String } -> LastReply;
+    /// Null unless the person's last prompt was over 10 minutes ago, or the chat has moved since.
+    "account" => pub struct Account { chat: String } -> Option<AccountView>;
     "queue" => pub struct Queue { chat: String, edit: Option<QueueEdit> } -> Vec<QueuedPrompt>;
     "answer" => pub struct Answer {
         chat: String,
@@ -164,6 +174,10 @@ methods! {
         host: Option<Host>,
         /// It gets the conversation from the log.
         agent: Option<Name>,
+        /// How long it may work from now on, such as `2h`. Empty lifts the limit.
+        max_time: Option<String>,
+        /// How many US dollars it may spend from now on. Empty lifts the limit.
+        max_cost: Option<String>,
         /// With `host`: cut a running turn at a safe point, and go on with it under the new host.
         #[serde(default)] interrupt: bool,
     } -> ChatView;
@@ -174,6 +188,8 @@ methods! {
     "machine_names" => pub struct MachineNames {} -> Vec<Name>;
     /// How a machine is reached. Nothing is dialled.
     "machine_route" => pub struct MachineRoute { name: String } -> Route;
+    /// Answers once the machine has, and at once for a pool.
+    "reach" => pub struct Reach { machine: Name } -> ();
     "machine_remove" => pub struct MachineRemove { name: Name } -> ();
     /// The same, and says what that leaves. A pool's member is deleted if it holds nothing, or with `force`.
     "machine_retire" => pub struct MachineRetire { name: Name, #[serde(default)] force: bool, env: Option<Env> } -> Retired;
@@ -244,8 +260,8 @@ methods! {
         env: Option<Env>,
     } -> StandbySet;
     /// What has changed in the chat's folder since it began here. Asked by another machine, since it
-    /// last arrived here.
-    "review" => pub struct Review { chat: String, #[serde(default)] patch: bool } -> Reviewed;
+    /// last arrived here. With `whole`, since it began on whatever machine.
+    "review" => pub struct Review { chat: String, #[serde(default)] patch: bool, #[serde(default)] whole: bool } -> Reviewed;
     /// What a dashboard shows beside the chat's view. Counting the changed files takes a scan.
     "glance" => pub struct Glance { chat: String, #[serde(default)] count_files: bool } -> Glanced;
     /// The TCP ports that the chat's tools listen on.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tote_core::scene::some_of;
+use tote_core::scene::{brief, some_of, span};
 use tote_core::standby::TakeoverOn;
 use tote_core::{
-    ChatId, Host, Job, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId, Record,
-    ReleaseReason, Resume, Seq, SessionId, Settings, Status, TransferId,
+    ChatId, Host, Job, Limits, MachineId, Moment, Name, Outcome, Permission, Policy, PromptId,
+    Record, ReleaseReason, Resume, Seq, SessionId, Settings, Status, TransferId, Usage,
 };
 
 use super::{Env, HERE, SetupState, SetupView};
@@ -80,7 +80,26 @@ data! {
         /// Of a replica: its owner is asleep, so a prompt makes it go on here, under a new id.
         #[serde(default)]
         takes_prompts: bool,
+        /// Over its whole life.
+        #[serde(default)]
+        usage: Usage,
+        /// What it may still use.
+        #[serde(default)]
+        allowance: Limits,
+        /// When its turn last gave a sign, once that is longer ago than `stall_after`.
+        quiet_since: Option<Moment>,
+        /// The tool call that it is quiet in.
+        quiet_in: Option<String>,
+        /// Why the agent is trying its provider again.
+        retrying: Option<String>,
     }
+
+    /// What a chat has done since the person last wrote to it.
+    pub struct AccountView { since: Moment, lines: Vec<String> }
+
+    /// As a browser's `PushSubscription` gives them.
+    #[derive(PartialEq)]
+    pub struct PushKeys { p256dh: String, auth: String }
 
     #[derive(PartialEq)]
     pub struct HomecomingView {
@@ -227,6 +246,8 @@ data! {
         exact_patch: Option<String>,
         /// It ends at the limit of 16 MiB.
         patch_is_cut: bool,
+        /// What the folder was compared with, for people.
+        #[serde(default)] since: String,
     }
 
     pub struct Commit { id: String, subject: String }
@@ -395,6 +416,11 @@ impl ChatView {
             left_from_here: false,
             homecoming: None,
             takes_prompts: false,
+            usage: Usage::default(),
+            allowance: Limits::default(),
+            quiet_since: None,
+            quiet_in: None,
+            retrying: None,
         }
     }
 
@@ -413,7 +439,24 @@ impl ChatView {
     }
 
     pub fn status_in_words(&self) -> String {
-        if self.replica { "replica".into() } else { self.status.to_string() }
+        match self.status {
+            _ if self.replica => "replica".into(),
+            Status::Running if self.quiet_since.is_some() => "quiet".into(),
+            Status::Running if self.retrying.is_some() => "retrying".into(),
+            status => status.to_string(),
+        }
+    }
+
+    /// Why it makes no headway, though it waits for no answer.
+    pub fn trouble(&self, now: Moment) -> Option<String> {
+        let limit = self.allowance.used_up().map(|limit| format!("at its {limit} limit"));
+        let retry =
+            self.retrying.as_ref().map(|why| format!("retrying its provider: {}", brief(why, 80)));
+        let quiet = self.quiet_since.map(|since| {
+            let tool = self.quiet_in.as_ref().map(|tool| format!(", in {}", brief(tool, 80)));
+            format!("quiet for {}{}", span(now.since(since)), tool.unwrap_or_default())
+        });
+        limit.or(retry).or(quiet)
     }
 
     /// It has no work, or a standby would go on with that.
@@ -491,6 +534,7 @@ impl ChatView {
         match self.status {
             Status::Waiting | Status::InDoubt => 0,
             Status::Held => 1,
+            Status::Running if self.quiet_since.is_some() => 1,
             Status::Idle if self.last_outcome == Some(Outcome::Failed) => 1,
             Status::Running | Status::Moving => 2,
             Status::Idle | Status::Unreachable => 3,

@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 
 pub use prefix::Arrival;
 use script::Reply;
+pub use wire::{CACHED_TOKENS, INPUT_TOKENS, OUTPUT_TOKENS};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -163,7 +164,9 @@ fn serve(
         });
         requests.len() - 1
     });
-    let Some(format) = wire::Format::of(path) else { return whole(stream, 404, &json!({})) };
+    let Some(format) = wire::Format::of(path, number.is_some()) else {
+        return whole(stream, 404, &json!({}));
+    };
     if let Some((status, message)) = &reply.failure {
         return whole(
             stream,

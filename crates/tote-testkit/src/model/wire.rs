@@ -7,10 +7,17 @@ use serde_json::{Value, json};
 
 use super::script::Reply;
 
+/// What each reply reports. The input is what was not read from the cache.
+pub const INPUT_TOKENS: u64 = 10;
+pub const CACHED_TOKENS: u64 = 7;
+pub const OUTPUT_TOKENS: u64 = 1;
+
 pub(super) struct Format {
     kind: Kind,
     /// Agents drop a message or a call whose id they have seen, in this session's past too.
     id: String,
+    /// Input, cached and output. A request for a title reports none, since not every agent records it.
+    tokens: [u64; 3],
 }
 
 enum Kind {
@@ -34,7 +41,7 @@ fn candidate(part: Value, finish: Option<&str>) -> Value {
 }
 
 impl Format {
-    pub(super) fn of(path: &str) -> Option<Format> {
+    pub(super) fn of(path: &str, is_of_the_conversation: bool) -> Option<Format> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let endings = [
             ("/messages", Kind::Anthropic),
@@ -45,6 +52,11 @@ impl Format {
         let (_, kind) = endings.into_iter().find(|(ending, _)| path.ends_with(ending))?;
         Some(Format {
             kind,
+            tokens: if is_of_the_conversation {
+                [INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS]
+            } else {
+                [0; 3]
+            },
             id: format!(
                 "{:x}{:x}",
                 UNIX_EPOCH.elapsed().ok()?.as_nanos(),
@@ -54,7 +66,8 @@ impl Format {
     }
 
     fn message(&self, model: &Value, content: Value) -> Value {
-        let usage = json!({"input_tokens": 10, "output_tokens": 1});
+        let [input, cached, output] = self.tokens;
+        let usage = json!({"input_tokens": input, "cache_read_input_tokens": cached, "output_tokens": output});
         json!({"id": format!("msg_{}", self.id), "type": "message", "role": "assistant", "model": model, "content": content, "usage": usage})
     }
 
@@ -98,7 +111,7 @@ impl Format {
     }
 
     pub(super) fn closing(&self, reply: &Reply) -> Vec<Value> {
-        let mut events = Vec::new();
+        let (mut events, [input, cached, output]) = (Vec::new(), self.tokens);
         let reason = |[done, calls, overflow]: [&'static str; 3]| match reply.calls.is_empty() {
             _ if reply.overflows => overflow,
             true => done,
@@ -121,7 +134,7 @@ impl Format {
                     ]);
                 }
                 let stop = reason(["end_turn", "tool_use", "max_tokens"]);
-                events.extend([json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 1}}), json!({"type": "message_stop"})]);
+                events.extend([json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": output}}), json!({"type": "message_stop"})]);
             }
             Kind::Responses => {
                 let said = self
@@ -131,7 +144,10 @@ impl Format {
                     json!({"type": "function_call", "call_id": format!("call_{id}"), "namespace": namespace, "name": name, "arguments": arguments.to_string()})
                 });
                 events.extend([said].into_iter().chain(called).zip(0..).map(|(item, index)| json!({"type": "response.output_item.done", "output_index": index, "item": item})));
-                let usage = json!({"input_tokens": 10, "output_tokens": 1, "total_tokens": 11});
+                let usage = json!({
+                    "input_tokens": input + cached, "input_tokens_details": {"cached_tokens": cached},
+                    "output_tokens": output, "total_tokens": input + cached + output,
+                });
                 events.push(json!({"type": "response.completed", "response": {"id": self.id, "usage": usage}}));
             }
             Kind::Completions => {
@@ -140,7 +156,12 @@ impl Format {
                     self.choice(json!({"role": "assistant", "tool_calls": [called]}), None)
                 }));
                 let finish = reason(["stop", "tool_calls", "length"]);
-                events.extend([self.choice(json!({}), Some(finish)), "[DONE]".into()]);
+                let mut last = self.choice(json!({}), Some(finish));
+                last["usage"] = json!({
+                    "prompt_tokens": input + cached, "prompt_tokens_details": {"cached_tokens": cached},
+                    "completion_tokens": output,
+                });
+                events.extend([last, "[DONE]".into()]);
             }
             Kind::Gemini => {
                 let mut parts: Vec<Value> = calls

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use serde_json::{Value, json};
 use tote_core::chat::{Cause, Failure};
-use tote_core::{Host, SessionId};
+use tote_core::{Host, SessionId, Usage};
 
 use super::shared_file::read_json;
 use super::{
@@ -21,10 +21,11 @@ use super::{
 };
 use crate::Checkout;
 use crate::env::{self, Env};
+use crate::meter::Spent;
 use crate::past::Setup;
 use crate::platform::IS_MACOS;
 use crate::rules::{Additions, Gathering, Site, merge};
-use crate::signal::{Signal, Tool, inside, string, text_of};
+use crate::signal::{Signal, Tool, inside, string, sum_of, text_of};
 use crate::vault::{Annex, Content, files_below};
 
 pub(super) struct Claude;
@@ -107,6 +108,8 @@ impl Profile for Claude {
             ],
             asking: Asking::InMode("default"),
             starts_early: true,
+            counts_tokens: true,
+            knows_prices: true,
             tested: &[
                 Tested { program: "claude", version: "2.1.358", hosts: &[Host::Terminal] },
                 Tested { program: "claude-agent-acp", version: "0.101.0", hosts: &[Host::Acp] },
@@ -215,8 +218,9 @@ impl Profile for Claude {
     /// Only the `Stop` hook is told of timers. This one repeats its event, which the SDK passes on.
     fn session_meta(&self, additions: &Additions) -> Value {
         let hooks = json!({"Stop": [{"hooks": [{"type": "command", "command": "cat >&2"}]}]});
-        let news = ["background_tasks_changed", "session_state_changed", "hook_response"]
-            .map(|subtype| json!({"type": "system", "subtype": subtype}));
+        let news =
+            ["api_retry", "background_tasks_changed", "session_state_changed", "hook_response"]
+                .map(|subtype| json!({"type": "system", "subtype": subtype}));
         let wanted = [&news[..], &[json!({"type": "result"})]].concat();
         let mut options = rules::sdk_options(additions);
         merge(&mut options, json!({"includeHookEvents": true, "settings": {"hooks": hooks}}));
@@ -235,6 +239,29 @@ impl Profile for Claude {
     /// It lists a session under its last prompt that does not begin with a tag.
     fn aside_mark(&self) -> &'static str {
         "<aside /> "
+    }
+
+    /// Only the totals that it writes as it exits have the requests for titles and summaries.
+    fn spent(&self, entry: &Value) -> Option<Spent> {
+        if entry["type"] == "cost-state" {
+            let of_a_model = |counts: &Value| Usage {
+                input_tokens: sum_of(counts, &["inputTokens", "cacheCreationInputTokens"]),
+                cached_tokens: counts["cacheReadInputTokens"].as_u64(),
+                output_tokens: counts["outputTokens"].as_u64(),
+                cost_usd: None,
+            };
+            let cost = Usage::costing(entry["totalCostUSD"].as_f64()?);
+            let models = entry["modelUsage"].as_object()?.values().map(of_a_model);
+            return Some(Spent::SoFar(models.fold(cost, |sum, model| sum + model)));
+        }
+        let counts = entry.pointer("/message/usage").filter(|_| entry["type"] == "assistant")?;
+        let usage = Usage {
+            input_tokens: sum_of(counts, &["input_tokens", "cache_creation_input_tokens"]),
+            cached_tokens: sum_of(counts, &["cache_read_input_tokens"]),
+            output_tokens: counts["output_tokens"].as_u64(),
+            cost_usd: None,
+        };
+        Some(Spent::Reply(text(&entry["message"]["id"])?, usage))
     }
 
     fn setup(&self, entry: &Value) -> Setup {

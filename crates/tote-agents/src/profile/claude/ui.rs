@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tote_core::Decision;
+use tote_core::{Decision, SessionId};
 
 use super::{Claude, home, question, settings, state_file};
 use crate::Checkout;
@@ -14,7 +14,7 @@ use crate::profile::shared_file::{read_json, set_json};
 use crate::profile::{Run, text};
 use crate::rules::merge;
 use crate::signal::{Signal, Tool};
-use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
+use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options, quoted};
 
 /// The reason that its `SessionEnd` hook gives when the user quits.
 const QUIT: &str = "prompt_input_exit";
@@ -31,6 +31,21 @@ const MODES: [(&str, &str); 6] = [
 
 /// The values of `status`, besides `busy`.
 const RESTING: [&str; 3] = ["idle", "shell", "waiting"];
+
+/// In the pane's folder: what its status line was last given.
+const STATUS: &str = "status.json";
+/// With one of these it may leave settings files unread, and so must not run a command from them.
+const NARROWING_FLAGS: [&str; 4] = ["--setting-sources", "--restricted", "--safe-mode", "--bare"];
+
+/// Only a status line is told the cost while it runs. Ours keeps that, and then runs the person's own.
+fn status_line(pane_dir: &PaneDir, own: Option<Value>) -> Value {
+    let (file, mut line) = (quoted(pane_dir.dir.join(STATUS)), own.unwrap_or(json!({})));
+    let own_command = text(&line["command"]).unwrap_or(":".into());
+    line["type"] = "command".into();
+    line["command"] =
+        format!("cat > {file}.new && mv {file}.new {file}; {{ {own_command}\n}} < {file}").into();
+    line
+}
 
 /// What the process says of itself.
 fn presence(screen: &Screen, env: &Env) -> Value {
@@ -124,6 +139,7 @@ impl Ui for Claude {
         pane_dir: &PaneDir,
         open: &Open,
         carried: &Value,
+        env: &Env,
         user: &[String],
     ) -> io::Result<Vec<String>> {
         // It reads only one `--settings`, so the user's and ours become one.
@@ -171,6 +187,12 @@ impl Ui for Claude {
                 .for_each(|list| list.push(group.take()));
         }
         settings["hooks"] = hooks.into();
+        let is_narrowed =
+            user.iter().any(|word| NARROWING_FLAGS.iter().any(|flag| word.starts_with(flag)));
+        let files = super::settings(env, &open.cwd).into_iter().filter(|_| !is_narrowed);
+        let mut lines =
+            [settings.clone()].into_iter().chain(files).map(|all| all["statusLine"].clone());
+        settings["statusLine"] = status_line(pane_dir, lines.find(Value::is_object));
         // That view hands the session to a server that all sessions share, and that outlives the pane.
         settings["disableAgentView"] = true.into();
         let settings = pane_dir.put("settings.json", settings.to_string())?;
@@ -181,6 +203,13 @@ impl Ui for Claude {
             ("--permission-mode", open.mode.as_deref()),
         ]);
         Ok([ours, user].concat())
+    }
+
+    fn cost(&self, pane_dir: &PaneDir, session: &SessionId) -> Option<f64> {
+        let status = read_json(&pane_dir.dir.join(STATUS));
+        status["cost"]["total_cost_usd"]
+            .as_f64()
+            .filter(|_| status["session_id"] == session.as_str())
     }
 
     fn defaults(&self, env: &Env, cwd: &Path) -> Defaults {

@@ -14,11 +14,12 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use toml_edit::DocumentMut;
 use tote_core::chat::{Cause, Failure};
-use tote_core::{Host, SessionId};
+use tote_core::{Host, SessionId, Usage};
 
 use super::shared_file::read_json;
 use super::{Asking, Basics, Place, Profile, Run, Tested, outside_tote, reader_of, store, text};
 use crate::env::Env;
+use crate::meter::Spent;
 use crate::past::Setup;
 use crate::platform;
 use crate::rules::{Additions, Gathering, Site};
@@ -68,6 +69,7 @@ impl Profile for Codex {
             ],
             asking: Asking::InMode("read-only"),
             starts_early: true,
+            counts_tokens: true,
             tested: &[
                 Tested { program: "codex", version: "0.177.3", hosts: &[Host::Terminal] },
                 Tested { program: "codex-acp", version: "2.13.0", hosts: &[Host::Acp] },
@@ -198,6 +200,22 @@ impl Profile for Codex {
 
     fn own_commands_over_acp(&self) -> Option<&'static str> {
         Some("cli")
+    }
+
+    fn spent(&self, entry: &Value) -> Option<Spent> {
+        let record = entry.get("payload").filter(|_| entry["type"] == "token_usage_record")?;
+        let counts = &record["usage"];
+        let cached = counts["cached_input_tokens"].as_u64();
+        let usage = Usage {
+            // Its input has the cached tokens in it.
+            input_tokens: Some(
+                counts["input_tokens"].as_u64()?.saturating_sub(cached.unwrap_or(0)),
+            ),
+            cached_tokens: cached,
+            output_tokens: counts["output_tokens"].as_u64(),
+            cost_usd: None,
+        };
+        Some(Spent::Reply(text(&record["response_id"])?, usage))
     }
 
     fn setup(&self, entry: &Value) -> Setup {

@@ -120,6 +120,7 @@ impl Ui for Codex {
         pane_dir: &PaneDir,
         open: &Open,
         carried: &Value,
+        _: &Env,
         user: &[String],
     ) -> io::Result<Vec<String>> {
         let (sandbox, approval) = match open.mode.as_deref() {

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 use tote_core::chat::Failure;
-use tote_core::{Host, SessionId};
+use tote_core::{Host, SessionId, Usage};
 
 use super::shared_file::{edit_json, read_json, set_json};
 use super::{
@@ -16,10 +16,11 @@ use super::{
     outside_tote, store, temporary_folder, text, with_session,
 };
 use crate::env::{self, Env};
+use crate::meter::Spent;
 use crate::past::Setup;
 use crate::ports::Open;
 use crate::rules::{Additions, Gathering, Site};
-use crate::signal::{Signal, Tool, string, text_of};
+use crate::signal::{Signal, Tool, string, sum_of, text_of};
 use crate::terminal::{Composer, Defaults, Habits, PaneDir, Screen, Ui, options};
 use crate::vault::{Annex, Content, displace, write_native};
 
@@ -89,6 +90,8 @@ impl Profile for Pi {
             in_project: &[".pi", ".agents", "AGENTS.md"],
             runs_unasked: &[".pi/settings", ".pi/extensions", ".pi/mcp", ".pi/npm", ".pi/git"],
             asking: Asking::OnlyIfSetTo,
+            counts_tokens: true,
+            knows_prices: true,
             tested: &[
                 Tested { program: "pi", version: "1.10.0", hosts: &[Host::Acp, Host::Terminal] },
                 Tested { program: "pi-acp", version: "0.0.34", hosts: &[Host::Acp] },
@@ -167,6 +170,18 @@ impl Profile for Pi {
         }
         write_native(&path, &in_folder(content.clone(), place.cwd.into()))?;
         forget_location(place)
+    }
+
+    fn spent(&self, entry: &Value) -> Option<Spent> {
+        let counts = entry["message"].get("usage").or(entry.get("usage"))?;
+        let usage = Usage {
+            input_tokens: sum_of(counts, &["input", "cacheWrite"]),
+            cached_tokens: counts["cacheRead"].as_u64(),
+            output_tokens: counts["output"].as_u64(),
+            // For a model with no price it writes zero.
+            cost_usd: counts["cost"]["total"].as_f64().filter(|usd| *usd > 0.0),
+        };
+        Some(Spent::Reply(text(&entry["id"])?, usage))
     }
 
     fn setup(&self, entry: &Value) -> Setup {
@@ -322,6 +337,7 @@ impl Ui for Pi {
         pane_dir: &PaneDir,
         open: &Open,
         _carried: &Value,
+        _: &Env,
         user: &[String],
     ) -> io::Result<Vec<String>> {
         let extension = pane_dir.put("tote.mjs", include_str!("extension.mjs"))?;

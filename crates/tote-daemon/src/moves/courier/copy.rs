@@ -172,6 +172,7 @@ impl MoveTask {
             yes,
             setup,
             for_standby: false,
+            takeover_limits: tote_core::Limits::default(),
         })
     }
 

@@ -112,7 +112,7 @@ async fn give_way_to_fork(
 /// None if it had done nothing, and is gone.
 pub(super) async fn stop_and_tell(
     link: &Arc<Link>,
-    here: &Here,
+    here: &Arc<Here>,
     ours: &ChatView,
     far: ChatId,
     since: Seq,

@@ -189,10 +189,13 @@ pub(super) async fn tell(
     remarks: String,
 ) {
     let _ = standbys.is_asleep.subscribe().wait_for(|is_asleep| !is_asleep).await;
-    let (mut state, mut words) = (String::new(), String::new());
+    let caller = Caller::new(&standbys.here, &standbys.links);
+    let (mut state, mut words, mut account) = (String::new(), String::new(), None);
     for _ in 0..NEWS_TRIES {
-        if let Ok(found) = news_of(&Caller::new(&standbys.here, &standbys.links), &chat.id).await {
+        if let Ok(found) = news_of(&caller, &chat.id).await {
             (state, words) = found;
+            let asking = on_owner(&caller, api::Account { chat: chat.id.to_string() });
+            account = asking.await.unwrap_or_default();
             break;
         }
         tokio::time::sleep(NEWS_RETRY).await;
@@ -204,7 +207,8 @@ pub(super) async fn tell(
         false => format!("`tote move {} here` brings it home.", chat.name),
     };
     let what = format!("went on on {}{state}", link.name());
-    notice::send(&standbys.here, &chat, &what, &format!("{words}{way_home}{remarks}")).await;
+    let details = format!("{words}{way_home}{remarks}");
+    notice::send_with_account(&standbys.here, &chat, &what, &details, account).await;
 }
 
 /// How it is doing, and its last words.

@@ -278,6 +278,7 @@ impl Member {
             called: Some(self.wish.machine.clone()),
             cwd: self.wish.cwd.clone(),
             policy: self.wish.policy,
+            takeover_limits: self.slot.here.config.get().standby.limits(),
             anyway: self.wish.anyway || self.slot.peek(|summary| summary.local.is_a_trial),
             ..Receive::plain(id.clone(), offer, remembered)
         };
