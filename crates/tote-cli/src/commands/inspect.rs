@@ -122,16 +122,17 @@ impl Ls {
 impl Show {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let chat = tote.call(&api::Show { chat: self.chat }).await?;
+        let (id, is_reachable) = (chat.id.to_string(), chat.status != Status::Unreachable);
         let (mut ports, mut account) = (Vec::new(), None);
-        if chat.status != Status::Unreachable {
-            let id = chat.id.to_string();
-            let requests = (api::Ports { chat: id.clone() }, api::Account { chat: id });
-            let answers = tokio::join!(tote.call(&requests.0), tote.call(&requests.1));
-            (ports, account) = (answers.0.unwrap_or_default(), answers.1.unwrap_or_default());
+        if is_reachable {
+            ports = tote.call(&api::Ports { chat: id.clone() }).await.unwrap_or_default();
+        }
+        // It takes a scan of the folder, which a script that polls should not pay for.
+        if is_reachable && !tote.json {
+            account = tote.call(&api::Account { chat: id }).await.unwrap_or_default();
         }
         let mut shown = serde_json::json!(chat);
         shown["ports"] = serde_json::json!(ports);
-        shown["account"] = serde_json::json!(account);
         tote.report(shown, |_| {
             let field = |name: &str, value: Option<String>| {
                 value

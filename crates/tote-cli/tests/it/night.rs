@@ -57,7 +57,6 @@ fn a_takeovers_limit_holds_there_and_the_morning_has_one_account_everywhere() {
     laptop.sh(
         "git init -q; GIT_COMMITTER_DATE=2020-01-01T00:00 git commit -q --allow-empty -m first",
     );
-    assert_eq!(laptop.tote("show c")["account"], Value::Null);
     let work = "run: echo a > parser; git add .; git commit -qm 'Add the parser'; echo b > notes";
     laptop.queue("c", "p", &format!("{GATE}\n{work}\nask: execute rm -r important\nsay: done"));
     laptop.await_cover("c");
@@ -70,14 +69,17 @@ fn a_takeovers_limit_holds_there_and_the_morning_has_one_account_everywhere() {
 
     await_notice(&laptop, "1 commit: Add the parser");
     await_home(&laptop);
-    let shown = laptop.tote("show c");
-    assert_eq!(shown["allowance"], json!({"timeMs": null, "costUsd": null}));
-    let lines = shown["account"]["lines"].as_array().unwrap();
-    assert_has(&lines[0], "1 turn completed");
-    let rest =
-        ["1 commit: Add the parser", "2 files changed: notes; parser", "Denied: rm -r important"];
-    assert_eq!(lines[1..], rest);
+    assert_eq!(laptop.tote("show c")["allowance"], json!({"timeMs": null, "costUsd": null}));
+    let shown = laptop.run("show c").stdout;
+    for line in [
+        "meanwhile 1 turn completed",
+        " 1 commit: Add the parser\n",
+        " 2 files changed: notes; parser\n",
+        " Denied: rm -r important\n",
+    ] {
+        assert_has(&shown, line);
+    }
     laptop.terminal((100, 30), "tote").await_text("Denied: rm -r important");
     laptop.ask("c", "say: thanks");
-    assert_eq!(laptop.tote("show c")["account"], Value::Null);
+    assert!(!laptop.run("show c").stdout.contains("meanwhile"));
 }
