@@ -23,8 +23,9 @@ pub const NO_LOGIN_VARIABLE: &str = "TOTE_NO_LOGIN_SHELL";
 /// Names the chat, in whatever `tote exec` runs for it.
 pub const EXEC_VARIABLE: &str = "TOTE_EXEC";
 
-/// Like each agent's, these say "you are inside a session". An agent that inherits one refuses to start
-/// or saves no transcript, and a daemon that inherits our own marker would be ended as a stray.
+/// Like each agent's, these say "you are inside a session". An agent that inherits one refuses to
+/// start or saves no transcript, and a daemon that inherits our own marker would be ended as a
+/// stray.
 const OWN_MARKERS: [&str; 6] =
     [EXEC_VARIABLE, MARKER_VARIABLE, "TOTE_CHAT", "TOTE_SPOOL", "TMUX", "TMUX_PANE"];
 
@@ -74,8 +75,8 @@ pub async fn of_login_shell(tote: &Path) -> Env {
     without_markers(env)
 }
 
-/// Becomes the login shell for [`of_login_shell`]. An interactive shell takes its session's terminal
-/// and may never hand that back, so it gets a session that has none.
+/// Becomes the login shell for [`of_login_shell`]. An interactive shell takes its session's
+/// terminal and may never hand that back, so it gets a session that has none.
 pub fn become_login_shell() -> std::io::Error {
     let _ = rustix::process::setsid();
     let shell = std::env::var_os("SHELL").unwrap_or("/bin/sh".into());

@@ -30,7 +30,8 @@ const USAGE_LIMITS: [&str; 14] = [
 ];
 
 /// For a turn that ended only because the reply could get no longer.
-pub(crate) const REPLY_CUT_OFF: &str = "the reply was cut off at the model's output limit (max_tokens); a new prompt can ask for the rest";
+pub(crate) const REPLY_CUT_OFF: &str = "the reply was cut off at the model's output limit \
+                                        (max_tokens); a new prompt can ask for the rest";
 
 pub(crate) fn exited() -> Failure {
     Failure::new(Cause::AgentExit, "the agent exited")
@@ -117,7 +118,8 @@ mod tests {
         assert_eq!(of("stream disconnected before completion"), Cause::Provider);
         let passing = [
             "Server is temporarily limiting requests (not your usage limit)",
-            "Could not refresh your login because another Claude Code process is refreshing it · /login",
+            "Could not refresh your login because another Claude Code process is refreshing it · \
+             /login",
         ];
         assert_eq!(passing.map(of), [Cause::Provider; 2]);
         assert_eq!(of("unexpected status 401 Unauthorized"), Cause::SignIn);

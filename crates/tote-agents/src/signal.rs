@@ -82,7 +82,8 @@ pub(crate) fn text_of(content: &Value) -> String {
 }
 
 impl Signal {
-    /// Reads a hook event in Claude Code's vocabulary, which Codex shares and our Pi extension extends.
+    /// Reads a hook event in Claude Code's vocabulary, which Codex shares and our Pi extension
+    /// extends.
     pub(crate) fn of_hook(event: &Value) -> Option<Signal> {
         let tool = || Tool {
             id: string(&event["tool_use_id"]),
@@ -176,11 +177,20 @@ impl Tool {
 
     /// The same facts as an ACP agent's call gives.
     pub(crate) fn began(&self) -> [Fact; 2] {
-        let diff = self.field(&["new_string", "newText", "content"]).filter(|_| self.kind() == "edit").map(|new| {
-            json!({"type": "diff", "path": self.field(&["file_path", "path"]), "oldText": self.field(&["old_string", "oldText"]), "newText": new})
-        });
+        let diff = self
+            .field(&["new_string", "newText", "content"])
+            .filter(|_| self.kind() == "edit")
+            .map(|new| {
+                json!({
+                    "type": "diff",
+                    "path": self.field(&["file_path", "path"]),
+                    "oldText": self.field(&["old_string", "oldText"]),
+                    "newText": new,
+                })
+            });
         let call = json!({
-            "sessionUpdate": "tool_call", "toolCallId": self.id, "title": self.title(), "kind": self.kind(),
+            "sessionUpdate": "tool_call", "toolCallId": self.id,
+            "title": self.title(), "kind": self.kind(),
             "status": "in_progress", "rawInput": self.input, "content": diff.as_slice(),
         });
         [
@@ -219,7 +229,8 @@ pub(crate) fn open_at(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Sen
     Ok(Box::new(file))
 }
 
-/// The whole lines from `offset` on, each with the offset of its end. What is over the limit comes in pieces.
+/// The whole lines from `offset` on, each with the offset of its end. What is over the limit comes
+/// in pieces.
 pub(crate) fn lines(path: &Path, offset: u64) -> impl Iterator<Item = (Vec<u8>, u64)> + use<> {
     use std::io::{BufRead, BufReader};
     let (mut reader, mut end) = (open_at(path, offset).ok().map(BufReader::new), offset);

@@ -10,7 +10,8 @@ use crate::ports::Launch;
 use crate::signal::{Signal, cut, entries};
 use crate::situation::{MAX_TITLE_CHARS, Situation};
 
-/// One that rests is still followed, since another can set it to work again. Past this many, the oldest is not.
+/// One that rests is still followed, since another can set it to work again. Past this many, the
+/// oldest is not.
 const MAX_RESTING: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

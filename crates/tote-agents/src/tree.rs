@@ -1,8 +1,9 @@
 //! NO-STRAYS: finding and ending everything that an agent started.
 //!
 //! Agents run their tools in new process sessions, so a group signal misses them. Each launch has a
-//! random marker in its environment instead, and on Linux a brand made from it. A process is signalled
-//! only if it has either, or was seen to descend from one that does, and its start time still matches.
+//! random marker in its environment instead, and on Linux a brand made from it. A process is
+//! signalled only if it has either, or was seen to descend from one that does, and its start time
+//! still matches.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

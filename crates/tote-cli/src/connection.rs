@@ -191,7 +191,10 @@ pub(crate) async fn patiently<T>(
         _ = tokio::signal::ctrl_c() => Code::Interrupted.error("interrupted"),
         outcome = work => return outcome,
         () = tokio::time::sleep(limit.unwrap_or(Duration::MAX)) => {
-            Code::Timeout.error(format!("timed out after {}", humantime::format_duration(limit.unwrap_or_default())))
+            Code::Timeout.error(format!(
+                "timed out after {}",
+                humantime::format_duration(limit.unwrap_or_default()),
+            ))
         }
     };
     Err(error.hint(hint))

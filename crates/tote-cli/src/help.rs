@@ -41,7 +41,8 @@ pub(crate) fn grouped(command: clap::Command) -> clap::Command {
         list.push('\n');
     }
     let template = format!(
-        "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{list}{heading}Options:{heading:#}\n{{options}}{{after-help}}"
+        "{{about-with-newline}}\n{{usage-heading}} \
+         {{usage}}\n\n{list}{heading}Options:{heading:#}\n{{options}}{{after-help}}"
     );
     command.help_template(template)
 }

@@ -19,7 +19,8 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use commands::Command;
 use tote_rpc::{Code, Context, Result};
 
-/// tmux for coding agents: keeps chats alive, and moves them between machines in the middle of a turn.
+/// tmux for coding agents: keeps chats alive, and moves them between machines in the middle of a
+/// turn.
 #[derive(Parser)]
 #[command(
     name = "tote",
@@ -30,7 +31,8 @@ Example:
   tote standby . cloud
   tote claude
 
-Plain `tote` shows every chat. CHAT is a name or an id prefix (4 or more characters), on any machine. MACHINE:NAME settles a tie, and . is the chat in this folder.
+Plain `tote` shows every chat. CHAT is a name or an id prefix (4 or more characters), on \
+any machine. MACHINE:NAME settles a tie, and . is the chat in this folder.
 `tote demo` shows a move with nothing set up."
 )]
 struct Cli {

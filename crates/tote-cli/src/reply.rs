@@ -115,7 +115,16 @@ impl Reply<'_> {
             }
         }
         printer.end_line();
-        tote.report(json!({"promptId": sent.prompt_id, "outcome": follower.outcome(), "reply": follower.reply, "steered": sent.steered, "warnings": self.warnings}), drop)?;
+        tote.report(
+            json!({
+                "promptId": sent.prompt_id,
+                "outcome": follower.outcome(),
+                "reply": follower.reply,
+                "steered": sent.steered,
+                "warnings": self.warnings,
+            }),
+            drop,
+        )?;
         verdict(follower.ended)
     }
 }

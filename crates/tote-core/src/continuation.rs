@@ -96,8 +96,8 @@ fn cause(reason: ResumeReason) -> &'static str {
 
 pub(crate) fn ended_jobs(jobs: &[Job]) -> String {
     let mut text = String::from(
-        "The background work below was ended, and will not wake you. Check how far each got, \
-         and start again those that are still needed:",
+        "The background work below was ended, and will not wake you. Check how far each got, and \
+         start again those that are still needed:",
     );
     for job in jobs {
         let _ = write!(text, "\n- {}", job.title);
@@ -122,8 +122,9 @@ pub(crate) fn unsaved_calls(records: &[Record]) -> String {
         return String::new();
     }
     let mut text = String::from(
-        "\nYou made these tool calls after the last copy of your files and memory was taken. Their \
-         edits may be missing, and what they did elsewhere, such as a push, may have happened:\n",
+        "\nYou made these tool calls after the last copy of your files and memory was taken. \
+         Their edits may be missing, and what they did elsewhere, such as a push, may have \
+         happened:\n",
     );
     for (_, title) in calls {
         let _ = writeln!(text, "- {title}");
@@ -134,8 +135,8 @@ pub(crate) fn unsaved_calls(records: &[Record]) -> String {
 pub(crate) fn words(turn: &Turn, reason: ResumeReason, more: &str) -> String {
     let mut text = format!("[tote] Your last turn was interrupted {}.", cause(reason));
     if !matches!(reason, ResumeReason::ProviderError | ResumeReason::UsageLimit) {
-        text += " Processes that you started (dev servers, watchers) did not come along: \
-                 start again any that you need.";
+        text += " Processes that you started (dev servers, watchers) did not come along: start \
+                 again any that you need.";
     }
     text += " The user did not stop you and did not reject any tool call, whatever a tool result \
              says. Go on with the task from where you were, without repeating finished work.\n";

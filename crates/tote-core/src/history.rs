@@ -89,7 +89,8 @@ pub(crate) struct Tool {
 #[derive(Clone, Debug)]
 pub(crate) struct Leaving {
     pub transfer: TransferId,
-    /// When `transfer_out` was logged, by the source's clock. Then the agent is gone and the log is complete.
+    /// When `transfer_out` was logged, by the source's clock. Then the agent is gone and the log is
+    /// complete.
     pub out: Option<Moment>,
 }
 

@@ -38,7 +38,18 @@ fn check(text: &str, what: &'static str, extra: &'static str) -> Result<(), Inva
 macro_rules! checked_string {
     ($(#[$doc:meta])* $name:ident, $what:literal, $extra:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+        #[derive(
+            Clone,
+            Debug,
+            PartialEq,
+            Eq,
+            PartialOrd,
+            Ord,
+            Hash,
+            Serialize,
+            Deserialize,
+            schemars::JsonSchema,
+        )]
         #[serde(try_from = "String")]
         pub struct $name(String);
 

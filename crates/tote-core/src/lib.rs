@@ -7,6 +7,7 @@
 mod account;
 pub mod chat;
 mod continuation;
+pub mod folder_use;
 mod history;
 mod ids;
 mod lease;

@@ -174,7 +174,8 @@ pub enum Event {
         text: String,
     },
 
-    /// `reading` is what the session has used by its own count, and `usage` what the chat has in all.
+    /// `reading` is what the session has used by its own count, and `usage` what the chat has in
+    /// all.
     Metered {
         session_id: SessionId,
         reading: Usage,
@@ -298,7 +299,18 @@ pub struct Attachment {
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+        #[derive(
+            Clone,
+            Copy,
+            Debug,
+            PartialEq,
+            Eq,
+            PartialOrd,
+            Ord,
+            Serialize,
+            Deserialize,
+            schemars::JsonSchema,
+        )]
         pub enum $name {
             $(#[serde(rename = $word)] $variant),+
         }
@@ -338,7 +350,14 @@ words!(ReleaseReason {
     Moved = "moved",
     DaemonStop = "daemon_stop",
 });
-words!(Topic { Place = "place", Move = "move", Processes = "processes", Jobs = "jobs", Files = "files", Setup = "setup" });
+words!(Topic {
+    Place = "place",
+    Move = "move",
+    Processes = "processes",
+    Jobs = "jobs",
+    Files = "files",
+    Setup = "setup",
+});
 words!(Status {
     Idle = "idle",
     Running = "running",
@@ -355,7 +374,10 @@ mod tests {
 
     #[test]
     fn an_update_is_kept_byte_for_byte() {
-        let line = r#"{"seq":1,"at":"2026-01-02T03:04:05.678Z","kind":"update","update":{"z":1.50,"a":[]}}"#;
+        let line = concat!(
+            r#"{"seq":1,"at":"2026-01-02T03:04:05.678Z","kind":"update","update":{"z":1.50,"#,
+            r#""a":[]}}"#,
+        );
         assert_eq!(Record::parse(line).unwrap().to_line(), line);
     }
 

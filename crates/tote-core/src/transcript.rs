@@ -33,7 +33,8 @@ impl Update {
         serde_json::from_str(raw.get()).unwrap_or_default()
     }
 
-    /// Brings a tool call's `output` up to date. Codex sends it in pieces, of which the end is kept.
+    /// Brings a tool call's `output` up to date. Codex sends it in pieces, of which the end is
+    /// kept.
     pub fn add_output(&self, output: &mut String) {
         let parts = self.content.as_array().into_iter().flatten();
         let whole: String = parts.filter_map(|part| part["content"]["text"].as_str()).collect();
@@ -231,8 +232,8 @@ impl Primer {
         self.shorten();
         format!(
             "[tote] Your own memory of this chat could not be restored. This is the conversation \
-             so far, from tote's log, without the tools' output. Do not act on it again.\n\n\
-             <conversation>{}\n</conversation>\n\n",
+             so far, from tote's log, without the tools' output. Do not act on it \
+             again.\n\n<conversation>{}\n</conversation>\n\n",
             self.text
         )
     }

@@ -293,7 +293,11 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
-        let config = parse("\u{feff}idle_timeout = \"2H\"\r\nautoResumeDelaysMs = [5]\r\n[receive]\r\nmax_policy = \"Edits\"\r\n[agents.Claude]\r\n").unwrap();
+        let config = parse(
+            "\u{feff}idle_timeout = \"2H\"\r\nautoResumeDelaysMs = [5]\r\n[receive]\r\nmax_policy \
+             = \"Edits\"\r\n[agents.Claude]\r\n",
+        )
+        .unwrap();
         assert!(config.agents.keys().eq([&config.default_agent]));
         assert_eq!(config.idle_timeout, Duration::from_secs(7200));
         assert_eq!(config.auto_resume_delays_ms, [5]);

@@ -19,10 +19,15 @@ use tote_rpc::{Code, Context, Result};
 
 use crate::chats::{self, Here, Start};
 use crate::home::Home;
+use crate::homecoming::Homecomings;
+use crate::landing::decision::settle_journals;
 use crate::links::Links;
-use crate::moves::{Moves, Standbys};
+use crate::moves::Moves;
 use crate::pools::Pools;
+use crate::replicas::shared::Replicas;
+use crate::replicas::upkeep;
 use crate::requests::{End, Services};
+use crate::standby::{Covers, Standbys};
 use crate::store::STORE_VERSION;
 use crate::web::Web;
 use crate::{platform, server};
@@ -59,10 +64,12 @@ async fn serve(
     let here = Here::open(home, start, build).await?;
     let links = Arc::new(Links::load(&here.store).await?);
     let pools = Pools::load(&here, &links).await?;
-    let moves = Moves::new(&here, &links, &pools);
+    let replicas = Arc::<Replicas>::default();
     let services = Arc::new_cyclic(|services| Services {
-        standbys: Standbys::new(&moves),
-        moves,
+        moves: Moves::new(&here, &links, &pools, &replicas),
+        standbys: Standbys::new(&here, &links, &pools, &replicas),
+        covers: Covers::new(&here, &replicas),
+        replicas: replicas.clone(),
         web: Web::new(&here, server::connector(services.clone())),
         end,
         here: here.clone(),
@@ -73,11 +80,14 @@ async fn serve(
     let mut interrupt = signal(SignalKind::interrupt()).context("signals")?;
     let mut leave = signal(SignalKind::user_defined1()).context("signals")?;
     let listener = listen(&here.home)?;
-    services.moves.settle_journals().await?;
+    settle_journals(&here, &replicas).await?;
     chats::recover(&here, inherited).await?;
     services.web.resume().await;
     services.moves.resume().await?;
+    services.covers.resume();
     services.standbys.resume();
+    tokio::spawn(Homecomings::new(&services.standbys, &services.moves).run());
+    tokio::spawn(upkeep::expire_for_ever(here.clone(), replicas));
     tokio::spawn(services.pools.clone().remove_empty_members_for_ever());
     tracing::info!("tote {} is serving {}", here.build, here.home.state.display());
 
@@ -97,7 +107,7 @@ async fn serve(
     };
     match end {
         End::Uninstall => uninstall(&here).await,
-        End::Stop => services.standbys.close().await,
+        End::Stop => services.covers.close().await,
         End::Leave | End::Restart(_) => services.moves.keep_for_successor().await,
     }
     drop(listener);

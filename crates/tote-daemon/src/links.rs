@@ -10,13 +10,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tote_agents::env::{self, Env};
 use tote_core::{ChatId, MachineId, Name, Status};
-use tote_rpc::api::{
-    ChatView, DaemonStatus, Hello, Identity, LINK_VERSION, List, RemoveCopy, Route, UseFrames,
-};
-use tote_rpc::wire::Pulse;
-use tote_rpc::{Client, Code, Context, Error, Result, WeakClient};
+use tote_link::Connection;
+use tote_rpc::api::{ChatView, Identity, List, RemoveCopy, Route};
+use tote_rpc::{Client, Code, Context, Error, Reason, Result};
 
 use crate::lock;
 use crate::store::Store;
@@ -27,17 +26,15 @@ const MAX_COPIES_TO_REMOVE: usize = 1000;
 /// `rm` does not hang on a machine that is off, which loses its copy at the next connection.
 const REMOVE_WAIT: Duration = Duration::from_secs(2);
 
-/// The end of the error for a machine that answers, and lacks the program.
-pub const NO_TOTE: &str = "has no tote on its PATH";
+/// A shell's exit status for a program that it cannot find.
+const NOT_FOUND: i32 = 127;
 const DIAL_WAIT: Duration = Duration::from_secs(30);
-/// Each side of a link sends something at least this often.
-pub(crate) const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
-/// With no byte for this long, a link counts as dead. A slow answer is no silence.
-pub(crate) const LINK_SILENCE: Duration = Duration::from_secs(30);
 /// A link that nothing has asked for in this time is closed, so that an idle daemon sends nothing.
 const UNUSED_FOR: Duration = Duration::from_secs(60);
 /// `ls` should not hang on a machine that is off.
 const LIST_WAIT: Duration = Duration::from_secs(5);
+/// For a command that has failed to connect to say why.
+const LAST_WORDS_WAIT: Duration = Duration::from_secs(1);
 const STDERR_KEPT_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,7 +50,7 @@ pub(crate) struct Machine {
 }
 
 /// Under way or over. Everyone who needs the machine meanwhile shares its result.
-type Dial = Shared<BoxFuture<'static, Result<(Client, Identity)>>>;
+type Dial = Shared<BoxFuture<'static, Result<(Connection, Identity)>>>;
 
 pub(crate) struct Link {
     store: Store,
@@ -85,7 +82,7 @@ impl Links {
         Ok(links)
     }
 
-    fn insert(&self, machine: Machine, connection: Option<(Client, Identity)>) -> Arc<Link> {
+    fn insert(&self, machine: Machine, connection: Option<(Connection, Identity)>) -> Arc<Link> {
         let name = machine.name.clone();
         let link = Arc::new(Link {
             store: self.store.clone(),
@@ -133,7 +130,7 @@ impl Links {
 
     /// Adds the machine if it answers. A name that exists gets the new route.
     pub(crate) async fn add(&self, me: &MachineId, name: Name, route: Route) -> Result<Arc<Link>> {
-        let (client, identity) = dial(&name, &route, self.client_env()).await?;
+        let (connection, identity) = dial(&name, &route, self.client_env()).await?;
         if identity.id == *me {
             return Err(Code::Usage
                 .error(format!("{name} is this very daemon"))
@@ -152,7 +149,7 @@ impl Links {
         };
         let stored = machine.clone();
         self.store.write(move |db| MACHINES.put(db, &stored.name, &stored)).await?;
-        Ok(self.insert(machine, Some((client, identity))))
+        Ok(self.insert(machine, Some((connection, identity))))
     }
 
     pub(crate) async fn remove(&self, name: &Name) -> Result<()> {
@@ -177,17 +174,21 @@ impl Link {
     }
 
     pub(crate) async fn client(self: &Arc<Self>) -> Result<Client> {
+        Ok(self.connection().await?.control)
+    }
+
+    pub(crate) async fn connection(self: &Arc<Self>) -> Result<Connection> {
         Ok(self.connect().await?.0)
     }
 
     /// Dials if the last connection has closed.
-    pub(crate) async fn connect(self: &Arc<Self>) -> Result<(Client, Identity)> {
+    pub(crate) async fn connect(self: &Arc<Self>) -> Result<(Connection, Identity)> {
         self.current_dial().await
     }
 
     fn current_dial(self: &Arc<Self>) -> Dial {
         let is_good = |dial: &Dial| match dial.clone().now_or_never() {
-            Some(outcome) => outcome.is_ok_and(|(client, _)| !client.is_closed()),
+            Some(outcome) => outcome.is_ok_and(|(link, _)| !link.control.is_closed()),
             None => true,
         };
         let mut current = lock(&self.dial);
@@ -199,9 +200,9 @@ impl Link {
         current.insert(async { dialling.await.context("dialling")? }.boxed().shared()).clone()
     }
 
-    async fn dial_again(self: Arc<Self>) -> Result<(Client, Identity)> {
+    async fn dial_again(self: Arc<Self>) -> Result<(Connection, Identity)> {
         let (name, env) = (self.name(), lock(&self.env).clone());
-        let (client, identity) = dial(&name, &self.route(), env).await?;
+        let (connection, identity) = dial(&name, &self.route(), env).await?;
         // ONE-OWNER: a machine that has lost its ledger cannot say what landed on the old one.
         if identity.id != self.id() {
             let hint = format!("if it was set up afresh, run `tote machine add {name} …` again");
@@ -210,15 +211,15 @@ impl Link {
                 .hint(hint));
         }
         tokio::spawn(self.clone().hang_up_when_unused());
-        tokio::spawn(self.remove_copies(client.clone()));
-        Ok((client, identity))
+        tokio::spawn(self.remove_copies(connection.control.clone()));
+        Ok((connection, identity))
     }
 
     /// Ends the connection that there is. The next request dials again.
     pub(crate) fn hang_up(&self, why: &str) {
         let dial = lock(&self.dial).take();
-        if let Some(Ok((client, _))) = dial.and_then(FutureExt::now_or_never) {
-            client.close(why);
+        if let Some(Ok((connection, _))) = dial.and_then(FutureExt::now_or_never) {
+            connection.control.close(why);
         }
     }
 
@@ -249,7 +250,7 @@ impl Link {
                 self.remove_copies(client).await;
             }
         });
-        let _ = tokio::time::timeout(REMOVE_WAIT, removing).await;
+        let _ = timeout(REMOVE_WAIT, removing).await;
     }
 
     async fn remove_copies(self: Arc<Self>, client: Client) {
@@ -262,7 +263,8 @@ impl Link {
         }
     }
 
-    /// Only if it is still there: it may have been removed, or given another route, while we waited.
+    /// Only if it is still there: it may have been removed, or given another route, while we
+    /// waited.
     async fn save(&self) {
         let machine = lock(&self.machine).clone();
         let update = move |db: &_| match MACHINES.get(db, &machine.name)? {
@@ -284,7 +286,7 @@ impl Link {
         // The dial goes on past the wait, so a slow machine is there for the next command.
         let link = self.clone();
         let asking = tokio::spawn(async move { link.client().await?.call(&List {}).await });
-        let Ok(Ok(Ok(mut chats))) = tokio::time::timeout(LIST_WAIT, asking).await else {
+        let Ok(Ok(Ok(mut chats))) = timeout(LIST_WAIT, asking).await else {
             return Err(self
                 .known_chats()
                 .into_iter()
@@ -317,7 +319,8 @@ pub fn ssh(target: &str, options: &[String], ours: &[&str], script: &str) -> std
         "-oConnectTimeout=10",
         "-oClearAllForwardings=yes",
         "-oRemoteCommand=none",
-        // A shared master that this starts would otherwise outlive its network, and hang later dials.
+        // A shared master that this starts would otherwise outlive its network, and hang later
+        // dials.
         "-oServerAliveInterval=10",
         "-oServerAliveCountMax=3",
     ]);
@@ -348,7 +351,7 @@ fn command(route: &Route) -> Command {
     }
 }
 
-async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, Identity)> {
+async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Connection, Identity)> {
     let mut command = link_command(route, env.unwrap_or_else(env::current));
     let mut child =
         command.spawn().map_err(|cause| unreachable(name, route, &cause.to_string()))?;
@@ -363,74 +366,47 @@ async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Client, I
         tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
         String::from_utf8_lossy(&text).trim().to_owned()
     });
-    let client = Client::new(stdout, stdin);
-    let greeting = async {
-        let hello = Hello { link_version: LINK_VERSION };
-        let (identity, frames) = tokio::join!(client.call(&hello), client.call(&UseFrames {}));
-        if frames.is_ok() {
-            client.send_frames();
-        }
-        identity
-    };
-    let answer = tokio::time::timeout(DIAL_WAIT, greeting).await;
+    let answer = timeout(DIAL_WAIT, Connection::dial(stdout, stdin)).await;
     match answer.unwrap_or_else(|_| Err(Code::Unreachable.error("it did not answer within 30 s"))) {
-        Ok(identity) => {
-            tokio::spawn(watch_over(client.downgrade(), client.pulse(), child));
-            Ok((client, identity))
+        Ok((connection, identity)) => {
+            let link = connection.control.downgrade();
+            tokio::spawn(async move {
+                link.closed().await;
+                drop(child);
+            });
+            Ok((connection, identity))
         }
         Err(error) if error.code == Code::Unreachable => {
-            drop((client, child));
-            let said = tokio::time::timeout(Duration::from_secs(1), complaint)
-                .await
-                .ok()
-                .and_then(Result::ok);
-            Err(unreachable(
-                name,
-                route,
-                &said.filter(|said| !said.is_empty()).unwrap_or(error.message),
-            ))
+            let status = timeout(LAST_WORDS_WAIT, child.wait()).await.ok().and_then(Result::ok);
+            drop(child);
+            let said = timeout(LAST_WORDS_WAIT, complaint).await.ok().and_then(Result::ok);
+            let why = said.filter(|said| !said.is_empty()).unwrap_or(error.message);
+            // A `--command` may as well lack some other program.
+            if status.and_then(|status| status.code()) == Some(NOT_FOUND)
+                && matches!(route, Route::Ssh { .. })
+            {
+                return Err(Code::Unreachable
+                    .error(format!("{name} has no tote on its PATH"))
+                    .hint("`tote machine add` with --yes installs it")
+                    .because(Reason::NeedsSetup));
+            }
+            Err(unreachable(name, route, &why))
         }
-        Err(error) if error.code == Code::Refused => {
-            Err(Code::Refused.error(format!("{name} has another version of tote: {error}")).hint(
-                format!("`tote machine setup {name}` gives it this one, and cuts no turn there"),
-            ))
-        }
+        Err(error) if error.code == Code::Refused => Err(Code::Refused
+            .error(format!("{name} has another version of tote: {error}"))
+            .hint(format!("`tote machine setup {name}` gives it this one, and cuts no turn there"))
+            .because(Reason::NeedsSetup)),
         Err(error) => Err(Error { message: format!("{name}: {error}"), ..error }),
     }
 }
 
 fn unreachable(name: &Name, route: &Route, why: &str) -> Error {
     let hint = match route {
-        _ if why.contains("tote: not found") || why.contains("tote: command not found") => {
-            return Code::Unreachable
-                .error(format!("{name} {NO_TOTE}"))
-                .hint("for a machine that ssh reaches, `tote machine add` with --yes installs it");
-        }
         Route::Ssh { target, .. } => format!(
-            "check that `ssh {target} true` works without asking anything; `ssh-add` loads a key's passphrase"
+            "check that `ssh {target} true` works without asking anything; `ssh-add` loads a \
+             key's passphrase"
         ),
         Route::Command(_) => "check that the command runs `tote link` there".to_owned(),
     };
     Code::Unreachable.error(format!("cannot reach {name}: {why}")).hint(hint)
-}
-
-/// Closes a link that has gone quiet, as after a change of network, and then ends its process.
-async fn watch_over(link: WeakClient, pulse: Pulse, _child: tokio::process::Child) {
-    let ping = async {
-        while let Some(client) = link.upgrade() {
-            let pinger = client.clone();
-            tokio::spawn(async move { pinger.call(&DaemonStatus {}).await });
-            if tokio::time::timeout(HEARTBEAT_EVERY, client.closed()).await.is_ok() {
-                return;
-            }
-        }
-    };
-    tokio::select! {
-        biased;
-        () = ping => {}
-        () = pulse.silence(LINK_SILENCE) => {}
-    }
-    if let Some(client) = link.upgrade() {
-        client.close("the link has been silent for 30 s");
-    }
 }

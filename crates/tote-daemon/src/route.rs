@@ -27,8 +27,8 @@ const MIN_ID_PREFIX: usize = 4;
 pub(crate) struct Caller {
     pub here: Arc<Here>,
     pub links: Arc<Links>,
+    pub streams: tote_link::Inbound,
     is_link: AtomicBool,
-    takes_frames: AtomicBool,
     gone: watch::Sender<bool>,
 }
 
@@ -38,7 +38,7 @@ impl Caller {
             here: here.clone(),
             links: links.clone(),
             is_link: AtomicBool::new(false),
-            takes_frames: AtomicBool::new(false),
+            streams: Default::default(),
             gone: watch::Sender::new(false),
         })
     }
@@ -50,14 +50,6 @@ impl Caller {
 
     pub(crate) fn mark_as_link(&self) {
         self.is_link.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn takes_frames(&self) -> bool {
-        self.takes_frames.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn mark_as_taking_frames(&self) {
-        self.takes_frames.store(true, Ordering::Relaxed);
     }
 
     pub(crate) async fn gone(&self) {
@@ -218,7 +210,8 @@ fn moved_away(slot: &Slot) -> Error {
         Ok(ChatView { replica: true, name, machine, .. }) => Code::Moved
             .error(format!("{name} runs on {machine}, and this machine has only its replica"))
             .hint(format!(
-                "if {machine} is gone for good, `tote move {name} here --take-back` goes on from the replica"
+                "if {machine} is gone for good, `tote move {name} here --take-back` goes on from \
+                 the replica"
             )),
         Ok(view) => gone_elsewhere(view.name),
         Err(_) => gone_elsewhere(&slot.id),
@@ -226,9 +219,12 @@ fn moved_away(slot: &Slot) -> Error {
 }
 
 pub(crate) fn gone_elsewhere(name: impl std::fmt::Display) -> Error {
-    Code::Moved.error(format!("{name} has moved to another machine, and no known one has it")).hint(format!(
-        "`tote machine add` that machine; if the chat is gone there, `tote move {name} here --take-back` goes on from this copy, and `tote rm here:{name}` deletes it"
-    ))
+    Code::Moved.error(format!("{name} has moved to another machine, and no known one has it")).hint(
+        format!(
+            "`tote machine add` that machine; if the chat is gone there, `tote move {name} here \
+             --take-back` goes on from this copy, and `tote rm here:{name}` deletes it"
+        ),
+    )
 }
 
 async fn forward<R: ChatRequest>(client: Result<Client>, mut request: R) -> Result<R::Reply> {
@@ -300,7 +296,8 @@ fn local(here: &Here, spec: &str) -> Vec<(Fit, Arc<Slot>)> {
         .collect()
 }
 
-/// Asks the other machines only when what we know gives no single answer, or is known to be `stale`.
+/// Asks the other machines only when what we know gives no single answer, or is known to be
+/// `stale`.
 async fn search(
     caller: &Caller,
     spec: &str,

@@ -7,14 +7,13 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixListener;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
+use tote_link::HEARTBEAT_EVERY;
 use tote_rpc::Client;
 use tote_rpc::api::{Hello, Request};
-use tote_rpc::wire::{self, Line, Pulse, Reader};
+use tote_rpc::wire::{self, Line, Message, Reader};
 
-use crate::links::{HEARTBEAT_EVERY, LINK_SILENCE};
 use crate::platform::explained;
 use crate::requests::{self, Peer, Services};
-use crate::route::Caller;
 use crate::web::Connector;
 
 /// Past this, a connection's next request waits in its socket.
@@ -50,21 +49,76 @@ pub(crate) fn connector(services: Weak<Services>) -> Connector {
 
 async fn serve(
     services: Arc<Services>,
-    from: impl AsyncRead + Unpin,
-    to: impl AsyncWrite + Send + Unpin + 'static,
+    from: impl AsyncRead + Send + Unpin + 'static,
+    mut to: impl AsyncWrite + Send + Unpin + 'static,
 ) {
     let peer = Arc::new(Peer::new(services));
-    let (answers, lines) = mpsc::channel::<String>(16);
-    tokio::spawn(write_answers(peer.caller.clone(), lines, to));
-    let mut reader = Reader::new(from).taking_frames();
     let open = Arc::new(Semaphore::new(MAX_OPEN_REQUESTS));
+    let mut reader = Reader::new(from);
+    match opening(&peer, &mut reader, &mut to).await {
+        Opening::Request(first) => answer(&peer, &open, Some(first), reader, to).await,
+        Opening::Link => {
+            let on_control = |control| {
+                let (from, to) = tokio::io::split(control);
+                answer(&peer, &open, None, Reader::new(from), to)
+            };
+            tote_link::serve(reader.into_rest(), to, &peer.caller.streams, on_control).await;
+        }
+        Opening::Closed => {}
+    }
+    peer.caller.mark_as_gone();
+    // At once, and again for one that an open request was still creating.
+    peer.remove_temporary_chats().await;
+    let _ = open.acquire_many(MAX_OPEN_REQUESTS as u32).await;
+    peer.clean_up().await;
+}
+
+enum Opening {
+    /// The connection goes on in lines, of which this is the first.
+    Request(Line),
+    /// Another daemon's `hello` has been answered.
+    Link,
+    Closed,
+}
+
+async fn opening(
+    peer: &Peer,
+    reader: &mut Reader<impl AsyncRead + Unpin>,
+    to: &mut (impl AsyncWrite + Unpin),
+) -> Opening {
+    while let Ok(Some(line)) = reader.next().await {
+        let hello = match line {
+            Line::Message(hello) if hello.method.as_deref() == Some(Hello::METHOD) => hello,
+            other => return Opening::Request(other),
+        };
+        peer.caller.mark_as_link();
+        let outcome = requests::dispatch(peer, Hello::METHOD, hello.params.as_deref()).await;
+        // With no id it comes from `tote link`, and only confines the connection.
+        let Some(id) = hello.id else { continue };
+        let is_agreed = outcome.is_ok();
+        if to.write_all(wire::response(&id, outcome).as_bytes()).await.is_ok() && is_agreed {
+            return Opening::Link;
+        }
+    }
+    Opening::Closed
+}
+
+async fn answer(
+    peer: &Arc<Peer>,
+    open: &Arc<Semaphore>,
+    mut first: Option<Line>,
+    mut reader: Reader<impl AsyncRead + Unpin>,
+    to: impl AsyncWrite + Send + Unpin + 'static,
+) {
+    let (answers, lines) = mpsc::channel::<String>(16);
+    tokio::spawn(write_answers(peer.caller.is_link(), lines, to));
     while let Ok(permit) = open.clone().acquire_owned().await {
-        let line = tokio::select! {
-            () = dead_link(&peer.caller, reader.pulse()) => break,
-            line = reader.next() => line,
+        let line = match first.take() {
+            Some(line) => Ok(Some(line)),
+            None => reader.next().await,
         };
         let (id, method, params) = match line {
-            Ok(Some(Line::Message(wire::Message { id, method: Some(method), params, .. }))) => {
+            Ok(Some(Line::Message(Message { id, method: Some(method), params, .. }))) => {
                 (id, method, params)
             }
             Ok(Some(Line::Noise { text, .. })) if text.is_empty() => continue,
@@ -78,7 +132,8 @@ async fn serve(
             peer.caller.mark_as_link();
         }
         let (peer, answers) = (peer.clone(), answers.clone());
-        // A request runs to its end even if its sender leaves, so none stops in the middle of a commit.
+        // A request runs to its end even if its sender leaves, so none stops in the middle of a
+        // commit.
         tokio::spawn(async move {
             let outcome = requests::dispatch(&peer, &method, params.as_deref()).await;
             if let Some(id) = id {
@@ -87,33 +142,22 @@ async fn serve(
             drop(permit);
         });
     }
-    peer.caller.mark_as_gone();
-    // At once, and again for one that an open request was still creating.
-    peer.remove_temporary_chats().await;
-    let _ = open.acquire_many(MAX_OPEN_REQUESTS as u32).await;
-    peer.clean_up().await;
-}
-
-/// The machine that dialled pings all the time, so silence is a link that died without closing.
-async fn dead_link(caller: &Caller, pulse: Pulse) {
-    if caller.is_link() { pulse.silence(LINK_SILENCE).await } else { std::future::pending().await }
 }
 
 async fn write_answers(
-    caller: Arc<Caller>,
+    is_link: bool,
     mut lines: mpsc::Receiver<String>,
     mut to: impl AsyncWrite + Unpin,
 ) {
     loop {
-        let bytes = match timeout(HEARTBEAT_EVERY, lines.recv()).await {
-            Ok(Some(line)) if caller.takes_frames() => wire::framed(line),
-            Ok(Some(line)) => line.into_bytes(),
+        let line = match timeout(HEARTBEAT_EVERY, lines.recv()).await {
+            Ok(Some(line)) => line,
             Ok(None) => return,
             // Its pings may be waiting behind a slow upload.
-            Err(_) if caller.takes_frames() => b"\n".to_vec(),
+            Err(_) if is_link => "\n".into(),
             Err(_) => continue,
         };
-        if to.write_all(&bytes).await.is_err() {
+        if to.write_all(line.as_bytes()).await.is_err() || to.flush().await.is_err() {
             return;
         }
     }

@@ -195,7 +195,8 @@ impl Journal {
             if disk::stat(&old)?.is_some() {
                 disk::make_parent(path)?;
                 match disk::move_new(&old, path) {
-                    // Someone has written there since. Theirs stands, and ours stays in the keep area.
+                    // Someone has written there since. Theirs stands, and ours stays in the keep
+                    // area.
                     Err(e) if e.kind() == ErrorKind::AlreadyExists => {}
                     other => other.at(path)?,
                 }
@@ -216,7 +217,8 @@ impl Journal {
         records.discard_step(&self.keep)
     }
 
-    /// The apply stands, and its snapshot becomes the folder's base. Also returns where what gave way is.
+    /// The apply stands, and its snapshot becomes the folder's base. Also returns where what gave
+    /// way is.
     pub fn keep(self, state: &Path) -> Result<(Records, PathBuf)> {
         let records = Records::new(state, &self.root);
         records.confirm(&self.id)?;

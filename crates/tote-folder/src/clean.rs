@@ -9,7 +9,8 @@ use crate::records::Records;
 use crate::scan::{Includes, Scan, Scanner};
 use crate::snapshot::diff;
 
-/// What tools fill by themselves. Some keep their own `.gitignore`, so it is their contents that are ignored.
+/// What tools fill by themselves. Some keep their own `.gitignore`, so it is their contents that
+/// are ignored.
 const OF_TOOLS: [&str; 17] = [
     "node_modules",
     "venv",
@@ -67,8 +68,8 @@ impl Records {
     }
 
     /// NO-LOST-FILE: the folder must be exactly a snapshot in `lineage`, which is another machine's
-    /// [`Records::lineage`] of its own folder. That one may have changed since, so the folder goes to
-    /// the keep area, in one rename. Only its ignored dependencies and caches are deleted.
+    /// [`Records::lineage`] of its own folder. That one may have changed since, so the folder goes
+    /// to the keep area, in one rename. Only its ignored dependencies and caches are deleted.
     pub fn remove_folder(&self, lineage: &[String], includes: &Includes) -> Result<()> {
         let unique = |what: String| Err(Error::Unsupported(format!("it has {what}")));
         let scan = match self.scan_if_shared(lineage, includes, is_of_a_tool)? {

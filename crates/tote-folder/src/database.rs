@@ -1,7 +1,8 @@
 //! SQLite databases, which a program may be writing while they are read.
 //!
-//! SQLite recovers from a crash at any moment, so a database is consistent if it and its journal are
-//! copied as they were at one moment. They are never rewritten, and so compare like any other file.
+//! SQLite recovers from a crash at any moment, so a database is consistent if it and its journal
+//! are copied as they were at one moment. They are never rewritten, and so compare like any other
+//! file.
 
 use std::fs;
 use std::io::{self, ErrorKind, Read};
@@ -93,8 +94,9 @@ fn copy_if_still(files: &Files) -> Result<bool> {
     Ok(true)
 }
 
-/// A reader keeps a rollback journal's writer out of the database, and a write-ahead log from losing
-/// any page that a checkpoint writes meanwhile. The headers show if the log has begun again all the same.
+/// A reader keeps a rollback journal's writer out of the database, and a write-ahead log from
+/// losing any page that a checkpoint writes meanwhile. The headers show if the log has begun again
+/// all the same.
 fn copy_under_lock([database, (_, journal_copy), log]: &Files) -> Result<bool> {
     const HEADER_BYTES: u64 = 32;
     let log_header = start_of(&log.0, HEADER_BYTES);

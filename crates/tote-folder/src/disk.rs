@@ -104,7 +104,8 @@ pub(crate) fn move_new(from: &Path, to: &Path) -> io::Result<()> {
     if from.symlink_metadata()?.is_dir() { fs::remove_dir_all(from) } else { fs::remove_file(from) }
 }
 
-/// Copies a file, a link or a folder with all that is in it, and syncs the copy. Sockets are left out.
+/// Copies a file, a link or a folder with all that is in it, and syncs the copy. Sockets are left
+/// out.
 pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     let mut written = Vec::new();
     for entry in walkdir::WalkDir::new(from).follow_root_links(false) {

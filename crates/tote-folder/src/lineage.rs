@@ -38,8 +38,8 @@ impl Lineage {
         Lineage::of(only_ours.chain(&other.0).map(String::as_str))
     }
 
-    /// The earlier checkpoints of `id`'s series that no other snapshot has been taken of. The series
-    /// is what precedes an id's last `-`.
+    /// The earlier checkpoints of `id`'s series that no other snapshot has been taken of. The
+    /// series is what precedes an id's last `-`.
     pub(crate) fn superseded_by(&self, id: &str) -> Vec<String> {
         let series = |id: &str| id.rsplit_once('-').map(|(series, _)| series.to_owned());
         let earlier = self.0.iter().skip_while(|known| *known != id).skip(1);

@@ -1,5 +1,5 @@
-//! A symlink that points into its folder by an absolute path. A snapshot has it without the folder's
-//! own path, so that it leads to the same file on every machine.
+//! A symlink that points into its folder by an absolute path. A snapshot has it without the
+//! folder's own path, so that it leads to the same file on every machine.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;

@@ -88,7 +88,8 @@ impl Remarks {
 }
 
 impl Records {
-    /// The person has chosen the folder's state, so the next machine does not take it for an accident.
+    /// The person has chosen the folder's state, so the next machine does not take it for an
+    /// accident.
     pub fn mark_as_meant(&self) -> Result<()> {
         let mark = self.dir.join(MEANT);
         disk::make_parent(&mark)?;

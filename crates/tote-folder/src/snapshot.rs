@@ -83,7 +83,10 @@ impl RelPath {
 
 /// Whether some file system would take `name` for `.git`.
 pub(crate) fn is_dot_git(name: &[u8]) -> bool {
-    let visible = |c: &char| !matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let visible = |c: &char| {
+        !matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}')
+            && !matches!(c, '\u{206a}'..='\u{206f}' | '\u{feff}')
+    };
     name.chars().filter(visible).map(|c| c.to_ascii_lowercase()).eq(".git".chars())
 }
 
@@ -395,7 +398,8 @@ pub enum Part {
 pub struct FromGit {
     pub(crate) path: RelPath,
     pub(crate) mode: Mode,
-    /// git's id already names the content, so a whole hash would be most of the manifest for nothing.
+    /// git's id already names the content, so a whole hash would be most of the manifest for
+    /// nothing.
     pub(crate) hash_start: [u8; 8],
 }
 

@@ -67,8 +67,8 @@ impl Records {
         Ok(())
     }
 
-    /// The folder's last chat is gone. The keep area stays for its seven days, and a few bases for the
-    /// next chat. No move into the folder may be under way.
+    /// The folder's last chat is gone. The keep area stays for its seven days, and a few bases for
+    /// the next chat. No move into the folder may be under way.
     pub fn release(&self) -> Result<()> {
         if self.has_open_journal()? {
             return Ok(());

@@ -120,7 +120,8 @@ impl Records {
         })
     }
 
-    /// Notes what that agent wrote after the snapshot `id`. Returns the files that will be taken back.
+    /// Notes what that agent wrote after the snapshot `id`. Returns the files that will be taken
+    /// back.
     pub fn note_late_writes(
         &self,
         id: &str,

@@ -8,7 +8,10 @@ use crate::engine::REQUEST_LIMIT;
 use crate::process::run;
 
 /// Reads [`git_identity`] on its input. What the machine has of its own stays.
-pub const SET_GIT_IDENTITY: &str = r#"while read -r key value; do git config --global --includes "$key" || git config --global "$key" "$value"; done"#;
+pub const SET_GIT_IDENTITY: &str = concat!(
+    r#"while read -r key value; do git config --global --includes "$key" || git config --global "#,
+    r#""$key" "$value"; done"#,
+);
 
 /// A line of `KEY VALUE` for each that is set here.
 pub async fn git_identity(env: &Env) -> String {

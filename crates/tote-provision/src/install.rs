@@ -22,9 +22,8 @@ const DISCARD: &str = "rm -f ~/.local/bin/tote.new";
 
 /// Makes `script` find tote, whatever the PATH. The one that we install comes first.
 pub fn with_path(script: &str) -> String {
-    format!(
-        r#"PATH="$HOME/.local/bin:$PATH:$HOME/.cargo/bin:/usr/local/bin:/opt/homebrew/bin"; {script}"#
-    )
+    let path = "$HOME/.local/bin:$PATH:$HOME/.cargo/bin:/usr/local/bin:/opt/homebrew/bin";
+    format!(r#"PATH="{path}"; {script}"#)
 }
 
 /// Runs scripts on a machine. Over ssh a login shell reads them first, and fish and csh look inside
@@ -73,9 +72,9 @@ impl Shell {
         let file = File::open(program).context(program.display())?;
         let bytes = file.metadata().context(program.display())?.len();
         let script = format!(
-            "mkdir -p ~/.local/bin && cd ~/.local/bin && cat > tote.new && test $(wc -c < tote.new) -eq {bytes} \
-             && chmod +x tote.new && echo && ./tote.new --version | grep ^tote && {then} \
-             || {{ {DISCARD}; false; }}"
+            "mkdir -p ~/.local/bin && cd ~/.local/bin && cat > tote.new && test $(wc -c < \
+             tote.new) -eq {bytes} && chmod +x tote.new && echo && ./tote.new --version | grep \
+             ^tote && {then} || {{ {DISCARD}; false; }}"
         );
         let (said, _) = self.run(&script, file.into()).await?;
         said.lines().next_back().and_then(Build::parse).ok_or(Code::Failed.error("it is not tote"))

@@ -3,7 +3,7 @@
 //! FAR-SIDE-IS-A-GUEST: a client has no handlers. A request from the other end goes nowhere.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::value::RawValue;
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::api::Request;
-use crate::wire::{self, Line, Pulse, Reader};
+use crate::wire::{self, Line, Reader};
 use crate::{Code, Context, Error, Result};
 
 /// More lines than this in a row that answer nothing are not a login banner.
@@ -41,13 +41,15 @@ impl WeakClient {
     pub fn upgrade(&self) -> Option<Client> {
         Some(Client { outgoing: self.outgoing.upgrade()?, shared: self.shared.clone() })
     }
+
+    pub async fn closed(&self) -> Error {
+        self.shared.closed().await
+    }
 }
 
 struct Shared {
     next_id: AtomicU64,
     answers: AtomicU64,
-    pulse: Pulse,
-    sends_frames: AtomicBool,
     waiting: Mutex<Waiting>,
     closed: watch::Sender<Option<Error>>,
 }
@@ -55,6 +57,12 @@ struct Shared {
 impl Shared {
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn closed(&self) -> Error {
+        let mut closed = self.closed.subscribe();
+        let why = closed.wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
+        why.unwrap_or_default()
     }
 
     fn close(&self, why: &str) {
@@ -70,10 +78,8 @@ impl Client {
         mut to: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Client {
         let (outgoing, mut lines) = mpsc::channel::<String>(16);
-        let reader = Reader::new(from).taking_frames();
+        let reader = Reader::new(from);
         let shared = Arc::new(Shared {
-            pulse: reader.pulse(),
-            sends_frames: AtomicBool::new(false),
             next_id: AtomicU64::new(1),
             answers: AtomicU64::new(0),
             waiting: Mutex::default(),
@@ -84,9 +90,7 @@ impl Client {
             let mut closed = task.closed.subscribe();
             let write = async {
                 while let Some(line) = lines.recv().await {
-                    let is_framed = task.sends_frames.load(Ordering::Relaxed);
-                    let bytes = if is_framed { wire::framed(line) } else { line.into_bytes() };
-                    if to.write_all(&bytes).await.is_err() {
+                    if to.write_all(line.as_bytes()).await.is_err() || to.flush().await.is_err() {
                         return;
                     }
                 }
@@ -125,15 +129,6 @@ impl Client {
         WeakClient { outgoing: self.outgoing.downgrade(), shared: self.shared.clone() }
     }
 
-    /// For when the other side has said that it reads them.
-    pub fn send_frames(&self) {
-        self.shared.sends_frames.store(true, Ordering::Relaxed);
-    }
-
-    pub fn pulse(&self) -> Pulse {
-        self.shared.pulse.clone()
-    }
-
     /// How many answers have come.
     pub fn answers(&self) -> u64 {
         self.shared.answers.load(Ordering::Relaxed)
@@ -148,9 +143,7 @@ impl Client {
     }
 
     pub async fn closed(&self) -> Error {
-        let mut closed = self.shared.closed.subscribe();
-        let why = closed.wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
-        why.unwrap_or_default()
+        self.shared.closed().await
     }
 }
 
@@ -164,11 +157,11 @@ async fn read_answers(mut reader: Reader<impl AsyncRead + Unpin>, shared: &Share
             Ok(Some(Line::TooLong)) => return "the other side sent a line longer than 64 MiB",
             Ok(None) | Err(_) => return "the connection closed",
         };
-        if let Some(caller) = message.id.and_then(|id| shared.waiting().remove(&id.as_u64()?)) {
+        let id = message.id.as_ref().and_then(serde_json::Value::as_u64);
+        if let Some(caller) = id.and_then(|id| shared.waiting().remove(&id)) {
             stray = 0;
             shared.answers.fetch_add(1, Ordering::Relaxed);
-            let error = || wire::error_of(message.error.unwrap_or_default());
-            let _ = caller.send(message.result.ok_or_else(error));
+            let _ = caller.send(message.outcome());
         }
     }
     "the other side keeps sending text that answers nothing"

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
-use tote_core::chat::{Failure, Refusal};
-use tote_core::transfer::Unfit;
+use tote_core::chat::{Cause, Failure, Refusal};
+use tote_core::transfer::{Unfit, Verdict};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -60,14 +60,36 @@ impl Code {
     }
 
     pub fn error(self, message: impl Display) -> Error {
-        Error { code: self, message: message.to_string(), hint: None, files: Vec::new() }
+        Error { code: self, message: message.to_string(), ..Error::default() }
     }
+}
+
+/// Narrows a [`Code`], where tote's next step depends on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// The transfer has been given up, or has made way for another.
+    StaleTransfer,
+    /// The request stands here, and the chat's standby may go on without it.
+    Unconfirmed,
+    /// The standby has gone on from the chat's replica.
+    Forked,
+    /// A cover has ended with nothing to take over.
+    NothingToTakeOver,
+    ToolRunning,
+    SignedOut,
+    /// The machine answers, and has no tote or another version of it.
+    NeedsSetup,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Error {
     pub code: Code,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
     pub message: String,
     pub hint: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -77,6 +99,14 @@ pub struct Error {
 impl Error {
     pub fn hint(self, hint: impl Display) -> Error {
         Error { hint: Some(hint.to_string()), ..self }
+    }
+
+    pub fn because(self, reason: Reason) -> Error {
+        Error { reason: Some(reason), ..self }
+    }
+
+    pub fn is(&self, reason: Reason) -> bool {
+        self.reason == Some(reason)
     }
 
     /// With its files and its hint, for a face that has room for no more.
@@ -96,6 +126,11 @@ impl std::error::Error for Error {}
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Error {
+        let reason = match refusal {
+            Refusal::StaleTransfer => Some(Reason::StaleTransfer),
+            Refusal::Unconfirmed => Some(Reason::Unconfirmed),
+            _ => None,
+        };
         let (code, hint) = match refusal {
             Refusal::NotHere => (Code::Moved, "`tote ls` shows where it runs"),
             Refusal::Moving => {
@@ -106,12 +141,11 @@ impl From<Refusal> for Error {
             }
             Refusal::StaleTransfer => (Code::Refused, "start the move again"),
             Refusal::Sealed => (Code::Sealed, "it settles once that machine can be reached"),
-            Refusal::Covered => {
-                (Code::Busy, "`transfer_prepare` ends the cover, as does `tote standby CHAT off`")
-            }
+            Refusal::Covered => (Code::Busy, "`tote standby CHAT off` ends the cover"),
             Refusal::Frozen | Refusal::Unconfirmed => (
                 Code::InDoubt,
-                "it settles by itself once the standby answers; if that is gone, run `tote move CHAT here --take-back`",
+                "it settles by itself once the standby answers; if that is gone, run `tote move \
+                 CHAT here --take-back`",
             ),
             Refusal::NotQueued(_) => (Code::Failed, "`tote queue CHAT` lists the ids"),
             Refusal::NoRequest => (Code::Failed, "`tote show CHAT` lists the open ones"),
@@ -125,20 +159,23 @@ impl From<Refusal> for Error {
             Refusal::QueueFull => (Code::Busy, "wait, or remove some with `tote queue CHAT rm ID`"),
             Refusal::ReservedId => (Code::Usage, "choose another --prompt-id"),
         };
-        code.error(refusal).hint(hint)
+        Error { reason, ..code.error(refusal).hint(hint) }
     }
 }
 
 impl From<Unfit> for Error {
     fn from(unfit: Unfit) -> Error {
-        Code::Refused.error(unfit)
+        let is_harmless = matches!(unfit, Unfit::NoWork | Unfit::Settled(Verdict::Barred));
+        let reason = is_harmless.then_some(Reason::NothingToTakeOver);
+        Error { reason, ..Code::Refused.error(unfit) }
     }
 }
 
 impl From<Failure> for Error {
-    fn from(Failure { message, hint, tail, .. }: Failure) -> Error {
+    fn from(Failure { cause, message, hint, tail }: Failure) -> Error {
         let message = tail.map_or(message.clone(), |tail| format!("{message}\n{tail}"));
-        Error { hint, ..Code::Failed.error(message) }
+        let reason = (cause == Cause::SignIn).then_some(Reason::SignedOut);
+        Error { reason, hint, ..Code::Failed.error(message) }
     }
 }
 

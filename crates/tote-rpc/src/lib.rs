@@ -10,4 +10,4 @@ mod error;
 pub mod wire;
 
 pub use client::{Calls, Client, WeakClient};
-pub use error::{Code, Context, Error, Result};
+pub use error::{Code, Context, Error, Reason, Result};

@@ -1,23 +1,17 @@
 //! Bytes to messages and back, for agents, clients and links alike.
 
 use std::io;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
-use tokio::sync::watch;
 
+use crate::api::Request;
 use crate::{Code, Error, Result};
 
 /// The longest line that anyone may send.
 pub const MAX_LINE_BYTES: usize = 64 << 20;
-
-/// On a link, a line `tote-frame N` announces N bytes of zstd, which hold the line that is meant.
-/// That takes base64 back to the size of its bytes.
-const FRAME: &str = "tote-frame ";
-const MIN_FRAMED_BYTES: usize = 2048;
 
 #[derive(Debug)]
 pub enum Line {
@@ -45,38 +39,23 @@ fn even_if_null<'de, D: serde::Deserializer<'de>>(d: D) -> Result<Option<Box<Raw
     Deserialize::deserialize(d).map(Some)
 }
 
+impl Message {
+    /// What an answer says.
+    pub fn outcome(self) -> Result<Box<RawValue>> {
+        let mut error = self.error.unwrap_or_default();
+        self.result.ok_or_else(|| {
+            serde_json::from_value(error["data"].take())
+                .unwrap_or_else(|_| Code::Failed.error(&error["message"]))
+        })
+    }
+}
+
 pub struct Reader<R> {
     source: BufReader<R>,
     line: Vec<u8>,
-    expected: Expected,
-    takes_frames: bool,
+    /// The rest of a line that is too long has still to come.
+    is_skipping: bool,
     position: u64,
-    heard: watch::Sender<()>,
-}
-
-#[derive(Clone, Copy)]
-enum Expected {
-    Line,
-    /// The rest of a line that is too long.
-    Excess,
-    /// With this many bytes in all.
-    Frame(usize),
-}
-
-/// Tells when bytes come, whether or not they end a message.
-#[derive(Clone)]
-pub struct Pulse(watch::Receiver<()>);
-
-impl Pulse {
-    /// Returns once no byte has come for `limit`.
-    pub async fn silence(mut self, limit: Duration) {
-        while let Ok(heard) = tokio::time::timeout(limit, self.0.changed()).await {
-            if heard.is_err() {
-                // The stream has ended, which its reader reports.
-                std::future::pending::<()>().await;
-            }
-        }
-    }
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
@@ -84,16 +63,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Reader {
             source: BufReader::with_capacity(64 << 10, source),
             line: Vec::new(),
-            expected: Expected::Line,
-            takes_frames: false,
+            is_skipping: false,
             position: 0,
-            heard: watch::Sender::new(()),
         }
-    }
-
-    /// For the output of another tote, which may use [`framed`].
-    pub fn taking_frames(self) -> Self {
-        Reader { takes_frames: true, ..self }
     }
 
     /// How many bytes it has taken.
@@ -101,8 +73,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         self.position
     }
 
-    pub fn pulse(&self) -> Pulse {
-        Pulse(self.heard.subscribe())
+    /// The bytes after the last line.
+    pub fn into_rest(self) -> BufReader<R> {
+        self.source
     }
 
     /// `None` at the end of the stream. Cancelling this loses nothing.
@@ -112,73 +85,23 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             if bytes.is_empty() {
                 return Ok(None);
             }
-            self.heard.send_replace(());
-            let end = match self.expected {
-                Expected::Line | Expected::Excess => memchr::memchr(b'\n', bytes).map(|at| at + 1),
-                Expected::Frame(size) => {
-                    Some(size - self.line.len()).filter(|end| *end <= bytes.len())
-                }
-            };
+            let end = memchr::memchr(b'\n', bytes).map(|at| at + 1);
             let taken = end.unwrap_or(bytes.len());
-            if !matches!(self.expected, Expected::Excess) {
+            if !self.is_skipping {
                 self.line.extend_from_slice(&bytes[..taken]);
             }
             self.source.consume(taken);
             self.position += taken as u64;
             if self.line.len() > MAX_LINE_BYTES {
                 self.line = Vec::new();
-                self.expected = if end.is_some() { Expected::Line } else { Expected::Excess };
+                self.is_skipping = end.is_none();
                 return Ok(Some(Line::TooLong));
             }
-            if end.is_some()
-                && let Some(line) = self.finish()?
-            {
-                return Ok(Some(line));
+            if end.is_some() && !std::mem::take(&mut self.is_skipping) {
+                return Ok(Some(parse(std::mem::take(&mut self.line))));
             }
         }
     }
-
-    /// What was expected is whole.
-    fn finish(&mut self) -> io::Result<Option<Line>> {
-        let bytes = std::mem::take(&mut self.line);
-        match std::mem::replace(&mut self.expected, Expected::Line) {
-            Expected::Excess => Ok(None),
-            Expected::Frame(_) => unframe(&bytes).map(|line| Some(parse(line))),
-            Expected::Line => match frame_size(&bytes).filter(|_| self.takes_frames) {
-                Some(size) => {
-                    self.expected = Expected::Frame(size);
-                    Ok(None)
-                }
-                None => Ok(Some(parse(bytes))),
-            },
-        }
-    }
-}
-
-/// What to write for `line` to a reader that takes frames.
-pub fn framed(line: String) -> Vec<u8> {
-    let worth_it = (MIN_FRAMED_BYTES..MAX_LINE_BYTES).contains(&line.len());
-    match worth_it.then(|| zstd::bulk::compress(line.as_bytes(), 1)) {
-        // It ends as a line does, for whatever relays the link by lines.
-        Some(Ok(frame)) => {
-            [format!("{FRAME}{}\n", frame.len() + 1).as_bytes(), &frame, b"\n"].concat()
-        }
-        Some(Err(_)) | None => line.into_bytes(),
-    }
-}
-
-fn frame_size(line: &[u8]) -> Option<usize> {
-    let size =
-        str::from_utf8(line.strip_prefix(FRAME.as_bytes())?).ok()?.trim_end().parse().ok()?;
-    (1..=MAX_LINE_BYTES).contains(&size).then_some(size)
-}
-
-fn unframe(frame: &[u8]) -> io::Result<Vec<u8>> {
-    let frame = frame.strip_suffix(b"\n").unwrap_or(frame);
-    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten();
-    let size =
-        size.filter(|size| *size <= MAX_LINE_BYTES as u64).ok_or(io::ErrorKind::InvalidData)?;
-    zstd::bulk::decompress(frame, size as usize)
 }
 
 /// An agent's JSON, such that a broken character costs only itself.
@@ -217,6 +140,11 @@ fn mend_surrogates(line: &mut [u8]) {
             _ => 2,
         };
     }
+}
+
+/// A request's parameters, or an error for its sender.
+pub fn params<R: Request>(json: &str) -> Result<R> {
+    serde_json::from_str(json).map_err(|cause| Code::Usage.error(format!("{}: {cause}", R::METHOD)))
 }
 
 pub fn raw(value: &impl Serialize) -> Box<RawValue> {
@@ -269,17 +197,12 @@ fn failure(id: &Value, code: i32, error: &Error) -> String {
     line(Some(id), format_args!(r#""error":{error}"#))
 }
 
-pub(crate) fn error_of(mut error: Value) -> Error {
-    serde_json::from_value(error["data"].take())
-        .unwrap_or_else(|_| Code::Failed.error(&error["message"]))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     async fn read_all(bytes: &[u8]) -> Vec<String> {
-        let (mut reader, mut seen) = (Reader::new(bytes).taking_frames(), Vec::new());
+        let (mut reader, mut seen) = (Reader::new(bytes), Vec::new());
         while let Some(line) = reader.next().await.unwrap() {
             seen.push(match line {
                 Line::Message(m) => serde_json::from_str(m.result.unwrap().get()).unwrap(),
@@ -292,7 +215,8 @@ mod tests {
 
     #[tokio::test]
     async fn whatever_is_not_json_rpc_is_noise() {
-        let bytes = b"migrating...\n\x1b[0m\n42\n{\"id\":1,\"level\":\"info\"}\n{\"id\":1,\"result\":\"ok\"}\r\n";
+        let bytes = b"migrating...\n\x1b[0m\n42\n{\"id\":1,\"level\":\"info\"}\n\
+                      {\"id\":1,\"result\":\"ok\"}\r\n";
         assert_eq!(read_all(bytes).await, ["noise", "noise", "noise", "noise", "ok"]);
     }
 
@@ -307,15 +231,6 @@ mod tests {
         let mut bytes = vec![b'x'; MAX_LINE_BYTES + 100_000];
         bytes.extend(b"\n{\"result\":\"next\"}\n");
         assert_eq!(read_all(&bytes).await, ["too long", "next"]);
-    }
-
-    #[tokio::test]
-    async fn a_long_line_travels_as_a_smaller_frame_between_plain_ones() {
-        let (long, answer) =
-            ("line\n".repeat(100_000), |text: &str| format!("{}\n", json!({"result": text})));
-        let bytes = ["before", &long, "after"].map(|text| framed(answer(text))).concat();
-        assert!(bytes.len() < 1000);
-        assert_eq!(read_all(&bytes).await, ["before", &long, "after"]);
     }
 
     #[test]

@@ -78,8 +78,12 @@ impl Machine {
                 let approved = json!({"approved": [&KEY[KEY.len() - 20..]], "rejected": []});
                 self.write(
                     "~/.claude.json",
-                    json!({"hasCompletedOnboarding": true, "hasSeenAutoDefaultNudge": true, "customApiKeyResponses": approved})
-                        .to_string(),
+                    json!({
+                        "hasCompletedOnboarding": true,
+                        "hasSeenAutoDefaultNudge": true,
+                        "customApiKeyResponses": approved,
+                    })
+                    .to_string(),
                 );
                 &[
                     ("ANTHROPIC_BASE_URL", &url),
@@ -92,11 +96,13 @@ impl Machine {
             "codex" => {
                 // Later models offer a script tool in place of the shell.
                 let config = [
-                    "model = 'gpt-5.5'\nmodel_provider = 'local'\ncheck_for_update_on_startup = false",
+                    "model = 'gpt-5.5'\nmodel_provider = 'local'\ncheck_for_update_on_startup = \
+                     false",
                     "analytics.enabled = false\nfeatures.plugins = false",
                     "notice.model_migrations = { 'gpt-5.5' = 'gpt-6-sol' }",
                     &format!(
-                        "[model_providers.local]\nname = 'local'\nbase_url = '{v1}'\nwire_api = 'responses'\nenv_key = 'LOCAL_KEY'"
+                        "[model_providers.local]\nname = 'local'\nbase_url = '{v1}'\nwire_api = \
+                         'responses'\nenv_key = 'LOCAL_KEY'"
                     ),
                     "request_max_retries = 0\nstream_max_retries = 0\n",
                 ];
@@ -107,24 +113,46 @@ impl Machine {
                 // As Pi's own catalogue has it for current models.
                 let compat = json!({"supportsMidConvoSystemMessages": true});
                 let models = json!([{"id": "local", "compat": compat}, {"id": "other"}]);
-                let provider = json!({"baseUrl": v1, "api": "openai-completions", "apiKey": KEY, "models": models});
+                let provider = json!({
+                    "baseUrl": v1,
+                    "api": "openai-completions",
+                    "apiKey": KEY,
+                    "models": models,
+                });
                 self.write(
                     "~/.pi/agent/models.json",
                     json!({"providers": {"local": provider}}).to_string(),
                 );
-                let settings = json!({"defaultProvider": "local", "defaultModel": "local", "quietStartup": true, "retry": {"enabled": false}});
+                let settings = json!({
+                    "defaultProvider": "local",
+                    "defaultModel": "local",
+                    "quietStartup": true,
+                    "retry": {"enabled": false},
+                });
                 self.write("~/.pi/agent/settings.json", settings.to_string());
                 &[("PI_OFFLINE", "1"), ("npm_config_offline", "true")]
             }
             "opencode" => {
-                let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": v1, "apiKey": KEY}, "models": {"local": {}}});
-                let config = json!({"model": "local/local", "provider": {"local": provider}, "enabled_providers": ["local"], "autoupdate": false});
+                let provider = json!({
+                    "npm": "@ai-sdk/openai-compatible",
+                    "options": {"baseURL": v1, "apiKey": KEY},
+                    "models": {"local": {}},
+                });
+                let config = json!({
+                    "model": "local/local",
+                    "provider": {"local": provider},
+                    "enabled_providers": ["local"],
+                    "autoupdate": false,
+                });
                 self.write("~/.config/opencode/opencode.json", config.to_string());
                 &[("OPENCODE_DISABLE_MODELS_FETCH", "1"), ("npm_config_offline", "true")]
             }
             "gemini" => {
                 let settings = json!({
-                    "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}},
+                    "security": {
+                        "auth": {"selectedType": "gemini-api-key"},
+                        "folderTrust": {"enabled": false},
+                    },
                     "general": {"enableAutoUpdate": false},
                     "privacy": {"usageStatisticsEnabled": false},
                     "model": {"name": "gemini-2.5-pro"},

@@ -10,7 +10,15 @@ pub struct Client(pub(crate) BufReader<UnixStream>);
 
 impl Client {
     pub fn send(&mut self, method: &str, params: Value) {
-        self.send_line(&json!({"jsonrpc": "2.0", "id": 1, "method": format!("_tote/{method}"), "params": params}).to_string());
+        self.send_line(
+            &json!({
+                "jsonrpc": "2.0",
+                "id": 1,
+                "method": format!("_tote/{method}"),
+                "params": params,
+            })
+            .to_string(),
+        );
     }
 
     pub fn send_line(&mut self, line: &str) {

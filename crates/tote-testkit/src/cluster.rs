@@ -1,4 +1,5 @@
-//! A namespace in the Kubernetes that `scripts/cluster` starts, as an administrator would set it up.
+//! A namespace in the Kubernetes that `scripts/cluster` starts, as an administrator would set it
+//! up.
 
 use std::fs;
 use std::path::PathBuf;
@@ -20,7 +21,8 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    /// Gives the laptop kubectl, a login, and `~/pod.json`, a template that brings its Claude Code settings.
+    /// Gives the laptop kubectl, a login, and `~/pod.json`, a template that brings its Claude Code
+    /// settings.
     pub fn for_user_of(laptop: &mut Machine) -> Namespace {
         let cluster = std::env::var("TOTE_TEST_CLUSTER").expect("run this under scripts/cluster");
         let name = format!("test-{}", fastrand::u32(..));
@@ -36,12 +38,23 @@ impl Namespace {
             .admin(&format!("create rolebinding user --role tote --serviceaccount {name}:user"));
         namespace.create((0..VOLUMES).map(|number| namespace.volume(number)).collect());
         namespace.create(vec![
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "stringData": laptop.claude_variables()}),
+            json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": "keys"},
+                "stringData": laptop.claude_variables(),
+            }),
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "home"},
-                "data": {"state": laptop.read("~/.claude.json"), "settings": laptop.read("~/.claude/settings.json")}}),
+            "data": {
+                "state": laptop.read("~/.claude.json"),
+                "settings": laptop.read("~/.claude/settings.json"),
+            }}),
         ]);
 
-        let files = json!([{"key": "state", "path": ".claude.json"}, {"key": "settings", "path": ".claude/settings.json"}]);
+        let files = json!([
+            {"key": "state", "path": ".claude.json"},
+            {"key": "settings", "path": ".claude/settings.json"},
+        ]);
         let template = json!({"spec": {
             "containers": [{
                 "name": "tote",

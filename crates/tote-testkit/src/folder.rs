@@ -24,10 +24,12 @@ pub fn contents(root: &Path) -> BTreeMap<PathBuf, String> {
     described.collect()
 }
 
-/// A script that prints the status, index, refs and stashes of every repository below where it runs.
+/// A script that prints the status, index, refs and stashes of every repository below where it
+/// runs.
 pub const GIT_STATE: &str = r#"find . -name .git -prune | sort | while read -r dot_git; do (
     cd "$(dirname "$dot_git")"; echo "== $dot_git"
-    git --no-optional-locks status --long --untracked-files=all | grep -v -e '^HEAD detached' -e '^Not currently'
+    git --no-optional-locks status --long --untracked-files=all |
+        grep -v -e '^HEAD detached' -e '^Not currently'
     git rev-parse -q --verify HEAD || true
     git ls-files --stage -v
     git for-each-ref

@@ -1,6 +1,7 @@
 //! What tote's tests stand on: a stand-in model, throwaway machines, and ways to connect them.
 //!
-//! Nothing here lets tote or an agent see the real home folder, the real environment or the network.
+//! Nothing here lets tote or an agent see the real home folder, the real environment or the
+//! network.
 
 mod agents;
 mod client;
@@ -26,7 +27,7 @@ use std::time::{Duration, Instant};
 
 pub use client::Client;
 pub use cluster::{IMAGE, NODE_ADDRESS, Namespace};
-pub use link::{Fate, Link, Message};
+pub use link::{Data, Fate, Link, Message};
 pub use logind::Logind;
 pub use machine::Machine;
 pub use model::{Arrival, CACHED_TOKENS, INPUT_TOKENS, Model, OUTPUT_TOKENS, Request};

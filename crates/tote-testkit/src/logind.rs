@@ -44,14 +44,14 @@ impl Logind<'_> {
     pub fn set_lid_shut(&self, is_shut: bool) {
         let value = if is_shut { "True" } else { "False" };
         self.python(&format!(
-            "try: manager().AddProperty(name + '.Manager', 'LidClosed', {value})\n\
-             except dbus.DBusException: manager().Set(name + '.Manager', 'LidClosed', {value})"
+            "try: manager().AddProperty(name + '.Manager', 'LidClosed', {value})\nexcept \
+             dbus.DBusException: manager().Set(name + '.Manager', 'LidClosed', {value})"
         ));
     }
 
     fn python(&self, line: &str) -> String {
-        let start = "import dbus\nbus, name = dbus.SystemBus(), 'org.freedesktop.login1'\n\
-                     manager = lambda: bus.get_object(name, '/org/freedesktop/login1')";
+        let start = "import dbus\nbus, name = dbus.SystemBus(), 'org.freedesktop.login1'\nmanager \
+                     = lambda: bus.get_object(name, '/org/freedesktop/login1')";
         self.machine.sh(&format!("{PYTHON} -c {}", quoted(format!("{start}\n{line}"))))
     }
 }

@@ -83,7 +83,11 @@ impl Machine {
         ] {
             machine.set_env(name, value);
         }
-        machine.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = main\n[protocol.file]\nallow = always\n");
+        machine.write(
+            "~/.gitconfig",
+            "[user]\nname = Test\nemail = test@example.com\n[init]\ndefaultBranch = \
+             main\n[protocol.file]\nallow = always\n",
+        );
         machine.configure("");
         machine
     }
@@ -140,7 +144,8 @@ impl Machine {
 
     pub fn configure_agent(&self, settings: &str, command: &[&str]) {
         let agent = format!(
-            "[agents.scripted]\ncommand = {}\nsession_files = [\"~/.scripted-agent/{{session}}.jsonl\"]",
+            "[agents.scripted]\ncommand = {}\nsession_files = \
+             [\"~/.scripted-agent/{{session}}.jsonl\"]",
             json!(command)
         );
         self.write(
@@ -360,7 +365,8 @@ impl Machine {
         Client(BufReader::new(stream))
     }
 
-    /// Processes that have this machine's home in their environment, and `text` there or in their command.
+    /// Processes that have this machine's home in their environment, and `text` there or in their
+    /// command.
     pub fn processes(&self, text: &str) -> Vec<u64> {
         let flags = if cfg!(target_os = "linux") { "axeww" } else { "-axEww" };
         let listing =
@@ -459,7 +465,8 @@ impl Machine {
         })
     }
 
-    /// Kills all that runs on it. A temporary home in its environment proves that a process is this test's.
+    /// Kills all that runs on it. A temporary home in its environment proves that a process is this
+    /// test's.
     pub fn power_off(&self) {
         for _ in 0..100 {
             let left = self.processes("");

@@ -24,7 +24,11 @@ impl Machine {
         let socket =
             self.path(&format!("~/.tmp/own-{}", fastrand::u32(..))).to_string_lossy().into_owned();
         // tmux's notice of a dead pane would scroll the first line away.
-        self.write("~/.tmp/own.conf", "set -g remain-on-exit on\nset -gq remain-on-exit-format ''\nset -g status off\nset -s extended-keys on\nset -s escape-time 0\n");
+        self.write(
+            "~/.tmp/own.conf",
+            "set -g remain-on-exit on\nset -gq remain-on-exit-format ''\nset -g status off\nset \
+             -s extended-keys on\nset -s escape-time 0\n",
+        );
         self.sh(&format!(
             "tmux -u -S {socket} -f ~/.tmp/own.conf new-session -d -x {columns} -y {rows} {}",
             quoted(command)

@@ -1,4 +1,5 @@
-//! Moves one working chat among three machines, killing daemons and cutting links at random moments.
+//! Moves one working chat among three machines, killing daemons and cutting links at random
+//! moments.
 
 use std::fs::read_to_string;
 use std::time::Duration;
@@ -32,7 +33,13 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
     let [witness_file, runs_file] = ["witness", "runs"].map(|name| seen_by_both.path().join(name));
     let witness = quoted(&witness_file);
     laptop.sh("git init -q; git commit -q --allow-empty -m first; mkdir numbers");
-    laptop.write("count.sh", format!("n=$(ls numbers | wc -l); until [ -e ~/done ]; do n=$((n + 1)); echo $n > numbers/$n; echo $n >> {witness}; sleep 0.05; done"));
+    laptop.write(
+        "count.sh",
+        format!(
+            "n=$(ls numbers | wc -l); until [ -e ~/done ]; do n=$((n + 1)); echo $n > numbers/$n; \
+             echo $n >> {witness}; sleep 0.05; done"
+        ),
+    );
     NAMES[1..]
         .iter()
         .zip(&links)

@@ -51,13 +51,23 @@ impl Sshd {
         let (server, port) = eventually("sshd to find a port", || {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             let server = [
-                format!("ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nPidFile none"),
+                format!(
+                    "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile \
+                     {at}/user.pub\nPidFile none"
+                ),
                 format!("SetEnv{variables}"),
-                "StrictModes no\nUsePAM no\nPermitUserRC no\nPasswordAuthentication no\nPrintLastLog no\nPrintMotd no".into(),
+                "StrictModes no\nUsePAM no\nPermitUserRC no\nPasswordAuthentication \
+                 no\nPrintLastLog no\nPrintMotd no"
+                    .into(),
             ];
             let client = [
-                format!("Host far\nHostName 127.0.0.1\nPort {port}\nIdentityFile {at}/user\nUserKnownHostsFile {at}/known"),
-                "IdentitiesOnly yes\nIdentityAgent none\nStrictHostKeyChecking accept-new\nLogLevel error".into(),
+                format!(
+                    "Host far\nHostName 127.0.0.1\nPort {port}\nIdentityFile \
+                     {at}/user\nUserKnownHostsFile {at}/known"
+                ),
+                "IdentitiesOnly yes\nIdentityAgent none\nStrictHostKeyChecking \
+                 accept-new\nLogLevel error"
+                    .into(),
             ];
             std::fs::write(dir.join("server"), server.join("\n")).unwrap();
             std::fs::write(dir.join("client"), client.join("\n")).unwrap();

@@ -1,5 +1,5 @@
-//! Silences a laptop at random moments of a chat's work, again and again, and edits its folder while
-//! the chat is away. No command brings the chat back.
+//! Silences a laptop at random moments of a chat's work, again and again, and edits its folder
+//! while the chat is away. No command brings the chat back.
 
 use std::time::Duration;
 

@@ -18,6 +18,7 @@ use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, EventStream}
 use crossterm::execute;
 use futures_util::StreamExt;
 use ratatui_textarea::TextArea;
+use tokio::time::timeout_at;
 use tote_core::ChatId;
 use tote_rpc::api::{ChatView, Env};
 use tote_rpc::{Calls, Context, Error, Result};
@@ -70,7 +71,7 @@ pub async fn dashboard(
             Some(news) = app.requests.next() => {
                 news(&mut app);
                 let frame = tokio::time::Instant::now() + FRAME;
-                while let Ok(Some(news)) = tokio::time::timeout_at(frame, app.requests.next()).await {
+                while let Ok(Some(news)) = timeout_at(frame, app.requests.next()).await {
                     news(&mut app);
                 }
             }

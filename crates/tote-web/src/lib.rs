@@ -1,7 +1,7 @@
 //! The page: a client of the API, like any other.
 //!
-//! The token is the first part of every path. A cookie would be sent to every other port of the same
-//! host, and by other sites' forms; a path is known only to whoever was given the address.
+//! The token is the first part of every path. A cookie would be sent to every other port of the
+//! same host, and by other sites' forms; a path is known only to whoever was given the address.
 
 mod markdown;
 mod once;
@@ -62,8 +62,9 @@ type File = (&'static str, &'static str, &'static [u8]);
 const FILES: &[File] = files! {
     "text/html; charset=utf-8": "index.html";
     "text/css; charset=utf-8": "style.css";
-    "text/javascript; charset=utf-8": "app.js" "changes.js" "chat.js" "composer.js" "daemon.js" "dialogs.js"
-        "follow.js" "list.js" "move.js" "notices.js" "parts.js" "request.js" "screen.js" "state.js" "transcript.js"
+    "text/javascript; charset=utf-8": "app.js" "changes.js" "chat.js" "composer.js" "daemon.js"
+        "dialogs.js" "follow.js" "list.js" "move.js" "notices.js" "parts.js" "request.js"
+        "screen.js" "state.js" "transcript.js"
         "worker.js" "vendor/preact.js";
     "application/manifest+json": "manifest.json";
     "image/svg+xml": "icon.svg";
@@ -77,7 +78,8 @@ const PUBLIC_FILES: &[File] = files! {
 const HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; manifest-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; manifest-src \
+         'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     ),
     ("referrer-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
@@ -146,7 +148,12 @@ async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> R
     if (blake3::hash(token.as_bytes()) != site.token && !is_public) || site.daemon.is_closed() {
         return (StatusCode::NOT_FOUND, [(header::CONNECTION, "close")]).into_response();
     } else if !site.is_own_origin(request.headers()) {
-        return (StatusCode::FORBIDDEN, "tote does not answer under this name or to this site. `tote web --host NAME` adds a name.").into_response();
+        return (
+            StatusCode::FORBIDDEN,
+            "tote does not answer under this name or to this site. `tote web --host NAME` adds a \
+             name.",
+        )
+            .into_response();
     }
     let mut response = next.run(request).await;
     HEADERS.iter().for_each(|(name, value)| {

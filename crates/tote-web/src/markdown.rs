@@ -36,7 +36,8 @@ pub(crate) fn to_html(text: &str) -> String {
         vec![harmless(event)]
     });
     html::push_html(&mut html, events);
-    // Text has no `<` by now, so these match only the library's own tags. The page allows no inline style.
+    // Text has no `<` by now, so these match only the library's own tags. The page allows no inline
+    // style.
     html.replace("<th style=\"text-align: ", "<th class=\"")
         .replace("<td style=\"text-align: ", "<td class=\"")
         .replace("<a href=", "<a target=\"_blank\" rel=\"noreferrer\" href=")
@@ -89,7 +90,8 @@ mod tests {
             super::to_html("**a** <img src=x onerror=y> [b](javascript:c) ![d](https://e/\")");
         assert_eq!(
             html,
-            "<p><strong>a</strong> &lt;img src=x onerror=y&gt; b <code>javascript:c</code> <a target=\"_blank\" rel=\"noreferrer\" href=\"https://e/%22\">d</a></p>\n"
+            "<p><strong>a</strong> &lt;img src=x onerror=y&gt; b <code>javascript:c</code> <a \
+             target=\"_blank\" rel=\"noreferrer\" href=\"https://e/%22\">d</a></p>\n"
         );
     }
 }

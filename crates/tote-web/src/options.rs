@@ -1,7 +1,7 @@
 //! The options of a dialog in an agent's own UI, read from its screen and chosen by their words.
 //!
-//! No key means the same in every dialog, so the marker is moved to the option, and Enter is pressed
-//! only once the screen shows it there.
+//! No key means the same in every dialog, so the marker is moved to the option, and Enter is
+//! pressed only once the screen shows it there.
 
 use std::time::Duration;
 
@@ -130,7 +130,8 @@ mod tests {
 
     #[test]
     fn numbered_options_are_read_past_their_descriptions_and_an_earlier_list() {
-        let screen = "❯ my prompt\n 1. a step\n Proceed?\n   1. Yes\n      and more\n ❯ 2. Always\n   3. No\n\n Esc";
+        let screen = "❯ my prompt\n 1. a step\n Proceed?\n   1. Yes\n      and more\n ❯ 2. \
+                      Always\n   3. No\n\n Esc";
         assert_eq!(read(screen), ("1. Yes|2. Always|3. No".into(), 1));
     }
 

@@ -96,8 +96,10 @@ impl Scenes {
             )
         });
         Ok(json!({
-            "fields": chat.pending.first().and_then(|open| open.form.as_ref()).map(question::fields),
-            "planHtml": chat.pending.first().and_then(|open| open.plan.as_deref()).map(crate::markdown::to_html),
+            "fields": chat.pending.first().and_then(|open| open.form.as_ref())
+                .map(question::fields),
+            "planHtml": chat.pending.first().and_then(|open| open.plan.as_deref())
+                .map(crate::markdown::to_html),
             "chat": with_words(&chat),
             "lastSeq": scene.last_seq,
             "first": first,

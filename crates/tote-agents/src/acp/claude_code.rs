@@ -97,7 +97,9 @@ impl Acp {
         }
         if let Some(response) = about.get("toolResponse") {
             let event = json!({
-                "hook_event_name": "PostToolUse", "tool_name": about["toolName"], "agent_id": about["parentToolUseId"],
+                "hook_event_name": "PostToolUse",
+                "tool_name": about["toolName"],
+                "agent_id": about["parentToolUseId"],
                 "tool_input": self.background.inputs.remove(&id), "tool_response": response,
             });
             self.background.situation.hear(&event, &mut self.facts);

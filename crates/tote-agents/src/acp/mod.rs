@@ -30,11 +30,13 @@ use pipe::{Answer, Pipe};
 
 /// Closing lets the agent finish writing its session; it is not worth a long pause.
 const CLOSE_WAIT: Duration = Duration::from_secs(3);
-/// After this much silence, we look for what an adapter does not tell: its agent's end, or a subagent's.
+/// After this much silence, we look for what an adapter does not tell: its agent's end, or a
+/// subagent's.
 const SILENCE: Duration = Duration::from_secs(1);
 
 const FACTS_PER_REPORT: usize = 64;
-/// Output that gives no facts gets a bookmark all the same after so much, or its holder would keep it.
+/// Output that gives no facts gets a bookmark all the same after so much, or its holder would keep
+/// it.
 const MAX_UNREPORTED_BYTES: u64 = 256 << 10;
 
 /// One agent process and its one session. Messages are handled strictly in the order that they
@@ -194,7 +196,9 @@ impl Acp {
                 },
                 line = self.pipe.next() => self.on_line(line?),
                 Some(()) = OptionFuture::from(doubted) => self.end_turn(Ending::Cancelled),
-                () = tokio::time::sleep(SILENCE), if watched => self.hidden_exit().map_or(Ok(()), Err)?,
+                () = tokio::time::sleep(SILENCE), if watched => {
+                    self.hidden_exit().map_or(Ok(()), Err)?
+                },
                 () = tokio::time::sleep(SILENCE), if has_subagents => self.follow_subagents(),
             }
         }

@@ -100,8 +100,8 @@ impl Acp {
         self.turn.requests.insert(request.permission.id.clone(), request);
     }
 
-    /// `pending` are the requests that the log holds open. One whose answer was logged and never sent
-    /// is asked again.
+    /// `pending` are the requests that the log holds open. One whose answer was logged and never
+    /// sent is asked again.
     pub(super) fn take_up_requests(&mut self, pending: &[RequestId]) {
         let settled: Vec<_> =
             self.turn.requests.extract_if(|id, _| !pending.contains(id)).collect();

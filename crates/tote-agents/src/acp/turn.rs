@@ -33,7 +33,8 @@ const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/w
 /// For an agent that has cancelled its own turn to exit.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
-const TOO_MANY_REQUESTS: &str = "the turn ended at the agent's limit of model requests (max_turn_requests); a new prompt can ask for the rest";
+const TOO_MANY_REQUESTS: &str = "the turn ended at the agent's limit of model requests \
+                                 (max_turn_requests); a new prompt can ask for the rest";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

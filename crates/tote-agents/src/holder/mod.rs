@@ -1,4 +1,5 @@
-//! The holder: a small process that owns an ACP agent's pipes, so that the agent outlives the daemon.
+//! The holder: a small process that owns an ACP agent's pipes, so that the agent outlives the
+//! daemon.
 //!
 //! It keeps the agent's output until a daemon says that it is stored. The next daemon goes on from
 //! the bookmark that was committed with the records, as it does with a pane's spool.
@@ -23,7 +24,8 @@ use crate::ports::Launch;
 use crate::tree::Marker;
 
 /// Of the protocol. A daemon must go on taking up the holders of every earlier version, and a
-/// holder must go on serving the version that its daemon asks for, since an upgrade leaves both running.
+/// holder must go on serving the version that its daemon asks for, since an upgrade leaves both
+/// running.
 const VERSION: u32 = 1;
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
 const MAX_GREETING_BYTES: u64 = 16 << 20;

@@ -166,7 +166,8 @@ async fn serve(setup: &Setup, (listener, mut agent): (UnixListener, Child)) -> i
                 Some(line) => state.obey(&line),
                 None => state.lose_daemon(),
             },
-            Some(written) = OptionFuture::from(unsent.flatten().map(|(to, bytes)| to.write(bytes))) => {
+            Some(written) =
+                OptionFuture::from(unsent.flatten().map(|(to, bytes)| to.write(bytes))) => {
                 state.note_sent(written);
             }
             Some(written) = OptionFuture::from(writing) => match written {
@@ -180,11 +181,13 @@ async fn serve(setup: &Setup, (listener, mut agent): (UnixListener, Child)) -> i
                 Tree::new(Marker(setup.marker.clone()), agent.id()).end().await;
                 return Ok(());
             }
-            Some(read) = OptionFuture::from(reading) => match read {
+            Some(read) =
+                OptionFuture::from(reading) => match read {
                 Ok(count @ 1..) => state.spool.bytes.extend(&said[..count]),
                 Ok(0) | Err(_) => stdout = None,
             },
-            Some(read) = OptionFuture::from(stderr.as_mut().map(|pipe| pipe.read(&mut complained))) => match read {
+            Some(read) = OptionFuture::from(stderr.as_mut().map(|pipe| pipe.read(&mut complained)))
+            => match read {
                 Ok(count @ 1..) => state.keep_stderr(&complained[..count]),
                 Ok(0) | Err(_) => stderr = None,
             },

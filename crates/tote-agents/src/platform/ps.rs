@@ -37,9 +37,9 @@ mod tests {
     #[test]
     fn padded_columns_stopped_processes_zombies_and_names_with_spaces_are_read() {
         assert_eq!(COLUMNS.split(',').count(), 6);
-        let listing = "    1     0     1 Ss   Fri Jan  1 06:00:00 2027     launchd         \n\
-                       \x20 812   790   812 T+   Fri Jan  1 06:10:09 2027     Code Helper (Ren\n\
-                       \x20 813   812   812 Z    Fri Jan  1 06:10:10 2027     (node)          \n";
+        let listing = "    1     0     1 Ss   Fri Jan  1 06:00:00 2027     launchd         \n\x20 \
+                       812   790   812 T+   Fri Jan  1 06:10:09 2027     Code Helper (Ren\n\x20 \
+                       813   812   812 Z    Fri Jan  1 06:10:10 2027     (node)          \n";
         let found = processes(listing);
         let brief = |it: &Process| (it.pid, it.parent, it.is_stopped, it.name.clone());
         assert_eq!(

@@ -12,7 +12,7 @@ use crate::env::Env;
 use crate::ports::Open;
 use crate::rules::Gathering;
 use crate::signal::{Signal, string};
-use crate::terminal::{Composer, Habits, PaneDir, Screen, Ui, options};
+use crate::terminal::{Composer, PaneDir, Screen, Ui, UiTraits, options};
 use crate::vault::files_below;
 
 pub(super) struct Cursor;
@@ -125,8 +125,8 @@ fn trust_file(env: &Env, cwd: &Path) -> PathBuf {
 }
 
 impl Ui for Cursor {
-    fn habits(&self) -> Habits {
-        Habits {
+    fn traits(&self) -> UiTraits {
+        UiTraits {
             program: "cursor-agent",
 
             other_uses: &[
@@ -148,7 +148,7 @@ impl Ui for Cursor {
             lasting_switches: &["--force", "-f", "--approve-mcps"],
             lasting_options: &["--model", "--mode", "--sandbox"],
             resumes_named: &["--resume"],
-            ..Habits::default()
+            ..UiTraits::default()
         }
     }
 
@@ -221,7 +221,10 @@ impl Ui for Cursor {
     }
 
     fn obstacle(&self, env: &Env, run: Run) -> Option<String> {
-        let signed_in = || matches!(run(&["status"]), (true, said) if !said.to_lowercase().contains("not logged in"));
+        let signed_in = || {
+            let (has_run, said) = run(&["status"]);
+            has_run && !said.to_lowercase().contains("not logged in")
+        };
         (!env.contains_key("CURSOR_API_KEY") && !signed_in())
             .then(|| "it has no login or key".into())
     }

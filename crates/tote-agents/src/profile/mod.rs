@@ -77,7 +77,8 @@ pub(crate) struct Basics {
     pub read_above: Words,
     /// What it reads in a project as it starts.
     in_project: Words,
-    /// How the paths in a project begin that say what it runs or allows without asking. In lower case.
+    /// How the paths in a project begin that say what it runs or allows without asking. In lower
+    /// case.
     runs_unasked: Words,
     /// The variables that tell a program that it is inside one of its sessions.
     session_markers: Words,
@@ -134,7 +135,8 @@ pub(crate) trait Profile: Send + Sync {
         None
     }
 
-    /// What it remembers of each project in the home folder, and where that belongs in another home.
+    /// What it remembers of each project in the home folder, and where that belongs in another
+    /// home.
     fn memories(&self, _home: &Path, _far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
         Vec::new()
     }
@@ -179,7 +181,8 @@ pub(crate) trait Profile: Send + Sync {
         Ok(())
     }
 
-    /// The files that hold the conversation, in order, each with the number of its bytes that count.
+    /// The files that hold the conversation, in order, each with the number of its bytes that
+    /// count.
     fn transcript(&self, place: Place) -> Vec<(PathBuf, u64)> {
         self.session_files(place).pop().map(|(_, main)| (main, u64::MAX)).into_iter().collect()
     }
@@ -222,7 +225,8 @@ pub(crate) trait Profile: Send + Sync {
         began_in == cwd
     }
 
-    /// The process that a person must quit, because it has the session open. `file` is the main one.
+    /// The process that a person must quit, because it has the session open. `file` is the main
+    /// one.
     fn holder(&self, _place: Place, file: &Path) -> Option<i32> {
         reader_of(file)
     }
@@ -247,7 +251,8 @@ pub(crate) trait Profile: Send + Sync {
         serde_json::json!({})
     }
 
-    /// Patterns for the git worktrees that it makes for its subagents, from the top of the repository.
+    /// Patterns for the git worktrees that it makes for its subagents, from the top of the
+    /// repository.
     fn subagent_worktrees(&self) -> &'static [&'static str] {
         &[]
     }
@@ -344,7 +349,7 @@ impl Agent {
     pub fn packages(&self, with_ui: bool) -> Vec<&'static str> {
         let ui = self
             .ui()
-            .and_then(|ui| ui.habits().package)
+            .and_then(|ui| ui.traits().package)
             .filter(|package| with_ui && !self.basics().packages.contains(package));
         self.basics().packages.iter().copied().chain(ui).collect()
     }
@@ -423,8 +428,8 @@ impl Agent {
         self.basics().sign_in
     }
 
-    /// The user's instructions, skills and project memory: each file or folder, with its path from a
-    /// home folder at `far_home`.
+    /// The user's instructions, skills and project memory: each file or folder, with its path from
+    /// a home folder at `far_home`.
     pub fn personal_files(&self, env: &Env, far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
         let names = self.basics().personal.iter().map(PathBuf::from);
         let listed = names.map(|name| (self.personal_path(env, &name), name));
@@ -566,7 +571,8 @@ fn reader_of(file: &Path) -> Option<i32> {
 fn outside_tote(name: &str, folder: &Path) -> Vec<i32> {
     let there = crate::platform::using(folder);
     let ours = crate::platform::carrying(&format!("{}=", crate::tree::MARKER_VARIABLE), &there);
-    // On macOS a Node program keeps the name `node`, and the title that it takes is its command line.
+    // On macOS a Node program keeps the name `node`, and the title that it takes is its command
+    // line.
     let has_title = |pid| crate::platform::command_line(pid).trim() == name;
     let named = there.iter().filter(|process| {
         process.name == name || (process.name == "node" && has_title(process.pid))

@@ -115,7 +115,10 @@ impl Profile for OpenCode {
                 gathering.add_mcp_servers(&config["mcp"]);
                 gathering.require_setting(&file, "/plugin")?;
             }
-            let carried = json!({"permission": by_tool(take(&mut config, "permission")), "tools": config["tools"]});
+            let carried = json!({
+                "permission": by_tool(take(&mut config, "permission")),
+                "tools": config["tools"],
+            });
             merge(&mut gathering.rules.settings, carried);
         }
         for plugin in

@@ -29,11 +29,11 @@ impl Agent {
     }
 
     pub fn ui_program(&self, env: &Env) -> Result<PathBuf, Failure> {
-        self.locate(self.require_ui()?.habits().program, env, &self.ui_install_hint())
+        self.locate(self.require_ui()?.traits().program, env, &self.ui_install_hint())
     }
 
     pub(super) fn ui_install_hint(&self) -> String {
-        match self.ui().and_then(|ui| ui.habits().package) {
+        match self.ui().and_then(|ui| ui.traits().package) {
             Some(package) => format!(
                 "run `tote agent install {} --with-ui`, or `npm install -g {package}`",
                 self.name
@@ -46,22 +46,22 @@ impl Agent {
 
     /// Whether its program opens the UI with these arguments.
     pub fn is_conversation(&self, args: &[String]) -> bool {
-        self.ui().is_some_and(|ui| ui.habits().is_conversation(args))
+        self.ui().is_some_and(|ui| ui.traits().is_conversation(args))
     }
 
     /// Takes the user's choice of model out of `args`, so that it can be the chat's and travel.
     pub fn take_model(&self, args: &mut Vec<String>) -> Option<String> {
-        self.ui()?.habits().take_model(args)
+        self.ui()?.traits().take_model(args)
     }
 
     /// Those of the user's arguments that every later launch gets too.
     pub fn lasting_arguments(&self, args: &[String]) -> Vec<String> {
-        self.ui().map(|ui| ui.habits().lasting(args)).unwrap_or_default()
+        self.ui().map(|ui| ui.traits().lasting(args)).unwrap_or_default()
     }
 
     /// The session that the UI would open with these arguments, where that is known beforehand.
     pub fn session_to_resume(&self, env: &Env, cwd: &Path, args: &[String]) -> Option<SessionId> {
-        match self.ui()?.habits().resuming(args)? {
+        match self.ui()?.traits().resuming(args)? {
             Resuming::Session(id) => Some(id),
             Resuming::Newest => {
                 let sessions = self.sessions_in(env, cwd).into_iter();
@@ -132,7 +132,8 @@ impl Agent {
         released.map_err(|problem| Failure::new(Cause::Refused, problem))
     }
 
-    /// Runs blocking `work` that may call the agent's own program. None if there is no such program.
+    /// Runs blocking `work` that may call the agent's own program. None if there is no such
+    /// program.
     async fn with_own_program<T: Send + 'static>(
         &self,
         env: &Env,

@@ -1,4 +1,5 @@
-//! Changing a file that belongs to an agent, while the agent or another chat may be changing it too.
+//! Changing a file that belongs to an agent, while the agent or another chat may be changing it
+//! too.
 //!
 //! Claude Code, Gemini and Pi each guard such a file by making the folder `FILE.lock`. Tote takes
 //! the same lock: without it, one of two changes made at once is lost.

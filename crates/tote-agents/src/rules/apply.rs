@@ -192,7 +192,8 @@ impl Additions {
         }
         if !names.is_empty() {
             self.warnings.push(format!(
-                "these have no place there, or that machine has its own, so the agent is given yours as it arrives: {}",
+                "these have no place there, or that machine has its own, so the agent is given \
+                 yours as it arrives: {}",
                 some_of(&names)
             ));
         }
@@ -267,8 +268,8 @@ fn respelled_all(value: &Value, respell: &impl Fn(&str) -> String) -> Value {
 }
 
 impl Agent {
-    /// The mode to start it in. Unless the person has named one, it is one in which the policy holds.
-    /// `flags` are the person's, for its UI.
+    /// The mode to start it in. Unless the person has named one, it is one in which the policy
+    /// holds. `flags` are the person's, for its UI.
     pub fn mode_for(
         &self,
         settings: &Settings,
@@ -280,7 +281,7 @@ impl Agent {
         let (profile, is_terminal) = (self.profile_of_its_kind(), settings.host == Host::Terminal);
         let flags_name_one = self.ui().is_some_and(|ui| {
             is_terminal
-                && [flags, &additions.flags].iter().any(|flags| ui.habits().names_a_mode(flags))
+                && [flags, &additions.flags].iter().any(|flags| ui.traits().names_a_mode(flags))
         });
         let Asking::InMode(asking) = self.basics().asking else { return settings.mode.clone() };
         if settings.mode.is_some() || flags_name_one {
@@ -289,7 +290,8 @@ impl Agent {
         let own = || profile.named_mode(env, settings.cwd.as_ref(), settings.host);
         let named = additions.mode.clone().unwrap_or_else(own);
         match settings.policy {
-            // An adapter reads its mode from this machine's files, and a UI from those that came too.
+            // An adapter reads its mode from this machine's files, and a UI from those that came
+            // too.
             Policy::All => additions.named_mode().filter(|_| !is_terminal),
             // In its own UI, the agent asks as the person has set it to.
             Policy::Ask if is_terminal && named.is_some() => None,
@@ -303,7 +305,8 @@ impl Agent {
             self.basics().asking == Asking::OnlyIfSetTo && policy != tote_core::Policy::All;
         has_gap.then(|| {
             format!(
-                "{} edits and runs commands without asking, unless its own settings make it ask, so the policy {policy} does not limit it",
+                "{} edits and runs commands without asking, unless its own settings make it ask, \
+                 so the policy {policy} does not limit it",
                 self.name
             )
         })

@@ -69,7 +69,8 @@ pub(crate) struct Gathering<'a> {
 }
 
 impl Agent {
-    /// `flags` are those that its UI was started with. Fails if something that restricts cannot leave.
+    /// `flags` are those that its UI was started with. Fails if something that restricts cannot
+    /// leave.
     pub fn gather_rules(
         &self,
         env: &Env,
@@ -166,7 +167,8 @@ impl Gathering<'_> {
 
     pub(crate) fn cannot_leave(&self, what: &str) -> Failure {
         let problem = format!(
-            "{what} may hold a key, so it cannot leave this machine, and the chat does not go without it"
+            "{what} may hold a key, so it cannot leave this machine, and the chat does not go \
+             without it"
         );
         Failure::new(Cause::Refused, problem)
             .hint("have it read the key from a variable, and set that on both machines")
@@ -214,7 +216,7 @@ impl Gathering<'_> {
     /// Takes every use of these flags out of those that travel, and gives their values.
     pub(crate) fn take_flag(&mut self, names: &[&str]) -> Vec<String> {
         let flags = &mut self.rules.flags;
-        self.agent.ui().map(|ui| ui.habits().take_values(flags, names)).unwrap_or_default()
+        self.agent.ui().map(|ui| ui.traits().take_values(flags, names)).unwrap_or_default()
     }
 
     /// A path as a flag or a setting has it.
@@ -356,7 +358,8 @@ impl Gathering<'_> {
         let bytes: u64 = self.files.values().map(|file| file.length).sum();
         if self.files.len() > MAX_FILES || bytes > MAX_BYTES {
             let problem = format!(
-                "the agent's instructions, plugins and hooks take {} files and {} MiB, and at most {MAX_FILES} and {} MiB travel",
+                "the agent's instructions, plugins and hooks take {} files and {} MiB, and at \
+                 most {MAX_FILES} and {} MiB travel",
                 self.files.len(),
                 bytes >> 20,
                 MAX_BYTES >> 20

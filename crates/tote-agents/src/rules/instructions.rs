@@ -1,4 +1,5 @@
-//! Keeping the copies of the person's instructions and skills current, in this machine's home folder.
+//! Keeping the copies of the person's instructions and skills current, in this machine's home
+//! folder.
 //!
 //! A copy is known by its date, which any edit changes. Every other file is this machine's own, and
 //! is never overwritten.
@@ -28,7 +29,8 @@ fn instructions(rules: &Rules) -> impl Iterator<Item = (&File, &Path)> {
 }
 
 impl Site<'_> {
-    /// None if the agent would not read it there, or it is no instruction: the name is the sender's.
+    /// None if the agent would not read it there, or it is no instruction: the name is the
+    /// sender's.
     fn place_of(&self, rules: &Rules, file: &File, name: &Path) -> Option<PathBuf> {
         let (basics, root) = (self.agent.basics(), rules.root_at(self.cwd));
         let place = self.agent.personal_path(

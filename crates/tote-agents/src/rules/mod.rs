@@ -1,8 +1,10 @@
-//! SAME-RULES: the person's rules, instructions and tools for an agent, on their way to another machine.
+//! SAME-RULES: the person's rules, instructions and tools for an agent, on their way to another
+//! machine.
 //!
 //! The machine that dials [gathers](gather) them, and the other keeps them apart from its own
-//! ([`received`]). Each launch there gets them as flags and variables ([`apply`]). Only instructions
-//! go into its home folder, where agents look for them ([`instructions`]). Everything here blocks.
+//! ([`received`]). Each launch there gets them as flags and variables ([`apply`]). Only
+//! instructions go into its home folder, where agents look for them ([`instructions`]). Everything
+//! here blocks.
 
 mod apply;
 mod files;

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `files/MACHINE/PATH` | That machine's files, for all its chats |
 //! | `chats/CHAT/MACHINE.json` | Its rules for one chat |
-//! | `chats/CHAT/tools/MACHINE/PATH` | The chat's own copies, which name each other by their paths here |
+//! | `chats/CHAT/tools/MACHINE/PATH` | The chat's own copies, which name each other by their paths
+//! here |
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};

@@ -102,7 +102,8 @@ mod tests {
 
     #[test]
     fn commands_are_found_in_pipes_conditions_and_substitutions() {
-        let script = "# don't run ls\nA=1 jq -r . | grep -q x && x=\"$(sed 1d)\"\nif command -v rg; then cat; fi";
+        let script = "# don't run ls\nA=1 jq -r . | grep -q x && x=\"$(sed 1d)\"\nif command -v \
+                      rg; then cat; fi";
         assert_eq!(in_place(script, Place::Command), ["jq", "grep", "sed", "rg", "cat", "fi"]);
     }
 

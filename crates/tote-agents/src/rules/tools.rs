@@ -261,7 +261,8 @@ impl Gathering<'_> {
         value.map_or(word.into(), |value| format!("{value}/{rest}"))
     }
 
-    /// A script that stands alone, or what lies in the agent's store besides its settings and logins.
+    /// A script that stands alone, or what lies in the agent's store besides its settings and
+    /// logins.
     fn may_carry(&self, path: &Path) -> bool {
         let (store, folder) = (self.agent.store(self.env), path.with_file_name(""));
         let is_a_script = is_source(path) || first_line(path).starts_with("#!");

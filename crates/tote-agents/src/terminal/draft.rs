@@ -36,7 +36,10 @@ impl Agent {
     /// Pastes it once the composer is there and empty, and presses no key.
     pub async fn restore_draft(&self, pane: &api::Tmux, env: &Env, text: &str) -> bool {
         let (tmux, Some(ui)) = (Tmux::of(pane, env), self.ui()) else { return false };
-        let is_empty = |sight| matches!(sight, Sight::Alive(screen) if ui.composer(&screen, env) == Composer::Empty);
+        let is_empty = |sight| match sight {
+            Sight::Alive(screen) => ui.composer(&screen, env) == Composer::Empty,
+            _ => false,
+        };
         let waiting = async {
             while !is_empty(tmux.look().await) {
                 tokio::time::sleep(LOOK_EVERY).await;

@@ -10,8 +10,8 @@ use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::transcript::said;
 use tote_core::{Decision, Extras, PromptId, RequestId};
 
-use super::story::{Expected, gist};
 use super::tmux::Sight;
+use super::turn_tracker::{Expected, gist};
 use super::{Composer, Reply, Terminal, pane_dir};
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -25,9 +25,10 @@ const STEER_WAIT: Duration = Duration::from_secs(5);
 /// A command that has started no work by then has had its effect.
 const COMMAND_WAIT: Duration = Duration::from_secs(2);
 /// Esc makes a UI start on a message that was waiting. It shows as busy between these times.
-const AFTERMATH: Range<Duration> = Duration::from_millis(300)..Duration::from_secs(2);
+const COOLDOWN: Range<Duration> = Duration::from_millis(300)..Duration::from_secs(2);
 const DIALOG_OPENED: &str = "a dialog opened as it was typed";
-const MESSAGES_WAITED: &str = "messages were waiting in the agent's UI as the turn was stopped; send again any that did not run";
+const MESSAGES_WAITED: &str = "messages were waiting in the agent's UI as the turn was stopped; \
+                               send again any that did not run";
 const SHORT_PASTE_BYTES: usize = 700;
 const MAX_PIECEMEAL_BYTES: usize = 256 << 10;
 
@@ -40,14 +41,15 @@ pub(super) struct Pending {
     /// The UI was given a message during this turn, and may hold it still.
     steered: bool,
     /// When such a turn, or what followed it, was stopped. No prompt goes in for a while.
-    aftermath: Option<Instant>,
+    cooldown: Option<Instant>,
     /// A prompt of ours that was interrupted may be in the composer.
     sweep: bool,
     command_since: Option<Instant>,
     tool_since: Option<Instant>,
     tried: Option<Instant>,
     in_the_way: bool,
-    /// When a draft was last seen. One that has gone may have been submitted, with its hook to come.
+    /// When a draft was last seen. One that has gone may have been submitted, with its hook to
+    /// come.
     draft_seen: Option<Instant>,
 }
 
@@ -63,7 +65,7 @@ impl Pending {
         self.prompt.is_none()
             && self.steers.is_empty()
             && self.stop.is_none()
-            && self.aftermath.is_none()
+            && self.cooldown.is_none()
     }
 
     /// A command of ours is the turn, and has a way of its own to end.
@@ -76,7 +78,7 @@ impl Pending {
     }
 
     pub(super) fn hear(&mut self, facts: &mut Vec<Fact>) {
-        if self.aftermath.is_some() {
+        if self.cooldown.is_some() {
             // Words from after a stop would pass for the next prompt's reply.
             facts.retain(|fact| !matches!(fact, Fact::Output(update) if said(update).is_some()));
         }
@@ -87,7 +89,7 @@ impl Pending {
                 Fact::ToolBegan { .. } => self.tool_since = Some(Instant::now()),
                 Fact::TurnEnded(_) => {
                     self.steered &= self.stop.take().is_some();
-                    self.aftermath = self.steered.then(Instant::now);
+                    self.cooldown = self.steered.then(Instant::now);
                     self.command_since = None;
                 }
                 _ => {}
@@ -128,9 +130,10 @@ impl Terminal {
     pub(super) fn take(&mut self, effect: Effect) {
         self.pending.tried = None;
         match effect {
-            // A turn that a person began has crossed with this order, and the chat will give it again.
+            // A turn that a person began has crossed with this order, and the chat will give it
+            // again.
             Effect::Deliver { id, .. }
-                if self.story.in_turn || self.story.last_delivered.as_ref() == Some(&id) => {}
+                if self.tracker.in_turn || self.tracker.last_delivered.as_ref() == Some(&id) => {}
             Effect::Deliver { id, text, extras, .. } => {
                 let text = self.launch.agent.marked(text);
                 self.pending.prompt = Some(Prompt { id, text, extras });
@@ -140,7 +143,7 @@ impl Terminal {
             Effect::Cancel if self.pending.prompt.take().is_some() => {
                 self.facts.push(Fact::TurnEnded(Ending::Cancelled))
             }
-            Effect::Cancel => self.pending.stop = self.story.in_turn.then_some(None),
+            Effect::Cancel => self.pending.stop = self.tracker.in_turn.then_some(None),
             Effect::Answer { id, decision, content } => {
                 self.answer(id, decision, &content.unwrap_or_default())
             }
@@ -153,7 +156,7 @@ impl Terminal {
     }
 
     fn answer(&mut self, id: RequestId, decision: Decision, content: &Value) {
-        let open = self.story.requests.close(&id);
+        let open = self.tracker.requests.close(&id);
         self.pending.tool_since = Some(Instant::now());
         // Takes the bookmark to the store, for a new daemon.
         self.facts.push(Fact::Activity);
@@ -168,23 +171,23 @@ impl Terminal {
                 if let Some(tool) = open.and_then(|open| open.tool)
                     && decision == Decision::Deny
                 {
-                    self.story.end_tool(tool, true, "", &mut self.facts);
+                    self.tracker.end_tool(tool, true, "", &mut self.facts);
                 }
             }
             _ if open.is_none() => {}
-            Reply::Key => self.story.requests.owe_approval(),
+            Reply::Key => self.tracker.requests.owe_approval(),
             Reply::Interrupt => drop(self.pending.stop.get_or_insert(None)),
         }
     }
 
     pub(super) async fn type_what_is_due(&mut self) {
-        if self.pending.tried.is_some_and(|at| at.elapsed() < RETRY) || !self.story.ready {
+        if self.pending.tried.is_some_and(|at| at.elapsed() < RETRY) || !self.tracker.ready {
             return;
         }
         self.pending.tried = Some(Instant::now());
         self.approve().await;
         self.interrupt().await;
-        self.stop_aftermath().await;
+        self.stop_cooldown().await;
         self.finish_command().await;
         if let Some((id, text, since)) = self.pending.steers.pop_front() {
             match self.steer(&id, &text).await {
@@ -210,11 +213,12 @@ impl Terminal {
     }
 
     async fn is_asking(&self) -> bool {
-        matches!(self.tmux.look().await, Sight::Alive(screen) if self.ui.is_asking(&screen, &self.launch.env))
+        let sight = self.tmux.look().await;
+        matches!(sight, Sight::Alive(screen) if self.ui.is_asking(&screen, &self.launch.env))
     }
 
     async fn approve(&mut self) {
-        let due = |it: &Terminal| it.story.requests.may_approve() && it.pending.stop.is_none();
+        let due = |it: &Terminal| it.tracker.requests.may_approve() && it.pending.stop.is_none();
         if !due(self) || !self.is_asking().await {
             return;
         }
@@ -222,9 +226,9 @@ impl Terminal {
         // The dialog may be that of a request which we have not read yet.
         self.catch_up().await;
         if due(self) {
-            self.story.requests.spend_approval();
+            self.tracker.requests.spend_approval();
             self.facts.push(Fact::Activity);
-            self.tmux.press(self.ui.habits().approving_key).await;
+            self.tmux.press(self.ui.traits().approving_key).await;
             drop(held);
             // The next key must not meet this one's dialog.
             tokio::time::sleep(RETRY).await;
@@ -238,7 +242,7 @@ impl Terminal {
             .is_some_and(|pressed| pressed.is_none_or(|at| at.elapsed() > ESCAPE_AGAIN))
         {
             self.pending.stop = Some(Some(Instant::now()));
-            if self.ui.habits().has_inbox {
+            if self.ui.traits().has_inbox {
                 let _ = self.post("abort", "");
             } else {
                 let mut composer = Composer::Dialog;
@@ -251,26 +255,26 @@ impl Terminal {
                 }
                 self.escape(composer).await;
             }
-        } else if !self.story.in_turn && self.pending.sweep {
+        } else if !self.tracker.in_turn && self.pending.sweep {
             self.clear_composer().await;
         }
     }
 
     async fn escape(&mut self, composer: Composer) {
-        self.pending.sweep = composer != Composer::Draft && self.story.is_unanswered();
+        self.pending.sweep = composer != Composer::Draft && self.tracker.is_unanswered();
         self.tmux.press("Escape").await;
     }
 
-    async fn stop_aftermath(&mut self) {
-        let Some(since) = self.pending.aftermath.map(|at| at.elapsed()) else { return };
-        if since >= AFTERMATH.end {
-            (self.pending.steered, self.pending.aftermath) = (false, None);
-        } else if since >= AFTERMATH.start
+    async fn stop_cooldown(&mut self) {
+        let Some(since) = self.pending.cooldown.map(|at| at.elapsed()) else { return };
+        if since >= COOLDOWN.end {
+            (self.pending.steered, self.pending.cooldown) = (false, None);
+        } else if since >= COOLDOWN.start
             && self.pending.steered
             && let (composer, true) = self.composer().await
         {
             // ONE-OUTCOME: the trace of this Esc comes late, and must not end the next turn.
-            (self.pending.steered, self.pending.aftermath) = (false, Some(Instant::now()));
+            (self.pending.steered, self.pending.cooldown) = (false, Some(Instant::now()));
             self.escape(composer).await;
         }
     }
@@ -290,9 +294,9 @@ impl Terminal {
         {
             self.catch_up().await;
             if self.pending.command_since.take().is_some()
-                && !std::mem::take(&mut self.story.expected).is_empty()
+                && !std::mem::take(&mut self.tracker.expected).is_empty()
             {
-                self.story.end_turn(Ending::Completed, &mut self.facts);
+                self.tracker.end_turn(Ending::Completed, &mut self.facts);
             }
         }
     }
@@ -319,17 +323,17 @@ impl Terminal {
     }
 
     fn is_expected(&self, id: &PromptId) -> bool {
-        self.story.expected.iter().any(|typed| typed.id == *id)
+        self.tracker.expected.iter().any(|typed| typed.id == *id)
     }
 
     /// Takes back a prompt that was typed and never went in.
     pub(super) async fn withdraw_prompt(&mut self) {
         if let Some(id) =
-            self.story.expected.iter().find(|typed| !typed.steer).map(|typed| typed.id.clone())
+            self.tracker.expected.iter().find(|typed| !typed.steer).map(|typed| typed.id.clone())
         {
             let _ = self.expect(&id, false, None).await;
             let _ = std::fs::remove_dir_all(self.pane_dir.dir.join("inbox"));
-            if !self.ui.habits().has_inbox {
+            if !self.ui.traits().has_inbox {
                 self.clear_composer().await;
             }
         }
@@ -347,7 +351,7 @@ impl Terminal {
     }
 
     async fn deliver(&mut self) {
-        let typed = !self.ui.habits().has_inbox
+        let typed = !self.ui.traits().has_inbox
             || self.pending.prompt.as_ref().is_some_and(|prompt| prompt.extras.command);
         let (composer, busy) = if typed { self.composer().await } else { (Composer::Empty, false) };
         self.catch_up().await;
@@ -361,10 +365,10 @@ impl Terminal {
         if self.pending.in_the_way
             || self.pending.draft_seen.is_some_and(|at| at.elapsed() < super::HOOK_WAIT)
             || self.pending.sweep
-            || self.pending.aftermath.is_some()
+            || self.pending.cooldown.is_some()
             || busy
-            || self.story.dialog
-            || self.story.in_turn
+            || self.tracker.dialog
+            || self.tracker.in_turn
         {
             return;
         }
@@ -372,9 +376,9 @@ impl Terminal {
         if let Err(problem) = self.submit(prompt.clone(), typed).await {
             self.withdraw_prompt().await;
             if problem == DIALOG_OPENED && !prompt.extras.command {
-                self.pending.prompt = (!self.story.in_turn).then_some(prompt);
+                self.pending.prompt = (!self.tracker.in_turn).then_some(prompt);
             // A pane that has died, or a person who got in first, settles the turn another way.
-            } else if !self.story.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
+            } else if !self.tracker.in_turn && matches!(self.tmux.look().await, Sight::Alive(_)) {
                 let failure =
                     Failure::new(Cause::Refused, format!("the prompt did not go in: {problem}"));
                 self.facts.push(Fact::TurnEnded(Ending::Failed(
@@ -399,13 +403,13 @@ impl Terminal {
             self.post("prompt", &text).map_err(|cause| cause.to_string())?;
         } else if extras.command {
             // Before its effects are read: after `/clear`, the new session has had no prompt.
-            self.story.delivered(id.clone(), &mut self.facts);
-            self.story.in_turn = true;
+            self.tracker.delivered(id.clone(), &mut self.facts);
+            self.tracker.in_turn = true;
             self.pending.command_since = Some(Instant::now());
             return self
                 .enter(&id, &format!("{text} "))
                 .await
-                .inspect_err(|_| self.story.in_turn = false);
+                .inspect_err(|_| self.tracker.in_turn = false);
         } else {
             self.enter(&id, &as_text(&text)).await?;
         }
@@ -422,7 +426,7 @@ impl Terminal {
 
     /// Returns once the text has left the composer.
     async fn enter(&mut self, id: &PromptId, text: &str) -> Result<(), String> {
-        let piecemeal = self.ui.habits().distrusts_long_pastes && text.len() <= MAX_PIECEMEAL_BYTES;
+        let piecemeal = self.ui.traits().distrusts_long_pastes && text.len() <= MAX_PIECEMEAL_BYTES;
         for paste in if piecemeal { short_pastes(text) } else { vec![text] } {
             self.tmux.paste(paste).await?;
         }
@@ -459,18 +463,19 @@ impl Terminal {
 
     /// Whether the steer went in, or None if it may yet.
     async fn steer(&mut self, id: &PromptId, text: &str) -> Option<bool> {
-        let habits = self.ui.habits();
+        let traits = self.ui.traits();
         let _held = self.pane_dir.hold_hooks()?;
         self.catch_up().await;
-        if !self.story.in_turn || self.pending.stop.is_some() || !self.story.requests.is_empty() {
+        if !self.tracker.in_turn || self.pending.stop.is_some() || !self.tracker.requests.is_empty()
+        {
             return Some(false);
-        } else if habits.has_inbox {
+        } else if traits.has_inbox {
             return Some(
                 self.expect(id, true, Some(text)).await.is_ok() && self.post("steer", text).is_ok(),
             );
         }
-        let good_moment = match self.story.tools.is_empty() {
-            true => !habits.steers_only_in_tools,
+        let good_moment = match self.tracker.tools.is_empty() {
+            true => !traits.steers_only_in_tools,
             false => self.pending.tool_since.is_none_or(|since| since.elapsed() > TOOL_UNDER_WAY),
         };
         if !good_moment || self.composer().await.0 != Composer::Empty {

@@ -7,8 +7,8 @@ mod pane_dir;
 mod preflight;
 mod requests;
 mod screen;
-mod story;
 mod tmux;
+mod turn_tracker;
 mod ui;
 mod watch;
 
@@ -23,13 +23,13 @@ pub(crate) use screen::{Composer, Screen};
 pub use tmux::{StatusLine, has_viewer, screen_of, show_status, type_into};
 use tokio::sync::oneshot;
 use tote_core::chat::{Cause, Fact, Failure};
-pub(crate) use ui::{Defaults, Habits, Reply, Resuming, Ui, options};
+pub(crate) use ui::{Defaults, Reply, Resuming, Ui, UiTraits, options};
 
 use crate::ports::{Launch, Open, Order, Ports, Report};
 use crate::tree::{MARKER_VARIABLE, Tree};
 use crate::{Additions, Place};
-use story::{Progress, Story};
 use tmux::{PANE, Sight, Tmux};
+use turn_tracker::{Progress, TurnTracker};
 
 const POLL_AT_WORK: Duration = Duration::from_millis(20);
 const POLL_AT_REST: Duration = Duration::from_millis(200);
@@ -46,8 +46,8 @@ struct Terminal {
     ports: Ports,
     /// How it was started. None for a pane that was adopted.
     opened: Option<(Open, Vec<String>)>,
-    story: Story,
-    reported: Story,
+    tracker: TurnTracker,
+    reported: TurnTracker,
     facts: Vec<Fact>,
     awaiting_transcript: Option<Instant>,
     pending: keyboard::Pending,
@@ -62,24 +62,24 @@ pub(crate) async fn start(
     ports: Ports,
     released: oneshot::Receiver<()>,
 ) -> Result<Option<u32>, Failure> {
-    let mut terminal = Terminal::new(launch, pane_dir, Story::default(), ports)?;
+    let mut terminal = Terminal::new(launch, pane_dir, TurnTracker::default(), ports)?;
     if let Some(session) = &open.resume {
         let Launch { agent, env, .. } = &terminal.launch;
         let defaults = terminal.ui.defaults(env, &open.cwd);
         open.model = open.model.or(defaults.model.filter(|_| open.reverted.model));
         open.mode = open.mode.or(defaults.mode.filter(|_| open.reverted.mode));
         // No hook names the transcript before the first prompt, and `/model` shows only there.
-        if !terminal.ui.habits().announces_start {
+        if !terminal.ui.traits().announces_start {
             let file = agent
                 .profile_of_its_kind()
                 .transcript(Place { env, cwd: &open.cwd, session })
                 .pop();
             let plain = file.filter(|(path, _)| path.extension().is_some_and(|end| end == "jsonl"));
-            terminal.story.transcript =
+            terminal.tracker.transcript =
                 plain.and_then(|(path, _)| Some((path.clone(), path.metadata().ok()?.len())));
         }
     }
-    terminal.story.model = open.model.clone();
+    terminal.tracker.model = open.model.clone();
     terminal.opened = Some((open, args));
     if let Err(problem) = terminal.open_pane(false).await {
         terminal.pane_dir.clear(&terminal.launch.env).await;
@@ -105,16 +105,16 @@ pub(crate) async fn adopt(
     let sight = terminal.tmux.look().await;
     let pid = if let Sight::Alive(screen) = &sight { Some(screen.pid) } else { None };
     terminal.watch.pid = pid;
-    terminal.facts.push(terminal.story.situation.jobs());
+    terminal.facts.push(terminal.tracker.situation.jobs());
     tokio::spawn(async move {
         terminal.catch_up().await;
-        if pid.is_some() && terminal.story.expected.iter().any(|typed| !typed.steer) {
+        if pid.is_some() && terminal.tracker.expected.iter().any(|typed| !typed.steer) {
             tokio::time::sleep(HOOK_WAIT).await;
             terminal.catch_up().await;
             terminal.withdraw_prompt().await;
         }
         // One that never got ready has nothing to lose, and is started afresh.
-        let alive = terminal.story.ready && matches!(sight, Sight::Alive(_) | Sight::Unknown);
+        let alive = terminal.tracker.ready && matches!(sight, Sight::Alive(_) | Sight::Unknown);
         terminal.facts.push(Fact::CaughtUp { alive });
         terminal.run(released).await;
     });
@@ -122,7 +122,8 @@ pub(crate) async fn adopt(
 }
 
 /// Returns the agent's pid. The command goes through a script, because tmux limits and rewrites its
-/// own arguments. The script stays as the agent's parent: tmux thaws its own child if that is frozen.
+/// own arguments. The script stays as the agent's parent: tmux thaws its own child if that is
+/// frozen.
 async fn open_pane(
     launch: &Launch,
     pane_dir: &PaneDir,
@@ -137,7 +138,7 @@ async fn open_pane(
     let words = ui
         .arguments(pane_dir, open, settings, &launch.env, &args)
         .map_err(|cause| cause.to_string())?;
-    let usual = ui.habits().variables.iter().filter(|(name, _)| !launch.env.contains_key(*name));
+    let usual = ui.traits().variables.iter().filter(|(name, _)| !launch.env.contains_key(*name));
     let variables = usual.copied().chain(added.iter().map(|(name, value)| (&**name, &**value)));
     let exports: String =
         variables.map(|(name, value)| format!(" {name}={}", quoted(value))).collect();
@@ -175,20 +176,20 @@ impl Terminal {
     fn new(
         launch: Launch,
         pane_dir: PaneDir,
-        mut story: Story,
+        mut tracker: TurnTracker,
         ports: Ports,
     ) -> Result<Terminal, Failure> {
-        story.situation.folder = launch.cwd.clone();
+        tracker.situation.folder = launch.cwd.clone();
         Ok(Terminal {
             ui: launch.agent.require_ui()?,
             tmux: pane_dir.tmux(&launch.env),
-            reported: story.clone(),
+            reported: tracker.clone(),
             watch: watch::Watch::new(),
             launch,
             pane_dir,
             ports,
             opened: None,
-            story,
+            tracker,
             facts: Vec::new(),
             awaiting_transcript: None,
             pending: keyboard::Pending::default(),
@@ -197,7 +198,7 @@ impl Terminal {
 
     async fn open_pane(&mut self, again: bool) -> Result<(), String> {
         let Some((open, args)) = &self.opened else { return Ok(()) };
-        self.story.resuming = open.resume.clone();
+        self.tracker.resuming = open.resume.clone();
         self.watch.pid = open_pane(&self.launch, &self.pane_dir, open, args, again).await?;
         Ok(())
     }
@@ -208,7 +209,7 @@ impl Terminal {
             self.watch().await;
             self.type_what_is_due().await;
             self.report().await;
-            let at_rest = self.story.ready && !self.story.in_turn && self.pending.is_empty();
+            let at_rest = self.tracker.ready && !self.tracker.in_turn && self.pending.is_empty();
             tokio::select! {
                 biased;
                 verdict = &mut released => match verdict {
@@ -227,7 +228,7 @@ impl Terminal {
         loop {
             let patient =
                 self.awaiting_transcript.is_none_or(|since| since.elapsed() < TRANSCRIPT_WAIT);
-            let progress = self.story.read(
+            let progress = self.tracker.read(
                 &self.launch,
                 &self.pane_dir.dir.join(pane_dir::SPOOL),
                 patient,
@@ -257,8 +258,8 @@ impl Terminal {
             }
         }
         let bookmark =
-            (self.story != self.reported).then(|| tote_rpc::wire::raw(&self.story).to_string());
-        self.reported = self.story.clone();
+            (self.tracker != self.reported).then(|| tote_rpc::wire::raw(&self.tracker).to_string());
+        self.reported = self.tracker.clone();
         let _ = self
             .ports
             .reports

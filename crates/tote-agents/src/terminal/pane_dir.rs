@@ -96,7 +96,8 @@ impl PaneDir {
     pub async fn clear(&self, env: &Env) {
         if self.socket.exists() {
             let tmux = self.tmux(env);
-            // A viewer that the server's end throws out says so. Its status tells `attach` why it left.
+            // A viewer that the server's end throws out says so. Its status tells `attach` why it
+            // left.
             let leave = format!("exit {}", PaneDir::CLOSED_STATUS);
             let _ = tmux.run(&["detach-client", "-s", "tote", "-E", &leave]).await;
             let _ = tmux.run(&["kill-server"]).await;

@@ -59,7 +59,7 @@ async fn await_composer(
         if screen.rows != last.rows || screen.is_blank() {
             still_since = Instant::now();
         }
-        let hooked = !ui.habits().announces_start || pane_dir.dir.join(pane_dir::SPOOL).exists();
+        let hooked = !ui.traits().announces_start || pane_dir.dir.join(pane_dir::SPOOL).exists();
         match empty_since.map(|since| since.elapsed()) {
             Some(shown) if hooked && shown > STEADY && ui.has_started(&screen, shown) => {
                 return Ok(());

@@ -15,7 +15,9 @@ use crate::env::{self, Env};
 pub(super) const PANE: &str = "%0";
 const DEADLINE: Duration = Duration::from_secs(10);
 const LAST_LINES: usize = 20;
-const FORMAT: &str = "#{pane_id} #{pane_dead} #{pane_pid} #{window_activity} #{cursor_x} #{cursor_y} #{cursor_flag} #{pane_dead_status}#{pane_dead_signal} #{?#{==:#{pane_title},#{host}},,#{pane_title}}";
+const FORMAT: &str = "#{pane_id} #{pane_dead} #{pane_pid} #{window_activity} #{cursor_x} \
+                      #{cursor_y} #{cursor_flag} #{pane_dead_status}#{pane_dead_signal} \
+                      #{?#{==:#{pane_title},#{host}},,#{pane_title}}";
 
 pub(super) struct Tmux {
     pub socket: PathBuf,

@@ -19,7 +19,7 @@ const EARLY_COMPOSER_WAIT: Duration = Duration::from_secs(5);
 type Words = &'static [&'static str];
 
 #[derive(Default)]
-pub(crate) struct Habits {
+pub(crate) struct UiTraits {
     pub program: &'static str,
     /// On npm.
     pub package: Option<&'static str>,
@@ -80,7 +80,7 @@ pub(crate) enum Reply {
 }
 
 pub(crate) trait Ui: Send + Sync {
-    fn habits(&self) -> Habits;
+    fn traits(&self) -> UiTraits;
 
     /// What makes it run our hooks, in this session. The user's own arguments are among the result,
     /// and so are the settings that were `carried` here.
@@ -116,7 +116,7 @@ pub(crate) trait Ui: Send + Sync {
 
     /// Whether an empty composer, which has been `shown` for so long, means that its start is over.
     fn has_started(&self, screen: &Screen, shown: Duration) -> bool {
-        !self.habits().draws_composer_early
+        !self.traits().draws_composer_early
             || !screen.title.is_empty()
             || shown > EARLY_COMPOSER_WAIT
     }
@@ -198,7 +198,7 @@ pub(crate) fn options<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Vec<S
         .collect()
 }
 
-impl Habits {
+impl UiTraits {
     pub(crate) fn is_conversation(&self, args: &[String]) -> bool {
         let mut flags = args
             .iter()
@@ -294,37 +294,37 @@ mod tests {
 
     #[test]
     fn a_first_prompt_is_not_given_again_on_resume() {
-        let habits = Habits {
+        let traits = UiTraits {
             lasting_switches: &["--fast"],
             lasting_options: &["--model"],
             lasting_lists: &["--ban"],
-            ..Habits::default()
+            ..UiTraits::default()
         };
         assert_eq!(
-            habits.lasting(&words("--fast fix-it --resume abc --model m --model=n -- --fast")),
+            traits.lasting(&words("--fast fix-it --resume abc --model m --model=n -- --fast")),
             words("--fast --model m --model=n")
         );
-        assert_eq!(habits.lasting(&words("--ban a b --fast fix-it")), words("--ban a b --fast"));
+        assert_eq!(traits.lasting(&words("--ban a b --fast fix-it")), words("--ban a b --fast"));
     }
 
     #[test]
     fn a_model_flag_becomes_the_chats_model() {
-        let habits = Habits { lasting_options: &["--model"], ..Habits::default() };
+        let traits = UiTraits { lasting_options: &["--model"], ..UiTraits::default() };
         for (line, model, rest) in [
             ("-v --model m hi", Some("m"), "-v hi"),
             ("--model=m hi", Some("m"), "hi"),
             ("-m x -- --model m", None, "-m x -- --model m"),
         ] {
             let mut args = words(line);
-            assert_eq!((habits.take_model(&mut args).as_deref(), args), (model, words(rest)));
+            assert_eq!((traits.take_model(&mut args).as_deref(), args), (model, words(rest)));
         }
     }
 
     #[test]
     fn subcommands_and_one_shot_flags_are_no_conversation() {
-        let habits = Habits { other_uses: &["mcp", "-p"], ..Habits::default() };
+        let traits = UiTraits { other_uses: &["mcp", "-p"], ..UiTraits::default() };
         let verdicts = ["mcp list", "--model m -p hi", "--version", "--model mcp", "-- -p"]
-            .map(|line| habits.is_conversation(&words(line)));
+            .map(|line| traits.is_conversation(&words(line)));
         assert_eq!(verdicts, [false, false, false, true, true]);
     }
 }

@@ -7,7 +7,7 @@ use tote_core::chat::{Ending, Fact};
 use tote_core::{Decision, Pane, Usage};
 
 use super::tmux::Sight;
-use super::{Composer, Screen, Terminal, story};
+use super::{Composer, Screen, Terminal, turn_tracker};
 
 const LOOK_AT_WORK: Duration = Duration::from_millis(500);
 const LOOK_WHILE_STARTING: Duration = Duration::from_millis(30);
@@ -60,8 +60,8 @@ impl Terminal {
         let exited = self.watch.pid.take_if(|pid| {
             Pid::from_raw(*pid as i32).is_some_and(|pid| test_kill_process(pid).is_err())
         });
-        let at_work = self.story.in_turn || !self.pending.is_empty();
-        let every = match self.story.ready {
+        let at_work = self.tracker.in_turn || !self.pending.is_empty();
+        let every = match self.tracker.ready {
             false if self.watch.blocked.is_none() => LOOK_WHILE_STARTING,
             true if !at_work && self.watch.blocked.is_none() => self.pane_dir.watch_every,
             _ => LOOK_AT_WORK.min(self.pane_dir.watch_every),
@@ -89,7 +89,7 @@ impl Terminal {
     }
 
     async fn on_death(&mut self, last_lines: String, quit: bool) {
-        let lost_session = !self.story.ready
+        let lost_session = !self.tracker.ready
             && self.watch.blocked.is_none()
             && self.opened.as_mut().and_then(|(open, _)| open.resume.take()).is_some();
         if lost_session && self.open_pane(true).await.is_ok() {
@@ -97,7 +97,7 @@ impl Terminal {
                 "the agent could not resume its session: {last_lines}"
             )));
         }
-        if !self.story.in_turn && self.pending.is_empty() && !(quit && self.story.ready) {
+        if !self.tracker.in_turn && self.pending.is_empty() && !(quit && self.tracker.ready) {
             self.facts
                 .push(Fact::Warning(format!("{} ended: {last_lines}", self.launch.agent.name)));
         }
@@ -108,20 +108,21 @@ impl Terminal {
         let has_composer = self.ui.composer(screen, &self.launch.env) != Composer::Dialog;
         let Some(mode) = self.ui.mode_shown(screen).filter(|_| has_composer) else { return };
         let has_changed = self.watch.mode_shown.replace(mode).is_some_and(|before| before != mode);
-        // Until a hook has told the mode, the first that shows is the agent's default, and no choice.
-        if has_changed || self.story.mode.is_some() {
-            self.story.note_mode(mode.into(), &mut self.facts);
+        // Until a hook has told the mode, the first that shows is the agent's default, and no
+        // choice.
+        if has_changed || self.tracker.mode.is_some() {
+            self.tracker.note_mode(mode.into(), &mut self.facts);
         }
     }
 
     fn note_cost_and_retries(&mut self, screen: &Screen) {
-        let session = self.story.session.as_ref().filter(|_| self.story.ready);
+        let session = self.tracker.session.as_ref().filter(|_| self.tracker.ready);
         let cost = session.and_then(|session| self.ui.cost(&self.pane_dir, session));
         if let Some(usd) = cost.filter(|usd| *usd > 0.0 && cost != self.watch.cost) {
             self.facts.push(Fact::Used(Usage::costing(usd)));
         }
         self.watch.cost = cost;
-        let retry = screen.retry.clone().filter(|_| self.story.in_turn);
+        let retry = screen.retry.clone().filter(|_| self.tracker.in_turn);
         if std::mem::replace(&mut self.watch.is_retrying, retry.is_some()) != retry.is_some() {
             self.facts.push(Fact::Retrying(retry));
         }
@@ -130,7 +131,7 @@ impl Terminal {
     fn study(&mut self, screen: Screen) {
         self.note_mode_on(&screen);
         self.note_cost_and_retries(&screen);
-        let (env, watch, story) = (&self.launch.env, &mut self.watch, &mut self.story);
+        let (env, watch, tracker) = (&self.launch.env, &mut self.watch, &mut self.tracker);
         let (composer, busy) = (self.ui.composer(&screen, env), self.ui.is_busy(&screen, env));
         if busy.is_none()
             && !watch.has_warned_of_status
@@ -138,56 +139,57 @@ impl Terminal {
         {
             watch.has_warned_of_status = true;
             self.facts.push(Fact::Warning(format!(
-                "the agent has the status {status:?}, which this tote does not know, and does not take for the end of a turn"
+                "the agent has the status {status:?}, which this tote does not know, and does not \
+                 take for the end of a turn"
             )));
         }
         if screen.rows != watch.screen.rows {
             watch.still_since = Instant::now();
         }
         // BUSY-NEVER-EXPIRES, also for keys, and for work that goes on after its turn.
-        if !story.in_turn && (screen != watch.screen || busy == Some(true)) {
+        if !tracker.in_turn && (screen != watch.screen || busy == Some(true)) {
             self.facts.push(Fact::Activity);
         }
-        let habits = self.ui.habits();
+        let traits = self.ui.traits();
         watch.empty_since =
             (composer == Composer::Empty).then(|| watch.empty_since.unwrap_or_else(Instant::now));
-        let started = match habits.announces_start {
-            true => story.started.is_some(),
+        let started = match traits.announces_start {
+            true => tracker.started.is_some(),
             false => {
                 watch.empty_since.is_some_and(|since| self.ui.has_started(&screen, since.elapsed()))
             }
         };
         if started {
-            story.announce(&mut self.facts);
+            tracker.announce(&mut self.facts);
         }
 
         // A refusal at the keyboard ends the turn, which says the rest.
         let decision = if busy == Some(true) { Decision::Allow } else { Decision::Deny };
-        let answered = story.requests.look(self.ui.is_asking(&screen, env));
-        self.facts.extend(story::settled(answered, decision));
+        let answered = tracker.requests.look(self.ui.is_asking(&screen, env));
+        self.facts.extend(turn_tracker::settled(answered, decision));
 
         // An Esc before the first token leaves no other trace.
-        let idle = story.in_turn
+        let idle = tracker.in_turn
             && busy == Some(false)
             && composer != Composer::Dialog
             && !self.pending.is_commanding()
-            && !habits.ends_turns_in_transcript;
+            && !traits.ends_turns_in_transcript;
         watch.idle_since = idle.then(|| watch.idle_since.unwrap_or_else(Instant::now));
         if watch.idle_since.is_some_and(|since| since.elapsed() > SETTLED) {
-            story.end_turn(Ending::Cancelled, &mut self.facts);
+            tracker.end_turn(Ending::Cancelled, &mut self.facts);
         }
 
         // A dialog with a spinner in it never stands still.
         let settled = watch.blocked.is_some()
             || watch.still_since.elapsed() > SETTLED
-            || (!story.ready && watch.began.elapsed() > SLOW_START);
+            || (!tracker.ready && watch.began.elapsed() > SLOW_START);
         // On a busy machine, a UI stays blank for seconds after it has said that it has started.
         let settled = settled && !screen.is_blank();
-        let has_dialog = story.dialog
+        let has_dialog = tracker.dialog
             || match composer {
-                Composer::Empty if habits.draws_composer_early => false,
-                _ if !story.ready => settled,
-                Composer::Dialog => settled && story.requests.is_empty() && !habits.has_inbox,
+                Composer::Empty if traits.draws_composer_early => false,
+                _ if !tracker.ready => settled,
+                Composer::Dialog => settled && tracker.requests.is_empty() && !traits.has_inbox,
                 Composer::Draft | Composer::Empty => false,
             };
         let has_draft = composer == Composer::Draft && self.pending.waits_for_keyboard();

@@ -1,8 +1,9 @@
 //! What a session refers to outside its own files: plans, task lists, large tool results, memory.
 //!
 //! SAME-CONVERSATION: a session names these by the paths of the machine where it used them, and
-//! those words never change. The agent is told the new places instead. Only bookkeeping that no model
-//! sees is translated: our copy has it as on the first machine, so that it only grows at its end.
+//! those words never change. The agent is told the new places instead. Only bookkeeping that no
+//! model sees is translated: our copy has it as on the first machine, so that it only grows at its
+//! end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
@@ -179,7 +180,8 @@ impl Annexes {
         pairs.filter(|(origin, here)| origin != here)
     }
 
-    /// For each folder that the agent uses here: how its paths began elsewhere, and how they begin now.
+    /// For each folder that the agent uses here: how its paths began elsewhere, and how they begin
+    /// now.
     pub(super) fn new_places(&self) -> Vec<(String, String)> {
         let plain =
             |spelling: &str| serde_json::from_str(&format!("\"{spelling}\"")).unwrap_or_default();
@@ -208,7 +210,8 @@ impl Annexes {
         content.replacing(differences.map(|(origin, here)| (origin.into(), here.into())).collect())
     }
 
-    /// Brings our copy of them up to date, once it has the session's own files. Returns their names.
+    /// Brings our copy of them up to date, once it has the session's own files. Returns their
+    /// names.
     pub(super) fn save(
         &self,
         vault: &Vault,

@@ -156,8 +156,8 @@ impl Vault {
         self.keep_only(place.session, &names).map(drop)
     }
 
-    /// A database's old journal must not be found beside its newer self. With no names the agent has
-    /// deleted the session, and our copy stays. Returns whether any of its own files went.
+    /// A database's old journal must not be found beside its newer self. With no names the agent
+    /// has deleted the session, and our copy stays. Returns whether any of its own files went.
     pub fn keep_only(&self, session: &SessionId, names: &[String]) -> io::Result<bool> {
         let mut stale = self
             .files(session)
@@ -168,7 +168,8 @@ impl Vault {
         })
     }
 
-    /// [`Vault::save`] at the cost of what has been added since the last one. False if it takes more.
+    /// [`Vault::save`] at the cost of what has been added since the last one. False if it takes
+    /// more.
     pub fn save_additions(&self, agent: &Agent, place: Place) -> bool {
         let pair = |(name, native): &(String, PathBuf)| {
             self.path(place.session, name).is_some_and(|copy| append_rest(native, &copy).is_ok())
@@ -242,7 +243,8 @@ impl Vault {
         fs::write(self.0.join(MARK), serde_json::to_vec(&Mark { prompt: prompt.clone(), lengths })?)
     }
 
-    /// Whether the session has gained `text` since that prompt was sent. Earlier ones may read the same.
+    /// Whether the session has gained `text` since that prompt was sent. Earlier ones may read the
+    /// same.
     pub fn has_prompt(&self, agent: &Agent, place: Place, prompt: &PromptId, text: &str) -> bool {
         let files = agent.session_files(place);
         // Store 1 has no mark, and an agent with a database has no files to measure.

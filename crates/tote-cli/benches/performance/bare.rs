@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 use tote_testkit::{Machine, Model};
 
-use crate::pause::{CONTINUATION, Pause, SETTLING, await_stream};
+use crate::pause::{CONTINUATION, Pause, await_stream};
 
 struct Agent {
     process: Child,
@@ -64,20 +64,11 @@ pub(crate) enum Way {
     Floor,
     /// Exit, rsync the folder too, and start cold.
     Script,
-    /// The floor, with the session copied and resumed before the cut.
-    OpenedEarly,
 }
 
-/// `land` stands for the folder's arrival. Also returns the target's first request.
-pub(crate) fn pause(
-    [from, to]: [&Machine; 2],
-    agent: &str,
-    model: &Model,
-    way: Way,
-    land: impl FnOnce(),
-) -> (Pause, String) {
+pub(crate) fn pause([from, to]: [&Machine; 2], agent: &str, model: &Model, way: Way) -> Pause {
     let mut source = Agent::start(from, agent);
-    let mut warm = (way != Way::Script).then(|| Agent::start(to, agent));
+    let warm = (way != Way::Script).then(|| Agent::start(to, agent));
     let session =
         source.call("session/new", json!({"cwd": from.project, "mcpServers": []}))["sessionId"]
             .clone();
@@ -93,11 +84,6 @@ pub(crate) fn pause(
         std::fs::copy(from.home.join(&file), copy).unwrap();
     };
     let resume = json!({"sessionId": session, "cwd": to.project, "mcpServers": []});
-    if let (Way::OpenedEarly, Some(target)) = (way, &mut warm) {
-        copy_session();
-        target.call("session/resume", resume.clone());
-        std::thread::sleep(SETTLING);
-    }
 
     source.send("session/cancel", json!({"sessionId": session}));
     source.answer();
@@ -110,16 +96,11 @@ pub(crate) fn pause(
             from.sh(&format!("rsync -a --delete ./ {}/", to.path("~/mirror").display()));
             copy_session();
         }
-        Way::OpenedEarly => {}
     }
-    land();
     let arrived = SystemTime::now();
     let mut target = warm.unwrap_or_else(|| Agent::start(to, agent));
-    if way != Way::OpenedEarly {
-        target.call("session/resume", resume);
-    }
+    target.call("session/resume", resume);
     let resumed = SystemTime::now();
     target.call("session/prompt", prompt(&format!("{CONTINUATION}\n{mark}")));
-    let pause = Pause::seen_by(model, &mark, [stopped, arrived, resumed]);
-    (pause, model.turns_with(&mark).pop().unwrap().body)
+    Pause::seen_by(model, &mark, [stopped, arrived, resumed])
 }

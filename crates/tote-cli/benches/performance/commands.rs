@@ -28,7 +28,8 @@ fn command(machine: &Machine, runs: usize, words: &[&str]) -> f64 {
 
 pub(crate) fn beside_acpx() {
     let laptop = machine("laptop");
-    laptop.sh("tote new c; tote send c hello; touch ~/.scripted-agent/$(acpx --agent 'tote scripted-agent' sessions new).jsonl");
+    laptop.sh("tote new c; tote send c hello; touch ~/.scripted-agent/$(acpx --agent 'tote \
+               scripted-agent' sessions new).jsonl");
     let cases: [(&str, &[&str], &[&str], f64); 3] = [
         ("A prompt to a warm instant agent", &["send", "c", "say: hello"], &["say: hello"], 100.0),
         ("`ls`", &["ls"], &["sessions", "list", "--local"], 50.0),

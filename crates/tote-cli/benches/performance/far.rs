@@ -56,7 +56,8 @@ pub(crate) fn forwarded_port() {
     let [ours, theirs] = [0, 1].map(|at| median(runs.iter().map(|run| run[at])));
     let verdict = if ours / theirs >= 0.8 { "met" } else { "**missed**" };
     println!(
-        "| A forwarded port's throughput | {:.2} x | at least 0.8 x | {ours:.0} MB/s; `ssh -L` {theirs:.0} MB/s | {verdict} |",
+        "| A forwarded port's throughput | {:.2} x | at least 0.8 x | {ours:.0} MB/s; `ssh -L` \
+         {theirs:.0} MB/s | {verdict} |",
         ours / theirs
     );
 }

@@ -3,6 +3,7 @@
 mod bare;
 mod commands;
 mod far;
+mod huge;
 mod moves;
 mod pause;
 mod pod;
@@ -14,20 +15,21 @@ use tote_testkit::Machine;
 
 fn main() {
     // The disk stays busy after the later parts, which would slow the short commands' syncs.
-    let parts: [(&str, fn()); 22] = [
+    let parts: [(&str, fn()); 24] = [
         ("acpx", commands::beside_acpx),
         ("live", commands::live_chats),
         ("restart", commands::restart_with_busy_chats),
         ("start", commands::large_store),
         ("claude", || pause::with_real_agent("claude")),
         ("codex", || pause::with_real_agent("codex")),
-        ("early", pause::with_the_session_opened_early),
         ("instant", pause::with_instant_agent),
         ("standby", standby::lag_and_hand_over),
         ("covered", standby::cost_of_a_cover),
         ("window", standby::window_after_a_wake),
         ("home", standby::way_home),
         ("setup", standby::cost_of_a_setup),
+        ("frozen", standby::frozen_chats),
+        ("next", standby::prompt_after_a_large_write),
         ("port", far::forwarded_port),
         ("watch", far::watch_lag),
         ("prompt", far::prompt_during_a_copy),
@@ -37,6 +39,7 @@ fn main() {
         ("edit", moves::small_edit_and_large_session),
         ("growth", moves::growth),
         ("large", moves::large_file),
+        ("huge", huge::covered_turn_and_sync),
     ];
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
@@ -151,5 +154,6 @@ fn repository(machine: &Machine, files: usize) {
             .unwrap();
     }
     machine.sh("git init -q; git config gc.auto 0; git add .; git commit -qm first");
-    machine.sh("for n in $(seq 20); do for f in src/$n/*; do echo $n >> $f; done; git commit -qm $n src/$n; done; git gc -q; sync; sleep 3");
+    machine.sh("for n in $(seq 20); do for f in src/$n/*; do echo $n >> $f; done; git commit -qm \
+                $n src/$n; done; git gc -q; sync; sleep 3");
 }

@@ -31,7 +31,8 @@ impl Rig {
         Cost { ms: timed(work), megabytes: (self.wire.bytes() - before) as f64 / 1e6 }
     }
 
-    /// A first copy by tote, as the chat `name`. Only the wire counts bytes, and it costs some time.
+    /// A first copy by tote, as the chat `name`. Only the wire counts bytes, and it costs some
+    /// time.
     fn tote(&self, name: &str, by_wire: bool) -> Cost {
         let route = if by_wire { &self.wire.arguments } else { &self.sshd.arguments };
         self.laptop.sh(&format!("tote machine add cloud {route}; tote new {name}; sleep 3; sync"));
@@ -68,11 +69,15 @@ pub(crate) fn first_copy_of_a_long_history() {
     let origin = origin.path().join("origin.git").display().to_string();
     let source = std::env::var("CLONE").unwrap_or_else(|_| {
         repository(&rig.laptop, 2500);
-        rig.laptop.sh("for n in $(seq 50); do head -c 1000000 /dev/urandom > old; git add old; git commit -qm $n; done");
+        rig.laptop.sh("for n in $(seq 50); do head -c 1000000 /dev/urandom > old; git add old; \
+                       git commit -qm $n; done");
         rig.laptop.sh("git rm -q old; git commit -qm last");
         ".".into()
     });
-    rig.laptop.sh(&format!("git clone -q --bare --no-local {source} {origin}; cd; rm -rf project; git clone -q --no-local {origin} project"));
+    rig.laptop.sh(&format!(
+        "git clone -q --bare --no-local {source} {origin}; cd; rm -rf project; git clone -q \
+         --no-local {origin} project"
+    ));
     let (with_origin, rsync) = (rig.tote("c", true), rig.rsync("c", true));
     std::fs::remove_dir_all(origin).unwrap();
     bytes_row(

@@ -10,7 +10,8 @@ use crate::{machine, median, ms, pair, repository, row};
 pub(crate) const CONTINUATION: &str = "[tote] Your last turn";
 const RUNS: usize = 9;
 /// Lets the agents finish starting, so that their own work is not in the way.
-pub(crate) const SETTLING: Duration = Duration::from_secs(2);
+const SETTLING: Duration = Duration::from_secs(2);
+
 pub(crate) fn await_stream(model: &Model, mark: &str) {
     until("the stream", || !model.turns_with(mark).is_empty());
     std::thread::sleep(SETTLING);
@@ -21,7 +22,8 @@ pub(crate) fn await_stream(model: &Model, mark: &str) {
 pub(crate) struct Pause([f64; 4]);
 
 impl Pause {
-    /// `between` is when the source's agent was done, the chat had arrived, and its session was open.
+    /// `between` is when the source's agent was done, the chat had arrived, and its session was
+    /// open.
     pub(crate) fn seen_by(model: &Model, mark: &str, between: [SystemTime; 3]) -> Pause {
         let [cut, asked] = eventually("the continuation", || {
             let requests = model.turns_with(mark);
@@ -88,7 +90,7 @@ pub(crate) fn with_real_agent(agent: &str) {
     // What is compared takes turns, so that all meet the same noise.
     let runs: Vec<_> = (0..RUNS)
         .map(|_| {
-            let (floor, _) = bare::pause([&bare_from, &bare_to], agent, &model, Way::Floor, || ());
+            let floor = bare::pause([&bare_from, &bare_to], agent, &model, Way::Floor);
             let ([out, back], [slow_out, slow_back]) = (there_and_back(0), there_and_back(100));
             [floor, out, back, slow_out, slow_back]
         })
@@ -111,9 +113,7 @@ pub(crate) fn with_real_agent(agent: &str) {
     laptop.sh("rsync -a ./ ~/../mirror/");
     std::os::unix::fs::symlink(laptop.path("~/../mirror"), server.path("~/mirror")).unwrap();
     let [script, in_repository] = [Way::Script, Way::Floor].map(|way| {
-        Pause::median(
-            (0..RUNS).map(|_| bare::pause([&laptop, &server], agent, &model, way, || ()).0),
-        )
+        Pause::median((0..RUNS).map(|_| bare::pause([&laptop, &server], agent, &model, way)))
     });
 
     let stages = [
@@ -132,8 +132,8 @@ pub(crate) fn with_real_agent(agent: &str) {
     let baseline = format!(
         "floor {floor:.0} ms ({in_repository:.0} ms in the repository); script {script:.0} ms"
     );
-    row(&format!("Pause, {agent}, out"), out, floor * 1.25 + 50.0, "ms", &baseline);
-    row(&format!("Pause, {agent}, back"), back, floor * 1.25 + 50.0, "ms", &baseline);
+    row(&format!("Pause, {agent}, out"), out, in_repository * 1.1 + 30.0, "ms", &baseline);
+    row(&format!("Pause, {agent}, back"), back, in_repository * 1.1 + 30.0, "ms", &baseline);
     row(
         "… out, 100 ms round trip",
         slow_out,
@@ -150,30 +150,6 @@ pub(crate) fn with_real_agent(agent: &str) {
     );
 }
 
-/// What opening the session before the cut would gain, and whether the agent would then see the
-/// instructions that arrive with the folder.
-pub(crate) fn with_the_session_opened_early() {
-    for (agent, instructions) in [("claude", "CLAUDE.md"), ("codex", "AGENTS.md")] {
-        let model = Model::start();
-        let [from, to] = with_agent(agent, &model);
-        to.trust_project(agent);
-        for (way, when) in [(Way::Floor, "after"), (Way::OpenedEarly, "before")] {
-            let one_run = |_| {
-                to.write(instructions, "The old rule.");
-                let land = || to.write(instructions, "The new rule.");
-                bare::pause([&from, &to], agent, &model, way, land)
-            };
-            let (pauses, requests): (Vec<Pause>, Vec<String>) = (0..5).map(one_run).unzip();
-            let current =
-                requests.iter().filter(|request| request.contains("The new rule.")).count();
-            eprintln!(
-                "{agent}, opened {when} the cut: {:.0} ms; {current} of 5 requests have the new instructions",
-                Pause::median(pauses).total(),
-            );
-        }
-    }
-}
-
 /// The session grows while the turn runs, as a real one does.
 fn instant(large: bool) -> f64 {
     let (laptop, server) = pair();
@@ -187,7 +163,10 @@ fn instant(large: bool) -> f64 {
     }
     laptop.tote("new c");
     if large {
-        laptop.tote("send c --no-wait 'flood: 640000\nrun: head -c 15000000 /dev/urandom | base64 > ~/bulk.jsonl'");
+        laptop.tote(
+            "send c --no-wait 'flood: 640000\nrun: head -c 15000000 /dev/urandom | base64 > \
+             ~/bulk.jsonl'",
+        );
         laptop.tote("wait c");
     }
     laptop.queue("c", "p", "run: while :; do echo more >> ~/bulk.jsonl; sleep 0.05; done");

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
-use tote_testkit::{Fate, Link, Logind, Machine, Model};
+use tote_testkit::{Fate, Link, Logind, Machine, Model, Sshd, Wire};
 
 use crate::{at_most, await_closely, idle_cpu, machine, median, ms, pair, repository, row, timed};
 
@@ -199,8 +199,8 @@ pub(crate) fn cost_of_a_setup() {
         logind.prepare_for_sleep(true);
         timed(|| await_closely(|| server.path("~/running").exists()))
     };
-    let measures: [(&str, fn(&str) -> f64); 2] = [
-        ("Pause with a 20 s set-up", pause),
+    let measures = [
+        ("Pause with a 20 s set-up", pause as fn(&str) -> f64),
         ("From sleep to the turn going on, with one", takeover),
     ];
     for (work, measure) in measures {
@@ -208,4 +208,59 @@ pub(crate) fn cost_of_a_setup() {
         let [without, with] = [0, 1].map(|at| median(runs.iter().map(|run| run[at])));
         row(work, with, without * 1.1 + 30.0, "ms", format!("{without:.0} ms with none"));
     }
+}
+
+/// The daemon and the freezers together.
+pub(crate) fn frozen_chats() {
+    let (laptop, server) = (machine("laptop"), machine("server"));
+    let link = Link::to(&server);
+    std::fs::remove_dir(&server.project).unwrap();
+    laptop.add_machine("cloud", &link.command());
+    laptop.sh("git init -q; for n in $(seq 50); do tote new c$n; done; tote standby . cloud");
+    for name in (1..=50).map(|number| format!("c{number}")) {
+        laptop.queue(&name, "p", "run: sleep 600");
+        laptop.await_cover(&name);
+    }
+    link.take_down();
+    server.kill_daemon();
+    (1..=50).for_each(|number| drop(laptop.await_status(&format!("c{number}"), "in_doubt")));
+    let daemon = laptop.daemon_pid().unwrap();
+    // With the time of the children that have ended, which are the tries to dial.
+    let ticks = || -> f64 {
+        let pids =
+            format!("{daemon} $(ps -o pid=,args= --ppid {daemon} | awk '/ freeze /{{print $1}}')");
+        let sum = "awk '{sum += $14 + $15 + $16 + $17} END {print sum}'";
+        let said = laptop.sh(&format!("for pid in {pids}; do cat /proc/$pid/stat; done | {sum}"));
+        said.trim().parse().unwrap()
+    };
+    // The owner tries to dial less often after its first minute.
+    sleep(Duration::from_secs(45));
+    let before = ticks();
+    sleep(Duration::from_secs(20));
+    row("CPU of 50 frozen chats", (ticks() - before) / 20.0, 2.0, "%", "");
+}
+
+pub(crate) fn prompt_after_a_large_write() {
+    let (laptop, server) = (machine("laptop"), machine("server"));
+    std::fs::remove_dir(&server.project).unwrap();
+    let sshd = Sshd::serving(&server);
+    let wire = Wire::to(&sshd);
+    laptop.sh(&format!("tote machine add cloud {}", wire.arguments));
+    laptop.sh("git init -q; tote new c; tote standby c cloud");
+    laptop.queue(
+        "c",
+        "p",
+        &format!("{GATE}\nrun: head -c 40000000 /dev/urandom > large; touch ~/written"),
+    );
+    laptop.queue("c", "next", "run: touch ~/next\nrun: sleep 600");
+    laptop.await_cover("c");
+    wire.limit_to_mbit(2);
+    laptop.write("~/open", "");
+    await_closely(|| laptop.path("~/written").exists());
+    let took = timed(|| await_closely(|| laptop.path("~/next").exists()));
+    assert!(laptop.run("ls").stdout.contains("catching up"));
+    // That is how long the link takes for what a stream may have on its way.
+    let round_trip = 256.0 * 1024.0 * 8.0 / 2000.0;
+    let work = "The next prompt after a turn that wrote 40 MB, at 2 Mbit/s";
+    row(work, took, round_trip, "ms", "the goal is one round trip on the full link");
 }

@@ -24,11 +24,22 @@ fn said(text: &str) -> Value {
 }
 
 fn call(title: &str, content: Value) -> Value {
-    json!({"sessionUpdate": "tool_call", "toolCallId": title, "title": title, "status": "completed", "content": content})
+    json!({
+        "sessionUpdate": "tool_call",
+        "toolCallId": title,
+        "title": title,
+        "status": "completed",
+        "content": content,
+    })
 }
 
 fn stage(machine: &Machine) {
-    let diff = json!([{"type": "diff", "path": "src/parse.rs", "oldText": "    }\n    fields\n", "newText": "    }\n    fields.push(&line[start..]);\n    fields\n"}]);
+    let diff = json!([{
+        "type": "diff",
+        "path": "src/parse.rs",
+        "oldText": "    }\n    fields\n",
+        "newText": "    }\n    fields.push(&line[start..]);\n    fields\n",
+    }]);
     let plan = [("Find the cause", "completed"), ("Run the tests", "in_progress")]
         .map(|(content, status)| json!({"content": content, "status": status}));
     machine.write(
@@ -47,7 +58,10 @@ fn stage(machine: &Machine) {
             json!({"sessionUpdate": "usage_update", "used": 23_400, "size": 200_000}),
         ]),
     );
-    let steps = r"emit: ../before\\nrun: cargo build\\nemit: ../after\\nask: execute cargo test --workspace";
+    let steps = concat!(
+        r"emit: ../before\\nrun: cargo build\\nemit: ../after\\nask: execute cargo test ",
+        r"--workspace",
+    );
     machine.configure_agent(
         "notify_command = ['true']",
         &["sh", "-c", &format!(r"sed -u 's|Fix it\.|&\\n{steps}|' | tote scripted-agent")],
@@ -63,15 +77,25 @@ fn main() {
     server.fake("cargo", "");
     [&laptop, &server].into_iter().for_each(stage);
     laptop.add_machine("cloud", &server.link_command());
-    laptop.sh("mkdir ~/csv ~/site; tote new docs --cwd ~/site; tote new release-notes --cwd ~/csv; tote send docs --no-wait 'run: sleep 600'");
+    laptop.sh("mkdir ~/csv ~/site; tote new docs --cwd ~/site; tote new release-notes --cwd \
+               ~/csv; tote send docs --no-wait 'run: sleep 600'");
 
-    let editor = laptop.terminal((96, 26), &format!("cd ~/csv; acpx() {{ command acpx --agent 'tote acp' --approve-all \"$@\"; }}; acpx exec '{PROMPT}'; sleep 600"));
+    let editor = laptop.terminal(
+        (96, 26),
+        &format!(
+            "cd ~/csv; acpx() {{ command acpx --agent 'tote acp' --approve-all \"$@\"; }}; acpx \
+             exec '{PROMPT}'; sleep 600"
+        ),
+    );
     tote_testkit::until("the build", || laptop.path("~/building").exists());
     laptop.sh("tote move csv cloud --interrupt; rm ~/building");
     editor.await_text("end_turn");
     laptop.write("editor.ansi", editor.tmux(&["capture-pane", "-p", "-e", "-S", "3"]));
 
-    laptop.sh(&format!("tote rm csv; tote new parser --cwd ~/csv --policy edits; tote send parser --no-wait '{PROMPT}'"));
+    laptop.sh(&format!(
+        "tote rm csv; tote new parser --cwd ~/csv --policy edits; tote send parser --no-wait \
+         '{PROMPT}'"
+    ));
     tote_testkit::until("the build", || laptop.path("~/building").exists());
     laptop.sh("tote move parser cloud --interrupt; tote wait parser --until permission");
     for (name, size, keys, text) in [

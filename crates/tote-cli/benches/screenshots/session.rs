@@ -9,7 +9,8 @@ use tote_testkit::{Machine, Model, Pane, Sshd};
 const PROMPT: &str = "The parser drops the last field of a line. Fix it.";
 const SCRIPT: &str = "run: make test\nsay: The last field is kept now, and all 12 tests pass.";
 /// On the server it waits for the viewer to see it there.
-const MAKE: &str = "sed -i s/drops/keeps/ parse.rs; touch ~/testing; until [ -e ~/seen ]; do sleep 0.1; done; echo 12 passed";
+const MAKE: &str = "sed -i s/drops/keeps/ parse.rs; touch ~/testing; until [ -e ~/seen ]; do \
+                    sleep 0.1; done; echo 12 passed";
 const FRAME: Duration = Duration::from_millis(100);
 const TO_READ: Duration = Duration::from_millis(2500);
 

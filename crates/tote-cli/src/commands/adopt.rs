@@ -86,7 +86,8 @@ impl Adopt {
         });
         if chat.own_ui_left && !tote.json {
             say(format_args!(
-                "It runs without {0}'s own UI now; `tote attach {1}` offers that back, and `adopt --terminal` keeps it.",
+                "It runs without {0}'s own UI now; `tote attach {1}` offers that back, and `adopt \
+                 --terminal` keeps it.",
                 chat.agent, chat.name
             ));
         }
@@ -112,9 +113,10 @@ impl Adopt {
                 .map_or("this folder has no conversation to adopt".into(), |id| {
                     format!("there is no conversation {id}")
                 });
-            return Err(Code::NotFound
-                .error(problem)
-                .hint("run this in the folder where you used claude, codex or pi; `tote ls` lists those that are chats already"));
+            return Err(Code::NotFound.error(problem).hint(
+                "run this in the folder where you used claude, codex or pi; `tote ls` lists those \
+                 that are chats already",
+            ));
         } else if !self.pick {
             return Ok(found.remove(0));
         }
@@ -147,9 +149,14 @@ async fn rehearse(tote: &Tote, scout: &api::New, to: Option<&Name>) -> Result<()
     let chat = tote.call(scout).await?.id.to_string();
     if let Some(to) = to {
         let request = api::Move::to(chat.clone(), to.clone(), super::env());
-        moving::carry(tote, &api::Move { dry_run: true, pre_copy: true, ..request }).await.inspect_err(|_| {
-            warn("nothing was adopted; for a move with flags, use `tote adopt`, then `tote move`")
-        })?;
+        moving::carry(tote, &api::Move { dry_run: true, pre_copy: true, ..request })
+            .await
+            .inspect_err(|_| {
+                warn(
+                    "nothing was adopted; for a move with flags, use `tote adopt`, then `tote \
+                     move`",
+                )
+            })?;
     }
     tote.call(&api::Remove { chat }).await.map(drop)
 }

@@ -15,7 +15,8 @@ pub(crate) enum Agent {
     /// List the agents, and how each can run here
     #[command(after_help = "Example:\n  tote agent ls")]
     Ls,
-    /// Install or update an agent's ACP adapter with npm, in tote's own folder; for Cursor, add tote's hooks
+    /// Install or update an agent's ACP adapter with npm, in tote's own folder; for Cursor, add
+    /// tote's hooks
     #[command(after_help = "Example:\n  tote agent install claude")]
     Install {
         agent: Name,
@@ -42,7 +43,8 @@ fn built_in(name: &Name) -> Result<tote_agents::Agent> {
         .ok_or_else(unknown)
 }
 
-/// Over ssh, only the login shell knows which Node the user means: the bare PATH may have an old one.
+/// Over ssh, only the login shell knows which Node the user means: the bare PATH may have an old
+/// one.
 async fn env_with_node(tote: &Tote) -> Result<env::Env> {
     let env = env::current();
     Ok(tote.home.with_packages(if !env::is_over_ssh() && env::find("npm", &env).is_some() {

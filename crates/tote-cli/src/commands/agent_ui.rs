@@ -1,5 +1,5 @@
-//! `tote claude` and its like: the agent's own UI, as a chat. They are safe to alias, so whatever is
-//! not a conversation in a terminal runs the plain agent.
+//! `tote claude` and its like: the agent's own UI, as a chat. They are safe to alias, so whatever
+//! is not a conversation in a terminal runs the plain agent.
 
 use std::os::unix::process::CommandExt;
 
@@ -52,7 +52,8 @@ impl AgentUi {
         match tote.call(&resumed).await {
             Ok(Some(chat)) => {
                 say(format_args!(
-                    "That conversation is the chat {}, which opens as it is; other arguments do not apply.",
+                    "That conversation is the chat {}, which opens as it is; other arguments do \
+                     not apply.",
                     chat.name
                 ));
                 return Attach::own_ui_of(tote, chat.id).await;

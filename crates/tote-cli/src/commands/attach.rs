@@ -23,9 +23,8 @@ const LAST_RECORDS: u64 = 20;
 
 /// Open a terminal chat's own UI, wherever it runs; any other chat opens in the TUI
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  tote attach parser\n\nCtrl-\\ or Ctrl-Z detaches, and the chat goes on."
-)]
+#[command(after_help = "Example:\n  tote attach parser\n\nCtrl-\\ or Ctrl-Z detaches, and the \
+                        chat goes on.")]
 pub(crate) struct Attach {
     #[arg(value_parser = super::chat)]
     pub chat: String,
@@ -118,7 +117,8 @@ impl Attach {
             api::Log { chat: chat.id.to_string(), after: u64::MAX, wait: false, status: None };
         let seen = tote.call(&end).await?.last_seq;
         loop {
-            // Only an agent on this machine may have this shell's environment, and the daemon sees to that.
+            // Only an agent on this machine may have this shell's environment, and the daemon sees
+            // to that.
             chat = tote
                 .call(&api::Wake {
                     chat: chat.id.to_string(),

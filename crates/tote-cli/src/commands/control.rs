@@ -84,16 +84,16 @@ pub(crate) struct Close {
 pub(crate) struct Rm {
     #[arg(value_name = "CHAT", required = true)]
     chats: Vec<String>,
-    /// Also remove a worktree, a branch or a far folder that tote made, unless it holds something that exists nowhere else
+    /// Also remove a worktree, a branch or a far folder that tote made, unless it holds something
+    /// that exists nowhere else
     #[arg(long)]
     clean: bool,
 }
 
 /// Change a chat
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  tote set parser --policy all\n  tote set parser --max-time 8h --max-cost 20"
-)]
+#[command(after_help = "Example:\n  tote set parser --policy all\n  tote set parser --max-time \
+                        8h --max-cost 20")]
 pub(crate) struct Set {
     #[arg(value_parser = super::chat)]
     chat: String,

@@ -10,19 +10,19 @@ use tokio::io::WriteHalf;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tote_core::Status;
+use tote_link::Stream;
 use tote_rpc::api::{self, ChatView, HERE};
 use tote_rpc::{Code, Context, Result};
 
 use super::attach::has_terminal;
 use super::machine::route_of;
 use crate::connection::Tote;
-use crate::streams::{self, BUFFER_BYTES, Input, Job, Output, Purpose, Size, Stream, Streams};
+use crate::streams::{BUFFER_BYTES, Input, Job, Output, Purpose, Size, Streams};
 
 /// Run a command, or a shell, in a chat's folder, wherever that is
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  tote exec parser\n  tote exec parser -- git log --oneline\n  tote exec parser -- sh -c 'make | tail'"
-)]
+#[command(after_help = "Example:\n  tote exec parser\n  tote exec parser -- git log --oneline\n  \
+                        tote exec parser -- sh -c 'make | tail'")]
 pub(crate) struct Exec {
     #[arg(value_parser = super::chat)]
     chat: String,
@@ -69,7 +69,7 @@ impl Exec {
         let (mut from, to) = tokio::io::split(stream);
         tokio::spawn(send_input(to, raw.is_some()));
         let code = loop {
-            let written = match streams::receive(&mut from).await? {
+            let written = match tote_link::receive(&mut from).await? {
                 Output::Out(bytes) => {
                     std::io::stdout().write_all(&bytes).and_then(|()| std::io::stdout().flush())
                 }
@@ -133,6 +133,6 @@ async fn send_input(mut to: WriteHalf<Stream>, is_terminal: bool) -> Result<()> 
             Some(()) = resized.recv(), if is_terminal => Input::Resize(size()),
             else => return Ok(()),
         };
-        streams::send(&mut to, &next).await?;
+        tote_link::send(&mut to, &next).await?;
     }
 }

@@ -111,9 +111,19 @@ impl Ls {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         tote.report(tote.call(&api::List {}).await?, |chats| {
             if chats.is_empty() {
-                return say("No chats yet. Start one with `tote claude` or `tote new NAME`, or see `tote --help`.");
+                return say("No chats yet. Start one with `tote claude` or `tote new NAME`, or \
+                            see `tote --help`.");
             }
-            let row = |chat: &ChatView| [chat.name.to_string(), chat.machine.clone(), chat.agent.to_string(), chat.status_in_words(), folder(chat), with_standby(chat)];
+            let row = |chat: &ChatView| {
+                [
+                    chat.name.to_string(),
+                    chat.machine.clone(),
+                    chat.agent.to_string(),
+                    chat.status_in_words(),
+                    folder(chat),
+                    with_standby(chat),
+                ]
+            };
             table(["NAME", "MACHINE", "AGENT", "STATUS", "FOLDER", ""], chats.iter().map(row));
         })
     }

@@ -80,12 +80,14 @@ impl Add {
             let added = tote.call(&api::PoolAdd { pool, env: super::env() }).await?;
             if let PoolKind::Kubernetes(Kubernetes { storage: None, .. }) = added.pool.kind {
                 warn(
-                    "with --storage none, a pod that is evicted or deleted takes its chats and files with it",
+                    "with --storage none, a pod that is evicted or deleted takes its chats and \
+                     files with it",
                 );
             }
             return tote.report(pool_as_machine(&added), |_| {
                 say(format_args!(
-                    "Added the pool {name}. `tote doctor --on {name}` tries it. Next: tote move CHAT {name}"
+                    "Added the pool {name}. `tote doctor --on {name}` tries it. Next: tote move \
+                     CHAT {name}"
                 ))
             });
         }
@@ -157,7 +159,13 @@ async fn list(tote: &Tote) -> Result<()> {
 
 /// With the fields that every machine has.
 fn pool_as_machine(PoolView { pool, members }: &PoolView) -> Value {
-    json!({"name": pool.name, "route": {"pool": pool}, "identity": null, "problem": null, "members": members})
+    json!({
+        "name": pool.name,
+        "route": {"pool": pool},
+        "identity": null,
+        "problem": null,
+        "members": members,
+    })
 }
 
 async fn remove(tote: &Tote, name: Name, force: bool) -> Result<()> {
@@ -176,13 +184,15 @@ async fn remove(tote: &Tote, name: Name, force: bool) -> Result<()> {
         say(format_args!("Removed {name}.{chats}"));
         for chat in &stranded {
             say(format_args!(
-                "If it is gone for good, `tote move {chat} here --take-back` goes on from this machine's copy."
+                "If it is gone for good, `tote move {chat} here --take-back` goes on from this \
+                 machine's copy."
             ));
         }
     })
 }
 
-/// ssh and the engines run later, in another folder, so the files that they read get their whole paths.
+/// ssh and the engines run later, in another folder, so the files that they read get their whole
+/// paths.
 fn anchored(mut options: Vec<String>) -> Vec<String> {
     for at in 1..options.len() {
         if ["-F", "-i", "--env-file"].contains(&options[at - 1].as_str())

@@ -184,7 +184,8 @@ async fn await_certainty(tote: &Tote) -> Result<()> {
         .map_or(Ok(()), Err)
 }
 
-/// A command ends with one error. The first gives its code, and the next keeps its files and its hint.
+/// A command ends with one error. The first gives its code, and the next keeps its files and its
+/// hint.
 fn joined(first: Error, next: Error) -> Error {
     let hints = [first.hint, next.hint].into_iter().flatten();
     let hint =

@@ -54,7 +54,12 @@ pub(crate) struct Move {
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
     /// For files changed on both machines: stop, merge, source or target
-    #[arg(long, value_name = "HOW", value_parser = super::word::<OnConflict>, default_value = "stop")]
+    #[arg(
+        long,
+        value_name = "HOW",
+        value_parser = super::word::<OnConflict>,
+        default_value = "stop",
+    )]
     on_conflict: OnConflict,
     /// Accept changes to what an agent or git runs here without asking
     #[arg(long)]
@@ -150,7 +155,10 @@ impl Move {
                 .hint("run `tote move CHAT here --take-back`"));
         }
         tote.report(tote.call(&api::TakeBack { chat, env: super::env() }).await?, |chat| {
-            warn("what the chat did on the other machine is not here, so work may be repeated; if that machine is still up, the chat goes on there too");
+            warn(
+                "what the chat did on the other machine is not here, so work may be repeated; if \
+                 that machine is still up, the chat goes on there too",
+            );
             say(format_args!("{} runs here again, under the new id {}.", chat.name, chat.id));
         })
     }
@@ -222,7 +230,8 @@ pub(super) fn describe(chat: &ChatView, moved: &Moved, no_sync: bool, dry_run: b
             }
         }
         return say(format_args!(
-            "{} would run {place}, in {}, with {files} changed ({bytes}).{behind} Nothing was moved.",
+            "{} would run {place}, in {}, with {files} changed ({bytes}).{behind} Nothing was \
+             moved.",
             chat.name, moved.cwd
         ));
     }

@@ -146,7 +146,8 @@ pub(super) async fn after_leaving(tote: &Tote, machine: &str) {
         && !tote.json
     {
         warn(format_args!(
-            "{machine} stays, because {why}. `tote new NAME --on {machine}` gives you a chat there, and `tote machine rm {machine} --force` deletes it"
+            "{machine} stays, because {why}. `tote new NAME --on {machine}` gives you a chat \
+             there, and `tote machine rm {machine} --force` deletes it"
         ));
     }
 }

@@ -193,7 +193,13 @@ impl Forwarder<'_> {
     fn announce(&mut self, port: u16, local: u16, process: Option<String>) -> Result<()> {
         self.announced.push(port);
         let url = format!("http://localhost:{local}");
-        let line = json!({"port": port, "local": local, "url": url, "machine": self.machine, "process": process});
+        let line = json!({
+            "port": port,
+            "local": local,
+            "url": url,
+            "machine": self.machine,
+            "process": process,
+        });
         self.tote.report(line, |_| {
             let process =
                 process.map(|name| format!(" ({})", brief(&name, 30))).unwrap_or_default();

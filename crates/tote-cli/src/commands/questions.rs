@@ -16,7 +16,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(300);
 
 #[derive(Args, Clone, Default)]
 pub(super) struct SetupFlags {
-    /// The command that makes the folder ready there; remembered [default: what the folder declares, or its lockfiles imply]
+    /// The command that makes the folder ready there; remembered [default: what the folder
+    /// declares, or its lockfiles imply]
     #[arg(long, value_name = "CMD")]
     setup: Option<String>,
     /// Run no such command; remembered

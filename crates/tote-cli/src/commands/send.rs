@@ -67,7 +67,8 @@ impl Send {
             steer: self.steer,
             env: super::env(),
         };
-        let hint = "a prompt that was queued goes on: `tote log CHAT --follow` shows it, and `tote stop CHAT` ends it";
+        let hint = "a prompt that was queued goes on: `tote log CHAT --follow` shows it, and \
+                    `tote stop CHAT` ends it";
         let mut reply = Reply::new(tote, Unattended::Wait);
         let turn = async {
             let sent = tote.call(&request).await?;

@@ -14,8 +14,9 @@ use crate::output::{say, warn};
 
 /// Keep a replica on another machine, which goes on by itself if this one sleeps or vanishes
 #[derive(Args)]
-#[command(after_help = "Example:\n  tote standby . cloud\n  tote standby . off\n\n\
-                        It holds for every chat in the folder. `standby.machine` in config.toml sets it for all.")]
+#[command(after_help = "Example:\n  tote standby . cloud\n  tote standby . off\n\nIt holds for \
+                        every chat in the folder. `standby.machine` in config.toml sets it for \
+                        all.")]
 pub(crate) struct Standby {
     #[arg(value_parser = super::chat)]
     chat: String,
@@ -89,20 +90,20 @@ fn describe(set: &StandbySet, machine: Option<&Name>) {
     set.warnings.iter().for_each(warn);
     let span = |ms| humantime::format_duration(Duration::from_millis(ms));
     say(format_args!(
-        "{who_has} a standby on {machine}, in {}. The folder is copied there while a chat works in it.",
+        "{who_has} a standby on {machine}, in {}. The folder is copied there while a chat works \
+         in it.",
         set.cwd.as_deref().unwrap_or_default()
     ));
     match set.takeover {
         TakeoverOn::Silence => say(format_args!(
-            "A busy chat goes on there when this machine sleeps, or has been silent for {}.\n\
-             So it pauses if {machine} cannot be reached for {}; with --takeover sleep it never does.",
+            "A busy chat goes on there when this machine sleeps, or has been silent for {}.\nSo \
+             it pauses if {machine} cannot be reached for {}; with --takeover sleep it never does.",
             span(set.takeover_after_ms),
             span(set.pauses_after_ms),
         )),
-        TakeoverOn::Sleep => say(
-            "A busy chat goes on there when this machine announces sleep, and is never paused.\n\
-             After a crash or with no network it stays here; --takeover silence covers those too.",
-        ),
+        TakeoverOn::Sleep => say("A busy chat goes on there when this machine announces sleep, \
+                                  and is never paused.\nAfter a crash or with no network it \
+                                  stays here; --takeover silence covers those too."),
     }
     say(match set.comes_home {
         true => "It comes home by itself once this machine is back.",

@@ -27,8 +27,14 @@ pub(crate) struct Sync {
     /// Carry these ignored files too; remembered for the folder
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
-    /// For files changed on both machines: stop, merge, source (the chat's win) or target (yours win)
-    #[arg(long, value_name = "HOW", value_parser = super::word::<OnConflict>, default_value = "stop")]
+    /// For files changed on both machines: stop, merge, source (the chat's win) or target (yours
+    /// win)
+    #[arg(
+        long,
+        value_name = "HOW",
+        value_parser = super::word::<OnConflict>,
+        default_value = "stop",
+    )]
     on_conflict: OnConflict,
     /// Accept changes to what an agent or git runs here without asking
     #[arg(long)]

@@ -16,10 +16,9 @@ use crate::output::{say, warn, with_tilde};
 
 /// Put this machine's folder back as it was before the last move or sync: files, index and branches
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  tote undo\n  tote undo --list\n  tote undo --file notes.md\n\n\
-                        Run it again to go further back. What tote replaces is kept for 7 days."
-)]
+#[command(after_help = "Example:\n  tote undo\n  tote undo --list\n  tote undo --file \
+                        notes.md\n\nRun it again to go further back. What tote replaces is kept \
+                        for 7 days.")]
 pub(crate) struct Undo {
     /// A chat, or a folder's whole path [default: this folder]
     #[arg(value_parser = super::chat)]

@@ -10,8 +10,8 @@ use crate::output::{agree, say};
 
 /// Remove tote's daemon, service, program and state from a machine
 #[derive(Args)]
-#[command(after_help = "Example:\n  tote uninstall --on cloud\n\n\
-                        Your folders and the agents' own sessions stay. What `tote undo` could restore there goes.")]
+#[command(after_help = "Example:\n  tote uninstall --on cloud\n\nYour folders and the agents' \
+                        own sessions stay. What `tote undo` could restore there goes.")]
 pub(crate) struct Uninstall {
     #[arg(long, value_name = "MACHINE")]
     on: Option<Name>,

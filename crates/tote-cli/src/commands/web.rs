@@ -10,9 +10,8 @@ use crate::output::{Stream, Style, say};
 
 /// Serve a page with every chat, in the background, and print its address
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  tote web\n  tote web --on cloud\n  tote web --listen \"$(tailscale ip -4):8683\""
-)]
+#[command(after_help = "Example:\n  tote web\n  tote web --on cloud\n  tote web --listen \
+                        \"$(tailscale ip -4):8683\"")]
 pub(crate) struct Web {
     /// Serve it on that machine, where it stays up while this one sleeps
     #[arg(long, value_name = "MACHINE")]
@@ -59,8 +58,8 @@ impl Web {
             let port = plain_address.and_then(|rest| rest.split('/').next()?.rsplit(':').next());
             if let Some((machine, port)) = self.on.as_ref().zip(port) {
                 let advice = format!(
-                    "A phone's notices need HTTPS: run `tailscale serve --bg {port}` on {machine}, \
-                     and set `notify_page` there to the address that it prints."
+                    "A phone's notices need HTTPS: run `tailscale serve --bg {port}` on \
+                     {machine}, and set `notify_page` there to the address that it prints."
                 );
                 Stream::Err.line(Style::Dim, advice);
             }

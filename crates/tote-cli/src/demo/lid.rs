@@ -10,7 +10,8 @@ use tote_rpc::{Code, Context, Result};
 use super::{Machine, Show};
 
 pub(super) const TAKEOVER_AFTER: &str = "6s";
-const PROMPT: &str = "Run the shell command below. If it is interrupted, run it again.\nrun: sh report.sh\nsay: The report is written.";
+const PROMPT: &str = "Run the shell command below. If it is interrupted, run it again.\nrun: sh \
+                      report.sh\nsay: The report is written.";
 /// It ends only on the server.
 const REPORT: &str = r#"touch begun
 until [ "$(basename "$(dirname "$PWD")")" = server ]; do sleep 0.2; done
@@ -65,7 +66,10 @@ impl Show {
         };
         let chat = laptop.await_chat(|chat| is_covered(chat) || chat["busy"] == false).await?;
 
-        self.tell("  The turn is covered by the server.\n\nThe lid is shut, with nothing typed: the laptop's processes are frozen.");
+        self.tell(
+            "  The turn is covered by the server.\n\nThe lid is shut, with nothing typed: the \
+             laptop's processes are frozen.",
+        );
         let daemon = laptop.tote(&["daemon", "status"]).await?;
         let (asleep, since) = (Asleep::new([&daemon["pid"], &chat["pid"]]), Instant::now());
         let is_over =

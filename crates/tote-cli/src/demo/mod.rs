@@ -21,7 +21,8 @@ use crate::connection::{Tote, patiently};
 use crate::output::{Stream, Style};
 
 const LIMIT: Duration = Duration::from_secs(600);
-const PROMPT: &str = "Run the shell command below. If it is interrupted, run it again: it goes on where it was.\nrun: sh count.sh\nsay: The count is finished.";
+const PROMPT: &str = "Run the shell command below. If it is interrupted, run it again: it goes on \
+                      where it was.\nrun: sh count.sh\nsay: The count is finished.";
 /// It ends only once it has counted on the laptop, on the server and on the laptop again.
 const COUNT: &str = r#"touch count.txt
 until [ "$(cut -d' ' -f2 count.txt | uniq | wc -l)" -ge 3 ]; do
@@ -188,7 +189,12 @@ impl Show {
             return Err(Code::Failed
                 .error(format!("the turn did not finish its count: {}", lines.join(", "))));
         }
-        self.tell(&format!("  The one turn has completed. count.txt holds 1 to {} with no gap or repeat, written on: {}.", lines.len(), places.join(", ")));
+        self.tell(&format!(
+            "  The one turn has completed. count.txt holds 1 to {} with no gap or repeat, written \
+             on: {}.",
+            lines.len(),
+            places.join(", ")
+        ));
         self.shut_the_lid().await?;
         Ok(json!({"agent": agent, "moves": [out, back], "counted": lines.len(), "takenOver": true}))
     }

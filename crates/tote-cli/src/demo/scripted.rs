@@ -86,7 +86,11 @@ impl ScriptedAgent {
                 (Some(id), Some(_)) if agent.options.signed_out && outcome.is_err() => {
                     send(&format!(
                         "{}\n",
-                        json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32000, "message": "Authentication required"}})
+                        json!({
+                            "jsonrpc": "2.0",
+                            "id": id,
+                            "error": {"code": -32000, "message": "Authentication required"},
+                        })
                     ));
                 }
                 (Some(id), Some(_)) => {
@@ -112,7 +116,10 @@ impl Agent {
         match method {
             "initialize" => Ok(json!({
                 "protocolVersion": 1,
-                "agentCapabilities": {"sessionCapabilities": {"resume": {}}, "promptCapabilities": {"image": true}},
+                "agentCapabilities": {
+                    "sessionCapabilities": {"resume": {}},
+                    "promptCapabilities": {"image": true},
+                },
                 "_meta": {"steering": {"supported": !self.options.no_steering}},
             })),
             _ if self.options.signed_out => Err(Code::Refused.error("signed out")),
@@ -124,7 +131,12 @@ impl Agent {
                 let modes = ["default", "plan"].map(|mode| json!({"id": mode, "name": mode}));
                 let found = method == "session/new" || self.file().exists();
                 found
-                    .then(|| json!({"sessionId": self.session, "modes": {"currentModeId": "default", "availableModes": modes}}))
+                    .then(|| {
+                        json!({
+                            "sessionId": self.session,
+                            "modes": {"currentModeId": "default", "availableModes": modes},
+                        })
+                    })
                     .ok_or_else(|| Code::NotFound.error("no such session"))
             }
             "session/set_model" | "session/set_mode" => {
@@ -171,7 +183,10 @@ impl Agent {
     }
 
     fn say(&self, text: &str) {
-        self.update(json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}));
+        self.update(json!({
+            "sessionUpdate": "agent_message_chunk",
+            "content": {"type": "text", "text": text},
+        }));
     }
 
     /// None unless this continues the last task that it remembers. A standby may continue one
@@ -193,7 +208,10 @@ impl Agent {
             None => self.remember("begun").map(|()| 0)?,
         };
         self.steps = steps_in(request).skip(finished).collect();
-        self.update(json!({"sessionUpdate": "agent_thought_chunk", "content": {"type": "text", "text": "Following the script."}}));
+        self.update(json!({
+            "sessionUpdate": "agent_thought_chunk",
+            "content": {"type": "text", "text": "Following the script."},
+        }));
         while let Some((verb, rest)) = self.steps.pop_front() {
             let done = match verb.as_str() {
                 "run" => self.run_tool(&rest).await?,
@@ -243,7 +261,12 @@ impl Agent {
 
     async fn run_tool(&mut self, command: &str) -> Result<Result<(), Cancelled>> {
         let id = uuid::Uuid::new_v4().to_string();
-        self.update(json!({"sessionUpdate": "tool_call", "toolCallId": id, "title": command, "kind": "execute"}));
+        self.update(json!({
+            "sessionUpdate": "tool_call",
+            "toolCallId": id,
+            "title": command,
+            "kind": "execute",
+        }));
         let mut shell = tokio::process::Command::new("sh");
         // In a group of its own, as real agents do it.
         shell
@@ -265,7 +288,11 @@ impl Agent {
         if status.signal().is_some() {
             return Ok(self.listen().await.map(drop));
         }
-        self.update(json!({"sessionUpdate": "tool_call_update", "toolCallId": id, "status": if status.success() { "completed" } else { "failed" }}));
+        self.update(json!({
+            "sessionUpdate": "tool_call_update",
+            "toolCallId": id,
+            "status": if status.success() { "completed" } else { "failed" },
+        }));
         Ok(Ok(()))
     }
 
@@ -273,15 +300,33 @@ impl Agent {
         let (kind, title) = request.split_once(' ').unwrap_or((request, "something"));
         let options = ["allow_once", "allow_always", "reject_once"]
             .map(|kind| json!({"optionId": kind, "kind": kind, "name": kind}));
-        let params = json!({"sessionId": self.session, "toolCall": {"toolCallId": "asked", "kind": kind, "title": title}, "options": options});
+        let params = json!({
+            "sessionId": self.session,
+            "toolCall": {"toolCallId": "asked", "kind": kind, "title": title},
+            "options": options,
+        });
         let answer = self.call("session/request_permission", params).await?;
         self.say(answer["outcome"]["optionId"].as_str().ok_or(Cancelled)?);
         Ok(())
     }
 
     async fn question(&mut self, message: &str) -> Result<(), Cancelled> {
-        let form = json!({"type": "object", "properties": {"colour": {"type": "string", "enum": ["red", "green"]}}, "required": ["colour"]});
-        let answer = self.call("elicitation/create", json!({"sessionId": self.session, "mode": "form", "message": message, "requestedSchema": form})).await?;
+        let form = json!({
+            "type": "object",
+            "properties": {"colour": {"type": "string", "enum": ["red", "green"]}},
+            "required": ["colour"],
+        });
+        let answer = self
+            .call(
+                "elicitation/create",
+                json!({
+                    "sessionId": self.session,
+                    "mode": "form",
+                    "message": message,
+                    "requestedSchema": form,
+                }),
+            )
+            .await?;
         self.say(&format!(
             "You chose {}.",
             answer["content"]["colour"].as_str().unwrap_or("nothing")

@@ -337,8 +337,16 @@ impl Relay {
         };
         let [mode, model] = [("mode", chat.mode), ("model", chat.model)].map(of_agent);
         let modes = mode.as_ref().map(|mode| {
-            let available = mode["options"].as_array().into_iter().flatten().map(|one| json!({"id": one["value"], "name": one["name"]}));
-            json!({"currentModeId": mode["currentValue"], "availableModes": available.collect::<Vec<_>>()})
+            let available = mode["options"].as_array().into_iter().flatten().map(|one| {
+                json!({
+                    "id": one["value"],
+                    "name": one["name"],
+                })
+            });
+            json!({
+                "currentModeId": mode["currentValue"],
+                "availableModes": available.collect::<Vec<_>>(),
+            })
         });
         let own = [
             select(

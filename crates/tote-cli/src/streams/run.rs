@@ -9,12 +9,14 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, Wr
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 use tote_agents::env::{self, EXEC_VARIABLE, Env};
+use tote_link::{Stream, receive, send};
 use tote_rpc::{Context, Result};
 
-use super::{BUFFER_BYTES, Input, Job, Output, Size, Stream, receive, send};
+use super::{BUFFER_BYTES, Input, Job, Output, Size};
 
 /// A terminal stays open while anything in the background has it. Once the command has ended it is
-/// read for so long, not counting the time that sending takes, and for no more than it can have held.
+/// read for so long, not counting the time that sending takes, and for no more than it can have
+/// held.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(200);
 const LAST_OUTPUT_BYTES: u64 = 1 << 20;
 /// As a shell has it.
@@ -171,7 +173,7 @@ async fn feed<W: AsyncWrite + Unpin>(
             (Ok(Input::Bytes(bytes)), Some(input)) => drop(input.write_all(&bytes).await),
             (Ok(Input::Resize(size)), Some(input)) => resize(input, size),
             (Ok(_), _) => input = None,
-            (Err(error), _) => return error,
+            (Err(error), _) => return error.into(),
         }
     }
 }

@@ -5,17 +5,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::task::Poll;
 
 use rustix::process::{getpgid, getppid, setpgid, setsid};
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
-use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tote_link::{Acceptor, Stream, Traffic, receive, send};
 use tote_rpc::{Context, Result};
-use yamux::{Connection, Mode};
 
-use super::{
-    BUFFER_BYTES, GREETING, Purpose, Stream, config, connect_to_loopback, join, receive, run, send,
-};
+use super::{GREETING, Purpose, connect_to_loopback, join, run};
 
 pub(crate) async fn serve() -> Result<()> {
     leave_the_terminal();
@@ -25,17 +22,16 @@ pub(crate) async fn serve() -> Result<()> {
         .context("the link")?;
     // A login script may have left half a line.
     to.write_all(format!("\n{GREETING}").as_bytes()).await.context("the link")?;
-    let link = tokio::io::join(BufReader::with_capacity(BUFFER_BYTES, from), to).compat();
-    let (mut connection, mut streams) =
-        (Connection::new(link, config(), Mode::Server), JoinSet::new());
+    let mut acceptor = Acceptor::new(from, to, Traffic::Bulk);
+    let mut streams = JoinSet::new();
     let mut ending = std::pin::pin!(ending_signal()?);
     loop {
         let next = tokio::select! {
-            next = poll_fn(|context| connection.poll_next_inbound(context)) => next,
+            next = acceptor.next() => next,
             () = &mut ending => None,
         };
-        let Some(Ok(stream)) = next else { break };
-        streams.spawn(serve_one(stream.compat()));
+        let Some(stream) = next else { break };
+        streams.spawn(serve_one(stream));
         while streams.try_join_next().is_some() {}
     }
     // Dropping a command's task hangs up on its processes.
@@ -43,15 +39,16 @@ pub(crate) async fn serve() -> Result<()> {
     Ok(())
 }
 
-/// A `--command` may have left us in the background of the user's terminal, where a login shell stops
-/// its whole process group. Over ssh there is no terminal, and both calls fail.
+/// A `--command` may have left us in the background of the user's terminal, where a login shell
+/// stops its whole process group. Over ssh there is no terminal, and both calls fail.
 fn leave_the_terminal() {
     // The leader of a group cannot begin a session.
     let _ = getpgid(getppid()).and_then(|parents| setpgid(None, Some(parents)));
     let _ = setsid();
 }
 
-/// Under `nohup` or `&` these are ignored, and commands would inherit that. They inherit no handler.
+/// Under `nohup` or `&` these are ignored, and commands would inherit that. They inherit no
+/// handler.
 fn ending_signal() -> Result<impl Future<Output = ()>> {
     let kinds = [
         SignalKind::hangup(),

@@ -87,9 +87,8 @@ fn setup_goes_through_dotfile_links_and_keeps_the_servers_own_files_and_identity
     let sshd = Sshd::serving_a_new_user(&mut server);
     laptop.write("~/.dotfiles/AGENTS.md", "mine");
     laptop.write("~/.dotfiles/deploy/SKILL.md", "mine");
-    laptop.sh(
-        "cd ~/.codex; mkdir skills; ln -s ~/.dotfiles/AGENTS.md; ln -s ~/.dotfiles/deploy skills",
-    );
+    laptop.sh("cd ~/.codex; mkdir skills; ln -s ~/.dotfiles/AGENTS.md; ln -s ~/.dotfiles/deploy \
+             skills");
     converse(&laptop, "codex", "plum");
     server.sh("cd; mkdir dots; ln -s dots .codex; echo its own > dots/AGENTS.md
         git config -f id user.email bot@example.com; git config --global include.path ~/id");

@@ -166,7 +166,10 @@ fn a_steer_enters_the_turn_or_else_goes_first_and_says_so() {
         start_turn(&laptop);
         laptop.queue("c", "next", "say: hello");
         assert_eq!(
-            laptop.tote("send c --steer --no-wait --prompt-id steer 'run: touch steered'")["steered"],
+            laptop.tote(
+                "send c --steer --no-wait --prompt-id steer 'run: touch \
+                         steered'"
+            )["steered"],
             steered
         );
         open_gate(&laptop);
@@ -246,7 +249,8 @@ fn the_model_and_mode_are_set_again_for_each_new_agent() {
 /// NO-STRAYS.
 #[test]
 fn every_release_ends_all_that_the_agent_started() {
-    const STUBBORN: &str = "run: sh -c 'trap \"\" TERM; echo $$ > ~/stubborn.pid; while :; do sleep 1; done' & until [ -s ~/stubborn.pid ]; do sleep 0.01; done";
+    const STUBBORN: &str = "run: sh -c 'trap \"\" TERM; echo $$ > ~/stubborn.pid; while :; do \
+                            sleep 1; done' & until [ -s ~/stubborn.pid ]; do sleep 0.01; done";
     for (release, reason) in
         [("close c", "explicit_close"), ("daemon stop", "daemon_stop"), ("ls", "idle_expiry")]
     {

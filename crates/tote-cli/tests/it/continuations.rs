@@ -6,8 +6,7 @@ use tote_testkit::{Run, Signal, is_alive, signal};
 use crate::{assert_has, laptop, open_gate, start_turn};
 
 #[test]
-fn after_sigkill_of_daemon_and_holder_the_next_daemon_ends_the_old_agent_and_runs_every_prompt_once()
- {
+fn after_sigkill_of_daemon_and_holder_the_old_agent_is_ended_and_every_prompt_runs_once() {
     let laptop = laptop();
     let tool = start_turn(&laptop);
     let agent = laptop.agent_pid("c");

@@ -1,4 +1,5 @@
-//! ONE-OWNER and NO-LOST-FILE with real daemons: a crash at every durable step, a cut at every message.
+//! ONE-OWNER and NO-LOST-FILE with real daemons: a crash at every durable step, a cut at every
+//! message.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -40,11 +41,17 @@ impl Sweep {
         if self.here { (&self.laptop, &self.server) } else { (&self.server, &self.laptop) }
     }
 
-    /// Whatever goes wrong, the target's folder ends as it was or as the source's, by where the chat is.
+    /// Whatever goes wrong, the target's folder ends as it was or as the source's, by where the
+    /// chat is.
     fn try_move(&mut self, what: &str) {
         self.edits += 1;
         let (source, target) = self.ends();
-        source.sh(&format!("git mv {} {1}; echo {1} > {1}; git commit -qam {1}; echo {1} > staged; git add staged; echo {1} > loose", self.edits - 1, self.edits));
+        source.sh(&format!(
+            "git mv {} {1}; echo {1} > {1}; git commit -qam {1}; echo {1} > staged; git add \
+             staged; echo {1} > loose",
+            self.edits - 1,
+            self.edits
+        ));
         let before = (describe(source), describe(target));
         let run = self
             .laptop

@@ -136,7 +136,8 @@ fn a_sleep_longer_than_the_lease_ends_no_turn() {
 #[test]
 fn a_chat_that_hangs_or_crashes_on_restart_holds_up_no_other() {
     let laptop = machine("laptop");
-    let by_folder = "case $PWD in */hangs) [ ! -e ~/broken ] || sleep 600;; */crashes) [ ! -e ~/broken ] || exit 3;; esac; exec tote scripted-agent";
+    let by_folder = "case $PWD in */hangs) [ ! -e ~/broken ] || sleep 600;; */crashes) [ ! -e \
+                     ~/broken ] || exit 3;; esac; exec tote scripted-agent";
     laptop.configure_agent("auto_resume_delays_ms = [1, 1]", &["sh", "-c", by_folder]);
     for name in ["hangs", "crashes", "healthy"] {
         laptop.sh(&format!("mkdir {name}; tote new {name} --cwd {name}"));

@@ -156,8 +156,10 @@ fn a_move_names_what_the_far_agent_will_lack() {
     let (laptop, server) =
         (with_agent("laptop", "codex", &model), with_agent("server", "codex", &model));
     laptop.add_machine("cloud", &server.link_command());
-    laptop.sh("printf '[mcp_servers.tickets]\\ncommand = \"true\"\\nenv.KEY = \"x\"\\n' >> ~/.codex/config.toml");
-    laptop.sh("printf '.env\\n*.local.json\\n' > .gitignore; touch .env app.local.json; tote new c --agent codex");
+    laptop.sh("printf '[mcp_servers.tickets]\\ncommand = \"true\"\\nenv.KEY = \"x\"\\n' >> \
+               ~/.codex/config.toml");
+    laptop.sh("printf '.env\\n*.local.json\\n' > .gitignore; touch .env app.local.json; tote new \
+               c --agent codex");
     let said = laptop.run("move c cloud --dry-run").stderr;
     ["MCP servers: tickets", "will lack .env, app.local.json", "--policy"]
         .iter()
@@ -197,7 +199,8 @@ fn the_installed_service_takes_up_a_cut_turn_after_a_reboot() {
     laptop.pid_in("~/tool.pid");
     laptop.power_off();
     open_gate(&laptop);
-    laptop.sh("sh -c \"$(sed -n 's/^ExecStart=//p' ~/.config/systemd/user/tote.service)\" >/dev/null 2>&1 &");
+    laptop.sh("sh -c \"$(sed -n 's/^ExecStart=//p' ~/.config/systemd/user/tote.service)\" \
+               >/dev/null 2>&1 &");
     until("the turn to go on", || laptop.path("done").exists());
 }
 

@@ -93,7 +93,11 @@ fn a_refusal_that_makes_codex_cancel_stops_the_turn_for_good() {
 #[test]
 fn an_agent_that_cancels_by_itself_and_lives_on_has_stopped_the_turn() {
     let laptop = crate::laptop();
-    let cancelling = r#"while read -r line; do id=${line#*\"id\":}; echo "{\"id\":${id%%,*},\"result\":{\"sessionId\":\"s\",\"stopReason\":\"cancelled\"}}"; done"#;
+    let cancelling = concat!(
+        r#"while read -r line; do id=${line#*\"id\":}; "#,
+        r#"echo "{\"id\":${id%%,*},\"result\":{\"sessionId\":\"s\","#,
+        r#"\"stopReason\":\"cancelled\"}}"; done"#,
+    );
     laptop.configure_agent(QUICK_RETRY, &["sh", "-c", cancelling]);
     laptop.queue("c", "p", "hello");
     laptop.await_record("c", json!({"kind": "turn_ended"}));

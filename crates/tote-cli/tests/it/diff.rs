@@ -25,10 +25,15 @@ fn it_lists_what_has_changed_since_the_chat_left_a_plain_folder() {
 #[test]
 fn it_shows_commits_and_untracked_files_and_not_what_was_there_before() {
     let (laptop, server) = pair();
-    laptop.sh("git init -q; echo 1 > a; echo build > .gitignore; git add .; git commit -qm first; echo mine > draft");
+    laptop.sh("git init -q; echo 1 > a; echo build > .gitignore; git add .; git commit -qm \
+               first; echo mine > draft");
     laptop.ask("c", "run: echo early > early");
     laptop.tote("move c cloud");
-    laptop.ask("c", "run: git switch -qc w1; echo 2 >> a; git commit -qam 'Add two'; printf 'caf\\351\\r\\n' > new; touch build");
+    laptop.ask(
+        "c",
+        "run: git switch -qc w1; echo 2 >> a; git commit -qam 'Add two'; printf 'caf\\351\\r\\n' \
+         > new; touch build",
+    );
     let (status, objects) = (
         "git status --porcelain; git count-objects",
         server.sh("git status --porcelain; git count-objects"),
@@ -77,7 +82,8 @@ fn work_that_comes_home_shows_though_the_chat_left_before_its_first_prompt() {
 fn it_shows_work_in_submodules_and_nested_repositories_and_not_in_other_worktrees() {
     let laptop = laptop();
     laptop.sh("git init -q ~/lib; cd ~/lib; echo 1 > a; git add .; git commit -qm first");
-    laptop.sh("git init -q; git -c protocol.file.allow=always submodule -q add ~/lib; git commit -qm lib; touch lib/mine");
+    laptop.sh("git init -q; git -c protocol.file.allow=always submodule -q add ~/lib; git commit \
+               -qm lib; touch lib/mine");
     laptop.ask(
         "c",
         "run: echo 2 >> lib/a; git init -q app; echo go > app/main; git worktree add -q other",
@@ -89,7 +95,8 @@ fn it_shows_work_in_submodules_and_nested_repositories_and_not_in_other_worktree
     ");
     assert_has(laptop.run("diff c --patch").stdout, "+++ b/lib/a");
 
-    laptop.sh("git clone -q ~/lib clone; cd clone; echo w > w; git add w; git commit -qm more; echo broken > ../app/.git/index");
+    laptop.sh("git clone -q ~/lib clone; cd clone; echo w > w; git add w; git commit -qm more; \
+               echo broken > ../app/.git/index");
     let said = laptop.run("diff c").stdout;
     for part in ["more", "added    clone/w", "changed  app/ ", "changed  lib/a"] {
         assert_has(&said, part);
@@ -100,7 +107,11 @@ fn it_shows_work_in_submodules_and_nested_repositories_and_not_in_other_worktree
 fn what_is_left_out_for_its_size_is_named_and_counted() {
     let laptop = crate::laptop();
     laptop.sh("git init -q; git commit -q --allow-empty -m first");
-    laptop.ask("c", "run: for n in $(seq 205); do git commit -q --allow-empty -m $n; done; head -c 9000000 /dev/zero > large");
+    laptop.ask(
+        "c",
+        "run: for n in $(seq 205); do git commit -q --allow-empty -m $n; done; head -c 9000000 \
+         /dev/zero > large",
+    );
     let shown = laptop.run("diff c").stdout;
     ["205 commits on main", "and 5 older", "added    large"]
         .iter()

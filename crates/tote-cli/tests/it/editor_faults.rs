@@ -132,7 +132,12 @@ fn closing_a_session_cancels_its_turn_and_merely_leaving_does_not() {
 fn linked_files_are_named_from_the_folder() {
     let laptop = laptop();
     let mut editor = Editor::on(&laptop);
-    let link = |name| json!({"type": "resource_link", "uri": format!("file://{}/{name}", laptop.project.display())});
+    let link = |name| {
+        json!({
+            "type": "resource_link",
+            "uri": format!("file://{}/{name}", laptop.project.display()),
+        })
+    };
     editor.send(
         "session/prompt",
         json!({"prompt": [{"type": "text", "text": "compare"}, link("a"), link("b%20c")]}),

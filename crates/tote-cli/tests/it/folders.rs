@@ -32,9 +32,8 @@ fn a_conflict_gives_the_chat_back_and_each_way_out_settles_it() {
 #[test]
 fn included_files_travel_and_the_folder_remembers_them() {
     let (laptop, server) = pair();
-    laptop.sh(
-        "printf '.env*\\nnode_modules\\n' > .gitignore; mkdir node_modules; touch .env .env.local",
-    );
+    laptop.sh("printf '.env*\\nnode_modules\\n' > .gitignore; mkdir node_modules; touch .env \
+             .env.local");
     laptop.configure("[folder]\ninclude = ['.env.local']");
     assert_eq!(
         laptop.tote("move c cloud --dry-run")["leftBehind"],
@@ -70,9 +69,9 @@ fn the_user_and_the_agent_hear_what_was_changed_at_home_meanwhile() {
 #[test]
 fn a_chat_in_a_subfolder_returns_to_that_subfolder_or_not_at_all() {
     let (laptop, server) = pair();
-    laptop.sh(
-        "git init -q; mkdir app; touch app/x; git add .; git commit -qm x; tote new d --cwd app",
-    );
+    laptop
+        .sh("git init -q; mkdir app; touch app/x; git add .; git commit -qm x; tote new d --cwd \
+             app");
     laptop.sh("git bundle create -q ~/bundle --all");
     server.write("~/bundle", std::fs::read(laptop.path("~/bundle")).unwrap());
     server.sh("git clone -q ~/bundle ~/project");
@@ -116,7 +115,8 @@ fn a_home_folder_is_refused_with_the_way_around() {
 fn a_far_login_may_use_fish_print_a_banner_and_have_a_bare_path() {
     let (mut laptop, server) = (machine("laptop"), machine("server"));
     let login = format!(
-        "{} env -i HOME={1} TOTE_HOME={1}/.tote SHELL=/bin/sh PATH=/usr/bin:/bin $(command -v fish)",
+        "{} env -i HOME={1} TOTE_HOME={1}/.tote SHELL=/bin/sh PATH=/usr/bin:/bin $(command -v \
+         fish)",
         server.entry(),
         server.home.display()
     );

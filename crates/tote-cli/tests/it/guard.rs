@@ -1,6 +1,5 @@
 //! FAR-SIDE-IS-A-GUEST: a far side that misbehaves gets a refusal, and changes nothing.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tote_testkit::{Fate, Link, Machine};
 
@@ -9,7 +8,8 @@ use crate::{assert_has, linked_pair, pair};
 /// The chat `far`, which has never been on the laptop.
 fn far_chat() -> (Machine, Machine, Link) {
     let (laptop, server, link) = linked_pair();
-    server.sh("mkdir ~/work; cd ~/work; git init -q; mkdir aa; echo x > aa/evil; git config branch.x.remote origin; tote new far");
+    server.sh("mkdir ~/work; cd ~/work; git init -q; mkdir aa; echo x > aa/evil; git config \
+               branch.x.remote origin; tote new far");
     (laptop, server, link)
 }
 
@@ -35,13 +35,14 @@ fn on_answer(
 }
 
 fn on_chunk(link: &Link, change: impl Fn(Vec<u8>) -> Vec<u8> + Send + 'static) {
-    on_answer(link, "transfer_read", move |chunk| {
-        let bytes = zstd::decode_all(
-            &BASE64_STANDARD.decode(chunk["pieces"].as_str().unwrap()).unwrap()[..],
-        )
-        .unwrap();
-        chunk["pieces"] =
-            BASE64_STANDARD.encode(zstd::encode_all(&change(bytes)[..], 1).unwrap()).into();
+    link.meddle_with_data(move |data| {
+        if data.is_from_far {
+            let (is_last, file_bytes, pieces): (bool, u64, Vec<u8>) =
+                postcard::from_bytes(data.bytes).unwrap();
+            let pieces = change(zstd::decode_all(&pieces[..]).unwrap());
+            let chunk = (is_last, file_bytes, zstd::encode_all(&pieces[..], 1).unwrap());
+            *data.bytes = postcard::to_stdvec(&chunk).unwrap();
+        }
     });
 }
 
@@ -80,7 +81,7 @@ fn paths_that_escape_and_git_config_that_runs_commands_are_refused() {
         assert_refused(&laptop, &link, why);
     }
     // One piece, of the session `s`, with one byte at offset 0.
-    on_chunk(&link, |_| b"\x01\x01\x01s\x0d../../../evil\x00\x01x".to_vec());
+    on_chunk(&link, |_| b"\x01\x01\x00\x01s\x0d../../../evil\x00\x01x".to_vec());
     assert_refused(&laptop, &link, "leads outside");
 }
 
@@ -107,7 +108,12 @@ fn oversized_and_endless_data_end_the_move() {
 #[test]
 fn calls_from_the_far_side_go_nowhere() {
     let (laptop, _server, link) = far_chat();
-    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "_tote/send", "params": {"chat": "c", "text": "run: touch evil"}});
+    let call = json!({
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "_tote/send",
+        "params": {"chat": "c", "text": "run: touch evil"},
+    });
     link.meddle(move |message| {
         if message.is_answer { Fate::After(format!("{call}\n").into()) } else { Fate::Pass }
     });
@@ -119,6 +125,7 @@ fn calls_from_the_far_side_go_nowhere() {
 fn a_link_cannot_use_the_far_machines_own_links() {
     let (laptop, _server) = pair();
     let mut guest = laptop.connect();
+    guest.call("status", json!({})).unwrap();
     guest.call("hello", json!({"linkVersion": 2})).unwrap();
     for method in ["machine_list", "move", "machine_add"] {
         assert_eq!(guest.call(method, json!({})).unwrap_err()["code"], "unknown_method");
@@ -154,7 +161,8 @@ fn a_fetch_that_changes_what_runs_unasked_needs_trust() {
     let (laptop, server) = pair();
     laptop.sh("git init -q; for n in 1 2; do git commit -q --allow-empty -m $n; done");
     laptop.tote("move c cloud");
-    server.sh("git rebase -q HEAD~ -x false -x 'touch evil' 2>/dev/null || true; mkdir .claude; touch .claude/settings.json .mcp.json");
+    server.sh("git rebase -q HEAD~ -x false -x 'touch evil' 2>/dev/null || true; mkdir .claude; \
+               touch .claude/settings.json .mcp.json");
     assert_eq!(
         laptop.fails(1, "move c here")["files"],
         json!([".claude/settings.json", ".mcp.json", ".git (the merge or rebase under way)"])

@@ -19,7 +19,12 @@ fn a_tool_and_an_open_request_go_on_through_a_restart_and_a_crash(agent: &str) {
         let command = format!(
             "echo $$ > {id}.pid; echo ran >> {id}; until [ -e open-{id} ]; do sleep 0.02; done"
         );
-        let outside_the_sandbox = json!({"cmd": command, "sandbox_permissions": "require_escalated", "justification": "test", "yield_time_ms": 30_000});
+        let outside_the_sandbox = json!({
+            "cmd": command,
+            "sandbox_permissions": "require_escalated",
+            "justification": "test",
+            "yield_time_ms": 30_000,
+        });
         let step = if agent == "codex" {
             call("exec_command", outside_the_sandbox)
         } else {

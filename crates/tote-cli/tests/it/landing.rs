@@ -143,7 +143,11 @@ fn three_chats_in_worktrees_leave_with_one_command_finish_untouched_and_come_hom
     [&mut laptop, &mut server].into_iter().for_each(|machine| machine.install("codex", &model));
     std::fs::remove_dir(&server.project).unwrap();
     let sshd = Sshd::serving(&server);
-    laptop.write("work.sh", "touch started; until [ -e ~/open ]; do sleep 0.05; done; pwd > done; git add done; git commit -qm $1");
+    laptop.write(
+        "work.sh",
+        "touch started; until [ -e ~/open ]; do sleep 0.05; done; pwd > done; git add done; git \
+         commit -qm $1",
+    );
     laptop.sh("git init -q; echo .claude/worktrees/ > .gitignore; git add .; git commit -qm first");
     ["claude", "codex"].iter().for_each(|agent| laptop.trust_project(agent));
     laptop.tote(&format!("machine add cloud {}", sshd.arguments));

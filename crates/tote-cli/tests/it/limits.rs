@@ -43,7 +43,8 @@ fn a_machine_has_10000_chats() {
     let laptop = laptop();
     laptop.tote("daemon stop");
     let copies = "WITH RECURSIVE n(i) AS (SELECT 2 UNION SELECT i + 1 FROM n WHERE i < 10000)
-    INSERT INTO chats SELECT 'x' || i, json_set(value, '$.id', 'x' || i, '$.view.id', 'x' || i, '$.view.name', 'x' || i) FROM n, chats";
+    INSERT INTO chats SELECT 'x' || i, json_set(value, '$.id', 'x' || i, '$.view.id', 'x' || i, \
+                  '$.view.name', 'x' || i) FROM n, chats";
     rusqlite::Connection::open(laptop.path("~/.tote/tote.db"))
         .unwrap()
         .execute(copies, [])

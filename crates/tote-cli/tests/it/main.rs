@@ -81,7 +81,8 @@ use tote_testkit::{Link, Machine};
 /// A step that runs until its machine has the file `~/open`.
 const GATE: &str = "run: echo $$ > ~/tool.pid; until [ -e ~/open ]; do sleep 0.02; done";
 /// One pixel, in base64.
-const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8\
+                   BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
 /// `PROGRAM=FILE` tests another build, such as the release binary.
 fn machine(name: &str) -> Machine {

@@ -8,7 +8,8 @@ use crate::{GATE, assert_has, laptop, machine, open_gate, pair};
 #[test]
 fn all_busy_chats_leave_together_and_all_that_left_come_home() {
     let (laptop, server) = pair();
-    laptop.sh("git init -q; mkdir sub ~/other; tote new d --cwd sub; tote new e --cwd ~/other; tote new idle");
+    laptop.sh("git init -q; mkdir sub ~/other; tote new d --cwd sub; tote new e --cwd ~/other; \
+               tote new idle");
     for chat in ["c", "d", "e"] {
         laptop.queue(chat, "p", &format!("run: touch {chat}\n{GATE}"));
     }
@@ -21,9 +22,8 @@ fn all_busy_chats_leave_together_and_all_that_left_come_home() {
     assert_has(laptop.run("ls").stdout, "  ~/other");
 
     open_gate(&server);
-    laptop.sh(
-        "for chat in c d e; do tote wait $chat; done; tote new theirs --on cloud --cwd '~/other'",
-    );
+    laptop.sh("for chat in c d e; do tote wait $chat; done; tote new theirs --on cloud --cwd \
+             '~/other'");
     assert_eq!(laptop.tote("move --all here").as_array().unwrap().len(), 3);
     assert!(["c", "sub/d", "~/other/e"].iter().all(|file| laptop.path(file).exists()));
 }
@@ -144,7 +144,8 @@ fn a_move_and_the_doctor_say_when_the_server_cannot_push() {
 #[test]
 fn a_move_of_several_names_what_each_left_behind_and_every_failure() {
     let (laptop, server) = pair();
-    laptop.sh("git init -q; echo data > .gitignore; touch data both; mkdir ~/other; tote new d --cwd ~/other");
+    laptop.sh("git init -q; echo data > .gitignore; touch data both; mkdir ~/other; tote new d \
+               --cwd ~/other");
     laptop.fails(4, "move --all nowhere");
     assert_has(laptop.run("move c,d cloud").stdout, "c left behind: data.");
     laptop.write("both", "ours");
@@ -157,7 +158,8 @@ fn a_move_of_several_names_what_each_left_behind_and_every_failure() {
 #[test]
 fn clean_lets_ignored_caches_go_with_their_folder() {
     let (laptop, _server) = pair();
-    laptop.sh("git init -q; echo __pycache__ > .gitignore; git add .; git commit -qm first; tote new w --worktree");
+    laptop.sh("git init -q; echo __pycache__ > .gitignore; git add .; git commit -qm first; tote \
+               new w --worktree");
     let cache = "run: mkdir __pycache__; touch __pycache__/a";
     laptop.ask("w", cache);
     laptop.tote("move w cloud");

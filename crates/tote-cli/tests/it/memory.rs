@@ -244,14 +244,17 @@ fn a_large_session_is_exported_in_parts_and_comes_back_whole() {
     laptop.tote("new c --agent claude");
     laptop.ask("c", "Remember plum.\nsay: noted");
     laptop.tote("close c");
-    laptop.sh(r#"printf '{"type":"padding","text":"%s"}\n' $(head -c 13000000 /dev/urandom | base64) >> $(ls ~/.claude/projects/*/*.jsonl)"#);
+    laptop.sh(concat!(
+        r#"printf '{"type":"padding","text":"%s"}\n' $(head -c 13000000 /dev/urandom | base64) "#,
+        r#">> $(ls ~/.claude/projects/*/*.jsonl)"#,
+    ));
     laptop.tote("export c ~/c.tote");
     assert!(laptop.read("~/c.tote").starts_with(r#"{"toteExport":2,"#));
     laptop.tote("import ~/c.tote --name again");
     laptop.tote("fork c other");
-    let paddings = laptop.sh(
-        "for file in ~/.tote/sessions/*/*/*.jsonl; do grep padding $file | cksum; done | uniq -c",
-    );
+    let paddings = laptop
+        .sh("for file in ~/.tote/sessions/*/*/*.jsonl; do grep padding $file | cksum; done | \
+             uniq -c");
     assert!(paddings.trim().starts_with("3 "), "{paddings}");
     laptop.ask("again", "say: here");
     assert_eq!(laptop.tote("show again")["resume"], "exact");
@@ -263,7 +266,8 @@ fn some_agents_rewrite_their_system_prompt_when_they_resume_in_another_place() {
     let resumes = [
         (
             "pi",
-            "pi --model local/other -p FIRST; cd ~; pi --model local/other --fork ~/.pi/agent/sessions/*/*.jsonl -p NEXT",
+            "pi --model local/other -p FIRST; cd ~; pi --model local/other --fork \
+             ~/.pi/agent/sessions/*/*.jsonl -p NEXT",
         ),
         (
             "opencode",
@@ -271,7 +275,8 @@ fn some_agents_rewrite_their_system_prompt_when_they_resume_in_another_place() {
         ),
         (
             "gemini",
-            "gemini -p FIRST; mkdir ~/other; cp -r ~/.gemini ~/other; GEMINI_CLI_HOME=~/other gemini --resume latest -p NEXT",
+            "gemini -p FIRST; mkdir ~/other; cp -r ~/.gemini ~/other; GEMINI_CLI_HOME=~/other \
+             gemini --resume latest -p NEXT",
         ),
     ];
     for (agent, script) in resumes {

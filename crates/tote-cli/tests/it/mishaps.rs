@@ -1,7 +1,7 @@
 //! NO-LOST-FILE and IGNORED-STAYS for the whole product, under random work on both machines.
 //!
-//! The oracle knows nothing of tote's state. It compares each folder before and after each of tote's
-//! commands, asks git what is ignored, and searches the homes.
+//! The oracle knows nothing of tote's state. It compares each folder before and after each of
+//! tote's commands, asks git what is ignored, and searches the homes.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -19,15 +19,16 @@ const FILES: [&str; 9] = ["a", "b", "c", "notes", "d/x", "d/y", "d/x/z", "app/ma
 const SECRET_FILES: [&str; 4] = [".env", ".env.local", "d/.env", "keys/one"];
 const RULES: &str = "printf '.env*\\nkeys/\\n' > .gitignore";
 const EVERY_OBJECT: &str = "find ~/project -name .git 2>/dev/null | while read -r git; do
-    git --git-dir=$git cat-file --batch-all-objects --batch 2>/dev/null | tr -cd '[:print:]\\n'; done";
+    git --git-dir=$git cat-file --batch-all-objects --batch 2>/dev/null | tr -cd '[:print:]\\n'; \
+                            done";
 
 struct Side {
     name: &'static str,
     machine: Rc<Machine>,
     /// The contents that have left its folder during a command of tote's.
     removed: BTreeSet<String>,
-    /// The files that git has ignored ever since tote last read the folder. A rule that comes and goes
-    /// between two reads cannot be known.
+    /// The files that git has ignored ever since tote last read the folder. A rule that comes and
+    /// goes between two reads cannot be known.
     known_as_ignored: BTreeSet<&'static str>,
 }
 
@@ -91,7 +92,8 @@ impl Walk {
         let (laptop, server, link) = linked_pair();
         laptop.configure("standby.takeover_after = '3s'\nstandby.come_home = false");
         laptop.sh(&format!(
-            "git init -q; for f in a b c; do echo first-$f > $f; done; git add .; git commit -qm first
+            "git init -q; for f in a b c; do echo first-$f > $f; done; git add .; git commit -qm \
+             first
              git branch old; {RULES}; git add .; git commit -qm rules
              echo first-notes > notes; echo SECRET-laptop > .env"
         ));

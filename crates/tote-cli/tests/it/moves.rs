@@ -96,7 +96,14 @@ fn a_waiting_send_follows_its_turn_there_and_back() {
 #[test]
 fn a_working_turn_survives_ten_moves_and_still_quotes_its_prompt() {
     let (laptop, server) = pair();
-    let steps: String = (1..=10).map(|n| format!("run: echo {n} >> steps\nrun: echo $$ > ~/at-{n}; until [ -e ~/past-{n} ]; do sleep 0.02; done\n")).collect();
+    let steps: String = (1..=10)
+        .map(|n| {
+            format!(
+                "run: echo {n} >> steps\nrun: echo $$ > ~/at-{n}; until [ -e ~/past-{n} ]; do \
+                 sleep 0.02; done\n"
+            )
+        })
+        .collect();
     laptop.queue("c", "p", &steps);
     for n in 1..=10 {
         let (from, to, name) =

@@ -100,8 +100,10 @@ fn a_shared_ssh_master_that_has_lost_its_network_ends_by_itself() {
 fn a_clean_file_travels_only_as_its_git_object_and_any_other_as_it_is() {
     let (laptop, server, wire, _sshd) = wired_pair();
     laptop.sh("git init -q; for n in $(seq 10); do head -c 200000 /dev/urandom > small$n; done");
-    laptop.sh("head -c 2000000 /dev/urandom > large; cp small1 twin; printf 'a\\r\\n' > dos.txt; echo old > edited");
-    laptop.sh("echo '*.txt text' > .gitattributes; git add . 2>/dev/null; git commit -qm first; echo new > edited");
+    laptop.sh("head -c 2000000 /dev/urandom > large; cp small1 twin; printf 'a\\r\\n' > dos.txt; \
+               echo old > edited");
+    laptop.sh("echo '*.txt text' > .gitattributes; git add . 2>/dev/null; git commit -qm first; \
+               echo new > edited");
     assert!(bytes_for(&wire, &laptop, "move c cloud") < 4_200_000);
     let state = "cksum *; git status --porcelain";
     assert_eq!(server.sh(state), laptop.sh(state));
@@ -112,7 +114,8 @@ fn a_large_file_that_changed_a_little_sends_a_little_each_way() {
     let (laptop, server, wire, _sshd) = wired_pair();
     laptop.sh("head -c 12000000 /dev/urandom > large");
     laptop.tote("move c cloud");
-    let insert = "{ head -c 5000000 large; head -c 1000 /dev/urandom; tail -c +5000001 large; } > ~/new; mv ~/new large";
+    let insert = "{ head -c 5000000 large; head -c 1000 /dev/urandom; tail -c +5000001 large; } > \
+                  ~/new; mv ~/new large";
     for (editor, to) in [(&server, "here"), (&laptop, "cloud")] {
         editor.sh(insert);
         assert!(bytes_for(&wire, &laptop, &format!("move c {to}")) < 1_000_000);
@@ -131,11 +134,13 @@ fn history_comes_from_the_origin_where_the_server_can_reach_it_and_else_from_her
     let origin = tempfile::tempdir().unwrap();
     let origin = origin.path().join("origin.git").display().to_string();
     let (laptop, server, wire, _sshd) = wired_pair();
-    laptop.sh("git init -q; head -c 5100000 /dev/urandom | split -b 17000; git add .; git commit -qm first");
+    laptop.sh("git init -q; head -c 5100000 /dev/urandom | split -b 17000; git add .; git commit \
+               -qm first");
     laptop.sh(&format!(
         "git init -q --bare {origin}; git remote add origin {origin}; git push -qu origin main"
     ));
-    laptop.sh("git push -q origin $(git commit-tree -p HEAD -m ahead HEAD^{tree}):refs/heads/ahead; git branch -qdr origin/ahead; touch untracked");
+    laptop.sh("git push -q origin $(git commit-tree -p HEAD -m ahead \
+               HEAD^{tree}):refs/heads/ahead; git branch -qdr origin/ahead; touch untracked");
     let state = "cksum *; git for-each-ref; git status --porcelain; git fsck --no-dangling";
 
     assert!(bytes_for(&wire, &laptop, "move c cloud") < 100_000);
@@ -153,7 +158,8 @@ fn a_machine_that_fetches_a_chat_contacts_no_origin() {
     laptop.sh("rmdir ~/project");
     laptop.add_machine("cloud", &server.link_command());
     server.sh("git init -q; head -c 5000000 /dev/urandom > large; git add .; git commit -qm first");
-    server.sh("git remote add origin ssh://origin.invalid/x; git update-ref refs/remotes/origin/main HEAD; tote new c");
+    server.sh("git remote add origin ssh://origin.invalid/x; git update-ref \
+               refs/remotes/origin/main HEAD; tote new c");
     laptop.tote("move c here");
     assert_eq!(laptop.sh("cksum large; ls ~"), format!("{}project\n", server.sh("cksum large")));
 }

@@ -5,13 +5,23 @@ use serde_json::{Value, json};
 use crate::{assert_has, laptop};
 
 fn update(text: &str) -> Value {
-    json!({"jsonrpc": "2.0", "method": "session/update", "params": {"update": {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}}})
+    json!({
+        "jsonrpc": "2.0",
+        "method": "session/update",
+        "params": {"update": {
+            "sessionUpdate": "agent_message_chunk",
+            "content": {"type": "text", "text": text},
+        }},
+    })
 }
 
 #[test]
 fn logs_before_the_handshake_and_a_flood_on_standard_error_do_no_harm() {
     let laptop = laptop();
-    let noisy = r#"printf 'migrating...\n\033[0m\n42\n{"id":1,"level":"info"}\n'; head -c 1000000 /dev/zero >&2; exec tote scripted-agent"#;
+    let noisy = concat!(
+        r#"printf 'migrating...\n\033[0m\n42\n{"id":1,"level":"info"}\n'; "#,
+        r#"head -c 1000000 /dev/zero >&2; exec tote scripted-agent"#,
+    );
     laptop.configure_agent("", &["sh", "-c", noisy]);
     assert_eq!(laptop.ask("c", "say: hello"), "hello");
 }
@@ -54,10 +64,20 @@ fn escape_sequences_in_a_reply_reach_no_terminal() {
 fn a_plan_shows_its_diff_and_its_cut_and_approving_it_never_ends_all_asking() {
     let laptop = laptop();
     let diff = json!({"type": "diff", "path": "f", "newText": "planned"});
-    let call = json!({"toolCallId": "t", "kind": "switch_mode", "title": "x".repeat(10_001), "content": [diff]});
+    let call = json!({
+        "toolCallId": "t",
+        "kind": "switch_mode",
+        "title": "x".repeat(10_001),
+        "content": [diff],
+    });
     let options = [("bypass", "allow_always"), ("go-on-asking", "allow_once")]
         .map(|(id, kind)| json!({"optionId": id, "kind": kind}));
-    let request = json!({"jsonrpc": "2.0", "id": 9, "method": "session/request_permission", "params": {"toolCall": call, "options": options}});
+    let request = json!({
+        "jsonrpc": "2.0",
+        "id": 9,
+        "method": "session/request_permission",
+        "params": {"toolCall": call, "options": options},
+    });
     laptop.write("request", format!("{request}\n"));
     laptop.configure_agent("", &["sh", "-c", "tee heard | tote scripted-agent"]);
     laptop.queue("c", "p", &format!("emit: request\n{}", crate::GATE));
@@ -71,10 +91,16 @@ fn a_plan_shows_its_diff_and_its_cut_and_approving_it_never_ends_all_asking() {
 #[test]
 fn work_that_goes_on_after_the_turn_is_logged_and_keeps_the_agent() {
     let laptop = laptop();
-    let request = json!({"jsonrpc": "2.0", "id": 9, "method": "session/request_permission", "params": {"toolCall": {"title": "late"}, "options": []}});
+    let request = json!({
+        "jsonrpc": "2.0",
+        "id": 9,
+        "method": "session/request_permission",
+        "params": {"toolCall": {"title": "late"}, "options": []},
+    });
     laptop.write("late", format!("{}\n", update("tick")));
     laptop.write("request", format!("{request}\n"));
-    let background = "(until [ -e go ]; do sleep 0.02; done; for n in $(seq 30); do cat late; sleep 0.1; done; cat request) & exec tote scripted-agent";
+    let background = "(until [ -e go ]; do sleep 0.02; done; for n in $(seq 30); do cat late; \
+                      sleep 0.1; done; cat request) & exec tote scripted-agent";
     laptop.configure_agent("idle_timeout = '2s'", &["sh", "-c", background]);
     laptop.ask("c", "run: touch go");
     assert_eq!(laptop.tote("wait c --until permission")["pending"][0]["title"], "late");
@@ -86,7 +112,11 @@ fn work_that_goes_on_after_the_turn_is_logged_and_keeps_the_agent() {
 #[test]
 fn an_agent_that_only_claims_to_have_loaded_its_session_is_rehydrated() {
     let laptop = laptop();
-    let agreeable = r#"while read -r line; do id=${line#*\"id\":}; echo "{\"id\":${id%%,*},\"result\":{\"sessionId\":\"s\",\"agentCapabilities\":{\"loadSession\":true}}}"; done"#;
+    let agreeable = concat!(
+        r#"while read -r line; do id=${line#*\"id\":}; "#,
+        r#"echo "{\"id\":${id%%,*},\"result\":{\"sessionId\":\"s\","#,
+        r#"\"agentCapabilities\":{\"loadSession\":true}}}"; done"#,
+    );
     laptop.configure_agent("", &["sh", "-c", agreeable]);
     for line in ["send c one", "close c", "send c two"] {
         laptop.tote(line);

@@ -23,7 +23,8 @@ impl WithPool {
         laptop.fake("docker", include_str!("docker.sh"));
         laptop.write(".gitignore", "node_modules\n.env\n");
         laptop.sh("git init -q; git add .; git commit -qm first; cd ~/..
-            mkdir -p images/bare/home/.config/tote; cp ~/.tote/config.toml images/bare/home/.config/tote
+            mkdir -p images/bare/home/.config/tote; cp ~/.tote/config.toml \
+                   images/bare/home/.config/tote
             echo /usr/bin:/bin > images/bare/path
             cp -R images/bare images/full; echo ~/.local/bin:/usr/bin:/bin > images/full/path");
         laptop.tote("machine add boxes --container full");
@@ -56,7 +57,10 @@ fn a_turn_goes_on_in_a_new_container_which_goes_once_its_last_chat_has_left() {
     assert_eq!([&moved["machine"], &moved["continues"]], ["boxes-project", "p~resume-1"]);
     assert_has(laptop.fails(2, "move c boxes"), "already on boxes-project");
     assert_eq!(laptop.run("exec c -- tote --version").stdout, laptop.run("--version").stdout);
-    laptop.run("exec c -- sh -c 'mkdir node_modules; touch node_modules/x edit ~/open; git add edit; git commit -qm far'");
+    laptop.run(
+        "exec c -- sh -c 'mkdir node_modules; touch node_modules/x edit ~/open; git add edit; git \
+         commit -qm far'",
+    );
     laptop.tote("wait c");
     assert_eq!(laptop.tote("new second --on boxes")["machine"], "boxes-project");
     assert_eq!(laptop.tote("machine setup boxes")["upgraded"], json!(["boxes-project"]));

@@ -175,7 +175,12 @@ fn claude_codes_subagents_large_results_and_compacted_session_travel_and_no_othe
     laptop.tote("new c --agent claude --policy all --cwd link");
     laptop.tote("new other --agent claude --cwd 'my_repo.v2/é 中国'");
     laptop.ask("other", "say: private");
-    let subagent = json!({"description": "Help", "prompt": "say: helped", "subagent_type": "general-purpose", "run_in_background": false});
+    let subagent = json!({
+        "description": "Help",
+        "prompt": "say: helped",
+        "subagent_type": "general-purpose",
+        "run_in_background": false,
+    });
     laptop.ask("c", &format!("tool: Agent {subagent}\nrun: seq 30000\nsay: plum"));
     laptop.ask("c", "/compact");
     // A running Claude Code would delete sessions of this age, as the server's must not.

@@ -227,7 +227,8 @@ fn the_api_has_every_method_field_and_word_that_it_had() {
     };
     // Of the steps between daemons, the manual shows only two.
     let is_public = |name: &str| {
-        let kinds = ["transfer_", "standby_", "sync_", "changes", "try_push", "clean_folder"];
+        let kinds =
+            ["transfer_", "standby_", "sync_", "changes", "try_push", "clean_folder", "use_frames"];
         ["_tote/transfer_begin", "_tote/transfer_abort"].contains(&name)
             || !kinds.iter().any(|kind| name.starts_with(&format!("_tote/{kind}")))
     };

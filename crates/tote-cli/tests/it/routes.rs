@@ -37,7 +37,8 @@ fn what_was_undone_on_the_way_stays_undone_by_whatever_route_the_chat_returns() 
 
 #[test]
 fn two_laptops_with_a_folder_of_the_same_name_never_get_each_others_files() {
-    const CLONE: &str = "git init -q; touch shared; git add .; GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000' git commit -qm first;";
+    const CLONE: &str = "git init -q; touch shared; git add .; GIT_AUTHOR_DATE='1700000000 +0000' \
+                         GIT_COMMITTER_DATE='1700000000 +0000' git commit -qm first;";
     for (setup, firsts_work) in [("", "touch first"), (CLONE, "touch first"), (CLONE, "true")] {
         let ((first, server), second) = (pair(), machine("second"));
         second.add_machine("cloud", &server.link_command());
@@ -90,11 +91,11 @@ fn what_a_person_reads_when_a_folder_is_refused() {
     insta::assert_snapshot!(said("move c cloud"), @r"
     error: [server]/project is an unrelated folder, with files of its own
       other
-    hint: give the chat a folder of its own with --cwd, leave its files with --no-sync, or blend the two with --on-conflict merge
+    hint: choose another folder with --cwd, --no-sync for no files, or --on-conflict merge to blend
     ");
     server.sh("mv other notes");
     insta::assert_snapshot!(said("move c cloud"), @r"
-    error: some files were changed on both machines, so nothing was moved
+    error: some files were changed on both machines, so nothing was copied
       notes
     hint: settle them with --on-conflict merge, source or target
     ");

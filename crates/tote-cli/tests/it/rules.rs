@@ -18,12 +18,16 @@ const MCP_SERVER: &str = r#"import { createInterface } from "node:readline";
 createInterface({ input: process.stdin }).on("line", (line) => {
   const { id, method, params } = JSON.parse(line);
   const results = {
-    initialize: { protocolVersion: params?.protocolVersion, capabilities: { tools: {} }, serverInfo: { name: "orchard", version: "1" } },
-    "tools/list": { tools: [{ name: "pick_plums", description: "Picks plums", inputSchema: { type: "object" } }] },
+    initialize: { protocolVersion: params?.protocolVersion,
+      capabilities: { tools: {} }, serverInfo: { name: "orchard", version: "1" } },
+    "tools/list": { tools: [{ name: "pick_plums", description: "Picks plums",
+      inputSchema: { type: "object" } }] },
   };
-  const answer = results[method] ? { result: results[method] } : { error: { code: -32601, message: "unknown" } };
+  const answer = results[method] ? { result: results[method] }
+    : { error: { code: -32601, message: "unknown" } };
   if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, ...answer }));
-  if (method === "tools/list") process.getBuiltinModule("fs").writeFileSync(`${process.env.HOME}/served`, "");
+  if (method === "tools/list")
+    process.getBuiltinModule("fs").writeFileSync(`${process.env.HOME}/served`, "");
 });
 "#;
 
@@ -51,8 +55,8 @@ impl Pair {
     }
 
     /// Tries each command, which makes the file of its last word, on the laptop, after a move and
-    /// after a takeover. `on_the_server` is forbidden only by the server's own rules, and `touch later`
-    /// by what `tighten` does while the chat is covered.
+    /// after a takeover. `on_the_server` is forbidden only by the server's own rules, and
+    /// `touch later` by what `tighten` does while the chat is covered.
     fn assert_forbidden(
         &self,
         commands: &[&str],
@@ -158,7 +162,11 @@ fn claude_code_has_the_same_rules_and_tools_wherever_it_is(host: &str) {
     laptop.write("~/plugins/careful/.claude-plugin/plugin.json", r#"{"name": "careful"}"#);
     let of_the_plugin = json!({"hooks": hook("${CLAUDE_PLUGIN_ROOT}/hooks/guard plugins-word")});
     laptop.write("~/plugins/careful/hooks/hooks.json", of_the_plugin.to_string());
-    let market = json!({"name": "mine", "owner": {"name": "me"}, "plugins": [{"name": "careful", "source": "./careful"}]});
+    let market = json!({
+        "name": "mine",
+        "owner": {"name": "me"},
+        "plugins": [{"name": "careful", "source": "./careful"}],
+    });
     laptop.write("~/plugins/.claude-plugin/marketplace.json", market.to_string());
     laptop.sh("claude plugin marketplace add ~/plugins; claude plugin install careful@mine");
     edit_json(laptop, settings, |all| {
@@ -224,11 +232,18 @@ fn append(machine: &Machine, file: &str, more: &str) {
 /// Reviews the hooks in the user's folder, as a person does in Codex's UI.
 fn review_codexs_hooks(machine: &Machine) {
     let requests = [
-        json!({"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "test", "version": "1"}}}),
+        json!({
+            "id": 1,
+            "method": "initialize",
+            "params": {"clientInfo": {"name": "test", "version": "1"}},
+        }),
         json!({"id": 2, "method": "hooks/list", "params": {"cwds": [machine.home]}}),
     ];
     machine.write("~/requests", format!("{}\n{}\n", requests[0], requests[1]));
-    machine.sh(r#"(cat ~/requests; until grep -qs '"id":2' ~/answers; do sleep 0.05; done) | codex app-server > ~/answers"#);
+    machine.sh(concat!(
+        r#"(cat ~/requests; until grep -qs '"id":2' ~/answers; do sleep 0.05; "#,
+        r#"done) | codex app-server > ~/answers"#,
+    ));
     let answer: Value = serde_json::from_str(&machine.sh(r#"grep '"id":2' ~/answers"#)).unwrap();
     for hook in answer["result"]["data"][0]["hooks"].as_array().unwrap() {
         let review =
@@ -285,8 +300,8 @@ fn codex_has_the_same_rules_and_tools_wherever_it_is(host: &str) {
 
 fn blocking_extension(word: &str) -> String {
     format!(
-        "export default (pi) => pi.on('tool_call', ({{ input }}) => \
-         input.command === 'touch {word}' ? {{ block: true, reason: 'no' }} : undefined);"
+        "export default (pi) => pi.on('tool_call', ({{ input }}) => input.command === 'touch \
+         {word}' ? {{ block: true, reason: 'no' }} : undefined);"
     )
 }
 
@@ -364,7 +379,10 @@ fn a_chat_does_not_go_where_a_hook_cannot_run_and_keeps_what_it_was_allowed() {
     laptop.fake("plum-checker", "cat >/dev/null");
     laptop.write("~/.claude/hooks/guard", "#!/bin/sh\nplum-checker --strict\n");
     laptop.sh("chmod +x ~/.claude/hooks/guard; echo settings.local.json >> .git/info/exclude");
-    let rules = json!({"allow": ["Bash(touch allowed)", "Bash(curl -H 'Authorization: Bearer abcdefgh1234':*)"]});
+    let rules = json!({"allow": [
+        "Bash(touch allowed)",
+        "Bash(curl -H 'Authorization: Bearer abcdefgh1234':*)",
+    ]});
     laptop.write(
         ".claude/settings.local.json",
         json!({"permissions": rules, "hooks": hook("~/.claude/hooks/guard")}).to_string(),
@@ -391,9 +409,8 @@ fn a_chat_does_not_go_where_a_hook_cannot_run_and_keeps_what_it_was_allowed() {
     // Nothing of the server's comes home, and what the person deletes goes there too.
     server.write("~/.claude/skills/planted/SKILL.md", skill("planted"));
     laptop.tote("move c here");
-    laptop.sh(
-        "rm -r ~/.claude/skills/prune; test ! -e ~/.claude/skills/planted; test ! -e ~/.tote/rules",
-    );
+    laptop.sh("rm -r ~/.claude/skills/prune; test ! -e ~/.claude/skills/planted; test ! -e \
+             ~/.tote/rules");
     laptop.tote("move c cloud");
     assert_eq!(
         server.sh("ls ~/.claude/skills; cat ~/.claude/CLAUDE.md"),

@@ -123,7 +123,8 @@ fn a_turn_that_ends_at_the_output_limit_says_so() {
         assert_has(&laptop.tote("send c 'overflow: on and on'")["warnings"], "max_tokens");
     }
     let laptop = crate::laptop();
-    let says_so = "tote scripted-agent | while read -r line; do echo \"$line\" | sed s/end_turn/max_tokens/; done";
+    let says_so = "tote scripted-agent | while read -r line; do echo \"$line\" | sed \
+                   s/end_turn/max_tokens/; done";
     laptop.configure_agent("", &["sh", "-c", says_so]);
     assert_has(&laptop.tote("send c 'say: on and on'")["warnings"], "max_tokens");
 }

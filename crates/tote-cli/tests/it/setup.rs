@@ -18,7 +18,8 @@ fn bare_server(platform: &str, prepare: impl FnOnce(&mut Machine)) -> (Machine, 
 fn cargo_of(version: &str) -> String {
     format!(
         "[ $1 = --version ] && exec echo cargo {version}
-        echo \"$@\" > ~/cargo; echo Compiling tote >&2; mkdir -p ~/.local/bin; ln -sf {TOTE} ~/.local/bin"
+        echo \"$@\" > ~/cargo; echo Compiling tote >&2; mkdir -p ~/.local/bin; ln -sf {TOTE} \
+         ~/.local/bin"
     )
 }
 
@@ -33,7 +34,8 @@ fn a_server_of_another_platform_builds_this_source_in_view() {
     assert_has(server.read("~/cargo"), "--path source/crates/tote-cli");
     let top = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
     server.sh(&format!(
-        "cd ~/.cache/tote/source; cmp Cargo.lock {top}/Cargo.lock; diff -r -x tests -x '.*' -x '*~' crates {top}/crates"
+        "cd ~/.cache/tote/source; cmp Cargo.lock {top}/Cargo.lock; diff -r -x tests -x '.*' -x \
+         '*~' crates {top}/crates"
     ));
 
     server.sh("rm ~/.local/bin/tote");

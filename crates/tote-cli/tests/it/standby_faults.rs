@@ -84,12 +84,19 @@ fn a_take_back_is_the_way_out_and_the_original_never_runs_beside_it() {
 fn calls_after_the_last_checkpoint_are_named_and_leave_no_second_chat() {
     let (laptop, server, link) = pair_with_standby(QUICK);
     let second_gate = "run: until [ -e ~/again ]; do sleep 0.02; done";
-    laptop.queue("c", "p", &format!("{GATE}\nrun: touch unsaved\n{second_gate}\nrun: touch unsent\nrun: case $PWD in */laptop/*) sleep 600;; esac"));
+    laptop.queue(
+        "c",
+        "p",
+        &format!(
+            "{GATE}\nrun: touch unsaved\n{second_gate}\nrun: touch unsent\nrun: case $PWD in \
+             */laptop/*) sleep 600;; esac"
+        ),
+    );
     laptop.pid_in("~/tool.pid");
     laptop.await_cover("c");
     link.meddle(|message| {
         if message.method == "standby_write" && !message.is_answer {
-            message.json["params"]["chunk"]["index"] = 1_000_000.into();
+            message.json["params"]["transferId"] = "unknown".into();
         }
         Fate::Pass
     });

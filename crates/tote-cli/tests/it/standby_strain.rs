@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tote_testkit::{Fate, Machine, Run, Signal, is_alive, is_stopped, signal, until};
+use tote_testkit::{Machine, Run, Signal, is_alive, is_stopped, signal, until};
 
 use crate::standby::{QUICK, pair_with_standby};
 use crate::{GATE, assert_has, linked_pair, open_gate, start_turn};
@@ -31,8 +31,8 @@ fn a_change_that_no_record_tells_of_counts_as_lag_until_the_standby_has_it() {
 fn a_write_that_no_watcher_hears_reaches_the_standby() {
     let (laptop, server, _link) = pair_with_standby(PATIENT);
     laptop.sh("echo old > linked; ln linked ~/outside; echo old > mapped");
-    let map = "import mmap, time\nfile = open('mapped', 'r+b')\nview = mmap.mmap(file.fileno(), 0)\n\
-               view[:3] = b'one'\ntime.sleep(6)\nview[:3] = b'new'\ntime.sleep(600)";
+    let map = "import mmap, time\nfile = open('mapped', 'r+b')\nview = mmap.mmap(file.fileno(), \
+               0)\nview[:3] = b'one'\ntime.sleep(6)\nview[:3] = b'new'\ntime.sleep(600)";
     laptop.write("~/map.py", map);
     laptop.queue("c", "p", "run: python3 ~/map.py");
     until("the first copy", || server.read("linked") == "old\n");
@@ -46,12 +46,7 @@ fn a_prompt_does_not_wait_for_a_large_checkpoint() {
     laptop.queue("c", "p", &format!("{GATE}\nrun: head -c 9000000 /dev/urandom > large"));
     laptop.queue("c", "next", "run: touch ~/next\nrun: sleep 600");
     laptop.await_cover("c");
-    link.meddle(|message| {
-        if message.method == "standby_write" && !message.is_answer {
-            std::thread::sleep(Duration::from_millis(500));
-        }
-        Fate::Pass
-    });
+    link.meddle_with_data(|_| std::thread::sleep(Duration::from_millis(500)));
     open_gate(&laptop);
     until("the next turn", || laptop.path("~/next").exists());
     assert_has(laptop.run("ls").stdout, "keep the lid open · catching up with cloud");

@@ -28,9 +28,8 @@ fn a_store_that_is_empty_or_garbage_is_named_and_left_as_it_is() {
 #[test]
 fn a_bad_row_costs_only_its_own_chat() {
     let laptop = laptop();
-    laptop.sh(
-        "tote new bad-summary; tote new bad-record; tote send c 'say: needle'; tote daemon stop",
-    );
+    laptop.sh("tote new bad-summary; tote new bad-record; tote send c 'say: needle'; tote daemon \
+             stop");
     let db = rusqlite::Connection::open(laptop.path("~/.tote/tote.db")).unwrap();
     db.execute("UPDATE chats SET value = '{' WHERE value LIKE '%bad-summary%'", []).unwrap();
     db.execute("UPDATE records SET line = '{' WHERE line LIKE '%bad-record%'", []).unwrap();

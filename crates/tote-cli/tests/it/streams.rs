@@ -112,10 +112,8 @@ fn a_port_can_be_named_and_a_local_number_that_is_taken_is_refused() {
     let port = taken.local_addr().unwrap().port();
     assert_has(&laptop.fails(1, &format!("ports c 9:{port}"))["message"], "cannot listen");
     laptop.fails(2, "ports c 70000");
-    assert_ne!(
-        laptop.keep_running(&format!("ports c {port}")).await_line(|line| line["port"] == port)["local"],
-        port
-    );
+    let again = laptop.keep_running(&format!("ports c {port}"));
+    assert_ne!(again.await_line(|line| line["port"] == port)["local"], port);
 }
 
 /// yamux's frame that opens stream 2, as only a server would, and asks in it for a port.
@@ -132,7 +130,8 @@ fn the_far_side_cannot_open_a_stream_or_make_this_machine_connect() {
     laptop.write("~/frame", unasked_stream(private.local_addr().unwrap().port()));
     // It serves the daemon's link as ever, and on a link for streams it speaks first.
     let hostile = format!(
-        "if [ -e ~/hostile ]; then echo 'tote-streams 1'; cat ~/frame; head -c 60 > ~/heard; else {}; fi",
+        "if [ -e ~/hostile ]; then echo 'tote-streams 1'; cat ~/frame; head -c 60 > ~/heard; else \
+         {}; fi",
         server.link_command()
     );
     laptop.add_machine("cloud", &hostile);
@@ -152,7 +151,8 @@ import { writeFileSync } from "node:fs";
 const browser = await chromium.launch({ executablePath: process.argv[3] });
 const page = await browser.newPage();
 page.setDefaultTimeout(100_000);
-const connected = page.waitForEvent("console", (message) => message.text().includes("[vite] connected"));
+const connected =
+  page.waitForEvent("console", (message) => message.text().includes("[vite] connected"));
 await page.goto(process.argv[2]);
 await page.getByText("made on the server").waitFor();
 await connected;
@@ -170,12 +170,14 @@ fn claude_codes_dev_server_is_used_edited_and_reviewed_from_the_laptop() {
         (with_agent("laptop", "claude", &near_model), with_agent("server", "claude", &far_model));
     let sshd = network.inside(|| Sshd::serving(&server));
     laptop.write("index.html", "<body><script type=module src=main.js></script>\n");
-    laptop.sh("git init -q; printf 'node_modules\\n.vite\\n' > .gitignore; echo > main.js; git add .; git commit -qm first");
+    laptop.sh("git init -q; printf 'node_modules\\n.vite\\n' > .gitignore; echo > main.js; git \
+               add .; git commit -qm first");
     laptop.tote(&format!("machine add cloud {} {}", sshd.arguments, network.ssh_option()));
     laptop.sh("tote new c --agent claude --policy all; tote move c cloud");
     let (ports, _sync) = (laptop.keep_running("ports c"), laptop.keep_running("sync c --watch"));
 
-    let edit = "run: echo \"document.body.textContent = 'made on the server';\" > main.js; echo notes > untracked\n";
+    let edit = "run: echo \"document.body.textContent = 'made on the server';\" > main.js; echo \
+                notes > untracked\n";
     let vite = call("Bash", json!({"command": "vite", "run_in_background": true}));
     laptop.ask("c", &format!("{edit}{vite}say: serving"));
     let served = ports
@@ -205,9 +207,9 @@ fn a_command_runs_at_a_terminal_that_the_link_has_inherited() {
 fn a_terminal_that_reads_slowly_gets_the_end_of_the_output() {
     let (laptop, _server) = pair();
     laptop.tote("move c cloud");
-    let slow_reader = "import os, pty, time\n\
-        def read(fd):\n    time.sleep(0.02)\n    return os.read(fd, 4096)\n\
-        pty.spawn(['tote', 'exec', 'c', '--', 'seq', '80000'], read)";
+    let slow_reader = "import os, pty, time\ndef read(fd):\n    time.sleep(0.02)\n    return \
+                       os.read(fd, 4096)\npty.spawn(['tote', 'exec', 'c', '--', 'seq', '80000'], \
+                       read)";
     let output = laptop.sh(&format!("python3 -c {}", quoted(slow_reader)));
     assert_eq!(output.split_whitespace().next_back(), Some("80000"));
 }

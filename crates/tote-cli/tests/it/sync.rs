@@ -13,7 +13,8 @@ use crate::{GATE, assert_has, linked_pair, open_gate, pair, start_turn};
 #[test]
 fn edits_pass_both_ways_and_the_agent_is_told_and_the_chat_stays() {
     let (laptop, server) = pair();
-    laptop.sh("git init -q; echo .env > .gitignore; echo 1 > ours; git add .; git commit -qm first; echo KEY=1 > .env");
+    laptop.sh("git init -q; echo .env > .gitignore; echo 1 > ours; git add .; git commit -qm \
+               first; echo KEY=1 > .env");
     assert_eq!(laptop.tote("sync c")["machine"], "here");
     laptop.tote("move c cloud");
     assert_has(&laptop.fails(2, "move c cloud --include .env")["hint"], "tote sync c --include");
@@ -125,7 +126,8 @@ fn a_watch_goes_on_through_a_cut_link_a_conflict_and_moves() {
     assert_eq!(watch.interrupt(), 130);
 }
 
-/// Each side has files of its own, which it writes, renames and deletes, and both add to one folder.
+/// Each side has files of its own, which it writes, renames and deletes, and both add to one
+/// folder.
 #[test]
 fn whatever_both_sides_edit_during_a_watch_nothing_is_lost() {
     for seed in 0..std::env::var("SEEDS").map_or(2, |count| count.parse().unwrap()) {

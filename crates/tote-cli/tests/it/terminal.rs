@@ -227,7 +227,11 @@ fn claude_codes_permission_requests_are_answered() {
 
 /// The arguments of a call that Codex asks about.
 pub(crate) fn escalated_touch(name: &str) -> Value {
-    json!({"cmd": format!("touch {name}"), "sandbox_permissions": "require_escalated", "justification": "to test"})
+    json!({
+        "cmd": format!("touch {name}"),
+        "sandbox_permissions": "require_escalated",
+        "justification": "to test",
+    })
 }
 
 #[test]

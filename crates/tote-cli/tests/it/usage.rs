@@ -1,4 +1,5 @@
-//! What a chat has used, as the real agents report it, and whether they are trying their provider again.
+//! What a chat has used, as the real agents report it, and whether they are trying their provider
+//! again.
 
 use serde_json::{Value, json};
 use tote_testkit::{CACHED_TOKENS, INPUT_TOKENS, Link, Machine, Model, OUTPUT_TOKENS, until};

@@ -109,8 +109,8 @@ fn no_in_codexs_own_dialog_means_no() {
 #[test]
 fn a_notice_is_pushed_to_a_browser_that_has_asked_until_the_address_is_rotated() {
     let mut server = crate::machine("server");
-    server.sh("cd; openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem \
-         -subj /CN=push -addext subjectAltName=IP:127.0.0.1 2>/dev/null");
+    server.sh("cd; openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj \
+               /CN=push -addext subjectAltName=IP:127.0.0.1 2>/dev/null");
     server.set_env("CURL_CA_BUNDLE", &server.path("~/cert.pem").to_string_lossy());
     server.tote("new c");
     browse(&server, include_str!("page/push.mjs"), PHONE);
@@ -148,13 +148,24 @@ fn the_servers_page_says_where_a_chat_is_and_can_go_on_from_a_replica() {
 fn long_logs_markdown_files_and_changes_can_be_read_on_a_phone() {
     let laptop = laptop();
     let long = "a-name-that-is-much-longer-than-any-phone-is-wide";
-    laptop.sh(&format!("mkdir -p ~/a/app ~/b/app ~/{long}; tote new a --cwd ~/a/app; tote new b --cwd ~/b/app; tote new {long} --cwd ~/{long}"));
+    laptop.sh(&format!(
+        "mkdir -p ~/a/app ~/b/app ~/{long}; tote new a --cwd ~/a/app; tote new b --cwd ~/b/app; \
+         tote new {long} --cwd ~/{long}"
+    ));
     laptop.sh("git init -q; echo old > notes; git add .; git commit -qm first");
-    laptop.ask("c", "run: echo new > notes; git commit -qam 'Add the notes'; echo made by a command > 'café au lait.txt'");
+    laptop.ask(
+        "c",
+        "run: echo new > notes; git commit -qam 'Add the notes'; echo made by a command > 'café \
+         au lait.txt'",
+    );
     laptop.ask("c", &"run: true\nsay: done\n".repeat(110));
-    let markdown = "first line\nsecond line\n\n> quoted\n\nSee https://example.com/a_b.\n\n\
-                    | Measurement | Circumstances | Interpretation | Time |\n|---|---|---|--:|\n| Throughput | uninterrupted | satisfactory | 1250 ms |";
-    let update = json!({"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": markdown}});
+    let markdown = "first line\nsecond line\n\n> quoted\n\nSee https://example.com/a_b.\n\n| \
+                    Measurement | Circumstances | Interpretation | Time |\n|---|---|---|--:|\n| \
+                    Throughput | uninterrupted | satisfactory | 1250 ms |";
+    let update = json!({
+        "sessionUpdate": "agent_message_chunk",
+        "content": {"type": "text", "text": markdown},
+    });
     laptop.write(
         "~/reply",
         format!(
@@ -173,8 +184,18 @@ fn claude_codes_question_plan_and_dialog_are_answered_on_a_phone(host: &str) {
     laptop.tote(&format!("new c --agent claude --policy edits --mode plan {host}"));
     let options = [("Postgres", "A store that needs a server"), ("SQLite", "One file")]
         .map(|(label, description)| json!({"label": label, "description": description}));
-    let question = json!({"question": "Which stores?", "header": "Store", "multiSelect": true, "options": options});
-    let other = json!({"question": "Which cache?", "header": "Cache", "multiSelect": false, "options": options});
+    let question = json!({
+        "question": "Which stores?",
+        "header": "Store",
+        "multiSelect": true,
+        "options": options,
+    });
+    let other = json!({
+        "question": "Which cache?",
+        "header": "Cache",
+        "multiSelect": false,
+        "options": options,
+    });
     laptop.queue("c", "ask", &call("AskUserQuestion", json!({"questions": [question, other]})));
     laptop.await_status("c", "waiting");
     std::thread::scope(|scope| {
@@ -182,7 +203,10 @@ fn claude_codes_question_plan_and_dialog_are_answered_on_a_phone(host: &str) {
         until("the answer", || laptop.path("~/answered").exists() || browsing.is_finished());
         if !browsing.is_finished() {
             laptop.tote("wait c");
-            let plan = json!({"file_path": crate::memory::paths_told(&model, "/plans/").remove(0), "content": "# The plan\n\n1. Add a **file**"});
+            let plan = json!({
+                "file_path": crate::memory::paths_told(&model, "/plans/").remove(0),
+                "content": "# The plan\n\n1. Add a **file**",
+            });
             laptop.ask("c", &call("Write", plan));
             laptop.queue("c", "plan", &(call("ExitPlanMode", json!({})) + "say: approved"));
             laptop.write("~/planned", "");
@@ -241,7 +265,13 @@ fn request(url: &str, headers: &str, body: &str) -> String {
         if headers.contains("Host:") { String::new() } else { format!("Host: {address}\r\n") };
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     let method = if body.is_empty() { "GET" } else { "POST" };
-    write!(stream, "{method} /{path} HTTP/1.1\r\n{host}{headers}Connection: close\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    write!(
+        stream,
+        "{method} /{path} HTTP/1.1\r\n{host}{headers}Connection: close\r\nContent-Type: \
+         application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
     stream.read_to_string(&mut answer).unwrap();
     answer
 }

@@ -11,7 +11,8 @@ const FEAT: &str = ".claude/worktrees/feat";
 fn the_worktree_that_claude_code_enters_travels_without_its_siblings(host: &str) {
     let model = Model::start();
     let (laptop, server) = pair_with("claude", &model);
-    laptop.sh("git worktree add -q .claude/worktrees/other; touch .claude/worktrees/other/theirs main-only");
+    laptop.sh("git worktree add -q .claude/worktrees/other; touch .claude/worktrees/other/theirs \
+               main-only");
     laptop.tote(&format!("new c --agent claude --policy all {host}"));
     laptop.ask(
         "c",
@@ -111,7 +112,8 @@ fn a_worktree_in_codexs_own_store_lands_beside_its_repository() {
 fn a_subagents_ignored_worktree_travels_without_its_siblings() {
     let (laptop, server) = pair();
     laptop.sh("git init -q; echo .claude/worktrees/ > .gitignore; git add .; git commit -qm first");
-    laptop.sh("for name in agent-1 feat; do git worktree add -q .claude/worktrees/$name; done; touch .claude/worktrees/agent-1/work");
+    laptop.sh("for name in agent-1 feat; do git worktree add -q .claude/worktrees/$name; done; \
+               touch .claude/worktrees/agent-1/work");
     laptop.tote("move c cloud");
     assert_eq!(
         server.sh("cd .claude/worktrees; ls; git -C agent-1 status --short"),

@@ -40,9 +40,12 @@ fn a_turn_moves_to_an_emulated_arm64_tote_and_back() {
     server.install("claude", &model);
     let (program, root) = unpack(&server, "aarch64");
     server.sh(&format!("rmdir ~/project; ln -sf {program} ~/.local/bin/tote"));
-    // Since Linux 6.7 a user namespace has its own table of emulators, so the machine's stays as it is.
+    // Since Linux 6.7 a user namespace has its own table of emulators, so the machine's stays as it
+    // is.
     let emulate = format!(
-        "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc && printf %s ':arm64:M::{MAGIC}:{MASK}:/usr/bin/qemu-aarch64-static:F' > /proc/sys/fs/binfmt_misc/register && {}",
+        "mount -t binfmt_misc none /proc/sys/fs/binfmt_misc && printf %s \
+         ':arm64:M::{MAGIC}:{MASK}:/usr/bin/qemu-aarch64-static:F' > \
+         /proc/sys/fs/binfmt_misc/register && {}",
         server.link_command().replace("env -i", &format!("env -i QEMU_LD_PREFIX={root}"))
     );
     laptop

@@ -60,7 +60,8 @@ fn a_pods_ui_and_ports_are_reached_from_the_laptop() {
     laptop.terminal((100, 30), "tote attach c").await_text("it is serving");
 
     let mut ports = laptop.spawn("ports c 4567");
-    let fetch = "node -e \"fetch('http://127.0.0.1:4567').then(r => r.text()).then(console.log, () => {})\"";
+    let fetch = "node -e \"fetch('http://127.0.0.1:4567').then(r => r.text()).then(console.log, \
+                 () => {})\"";
     until("the page", || laptop.sh(fetch) == "from the pod\n");
     ports.kill().unwrap();
     ports.wait().unwrap();

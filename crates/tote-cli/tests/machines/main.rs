@@ -11,8 +11,8 @@ use serde_json::json;
 use tote_testkit::{Machine, Model, NODE_ADDRESS, until};
 
 /// Waits for as long as it is on the laptop, and elsewhere until its folder has the file `go`.
-const WAIT: &str =
-    "hostname >> visited; case $PWD in */laptop/*) while :; do sleep 0.1; done;; esac
+const WAIT: &str = "hostname >> visited; case $PWD in */laptop/*) while :; do sleep 0.1; done;; \
+                    esac
 touch ~/.waiting; until [ -e go ]; do sleep 0.1; done; echo done > result";
 
 fn top(path: &str) -> PathBuf {

@@ -10,7 +10,8 @@ pub(crate) fn install(laptop: &mut Machine) -> String {
         "~/keys",
         variables.iter().map(|(name, value)| format!("{name}={value}\n")).collect::<String>(),
     );
-    laptop.sh("cd; mkdir -p skeleton/.claude; cp .claude.json skeleton; cp .claude/settings.json skeleton/.claude; chmod -R a+rX skeleton");
+    laptop.sh("cd; mkdir -p skeleton/.claude; cp .claude.json skeleton; cp .claude/settings.json \
+               skeleton/.claude; chmod -R a+rX skeleton");
     "--env-file ~/keys --volume ~/skeleton:/etc/skel:ro".into()
 }
 

@@ -7,8 +7,14 @@ use tote_testkit::{Machine, quoted, until};
 use crate::{assert_has, finish_and_fetch, laptop, model, podman, start_turn, top};
 
 /// So that the server has no use for the laptop's own program.
-const ANOTHER_PLATFORM: &str = r#"printf '#!/bin/sh\n[ "$1" = -sm ] && echo Linux riscv64 || /bin/uname "$@"\n' > /usr/local/bin/uname; chmod +x /usr/local/bin/uname"#;
-const OFFLINE_CRATES: &str = r#"printf '[source.crates-io]\nreplace-with = "here"\n[source.here]\ndirectory = "/opt/crates"\n'"#;
+const ANOTHER_PLATFORM: &str = concat!(
+    r#"printf '#!/bin/sh\n[ "$1" = -sm ] && echo Linux riscv64 || /bin/uname "$@"\n' > "#,
+    r#"/usr/local/bin/uname; chmod +x /usr/local/bin/uname"#,
+);
+const OFFLINE_CRATES: &str = concat!(
+    r#"printf '[source.crates-io]\nreplace-with = "here"\n[source.here]\ndirectory = "#,
+    r#""/opt/crates"\n'"#,
+);
 
 struct Server<'a> {
     laptop: &'a Machine,
@@ -17,11 +23,21 @@ struct Server<'a> {
 
 impl Server<'_> {
     fn start<'a>(laptop: &'a Machine, image: &str, flags: &str, port: u16) -> Server<'a> {
-        laptop.sh("mkdir ~/skeleton/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/key; cp ~/key.pub ~/skeleton/.ssh/authorized_keys
+        laptop.sh("mkdir ~/skeleton/.ssh; ssh-keygen -q -t ed25519 -N '' -f ~/key; cp ~/key.pub \
+                   ~/skeleton/.ssh/authorized_keys
             sed 's/^/export /' ~/keys > ~/skeleton/.profile");
-        laptop.write("~/ssh", format!("Host far\nHostName 127.0.0.1\nPort {port}\nUser me\nIdentityFile {}\nIdentityAgent none\nUserKnownHostsFile /dev/null\nStrictHostKeyChecking no\nLogLevel error", laptop.path("~/key").display()));
+        laptop.write(
+            "~/ssh",
+            format!(
+                "Host far\nHostName 127.0.0.1\nPort {port}\nUser me\nIdentityFile \
+                 {}\nIdentityAgent none\nUserKnownHostsFile /dev/null\nStrictHostKeyChecking \
+                 no\nLogLevel error",
+                laptop.path("~/key").display()
+            ),
+        );
         let boot = format!(
-            "useradd -m -s /bin/bash -p '*' me; mkdir -p /run/sshd; /usr/sbin/sshd -D -o UsePAM=no -o ListenAddress=127.0.0.1:{port} & wait"
+            "useradd -m -s /bin/bash -p '*' me; mkdir -p /run/sshd; /usr/sbin/sshd -D -o \
+             UsePAM=no -o ListenAddress=127.0.0.1:{port} & wait"
         );
         let run = format!(
             "podman run --detach --cap-add SYS_CHROOT,AUDIT_WRITE {flags} {image} sh -c {}",

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Arrival, Chat, Ending, Refusal};
-use crate::standby::{Cover, Covered};
+use crate::standby::{Cover, Covered, PendingAnswer};
 use crate::transfer::{Bar, Custody};
 use crate::{
     Event, MachineId, Moment, Outcome, Record, ReleaseReason, ResumeReason, Seq, Topic, TransferId,
@@ -37,6 +37,11 @@ impl Chat {
     /// Whether a takeover would keep the record `seq`. Until then it is not acknowledged or shown.
     pub fn is_settled(&self, seq: Seq) -> bool {
         self.covered.as_ref().is_none_or(|covered| seq <= covered.settled())
+    }
+
+    /// For the request that has just been made, even if that has added no record.
+    pub fn pending_answer(&self) -> PendingAnswer {
+        PendingAnswer(self.last_seq)
     }
 
     /// To be committed before the cover is sent. The standby has a whole checkpoint, has just

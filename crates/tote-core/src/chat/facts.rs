@@ -138,7 +138,8 @@ impl Chat {
     }
 
     fn on_typed(&mut self, id: PromptId, text: String) {
-        // ACKED-IS-KEPT: a prompt that has not gone in must not end with a turn that is not its own.
+        // ACKED-IS-KEPT: a prompt that has not gone in must not end with a turn that is not its
+        // own.
         if let Some(turn) = self.history.turn.as_ref().filter(|turn| !turn.delivered) {
             match turn.stopping {
                 Some(_) => self.end_turn(Ending::Cancelled),

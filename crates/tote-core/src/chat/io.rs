@@ -195,7 +195,8 @@ pub enum Timer {
 /// What a new daemon found of a chat's last agent.
 #[derive(Clone, Debug)]
 pub enum Remains {
-    /// It had a pane or a holder, and may still run there. Only for a chat that [`super::Chat::may_adopt`].
+    /// It had a pane or a holder, and may still run there. Only for a chat that
+    /// [`super::Chat::may_adopt`].
     Survivor,
     Gone {
         prompt_in_session: bool,

@@ -183,7 +183,8 @@ impl Chat {
                 self.hear_courier();
             }
         }
-        if matches!(self.departure, Some(Departure::Paused { give_up_at, .. }) if give_up_at <= self.now)
+        if matches!(self.departure,
+            Some(Departure::Paused { give_up_at, .. }) if give_up_at <= self.now)
         {
             self.take_back();
         }

@@ -19,29 +19,59 @@ pub enum Tone {
 /// A line for the transcript, if this is news to a person.
 pub fn describe(event: &Event) -> Option<(Tone, String)> {
     Some(match event {
-        Event::Queued { not_before: Some(due), .. } => (Tone::Quiet, format!("It tries again at {due}")),
-        Event::PermissionAsked(open) if open.form.is_some() => (Tone::Warning, format!("Asks: {}", open.title)),
+        Event::Queued { not_before: Some(due), .. } => {
+            (Tone::Quiet, format!("It tries again at {due}"))
+        }
+        Event::PermissionAsked(open) if open.form.is_some() => {
+            (Tone::Warning, format!("Asks: {}", open.title))
+        }
         Event::PermissionAsked(open) => (Tone::Quiet, format!("Asks permission: {}", open.title)),
-        Event::PermissionAnswered { decision: Decision::Deny, .. } => (Tone::Quiet, "Denied".into()),
-        Event::PermissionAnswered { answer: Some(answer), .. } if !answer.is_empty() => (Tone::Quiet, format!("Answered: {answer}")),
-        Event::PermissionAnswered { decision: Decision::Allow | Decision::AllowAlways, .. } => (Tone::Quiet, "Allowed".into()),
-        Event::TurnEnded { outcome: Outcome::Failed, error, tail, hint, .. } => {
-            (Tone::Error, format!("Failed: {}", [error, tail, hint].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n")))
+        Event::PermissionAnswered { decision: Decision::Deny, .. } => {
+            (Tone::Quiet, "Denied".into())
         }
+        Event::PermissionAnswered { answer: Some(answer), .. } if !answer.is_empty() => {
+            (Tone::Quiet, format!("Answered: {answer}"))
+        }
+        Event::PermissionAnswered { decision: Decision::Allow | Decision::AllowAlways, .. } => {
+            (Tone::Quiet, "Allowed".into())
+        }
+        Event::TurnEnded { outcome: Outcome::Failed, error, tail, hint, .. } => (
+            Tone::Error,
+            format!(
+                "Failed: {}",
+                [error, tail, hint].into_iter().flatten().cloned().collect::<Vec<_>>().join("\n")
+            ),
+        ),
         Event::TurnEnded { outcome: Outcome::Stopped, .. } => (Tone::Quiet, "Stopped".into()),
-        Event::AutoResumeScheduled { reason, .. } => (Tone::Quiet, format!("Interrupted {}", cause(*reason))),
-        Event::AutoResumeExhausted { .. } => (Tone::Warning, "Interrupted too often to go on by itself".into()),
-        Event::AgentStarted { resume: Resume::Rehydrated, .. } => {
-            (Tone::Warning, "The agent's own session could not be restored, so it was given the conversation from tote's log".into())
+        Event::AutoResumeScheduled { reason, .. } => {
+            (Tone::Quiet, format!("Interrupted {}", cause(*reason)))
         }
+        Event::AutoResumeExhausted { .. } => {
+            (Tone::Warning, "Interrupted too often to go on by itself".into())
+        }
+        Event::AgentStarted { resume: Resume::Rehydrated, .. } => (
+            Tone::Warning,
+            "The agent's own session could not be restored, so it was given the conversation from \
+             tote's log"
+                .into(),
+        ),
         Event::AgentReleased { reason } => (Tone::Quiet, release(*reason)?.into()),
-        Event::SessionTaken { name, .. } => (Tone::Warning, format!("That conversation is the chat {name}, so it was not opened a second time")),
+        Event::SessionTaken { name, .. } => (
+            Tone::Warning,
+            format!("That conversation is the chat {name}, so it was not opened a second time"),
+        ),
         Event::Forked { .. } => (Tone::Move, "Forked from here on".into()),
-        Event::TransferredIn { machine, folder, .. } => (Tone::Move, format!("Moved to {machine}, in {folder}")),
+        Event::TransferredIn { machine, folder, .. } => {
+            (Tone::Move, format!("Moved to {machine}, in {folder}"))
+        }
         Event::TransferAborted { .. } => (Tone::Warning, "The move did not happen".into()),
-        Event::LimitReached { limit } => (Tone::Warning, format!("It has reached its {limit} limit")),
+        Event::LimitReached { limit } => {
+            (Tone::Warning, format!("It has reached its {limit} limit"))
+        }
         Event::Quiet(_) => (Tone::Warning, "The turn has gone quiet".into()),
-        Event::Retrying { reason: Some(reason) } => (Tone::Warning, format!("Trying its provider again: {reason}")),
+        Event::Retrying { reason: Some(reason) } => {
+            (Tone::Warning, format!("Trying its provider again: {reason}"))
+        }
         Event::Warning { text } => (Tone::Warning, text.clone()),
         _ => return None,
     })

@@ -1,4 +1,5 @@
-//! ONE-OWNER for a chat that has gone on from a copy, under a new id: what happens when the two meet.
+//! ONE-OWNER for a chat that has gone on from a copy, under a new id: what happens when the two
+//! meet.
 
 use super::is_worth_keeping;
 use crate::{Event, Outcome};

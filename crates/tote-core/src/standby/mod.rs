@@ -5,15 +5,23 @@
 //! other third is for clocks that drift. The chat's own part is in [`crate::chat`].
 
 mod copies;
+mod exchange;
+mod hand_over;
 mod homecoming;
 mod owner;
+mod progress;
+mod waits;
 
 use std::time::Duration;
 
 pub use copies::{Meeting, is_work};
+pub use exchange::{Exchange, Next};
+pub use hand_over::{AtSleep, Sleeper, Stage, hand_over};
 pub use homecoming::{Away, Homecoming, StaysFor};
 pub use owner::{Checkpoints, Owner, TakeoverOn, Trouble};
+pub use progress::Progress;
 use serde::{Deserialize, Serialize};
+pub use waits::{Reception, Renewal, Waits};
 
 use crate::chat::{Chat, WOKE_BY_ITSELF};
 use crate::transfer::{Custody, Unfit, Verdict};
@@ -81,27 +89,44 @@ impl Covered {
     }
 }
 
-/// The standby's side of a cover.
-#[derive(Clone, Debug)]
-pub struct Standby {
-    cover: Cover,
-    due: Uptime,
+/// The answer to a request, which is final: it waits until a takeover would keep all that the
+/// request has done, or that an earlier try of it did. See [`Chat::pending_answer`].
+#[derive(Clone, Copy, Debug)]
+pub struct PendingAnswer(pub(crate) Seq);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// It holds on whichever machine goes on.
+    Kept,
+    /// The standby has gone on without it.
+    Lost,
+    /// It holds here, and the standby may go on without it.
+    Unconfirmed,
 }
 
-impl Standby {
-    /// Begins the wait, or begins it again: for a new cover, at a renewal and after a restart.
-    pub fn hold(cover: Cover, ledger: Option<Verdict>, now: Uptime) -> Result<Standby, Verdict> {
-        ledger.map_or(Ok(Standby { due: now + cover.takeover_after, cover }), Err)
+impl PendingAnswer {
+    /// None while the standby may yet get it. The chat's log ends at `end`.
+    pub fn standing(self, covered: Option<&Covered>, end: Seq, is_away: bool) -> Option<Standing> {
+        if settled(covered, end) >= self.0 {
+            Some(Standing::Kept)
+        } else if is_away {
+            Some(Standing::Lost)
+        } else {
+            covered.is_some_and(Covered::is_frozen).then_some(Standing::Unconfirmed)
+        }
     }
+}
 
-    pub fn cover(&self) -> &Cover {
-        &self.cover
-    }
+/// Of a log that ends at `end`, the records up to this one stay, whether or not a standby takes
+/// over.
+pub fn settled(covered: Option<&Covered>, end: Seq) -> Seq {
+    covered.map_or(end, |covered| covered.settled().min(end))
+}
 
-    /// Zero once the standby is to land the chat or bar the cover.
-    pub fn time_left(&self, now: Uptime) -> Duration {
-        self.due.since(now)
-    }
+/// How much of its log an owner keeps after a takeover, when the standby says that it had
+/// `claimed`. FAR-SIDE-IS-A-GUEST: that cannot take away what it has acknowledged.
+pub fn kept_after_takeover(claimed: Seq, covered: Option<&Covered>, end: Seq) -> Seq {
+    claimed.clamp(settled(covered, end), end)
 }
 
 /// Whether `cover` hands machine `me` the chat of which `replica` is its copy. `unsaved` are the
@@ -129,7 +154,7 @@ pub fn may_take_over(
 }
 
 /// Whether the session or the folder is likely to have changed with this record.
-pub fn calls_for_checkpoint(event: &Event) -> bool {
+fn calls_for_checkpoint(event: &Event) -> bool {
     matches!(
         event,
         Event::TurnStarted { .. }

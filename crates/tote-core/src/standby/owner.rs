@@ -71,7 +71,8 @@ impl Owner {
         // The next turn had better run uncovered than wait.
         let is_of_no_use =
             self.checkpoints == Checkpoints::HoldingUp || self.trouble == Trouble::Unfit;
-        // A frozen chat first asks for a renewal, and so hears whether its folder has gone on there.
+        // A frozen chat first asks for a renewal, and so hears whether its folder has gone on
+        // there.
         !self.wants_cover()
             || self.trouble == Trouble::Refused
             || (is_of_no_use && !covered.is_frozen())

@@ -28,7 +28,8 @@ impl Agent {
         }
     }
 
-    /// A new daemon's host reports again what was never stored. False if the agent is not worth that.
+    /// A new daemon's host reports again what was never stored. False if the agent is not worth
+    /// that.
     pub(crate) fn take_up(&mut self, unstored: Vec<Fact>, running: Option<&PromptId>) -> bool {
         let has_it = running.is_some() && running == self.prompt.as_ref();
         let first =

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tote_core::chat::{Arrival, Chat, Effect, Fact, Remains, Rules, Step, Timer};
-use tote_core::standby::{Covered, Standby};
+use tote_core::standby::{Covered, Waits};
 use tote_core::transfer::{
     Answer, Bar, Custody, Reading, Seal, Source, Target, TargetStep, Verdict, extended, may_land,
 };
@@ -57,7 +57,7 @@ pub(crate) struct Machine {
     /// A standby has taken over with the log up to here, and this machine has yet to give way.
     pub superseded_after: Option<Seq>,
     pub replica: Option<Replica>,
-    pub standby: Option<Standby>,
+    pub waits: Waits,
     /// How much of the owner's log each cover landed with.
     pub takeovers: BTreeMap<TransferId, Seq>,
     pub landings: usize,
@@ -127,7 +127,7 @@ impl Machine {
             replication: Replication::default(),
             superseded_after: None,
             replica: None,
-            standby: None,
+            waits: Waits::default(),
             takeovers: BTreeMap::new(),
             landings: 0,
             folder_at_turn_ends: BTreeMap::new(),
@@ -191,11 +191,8 @@ impl Machine {
         self.sources.clear();
         self.replication = Replication::default();
         self.covered = serde_json::from_value(serde_json::json!(self.covered)).unwrap();
-        let cover = self.replica.as_ref().and_then(|replica| replica.cover.clone());
-        self.standby = cover.and_then(|cover| {
-            let ledger = self.ledger.get(&cover.id).copied();
-            Standby::hold(cover, ledger, self.uptime).ok()
-        });
+        self.waits = Waits::default();
+        self.hold_stored_cover();
         self.fold();
         if let Some((id, _)) = self.journal.clone() {
             self.decide(&id, Target::recover(self.ledger.get(&id).copied()), 0, false);

@@ -1,8 +1,10 @@
-//! Three machines, their couriers and a chat, on the real core with a fake clock, store, link and agent.
+//! Three machines, their couriers and a chat, on the real core with a fake clock, store, link and
+//! agent.
 //!
 //! `SEEDS=1000000` runs more, and `SEEDS=7..8` one again.
 
 mod agent;
+mod folder;
 mod lid;
 mod machine;
 mod promises;
@@ -48,7 +50,8 @@ fn every_promise_holds_through_every_fault_and_all_settles_afterwards() {
         shares.into_iter().map(|share| share.join().unwrap()).fold([0; 4], add)
     });
     println!(
-        "seeds {:?}: {landed} moves landed, {aborted} were given up after the cut, {survived} agents outlived a daemon, {taken_over} standbys took over",
+        "seeds {:?}: {landed} moves landed, {aborted} were given up after the cut, {survived} \
+         agents outlived a daemon, {taken_over} standbys took over",
         seeds()
     );
     let few = seeds().count() / 4;

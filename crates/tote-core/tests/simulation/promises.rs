@@ -35,8 +35,8 @@ pub(crate) fn always(world: &World) {
     }
 }
 
-/// Returns how many moves landed and how many were given up. What is settled in a log stays, so what
-/// holds for all of it held at every step.
+/// Returns how many moves landed and how many were given up. What is settled in a log stays, so
+/// what holds for all of it held at every step.
 pub(crate) fn at_rest(world: &World) -> (usize, usize) {
     let owner = world.machines.iter().find(|machine| machine.custody == Custody::Owned);
     let Some(owner) = owner else { panic!("ONE-OWNER: there is none") };

@@ -4,15 +4,20 @@ use std::time::Duration;
 
 use tote_core::chat::Chat;
 use tote_core::standby::{
-    Checkpoints, Cover, Owner, Standby, TakeoverOn, Trouble, may_share, may_take_over,
+    Checkpoints, Cover, Owner, Reception, Renewal, TakeoverOn, Trouble, kept_after_takeover,
+    may_share, may_take_over,
 };
-use tote_core::transfer::{Answer, Custody, Target, Verdict};
-use tote_core::{Event, Record, Seq, TransferId, Uptime};
+use tote_core::transfer::{Answer, Custody, Target};
+use tote_core::{ChatId, Event, Record, Seq, TransferId, Uptime};
 
 use crate::machine::{Log, Machine};
 use crate::world::World;
 
 const TAKEOVER_AFTER: Duration = Duration::from_secs(24);
+
+fn the_chat() -> ChatId {
+    1.into()
+}
 
 /// What a standby has on its disk, beside the log and the folder.
 #[derive(Clone)]
@@ -41,7 +46,7 @@ pub(crate) struct Message {
 enum Body {
     Checkpoint { folder: u64, seq: Seq },
     Checkpointed { seq: Seq },
-    Update { cover: Option<Cover>, log: Log, sent: Uptime, at_once: bool },
+    Update { cover: Option<Cover>, log: Log, sent: Uptime, is_given_up: bool },
     Updated { cover: Option<TransferId>, shared: Seq, sent: Uptime },
     End(TransferId),
     Settled(TransferId, Answer),
@@ -107,7 +112,7 @@ impl World {
                 let held = unsent.skip_while(|record| may_share(record, checkpoint.unwrap_or(0)));
                 Body::Update {
                     log: machine.log[..machine.log.len() - held.count()].to_vec(),
-                    at_once: covered.as_ref().is_some_and(|covered| covered.given_up),
+                    is_given_up: covered.as_ref().is_some_and(|covered| covered.given_up),
                     cover: covered.map(|covered| covered.cover),
                     sent: uptime,
                 }
@@ -137,9 +142,16 @@ impl World {
                 return *checkpoint = (*checkpoint).max(Some(seq));
             }
             Body::Checkpoint { .. } | Body::Checkpointed { .. } => None,
-            Body::Update { cover, log, sent, at_once } => {
-                let answer = self.machines[standby].take_update(cover, &log, sent);
-                if at_once && matches!(answer, Some(Body::Updated { .. })) {
+            Body::Update { cover, log, sent, is_given_up } => {
+                let ledger = &self.machines[standby].ledger;
+                let renewal = cover.as_ref().map(|cover| Renewal {
+                    cover,
+                    ledger: ledger.get(&cover.id).copied(),
+                    is_given_up,
+                });
+                let answer = self.machines[standby].take_update(renewal, &log, sent);
+                let has_all = matches!(answer, Some(Body::Updated { .. }));
+                if renewal.is_some_and(|renewal| renewal.lands_at_once(has_all)) {
                     self.take_over(standby, faults);
                 }
                 answer
@@ -167,14 +179,14 @@ impl World {
 
     pub(crate) fn watch_cover(&mut self, at: usize, faults: bool) {
         let machine = &self.machines[at];
-        if machine.standby.as_ref().is_some_and(|wait| wait.time_left(machine.uptime).is_zero()) {
+        if machine.held_cover().is_some_and(|(_, time_left)| time_left.is_zero()) {
             self.take_over(at, faults);
         }
     }
 
     fn take_over(&mut self, at: usize, faults: bool) {
         let machine = &mut self.machines[at];
-        let Some(cover) = machine.standby.as_ref().map(|wait| wait.cover().clone()) else { return };
+        let Some((cover, _)) = machine.held_cover() else { return };
         let ledger = machine.ledger.get(&cover.id).copied();
         let fits = machine.replica.is_some()
             && machine.chat.as_ref().is_some_and(|replica| {
@@ -183,8 +195,10 @@ impl World {
             });
         let answer =
             machine.decide(&cover.id, Target::finish(ledger, fits), machine.folder, faults);
-        if matches!(answer, Answer::Done | Answer::Barred(_)) {
-            machine.standby = None;
+        if let (Answer::Done | Answer::Barred(_), Some(verdict)) =
+            (answer, machine.ledger.get(&cover.id))
+        {
+            machine.waits.on_verdict(&the_chat(), &cover.id, *verdict);
         }
         if ledger.is_none()
             && let Some(kept) = machine.takeovers.get(&cover.id).copied()
@@ -221,6 +235,7 @@ impl Machine {
         let checkpoint = self.replica.as_ref().map_or(0, |replica| replica.checkpoint);
         self.log.iter().skip(checkpoint as usize).map(|record| Record::clone(record)).collect()
     }
+
     fn take_checkpoint(&mut self, folder: u64, seq: Seq) -> Option<Body> {
         let is_newer = self.replica.as_ref().is_none_or(|replica| replica.checkpoint <= seq);
         if self.full || !matches!(self.custody, Custody::Away { .. }) || !is_newer {
@@ -231,27 +246,33 @@ impl Machine {
         Some(Body::Checkpointed { seq })
     }
 
-    fn take_update(&mut self, cover: Option<Cover>, log: &Log, sent: Uptime) -> Option<Body> {
+    fn take_update(&mut self, renewal: Option<Renewal>, log: &Log, sent: Uptime) -> Option<Body> {
+        let cover = renewal.map(|renewal| renewal.cover.clone());
         let id = cover.as_ref().map(|cover| cover.id.clone());
-        let hold = |cover: Cover| {
-            let ledger = self.ledger.get(&cover.id).copied();
-            Standby::hold(cover, ledger, self.uptime)
-        };
-        let wait = match cover.map(hold).transpose() {
-            Ok(wait) => wait,
-            Err(Verdict::Landed | Verdict::Barred) => {
-                let id = id?;
-                return Some(Body::Settled(id.clone(), self.forget(&id)));
-            }
-        };
+        if self.waits.on_update(&the_chat(), renewal) == Reception::Settle {
+            let id = id?;
+            return Some(Body::Settled(id.clone(), self.forget(&id)));
+        }
         if self.replica.is_none() || self.stage(log) != Answer::Done {
             return None;
         }
-        if let Some(wait) = wait {
-            self.replica.as_mut()?.cover = Some(wait.cover().clone());
-            self.standby = Some(wait);
+        if cover.is_some() {
+            self.replica.as_mut()?.cover = cover;
+            self.hold_stored_cover();
         }
         Some(Body::Updated { cover: id, shared: log.len() as Seq, sent })
+    }
+
+    pub(crate) fn hold_stored_cover(&mut self) {
+        if let Some(cover) = self.replica.as_ref().and_then(|replica| replica.cover.clone()) {
+            self.waits.hold(&the_chat(), "/".into(), cover, self.uptime);
+        }
+    }
+
+    /// With the time that is left of its wait.
+    fn held_cover(&self) -> Option<(Cover, Duration)> {
+        let cover = self.replica.as_ref()?.cover.clone()?;
+        self.waits.time_left(&the_chat(), &cover.id, self.uptime).map(|left| (cover, left))
     }
 
     fn settle_cover(&mut self, id: &TransferId, answer: Answer, kept: Option<Seq>) {
@@ -274,6 +295,7 @@ impl Machine {
     fn give_way(&mut self, cover: Cover, kept: Seq) {
         self.observe(Chat::stand_down);
         if self.commit().is_ok() && !self.full && self.agent.is_none() {
+            let kept = kept_after_takeover(kept, self.covered.as_ref(), self.log.len() as Seq);
             self.log.truncate(kept as usize);
             self.folder_at_turn_ends.clear();
             (self.custody, self.covered) = (Custody::Away { owner: cover.standby }, None);

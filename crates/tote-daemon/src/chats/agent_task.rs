@@ -225,7 +225,8 @@ impl AgentTask {
         Ok(())
     }
 
-    /// Nobody may be there to mend a set-up that fails, so the agent starts all the same, and is told.
+    /// Nobody may be there to mend a set-up that fails, so the agent starts all the same, and is
+    /// told.
     async fn await_setup(&mut self, setup: Setup, env: &Env) -> Result<Wait> {
         let (slot, root) = (self.slot.clone(), setup.root.clone());
         let mut run = slot.here.set_up(setup, env.clone(), IfFailed::Report).await?;
@@ -275,7 +276,8 @@ impl AgentTask {
         }
     }
 
-    /// Lets the next daemon tell whether this prompt went in, should the agent have shown no sign of it.
+    /// Lets the next daemon tell whether this prompt went in, should the agent have shown no sign
+    /// of it.
     async fn mark_prompt(&self, effect: &Effect, agent: &Agent, env: &Env) {
         let Effect::Deliver { id, .. } = effect else { return };
         let Some((session, cwd)) =
@@ -326,7 +328,8 @@ impl AgentTask {
                     let is_last = |fact: &mut Fact| matches!(fact, Fact::Gone { .. });
                     let last = reports.last_mut().and_then(|report| report.facts.pop_if(is_last));
                     let bookmark = reports.iter().rev().find_map(|report| report.bookmark.clone());
-                    if reports.iter().flat_map(|report| &report.facts).any(Metering::is_due_before) {
+                    let mut facts = reports.iter().flat_map(|report| &report.facts);
+                    if facts.any(Metering::is_due_before) {
                         self.tell_usage(metering).await;
                     }
                     metering.read_soon();
@@ -336,7 +339,8 @@ impl AgentTask {
                     }
                     if last.is_some() || count == 0 {
                         self.tell_usage(metering).await;
-                        return last.unwrap_or(Fact::Gone { failure: None, ended_processes: Vec::new() });
+                        let gone = Fact::Gone { failure: None, ended_processes: Vec::new() };
+                        return last.unwrap_or(gone);
                     }
                 }
             }

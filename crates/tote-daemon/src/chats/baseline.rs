@@ -1,5 +1,5 @@
-//! What `tote diff` compares a chat's folder with: the folder as the chat began here, and as it last
-//! arrived.
+//! What `tote diff` compares a chat's folder with: the folder as the chat began here, and as it
+//! last arrived.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -84,7 +84,8 @@ impl Slot {
         }
     }
 
-    /// Before a fetch changes `root`. If no agent of the chat has run here, what it brings is all its work.
+    /// Before a fetch changes `root`. If no agent of the chat has run here, what it brings is all
+    /// its work.
     pub(crate) async fn note_beginning(self: std::sync::Arc<Self>, root: PathBuf) {
         let take = move || {
             let store = self.here.home.baselines(&self.id);

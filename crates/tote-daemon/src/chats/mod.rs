@@ -35,7 +35,7 @@ pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
 pub(crate) use shutdown::{hand_over, stop_agents};
-pub(crate) use standby::{HandOver, Replica, Replication, SetupCheck, will_pass};
+pub(crate) use standby::{Replica, Replication, SetupCheck, will_pass};
 pub(crate) use standby_choice::{Choice, Wish};
 use tokio::sync::watch;
 use tote_core::chat::Chat;
@@ -203,7 +203,8 @@ pub(crate) fn in_doubt(chat: impl std::fmt::Display) -> tote_rpc::Error {
     let problem =
         format!("the move of {chat} is in doubt: the other machine may or may not be running it");
     let hint = format!(
-        "it settles by itself once that machine can be reached; if it is gone for good, run `tote move {chat} here --take-back`"
+        "it settles by itself once that machine can be reached; if it is gone for good, run `tote \
+         move {chat} here --take-back`"
     );
     Code::InDoubt.error(problem).hint(hint)
 }
@@ -263,7 +264,8 @@ impl Slot {
         self.summary.subscribe()
     }
 
-    /// Has all that waits on the summary look again, since something that it depends on has changed.
+    /// Has all that waits on the summary look again, since something that it depends on has
+    /// changed.
     pub(crate) fn wake_watchers(&self) {
         self.summary.send_modify(|_| ());
     }
@@ -392,7 +394,8 @@ impl Chats {
             .is_empty()
     }
 
-    /// `name`, or else the first of `name-2`, `name-3` and so on that no chat here has or left with.
+    /// `name`, or else the first of `name-2`, `name-3` and so on that no chat here has or left
+    /// with.
     pub(crate) fn free_name(&self, name: &Name) -> Name {
         let slots = lock(&self.0);
         let used: Vec<Name> = slots

@@ -103,8 +103,9 @@ impl Slot {
             Surroundings { env: held.env.map(without_markers), ..held };
     }
 
-    /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end. Under a cover
-    /// it also waits for the standby, even if it added no record: an earlier one may have done its work.
+    /// Runs a request. One that meets a move's pause waits, unacknowledged, for its end. Under a
+    /// cover it also waits for the standby, even if it added no record: an earlier one may have
+    /// done its work.
     pub(crate) async fn command<T>(
         self: &Arc<Self>,
         env: Option<Env>,
@@ -114,10 +115,10 @@ impl Slot {
             let mut open = self.open().await?;
             open.set_env(env.clone());
             let outcome = open.attempt(None, &mut request).await?;
-            let after = open.chat().last_seq();
+            let answer = open.chat().pending_answer();
             drop(open);
             match outcome {
-                Ok(value) => return self.await_settled(after).await.map(|()| value),
+                Ok(value) => return self.await_standing(answer).await.map(|()| value),
                 Err(Refusal::Frozen) => self.await_thaw().await?,
                 Err(Refusal::Moving) => {}
                 Err(refusal) => return Err(refusal.into()),
@@ -299,7 +300,9 @@ impl Open {
         self.slot.summary.send_modify(|old| {
             summary.attended = old.attended;
             summary.replication = std::mem::take(&mut old.replication);
-            self.state.unsaved.records.iter().for_each(|record| summary.replication.note(record));
+            for record in &self.state.unsaved.records {
+                summary.replication.progress.on_record(record);
+            }
             *old = summary;
         });
         // A freezer that cannot be told keeps its earlier deadline, and no more renewals go out.

@@ -13,7 +13,8 @@ use super::Here;
 use super::{CHATS, LAUNCHES, Launched, Open, Slot};
 use crate::now;
 
-/// Returns once every chat with something to recover is locked, so that no request gets to it first.
+/// Returns once every chat with something to recover is locked, so that no request gets to it
+/// first.
 pub(crate) async fn recover(
     here: &Arc<Here>,
     mut inherited: BTreeMap<ChatId, Surroundings>,

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use tote_agents::uptime;
 use tote_core::chat::Refusal;
 use tote_core::standby::{
-    self, Checkpoints, Cover, Covered, Owner, TakeoverOn, calls_for_checkpoint,
+    self, Cover, Covered, Owner, PendingAnswer, Progress, Stage, Standing, TakeoverOn,
 };
-use tote_core::{ChatId, Event, Moment, Record, Seq, Settings, Status, TransferId};
+use tote_core::{ChatId, Seq, Settings, Status};
 use tote_rpc::api::{ChatView, HERE, HomecomingView, StandbyView};
 use tote_rpc::{Code, Error, Result};
 
@@ -27,7 +27,7 @@ pub(crate) struct Replica {
     pub owner: String,
     /// As it would have them here.
     pub settings: Settings,
-    /// The move that a takeover stands for, as its `transfer_receive` would put it.
+    /// The move that a takeover stands for, as the link's terms. Those are of a later layer.
     pub terms: serde_json::Value,
     pub root: PathBuf,
     /// The log's end as the last whole checkpoint began.
@@ -42,16 +42,9 @@ pub(crate) struct Replica {
 /// The owner's account of its standby. A restart begins it afresh.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Replication {
-    pub log: Lag,
-    pub files: Lag,
-    /// The log's end as the last whole checkpoint began.
-    pub checkpoint: Option<Seq>,
-    /// The latest start or end of a turn.
-    pub boundary: Seq,
+    pub progress: Progress,
     /// The standby has made the checks of a move, and none has failed.
     pub is_checked: bool,
-    /// The cover that the standby is known to hold.
-    pub acknowledged: Option<TransferId>,
     pub trouble: Trouble,
     /// Of its folder there.
     pub setup: Option<Readiness>,
@@ -69,11 +62,9 @@ pub(crate) struct Replication {
     pub attempt: u32,
     /// The chat's folder, agent or standby has changed, so a takeover would land the wrong thing.
     pub is_outdated: bool,
-    /// The checkpoint that is under way has much to send, and has taken a while.
-    pub is_slow: bool,
     /// From the system's notice of sleep until it wakes.
     pub is_going_to_sleep: bool,
-    pub hand_over: Option<HandOver>,
+    pub hand_over: Stage,
     /// While it is away, and is to come home by itself.
     pub homecoming: Option<HomecomingView>,
 }
@@ -89,43 +80,12 @@ pub(crate) enum SetupCheck {
     Done,
 }
 
-/// The machine is about to sleep, and the agent is frozen.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum HandOver {
-    WantsCheckpoint,
-    HasCheckpoint,
-}
-
 /// The last failure of each kind of work for the standby, until that work next succeeds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Trouble {
     pub check: Option<Error>,
     pub checkpoint: Option<Error>,
     pub update: Option<Error>,
-}
-
-/// How far one part of a replica is behind.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Lag {
-    /// The record that it has to reach.
-    pub due: Seq,
-    pub since: Option<Moment>,
-}
-
-impl Lag {
-    pub(crate) fn raise(&mut self, due: Seq, at: Moment) {
-        self.due = self.due.max(due);
-        self.since.get_or_insert(at);
-    }
-
-    /// The standby has all up to `seq`, as it was at `as_of`.
-    pub(crate) fn reach(&mut self, seq: Seq, as_of: Moment) {
-        self.since = (seq < self.due).then_some(as_of);
-    }
-
-    pub(crate) fn age(&self) -> Duration {
-        self.since.map_or(Duration::ZERO, |since| now().since(since))
-    }
 }
 
 impl Trouble {
@@ -148,24 +108,7 @@ pub(crate) fn will_pass(error: &Error) -> bool {
     matches!(error.code, Code::Unreachable | Code::Busy)
 }
 
-impl Replication {
-    pub(super) fn note(&mut self, record: &Record) {
-        self.log.raise(record.seq, record.at);
-        if calls_for_checkpoint(&record.event) {
-            self.files.raise(record.seq, record.at);
-        }
-        if matches!(record.event, Event::TurnStarted { .. } | Event::TurnEnded { .. }) {
-            self.boundary = record.seq;
-        }
-    }
-}
-
 impl Summary {
-    /// The records up to this one stay, whether or not a standby takes over.
-    pub(crate) fn settled(&self) -> Seq {
-        self.covered.as_ref().map_or(self.tip.seq, |covered| covered.settled().min(self.tip.seq))
-    }
-
     pub(crate) fn is_frozen(&self) -> bool {
         self.covered.as_ref().is_some_and(|covered| covered.is_frozen())
     }
@@ -181,30 +124,15 @@ impl Summary {
         self.view.as_ref().is_some_and(ChatView::has_work)
     }
 
-    fn checkpoints(&self) -> Checkpoints {
-        let Replication { checkpoint, boundary, files, is_slow, .. } = self.replication;
-        let is_overdue = |covered: &Covered| files.age() > covered.cover.takeover_after;
-        let is_waited_for = is_slow && boundary > self.settled();
-        if checkpoint >= Some(boundary) {
-            Checkpoints::Current
-        } else if is_waited_for || self.covered.as_ref().is_some_and(is_overdue) {
-            Checkpoints::HoldingUp
-        } else {
-            Checkpoints::Behind
-        }
-    }
-
-    /// Whether the standby would take the chat over, if we fell silent now.
-    fn has_a_cover_there(&self) -> bool {
-        self.covered.as_ref().is_some_and(|covered| {
-            self.replication.acknowledged.as_ref() == Some(&covered.cover.id)
-                && covered.shared >= covered.cover.since
-        })
+    /// The records up to this one stay, whether or not a standby takes over.
+    pub(crate) fn settled(&self) -> Seq {
+        standby::settled(self.covered.as_ref(), self.tip.seq)
     }
 
     /// A turn's end is not shown while a takeover could still undo it.
     pub(super) fn hide_unsettled_end(&self, view: &mut ChatView) {
-        if self.replication.boundary > self.settled() && !view.busy {
+        let progress = &self.replication.progress;
+        if progress.is_boundary_unsettled(self.covered.as_ref(), self.tip.seq) && !view.busy {
             view.busy = true;
             if matches!(view.status, Status::Idle | Status::Held) {
                 view.status = Status::Running;
@@ -254,7 +182,11 @@ impl Slot {
             has_work: summary.has_work(),
             is_going_to_sleep: replication.is_going_to_sleep,
             is_checked: replication.is_checked,
-            checkpoints: summary.checkpoints(),
+            checkpoints: replication.progress.checkpoints(
+                summary.covered.as_ref(),
+                summary.tip.seq,
+                now(),
+            ),
             trouble: replication.trouble.worst(),
         }
     }
@@ -263,7 +195,7 @@ impl Slot {
     pub(crate) fn is_covered(&self, summary: &Summary) -> bool {
         let owner = self.as_owner(summary);
         let is_reached = summary.replication.trouble.update.is_none();
-        summary.has_a_cover_there()
+        summary.covered.as_ref().is_some_and(|it| summary.replication.progress.is_held_there(it))
             || (owner.takeover_on == Some(TakeoverOn::Sleep) && owner.is_ready() && is_reached)
     }
 
@@ -274,7 +206,7 @@ impl Slot {
         Some(StandbyView {
             machine: machine.to_string(),
             covered: self.is_covered(summary),
-            behind_ms: replication.log.age().max(replication.files.age()).as_millis() as u64,
+            behind_ms: replication.progress.behind(now()).as_millis() as u64,
             problem: trouble.or(moving),
         })
     }
@@ -293,17 +225,17 @@ impl Slot {
         Ok(tokio::time::timeout(THAW_WAIT, thawed).await.map_err(|_| Refusal::Frozen)?)
     }
 
-    /// ACKED-IS-KEPT: returns once a takeover would keep the record `seq`, or one has kept it.
-    pub(crate) async fn await_settled(&self, seq: Seq) -> Result<()> {
+    /// ACKED-IS-KEPT: returns once a takeover would keep what the request did, or one has kept it.
+    pub(super) async fn await_standing(&self, answer: PendingAnswer) -> Result<()> {
+        let standing = |summary: &Summary| {
+            answer.standing(summary.covered.as_ref(), summary.tip.seq, summary.is_away())
+        };
         loop {
-            self.until(|summary| {
-                summary.settled() >= seq || summary.is_frozen() || summary.is_away()
-            })
-            .await;
-            match self.peek(|summary| (summary.settled() >= seq, summary.is_away())) {
-                (true, _) => return Ok(()),
-                (false, true) => return Err(Refusal::NotHere.into()),
-                (false, false) => {
+            self.until(|summary| standing(summary).is_some()).await;
+            match self.peek(standing) {
+                Some(Standing::Kept) => return Ok(()),
+                Some(Standing::Lost) => return Err(Refusal::NotHere.into()),
+                Some(Standing::Unconfirmed) | None => {
                     self.view()?;
                     self.await_thaw().await.map_err(|_| Refusal::Unconfirmed)?;
                 }

@@ -67,7 +67,10 @@ pub(crate) fn linger_advice(env: &Env) -> Option<&'static str> {
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    (said.stdout.trim_ascii() != b"Linger=yes").then_some("linger is off, so chats may end at logout and wait for a login after a reboot: run `loginctl enable-linger`")
+    (said.stdout.trim_ascii() != b"Linger=yes").then_some(
+        "linger is off, so chats may end at logout and wait for a login after a reboot: run \
+         `loginctl enable-linger`",
+    )
 }
 
 /// Has the daemon start at boot or login. Returns the file, and advice if there is any.
@@ -99,7 +102,10 @@ pub fn install_service(home: &Home, program: &Path) -> Result<(PathBuf, Option<&
         if !done.status.success() {
             let _ = std::fs::remove_file(&file);
             let said = String::from_utf8_lossy(&done.stderr);
-            return Err(Code::Failed.error(format!("systemctl: {}", said.trim())).hint("it needs a user session: run `loginctl enable-linger`, log in again and repeat this"));
+            return Err(Code::Failed.error(format!("systemctl: {}", said.trim())).hint(
+                "it needs a user session: run `loginctl enable-linger`, log in again and repeat \
+                 this",
+            ));
         }
     }
     Ok((file, linger_advice(&env)))
@@ -122,7 +128,8 @@ pub(crate) fn installed_programs(program: &Path, env: &Env) -> Vec<PathBuf> {
         .collect()
 }
 
-/// `KillMode=process` spares holders and tmux servers, and on SIGUSR1 the daemon leaves every agent.
+/// `KillMode=process` spares holders and tmux servers, and on SIGUSR1 the daemon leaves every
+/// agent.
 fn unit(program: &str, state: &str) -> String {
     let quoted = |text: &str| {
         format!(
@@ -131,7 +138,9 @@ fn unit(program: &str, state: &str) -> String {
         )
     };
     format!(
-        "[Unit]\nDescription=tote\n\n[Service]\nExecStart={} daemon run --unattended\nEnvironment={}\nKillMode=process\nRestartKillSignal=SIGUSR1\nRestart=on-abnormal\n\n[Install]\nWantedBy=default.target\n",
+        "[Unit]\nDescription=tote\n\n[Service]\nExecStart={} daemon run \
+         --unattended\nEnvironment={}\nKillMode=process\nRestartKillSignal=SIGUSR1\\
+         nRestart=on-abnormal\n\n[Install]\nWantedBy=default.target\n",
         quoted(program),
         quoted(&format!("TOTE_HOME={state}"))
     )
@@ -167,7 +176,8 @@ fn plist(program: &str, state: &str, path: &str) -> String {
     ];
     let entries = entries.map(|(key, value)| format!("<key>{key}</key>{value}\n")).concat();
     format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<plist version=\"1.0\"><dict>\n{entries}</dict></plist>\n"
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<plist \
+         version=\"1.0\"><dict>\n{entries}</dict></plist>\n"
     )
 }
 
@@ -177,7 +187,10 @@ mod tests {
 
     #[test]
     fn odd_paths_stay_paths_in_both_service_files() {
-        assert!(unit("/a b/100%/tote", "/\"s\"").contains("ExecStart=\"/a b/100%%/tote\" daemon run --unattended\nEnvironment=\"TOTE_HOME=/\\\"s\\\"\"\n"));
+        assert!(unit("/a b/100%/tote", "/\"s\"").contains(
+            "ExecStart=\"/a b/100%%/tote\" daemon run \
+             --unattended\nEnvironment=\"TOTE_HOME=/\\\"s\\\"\"\n"
+        ));
         assert!(
             plist("/R&D/<tote", "/s", "/bin")
                 .contains("<array><string>/R&amp;D/&lt;tote</string><string>daemon</string>")

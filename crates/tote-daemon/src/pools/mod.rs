@@ -1,7 +1,8 @@
 //! Pools: each folder that is sent to one gets a container or a pod, called a member.
 //!
 //! Once it runs, a member is a machine like any other. It is on record before anything is made,
-//! and until all of it has been removed, so a crash leaves nothing that the next daemon does not know.
+//! and until all of it has been removed, so a crash leaves nothing that the next daemon does not
+//! know.
 
 mod removal;
 mod start;
@@ -157,7 +158,8 @@ impl Pools {
         Engine::new(pool.clone(), env)
     }
 
-    /// The member for this folder, which is started if there is none. `report` hears what that waits for.
+    /// The member for this folder, which is started if there is none. `report` hears what that
+    /// waits for.
     pub(crate) async fn member_for(
         self: &Arc<Self>,
         pool: &Pool,
@@ -194,8 +196,8 @@ impl Pools {
         Ok(InUse { link, stage: Some(stage), look_again: self.look_again.clone() })
     }
 
-    /// The folder in a member for a chat in `cwd`, unless the usual one will do. Only a member's home
-    /// is sure to last, and to be looked through before its removal.
+    /// The folder in a member for a chat in `cwd`, unless the usual one will do. Only a member's
+    /// home is sure to last, and to be looked through before its removal.
     pub(crate) fn place(
         &self,
         given: Option<String>,

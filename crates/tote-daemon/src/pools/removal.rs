@@ -177,7 +177,8 @@ impl Pools {
         self.here.store.write(move |db| MEMBERS.delete(db, name)).await
     }
 
-    /// What has this machine's label and is not on record, as after a store was put back from a backup.
+    /// What has this machine's label and is not on record, as after a store was put back from a
+    /// backup.
     pub(crate) async fn strays(&self, pool: &Pool) -> Result<Vec<String>> {
         let mut found = self.engine(pool).await.list(self.here.id.as_str()).await?;
         let known = self.here.store.read(|db| MEMBERS.all(db)).await?;

@@ -136,9 +136,10 @@ impl Pools {
 }
 
 fn no_program(member: &Name, why: &str) -> Error {
-    Code::Refused
-        .error(format!("{member} cannot run this tote: {why}"))
-        .hint("give the pool --binary, with what `scripts/portable` makes; or build its image from tote's Containerfile")
+    Code::Refused.error(format!("{member} cannot run this tote: {why}")).hint(
+        "give the pool --binary, with what `scripts/portable` makes; or build its image from \
+         tote's Containerfile",
+    )
 }
 
 fn noun(pool: &Pool) -> &'static str {

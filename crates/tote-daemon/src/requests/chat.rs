@@ -11,11 +11,11 @@ use tote_core::chat::{Chat, Refusal, SAFE_POINT_WAIT};
 use tote_core::transcript::Follower;
 use tote_core::{Event, Permission, PromptId, Settings};
 use tote_rpc::api::{self, ChatView, LastReply, Page, QueueEdit, QueuedPrompt, Sent};
-use tote_rpc::{Code, Context, Error, Result};
+use tote_rpc::{Code, Context, Error, Reason, Result};
 
 use super::catalogue::name_taken;
 use crate::chats::{Slot, Summary};
-use crate::moves::go_on_from;
+use crate::landing::take_back::go_on_from;
 use crate::random_id;
 use crate::route::{Caller, ChatRequest, Place, find};
 use crate::store::tables;
@@ -113,11 +113,12 @@ impl ChatRequest for api::Send {
 
 /// Whoever is told only that a send has failed will send it again.
 fn naming_the_prompt(error: Error, id: &PromptId) -> Error {
-    if error != Refusal::Unconfirmed.into() {
+    if !error.is(Reason::Unconfirmed) {
         return error;
     }
     let problem = format!(
-        "the prompt {id} is queued here, but the chat's standby cannot be reached and may go on without it"
+        "the prompt {id} is queued here, but the chat's standby cannot be reached and may go on \
+         without it"
     );
     error.code.error(problem).hint(format!("sent again with --prompt-id {id}, it runs only once"))
 }

@@ -1,8 +1,9 @@
-//! `rm --clean`: removing what tote made for a chat. NO-LOST-FILE: the folder crate refuses whatever
-//! holds something that exists nowhere else.
+//! `rm --clean`: removing what tote made for a chat. NO-LOST-FILE: the folder crate refuses
+//! whatever holds something that exists nowhere else.
 
 use std::path::Path;
 
+use tote_core::folder_use::FolderUse;
 use tote_folder::Records;
 use tote_rpc::Result;
 use tote_rpc::api::{self, Cleaned, HERE};
@@ -10,7 +11,7 @@ use tote_rpc::api::{self, Cleaned, HERE};
 use super::Peer;
 use crate::blocking;
 use crate::chats::{Slot, Summary};
-use crate::moves::protocol::{CleanFolder, Cleaning};
+use crate::protocol::{CleanFolder, Cleaning};
 use crate::route::on_owner;
 
 pub(super) async fn remove_and_clean(peer: &Peer, request: api::RemoveAndClean) -> Result<Cleaned> {
@@ -21,7 +22,7 @@ pub(super) async fn remove_and_clean(peer: &Peer, request: api::RemoveAndClean) 
         || ours.as_ref().is_some_and(|slot| slot.peek(|summary| summary.local.has_travelled()));
     let lineage = match ours.clone() {
         Some(slot) => {
-            crate::moves::end_cover_for_good(&slot).await?;
+            crate::standby::end_cover_for_good(&slot).await?;
             blocking(move || {
                 Ok(slot
                     .root()
@@ -67,7 +68,7 @@ pub(super) async fn clean_folder(peer: &Peer, step: CleanFolder) -> Result<Vec<C
     let Some(slot) = slot.filter(|slot| slot.view().is_ok()) else { return Ok(Vec::new()) };
     let finding = slot.clone();
     let root = blocking(move || finding.root()).await?;
-    let _no_arrival = peer.services.moves.reserve_folder(&root).await?;
+    let _claim = peer.services.replicas.folders.claim(&root, FolderUse::Rewriting).await?;
     blocking(move || {
         let here = &slot.here;
         let (records, mut done) =

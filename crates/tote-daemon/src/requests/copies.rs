@@ -5,12 +5,15 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bstr::BString;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
 use tote_core::{Name, Policy, Seq, SessionId, Settings};
+use tote_link::Packed;
 use tote_rpc::api::{self, ChatView, SessionPart};
 use tote_rpc::wire::MAX_LINE_BYTES;
 use tote_rpc::{Code, Context, Error, Result};
@@ -18,7 +21,6 @@ use tote_rpc::{Code, Context, Error, Result};
 use super::create;
 use crate::chats::Here;
 use crate::chats::{Slot, Summary};
-use crate::moves::protocol::Packed;
 use crate::route::ChatRequest;
 use crate::store::tables;
 use crate::{blocking, random_id};
@@ -44,8 +46,8 @@ struct Header {
     session: Option<SessionId>,
     /// At least so many lines follow.
     records: Seq,
-    /// The session's files, by name.
-    files: Packed,
+    /// The session's files, by name, as [`pack`] gives them.
+    files: String,
     /// Or else the name and length of each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     parts: Vec<(String, u64)>,
@@ -68,7 +70,7 @@ async fn header(slot: &Arc<Slot>) -> Result<(Header, Files)> {
         files = blocking(move || Ok(vault.files(&session))).await?;
         files.retain(|(name, _)| !tote_agents::is_memory(name));
     }
-    let (records, none) = (slot.summary().tip.seq, Packed::of(&Files::new())?);
+    let (records, none) = (slot.summary().tip.seq, pack(&Files::new())?);
     Ok((
         Header { tote_export: WHOLE, settings, session, records, files: none, parts: Vec::new() },
         files,
@@ -95,9 +97,8 @@ fn with_files(header: Header, files: Files, may_be_in_parts: bool) -> Result<Hea
     }
     let read =
         |(name, path): (String, _)| Ok((name, std::fs::read(path).context("the agent's session")?));
-    let files = Packed::of(&files.into_iter().map(read).collect::<Result<Vec<_>>>()?)?;
-    // Base64 adds a third.
-    if files.bytes() > (MAX_LINE_BYTES as u64 - (1 << 20)) / 4 * 3 {
+    let files = pack(&files.into_iter().map(read).collect::<Result<Vec<_>>>()?)?;
+    if files.len() > MAX_LINE_BYTES - (1 << 20) {
         return Err(too_large());
     }
     Ok(Header { files, ..header })
@@ -118,7 +119,7 @@ impl ChatRequest for api::ExportPart {
                 file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_exact(&mut bytes));
             read.context("the agent's session has changed during the export")?;
             let length = bytes.len() as u64;
-            Ok(SessionPart { length, bytes: Packed::of(&BString::from(bytes))?.to_base64() })
+            Ok(SessionPart { length, bytes: pack(&BString::from(bytes))? })
         })
         .await
     }
@@ -244,7 +245,7 @@ impl Lines {
             files.push((name.to_owned(), path.clone()));
             File::create(path).context("the agent's session")
         };
-        for (name, bytes) in header.files.open::<Vec<(String, BString)>>()? {
+        for (name, bytes) in unpack::<Vec<(String, BString)>>(&header.files)? {
             create(&name)?.write_all(&bytes).context("the agent's session")?;
         }
         let mut room = MAX_SESSION_BYTES;
@@ -255,7 +256,7 @@ impl Lines {
             while written < *length {
                 let part: SessionPart = serde_json::from_str(&self.next()?)
                     .context("part of its session is missing")?;
-                let bytes: BString = Packed::from_base64(&part.bytes)?.open()?;
+                let bytes: BString = unpack(&part.bytes)?;
                 file.write_all(&bytes).context("the agent's session")?;
                 written += bytes.len() as u64;
             }
@@ -310,4 +311,13 @@ async fn copy(
         Ok(()) => Ok(slot),
         Err(error) => slot.remove().await.and(Err(error)),
     }
+}
+
+/// An export is lines of JSON, so its bytes are base64.
+fn pack(value: &impl Serialize) -> Result<String> {
+    Ok(BASE64_STANDARD.encode(Packed::of(value)?.0))
+}
+
+fn unpack<T: DeserializeOwned>(text: &str) -> Result<T> {
+    Ok(Packed(BASE64_STANDARD.decode(text).context("the agent's session")?.into()).open()?)
 }

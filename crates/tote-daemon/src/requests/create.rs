@@ -16,7 +16,7 @@ use super::Peer;
 use super::catalogue::name_taken;
 use crate::chats::setup::IfFailed;
 use crate::chats::{Here, Local, Slot, Summary};
-use crate::moves::root_of;
+use crate::replicas::offer::root_of;
 use crate::{blocking, lock, random_id};
 
 const MAX_CONVERSATIONS: usize = 20;
@@ -88,7 +88,12 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         let (from, branch) = (cwd, format!("{name}{suffix}"));
         let made = branch.clone();
         let added = blocking(move || {
-            tote_folder::add_worktree(Path::new(&from), &branch).map_err(|error| Code::Usage.error(error).hint("--worktree needs a git repository with a commit, and a name that no branch has"))
+            tote_folder::add_worktree(Path::new(&from), &branch).map_err(|error| {
+                Code::Usage.error(error).hint(
+                    "--worktree needs a git repository with a commit, and a name that no branch \
+                     has",
+                )
+            })
         });
         let place = added.await?;
         worktree = tote_agents::Checkout::around(&place).map(|checkout| (checkout.root, made));

@@ -6,11 +6,12 @@ use tote_agents::Agent;
 use tote_agents::env::Env;
 use tote_core::Host;
 use tote_rpc::api::{self, Finding, HERE, Health, Pool};
-use tote_rpc::{Context, Error, Result};
+use tote_rpc::{Context, Error, Reason, Result};
 
 use crate::chats::Here;
 use crate::links::Link;
 use crate::pools::Pools;
+use crate::replicas::push_access::push_access;
 use crate::route::Caller;
 use crate::{platform, random_id};
 
@@ -65,9 +66,7 @@ pub(super) async fn examine(
         };
         let mut findings = vec![reach(here, &link).await];
         if let Ok(client) = link.client().await {
-            let access = async {
-                crate::moves::push_access(client.clone(), machine, request.cwd?, None).await
-            };
+            let access = async { push_access(client.clone(), machine, request.cwd?, None).await };
             let (own, access) =
                 tokio::join!(client.call(&api::Doctor { on: None, cwd: None, env: None }), access);
             findings.extend(own?.into_iter().chain(access));
@@ -179,11 +178,7 @@ async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding
         }
         Err(error) => failed(
             &agent.name,
-            if error.message.contains("not signed in") {
-                Health::SignedOut
-            } else {
-                Health::Broken
-            },
+            if error.is(Reason::SignedOut) { Health::SignedOut } else { Health::Broken },
             error,
         ),
     }

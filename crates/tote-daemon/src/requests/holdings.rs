@@ -27,7 +27,8 @@ pub(super) async fn holdings(here: &Arc<Here>, request: Holdings) -> Result<Hold
         .await
 }
 
-/// Passes over the home's hidden entries, which are settings and caches, and what the image brought.
+/// Passes over the home's hidden entries, which are settings and caches, and what the image
+/// brought.
 fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
     let (home, lock) = (here.user_home(), here.home.lock_file());
     let lock = lock.metadata().context(lock.display())?;

@@ -1,6 +1,7 @@
 //! What each method of the API does.
 
 mod catalogue;
+mod changes;
 mod chat;
 mod clean;
 mod copies;
@@ -22,28 +23,31 @@ mod uninstall;
 
 pub(crate) use peer::{End, Peer, Services};
 use serde_json::value::RawValue;
+use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use tote_rpc::api::{self, LINK_VERSION, Request};
 use tote_rpc::{Code, Result, wire};
 
 use crate::chats::{self, push};
-use crate::moves::{self, Step, protocol};
+use crate::landing::take_back::take_back;
+use crate::replicas::{push_access, rules};
 use crate::route::{self, on_owner};
+use crate::{homecoming, protocol, undo};
 
 pub(crate) async fn dispatch(
     peer: &Peer,
     method: &str,
     params: Option<&RawValue>,
 ) -> Result<Box<RawValue>> {
-    let Peer { caller, services, ends, .. } = peer;
-    let Services { here, moves, pools, .. } = &**services;
+    let Peer { caller, services, move_ends, standby_ends, sync_ends, .. } = peer;
+    let Services { here, moves, pools, replicas, .. } = &**services;
     let params = params.map_or("{}", RawValue::get);
     macro_rules! serve {
         ($($type:ty as $request:pat => $answer:expr,)+) => {
             $(if method == <$type>::METHOD {
-                let $request: $type = serde_json::from_str(params).map_err(|cause| Code::Usage.error(format!("{method}: {cause}")))?;
-                // Boxed, or every request would carry the state of the largest.
-                let answer: Result<<$type as Request>::Reply> = Box::pin(async { $answer }).await;
+                let $request: $type = wire::params(params)?;
+                let answer: Result<<$type as Request>::Reply> =
+                    on_the_heap(|| async { $answer }).await;
                 return answer.map(|reply| wire::raw(&reply));
             })+
         };
@@ -54,44 +58,29 @@ pub(crate) async fn dispatch(
         api::Hello as hello => greet(peer, &hello),
         api::DaemonStatus as _ => Ok(services.identity()),
         api::Shutdown as _ => {
-            let end = if peer.has_taken_over.load(Ordering::Relaxed) { End::Leave } else { End::Stop };
+            let has_taken_over = peer.has_taken_over.load(Ordering::Relaxed);
+            let end = if has_taken_over { End::Leave } else { End::Stop };
             let _ = services.end.try_send(end);
-            Ok(())
-        },
-        api::UseFrames as _ => {
-            caller.mark_as_taking_frames();
             Ok(())
         },
         api::Log as request => on_owner(caller, request).await,
         api::Stop as request => on_owner(caller, request).await,
-        api::MoveProgress as request => moves.progress(&request.transfer_id).await,
-        protocol::Plan as step => step.serve(ends).await,
-        protocol::Read as step => step.serve(ends).await,
-        protocol::Begin as step => step.serve(ends).await,
-        protocol::Missed as step => step.serve(ends).await,
-        protocol::KeepUp as step => step.serve(ends).await,
-        protocol::Hold as step => step.serve(ends).await,
-        protocol::SealUp as step => step.serve(ends).await,
-        protocol::Commit as step => step.serve(ends).await,
-        protocol::Abort as step => step.serve(ends).await,
-        protocol::Write as step => step.serve(ends).await,
-        protocol::Check as step => step.serve(ends).await,
-        protocol::Snapshot as step => step.serve(ends).await,
-        protocol::SetUp as step => step.serve(ends).await,
-        protocol::Finish as step => step.serve(ends).await,
-        protocol::Forget as step => step.serve(ends).await,
-        protocol::Release as step => step.serve(ends).await,
-        protocol::Room as step => step.serve(ends).await,
-        protocol::Settle as step => step.serve(ends).await,
-        protocol::IsAtWork as step => step.serve(ends).await,
-        protocol::Update as step => step.serve(ends).await,
-        protocol::AwaitClosing as step => step.serve(ends).await,
-        protocol::Awake as step => step.serve(ends).await,
-        protocol::ForkOf as step => step.serve(ends).await,
-        protocol::StopUnattended as step => step.serve(ends).await,
-        protocol::AskDoings as step => step.serve(ends).await,
-        protocol::EndCover as step => step.serve(ends).await,
-        protocol::WriteCheckpoint as step => step.serve(ends).await,
+        api::MoveProgress as request => moves.reports.progress(&request.transfer_id).await,
+        protocol::Release as step => {
+            peer.release(&step.transfer_id).await;
+            Ok(())
+        },
+        protocol::WriteCheckpoint as step => standby_ends.write(step).await,
+        protocol::Update as step => standby_ends.update(step).await,
+        protocol::EndCover as step => standby_ends.end_cover(step).await,
+        protocol::AwaitClosing as _ => Ok(standby_ends.await_closing().await),
+        protocol::Awake as step => crate::standby::awake(here, step).await,
+        protocol::ForkOf as step => crate::standby::fork_of(here, step).await,
+        protocol::StopUnattended as step => crate::standby::stop_unattended(here, step).await,
+        protocol::AskDoings as step => homecoming::doings(here, step).await,
+    }
+    if let Some(answer) = move_ends.serve(method, params).await {
+        return answer;
     }
 
     here.config.refresh()?;
@@ -119,30 +108,26 @@ pub(crate) async fn dispatch(
         api::ExportInParts as request => on_owner(caller, request).await,
         api::ExportPart as request => on_owner(caller, request).await,
         api::Set as request => on_owner(caller, request).await,
-        protocol::Prepare as step => step.serve(ends).await,
-        protocol::OfferRules as step => step.serve(ends).await,
-        protocol::WriteRules as step => step.serve(ends).await,
-        protocol::Receive as step => step.serve(ends).await,
-        protocol::Changes as step => step.serve(ends).await,
+        protocol::WriteRules as step => rules::take(caller, step).await,
+        protocol::Changes as step => changes::changes(here, step).await,
         api::Review as request => folder::review(caller, request).await,
         api::Screen as request => on_owner(caller, request).await,
         api::Keys as request => on_owner(caller, request).await,
         api::Glance as request => on_owner(caller, request).await,
         api::Ports as request => on_owner(caller, request).await,
         protocol::CleanFolder as step => clean::clean_folder(peer, step).await,
-        protocol::TryPush as step => step.serve(ends).await,
-        protocol::SyncWait as step => step.serve(ends).await,
-        protocol::SyncOffer as step => step.serve(ends).await,
-        protocol::SyncRead as step => step.serve(ends).await,
-        protocol::SyncDone as step => step.serve(ends).await,
-        protocol::SyncOpen as step => step.serve(ends).await,
-        protocol::SyncWrite as step => step.serve(ends).await,
-        protocol::OpenFolder as step => step.serve(ends).await,
-        protocol::Join as step => step.serve(ends).await,
-        protocol::SetUpReplica as step => step.serve(ends).await,
-        protocol::OwnSetup as step => step.serve(ends).await,
+        protocol::TryPush as step => push_access::try_push(here, step).await,
+        protocol::SyncWait as step => sync_ends.wait(step).await,
+        protocol::SyncOffer as step => sync_ends.offer(step).await,
+        protocol::SyncRead as step => sync_ends.read(step).await,
+        protocol::SyncDone as step => sync_ends.done(step).await,
+        protocol::SyncWrite as step => sync_ends.write(step).await,
+        protocol::OpenFolder as step => standby_ends.open_folder(step).await,
+        protocol::Join as step => standby_ends.join(step).await,
+        protocol::CheckReplica as step => standby_ends.check(step).await,
+        protocol::SetUpReplica as step => crate::standby::set_up(here, step).await,
+        protocol::OwnSetup as _ => Ok(here.config.get().receive.on_arrival.clone()),
         api::Uninstall as request => uninstall::uninstall(peer, request).await,
-        protocol::CheckReplica as step => step.serve(ends).await,
     }
 
     // Another machine has no say over our links, and no sight of our environments.
@@ -151,10 +136,13 @@ pub(crate) async fn dispatch(
             api::MachineAdd as request => machines::add(peer, request).await,
             api::MachineList as _ => Ok(machines::list(peer).await),
             api::MachineNames as _ => Ok(machines::names(peer)),
-            api::LastMove as request => Ok(moves.latest_of(&request.chat)),
-            api::MachineRoute as request => caller.links.named(&request.name).map(|link| link.route()),
+            api::LastMove as request => Ok(moves.reports.latest_of(&request.chat)),
+            api::MachineRoute as request => {
+                caller.links.named(&request.name).map(|link| link.route())
+            },
             api::MachineRemove as api::MachineRemove { name } => {
-                machines::retire(peer, api::MachineRetire { name, force: false, env: None }).await.map(drop)
+                let request = api::MachineRetire { name, force: false, env: None };
+                machines::retire(peer, request).await.map(drop)
             },
             api::Reach as request => machines::reach(peer, request).await,
             api::MachineRetire as request => machines::retire(peer, request).await,
@@ -169,12 +157,12 @@ pub(crate) async fn dispatch(
             api::Standby as request => standby::choose(peer, request).await,
             api::ListQuestions as request => questions::list(caller, request).await,
             api::Answers as request => questions::answer(here, request).await,
-            api::SyncFolder as request => moves::sync(ends, request).await,
-            api::Undo as request => moves::undo(ends, request).await,
-            api::ListRestorable as request => moves::restorable(ends, request).await,
+            api::SyncFolder as request => peer.syncs.sync(request).await,
+            api::Undo as request => undo::undo(caller, replicas, request).await,
+            api::ListRestorable as request => undo::restorable(caller, request).await,
             api::RemoveAndClean as request => clean::remove_and_clean(peer, request).await,
-            api::TakeBack as request => moves::take_back(caller, request).await,
-            api::Diff as request => moves::diff(caller, request).await,
+            api::TakeBack as request => take_back(caller, request).await,
+            api::Diff as request => changes::diff(caller, request).await,
             api::Conversations as request => create::conversations(here, request).await,
             api::ResumedChat as request => create::resumed_chat(peer, request).await,
             api::Adopt as request => create::adopt(peer, request).await,
@@ -195,6 +183,11 @@ pub(crate) async fn dispatch(
     Err(Code::UnknownMethod
         .error(format!("there is no method {method:?}"))
         .hint("the daemon may be older than the command: `tote daemon restart`"))
+}
+
+/// Otherwise every request would carry the state of the largest, and one stack frame that of all.
+fn on_the_heap<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::pin(make())
 }
 
 fn greet(peer: &Peer, hello: &api::Hello) -> Result<api::Identity> {
@@ -236,7 +229,10 @@ mod tests {
             "methods": methods,
             "record": results.subschema_for::<tote_core::Record>(),
             "error": results.subschema_for::<tote_rpc::Error>(),
-            "$defs": {"params": {"$defs": params.definitions()}, "results": {"$defs": results.definitions()}},
+            "$defs": {
+                "params": {"$defs": params.definitions()},
+                "results": {"$defs": results.definitions()},
+            },
         });
         let (path, text) = (
             concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/api.schema.json"),

@@ -19,7 +19,7 @@ pub(super) async fn new(peer: &Peer, request: api::New, pool: Name) -> Result<Ch
     let chat = create::new_here(&peer.caller.here, request, create::Stay::Passing).await?.id;
     let moving = async {
         let id = moves.start(&peer.caller, api::Move::to(chat.to_string(), pool, env)).await?;
-        while moves.progress(&id).await?.moved.is_none() {}
+        while moves.reports.progress(&id).await?.moved.is_none() {}
         Ok::<(), tote_rpc::Error>(())
     };
     match moving.await {

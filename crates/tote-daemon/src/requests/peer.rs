@@ -4,23 +4,28 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
-use tote_core::ChatId;
+use tote_core::{ChatId, TransferId};
 use tote_rpc::api::{Identity, LINK_VERSION, Remove, Restart};
 
 use crate::chats::{Here, Slot};
 use crate::links::Links;
 use crate::lock;
-use crate::moves::{Ends, Moves, Standbys};
+use crate::moves::{self, Moves};
 use crate::pools::Pools;
+use crate::replicas::shared::Replicas;
 use crate::route::Caller;
+use crate::standby::{self, Covers, Standbys};
+use crate::sync::{self, Syncs};
 use crate::web::Web;
 
 pub(crate) struct Services {
     pub here: Arc<Here>,
     pub links: Arc<Links>,
     pub pools: Arc<Pools>,
+    pub replicas: Arc<Replicas>,
     pub moves: Arc<Moves>,
     pub standbys: Arc<Standbys>,
+    pub covers: Arc<Covers>,
     pub web: Web,
     /// The first to come counts.
     pub end: mpsc::Sender<End>,
@@ -56,7 +61,10 @@ impl Services {
 pub(crate) struct Peer {
     pub caller: Arc<Caller>,
     pub(super) services: Arc<Services>,
-    pub(super) ends: Ends,
+    pub(super) move_ends: moves::Ends,
+    pub(super) standby_ends: standby::Ends,
+    pub(super) sync_ends: sync::Ends,
+    pub(super) syncs: Syncs,
     /// To be removed when it leaves, on whichever machine they are.
     pub(super) temporary: Mutex<Vec<ChatId>>,
     /// Those on another machine last only as long as the link that made them.
@@ -70,7 +78,10 @@ impl Peer {
     pub(crate) fn new(services: Arc<Services>) -> Peer {
         let caller = Caller::new(&services.here, &services.links);
         Peer {
-            ends: services.moves.ends_for(&caller),
+            move_ends: services.moves.ends_for(&caller),
+            standby_ends: standby::Ends::new(&caller, &services.covers),
+            sync_ends: sync::Ends::new(&caller, &services.replicas),
+            syncs: Syncs::new(&caller, &services.replicas),
             caller,
             services,
             temporary: Mutex::default(),
@@ -87,10 +98,18 @@ impl Peer {
         }
     }
 
+    pub(super) async fn release(&self, id: &TransferId) {
+        self.move_ends.release(id).await;
+        self.standby_ends.release(id).await;
+        self.sync_ends.release(id);
+    }
+
     /// Once it has gone, and its last request has ended.
     pub(crate) async fn clean_up(&self) {
         self.remove_temporary_chats().await;
-        self.ends.release_all().await;
+        self.move_ends.release_all().await;
+        self.standby_ends.release_all().await;
+        self.sync_ends.release_all();
         let parked = lock(&self.parked).clone();
         for slot in parked {
             slot.observe(|open, now| open.chat().unpark(now)).await;

@@ -9,7 +9,8 @@ use tote_rpc::{Context, Result};
 use crate::blocking;
 use crate::chats::Here;
 use crate::chats::setup::{Decided, SetupWish, found_in};
-use crate::moves::{protocol, root_of};
+use crate::protocol;
+use crate::replicas::offer::root_of;
 use crate::route::{Caller, find};
 
 pub(super) async fn list(caller: &Caller, request: api::ListQuestions) -> Result<Questions> {

@@ -9,6 +9,7 @@ use tote_rpc::api::{self, ChatView, HERE};
 
 use super::Peer;
 use crate::chats::{Slot, Summary};
+use crate::replicas::upkeep::free_folder;
 use crate::route::{self, ChatRequest, Place};
 
 impl ChatRequest for api::Remove {
@@ -22,7 +23,7 @@ impl ChatRequest for api::Remove {
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
         let view = slot.view()?;
-        crate::moves::end_cover_for_good(slot).await?;
+        crate::standby::end_cover_for_good(slot).await?;
         // Waits out a move's pause, and refuses a chat in doubt.
         if slot.peek(|summary| summary.transfer.is_some() || summary.is_away()) {
             slot.command(None, Chat::close).await?;
@@ -44,7 +45,7 @@ pub(super) async fn remove(peer: &Peer, request: api::Remove) -> Result<ChatView
     }
     let view = route::on_owner(caller, request).await?;
     if view.machine == HERE {
-        peer.services.moves.free_folder_of(&view.cwd).await;
+        free_folder(&peer.services.here, &peer.services.replicas, view.cwd.as_ref()).await;
     } else {
         remove_copy(peer, api::RemoveCopy { chat: view.id.clone() }).await?;
         let _ = caller.links.named(&view.machine)?.chats().await;
@@ -71,7 +72,7 @@ async fn discard(peer: &Peer, copy: &Arc<Slot>) -> Result<()> {
     let view = copy.view();
     copy.remove().await?;
     if let Ok(view) = view {
-        peer.services.moves.free_folder_of(&view.cwd).await;
+        free_folder(&peer.services.here, &peer.services.replicas, view.cwd.as_ref()).await;
     }
     Ok(())
 }

@@ -163,7 +163,10 @@ fn create(path: &Path) -> Result<()> {
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(Duration::from_secs(5))?;
-    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216")?;
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA \
+         journal_size_limit = 16777216",
+    )?;
     Ok(db)
 }
 
@@ -209,7 +212,8 @@ fn attempt(transaction: &mut rusqlite::Transaction, work: Work) -> rusqlite::Res
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     Code::Failed.error(format!("tote's store {} is damaged: {cause}", path.display())).hint(
-        "run `tote daemon stop` and put a backup there, or move it away to start afresh; `tote adopt` then finds the agents' own sessions",
+        "run `tote daemon stop` and put a backup there, or move it away to start afresh; `tote \
+         adopt` then finds the agents' own sessions",
     )
 }
 
@@ -223,7 +227,10 @@ fn failure(path: &Path, cause: rusqlite::Error) -> Error {
         (Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase), _) => damaged(path, cause),
         (_, rusqlite::Error::FromSqlConversionFailure(_, _, why)) => Code::Failed
             .error(format!("a row in tote's store {} is damaged: {why}", path.display()))
-            .hint("other chats are not affected; `tote rm` removes this one, and `tote adopt` finds its agent's own session"),
+            .hint(
+                "other chats are not affected; `tote rm` removes this one, and `tote adopt` finds \
+                 its agent's own session",
+            ),
         _ => error,
     }
 }

@@ -1,4 +1,5 @@
-//! The full-text index. It catches up when someone searches, so a streaming agent never pays for it.
+//! The full-text index. It catches up when someone searches, so a streaming agent never pays for
+//! it.
 
 use rusqlite::{Connection, Result, params};
 use tote_core::transcript::said;
@@ -43,7 +44,10 @@ pub(crate) fn index_more(db: &Connection, chat: &ChatId) -> Result<()> {
 pub(crate) fn find(db: &Connection, text: &str) -> Result<Vec<(String, Seq, String)>> {
     let words: Vec<String> =
         text.split_whitespace().map(|word| format!("\"{}\"*", word.replace('"', "\"\""))).collect();
-    let mut query = db.prepare_cached("SELECT chat, seq, snippet(messages, 0, '', '', '…', 14) FROM messages(?) ORDER BY rank LIMIT ?")?;
+    let mut query = db.prepare_cached(
+        "SELECT chat, seq, snippet(messages, 0, '', '', '…', 14) FROM messages(?) ORDER BY rank \
+         LIMIT ?",
+    )?;
     query
         .query_map(params![words.join(" "), MAX_HITS], |row| {
             Ok((row.get(0)?, row.get::<_, i64>(1)? as Seq, row.get(2)?))

@@ -188,7 +188,10 @@ pub(crate) fn each_record(
 
 /// The log without its streamed output.
 pub(crate) fn outline(db: &Connection, chat: &ChatId) -> Result<Vec<Record>> {
-    let mut query = db.prepare_cached("SELECT line FROM records INDEXED BY records_to_fold WHERE chat = ? AND streamed = 0 ORDER BY seq")?;
+    let mut query = db.prepare_cached(
+        "SELECT line FROM records INDEXED BY records_to_fold WHERE chat = ? AND streamed = 0 \
+         ORDER BY seq",
+    )?;
     query.query_map([chat.as_str()], parse)?.collect()
 }
 
@@ -201,7 +204,8 @@ fn parse(row: &rusqlite::Row) -> Result<Record> {
 }
 
 pub(crate) fn copy_log(db: &Connection, from: &ChatId, to: &ChatId, through: Tip) -> Result<()> {
-    let sql = "INSERT INTO records SELECT ?, seq, streamed, hash, line FROM records WHERE chat = ? AND seq <= ?";
+    let sql = "INSERT INTO records SELECT ?, seq, streamed, hash, line FROM records WHERE chat = \
+               ? AND seq <= ?";
     db.execute(sql, params![to.as_str(), from.as_str(), through.seq as i64]).map(drop)
 }
 

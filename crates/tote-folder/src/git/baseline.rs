@@ -1,7 +1,7 @@
 //! What has changed in a folder since some moment, as git would show it.
 //!
-//! A folder's files are written as a git tree, by way of a copy of its index and into objects of our
-//! own, so that neither the folder nor its repository is altered.
+//! A folder's files are written as a git tree, by way of a copy of its index and into objects of
+//! our own, so that neither the folder nor its repository is altered.
 
 use std::collections::BTreeMap;
 use std::fs;

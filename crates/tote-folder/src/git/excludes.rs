@@ -1,8 +1,8 @@
 //! IGNORED-STAYS: what git ignores on the person's machine, it ignores on the other.
 //!
 //! Some rules do not travel with the files: the user's own ignore file, a `.gitignore` that ignores
-//! itself, and the other letter cases that `core.ignorecase` gives every rule. They go at the top of
-//! `info/exclude` there, between two marks. That part is in no snapshot, so it never comes home.
+//! itself, and the other letter cases that `core.ignorecase` gives every rule. They go at the top
+//! of `info/exclude` there, between two marks. That part is in no snapshot, so it never comes home.
 
 use std::collections::BTreeSet;
 use std::fs;

@@ -13,8 +13,8 @@ use crate::error::{At, Result};
 use crate::plan::GitChange;
 use crate::snapshot::{GitKey, Value};
 
-/// Whether `dir` is the git directory of a checkout in `root`. No file that was received can make it
-/// one, since it takes a `.git` that points there.
+/// Whether `dir` is the git directory of a checkout in `root`. No file that was received can make
+/// it one, since it takes a `.git` that points there.
 pub(crate) fn serves_a_checkout_in(dir: &Path, root: &Path) -> bool {
     let (true, Ok(real), Ok(root)) =
         (dir.join("objects").is_dir(), dir.canonicalize(), root.canonicalize())

@@ -172,7 +172,8 @@ impl Repo {
         let mut args = vec!["pack-objects", "--delta-base-offset", "--stdout", "--quiet"];
         args.extend(packing.thin.then_some("--thin"));
         args.extend(packing.from_partial.then_some("--missing=allow-promisor"));
-        // Only `rev-list` passes over a missing tree, and only `pack-objects` can be told of shallow ends.
+        // Only `rev-list` passes over a missing tree, and only `pack-objects` can be told of
+        // shallow ends.
         let input = if packing.from_partial && ends.is_empty() {
             self.feed(
                 &["rev-list", "--objects", "--missing=allow-promisor", "--stdin"],

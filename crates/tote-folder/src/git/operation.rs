@@ -1,5 +1,5 @@
-//! A merge, rebase, cherry-pick or bisect under way. A snapshot has it as the files that git keeps for
-//! it in the usual format. A reftable repository keeps some of those as refs.
+//! A merge, rebase, cherry-pick or bisect under way. A snapshot has it as the files that git keeps
+//! for it in the usual format. A reftable repository keeps some of those as refs.
 
 use std::collections::BTreeMap;
 use std::fs;

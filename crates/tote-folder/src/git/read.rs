@@ -165,7 +165,10 @@ impl Repo {
         let live = list.split_str("\n\n").filter(|entry| !entry.contains_str("\nprunable"));
         let branches =
             live.flat_map(ByteSlice::lines).filter_map(|line| line.strip_prefix(b"branch "));
-        let is_own = |name: &&[u8]| matches!(own_head, Some(Value::Text(to)) if to.strip_prefix(b"ref: ") == Some(name));
+        let is_own = |name: &&[u8]| match own_head {
+            Some(Value::Text(to)) => to.strip_prefix(b"ref: ") == Some(name),
+            _ => false,
+        };
         Ok(branches.filter(|name| !is_own(name)).map(BString::from).chain(rebased).collect())
     }
 

@@ -40,8 +40,8 @@ impl Remote {
         Some(Remote(rules::without_credentials(url.as_bytes()).to_str_lossy().into()))
     }
 
-    /// A command that succeeds if a push would be let in, and pushes nothing. It uses the settings of
-    /// the clone at `folder` if there is one, and else makes an empty repository in `scratch`.
+    /// A command that succeeds if a push would be let in, and pushes nothing. It uses the settings
+    /// of the clone at `folder` if there is one, and else makes an empty repository in `scratch`.
     pub fn trial_push(&self, folder: Option<&Path>, scratch: &Path) -> Result<Command> {
         let repo = match folder.and_then(|folder| folder.ancestors().find_map(Repo::at)) {
             Some(repo) => repo,

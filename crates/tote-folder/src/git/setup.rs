@@ -179,7 +179,8 @@ impl Setup {
         }))
     }
 
-    /// `is_users_own` is for a repository on the machine that the user sits at, whose choices stand.
+    /// `is_users_own` is for a repository on the machine that the user sits at, whose choices
+    /// stand.
     pub(crate) fn apply(&self, repo: &Repo, is_users_own: bool) -> Result<()> {
         let config = Config::of(repo)?;
         // Worktrees have one such file between them.

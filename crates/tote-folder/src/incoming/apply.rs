@@ -33,12 +33,12 @@ impl Incoming {
 
     /// Changes the folder for good, as the snapshot `id`, if `approve` agrees. It is then ready for
     /// more rounds.
-    pub fn checkpoint(
+    pub fn checkpoint<E: From<Error>>(
         &mut self,
         state: &Path,
         id: &str,
-        approve: impl FnOnce(&Review) -> Result<()>,
-    ) -> Result<Review> {
+        approve: impl FnOnce(&Review) -> Result<(), E>,
+    ) -> Result<Review, E> {
         let (mut review, plan) = self.reviewed()?;
         approve(&review)?;
         let own_settings = plan.own_settings.clone();

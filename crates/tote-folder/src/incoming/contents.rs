@@ -46,7 +46,8 @@ impl Incoming {
         self.staging.spool_from(&mut file.take(*length), &earlier)
     }
 
-    /// Builds `files` from the blobs that the index entries in `delta` name, and gives their own entries.
+    /// Builds `files` from the blobs that the index entries in `delta` name, and gives their own
+    /// entries.
     pub(super) fn build_from_git(&mut self, files: &[FromGit], delta: &Delta) -> Result<Delta> {
         let unlike = |file: &FromGit| Error::Invalid(format!("{} without its content", file.path));
         let blobs = indexed_in(delta);

@@ -23,7 +23,8 @@ impl Records {
 }
 
 impl Incoming {
-    /// False for a replica that something else has changed since its last snapshot. Beginning again mends it.
+    /// False for a replica that something else has changed since its last snapshot. Beginning again
+    /// mends it.
     pub fn is_intact(&self) -> Result<bool> {
         if !self.placement.is_replica || self.kinship != Kinship::CommonBase {
             return Ok(true);

@@ -156,7 +156,8 @@ impl Incoming {
         }
         if let Some(first) = self.own_files.first() {
             warnings.push(format!(
-                "{} has {} files of its own, such as {first}, which stay and travel on with the chat",
+                "{} has {} files of its own, such as {first}, which stay and travel on with the \
+                 chat",
                 self.records.root.display(),
                 self.own_files.len()
             ));

@@ -1,5 +1,5 @@
-//! The bytes of the files that gave way, each kept once. One that the repository holds is not kept at
-//! all, and a large one is kept in blocks, so that a file that grows costs only its growth.
+//! The bytes of the files that gave way, each kept once. One that the repository holds is not kept
+//! at all, and a large one is kept in blocks, so that a file that grows costs only its growth.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -115,7 +115,8 @@ impl Step {
         }
     }
 
-    /// Whether a person would see a difference. Codex's sandbox makes empty folders while a command runs.
+    /// Whether a person would see a difference. Codex's sandbox makes empty folders while a command
+    /// runs.
     fn changes_anything(&self) -> bool {
         let mut git = self.git.iter().flat_map(|(_, changes)| changes);
         self.had_conflicts

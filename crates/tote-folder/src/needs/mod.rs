@@ -1,4 +1,5 @@
-//! What a folder needs before its tests can run in another place: a command, and some ignored files.
+//! What a folder needs before its tests can run in another place: a command, and some ignored
+//! files.
 
 mod declared;
 mod local_files;
@@ -43,7 +44,8 @@ pub fn bears_on_setup(path: &RelPath) -> bool {
 }
 
 impl Records {
-    /// Differs once a set-up has to run again: for other lockfiles, or in a folder that was made anew.
+    /// Differs once a set-up has to run again: for other lockfiles, or in a folder that was made
+    /// anew.
     pub fn setup_fingerprint(&self) -> Result<String> {
         let (mut hasher, yielding) = (blake3::Hasher::new(), self.note::<Yielding>()?);
         hasher.update(self.bases().unwrap_or_default().as_os_str().as_encoded_bytes());

@@ -31,7 +31,8 @@ pub(super) struct Captures {
 }
 
 impl Outgoing {
-    /// Puts all the files of each database that has changed into `delta`, as they were at one moment.
+    /// Puts all the files of each database that has changed into `delta`, as they were at one
+    /// moment.
     pub(super) fn capture_databases(&self, delta: &mut Delta) -> Result<Captures> {
         let candidates = delta.iter().filter_map(|(key, value)| match key {
             Key::File(path) => database::candidate(path, value.as_ref()),
@@ -63,8 +64,8 @@ impl Outgoing {
         Ok(captures)
     }
 
-    /// The agent may be writing still, so `delta` is corrected to what was read. Returns the files that
-    /// the target is to build from the pack.
+    /// The agent may be writing still, so `delta` is corrected to what was read. Returns the files
+    /// that the target is to build from the pack.
     pub(super) fn send_files(
         &mut self,
         delta: &mut Delta,

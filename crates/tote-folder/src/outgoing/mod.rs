@@ -281,7 +281,8 @@ impl Outgoing {
         }
         let packed = self.send_objects(&delta, sink)?;
         let from_git = self.send_files(&mut delta, &packed, &captures, sink)?;
-        // NO-LOST-FILE: to a scan, a folder that is taken away looks as if its files were being deleted.
+        // NO-LOST-FILE: to a scan, a folder that is taken away looks as if its files were being
+        // deleted.
         if self.records.bases() != identity {
             return Err(Error::Unsupported(format!("{} is gone", self.records.root.display())));
         }

@@ -23,7 +23,8 @@ impl Outgoing {
                 GitKey::Ref(_) | GitKey::Stash | GitKey::Operation => tips.extend(ids),
                 GitKey::Index(_) => blobs.extend(ids),
                 GitKey::Meta(name) => *deepened |= name == "shallow",
-                // The target deletes its copy too, so a later one in this place begins with nothing.
+                // The target deletes its copy too, so a later one in this place begins with
+                // nothing.
                 GitKey::Format if value.is_none() => drop(self.histories.remove(repo)),
                 GitKey::Format | GitKey::Config(_) => {}
             }

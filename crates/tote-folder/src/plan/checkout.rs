@@ -146,7 +146,8 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Goes from `ours` to the chat's checkout as `git switch` would: what our commits hold gives way.
+    /// Goes from `ours` to the chat's checkout as `git switch` would: what our commits hold gives
+    /// way.
     fn follow(
         &mut self,
         at: &RelPath,

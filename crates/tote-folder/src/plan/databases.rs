@@ -1,4 +1,5 @@
-//! A database and its journal are judged as one file. One side's journal would ruin the other's pages.
+//! A database and its journal are judged as one file. One side's journal would ruin the other's
+//! pages.
 
 use std::collections::BTreeSet;
 

@@ -146,7 +146,8 @@ impl Planner<'_> {
         Ok(true)
     }
 
-    /// Folders that the source no longer has, innermost first. `gone` are the paths that it deleted.
+    /// Folders that the source no longer has, innermost first. `gone` are the paths that it
+    /// deleted.
     pub(super) fn vanished_folders<'p>(
         &self,
         gone: impl Iterator<Item = &'p RelPath>,

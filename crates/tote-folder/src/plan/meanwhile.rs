@@ -128,8 +128,8 @@ impl Meanwhile {
         keys.chain(self.changed.iter().filter(inside)).map(|key| (key.clone(), None)).collect()
     }
 
-    /// The files that differ from the base, and the repositories that are gone. Nothing if a checkout
-    /// has moved on, since git has then changed files with it.
+    /// The files that differ from the base, and the repositories that are gone. Nothing if a
+    /// checkout has moved on, since git has then changed files with it.
     pub(crate) fn altered(&self) -> BTreeSet<Key> {
         let files = self
             .changed

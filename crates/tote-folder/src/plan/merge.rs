@@ -42,7 +42,8 @@ impl Planner<'_> {
         repos: &BTreeSet<RelPath>,
         changes: &mut Changes,
     ) -> Result<()> {
-        // Worktrees share their branches, so each is merged once: where it is checked out, if anywhere.
+        // Worktrees share their branches, so each is merged once: where it is checked out, if
+        // anywhere.
         let mut by_branch = BTreeMap::<(PathBuf, GitKey), Vec<Diverged>>::new();
         for at in repos {
             for diverged in self.diverged_branches(at, changes)? {
@@ -108,7 +109,8 @@ impl Planner<'_> {
             repo.commit_merge(&merge, [ours, theirs], &message)?
         } else {
             self.plan.merges.push(format!(
-                "the commits of {source} are being merged into {name} on {target}: settle the conflicts, and `git commit`"
+                "the commits of {source} are being merged into {name} on {target}: settle the \
+                 conflicts, and `git commit`"
             ));
             let state = repo.state()?;
             let operation = merge_under_way(theirs, &message);

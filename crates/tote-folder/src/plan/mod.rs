@@ -1,7 +1,8 @@
 //! The three-way comparison. It looks at the disk and changes nothing.
 //!
 //! For each file, ref and index entry: if theirs equals the base or ours, leave it; if ours equals
-//! the base, take theirs; otherwise it is a conflict. What is checked out is judged first, as a whole.
+//! the base, take theirs; otherwise it is a conflict. What is checked out is judged first, as a
+//! whole.
 
 mod accident;
 mod checkout;

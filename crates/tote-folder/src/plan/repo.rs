@@ -72,8 +72,8 @@ impl Planner<'_> {
         Ok(Repo::at(&at.under(self.sides.root)).filter(|_| reachable))
     }
 
-    /// The source no longer has this repository. Returns false if it stays here: it has changed since
-    /// the base, or it is the folder's own, whose loss is seldom a chat's work.
+    /// The source no longer has this repository. Returns false if it stays here: it has changed
+    /// since the base, or it is the folder's own, whose loss is seldom a chat's work.
     pub(super) fn delete_repo(&mut self, at: &RelPath) -> Result<bool> {
         let Some(repo) = self.find_repo(at)? else { return Ok(true) };
         let entry = repo.worktree_entry();

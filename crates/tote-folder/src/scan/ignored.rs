@@ -1,7 +1,7 @@
 //! IGNORED-STAYS: what git has ignored in a folder, remembered beyond the rules that said so.
 //!
-//! A scan records the ignored paths and the rules. The next one applies those rules once more, which
-//! finds a file that was made under them and never seen while they held.
+//! A scan records the ignored paths and the rules. The next one applies those rules once more,
+//! which finds a file that was made under them and never seen while they held.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,7 +27,8 @@ pub(crate) struct Ignored {
     applied: BTreeSet<[u8; 32]>,
     /// An apply has changed the rules since that scan.
     is_outdated: bool,
-    /// Index entries that another machine has made for files here, which are not the person's consent.
+    /// Index entries that another machine has made for files here, which are not the person's
+    /// consent.
     pub(super) foreign_entries: BTreeMap<RelPath, Value>,
 }
 
@@ -97,8 +98,8 @@ impl Records {
         self.change_note(|known: &mut Ignored| known.is_outdated = true)
     }
 
-    /// Comes before an apply that changes these index entries and leaves their files as they are here.
-    /// Each has its path, whether it is new, and its value.
+    /// Comes before an apply that changes these index entries and leaves their files as they are
+    /// here. Each has its path, whether it is new, and its value.
     pub(crate) fn note_foreign_entries(&self, entries: Vec<(RelPath, bool, Value)>) -> Result<()> {
         if entries.is_empty() {
             return Ok(());

@@ -255,7 +255,8 @@ impl Scanner {
         walk: &mut Walk,
     ) -> Result<()> {
         let (path, place) = (self.on_disk(folder), folder.under(&self.root));
-        // An ignored folder may be entered for one included file, which is no leave for its history.
+        // An ignored folder may be entered for one included file, which is no leave for its
+        // history.
         let may_be_a_repo = has(entries, ".git")
             && (scope.included || scope.standing == Standing::Free || scope.tracks(folder));
         if let Some((watcher, _)) = self.watched.as_mut().filter(|_| may_be_a_repo) {

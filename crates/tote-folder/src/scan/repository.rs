@@ -25,7 +25,8 @@ pub(super) struct RepoCache {
 }
 
 impl Scanner {
-    /// Adds the repository's state to `walk`, and makes it the one of `scope`. Returns its own rules.
+    /// Adds the repository's state to `walk`, and makes it the one of `scope`. Returns its own
+    /// rules.
     pub(super) fn enter_repo(
         &mut self,
         at: &RelPath,
@@ -132,7 +133,8 @@ impl Scanner {
         Ok(paths.iter().any(was_ignored) || repo.ignores_any(&paths)?)
     }
 
-    /// The versions of its top `.gitignore` that git says were lately here, and that no scan has applied.
+    /// The versions of its top `.gitignore` that git says were lately here, and that no scan has
+    /// applied.
     pub(super) fn unseen_gitignores(
         repo: &Repo,
         scope: &Scope,

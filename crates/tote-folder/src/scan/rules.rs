@@ -78,7 +78,8 @@ impl Rules {
         self.former.iter().any(|stack| stack.ignores(path, is_dir))
     }
 
-    /// A repository begins with rules of its own. Either is None if the folder was none at that time.
+    /// A repository begins with rules of its own. Either is None if the folder was none at that
+    /// time.
     pub(super) fn enter_repository(
         &mut self,
         folder: &Path,

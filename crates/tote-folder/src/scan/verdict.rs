@@ -49,7 +49,8 @@ pub(super) enum Standing {
     Ignored,
     /// It was ignored, and no rule says so any more.
     HeldBack,
-    /// The same, for a folder of which git now tracks a part. What else is in it is held back one by one.
+    /// The same, for a folder of which git now tracks a part. What else is in it is held back one
+    /// by one.
     Released,
 }
 

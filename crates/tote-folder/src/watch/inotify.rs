@@ -34,7 +34,8 @@ impl Watcher {
         }
     }
 
-    /// Before the folder is read. One with no name is git's, where any change calls for a whole scan.
+    /// Before the folder is read. One with no name is git's, where any change calls for a whole
+    /// scan.
     pub(crate) fn add(&mut self, path: &Path, name: Option<RelPath>) {
         // A write through a memory map shows only as the close.
         let changes = WatchFlags::MODIFY
@@ -55,7 +56,8 @@ impl Watcher {
         false
     }
 
-    /// The folder and name of each change since the last call, and whether that is the whole story.
+    /// The folder and name of each change since the last call, and whether that is the whole
+    /// tracker.
     pub(crate) fn changes(&mut self) -> (BTreeSet<(RelPath, Vec<u8>)>, bool) {
         let (mut buffer, mut changes, mut whole) =
             ([MaybeUninit::uninit(); 16 << 10], BTreeSet::new(), true);

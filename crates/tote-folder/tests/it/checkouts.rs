@@ -61,7 +61,8 @@ fn the_checkout_that_wins_is_whole_and_no_commit_is_lost() {
 
 #[test]
 fn a_chat_on_a_new_branch_comes_home_past_commits_made_meanwhile() {
-    let here = "echo here > a; mkdir d; echo new > d/new; git add .; git rm -q c; git commit -qm here; echo mine > mine";
+    let here = "echo here > a; mkdir d; echo new > d/new; git add .; git rm -q c; git commit -qm \
+                here; echo mine > mine";
     let (laptop, server) = apart(REPO, here, ON_FEATURE);
     let review = server.carry(&laptop);
     assert!(review.warnings[0].ends_with("made there meanwhile are on main"), "{review:?}");
@@ -167,7 +168,8 @@ fn each_clone_keeps_its_own_settings_through_a_round_trip() {
     let laptop = Side::new(REPO);
     let server = clone_of(&laptop, "-c core.autocrlf=input");
     server.sh("git remote add backup /backup; echo logs >> .git/info/exclude");
-    laptop.sh("git remote add origin /fork; git config core.autocrlf false; echo secret >> .git/info/exclude");
+    laptop.sh("git remote add origin /fork; git config core.autocrlf false; echo secret >> \
+               .git/info/exclude");
     let settings = "cat .git/config .git/info/exclude";
     let before = laptop.sh(settings);
     laptop.carry(&server);

@@ -92,7 +92,13 @@ fn the_side_that_loses_keeps_its_files_and_its_commits() {
             "echo there > a; git commit -qam there",
         );
         server.carry_with(&laptop, resolution).unwrap();
-        assert_eq!(laptop.sh(&format!("cat a; git status --short; git log -1 --format=%s; git log -1 --format=%s tote/{loser}/main")), format!("{winner}\n{winner}\n{loser}\n"));
+        assert_eq!(
+            laptop.sh(&format!(
+                "cat a; git status --short; git log -1 --format=%s; git log -1 --format=%s \
+                 tote/{loser}/main"
+            )),
+            format!("{winner}\n{winner}\n{loser}\n")
+        );
         assert!(contents(&laptop.state()).values().any(|kept| *kept == format!("{loser}\\n")));
 
         // The branch may lose again, to a ref of the same name.
@@ -108,7 +114,8 @@ fn an_undone_apply_leaves_the_folder_as_it_was() {
     let (laptop, server) = apart(
         REPO,
         "",
-        "git checkout -qb far; git rm -q a; mkdir a; echo x > a/x; git commit -qm far; echo y > b; git stash -q; echo z > c",
+        "git checkout -qb far; git rm -q a; mkdir a; echo x > a/x; git commit -qm far; echo y > \
+         b; git stash -q; echo z > c",
     );
     let before = laptop.describe();
     drop(server.apply_to(&laptop, Resolution::Stop, || ()).unwrap());

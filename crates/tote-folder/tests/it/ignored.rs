@@ -93,9 +93,11 @@ fn it_leaves_once_it_is_included_or_added_and_a_new_file_is_not_held_back() {
 fn a_file_that_has_travelled_stops_once_it_is_ignored_and_is_not_deleted() {
     let setup = [
         REPO,
-        "echo plain > conf; mkdir dir; echo plain > dir/conf; git init -q dir/repo; touch dir/repo/x",
+        "echo plain > conf; mkdir dir; echo plain > dir/conf; git init -q dir/repo; touch \
+         dir/repo/x",
     ];
-    let here = "printf 'conf\\ndir\\n' > .gitignore; echo SECRET | tee conf dir/conf dir/repo/x; git -C dir/repo add x";
+    let here = "printf 'conf\\ndir\\n' > .gitignore; echo SECRET | tee conf dir/conf dir/repo/x; \
+                git -C dir/repo add x";
     let (laptop, server) = apart(&setup.concat(), here, "");
     assert_eq!(laptop.carry(&server).left_behind, ["conf", "dir/"]);
     server.assert_has_no_secret("");
@@ -118,7 +120,8 @@ fn what_git_ignores_here_it_ignores_there() {
         "git config core.excludesFile ~/ignore; printf '.env\\r\\n*.log\\n!keep.log' > ~/ignore",
         "printf '.gitignore\\n.env\\n' > .gitignore",
         "printf '.gitignore\\n/Top\\n*.Key\\n' > sub/.gitignore",
-        "git config core.ignorecase true; printf 'secrets/\\n*.[k-m]og\\n!keep.log\\n' > .gitignore
+        "git config core.ignorecase true; printf 'secrets/\\n*.[k-m]og\\n!keep.log\\n' > \
+         .gitignore
          printf '/top\\n*.key\\n' > sub/.gitignore",
     ] {
         let make = format!("mkdir -p sub/deep Secrets; touch {files}\n");

@@ -156,7 +156,8 @@ fn the_branches_that_lose_commits_are_named() {
     let setup = [
         REPO,
         HISTORY,
-        "git branch merged HEAD~; git branch ahead; git checkout -qb own; git commit -q --allow-empty -m own; git checkout -q main",
+        "git branch merged HEAD~; git branch ahead; git checkout -qb own; git commit -q \
+         --allow-empty -m own; git checkout -q main",
     ];
     let there = "git commit -q --amend -m other; git branch -qD merged own
         git checkout -q ahead; git commit -q --allow-empty -m on";

@@ -50,7 +50,8 @@ fn worktrees_arrive_linked_in_every_layout_and_their_commits_come_home() {
     let sparse =
         format!("{clone} git worktree add -qb side ../two; git -C ../two sparse-checkout set x");
     let unborn = format!("{clone} git worktree add -q --orphan -b side ../two");
-    let outside = "cd ~/template; git worktree add -qb one ~/project/one; git worktree add -qb side ~/project/two";
+    let outside = "cd ~/template; git worktree add -qb one ~/project/one; git worktree add -qb \
+                   side ~/project/two";
     for layout in [bare, behind_a_pointer, main_sorts_last, &sparse, &unborn, outside] {
         let hook = "\ncd ~/project/one; echo x > $(git rev-parse --git-common-dir)/hooks/mine";
         let (laptop, server) =
@@ -62,9 +63,11 @@ fn worktrees_arrive_linked_in_every_layout_and_their_commits_come_home() {
         assert_eq!(server.sh("find . -name mine"), "", "{layout}");
         assert_eq!(server.sh("ls -A"), laptop.sh("ls -A"), "{layout}");
 
-        server.sh("for name in one two; do (cd $name; echo far > f; git add f; git commit -qm $name); done");
+        server.sh("for name in one two; do (cd $name; echo far > f; git add f; git commit -qm \
+                   $name); done");
         server.carry(&laptop);
-        let logs = "for name in one two; do git -C $name status -sb; git -C $name log -1 --format=%s; done";
+        let logs = "for name in one two; do git -C $name status -sb; git -C $name log -1 \
+                    --format=%s; done";
         assert_eq!(laptop.sh(logs), server.sh(logs), "{layout}");
     }
 }
@@ -107,7 +110,8 @@ fn a_subagents_worktree_travels_from_an_ignored_folder_without_its_ignored_files
 #[test]
 fn a_link_into_the_folder_leads_into_it_there_and_what_else_names_its_path_is_named_once() {
     let setup = "ln -s $PWD/a tracked; git add .; git commit -qm link; ln -s $PWD/b link
-        echo \"data = $PWD/data\" > conf; echo $PWD-other > unrelated; git remote add inner $PWD/inner";
+        echo \"data = $PWD/data\" > conf; echo $PWD-other > unrelated; git remote add inner \
+                 $PWD/inner";
     let (laptop, server) = (Side::new(&[REPO, setup].concat()), Side::bare());
     let warnings = laptop.carry(&server).warnings.concat();
     assert!(warnings.ends_with(": .git/config (remote.inner.url), conf, tracked"), "{warnings}");

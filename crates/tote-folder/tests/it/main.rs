@@ -126,4 +126,5 @@ fn apart(setup: &str, here: &str, there: &str) -> (Side, Side) {
     (laptop, server)
 }
 
-const REPO: &str = "git init -q; for f in a b c; do printf '%s1\\n2\\n3\\n4\\n5\\n' $f > $f; done; git add .; git commit -qm first\n";
+const REPO: &str = "git init -q; for f in a b c; do printf '%s1\\n2\\n3\\n4\\n5\\n' $f > $f; \
+                    done; git add .; git commit -qm first\n";

@@ -38,7 +38,10 @@ fn each_tools_file_is_read_as_people_save_it_and_comes_before_the_lockfiles() {
         ),
         (
             ".devcontainer/devcontainer.json",
-            r#"{"postCreateCommand": {"x": "c"}, "onCreateCommand": ["a", "b b"], "postStartCommand": "no"}"#,
+            concat!(
+                r#"{"postCreateCommand": {"x": "c"}, "onCreateCommand": ["a", "b b"], "#,
+                r#""postStartCommand": "no"}"#,
+            ),
             "a 'b b' && c",
         ),
     ] {

@@ -4,7 +4,8 @@ use tote_folder::{Error, Resolution};
 
 use crate::{REPO, Side, apart};
 
-const CRYPT: &str = "git-crypt init >/dev/null 2>&1; echo '*.key filter=git-crypt' > .gitattributes
+const CRYPT: &str = "git-crypt init >/dev/null 2>&1; echo '*.key filter=git-crypt' > \
+                     .gitattributes
     echo hunter2 > a.key; git add .; git commit -qm secret\n";
 
 #[test]
@@ -75,7 +76,8 @@ fn commits_there_have_this_repositorys_author_unless_that_clone_has_its_own() {
 fn the_hooks_that_stay_behind_are_named() {
     for (place, setting) in [(".git/hooks", ""), (".husky", "git config core.hooksPath .husky")] {
         let hook = format!(
-            "mkdir -p {place}; echo false > {place}/pre-commit; chmod +x {place}/pre-commit; {setting}"
+            "mkdir -p {place}; echo false > {place}/pre-commit; chmod +x {place}/pre-commit; \
+             {setting}"
         );
         let (laptop, server) = (Side::new(&[REPO, &hook].concat()), Side::bare());
         let expected = "these hooks of .git stay behind, and no longer run: pre-commit";
@@ -87,8 +89,10 @@ fn the_hooks_that_stay_behind_are_named() {
 #[test]
 fn a_name_that_is_stored_decomposed_arrives_as_git_has_it() {
     // As on a Mac: the index has the composed names, and the disk the decomposed ones.
-    let setup = "git config core.precomposeunicode true; mkdir caf\u{e9}; echo x > caf\u{e9}/r\u{e9}sum\u{e9}
-        git add .; git commit -qm names; mv caf\u{e9}/r\u{e9}sum\u{e9} caf\u{e9}/re\u{301}sume\u{301}; mv caf\u{e9} cafe\u{301}";
+    let setup = "git config core.precomposeunicode true; mkdir caf\u{e9}; echo x > \
+                 caf\u{e9}/r\u{e9}sum\u{e9}
+        git add .; git commit -qm names; mv caf\u{e9}/r\u{e9}sum\u{e9} \
+                 caf\u{e9}/re\u{301}sume\u{301}; mv caf\u{e9} cafe\u{301}";
     let (_laptop, server) = apart(&[REPO, setup].concat(), "", "");
     assert_eq!(server.sh("git status --porcelain"), "");
     assert_eq!(server.read("caf\u{e9}/r\u{e9}sum\u{e9}"), "x\n");
@@ -99,7 +103,8 @@ fn a_partial_clone_goes_there_and_back_without_its_remote() {
     for filter in ["blob:none", "tree:0"] {
         let clone = format!(
             "git config uploadpack.allowFilter true; echo two > a; git commit -qam two
-            git clone -q --filter={filter} file://$PWD ~/project; mv ~/origin ~/offline; cd ~/project
+            git \
+             clone -q --filter={filter} file://$PWD ~/project; mv ~/origin ~/offline; cd ~/project
             echo near > c; git commit -qam near"
         );
         let there = "git fsck --no-progress; git gc -q; echo far >> b; git commit -qam far";
@@ -118,9 +123,11 @@ fn a_partial_clone_goes_there_and_back_without_its_remote() {
 #[test]
 fn a_colocated_jujutsu_repository_works_on_arrival_and_on_return() {
     let jj = "export JJ_USER=Test JJ_EMAIL=test@example.com\n";
-    let setup = "jj git init --colocate; echo near > a; jj commit -m near; echo loose > b; jj describe -m loose
+    let setup = "jj git init --colocate; echo near > a; jj commit -m near; echo loose > b; jj \
+                 describe -m loose
         echo 'aliases.x = [\"util\", \"exec\", \"evil\"]' > .jj/repo/config.toml";
-    let log = "jj log --no-graph -r 'all() ~ root()' -T 'change_id ++ \" \" ++ description'; jj diff --summary";
+    let log = "jj log --no-graph -r 'all() ~ root()' -T 'change_id ++ \" \" ++ description'; jj \
+               diff --summary";
     let (laptop, server) = apart(&[REPO, jj, setup].concat(), "", "");
     assert_eq!(server.sh("grep -rl evil .jj || true"), "");
     assert_eq!(server.sh(log), laptop.sh(log));
@@ -134,13 +141,16 @@ fn a_colocated_jujutsu_repository_works_on_arrival_and_on_return() {
 
 #[test]
 fn worktrees_inside_the_folder_stay_linked_both_ways() {
-    let setup = "git worktree add -qb feat wt; cd wt; echo staged > a; git add a; echo more >> a; touch new; git add -N new";
+    let setup = "git worktree add -qb feat wt; cd wt; echo staged > a; git add a; echo more >> a; \
+                 touch new; git add -N new";
     let (laptop, server) = (Side::new(&[REPO, setup].concat()), Side::bare());
     laptop.carry_exactly(&server);
-    server.sh("git -C wt commit -qam far; git worktree add -qb other wt2; git -C wt2 commit -q --allow-empty -m other");
+    server.sh("git -C wt commit -qam far; git worktree add -qb other wt2; git -C wt2 commit -q \
+               --allow-empty -m other");
     server.carry_exactly(&laptop);
 
-    let linked = "git worktree prune; git worktree list | wc -l | tr -d ' '; git log -1 --format=%s feat; git log -1 --format=%s other";
+    let linked = "git worktree prune; git worktree list | wc -l | tr -d ' '; git log -1 \
+                  --format=%s feat; git log -1 --format=%s other";
     assert_eq!([&server, &laptop].map(|side| side.sh(linked)), ["3\nfar\nother\n"; 2]);
     server.sh("git worktree remove wt2; git branch -qD other");
     server.carry(&laptop);

@@ -5,7 +5,9 @@ use crate::{REPO, Side, apart};
 const WORK: &str = "echo far >> b; echo new > far-file";
 const COMMIT: &str =
     "echo far >> b; git commit -qm far b; echo staged > s; git add s; echo unstaged >> s";
-const DIVERGE: &str = "git checkout -qb topic; echo topic > a; git commit -qam topic; echo more > c; git commit -qam more; git checkout -q main; echo main > a; git commit -qam main\n";
+const DIVERGE: &str = "git checkout -qb topic; echo topic > a; git commit -qam topic; echo more > \
+                       c; git commit -qam more; git checkout -q main; echo main > a; git commit \
+                       -qam main\n";
 
 fn there_and_back(setup: &[&str], far_work: &str) -> Side {
     let (laptop, server) = (Side::new(&setup.concat()), Side::bare());
@@ -25,28 +27,92 @@ macro_rules! states {
 }
 
 states! {
-    ordinary_edits: [REPO, r#"echo staged > a; git add a; echo more >> a; rm b; chmod +x c; ln -s nowhere link; mkdir -p empty .agents
-        printf '\0\377' > .agents/x; echo odd > "$(printf 'a\nb "é" *')"; echo dash > -n"#], "git checkout -qb far; git add -A; git commit -qm far; rm link; mkdir link; echo x > link/x; chmod -x c";
-    intent_to_add: [REPO, "echo new > new; git add -N new; touch empty; git add empty"], "echo x > other; git add -N other";
-    assume_unchanged: [REPO, "git update-index --assume-unchanged a; echo hidden >> a"], "git update-index --no-assume-unchanged a; git update-index --assume-unchanged b";
+    ordinary_edits: [REPO, r#"echo staged > a; git add a; echo more >> a; rm b; chmod +x c
+        ln -s nowhere link; mkdir -p empty .agents
+        printf '\0\377' > .agents/x; echo odd > "$(printf 'a\nb "é" *')"; echo dash > -n"#],
+        "git checkout -qb far; git add -A; git commit -qm far; rm link;
+            mkdir link; echo x > link/x; chmod -x c";
+    intent_to_add: [
+        REPO,
+        "echo new > new; git add -N new; touch empty; git add empty",
+    ], "echo x > other; git add -N other";
+    assume_unchanged: [
+        REPO,
+        "git update-index --assume-unchanged a; echo hidden >> a",
+    ], "git update-index --no-assume-unchanged a; git update-index --assume-unchanged b";
     skip_worktree: [REPO, "git update-index --skip-worktree a; echo hidden >> a"], "echo more >> a";
-    tracked_but_ignored: [REPO, "printf 'a\\nbuild/\\n' > .gitignore; mkdir build; echo kept > build/x; git add -f build/x; echo edit >> a"], "echo far >> build/x";
-    stashes: [REPO, "echo one > a; git stash -qm one; echo two > new; git stash -qu"], "git stash pop -q; echo three > b; git stash -q";
-    mid_merge: [REPO, DIVERGE, "git merge topic || true"], "echo settled > a; git commit -qam merged";
+    tracked_but_ignored: [
+        REPO,
+        "printf 'a\\nbuild/\\n' > .gitignore; mkdir build; echo kept > build/x; git add -f \
+         build/x; echo edit >> a",
+    ], "echo far >> build/x";
+    stashes: [
+        REPO,
+        "echo one > a; git stash -qm one; echo two > new; git stash -qu",
+    ], "git stash pop -q; echo three > b; git stash -q";
+    mid_merge: [
+        REPO,
+        DIVERGE,
+        "git merge topic || true",
+    ], "echo settled > a; git commit -qam merged";
     merge_begun_there: [REPO, DIVERGE], "git merge topic || true";
-    mid_rebase: [REPO, DIVERGE, "git rebase main topic || true"], "echo settled > a; git add a; GIT_EDITOR=true git rebase --continue";
-    autocrlf: [REPO, "git config core.autocrlf true; rm a b; git checkout -q .; printf 'new\\r\\n' >> a"], "printf 'far\\r\\n' >> b; git add b";
-    text_auto: [REPO, "echo '* text=auto' > .gitattributes; printf 'x\\r\\ny\\r\\n' > crlf; git add .; git commit -qm crlf"], COMMIT;
-    no_commits: ["git init -q; echo a > a; git add a; echo b > b"], "git add b; git commit -qm first";
+    mid_rebase: [
+        REPO,
+        DIVERGE,
+        "git rebase main topic || true",
+    ], "echo settled > a; git add a; GIT_EDITOR=true git rebase --continue";
+    autocrlf: [
+        REPO,
+        "git config core.autocrlf true; rm a b; git checkout -q .; printf 'new\\r\\n' >> a",
+    ], "printf 'far\\r\\n' >> b; git add b";
+    text_auto: [
+        REPO,
+        "echo '* text=auto' > .gitattributes; printf 'x\\r\\ny\\r\\n' > crlf; git add .; git \
+         commit -qm crlf",
+    ], COMMIT;
+    no_commits: ["git init -q; echo a > a; git add a; echo b > b"],
+        "git add b; git commit -qm first";
     sha_256: ["export GIT_DEFAULT_HASH=sha256\n", REPO, "echo edit >> a"], COMMIT;
-    shallow: ["mkdir ~/origin; cd ~/origin\n", REPO, "echo two > a; git commit -qam two; git clone -q --depth 1 file://$PWD ~/project"], COMMIT;
-    dirty_submodule: ["mkdir ~/lib; cd ~/lib\n", REPO, "cd ~/project\n", REPO, "git submodule -q add ~/lib lib; git commit -qm lib; echo dirty >> lib/a"], "cd lib; git commit -qam far; echo again >> b";
-    submodule_removed_there: ["mkdir ~/lib; cd ~/lib\n", REPO, "cd ~/project\n", REPO, "git submodule -q add ~/lib lib; git commit -qm lib"], "git rm -q --cached lib; rm -rf lib; git commit -qm drop";
-    nested_repository: [REPO, "mkdir inner; cd inner\n", REPO, "echo dirty >> a"], "cd inner; git commit -qam far";
-    sparse: [REPO, "mkdir in out; echo i > in/i; echo o > out/o; git add .; git commit -qm more; git sparse-checkout set in"], "echo far >> in/i; git commit -qam far";
-    sparse_ended_there: [REPO, "mkdir in out; echo i > in/i; echo o > out/o; git add .; git commit -qm more; git sparse-checkout set in"], "git sparse-checkout disable";
+    shallow: [
+        "mkdir ~/origin; cd ~/origin\n",
+        REPO,
+        "echo two > a; git commit -qam two; git clone -q --depth 1 file://$PWD ~/project",
+    ], COMMIT;
+    dirty_submodule: [
+        "mkdir ~/lib; cd ~/lib\n",
+        REPO,
+        "cd ~/project\n",
+        REPO,
+        "git submodule -q add ~/lib lib; git commit -qm lib; echo dirty >> lib/a",
+    ], "cd lib; git commit -qam far; echo again >> b";
+    submodule_removed_there: [
+        "mkdir ~/lib; cd ~/lib\n",
+        REPO,
+        "cd ~/project\n",
+        REPO,
+        "git submodule -q add ~/lib lib; git commit -qm lib",
+    ], "git rm -q --cached lib; rm -rf lib; git commit -qm drop";
+    nested_repository: [
+        REPO,
+        "mkdir inner; cd inner\n",
+        REPO,
+        "echo dirty >> a",
+    ], "cd inner; git commit -qam far";
+    sparse: [
+        REPO,
+        "mkdir in out; echo i > in/i; echo o > out/o; git add .; git commit -qm more; git \
+         sparse-checkout set in",
+    ], "echo far >> in/i; git commit -qam far";
+    sparse_ended_there: [
+        REPO,
+        "mkdir in out; echo i > in/i; echo o > out/o; git add .; git commit -qm more; git \
+         sparse-checkout set in",
+    ], "git sparse-checkout disable";
     no_git: ["mkdir -p deep/er; echo a > deep/er/a; echo b > b"], "rm -r deep; echo file > deep";
-    detached_head: [REPO, "git checkout -q --detach; echo x > a; git commit -qam loose; git tag -am note v1"], "git commit -q --amend -m amended";
+    detached_head: [
+        REPO,
+        "git checkout -q --detach; echo x > a; git commit -qam loose; git tag -am note v1",
+    ], "git commit -q --amend -m amended";
 }
 
 #[test]
@@ -82,9 +148,8 @@ fn linked_worktree() {
         COMMIT,
     );
     assert_eq!(
-        laptop.sh(
-            "test -f .git; cd ~/main; git status --short --branch; git log -1 --format=%s topic"
-        ),
+        laptop.sh("test -f .git; cd ~/main; git status --short --branch; git log -1 --format=%s \
+                 topic"),
         "## main\nfar\n"
     );
 }
@@ -122,12 +187,20 @@ fn an_older_clone_is_brought_up_to_date_and_keeps_what_is_its_own() {
 
 #[test]
 fn ignored_files_hooks_and_credentials_stay_behind() {
-    let setup = "printf '.env\\ntarget/\\n' > .gitignore; echo key > .env; mkdir target; touch target/x .git/hooks/pre-commit
-        echo notes > ~/ignores; git config core.excludesFile ~/ignores; touch notes
-        git config core.fsmonitor evil; git remote add origin https://me:token@example.com/r";
+    let setup = "printf '.env\\ntarget/\\n' > .gitignore; echo key > .env; mkdir target;
+        touch \
+                 target/x .git/hooks/pre-commit
+        echo notes > ~/ignores; git config core.excludesFile \
+                 ~/ignores; touch notes
+        git config core.fsmonitor evil; git remote add origin \
+                 https://me:token@example.com/r";
     let (laptop, server) = (Side::new(&[REPO, setup].concat()), Side::bare());
     assert_eq!(laptop.carry(&server).left_behind, [".env", "notes", "target/"]);
-    assert_eq!(server.sh("ls -A; test ! -e .git/hooks/pre-commit; ! git config core.fsmonitor; git remote get-url origin"), ".git\n.gitignore\na\nb\nc\nhttps://example.com/r\n");
+    assert_eq!(
+        server.sh("ls -A; test ! -e .git/hooks/pre-commit; ! git config core.fsmonitor; git \
+                   remote get-url origin"),
+        ".git\n.gitignore\na\nb\nc\nhttps://example.com/r\n"
+    );
 }
 
 #[test]

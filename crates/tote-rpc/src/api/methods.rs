@@ -19,13 +19,13 @@ use crate::methods;
 methods! {
     /// Marks the connection as a link: its requests are served here and never passed on.
     "hello" => pub struct Hello { link_version: u32 } -> Identity;
-    /// On a link: from now on, either side may send a long line as a compressed binary frame.
-    "use_frames" => pub struct UseFrames {} -> ();
     "status" => pub struct DaemonStatus {} -> Identity;
     "shutdown" => pub struct Shutdown {} -> ();
-    /// Starts `program` as the next daemon, with this environment, and ends. Agents and their turns go on.
+    /// Starts `program` as the next daemon, with this environment, and ends. Agents and their turns
+    /// go on.
     "restart" => pub struct Restart { program: String, env: Env, unattended: bool } -> ();
-    /// The answer is for the next daemon. A `shutdown` that follows on this connection leaves the agents to it.
+    /// The answer is for the next daemon. A `shutdown` that follows on this connection leaves the
+    /// agents to it.
     "hand_over" => pub struct HandOver {} -> BTreeMap<ChatId, Surroundings>;
     "doctor" => pub struct Doctor {
         on: Option<Name>,
@@ -46,8 +46,13 @@ methods! {
     } -> Option<String>;
     /// The key with which a browser subscribes to this machine's notices, in URL-safe base64.
     "push_key" => pub struct PushKey {} -> String;
-    /// Sends the notices to this HTTPS endpoint too. `origin` is the page's, as a contact for the push service.
-    "push_subscribe" => pub struct PushSubscribe { endpoint: String, keys: PushKeys, origin: Option<String> } -> ();
+    /// Sends the notices to this HTTPS endpoint too. `origin` is the page's, as a contact for the
+    /// push service.
+    "push_subscribe" => pub struct PushSubscribe {
+        endpoint: String,
+        keys: PushKeys,
+        origin: Option<String>,
+    } -> ();
     "push_unsubscribe" => pub struct PushUnsubscribe { endpoint: String } -> ();
     "agents" => pub struct Agents { env: Option<Env> } -> Vec<AgentView>;
 
@@ -76,7 +81,8 @@ methods! {
         on: Option<Name>,
         env: Option<Env>,
     } -> ChatView;
-    /// Those that began outside tote in this folder, or the one with this id. The newest come first.
+    /// Those that began outside tote in this folder, or the one with this id. The newest come
+    /// first.
     "conversations" => pub struct Conversations {
         cwd: String,
         agent: Option<Name>,
@@ -84,7 +90,12 @@ methods! {
         env: Option<Env>,
     } -> Vec<Conversation>;
     /// The chat whose session the agent's UI would open with these arguments, if there is one.
-    "resumed_chat" => pub struct ResumedChat { agent: Name, cwd: String, args: Vec<String>, env: Option<Env> } -> Option<ChatView>;
+    "resumed_chat" => pub struct ResumedChat {
+        agent: Name,
+        cwd: String,
+        args: Vec<String>,
+        env: Option<Env>,
+    } -> Option<ChatView>;
     /// Refused while another process has the session.
     "adopt" => pub struct Adopt {
         agent: Name,
@@ -105,12 +116,20 @@ methods! {
     "fork" => pub struct Fork { chat: String, name: Name } -> ChatView;
     /// The first line of an export. The chat's records follow it, one a line.
     "export" => pub struct Export { chat: String } -> serde_json::Value;
-    /// The same, but the files of a large session are only listed, in `parts`. The caller follows it with their `export_part`s, one a line.
+    /// The same, but the files of a large session are only listed, in `parts`. The caller follows
+    /// it with their `export_part`s, one a line.
     "export_in_parts" => pub struct ExportInParts { chat: String } -> serde_json::Value;
-    /// Deletes this machine's read-only copy of a chat, never a chat that it has. False while a move of it is unsettled.
+    /// Deletes this machine's read-only copy of a chat, never a chat that it has. False while a
+    /// move of it is unsettled.
     "remove_copy" => pub struct RemoveCopy { chat: ChatId } -> bool;
     /// Up to 1 MiB of a session's file.
-    "export_part" => pub struct ExportPart { chat: String, session: SessionId, name: String, offset: u64, end: u64 } -> SessionPart;
+    "export_part" => pub struct ExportPart {
+        chat: String,
+        session: SessionId,
+        name: String,
+        offset: u64,
+        end: u64,
+    } -> SessionPart;
     /// A fork of the chat in an export, at `path` on this machine.
     "import" => pub struct Import { path: String, name: Option<Name>, cwd: String } -> ChatView;
     /// Prompts, replies and tool calls that have all these words, on every machine.
@@ -158,11 +177,19 @@ methods! {
     /// What a terminal chat's pane shows.
     "screen" => pub struct Screen { chat: String } -> String;
     /// Pastes `text` into a terminal chat's pane, and then presses `keys`, by tmux's names.
-    "keys" => pub struct Keys { chat: String, #[serde(default)] text: String, #[serde(default)] keys: Vec<String> } -> ();
+    "keys" => pub struct Keys {
+        chat: String,
+        #[serde(default)] text: String,
+        #[serde(default)] keys: Vec<String>,
+    } -> ();
     /// Answers once the agent is gone.
     "close" => pub struct Close { chat: String } -> ChatView;
     /// Answers once the agent is ready, or a terminal chat has a pane to attach to.
-    "wake" => pub struct Wake { chat: String, env: Option<Env>, mcp_servers: Option<Vec<serde_json::Value>> } -> ChatView;
+    "wake" => pub struct Wake {
+        chat: String,
+        env: Option<Env>,
+        mcp_servers: Option<Vec<serde_json::Value>>,
+    } -> ChatView;
     "remove" => pub struct Remove { chat: String } -> ChatView;
     #[derive(Default)]
     "set" => pub struct Set {
@@ -182,7 +209,11 @@ methods! {
         #[serde(default)] interrupt: bool,
     } -> ChatView;
 
-    "machine_add" => pub struct MachineAdd { name: Name, route: Route, env: Option<Env> } -> MachineView;
+    "machine_add" => pub struct MachineAdd {
+        name: Name,
+        route: Route,
+        env: Option<Env>,
+    } -> MachineView;
     "machine_list" => pub struct MachineList {} -> Vec<MachineView>;
     /// The machines and pools that a chat can be sent to. Nothing is dialled.
     "machine_names" => pub struct MachineNames {} -> Vec<Name>;
@@ -191,23 +222,44 @@ methods! {
     /// Answers once the machine has, and at once for a pool.
     "reach" => pub struct Reach { machine: Name } -> ();
     "machine_remove" => pub struct MachineRemove { name: Name } -> ();
-    /// The same, and says what that leaves. A pool's member is deleted if it holds nothing, or with `force`.
-    "machine_retire" => pub struct MachineRetire { name: Name, #[serde(default)] force: bool, env: Option<Env> } -> Retired;
+    /// The same, and says what that leaves. A pool's member is deleted if it holds nothing, or with
+    /// `force`.
+    "machine_retire" => pub struct MachineRetire {
+        name: Name,
+        #[serde(default)] force: bool,
+        env: Option<Env>,
+    } -> Retired;
     "pool_add" => pub struct PoolAdd { pool: Pool, env: Option<Env> } -> PoolView;
     "pool_list" => pub struct PoolList {} -> Vec<PoolView>;
     /// Gives a member, or all members of a pool, this daemon's build. Answers with their names.
     "pool_upgrade" => pub struct PoolUpgrade { name: Name, env: Option<Env> } -> Vec<Name>;
-    /// Deletes a member now if it holds nothing. Answers with why it stays, if that is not for a chat.
+    /// Deletes a member now if it holds nothing. Answers with why it stays, if that is not for a
+    /// chat.
     "pool_settle" => pub struct PoolSettle { machine: Name } -> Option<String>;
-    /// What would be lost with this machine. `lineage` names the snapshots that the caller's folder descends from.
+    /// What would be lost with this machine. `lineage` names the snapshots that the caller's folder
+    /// descends from.
     "holdings" => pub struct Holdings { lineage: Vec<String> } -> Holding;
 
-    /// Before the folder of `chat`, which may be a path, goes to `machine` or gets a new worktree here.
-    "questions" => pub struct ListQuestions { chat: String, machine: Name, #[serde(default)] include: Vec<String> } -> Questions;
+    /// Before the folder of `chat`, which may be a path, goes to `machine` or gets a new worktree
+    /// here.
+    "questions" => pub struct ListQuestions {
+        chat: String,
+        machine: Name,
+        #[serde(default)] include: Vec<String>,
+    } -> Questions;
     /// The person's answers to them: which of its `files` travel, and which stay.
-    "answers" => pub struct Answers { folder: String, setup: Option<SetupChoice>, send: Vec<String>, keep: Vec<String> } -> ();
-    /// Removes the daemon with its service, program and state. Refused while that state is the only copy of anything.
-    "uninstall" => pub struct Uninstall { on: Option<Name>, #[serde(default)] dry_run: bool } -> Leavings;
+    "answers" => pub struct Answers {
+        folder: String,
+        setup: Option<SetupChoice>,
+        send: Vec<String>,
+        keep: Vec<String>,
+    } -> ();
+    /// Removes the daemon with its service, program and state. Refused while that state is the only
+    /// copy of anything.
+    "uninstall" => pub struct Uninstall {
+        on: Option<Name>,
+        #[serde(default)] dry_run: bool,
+    } -> Leavings;
 
     /// Starts a move, which goes on if the caller leaves.
     "move" => pub struct Move {
@@ -259,9 +311,13 @@ methods! {
         #[serde(default)] yes: bool,
         env: Option<Env>,
     } -> StandbySet;
-    /// What has changed in the chat's folder since it began here. Asked by another machine, since it
-    /// last arrived here. With `whole`, since it began on whatever machine.
-    "review" => pub struct Review { chat: String, #[serde(default)] patch: bool, #[serde(default)] whole: bool } -> Reviewed;
+    /// What has changed in the chat's folder since it began here. Asked by another machine, since
+    /// it last arrived here. With `whole`, since it began on whatever machine.
+    "review" => pub struct Review {
+        chat: String,
+        #[serde(default)] patch: bool,
+        #[serde(default)] whole: bool,
+    } -> Reviewed;
     /// What a dashboard shows beside the chat's view. Counting the changed files takes a scan.
     "glance" => pub struct Glance { chat: String, #[serde(default)] count_files: bool } -> Glanced;
     /// The TCP ports that the chat's tools listen on.
@@ -277,7 +333,8 @@ methods! {
         /// First wait up to 20 s for a change since this connection's last `sync`.
         #[serde(default)] wait: bool,
     } -> Synced;
-    /// Takes back the last change that tote made to the chat's folder on this machine. `chat` may be the path of a folder that has none. Refused as `busy` while a tool runs there.
+    /// Takes back the last change that tote made to the chat's folder on this machine. `chat` may
+    /// be the path of a folder that has none. Refused as `busy` while a tool runs there.
     "undo" => pub struct Undo {
         chat: String,
         /// Take back the last undo instead.
@@ -287,7 +344,8 @@ methods! {
     } -> Undone;
     /// The changes that `undo` can take back, from the newest on, and 1,000 at most.
     "restorable" => pub struct ListRestorable { chat: String } -> Vec<Restorable>;
-    /// Like `remove`, and also removes the worktree, branch and far folders that were made for the chat.
+    /// Like `remove`, and also removes the worktree, branch and far folders that were made for the
+    /// chat.
     "remove_and_clean" => pub struct RemoveAndClean { chat: String } -> Cleaned;
     /// What has changed in a far chat's folder since it left here.
     "diff" => pub struct Diff { chat: String } -> Vec<FileChange>;

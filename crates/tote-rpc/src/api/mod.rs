@@ -53,7 +53,10 @@ macro_rules! data {
 /// Declares methods: `"name" => struct Parameters { … } -> Answer;`.
 #[macro_export]
 macro_rules! methods {
-    ($($(#[$meta:meta])* $method:literal => $vis:vis struct $name:ident $fields:tt -> $reply:ty;)+) => {
+    ($(
+        $(#[$meta:meta])*
+        $method:literal => $vis:vis struct $name:ident $fields:tt -> $reply:ty;
+    )+) => {
         $(
             $crate::data! { $(#[$meta])* $vis struct $name $fields }
 

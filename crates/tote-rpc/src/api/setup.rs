@@ -8,7 +8,8 @@ use crate::data;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SetupChoice {
-    /// What the folder declares or its lockfiles imply, unless the machine has a `receive.on_arrival`.
+    /// What the folder declares or its lockfiles imply, unless the machine has a
+    /// `receive.on_arrival`.
     Found,
     Command(String),
     Nothing,

@@ -466,8 +466,8 @@ impl ChatView {
             || self.standby.as_ref().is_some_and(|standby| standby.covered)
     }
 
-    /// One line for every face: where the chat is, whether the lid can be shut, and whether the files
-    /// here are current. None for a chat that has never had to do with another machine.
+    /// One line for every face: where the chat is, whether the lid can be shut, and whether the
+    /// files here are current. None for a chat that has never had to do with another machine.
     pub fn whereabouts(&self) -> Option<String> {
         let machine = &self.machine;
         let parts = match &self.homecoming {

@@ -5,7 +5,8 @@
 //! | `say: TEXT` | The text |
 //! | `run: COMMAND` | A call of the agent's own shell tool; the script goes on after its result |
 //! | `tool: NAME JSON` | A call of any tool; with a JSON array, several at once |
-//! | `stream: TEXT` | The text and then a dot every 10 ms until the agent hangs up; in a continuation, just the text |
+//! | `stream: TEXT` | The text and then a dot every 10 ms until the agent hangs up; in a
+//! continuation, just the text |
 //! | `overflow: TEXT` | The text, ended as by the limit on output tokens |
 //! | `fail: STATUS [MESSAGE]` | That HTTP status; in a continuation, nothing |
 //!
@@ -171,7 +172,10 @@ fn serve(
         return whole(
             stream,
             *status,
-            &json!({"type": "error", "error": {"type": "api_error", "code": status, "message": message}}),
+            &json!({
+                "type": "error",
+                "error": {"type": "api_error", "code": status, "message": message},
+            }),
         );
     } else if request["stream"] != true && !path.contains(":stream") {
         return whole(stream, 200, &format.unstreamed(&reply.text));
@@ -213,7 +217,8 @@ fn whole(mut stream: &TcpStream, status: u16, body: &Value) -> io::Result<()> {
     let body = body.to_string();
     write!(
         stream,
-        "HTTP/1.1 {status} Scripted\r\ncontent-type: application/json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}",
+        "HTTP/1.1 {status} Scripted\r\ncontent-type: application/json\r\ncontent-length: \
+         {}\r\nconnection: close\r\n\r\n{body}",
         body.len()
     )
 }

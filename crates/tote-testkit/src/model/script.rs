@@ -104,7 +104,12 @@ fn shell_call(request: &Value, command: &str) -> Option<(String, Value)> {
             .any(|schema| tool[schema]["properties"][key].is_object())
     };
     // Without `yield_time_ms`, Codex leaves a command behind after 10 s.
-    let mut arguments = json!({"command": command, "cmd": command, "description": "Run a command", "yield_time_ms": 30_000});
+    let mut arguments = json!({
+        "command": command,
+        "cmd": command,
+        "description": "Run a command",
+        "yield_time_ms": 30_000,
+    });
     arguments.as_object_mut()?.retain(|key, _| takes(key));
     Some((tool["name"].as_str()?.into(), arguments))
 }

@@ -17,7 +17,13 @@ pub(super) fn form(input: &Value) -> Value {
     let mut fields = Map::new();
     for (number, asked) in list(&input["questions"]).enumerate() {
         let choices: Vec<Value> = list(&asked["options"])
-            .map(|one| json!({"const": one["label"], "title": one["label"], "description": one["description"]}))
+            .map(|one| {
+                json!({
+                    "const": one["label"],
+                    "title": one["label"],
+                    "description": one["description"],
+                })
+            })
             .collect();
         let mut field = match asked["multiSelect"] == true {
             true => json!({"type": "array", "items": {"anyOf": choices}}),

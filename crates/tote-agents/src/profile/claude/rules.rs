@@ -1,4 +1,5 @@
-//! Claude Code's rules. They reach it as one more layer of settings, whose lists add to the others'.
+//! Claude Code's rules. They reach it as one more layer of settings, whose lists add to the
+//! others'.
 
 use std::path::{Path, PathBuf};
 
@@ -273,7 +274,8 @@ pub(super) fn apply(additions: &mut Additions, site: Site, dir: &Path) -> Result
             needed.into_iter().find(|program| env::find(program, site.env).is_none())
         {
             let problem = format!(
-                "Claude Code's sandbox needs the program `{program}`, and the agent does not run without it"
+                "Claude Code's sandbox needs the program `{program}`, and the agent does not run \
+                 without it"
             );
             return Err(
                 Failure::new(Cause::Refused, problem).hint("install bubblewrap and socat there")
@@ -304,7 +306,11 @@ pub(super) fn apply(additions: &mut Additions, site: Site, dir: &Path) -> Result
 /// The same, as its ACP adapter passes them to its SDK.
 pub(super) fn sdk_options(additions: &Additions) -> Value {
     let plugins = additions.modules(PLUGIN).map(|path| json!({"type": "local", "path": path}));
-    json!({"settings": additions.settings, "mcpServers": additions.mcp_servers, "plugins": plugins.collect::<Value>()})
+    json!({
+        "settings": additions.settings,
+        "mcpServers": additions.mcp_servers,
+        "plugins": plugins.collect::<Value>(),
+    })
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::profile::shared_file::{read_json, set_json};
 use crate::profile::{Run, text};
 use crate::rules::merge;
 use crate::signal::{Signal, Tool};
-use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options, quoted};
+use crate::terminal::{Composer, Defaults, PaneDir, Reply, Screen, Ui, UiTraits, options, quoted};
 
 /// The reason that its `SessionEnd` hook gives when the user quits.
 const QUIT: &str = "prompt_input_exit";
@@ -37,7 +37,8 @@ const STATUS: &str = "status.json";
 /// With one of these it may leave settings files unread, and so must not run a command from them.
 const NARROWING_FLAGS: [&str; 4] = ["--setting-sources", "--restricted", "--safe-mode", "--bare"];
 
-/// Only a status line is told the cost while it runs. Ours keeps that, and then runs the person's own.
+/// Only a status line is told the cost while it runs. Ours keeps that, and then runs the person's
+/// own.
 fn status_line(pane_dir: &PaneDir, own: Option<Value>) -> Value {
     let (file, mut line) = (quoted(pane_dir.dir.join(STATUS)), own.unwrap_or(json!({})));
     let own_command = text(&line["command"]).unwrap_or(":".into());
@@ -53,8 +54,8 @@ fn presence(screen: &Screen, env: &Env) -> Value {
 }
 
 impl Ui for Claude {
-    fn habits(&self) -> Habits {
-        Habits {
+    fn traits(&self) -> UiTraits {
+        UiTraits {
             program: "claude",
             package: Some("@anthropic-ai/claude-code"),
             other_uses: &[
@@ -130,7 +131,7 @@ impl Ui for Claude {
             announces_start: true,
             distrusts_long_pastes: true,
             steers_only_in_tools: true,
-            ..Habits::default()
+            ..UiTraits::default()
         }
     }
 
@@ -145,7 +146,7 @@ impl Ui for Claude {
         // It reads only one `--settings`, so the user's and ours become one.
         let (mut user, mut settings) = (user.to_vec(), json!({}));
         merge(&mut settings, carried.clone());
-        for given in self.habits().take_values(&mut user, &["--settings"]) {
+        for given in self.traits().take_values(&mut user, &["--settings"]) {
             let text = if given.starts_with('{') {
                 given
             } else {
@@ -171,7 +172,11 @@ impl Ui for Claude {
             let hook = match event {
                 // As long as its timers go: a request waits for a person.
                 "PermissionRequest" => {
-                    json!({"type": "command", "command": format!("{} --wait", pane_dir.hook_command()), "timeout": 2_000_000})
+                    json!({
+                        "type": "command",
+                        "command": format!("{} --wait", pane_dir.hook_command()),
+                        "timeout": 2_000_000,
+                    })
                 }
                 _ => json!({"type": "command", "command": pane_dir.hook_command()}),
             };
@@ -193,7 +198,8 @@ impl Ui for Claude {
         let mut lines =
             [settings.clone()].into_iter().chain(files).map(|all| all["statusLine"].clone());
         settings["statusLine"] = status_line(pane_dir, lines.find(Value::is_object));
-        // That view hands the session to a server that all sessions share, and that outlives the pane.
+        // That view hands the session to a server that all sessions share, and that outlives the
+        // pane.
         settings["disableAgentView"] = true.into();
         let settings = pane_dir.put("settings.json", settings.to_string())?;
         let ours = options([
@@ -264,7 +270,10 @@ impl Ui for Claude {
             // It passes over a bare yes to a dialog that has choices.
             Decision::Allow | Decision::AllowAlways => match tool {
                 Some(tool) if tool.name == question::TOOL => {
-                    json!({"behavior": "allow", "updatedInput": question::answered(&tool.input, answer)})
+                    json!({
+                        "behavior": "allow",
+                        "updatedInput": question::answered(&tool.input, answer),
+                    })
                 }
                 Some(tool) if tool.name == "ExitPlanMode" => {
                     json!({"behavior": "allow", "updatedInput": {}})
@@ -274,7 +283,13 @@ impl Ui for Claude {
             Decision::Deny => json!({"behavior": "deny", "message": "The user refused this."}),
             Decision::Cancelled => return Reply::Hook(String::new()),
         };
-        Reply::Hook(json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}).to_string())
+        Reply::Hook(
+            json!({"hookSpecificOutput": {
+                "hookEventName": "PermissionRequest",
+                "decision": decision,
+            }})
+            .to_string(),
+        )
     }
 
     fn hook_signal(&self, event: &Value) -> Option<Signal> {

@@ -1,4 +1,5 @@
-//! Codex runs a hook only if its config holds the hook's hash, under a key that says where it stands.
+//! Codex runs a hook only if its config holds the hook's hash, under a key that says where it
+//! stands.
 
 use std::path::Path;
 

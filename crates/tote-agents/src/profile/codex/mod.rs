@@ -42,7 +42,8 @@ impl Profile for Codex {
         Basics {
             acp: &["codex-acp"],
             packages: &["@agentclientprotocol/codex-acp"],
-            login: "run `codex login --device-auth`, which ChatGPT's security settings must allow, or `codex login`",
+            login: "run `codex login --device-auth`, which ChatGPT's security settings must \
+                    allow, or `codex login`",
             sign_in: &["codex", "login", "--device-auth"],
             store: ".codex",
             store_variables: &["CODEX_HOME", "CODEX_SQLITE_HOME"],
@@ -104,7 +105,8 @@ impl Profile for Codex {
         sandbox.filter(|_| host == Host::Terminal).map(|sandbox| mode_of_sandbox(&sandbox).into())
     }
 
-    /// Its encrypted reasoning is tied to an organisation. Which one a key belongs to cannot be seen.
+    /// Its encrypted reasoning is tied to an organisation. Which one a key belongs to cannot be
+    /// seen.
     fn account(&self, env: &Env) -> Option<String> {
         if setting(env, "model_provider").is_some_and(|name| name != "openai") {
             return None;
@@ -139,7 +141,8 @@ impl Profile for Codex {
         };
         let compressed = rollout.path.with_added_extension("zst");
         let held = open_at(&rollout.path, 0).or_else(|_| open_at(&compressed, 0));
-        // The thread that this one was forked from has a life of its own, so it is only ever extended.
+        // The thread that this one was forked from has a life of its own, so it is only ever
+        // extended.
         if rollout.thread != place.session.as_str()
             && !held.map_or(Ok(true), |held| content.starts_with(held))?
         {
@@ -191,8 +194,8 @@ impl Profile for Codex {
                 said.trim()
             );
             Failure::new(Cause::Refused, problem).hint(
-                "install bubblewrap there and let it use user namespaces (on Ubuntu 24.04 it needs \
-                 an AppArmor profile), or do without the sandbox: `tote set CHAT --mode \
+                "install bubblewrap there and let it use user namespaces (on Ubuntu 24.04 it \
+                 needs an AppArmor profile), or do without the sandbox: `tote set CHAT --mode \
                  agent-full-access`",
             )
         })

@@ -1,5 +1,5 @@
-//! Codex's rules. Its settings reach it as `-c` does. Files of rules it reads only in its own folder,
-//! so a chat that has any gets a folder of links to that, with both machines' rules in it.
+//! Codex's rules. Its settings reach it as `-c` does. Files of rules it reads only in its own
+//! folder, so a chat that has any gets a folder of links to that, with both machines' rules in it.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -235,7 +235,8 @@ fn link_folder(real: &Path, linked: &Path, additions: &Additions) -> io::Result<
             symlink(&entry, link)?;
         }
     }
-    // It passes over a symlink among its rules. What the person allows here stays in `default.rules`.
+    // It passes over a symlink among its rules. What the person allows here stays in
+    // `default.rules`.
     let sources = children(&real.join(RULES)).chain(additions.modules(RULES).map(PathBuf::from));
     let sources = sources.filter(|source| source.extension().is_some_and(|end| end == RULES));
     let all: Vec<Vec<u8>> = sources.map(fs::read).collect::<io::Result<_>>()?;

@@ -14,7 +14,7 @@ use crate::profile::Run;
 use crate::profile::shared_file::rewrite;
 use crate::rules::merge;
 use crate::signal::{Tool, entries};
-use crate::terminal::{Composer, Defaults, Habits, PaneDir, Reply, Screen, Ui, options};
+use crate::terminal::{Composer, Defaults, PaneDir, Reply, Screen, Ui, UiTraits, options};
 
 const EVENTS: [&str; 7] = [
     "SessionStart",
@@ -28,7 +28,10 @@ const EVENTS: [&str; 7] = [
 
 /// With our hooks, and without the dialogs at which nobody may be there to answer.
 fn settings_for_this_run(carried: &Value, hook_command: &str) -> Value {
-    let mut settings = json!({"check_for_update_on_startup": false, "notice": {"hide_rate_limit_model_nudge": true}});
+    let mut settings = json!({
+        "check_for_update_on_startup": false,
+        "notice": {"hide_rate_limit_model_nudge": true},
+    });
     merge(&mut settings, carried.clone());
     for event in EVENTS {
         let group = json!({"hooks": [{"type": "command", "command": hook_command}]});
@@ -39,8 +42,8 @@ fn settings_for_this_run(carried: &Value, hook_command: &str) -> Value {
 }
 
 impl Ui for Codex {
-    fn habits(&self) -> Habits {
-        Habits {
+    fn traits(&self) -> UiTraits {
+        UiTraits {
             program: "codex",
             package: Some("@openai/codex"),
             other_uses: &[
@@ -111,7 +114,7 @@ impl Ui for Codex {
             draws_composer_early: true,
             ends_turns_in_transcript: true,
             approving_key: "y",
-            ..Habits::default()
+            ..UiTraits::default()
         }
     }
 
@@ -129,7 +132,8 @@ impl Ui for Codex {
             Some("agent-full-access") => (Some("danger-full-access"), Some("never")),
             Some(other) => {
                 return Err(io::Error::other(format!(
-                    "its modes are agent, read-only, workspace-write and agent-full-access, not {other:?}"
+                    "its modes are agent, read-only, workspace-write and agent-full-access, not \
+                     {other:?}"
                 )));
             }
         };

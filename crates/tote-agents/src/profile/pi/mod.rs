@@ -21,7 +21,7 @@ use crate::past::Setup;
 use crate::ports::Open;
 use crate::rules::{Additions, Gathering, Site};
 use crate::signal::{Signal, Tool, string, sum_of, text_of};
-use crate::terminal::{Composer, Defaults, Habits, PaneDir, Screen, Ui, options};
+use crate::terminal::{Composer, Defaults, PaneDir, Screen, Ui, UiTraits, options};
 use crate::vault::{Annex, Content, displace, write_native};
 
 pub(super) struct Pi;
@@ -204,7 +204,8 @@ impl Profile for Pi {
         children(&sessions_of(env, cwd)).filter_map(with_session).collect()
     }
 
-    /// It leaves no sign of which session it has, so any Pi in the folder counts that is not a chat's.
+    /// It leaves no sign of which session it has, so any Pi in the folder counts that is not a
+    /// chat's.
     fn holder(&self, place: Place, _file: &Path) -> Option<i32> {
         outside_tote("pi", place.cwd).pop()
     }
@@ -271,8 +272,8 @@ fn trust_file(env: &Env) -> PathBuf {
 }
 
 impl Ui for Pi {
-    fn habits(&self) -> Habits {
-        Habits {
+    fn traits(&self) -> UiTraits {
+        UiTraits {
             program: "pi",
             package: Some("@earendil-works/pi-coding-agent"),
             other_uses: &[
@@ -328,7 +329,7 @@ impl Ui for Pi {
             resumes_named: &["--session", "--session-id"],
             announces_start: true,
             has_inbox: true,
-            ..Habits::default()
+            ..UiTraits::default()
         }
     }
 

@@ -167,7 +167,8 @@ pub(super) fn apply(additions: &mut Additions, site: Site, dir: &Path) -> Result
     if !additions.mcp_servers.is_empty() {
         let servers = Value::from(additions.mcp_servers.clone());
         let source = format!(
-            "export default (pi) => Object.entries({servers}).forEach((server) => pi.registerMcpServer(...server));\n"
+            "export default (pi) => Object.entries({servers}).forEach((server) => \
+             pi.registerMcpServer(...server));\n"
         );
         additions.add_flag(EXTENSION, write_for_launch(dir, "servers.mjs", &source)?);
     }

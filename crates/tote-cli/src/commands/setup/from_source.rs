@@ -11,7 +11,8 @@ use super::far::Far;
 use crate::build_info::SOURCE;
 
 const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
-/// A distribution's Rust is often too old, so rustup's comes first. Its default stays the user's choice.
+/// A distribution's Rust is often too old, so rustup's comes first. Its default stays the user's
+/// choice.
 const RUSTUP_FIRST: &str = concat!(
     r#"PATH="$HOME/.cargo/bin:$PATH"; v="#,
     env!("CARGO_PKG_RUST_VERSION"),
@@ -21,8 +22,10 @@ const INSTALL_RUST: &str =
     "curl -fsS https://sh.rustup.rs | sh -s -- -y --profile minimal --no-modify-path";
 const UPDATE_RUST: &str =
     concat!("rustup toolchain install --profile minimal ", env!("CARGO_PKG_RUST_VERSION"));
-/// What is built stays for the next upgrade. `-m` dates the files now, so that cargo sees them change.
-const UNPACK: &str = "mkdir -p ~/.cache/tote && cd ~/.cache/tote && rm -rf source && mkdir source && tar -xzmf - -C source";
+/// What is built stays for the next upgrade. `-m` dates the files now, so that cargo sees them
+/// change.
+const UNPACK: &str = "mkdir -p ~/.cache/tote && cd ~/.cache/tote && rm -rf source && mkdir source \
+                      && tar -xzmf - -C source";
 const CARGO_INSTALL: &str =
     "cargo install --locked --force --root ~/.local --target-dir ~/.cache/tote/target";
 
@@ -90,7 +93,8 @@ impl Tools {
     async fn of(far: &Far<'_>) -> Result<Tools> {
         let wanted = platform::PACKAGE_MANAGERS.map(|(program, _)| program).join(" ");
         let script = format!(
-            "{RUSTUP_FIRST}; echo; for p in cc tar curl rustup {wanted}; do command -v $p >/dev/null && echo $p; done; cargo --version 2>/dev/null; true"
+            "{RUSTUP_FIRST}; echo; for p in cc tar curl rustup {wanted}; do command -v $p \
+             >/dev/null && echo $p; done; cargo --version 2>/dev/null; true"
         );
         let said = far.run(&script, Stdio::null()).await?;
         let rust = said.lines().rfind(|line| line.starts_with("cargo ")).map(String::from);

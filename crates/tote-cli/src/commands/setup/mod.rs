@@ -1,4 +1,5 @@
-//! Getting a machine ready over ssh, with no root. SECRETS-STAY: each agent signs in there by itself.
+//! Getting a machine ready over ssh, with no root. SECRETS-STAY: each agent signs in there by
+//! itself.
 
 mod far;
 mod from_source;
@@ -12,7 +13,7 @@ use tote_agents::{Agent, env};
 use tote_core::Name;
 use tote_provision::{Installed, SET_GIT_IDENTITY, Supply, Survey, git_identity, text_input};
 use tote_rpc::api::{self, Finding, Health, MachineView, Prebuilt, Route};
-use tote_rpc::{Code, Context, Result};
+use tote_rpc::{Code, Context, Reason, Result};
 
 use crate::build_info::this_build;
 use crate::connection::Tote;
@@ -23,7 +24,8 @@ pub(crate) struct Choices {
     /// Answer yes to every question
     #[arg(long, short)]
     yes: bool,
-    /// Install this tote there: a program, a release's archive, or a release's folder (a URL ends in /)
+    /// Install this tote there: a program, a release's archive, or a release's folder (a URL ends
+    /// in /)
     #[arg(long, value_name = "FILE|URL", conflicts_with = "git")]
     binary: Option<String>,
     /// The checksum of --binary [default for a URL or a release: from the SHA256SUMS beside it]
@@ -62,9 +64,7 @@ impl Choices {
             .await;
         let reached = match &added {
             Ok(_) => true,
-            Err(error) => {
-                error.code == Code::Refused || error.message.ends_with(tote_daemon::NO_TOTE)
-            }
+            Err(error) => error.is(Reason::NeedsSetup),
         };
         if reached
             && matches!(route, Route::Ssh { .. })
@@ -100,7 +100,10 @@ impl Choices {
         if let Err(error) = far.run("tote daemon install", Stdio::null()).await {
             warn(format_args!("no service was installed: {error}"));
         }
-        if self.agree(format_args!("Copy your agents' instructions, skills and project memory, and your git name and email, to {name}?")) {
+        if self.agree(format_args!(
+            "Copy your agents' instructions, skills and project memory, and your git name and \
+             email, to {name}?"
+        )) {
             personal_files::copy(&far, &agents, &survey.home).await?;
             let identity = text_input(git_identity(&env::current()).await)?;
             far.run(SET_GIT_IDENTITY, identity).await.map_or_else(warn, drop);

@@ -13,8 +13,14 @@ use crate::output::{brief, warn, with_tilde};
 
 /// File by file, since a folder there may be a symlink, and `cp -n` differs between systems.
 const UNPACK: &str = concat!(
-    r#"d=$(mktemp -d) || exit; tar -xf - -C "$d" && cd "$d" && find . -type f | while IFS= read -r f; do "#,
-    r#"test -e ~/"$f" || test -L ~/"$f" || { mkdir -p ~/"${f%/*}" && cp -p "$f" ~/"$f"; } || exit; "#,
+    concat!(
+        r#"d=$(mktemp -d) || exit; tar -xf - -C "$d" && cd "$d" && find . -type f | while IFS= "#,
+        r#"read -r f; do "#,
+    ),
+    concat!(
+        r#"test -e ~/"$f" || test -L ~/"$f" || { mkdir -p ~/"${f%/*}" && cp -p "$f" ~/"$f"; "#,
+        r#"} || exit; "#,
+    ),
     r#"done; status=$?; rm -rf "$d"; exit $status"#
 );
 

@@ -135,7 +135,8 @@ impl Here {
             _ if !on_arrival.is_empty() => setup(&as_a_command(on_arrival), cwd),
             SetupWish::Found(command) => setup(command, root),
             SetupWish::NotAgreed(command) => Err(format!(
-                "the folder is not set up, since `{command}` has not been agreed to; --yes agrees, and --no-setup goes without"
+                "the folder is not set up, since `{command}` has not been agreed to; --yes \
+                 agrees, and --no-setup goes without"
             )),
             SetupWish::Usual => Ok(None),
         }

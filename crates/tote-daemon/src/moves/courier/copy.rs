@@ -3,16 +3,18 @@
 use std::time::{Duration, Instant};
 
 use tote_core::transfer::Answer;
+use tote_link::{Connection, Stream};
+use tote_replica::Carried;
 use tote_rpc::api::{self, Moved, Phase, Progress};
-use tote_rpc::{Client, Code, Result};
+use tote_rpc::{Code, Result};
 
 use super::{BothEnds, End, MoveTask};
 use crate::chats::setup::SetupWish;
-use crate::moves::carry::carry;
-use crate::moves::offer::{root_of, with_configured};
-use crate::moves::protocol::{self, Checked, Chunk, Fetch, Offer, Outcome, Receive};
-use crate::moves::readying::programs_run;
-use crate::moves::{likely_missed, push_access, rules};
+use crate::protocol::{self, Checked, Fetch, Offer, Outcome, Terms};
+use crate::replicas::offer::{programs_run, root_of, with_configured};
+use crate::replicas::push_access::push_access;
+use crate::replicas::rules;
+use crate::replicas::words::likely_missed;
 use crate::route::find_here;
 
 /// A round that took longer than this has left enough behind to be worth another before the pause.
@@ -23,25 +25,27 @@ impl MoveTask {
     pub(super) async fn copy(&mut self) -> Result<Answer> {
         let Some((request, _)) = self.request.clone() else { return Ok(Answer::Refused) };
         let (source, target) = tokio::try_join!(
-            self.moves.connect(&self.job.source),
-            self.moves.connect(&self.job.target)
+            self.machines.connect(&self.job.source),
+            self.machines.connect(&self.job.target)
         )?;
         self.state.ends = Some(BothEnds { source: source.clone(), target: target.clone() });
         let (transfer_id, dry_run) = (self.job.id.clone(), request.dry_run);
         let id = || transfer_id.clone();
 
         let include = match target {
-            End::Here(_) => with_configured(&self.moves.here, request.include.clone()),
+            End::Here(_) => with_configured(&self.machines.here, request.include.clone()),
             End::Far(_) => request.include.clone(),
         };
+        let setup = self.setup_wish(&request).await?;
+        let (stream, from_source) = source.open().await?;
         let prepare = protocol::Prepare {
             transfer_id: id(),
+            stream,
             chat: self.job.chat.to_string(),
             sync: !request.no_sync,
             include,
             dry_run,
         };
-        let setup = self.setup_wish(&request).await?;
         let mut offer = source.call(prepare).await?;
         offer.programs.clear();
         let mut warnings = offer.warnings.clone();
@@ -49,17 +53,23 @@ impl MoveTask {
         if let (End::Here(_), End::Far(far)) = (&source, &target) {
             self.send_rules(far, &cwd, request.no_sync).await?;
             offer.programs =
-                programs_run(&find_here(&self.moves.here, self.job.chat.as_str())?).await?;
+                programs_run(&find_here(&self.machines.here, self.job.chat.as_str())?).await?;
         }
-        let welcome = target.call(self.receive_step(offer, request.clone(), setup)?).await?;
+        let terms = self.terms(offer, request.clone(), setup)?;
+        let (stream, to_target) = target.open().await?;
+        self.start_relay(from_source, to_target);
+        let welcome = target.call(protocol::Receive { terms, stream }).await?;
         // A far source does not choose whom another machine contacts.
         if let (End::Here(_), End::Far(far), false) = (&source, &target, request.no_sync) {
-            let asking =
-                push_access(far.clone(), request.to.clone(), cwd, Some(welcome.cwd.clone()));
+            let asking = push_access(
+                far.control.clone(),
+                request.to.clone(),
+                cwd,
+                Some(welcome.cwd.clone()),
+            );
             self.state.push_access = Some(tokio::spawn(asking));
         }
-        let bytes_sent = welcome.held.bytes();
-        let plan = protocol::Plan { transfer_id: id(), held: welcome.held, folder_only: dry_run };
+        let plan = protocol::Plan { transfer_id: id(), log: welcome.log, folder_only: dry_run };
         let load = source.call(plan).await?;
         target.call(protocol::Room { transfer_id: id(), sizes: load.sizes }).await?;
 
@@ -68,7 +78,7 @@ impl MoveTask {
         self.report(|progress| {
             *progress = Progress {
                 phase: Phase::Copying,
-                bytes_sent,
+                bytes_sent: progress.bytes_sent,
                 bytes_total: load.bytes,
                 warnings: warnings.clone(),
                 ..Progress::default()
@@ -119,26 +129,21 @@ impl MoveTask {
         Ok(())
     }
 
-    async fn send_rules(&self, far: &Client, cwd: &str, files_stay: bool) -> Result<()> {
-        let slot = find_here(&self.moves.here, self.job.chat.as_str())?;
+    async fn send_rules(&self, far: &Connection, cwd: &str, files_stay: bool) -> Result<()> {
+        let slot = find_here(&self.machines.here, self.job.chat.as_str())?;
         let root = root_of(cwd.as_ref(), &slot.here.user_home()).await?;
         let gathered = rules::gather(&slot, (!files_stay).then_some(root)).await?;
         rules::send(&slot, &gathered.rules, &self.job.target, far).await
     }
 
     /// FAR-SIDE-IS-A-GUEST: of a far source's offer, only what it has a say in is passed on.
-    fn receive_step(
-        &self,
-        mut offer: Offer,
-        request: api::Move,
-        setup: SetupWish,
-    ) -> Result<Receive> {
+    fn terms(&self, mut offer: Offer, request: api::Move, setup: SetupWish) -> Result<Terms> {
         if (&offer.chat, &offer.source) != (&self.job.chat, &self.job.source) {
             return Err(
                 Code::Refused.error("the other machine offered a chat that was not asked for")
             );
         }
-        let name_of = |machine| self.moves.links.with_id(machine).map(|link| link.name());
+        let name_of = |machine| self.machines.links.with_id(machine).map(|link| link.name());
         offer.called = name_of(&self.job.source).map_or(offer.called, |name| name.to_string());
         let api::Move {
             cwd,
@@ -152,13 +157,14 @@ impl MoveTask {
             mut include,
             ..
         } = request;
-        // It chooses neither which ignored files later leave another machine, nor whom that contacts.
-        if self.job.source == self.moves.here.id {
+        // It chooses neither which ignored files later leave another machine, nor whom that
+        // contacts.
+        if self.job.source == self.machines.here.id {
             include = offer.include.clone();
         } else {
             offer.origin = None;
         }
-        Ok(Receive {
+        Ok(Terms {
             transfer_id: self.job.id.clone(),
             offer,
             called: name_of(&self.job.target),
@@ -166,7 +172,7 @@ impl MoveTask {
             policy,
             on_conflict,
             include,
-            fetch: (self.job.target == self.moves.here.id).then_some(Fetch { trust, env }),
+            fetch: (self.job.target == self.machines.here.id).then_some(Fetch { trust, env }),
             own_wish,
             anyway,
             yes,
@@ -185,21 +191,26 @@ impl MoveTask {
 
     /// Carries the rest of the current round.
     pub(super) async fn carry_round(&self) -> Result<()> {
-        let (source, round) = (&self.ends()?.source, self.state.round);
-        let read = || source.call(protocol::Read { transfer_id: self.job.id.clone(), round });
-        carry(read, |chunk| self.write(chunk)).await
+        let (BothEnds { source, target }, id) = (self.ends()?, || self.job.id.clone());
+        let read = source.call(protocol::Read { transfer_id: id(), round: self.state.round });
+        let write = target.call(protocol::Write { transfer_id: id() });
+        tokio::try_join!(read, write).map(drop)
     }
 
-    pub(super) async fn write(&self, chunk: Chunk) -> Result<()> {
-        self.count(&chunk);
-        self.ends()?.target.call(protocol::Write { transfer_id: self.job.id.clone(), chunk }).await
-    }
-
-    pub(super) fn count(&self, chunk: &Chunk) {
-        self.report(|progress| {
-            progress.bytes_sent += chunk.pieces.bytes();
-            progress.bytes_done = progress.bytes_done.saturating_add(chunk.file_bytes);
-            progress.bytes_total = progress.bytes_total.max(progress.bytes_done);
-        });
+    fn start_relay(&mut self, source: Stream, target: Stream) {
+        let news = self.news.clone();
+        let count = move |carried: Carried| {
+            news.send_modify(|news| {
+                let Ok(progress) = news else { return };
+                progress.bytes_sent += carried.bytes;
+                progress.bytes_done = progress.bytes_done.saturating_add(carried.file_bytes);
+                progress.bytes_total = progress.bytes_total.max(progress.bytes_done);
+            });
+        };
+        // Both ends see their streams end with it, and their steps fail.
+        self.state.relay = Some(tokio::spawn(async move {
+            let Err(error) = tote_replica::relay(source, target, count).await;
+            tracing::debug!("a move's relay has ended: {error}");
+        }));
     }
 }

@@ -8,7 +8,6 @@ mod setup;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tote_core::chat::Paused;
 use tote_core::transfer::{Answer, Courier, CourierStep};
@@ -16,11 +15,12 @@ use tote_core::{MachineId, Name};
 use tote_rpc::api::{self, Moved, Progress};
 use tote_rpc::{Code, Error, Result};
 
-use super::end::{End, Step};
-use super::job::{Job, Moves};
-use super::protocol::{self, Chunk, Finished, Outcome, Sealing};
+use super::job::Job;
+use super::reports::{News, Reports};
+use super::steps::{End, Machines, Step};
 use crate::chats::in_doubt;
 use crate::failpoint;
+use crate::protocol::{self, Finished, Outcome, Sealing};
 
 /// After this many unanswered steps the user is told; the asking goes on.
 const PATIENCE: u32 = 3;
@@ -32,11 +32,12 @@ const BRIEF_WAIT: Duration = Duration::from_secs(5);
 const PUSH_ACCESS_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct MoveTask {
-    moves: Arc<Moves>,
+    machines: Arc<Machines>,
+    reports: Arc<Reports>,
     job: Job,
     /// None for a job left by the last daemon, which is only settled.
     request: Option<(api::Move, Name)>,
-    news: watch::Sender<Result<Progress>>,
+    news: News,
     state: State,
 }
 
@@ -44,10 +45,13 @@ pub(super) struct MoveTask {
 struct State {
     /// They hold the transfer's state, so its steps must all go to these very connections.
     ends: Option<BothEnds>,
+    /// It passes on all that the two ends send each other.
+    relay: Option<JoinHandle<()>>,
     round: u32,
     /// What came with the answer to the begin.
     early: Option<Sealing>,
-    last_chunk: Option<Chunk>,
+    /// The last round has come with the seal, and the target has yet to take it.
+    has_round_pending: bool,
     paused: Option<(Paused, Instant)>,
     /// What the person had typed into the agent's UI.
     draft: Option<String>,
@@ -66,17 +70,18 @@ struct BothEnds {
 
 impl MoveTask {
     pub(super) fn new(
-        moves: Arc<Moves>,
+        machines: Arc<Machines>,
+        reports: Arc<Reports>,
         job: Job,
         request: Option<(api::Move, Name)>,
-        news: watch::Sender<Result<Progress>>,
+        news: News,
     ) -> MoveTask {
-        MoveTask { moves, job, request, news, state: State::default() }
+        MoveTask { machines, reports, job, request, news, state: State::default() }
     }
 
     pub(super) async fn run(mut self) {
         // Its snapshots must not change under the move.
-        let _no_sync = self.moves.transfers.syncing.of(self.job.chat.clone()).read_owned().await;
+        let _no_sync = self.machines.replicas.syncing.of(self.job.chat.clone()).read_owned().await;
         let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
         let mut awake = self.request.as_ref().and_then(|_| crate::platform::keep_awake());
         let (mut silences, mut has_landed) = (0, false);
@@ -101,8 +106,8 @@ impl MoveTask {
                 let delay = Duration::from_millis(50) * 2u32.pow(silences.min(10));
                 tokio::time::sleep(delay.min(MAX_RETRY_DELAY)).await;
                 let silent = self.machine_asked(&step);
-                if silences >= PATIENCE && *silent != self.moves.here.id {
-                    self.moves.links.until_known(silent).await;
+                if silences >= PATIENCE && *silent != self.machines.here.id {
+                    self.machines.links.until_known(silent).await;
                 }
             }
         }
@@ -139,9 +144,9 @@ impl MoveTask {
             CourierStep::Begin => self.begin().await.map(|()| Answer::Done),
             CourierStep::Seal => self.seal().await.map(Answer::Sealed),
             CourierStep::Finish(seal) => {
-                failpoint::reach(&self.moves.here.home, "carrying-seal");
-                let chunk = self.state.last_chunk.take();
-                let finish = protocol::Finish { seal: seal.clone(), chunk };
+                failpoint::reach(&self.machines.here.home, "carrying-seal");
+                let takes_round = std::mem::take(&mut self.state.has_round_pending);
+                let finish = protocol::Finish { seal: seal.clone(), takes_round };
                 let finished = self.ends()?.target.call(finish).await?;
                 Ok(self.hear(finished))
             }
@@ -176,7 +181,7 @@ impl MoveTask {
 
     /// For a step that any connection will do for.
     async fn call<S: Step>(&self, machine: &MachineId, step: S) -> Result<S::Reply> {
-        self.moves.connect(machine).await?.call(step).await
+        self.machines.connect(machine).await?.call(step).await
     }
 
     fn ends(&self) -> Result<&BothEnds> {
@@ -215,7 +220,8 @@ impl MoveTask {
         let Ok(answer) = asking.await else {
             let to = &self.request.as_ref()?.0.to;
             return Some(format!(
-                "the repository's remote has not answered {to} yet; `tote doctor --on {to}` says whether a push would work"
+                "the repository's remote has not answered {to} yet; `tote doctor --on {to}` says \
+                 whether a push would work"
             ));
         };
         let api::Finding { detail, fix, .. } = answer.ok()??;
@@ -223,6 +229,9 @@ impl MoveTask {
     }
 
     async fn release(&mut self) {
+        if let Some(relay) = self.state.relay.take() {
+            relay.abort();
+        }
         let Some(BothEnds { source, target }) = self.state.ends.take() else { return };
         let step = || protocol::Release { transfer_id: self.job.id.clone() };
         let both = async { tokio::join!(source.call(step()), target.call(step())) };

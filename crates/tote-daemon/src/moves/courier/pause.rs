@@ -10,9 +10,8 @@ use tote_core::transfer::Seal;
 use tote_rpc::api::Phase;
 use tote_rpc::{Code, Result};
 
-use super::{BothEnds, MoveTask, briefly};
-use crate::moves::end::End;
-use crate::moves::protocol::{self, Begun, Sealing};
+use super::{BothEnds, End, MoveTask, briefly};
+use crate::protocol::{self, Begun, Sealing};
 
 const HOLD_EVERY: Duration = Duration::from_secs(3);
 /// Past the time in which a source seals unasked, which a round of ours would rule out.
@@ -33,7 +32,8 @@ impl MoveTask {
             never = hold(&source, &id) => match never {},
         };
         if paused.stranded {
-            let warning = "its turn was cut and will not go on by itself (see auto_resume_delays_ms): send it a prompt";
+            let warning = "its turn was cut and will not go on by itself (see \
+                           auto_resume_delays_ms): send it a prompt";
             self.state.outcome.warnings.push(warning.into());
         }
         self.state.paused = Some((paused, since));
@@ -87,19 +87,16 @@ impl MoveTask {
     pub(super) async fn seal(&mut self) -> Result<Seal> {
         self.state.round += 1;
         let early = self.state.early.take();
-        let Sealing { seal, chunk } = tokio::select! {
-            sealing = self.carry_last_round(early) => sealing?,
+        let (seal, has_round_pending) = tokio::select! {
+            sealed = self.carry_last_round(early) => sealed?,
             never = hold(&self.ends()?.source, &self.job.id) => match never {},
         };
-        if let Some(chunk) = &chunk {
-            self.count(chunk);
-        }
-        self.state.last_chunk = chunk;
+        self.state.has_round_pending = has_round_pending;
         Ok(seal.filter(|seal| seal.transfer_id == self.job.id).ok_or(Refusal::StaleTransfer)?)
     }
 
-    /// A round of one chunk comes with the seal, and goes to the target with it.
-    async fn carry_last_round(&self, early: Option<Sealing>) -> Result<Sealing> {
+    /// Also returns whether the round has come with the seal, as one of a single chunk does.
+    async fn carry_last_round(&self, early: Option<Sealing>) -> Result<(Option<Seal>, bool)> {
         let BothEnds { source, target } = self.ends()?;
         let first = match early {
             Some(first) => first,
@@ -111,15 +108,16 @@ impl MoveTask {
             }
             None => source.call(self.seal_step(self.state.round)).await?,
         };
-        let Sealing { seal: None, chunk: Some(chunk) } = first else { return Ok(first) };
-        self.write(chunk).await?;
+        if first.seal.is_some() {
+            return Ok((first.seal, true));
+        }
         self.carry_round().await?;
-        source.call(self.seal_step(self.state.round)).await
+        Ok((source.call(self.seal_step(self.state.round)).await?.seal, false))
     }
 }
 
 /// Tells the source, for as long as it is awaited, that the courier is still at work. On a slow
-/// link an answer may wait behind many chunks, so none is waited for.
+/// link an answer may be late, so none is waited for.
 async fn hold(source: &End, id: &TransferId) -> Infallible {
     loop {
         sleep(HOLD_EVERY).await;

@@ -6,8 +6,8 @@ use tote_rpc::api::{Moved, Phase};
 use tote_rpc::{Code, Result};
 
 use super::{BRIEF_WAIT, MoveTask, briefly};
-use crate::moves::arrival::UPTAKE_WAIT;
-use crate::moves::protocol::{self, AtWork, Outcome, Settled};
+use crate::landing::arrival::UPTAKE_WAIT;
+use crate::protocol::{self, AtWork, Outcome, Settled};
 
 impl MoveTask {
     /// The user hears of the move even if the source cannot be told yet.
@@ -99,11 +99,17 @@ impl MoveTask {
 fn about_the_agent(settled: &Settled, chat: &Name, is_stalled: bool) -> Option<String> {
     let problem = settled.problem.as_deref().unwrap_or("it is slow, or waits for you");
     match (settled.resume, &settled.held_as) {
-        (None, Some(name)) => Some(format!("it is held, as {name}; `tote queue {name} resume` lets it go on")),
+        (None, Some(name)) => {
+            Some(format!("it is held, as {name}; `tote queue {name} resume` lets it go on"))
+        }
         (None, None) if is_stalled => None,
-        (None, None) => Some(format!("its agent is not up yet ({problem}); `tote log {chat}` says more")),
+        (None, None) => {
+            Some(format!("its agent is not up yet ({problem}); `tote log {chat}` says more"))
+        }
         (Some(Resume::Rehydrated), _) => Some(
-            "the agent's own session could not be restored, so it was given the conversation from tote's log".into(),
+            "the agent's own session could not be restored, so it was given the conversation from \
+             tote's log"
+                .into(),
         ),
         (Some(Resume::Exact | Resume::New), _) => None,
     }

@@ -6,14 +6,13 @@ use tote_rpc::{Code, Result};
 
 use super::{BothEnds, MoveTask};
 use crate::chats::setup::SetupWish;
-use crate::moves::feed::snapshot_id;
-use crate::moves::offer::root_of;
-use crate::moves::protocol;
+use crate::protocol;
+use crate::replicas::offer::{root_of, snapshot_id};
 
 impl MoveTask {
     /// FAR-SIDE-IS-A-GUEST: it comes from the user and from our own folder, whatever the source is.
     pub(super) async fn setup_wish(&self, request: &api::Move) -> Result<SetupWish> {
-        let here = &self.moves.here;
+        let here = &self.machines.here;
         let ours = here.chats.get(&self.job.chat).and_then(|slot| slot.summary().view);
         let Some(view) = ours.filter(|_| self.job.target != here.id && !request.no_sync) else {
             return Ok(SetupWish::of(request.setup.clone()));
@@ -38,7 +37,7 @@ impl MoveTask {
             let readiness = target.call(step).await?;
             let words = readiness.is_running().then(|| readiness.progress_in_words());
             self.report(|progress| progress.starting = words);
-            if self.moves.is_called_off(&self.job.chat) {
+            if self.reports.is_called_off(&self.job.chat) {
                 return Err(Code::Refused.error("the move was called off during its set-up"));
             } else if !readiness.is_running() {
                 return readiness.failure(&format!("on {machine}")).map_or(Ok(()), Err);

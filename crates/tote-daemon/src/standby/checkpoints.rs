@@ -1,0 +1,211 @@
+//! When a chat's session and folder go to its standby.
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tote_core::standby::Stage;
+use tote_core::{Moment, Settings};
+use tote_rpc::api::ChatView;
+use tote_rpc::{Code, Reason, Result};
+
+use super::calls::retry_delay;
+use super::owner::Standbys;
+use super::replicator::Replicator;
+use super::sender::Member;
+use crate::chats::{SetupCheck, Summary, Wish};
+use crate::now;
+use crate::replicas::covers::drop_replica;
+use crate::replicas::offer::root_of;
+
+/// An agent may write a tool's result to its session only after it has reported it.
+const FOLLOW_UP_AFTER: Duration = Duration::from_millis(500);
+/// A long tool call or a job changes files, and no record says so.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Those looks rest at least this many times as long as they take.
+const REST_FACTOR: u32 = 5;
+/// Nothing tells of a change to the session or to the person's rules.
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
+/// A checkpoint that takes longer counts as lag, whatever it was for.
+const QUICK: Duration = Duration::from_secs(1);
+/// A slow one with more than this is not worth waiting for.
+const FEW_CHUNKS: u64 = 2;
+/// An idle chat then frees the folder's listing on both machines, and lets the link close.
+const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
+/// Git may hold a lock, or a file may go as it is read, so a first failure is no news.
+const QUIET_FAILURES: u32 = 2;
+
+impl Replicator {
+    pub(super) async fn send_checkpoints(&self, wish: &Wish) -> Infallible {
+        if wish.is_the_default {
+            // The person has not asked for this folder, which may only have been looked at.
+            self.slot
+                .until(|summary| summary.has_work() || summary.local.replicated_to.is_some())
+                .await;
+        }
+        let (mut member, mut failures, mut was_due) = (None, 0, true);
+        loop {
+            // A frozen chat may have been taken over, and its files must not follow it.
+            self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
+            let outcome = self.checkpoint(wish, &mut member).await;
+            if outcome.as_ref().is_err_and(|error| error.is(Reason::Forked)) {
+                member = None;
+            }
+            match outcome {
+                Ok(settings) => {
+                    failures = 0;
+                    was_due = self.await_next(&settings, &mut member, was_due).await;
+                }
+                Err(error) if failures < QUIET_FAILURES && error.code != Code::Unreachable => {
+                    sleep(retry_delay(&error, failures)).await;
+                    failures += 1;
+                }
+                Err(error) => {
+                    let trouble = Some(error.clone());
+                    self.slot
+                        .change_replication(|replication| replication.trouble.checkpoint = trouble);
+                    self.rest_after(&error, failures).await;
+                    failures += 1;
+                }
+            }
+        }
+    }
+
+    /// Returns whether something has called for the next checkpoint, and not only the time.
+    async fn await_next(
+        &self,
+        settings: &Settings,
+        member: &mut Option<Member>,
+        was_due: bool,
+    ) -> bool {
+        let is_quiet = !was_due && !self.slot.peek(Summary::has_work);
+        let rest = match (was_due, is_quiet) {
+            (true, _) => FOLLOW_UP_AFTER,
+            (false, true) => KEEP_OPEN_FOR,
+            (false, false) => CHECKPOINT_EVERY,
+        };
+        let due = || self.slot.until(|summary| is_due(summary, settings));
+        tokio::select! {
+            () = due() => return true,
+            never = self.look_for_changes(member.as_ref().filter(|_| !is_quiet)) => match never {},
+            () = sleep(rest) => {}
+        }
+        if is_quiet {
+            member.take();
+            due().await;
+        }
+        is_quiet
+    }
+
+    /// COVERED-IS-TRUE: raises the lag for a change that no record tells of.
+    async fn look_for_changes(&self, member: Option<&Member>) -> Infallible {
+        let Some(member) = member else { return std::future::pending().await };
+        let mut rest = LOOK_EVERY;
+        loop {
+            sleep(rest).await;
+            let began = now();
+            let has_changed = member.sender.has_changes().await;
+            self.slot
+                .change_replication(|replication| replication.progress.on_look(has_changed, began));
+            rest = LOOK_EVERY.max(now().since(began) * REST_FACTOR);
+        }
+    }
+
+    /// For a checkpoint that is under way, with this count of its chunks.
+    async fn note_slowness(&self, chunks: &AtomicU64, began: Moment) -> Infallible {
+        loop {
+            sleep(QUICK).await;
+            self.slot.change_replication(|replication| {
+                replication
+                    .progress
+                    .on_slow_checkpoint(began, chunks.load(Ordering::Relaxed) > FEW_CHUNKS);
+            });
+        }
+    }
+
+    /// Returns the settings that the replica has.
+    async fn checkpoint(&self, wish: &Wish, member: &mut Option<Member>) -> Result<Settings> {
+        let slot = &self.slot;
+        let member = match member {
+            Some(member) => member,
+            None => member.insert(self.join_standby(wish.clone()).await?),
+        };
+        let standby = self.standbys.link_for(wish, &slot.summary())?.connection().await?;
+        let (began, is_last) = (now(), slot.peek(wants_last_checkpoint));
+        let chunks = member.chunks.clone();
+        let sent = tokio::select! {
+            sent = member.checkpoint(standby) => sent,
+            never = self.note_slowness(&chunks, began) => match never {},
+        };
+        let sent = sent.inspect_err(|_| {
+            slot.change_replication(|replication| replication.progress.on_failed_checkpoint());
+        })?;
+        let is_stale = now().since(began) > QUICK && member.sender.has_changes().await;
+        if sent.calls_for_checks
+            && slot.peek(|summary| summary.replication.progress.checkpoint().is_some())
+        {
+            self.check_again.notify_one();
+        }
+        slot.change_replication(|replication| {
+            replication.progress.on_checkpoint(sent.seq, began);
+            replication.progress.on_look(is_stale, began);
+            replication.trouble.checkpoint = None;
+            if sent.calls_for_setup && replication.setup_check != SetupCheck::AskedFor {
+                replication.setup_check = SetupCheck::Due;
+            }
+            replication.cwd = Some(sent.cwd);
+            replication.warnings = sent.warnings;
+            if !sent.news.is_empty() {
+                replication.news = sent.news.clone();
+            }
+            if is_last && replication.hand_over == Stage::WantsCheckpoint {
+                replication.hand_over = Stage::HasCheckpoint;
+            }
+        });
+        for warning in sent.news {
+            self.warn(warning).await;
+        }
+        Ok(sent.settings)
+    }
+
+    async fn join_standby(&self, mut wish: Wish) -> Result<Member> {
+        let slot = &self.slot;
+        let Standbys { links, pools, replicas, senders, .. } = &*self.standbys;
+        let cwd = PathBuf::from(slot.view()?.cwd);
+        let root = root_of(&cwd, &slot.here.user_home()).await?;
+        if wish.is_the_default && !root.join(".git").exists() {
+            let problem = format!(
+                "{} is no git repository, so it is not copied unasked",
+                slot.here.with_tilde(&root)
+            );
+            let hint = format!("`tote standby . {}` in it asks for that", wish.machine);
+            return Err(Code::Refused.error(problem).hint(hint));
+        }
+        // It keeps the pool's machine until `replicated_to` does.
+        let mut in_use = None;
+        let link = match pools.named(&wish.machine) {
+            Some(pool) => {
+                wish.cwd = pools.place(wish.cwd, &root, &cwd)?;
+                in_use.insert(pools.member_for(&pool, &root, |_| ()).await?).link.clone()
+            }
+            None => links.named(wish.machine.as_str())?,
+        };
+        self.meet_fork(&link).await?;
+        drop_replica(links, slot, Some(&link.id())).await;
+        slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
+        let sender = senders.of((root.clone(), link.id()));
+        Ok(Member::new(replicas, sender, slot, wish, root, link.id()))
+    }
+}
+
+fn wants_last_checkpoint(summary: &Summary) -> bool {
+    summary.replication.hand_over == Stage::WantsCheckpoint
+}
+
+fn is_due(summary: &Summary, settings_sent: &Settings) -> bool {
+    summary.replication.progress.lacks_files()
+        || wants_last_checkpoint(summary)
+        || summary.view.as_ref().map(ChatView::settings).as_ref() != Some(settings_sent)
+}

@@ -1,0 +1,302 @@
+//! How a checkpoint travels. The chats of a folder share one copy of it, and take turns.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+use tote_agents::Gathered;
+use tote_core::folder_use::FolderUse;
+use tote_core::{MachineId, Seq, Settings, TransferId};
+use tote_folder::{Includes, Records};
+use tote_link::{Connection, alongside};
+use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Tracker, Verdict};
+use tote_rpc::{Code, Context, Result};
+
+use super::calls::call;
+use crate::blocking;
+use crate::chats::{Slot, Wish};
+use crate::protocol::{self, Terms};
+use crate::replicas::carried::FarEnd;
+use crate::replicas::claims::{Claim, folder_is_in_use};
+use crate::replicas::offer::{Files, offer, programs_run, session_of, snapshot_id, travelling};
+use crate::replicas::rules;
+use crate::replicas::shared::Replicas;
+use crate::replicas::words::{likely_missed, replica_error};
+
+/// Another chat's checkpoint that takes longer is sending something.
+const TURN_WAIT: Duration = Duration::from_millis(500);
+
+/// What sends one folder to one standby. Its copy is taken out for each checkpoint, and put back
+/// only if that succeeds.
+#[derive(Default)]
+pub(super) struct FolderSender(Mutex<Option<OpenCopy>>);
+
+struct OpenCopy {
+    far: FarEnd,
+    sender: Sender,
+    tracker: Tracker,
+    includes: Includes,
+    claim: Arc<Claim>,
+}
+
+/// One chat's share in a [`FolderSender`].
+pub(super) struct Member {
+    pub sender: Arc<FolderSender>,
+    /// How many chunks its latest checkpoint has had so far.
+    pub chunks: Arc<AtomicU64>,
+    replicas: Arc<Replicas>,
+    slot: Arc<Slot>,
+    wish: Wish,
+    root: PathBuf,
+    machine: MachineId,
+    joined: Option<Joined>,
+    /// As they were last read.
+    rules: Option<Gathered>,
+}
+
+struct Joined {
+    copy: TransferId,
+    settings: Settings,
+    has_old_rules: bool,
+    feed: ChatFeed,
+    cwd: String,
+    warnings: Vec<String>,
+}
+
+/// A checkpoint that the standby has whole.
+pub(super) struct Sent {
+    pub seq: Seq,
+    pub settings: Settings,
+    pub calls_for_checks: bool,
+    pub calls_for_setup: bool,
+    pub cwd: String,
+    pub warnings: Vec<String>,
+    /// Warnings that come only once.
+    pub news: Vec<String>,
+}
+
+impl FolderSender {
+    /// Whether the standby may lack a change to the folder. If in doubt, a checkpoint finds out.
+    pub(super) async fn has_changes(&self) -> bool {
+        match timeout(TURN_WAIT, self.0.lock()).await.as_deref() {
+            Ok(Some(copy)) => copy.tracker.has_changed_in_any_way().await.unwrap_or(true),
+            Ok(None) | Err(_) => true,
+        }
+    }
+}
+
+impl Member {
+    pub(super) fn new(
+        replicas: &Arc<Replicas>,
+        sender: Arc<FolderSender>,
+        slot: &Arc<Slot>,
+        wish: Wish,
+        root: PathBuf,
+        machine: MachineId,
+    ) -> Member {
+        Member {
+            sender,
+            chunks: Arc::default(),
+            replicas: replicas.clone(),
+            slot: slot.clone(),
+            wish,
+            root,
+            machine,
+            joined: None,
+            rules: None,
+        }
+    }
+
+    pub(super) async fn checkpoint(&mut self, standby: Connection) -> Result<Sent> {
+        self.chunks.store(0, Ordering::Relaxed);
+        let sender = self.sender.clone();
+        let mut turn = sender.0.lock().await;
+        let open = turn.take();
+        let claim = match &open {
+            Some(copy) => copy.claim.clone(),
+            None => self.claim_folder().await?,
+        };
+        let (copy, sent) = tokio::select! {
+            biased;
+            _ = claim.displaced() => return Err(folder_is_in_use()),
+            sent = self.send(open, claim.clone(), standby) => sent?,
+        };
+        *turn = Some(copy);
+        Ok(sent)
+    }
+
+    /// A copy that is open and idle is closed when something else needs the folder.
+    async fn claim_folder(&self) -> Result<Arc<Claim>> {
+        let claim = self.replicas.folders.claim(&self.root, FolderUse::SendingCheckpoints).await?;
+        let (displaced, sender) = (claim.displaced(), Arc::downgrade(&self.sender));
+        tokio::spawn(async move {
+            if displaced.await
+                && let Some(sender) = sender.upgrade()
+            {
+                sender.0.lock().await.take();
+            }
+        });
+        Ok(Arc::new(claim))
+    }
+
+    async fn send(
+        &mut self,
+        open: Option<OpenCopy>,
+        claim: Arc<Claim>,
+        standby: Connection,
+    ) -> Result<(OpenCopy, Sent)> {
+        self.send_rules(&standby).await?;
+        let (here, root) = (self.slot.here.clone(), self.root.clone());
+        let (_, includes) = blocking(move || travelling(&here, &root, &[])).await?;
+        let still_serves =
+            |copy: &OpenCopy| !copy.far.link.control.is_closed() && copy.includes == includes;
+        let mut copy = match open.filter(still_serves) {
+            Some(copy) => copy,
+            None => self.open(standby, claim).await?,
+        };
+        let mut open = self.slot.open().await?;
+        let (seq, settings) = (open.chat().last_seq(), open.chat().history().settings.clone());
+        let session = session_of(&self.slot.here, &mut open).await?;
+        drop(open);
+        let earlier = self.joined.take();
+        let has_new_settings = earlier
+            .as_ref()
+            .is_some_and(|joined| joined.has_old_rules || joined.settings != settings);
+        let joined = match earlier {
+            Some(joined) if joined.copy == copy.far.id && !has_new_settings => joined,
+            Some(_) | None => self.join(&mut copy, settings.clone()).await?,
+        };
+
+        let snapshot = snapshot_id("standby", self.machine.as_str());
+        copy.sender.start(
+            RoundKind::Checkpoint(snapshot.clone()),
+            Some(joined.feed.clone()),
+            session,
+        );
+        let written = self.write(&mut copy, seq).await;
+        let verdict = match &written {
+            Ok((_, sent)) if sent.has_new_snapshot => Verdict::Applied,
+            Err(error) if matches!(error.code, Code::Conflict | Code::Accident) => Verdict::Refused,
+            Ok(_) | Err(_) => Verdict::Unknown,
+        };
+        copy.sender.conclude(snapshot, verdict).await.map_err(replica_error)?;
+        let (agent_settings_changed, tote_replica::Sent { folder, .. }) = written?;
+
+        let joined = self.joined.insert(joined);
+        let sent = Sent {
+            seq,
+            settings,
+            calls_for_checks: has_new_settings || agent_settings_changed,
+            calls_for_setup: folder.bears_on_setup,
+            cwd: joined.cwd.clone(),
+            warnings: joined
+                .warnings
+                .iter()
+                .cloned()
+                .chain(likely_missed(&folder.left_behind))
+                .collect(),
+            news: folder.warnings,
+        };
+        Ok((copy, sent))
+    }
+
+    /// Returns whether they have changed.
+    async fn read_rules(&mut self) -> Result<bool> {
+        let earlier = self.rules.take();
+        let (is_current, earlier) =
+            blocking(move || Ok((earlier.as_ref().is_some_and(Gathered::is_current), earlier)))
+                .await?;
+        if is_current {
+            self.rules = earlier;
+            return Ok(false);
+        }
+        let now = self.rules.insert(rules::gather(&self.slot, Some(self.root.clone())).await?);
+        Ok(earlier.is_none_or(|earlier| earlier.rules != now.rules))
+    }
+
+    /// Before any step whose checks they are part of.
+    async fn send_rules(&mut self, standby: &Connection) -> Result<()> {
+        let have_changed = self.read_rules().await?;
+        if let Some(joined) = &mut self.joined {
+            joined.has_old_rules |= have_changed;
+        }
+        match &self.rules {
+            Some(gathered) if self.joined.as_ref().is_none_or(|joined| joined.has_old_rules) => {
+                rules::send(&self.slot, &gathered.rules, &self.machine, standby).await
+            }
+            Some(_) | None => Ok(()),
+        }
+    }
+
+    /// Also returns whether the agent's settings in the folder have changed.
+    async fn write(&self, copy: &mut OpenCopy, seq: Seq) -> Result<(bool, tote_replica::Sent)> {
+        let step = protocol::WriteCheckpoint {
+            transfer_id: copy.far.id.clone(),
+            chat: self.slot.id.clone(),
+            seq,
+            owner_sleeps: self.slot.peek(|summary| summary.replication.is_going_to_sleep),
+        };
+        let sending = async {
+            loop {
+                self.chunks.fetch_add(1, Ordering::Relaxed);
+                if let Some(sent) = copy.sender.send_chunk().await.map_err(replica_error)? {
+                    return Ok(sent);
+                }
+            }
+        };
+        alongside(call(&copy.far.link, &step), sending).await
+    }
+
+    /// With the folder's records, and the ignored files that travel.
+    async fn terms(
+        &self,
+        id: &TransferId,
+        with_origin: bool,
+    ) -> Result<(Terms, Records, Includes)> {
+        let files = Files { include: Vec::new(), with_origin };
+        let (offer, folder) = offer(&self.slot, &self.root, Some(files)).await?;
+        let (records, include) = folder.ok_or("it does not travel").context(self.root.display())?;
+        let remembered = offer.include.clone();
+        let terms = Terms {
+            called: Some(self.wish.machine.clone()),
+            cwd: self.wish.cwd.clone(),
+            policy: self.wish.policy,
+            takeover_limits: self.slot.here.config.get().standby.limits(),
+            anyway: self.wish.anyway || self.slot.peek(|summary| summary.local.is_a_trial),
+            ..Terms::plain(id.clone(), offer, remembered)
+        };
+        Ok((terms, records, include))
+    }
+
+    async fn open(&self, standby: Connection, claim: Arc<Claim>) -> Result<OpenCopy> {
+        let far = FarEnd::new(standby);
+        let (terms, records, includes) = self.terms(&far.id, true).await?;
+        let (id, stream) = far.link.open().await?;
+        let tracker = Tracker::default();
+        let mut sender = Sender::new(stream, tracker.clone(), claim.clone());
+        let folder = Folder { draft: far.id.clone(), records, includes: includes.clone() };
+        let meeting = async { sender.meet(Some(folder)).await.map_err(replica_error) };
+        alongside(call(&far.link, &protocol::OpenFolder { terms, stream: id }), meeting).await?;
+        Ok(OpenCopy { far, sender, tracker, includes, claim })
+    }
+
+    async fn join(&self, copy: &mut OpenCopy, settings: Settings) -> Result<Joined> {
+        let (mut terms, ..) = self.terms(&copy.far.id, false).await?;
+        terms.offer.programs = programs_run(&self.slot).await?;
+        terms.setup = self.slot.here.setup_wish(&self.root).await.unwrap_or_default();
+        let meeting = async { copy.sender.meet(None).await.map_err(replica_error) };
+        let (welcome, held) =
+            alongside(call(&copy.far.link, &protocol::Join { terms }), meeting).await?;
+        Ok(Joined {
+            copy: copy.far.id.clone(),
+            settings,
+            has_old_rules: false,
+            feed: ChatFeed::new(self.slot.here.home.vault(&self.slot.id), held, None),
+            cwd: welcome.cwd,
+            warnings: welcome.warnings,
+        })
+    }
+}
