@@ -64,7 +64,6 @@ impl Homecomings {
             moves: self.moves.clone(),
             under_way: self.under_way.clone(),
             syncs: Syncs::new(&caller, &self.standbys.replicas),
-            caller,
             root,
             rules: Homecoming::default(),
             lines: HashMap::new(),
@@ -80,7 +79,6 @@ struct WayHome {
     standbys: Arc<Standbys>,
     moves: Arc<Moves>,
     under_way: Arc<Mutex<HashSet<PathBuf>>>,
-    caller: Arc<Caller>,
     syncs: Syncs,
     root: PathBuf,
     rules: Homecoming,
@@ -148,7 +146,7 @@ impl WayHome {
             (None, Some(reason)) => self.show(chats, reason.to_string()),
             (None, None) => {
                 self.show(chats, "coming home".into());
-                return self.move_home(chats).await;
+                return self.move_home(chats, &all).await;
             }
         }
         self.keep_in_step(&all[0].chat).await
@@ -223,9 +221,9 @@ impl WayHome {
         Ok(())
     }
 
-    async fn move_home(&mut self, chats: &[Arc<Slot>]) -> Result<()> {
-        for slot in chats {
-            match self.move_one(slot).await {
+    async fn move_home(&mut self, chats: &[Arc<Slot>], all: &[Doings]) -> Result<()> {
+        for (slot, doings) in chats.iter().zip(all) {
+            match self.move_one(slot, &doings.chat).await {
                 Ok(moved) => tell_of_arrival(slot, moved).await,
                 Err(error) if will_pass(&error) || !slot.peek(is_to_return) => return Err(error),
                 Err(refusal) => {
@@ -237,18 +235,21 @@ impl WayHome {
         Ok(())
     }
 
-    async fn move_one(&self, slot: &Arc<Slot>) -> Result<Moved> {
+    async fn move_one(&self, slot: &Arc<Slot>, there: &ChatView) -> Result<Moved> {
         let (moves, env) = (&self.moves, slot.surroundings().await.env);
         let _alone = self.standbys.replicas.coming_home.lock(slot.id.clone()).await;
         if !slot.peek(is_to_return) {
             return Err(Code::Busy.error("it has been moved by hand"));
         }
+        // A wider policy was for the standby alone, so its end is no news.
+        let (policy_here, _) = slot.summary().ceiling();
         // A turn that begins meanwhile makes the move fail, and is not cut.
         let request = api::Move {
             interrupt: Interrupt::Never,
+            policy: (there.policy > policy_here).then_some(policy_here),
             ..api::Move::to(slot.id.to_string(), Name::like(HERE), env)
         };
-        let id = moves.begin(&self.caller, request).await?;
+        let id = moves.begin_with(there.clone(), request).await?;
         loop {
             if let Some(moved) = moves.reports.progress(&id).await?.moved {
                 return Ok(moved);

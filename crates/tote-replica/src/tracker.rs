@@ -46,10 +46,25 @@ impl Tracker {
             let mut known = lock(&tracker.0);
             let mut outgoing = match known.take().filter(|(_, known)| *known == folder.includes) {
                 Some((outgoing, _)) => outgoing,
-                None => folder.outgoing(Holdings::default())?,
+                None => folder.outgoing(folder.records.newest_as_held())?,
             };
             outgoing.skip_round()?;
             *known = Some((outgoing, folder.includes));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Scans the folder ahead of a sender, whose receiver is likely to have its newest snapshot.
+    pub async fn look_ahead(&self, folder: Folder) -> Result<()> {
+        let tracker = self.clone();
+        blocking(move || {
+            let mut known = lock(&tracker.0);
+            if known.is_none() {
+                let mut outgoing = folder.outgoing(folder.records.newest_as_held())?;
+                outgoing.measure()?;
+                *known = Some((outgoing, folder.includes));
+            }
             Ok(())
         })
         .await
@@ -59,7 +74,7 @@ impl Tracker {
     pub(crate) fn begin(&self, folder: &Folder, held: Holdings) -> Result<()> {
         let mut known = lock(&self.0);
         let outgoing = match known.take().filter(|(_, known)| *known == folder.includes) {
-            Some((earlier, _)) => earlier.restart(held)?,
+            Some((earlier, _)) => earlier.restart(folder.draft.as_str(), held)?,
             None => folder.outgoing(held)?,
         };
         *known = Some((outgoing, folder.includes.clone()));

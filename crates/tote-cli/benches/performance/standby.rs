@@ -141,34 +141,42 @@ pub(crate) fn window_after_a_wake() {
     );
 }
 
-/// The link is cut in the middle of a turn, which ends on the standby.
+/// The laptop sleeps in the middle of a turn, which ends on the standby or is still running there.
 pub(crate) fn way_home() {
     let (laptop, server) = (machine("laptop"), machine("server"));
     laptop.configure("standby.takeover_after = '6s'");
     let link = far_standby(&laptop, &server, "");
     laptop.tote("standby c cloud");
     server.write("~/open", "");
-    let round = |number| {
+    let round = |(number, is_running): (u32, bool)| {
         let edits =
             format!("run: for f in src/30/1*; do echo {number} >> $f; done; touch edit-{number}");
-        laptop.queue("c", &format!("p{number}"), &format!("{GATE}\n{edits}"));
+        let rest = format!("run: until [ -e ~/end-{number} ]; do sleep 0.2; done");
+        let end_turn = || server.write(&format!("~/end-{number}"), "");
+        laptop.queue("c", &format!("p{number}"), &format!("{GATE}\n{edits}\n{rest}"));
         laptop.await_cover("c");
         sleep(Duration::from_secs(2));
         let stopped = laptop.sleep();
         await_closely(|| server.path(&format!("edit-{number}")).exists());
-        server.tote("wait c");
+        if !is_running {
+            end_turn();
+        }
         // Long enough for the link to have been given up, as after any real sleep.
         link.take_down();
-        sleep(Duration::from_secs(12));
+        sleep(Duration::from_secs(5));
         link.restore();
         laptop.wake(stopped);
         let current = timed(|| await_closely(|| laptop.path(&format!("edit-{number}")).exists()));
+        end_turn();
         [current, current + timed(|| await_closely(|| is_home(&laptop)))]
     };
-    let rounds: Vec<[f64; 2]> = (0..3).map(round).collect();
-    let goals =
-        [("From the lid's opening to current files", 2000.0), ("… to the chat at home", 3000.0)];
-    for (at, (work, goal)) in goals.into_iter().enumerate() {
+    let ended: Vec<[f64; 2]> = (0..3).zip([false; 3]).map(round).collect();
+    let running: Vec<[f64; 2]> = (3..6).zip([true; 3]).map(round).collect();
+    for (work, rounds, at, goal) in [
+        ("From the lid's opening to current files", &ended, 0, 2000.0),
+        ("… while the turn still runs", &running, 0, 2000.0),
+        ("… to an idle chat at home", &ended, 1, 3000.0),
+    ] {
         let times: Vec<f64> = rounds.iter().map(|round| round[at]).collect();
         row(work, median(times.clone()), goal, "ms", at_most(&times));
     }

@@ -38,6 +38,10 @@ fn a_dialog_there_refuses_the_move_or_makes_it_exit_8(agent: &str) {
     laptop.write("~/.claude/settings.json", "{}");
     let mode = if agent == "claude" { "--mode default" } else { "" };
     start_streaming(&laptop, &model, &format!("--agent {agent} --terminal {mode}"));
+    if agent == "codex" {
+        // Its answer here would travel too.
+        raise_a_dialog(&laptop, agent);
+    }
 
     for flags in ["--dry-run", ""] {
         assert_has(&laptop.fails(1, &format!("move c cloud {flags}"))["message"], words);
@@ -75,6 +79,15 @@ fn a_dialog_of_claude_code_there_refuses_the_move_or_makes_it_exit_8() {
 #[test]
 fn a_dialog_of_codex_there_refuses_the_move_or_makes_it_exit_8() {
     a_dialog_there_refuses_the_move_or_makes_it_exit_8("codex");
+}
+
+#[test]
+fn a_dialog_of_codex_that_was_answered_here_does_not_come_again_there() {
+    let model = Model::start();
+    let (laptop, server) = pair_with("codex", &model);
+    raise_a_dialog(&server, "codex");
+    start_streaming(&laptop, &model, "--agent codex --terminal");
+    laptop.tote("move c cloud");
 }
 
 #[test]

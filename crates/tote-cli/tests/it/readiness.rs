@@ -51,6 +51,17 @@ fn answering_two_questions_takes_a_folder_with_no_chat_to_passing_tests() {
 }
 
 #[test]
+fn it_runs_again_after_the_agent_has_deleted_what_it_installed() {
+    let (laptop, server) = pair();
+    node_project(&laptop);
+    laptop.tote("move c cloud --yes");
+    laptop.ask("c", "run: git clean -qfdx");
+    assert!(!server.path("node_modules").exists());
+    laptop.sh("tote move c here; tote standby c cloud");
+    assert!(server.path("node_modules/greet").exists());
+}
+
+#[test]
 fn with_nobody_to_ask_nothing_runs_and_a_yes_sends_no_secret() {
     let (laptop, server) = pair();
     declare(&laptop, "echo ran >> ~/runs");

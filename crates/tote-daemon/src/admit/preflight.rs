@@ -60,7 +60,7 @@ fn refusal(target: &Target, tried_in: &Path, error: Error) -> Error {
     let withheld = target.terms.offer.trusted && !target.brings_trust();
     let trust =
         if withheld { "--trust brings the agent's trust in the folder along; else " } else { "" };
-    Code::Refused.error(format!("nothing was moved, because on {machine} {screen}")).hint(format!(
+    Code::Refused.error(format!("on {machine}, {screen}")).hint(format!(
         "{trust}run `{agent}` there once and answer it, or move with --anyway and answer it in \
          `tote attach`"
     ))

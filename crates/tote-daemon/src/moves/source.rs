@@ -120,7 +120,10 @@ impl Sources {
             with_origin: !step.dry_run && !self.caller.is_link(),
         });
         let (offer, folder) = offer(&slot, &root, files).await?;
-        let tracker = Tracker::default();
+        let tracker = match folder {
+            Some(_) => self.replicas.scans_ahead.tracker_for(&root),
+            None => Tracker::default(),
+        };
         let sending = Sending { sender: Sender::new(stream, tracker.clone(), claim), chat: None };
         let source = Arc::new(Source {
             slot,

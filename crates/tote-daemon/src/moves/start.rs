@@ -167,16 +167,21 @@ impl Moves {
         begun
     }
 
-    pub(crate) async fn begin(
+    async fn begin(self: &Arc<Self>, caller: &Caller, request: api::Move) -> Result<TransferId> {
+        let view = route::on_owner(caller, api::Show { chat: request.chat.clone() }).await?;
+        self.begin_with(view, request).await
+    }
+
+    /// `view` is what the chat's owner has just said of it.
+    pub(crate) async fn begin_with(
         self: &Arc<Self>,
-        caller: &Caller,
+        view: ChatView,
         request: api::Move,
     ) -> Result<TransferId> {
         let target = match self.pools.named(&request.to) {
             Some(pool) => Destination::Pool(pool),
             None => Destination::Machine(self.machine_called(request.to.as_str())?),
         };
-        let view = route::on_owner(caller, api::Show { chat: request.chat.clone() }).await?;
         let source = self.machine_called(&view.machine)?;
         check_reachable(&view)?;
         let called_off = !request.dry_run && self.call_off_waiting(&view.id, &source).await?;

@@ -8,6 +8,7 @@ pub(crate) mod locks;
 pub(crate) mod offer;
 pub(crate) mod push_access;
 pub(crate) mod rules;
+pub(crate) mod scans_ahead;
 pub(crate) mod shared;
 pub(crate) mod upkeep;
 pub(crate) mod words;

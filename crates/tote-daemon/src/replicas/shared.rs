@@ -5,8 +5,9 @@ use tote_core::{ChatId, TransferId};
 
 use super::claims::Claims;
 use super::locks::{Live, Locks};
+use super::scans_ahead::ScansAhead;
 
-/// Whoever takes more than one of these takes them in this order.
+/// Whoever takes more than one of these locks takes them in this order.
 #[derive(Default)]
 pub(crate) struct Replicas {
     /// Held while a chat makes its own move home.
@@ -20,6 +21,7 @@ pub(crate) struct Replicas {
     pub deciding: Locks<TransferId>,
     /// Tries of an agent's UI share a folder.
     pub preflight: Mutex<()>,
+    pub scans_ahead: ScansAhead,
     /// Rings when a chat has gone on without this machine.
     pub taken_over: Notify,
 }

@@ -142,6 +142,10 @@ impl Covers {
     /// Bars the cover, unless it has landed.
     async fn settle(&self, chat: &ChatId, cover: &TransferId) -> Result<CoverEnd> {
         let finished = decision::forget(&self.here, &self.replicas, cover).await?;
+        // Its owner is back, and will ask for the files next.
+        if let (Finished::Landed(_), Some(slot)) = (&finished, self.here.chats.get(chat)) {
+            self.replicas.scans_ahead.start(slot);
+        }
         self.conclude(chat, cover, finished).await
     }
 

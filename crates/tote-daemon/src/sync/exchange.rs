@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tote_core::chat::Refusal;
@@ -271,23 +272,27 @@ impl Partner {
         let here = &syncs.caller.here;
         let folders = our_folders(here, &terms).await?;
         let known = self.ours.take().map(|(sender, _)| sender).filter(|it| it.root == folders.root);
-        let sender = known.unwrap_or_else(|| SyncSender::new(here, &self.chat, &folders.root));
+        let sender = known
+            .unwrap_or_else(|| SyncSender::new(here, &syncs.replicas, &self.chat, &folders.root));
         let (sender, _) = self.ours.insert((sender, offer));
         // If the pull is refused, a watch tries again at the next change, and no sooner.
-        if will_push {
-            sender.note_as_seen(request.include.clone()).await?;
+        let noting = async {
+            if will_push { sender.note_as_seen(request.include.clone()).await } else { Ok(()) }
         }
+        .boxed()
+        .shared();
 
         let (id, stream) = self.far.link.open().await?;
         let read = protocol::SyncRead { transfer_id: self.far.id.clone(), stream: id };
         let taking = async {
             let copy = FolderCopy::open(here, &syncs.replicas, terms, folders, stream).await?;
-            let applied = copy.update(None, async { Ok(()) }).await;
+            let applied = copy.update(None, noting.clone()).await;
             copy.close().await;
             upkeep::tidy_later(copy.records());
             Ok(applied?.review.unwrap_or_default())
         };
-        Ok(alongside(self.far.link.call(&read), taking).await?.1)
+        let (taken, _) = tokio::join!(alongside(self.far.link.call(&read), taking), noting.clone());
+        Ok(taken?.1)
     }
 
     async fn push(&self, syncs: &Syncs, request: &api::SyncFolder) -> Result<Edits> {

@@ -84,7 +84,8 @@ impl Ends {
             false => at_rest(here, &step.chat, BRIEF_WAIT).await?,
         };
         let known = self.senders.get(id).ok().filter(|sender| sender.root == root);
-        let sender = known.unwrap_or_else(|| Arc::new(SyncSender::new(here, &slot.id, &root)));
+        let sender = known
+            .unwrap_or_else(|| Arc::new(SyncSender::new(here, &self.replicas, &slot.id, &root)));
         self.senders.insert(id, &sender)?;
         let sending = sender.begin(&self.replicas, step.include).await?;
         let files = Files { include: Vec::new(), with_origin: false };

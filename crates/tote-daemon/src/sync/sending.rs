@@ -40,12 +40,17 @@ pub(super) struct Sending {
 }
 
 impl SyncSender {
-    pub(super) fn new(here: &Arc<Here>, chat: &ChatId, root: &Path) -> SyncSender {
+    pub(super) fn new(
+        here: &Arc<Here>,
+        replicas: &Replicas,
+        chat: &ChatId,
+        root: &Path,
+    ) -> SyncSender {
         SyncSender {
             root: root.into(),
             chat: chat.clone(),
             here: here.clone(),
-            tracker: Tracker::default(),
+            tracker: replicas.scans_ahead.tracker_for(root),
         }
     }
 

@@ -5,7 +5,8 @@ mod declared;
 mod local_files;
 mod lockfiles;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 pub use local_files::{
     copy_worktree_includes, local_files, pattern_for, stand_in_for_main_checkout,
@@ -17,6 +18,9 @@ use crate::error::Result;
 use crate::records::Records;
 use crate::snapshot::{RelPath, Value};
 use crate::yielding::Yielding;
+
+/// Where set-ups put what they install, beside a lockfile.
+const INSTALLED: [&str; 4] = ["node_modules", ".venv", "venv", "vendor/bundle"];
 
 /// The variables under which other tools' set-up scripts look for the main checkout.
 pub const MAIN_CHECKOUT_VARIABLES: [&str; 3] =
@@ -57,6 +61,15 @@ impl Records {
             }
         }
         Ok(hasher.finalize().to_string())
+    }
+
+    /// The folders of dependencies that it has now. A set-up is undone once one of its own is gone,
+    /// as after `git clean -x`.
+    pub fn installed(&self) -> BTreeSet<PathBuf> {
+        let lockfiles = lockfiles::all_in(&self.root);
+        let folders = lockfiles.iter().filter_map(|file| file.parent()).chain([&*self.root]);
+        let places = folders.flat_map(|folder| INSTALLED.map(|name| folder.join(name)));
+        places.filter(|place| place.is_dir()).collect()
     }
 }
 

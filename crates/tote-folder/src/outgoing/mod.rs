@@ -50,6 +50,8 @@ pub struct Outgoing {
     draft: Option<Draft>,
     /// The checkpoint that has all of `sent`, if one has.
     on_record_as: Option<String>,
+    /// The base that `sent` was loaded from, until anything is sent.
+    loaded_from: Option<String>,
     last: Option<Scan>,
     /// Where `last` may differ from `sent`.
     unsent: BTreeSet<Key>,
@@ -89,12 +91,13 @@ impl Outgoing {
     }
 
     /// Begins again for a target that now has `held`, and hashes only the files that have changed.
-    pub fn restart(mut self, held: Holdings) -> Result<Outgoing> {
+    pub fn restart(mut self, id: &str, held: Holdings) -> Result<Outgoing> {
         let spare = Scanner::new(&self.records, &Includes::default())?;
         let scanner = std::mem::replace(&mut self.scanner, spare);
-        let is_in_step = held.base.is_some() && held.base == self.on_record_as;
+        let is_in_step =
+            held.base.is_some() && [&self.on_record_as, &self.loaded_from].contains(&&held.base);
         let base = is_in_step.then(|| std::mem::take(&mut self.sent));
-        let mut next = Outgoing::with_scanner(&self.id, self.records.clone(), scanner, held, base)?;
+        let mut next = Outgoing::with_scanner(id, self.records.clone(), scanner, held, base)?;
         if is_in_step {
             (next.last, next.unsent) = (self.last.take(), std::mem::take(&mut self.unsent));
         }
@@ -125,6 +128,7 @@ impl Outgoing {
     }
 
     fn count_as_sent(&mut self, delta: Delta) {
+        self.loaded_from = None;
         if !delta.is_empty() {
             self.on_record_as = None;
         }
@@ -165,6 +169,7 @@ impl Outgoing {
             setups_sent: Vec::new(),
             draft: None,
             on_record_as: None,
+            loaded_from: held.base,
             records,
         })
     }
@@ -320,6 +325,13 @@ impl Outgoing {
         self.records.confirm(id)?;
         self.on_record_as = Some(id.to_owned());
         Ok(true)
+    }
+}
+
+impl Records {
+    /// A target with nothing but the newest snapshot. A file that is as that has it is not hashed.
+    pub fn newest_as_held(&self) -> Holdings {
+        Holdings { base: self.base_ids().into_iter().next(), ..Holdings::default() }
     }
 }
 

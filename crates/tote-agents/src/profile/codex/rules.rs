@@ -17,7 +17,7 @@ use crate::rules::{
 use crate::terminal::Ui;
 
 /// The settings that say what it may do, which tools it has, and how it is to work.
-const CARRIED: [&str; 21] = [
+const CARRIED: [&str; 22] = [
     "approval_policy",
     "approvals_reviewer",
     "sandbox_mode",
@@ -39,6 +39,8 @@ const CARRIED: [&str; 21] = [
     "project_doc_fallback_filenames",
     "project_doc_max_bytes",
     "project_root_markers",
+    // The dialogs that the person has answered, at which it would wait there.
+    "notice",
 ];
 const SYSTEM: &str = "/etc/codex";
 const RULES: &str = "rules";

@@ -1,10 +1,10 @@
 //! Making a folder on this machine ready for work. A set-up belongs to its folder, and runs again
-//! only when its command or a lockfile has changed.
+//! only when its command or a lockfile has changed, or what it installed is gone.
 
 mod choice;
 mod run;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -49,6 +49,7 @@ pub(crate) struct Readiness {
 struct Ended {
     setup: Setup,
     fingerprint: String,
+    installed: BTreeSet<PathBuf>,
     readiness: Readiness,
 }
 
@@ -141,7 +142,9 @@ impl Here {
     pub(crate) async fn last_setup(&self, setup: &Setup) -> Result<Option<Readiness>> {
         let root = setup.root.clone();
         let ended = self.store.read(move |db| ENDED.get(db, root.display())).await?;
-        let Some(ended) = ended.filter(|ended| ended.setup == *setup) else { return Ok(None) };
+        let stands =
+            |ended: &Ended| ended.setup == *setup && ended.installed.iter().all(|it| it.is_dir());
+        let Some(ended) = ended.filter(stands) else { return Ok(None) };
         Ok((ended.fingerprint == self.fingerprint(setup).await?).then_some(ended.readiness))
     }
 
@@ -179,7 +182,14 @@ impl Here {
                 }
             };
             let readiness = ended(end.problem());
-            let row = Ended { setup: setup.clone(), fingerprint, readiness: readiness.clone() };
+            let records = Records::new(&self.home.folders(), &setup.root);
+            let installed = blocking(move || Ok(records.installed())).await?;
+            let row = Ended {
+                setup: setup.clone(),
+                fingerprint,
+                installed,
+                readiness: readiness.clone(),
+            };
             self.store.write(move |db| ENDED.put(db, row.setup.root.display(), &row)).await?;
             Ok::<_, Error>(readiness)
         };
