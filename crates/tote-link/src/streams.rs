@@ -55,8 +55,12 @@ fn multiplex(
         let guaranteed = MAX_STREAMS * yamux::DEFAULT_CREDIT as usize;
         config.set_max_connection_receive_window(Some(guaranteed + SHARED_WINDOW_BYTES));
     }
-    // A small frame's header and body then leave in one packet.
-    let pipes: Stream = Box::new(tokio::io::join(BufReader::new(from), BufWriter::new(to)));
+    let from = BufReader::with_capacity(FRAME_BYTES, from);
+    let pipes: Stream = match traffic {
+        // A small frame's header and body then leave in one packet.
+        Traffic::Mixed => Box::new(tokio::io::join(from, BufWriter::new(to))),
+        Traffic::Bulk => Box::new(tokio::io::join(from, to)),
+    };
     Connection::new(pipes.compat(), config, mode)
 }
 

@@ -15,13 +15,14 @@ use tote_testkit::Machine;
 
 fn main() {
     // The disk stays busy after the later parts, which would slow the short commands' syncs.
-    let parts: [(&str, fn()); 24] = [
+    let parts: [(&str, fn()); 25] = [
         ("acpx", commands::beside_acpx),
         ("live", commands::live_chats),
         ("restart", commands::restart_with_busy_chats),
         ("start", commands::large_store),
         ("claude", || pause::with_real_agent("claude")),
         ("codex", || pause::with_real_agent("codex")),
+        ("share", pause::share_that_is_repeated),
         ("instant", pause::with_instant_agent),
         ("standby", standby::lag_and_hand_over),
         ("covered", standby::cost_of_a_cover),

@@ -98,17 +98,6 @@ pub(crate) fn with_real_agent(agent: &str) {
     let [floor, out, back, slow_out, slow_back] =
         std::array::from_fn(|at| Pause::median(runs.iter().map(|run| run[at])));
 
-    let least_repeated =
-        model.arrivals().iter().map(|arrival| arrival.repeated).fold(1.0, f64::min);
-    let what = format!("Share of {agent}'s last request that is not repeated after a move");
-    row(
-        &what,
-        100.0 * (1.0 - least_repeated),
-        0.0,
-        "%",
-        format_args!("{:.1}% repeated", 100.0 * least_repeated),
-    );
-
     laptop.tote("close c");
     laptop.sh("rsync -a ./ ~/../mirror/");
     std::os::unix::fs::symlink(laptop.path("~/../mirror"), server.path("~/mirror")).unwrap();
@@ -148,6 +137,33 @@ pub(crate) fn with_real_agent(agent: &str) {
         "ms",
         format_args!("{back:.0} ms with none"),
     );
+}
+
+/// Whether the provider's cache would still serve the conversation after a move, out and back.
+pub(crate) fn share_that_is_repeated() {
+    for agent in ["claude", "codex", "pi"] {
+        let model = Model::start();
+        model.allow_edits();
+        let [laptop, server] = with_agent(agent, &model);
+        std::fs::remove_dir(&server.project).unwrap();
+        laptop.add_machine("cloud", &server.link_command());
+        laptop.sh(&format!("git init -q; tote new c --agent {agent} --policy all"));
+        for to in ["cloud", "here"] {
+            laptop.ask("c", "run: pwd");
+            let mark = format!("stream: to {to}");
+            laptop.queue("c", to, &mark);
+            await_stream(&model, &mark);
+            laptop.sh(&format!("tote move c {to} --interrupt --policy all; tote wait c"));
+        }
+        let shares: Vec<f64> = model.arrivals().iter().map(|it| it.repeated * 100.0).collect();
+        assert_eq!(shares.len(), 2);
+        let least = shares[0].min(shares[1]);
+        let verdict = if least == 100.0 { "met" } else { "**missed**" };
+        println!(
+            "| Share of {agent}'s last request that the next repeats | {least:.1}% | 100% | | \
+             {verdict} |"
+        );
+    }
 }
 
 /// The session grows while the turn runs, as a real one does.
