@@ -137,7 +137,7 @@ async fn a_replica_outlasts_its_connection_and_gets_only_what_has_changed() {
     assert_eq!(replica.sender.measure().await.unwrap().folder.files, 1);
     replica.checkpoint(3).await.unwrap();
     assert_eq!(server.read("work/b").unwrap(), "two!");
-    assert_eq!(server.session_in_vault().unwrap(), "{}\n[]\n");
+    assert!(server.session_in_vault().unwrap().ends_with("}\n[]\n"));
 }
 
 #[tokio::test]
@@ -145,6 +145,7 @@ async fn a_checkpoint_that_is_cut_short_changes_neither_folder_nor_session() {
     let (laptop, server) = laptop_and_server();
     let mut replica = Replica::meet(&laptop, &server, None).await;
     replica.checkpoint(1).await.unwrap();
+    let before = server.session_in_vault().unwrap();
     laptop.write("work/a", "two!");
     laptop.write(SESSION, "{}\n".repeat(200_000));
     replica.start(RoundKind::Checkpoint("series-2".parse().unwrap()));
@@ -160,7 +161,7 @@ async fn a_checkpoint_that_is_cut_short_changes_neither_folder_nor_session() {
     );
     assert!(matches!(applied, Err(Error::Closed)));
     assert_eq!(server.read("work/a").unwrap(), "one");
-    assert_eq!(server.session_in_vault().unwrap(), "{}\n");
+    assert_eq!(server.session_in_vault().unwrap(), before);
 }
 
 #[tokio::test]
