@@ -218,14 +218,16 @@ impl Schemas {
 
 #[test]
 fn the_api_has_every_method_field_and_word_that_it_had() {
-    let schemas = Schemas {
+    let mut schemas = Schemas {
         old: serde_json::from_slice(
             &std::fs::read(format!("{FOLDER}/{LATEST}/api.schema.json")).unwrap(),
         )
         .unwrap(),
         new: serde_json::from_str(include_str!("../../../../docs/api.schema.json")).unwrap(),
     };
-    // Of the steps between daemons, the manual shows only two.
+    // Of the steps between daemons, the manual shows only two, and not what a seal carries.
+    let begun = schemas.old.pointer_mut("/$defs/results/$defs/Begun/properties").unwrap();
+    begun.as_object_mut().unwrap().remove("sealing").unwrap();
     let is_public = |name: &str| {
         let kinds =
             ["transfer_", "standby_", "sync_", "changes", "try_push", "clean_folder", "use_frames"];

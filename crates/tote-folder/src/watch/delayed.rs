@@ -47,7 +47,7 @@ impl Watcher {
         self.events.is_some() && !self.has_heard.load(Ordering::SeqCst)
     }
 
-    /// Never the whole tracker, so a scan follows.
+    /// Never all that happened, so a scan follows.
     pub(crate) fn changes(&mut self) -> (BTreeSet<(RelPath, Vec<u8>)>, bool) {
         self.has_heard.store(false, Ordering::SeqCst);
         (BTreeSet::new(), false)

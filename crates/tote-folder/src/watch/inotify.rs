@@ -56,8 +56,8 @@ impl Watcher {
         false
     }
 
-    /// The folder and name of each change since the last call, and whether that is the whole
-    /// tracker.
+    /// The folder and name of each change since the last call, and whether that is all that
+    /// happened.
     pub(crate) fn changes(&mut self) -> (BTreeSet<(RelPath, Vec<u8>)>, bool) {
         let (mut buffer, mut changes, mut whole) =
             ([MaybeUninit::uninit(); 16 << 10], BTreeSet::new(), true);
