@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::io::{
     AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
+use tokio::net::tcp::OwnedReadHalf;
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 use tote_link::{Acceptor, Opener, Stream, StreamId, Traffic, compressed};
@@ -148,18 +149,24 @@ impl Shared {
         let (from_near, to_near) = tokio::net::TcpStream::from_std(socket).unwrap().into_split();
         let (from_us, to_us) = tokio::io::split(delayed);
         tokio::join!(
-            self.delay(from_near, to_us),
-            self.delay(from_us, to_near),
+            self.delay(from_near, to_us, acknowledge_at_once),
+            self.delay(from_us, to_near, |_| {}),
             self.clone().relay(Box::new(near), Box::new(pipes)),
         );
         let _ = far.wait().await;
     }
 
-    async fn delay(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
+    async fn delay<Reader: AsyncRead + Unpin>(
+        &self,
+        mut from: Reader,
+        mut to: impl AsyncWrite + Unpin,
+        after_each_read: fn(&Reader),
+    ) {
         let (queue, mut queued) = tokio::sync::mpsc::unbounded_channel();
         let reading = async move {
             let mut buffer = vec![0; 256 << 10];
             while let Ok(count @ 1..) = from.read(&mut buffer).await {
+                after_each_read(&from);
                 let delay = Some(*self.delay.lock().unwrap()).filter(|delay| !delay.is_zero());
                 let _ = queue.send((delay.map(|it| Instant::now() + it), buffer[..count].to_vec()));
             }
@@ -286,6 +293,16 @@ impl Shared {
         Some(json)
     }
 }
+
+/// Unlike ssh, bash leaves Nagle's algorithm on, so a late acknowledgement would hold back its next
+/// write for 40 ms.
+#[cfg(target_os = "linux")]
+fn acknowledge_at_once(socket: &OwnedReadHalf) {
+    let _ = socket.as_ref().set_quickack(true);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn acknowledge_at_once(_: &OwnedReadHalf) {}
 
 /// Of each request, by its id.
 type Methods = Mutex<HashMap<u64, String>>;

@@ -28,6 +28,19 @@ fn a_change_that_no_record_tells_of_counts_as_lag_until_the_standby_has_it() {
 }
 
 #[test]
+fn many_chats_of_one_folder_catch_up_over_a_slow_link() {
+    let (laptop, _server, link) = pair_with_standby(PATIENT);
+    link.set_round_trip(Duration::from_millis(200));
+    laptop.sh("for n in $(seq 12); do tote new c$n; tote standby c$n cloud & done; wait");
+    start_turn(&laptop);
+    laptop.await_cover("c");
+    until("every replica to be current", || {
+        let chats = laptop.tote("ls");
+        chats.as_array().unwrap().iter().all(|chat| chat["standby"]["behindMs"] == 0)
+    });
+}
+
+#[test]
 fn a_write_that_no_watcher_hears_reaches_the_standby() {
     let (laptop, server, _link) = pair_with_standby(PATIENT);
     laptop.sh("echo old > linked; ln linked ~/outside; echo old > mapped");

@@ -14,7 +14,7 @@ use tote_rpc::{Code, Reason, Result};
 use super::calls::retry_delay;
 use super::owner::Standbys;
 use super::replicator::Replicator;
-use super::sender::Member;
+use super::sender::{Member, QUICK};
 use crate::chats::{SetupCheck, Summary, Wish};
 use crate::now;
 use crate::replicas::covers::drop_replica;
@@ -28,9 +28,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const REST_FACTOR: u32 = 5;
 /// Nothing tells of a change to the session or to the person's rules.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
-/// A checkpoint that takes longer counts as lag, whatever it was for.
-const QUICK: Duration = Duration::from_secs(1);
-/// A slow one with more than this is not worth waiting for.
+/// A slow checkpoint with more than this is not worth waiting for.
 const FEW_CHUNKS: u64 = 2;
 /// An idle chat then frees the folder's listing on both machines, and lets the link close.
 const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
@@ -142,7 +140,6 @@ impl Replicator {
         let sent = sent.inspect_err(|_| {
             slot.change_replication(|replication| replication.progress.on_failed_checkpoint());
         })?;
-        let is_stale = now().since(began) > QUICK && member.sender.has_changes().await;
         if sent.calls_for_checks
             && slot.peek(|summary| summary.replication.progress.checkpoint().is_some())
         {
@@ -150,7 +147,7 @@ impl Replicator {
         }
         slot.change_replication(|replication| {
             replication.progress.on_checkpoint(sent.seq, began);
-            replication.progress.on_look(is_stale, began);
+            replication.progress.on_look(sent.is_stale, began);
             replication.trouble.checkpoint = None;
             if sent.calls_for_setup && replication.setup_check != SetupCheck::AskedFor {
                 replication.setup_check = SetupCheck::Due;

@@ -1,6 +1,7 @@
 //! How a checkpoint travels. The chats of a folder share one copy of it, and take turns.
 
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,7 +17,6 @@ use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Tracker, Verdict};
 use tote_rpc::{Code, Context, Result};
 
 use super::calls::call;
-use crate::blocking;
 use crate::chats::{Slot, Wish};
 use crate::protocol::{self, Terms};
 use crate::replicas::carried::FarEnd;
@@ -25,14 +25,20 @@ use crate::replicas::offer::{Files, offer, programs_run, session_of, snapshot_id
 use crate::replicas::rules;
 use crate::replicas::shared::Replicas;
 use crate::replicas::words::{likely_missed, replica_error};
+use crate::{blocking, now};
 
 /// Another chat's checkpoint that takes longer is sending something.
 const TURN_WAIT: Duration = Duration::from_millis(500);
+/// A checkpoint that takes longer counts as lag, whatever it was for.
+pub(super) const QUICK: Duration = Duration::from_secs(1);
 
-/// What sends one folder to one standby. Its copy is taken out for each checkpoint, and put back
-/// only if that succeeds.
+/// What sends one folder to one standby.
 #[derive(Default)]
-pub(super) struct FolderSender(Mutex<Option<OpenCopy>>);
+pub(super) struct FolderSender {
+    /// It is taken out for each checkpoint, and put back only if that succeeds.
+    copy: Mutex<Option<OpenCopy>>,
+    checkpoints_begun: AtomicU64,
+}
 
 struct OpenCopy {
     far: FarEnd,
@@ -70,6 +76,8 @@ struct Joined {
 pub(super) struct Sent {
     pub seq: Seq,
     pub settings: Settings,
+    /// It was slow, and the folder has changed again meanwhile.
+    pub is_stale: bool,
     pub calls_for_checks: bool,
     pub calls_for_setup: bool,
     pub cwd: String,
@@ -81,11 +89,22 @@ pub(super) struct Sent {
 impl FolderSender {
     /// Whether the standby may lack a change to the folder. If in doubt, a checkpoint finds out.
     pub(super) async fn has_changes(&self) -> bool {
-        match timeout(TURN_WAIT, self.0.lock()).await.as_deref() {
-            Ok(Some(copy)) => copy.tracker.has_changed_in_any_way().await.unwrap_or(true),
-            Ok(None) | Err(_) => true,
+        let mut turn = pin!(self.copy.lock());
+        let begun = || self.checkpoints_begun.load(Ordering::Relaxed);
+        loop {
+            let before = begun();
+            match timeout(TURN_WAIT, &mut turn).await.as_deref() {
+                Ok(Some(OpenCopy { tracker, .. })) => return may_have_changed(tracker).await,
+                // To take a long queue of quick checkpoints for a change would keep it long.
+                Err(_) if begun() != before => {}
+                Ok(None) | Err(_) => return true,
+            }
         }
     }
+}
+
+async fn may_have_changed(tracker: &Tracker) -> bool {
+    tracker.has_changed_in_any_way().await.unwrap_or(true)
 }
 
 impl Member {
@@ -113,7 +132,8 @@ impl Member {
     pub(super) async fn checkpoint(&mut self, standby: Connection) -> Result<Sent> {
         self.chunks.store(0, Ordering::Relaxed);
         let sender = self.sender.clone();
-        let mut turn = sender.0.lock().await;
+        let mut turn = sender.copy.lock().await;
+        sender.checkpoints_begun.fetch_add(1, Ordering::Relaxed);
         let open = turn.take();
         let claim = match &open {
             Some(copy) => copy.claim.clone(),
@@ -136,7 +156,7 @@ impl Member {
             if displaced.await
                 && let Some(sender) = sender.upgrade()
             {
-                sender.0.lock().await.take();
+                sender.copy.lock().await.take();
             }
         });
         Ok(Arc::new(claim))
@@ -148,6 +168,7 @@ impl Member {
         claim: Arc<Claim>,
         standby: Connection,
     ) -> Result<(OpenCopy, Sent)> {
+        let began = now();
         self.send_rules(&standby).await?;
         let (here, root) = (self.slot.here.clone(), self.root.clone());
         let (_, includes) = blocking(move || travelling(&here, &root, &[])).await?;
@@ -185,10 +206,12 @@ impl Member {
         copy.sender.conclude(snapshot, verdict).await.map_err(replica_error)?;
         let (agent_settings_changed, tote_replica::Sent { folder, .. }) = written?;
 
+        let is_stale = now().since(began) > QUICK && may_have_changed(&copy.tracker).await;
         let joined = self.joined.insert(joined);
         let sent = Sent {
             seq,
             settings,
+            is_stale,
             calls_for_checks: has_new_settings || agent_settings_changed,
             calls_for_setup: folder.bears_on_setup,
             cwd: joined.cwd.clone(),
