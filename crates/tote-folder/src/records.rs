@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use blake3::Hash;
+use serde::Serialize;
 
 use crate::blocks::Block;
-use crate::lineage::Lineage;
-
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::Repo;
-use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, patch};
+use crate::lineage::Lineage;
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, patch};
 
 /// Past these, `--on-conflict merge` has no base for a file that git does not have either.
 const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
@@ -36,7 +36,11 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) fn append(&mut self, delta: &Delta) -> Result<()> {
+    /// Takes a [`Delta`](crate::snapshot::Delta), or one that borrows its keys and values.
+    pub(crate) fn append(
+        &mut self,
+        delta: &[(impl Serialize, Option<impl Serialize>)],
+    ) -> Result<()> {
         if delta.is_empty() {
             return Ok(());
         }
@@ -171,9 +175,7 @@ impl Records {
         disk::make_parent(&path)?;
         self.register()?;
         let mut draft = Draft { file: File::create(&path).at(&path)?, path };
-        draft.append(
-            &start.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect(),
-        )?;
+        draft.append(&Vec::from_iter(start.iter().map(|(key, value)| (key, Some(value)))))?;
         Ok(draft)
     }
 

@@ -280,6 +280,11 @@ pub(crate) fn diff(from: &Snapshot, to: &Snapshot) -> Delta {
 }
 
 pub(crate) fn patch(snapshot: &mut Snapshot, delta: Delta) {
+    // A tree that is built in one go has full nodes, and so takes half the memory.
+    if snapshot.is_empty() && delta.iter().all(|(_, value)| value.is_some()) {
+        *snapshot = delta.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        return;
+    }
     for (key, value) in delta {
         match value {
             Some(value) => snapshot.insert(key, value),

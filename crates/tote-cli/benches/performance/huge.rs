@@ -1,6 +1,6 @@
 //! A folder of half a million files.
 
-use tote_testkit::Machine;
+use tote_testkit::{Machine, until};
 
 use crate::{median, memory, pair, row, timed};
 
@@ -23,7 +23,14 @@ fn pair_with(files: usize) -> (Machine, Machine) {
 }
 
 fn trivial_covered_turn(laptop: &Machine) -> f64 {
-    median((0..5).map(|_| timed(|| laptop.ask("c", "run: sleep 1; date +%N > src/1/1"))))
+    laptop.queue("c", "first", "run: until [ -e ~/open ]; do sleep 0.2; done");
+    laptop.await_cover("c");
+    laptop.sh("touch ~/open; tote wait c");
+    let turn = |_| {
+        until("a current replica", || laptop.tote("show c")["standby"]["behindMs"] == 0);
+        timed(|| laptop.ask("c", "run: sleep 1; date +%N > src/1/1"))
+    };
+    median((0..5).map(turn))
 }
 
 pub(crate) fn covered_turn_and_sync() {

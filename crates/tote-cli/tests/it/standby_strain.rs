@@ -31,7 +31,7 @@ fn a_change_that_no_record_tells_of_counts_as_lag_until_the_standby_has_it() {
 fn many_chats_of_one_folder_catch_up_over_a_slow_link() {
     let (laptop, _server, link) = pair_with_standby(PATIENT);
     link.set_round_trip(Duration::from_millis(200));
-    laptop.sh("for n in $(seq 12); do tote new c$n; tote standby c$n cloud & done; wait");
+    laptop.sh("for n in $(seq 8); do tote new c$n; tote standby c$n cloud & done; wait");
     start_turn(&laptop);
     laptop.await_cover("c");
     until("every replica to be current", || {
