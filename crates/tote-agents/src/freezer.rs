@@ -24,7 +24,7 @@ use crate::tree::{Marker, Root, Tree};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// For an order to thaw.
-const LOOK_WHILE_FROZEN_EVERY: Duration = Duration::from_millis(250);
+const LOOK_WHILE_FROZEN_EVERY: Duration = Duration::from_millis(400);
 /// Something else may have let frozen processes run, or ended them.
 const CHECK_FROZEN_EVERY: Duration = Duration::from_secs(1);
 /// A process may have been starting another as it was stopped, so the first looks come quickly.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::sleep;
+use tote_agents::uptime;
 use tote_link::Connection;
 use tote_rpc::api::Request;
 use tote_rpc::{Error, Result};
@@ -21,4 +23,10 @@ pub(crate) async fn call<R: Request>(standby: &Connection, request: &R) -> Resul
 pub(crate) fn retry_delay(error: &Error, failures: u32) -> Duration {
     let longest = if will_pass(error) { RETRY_OUTAGE_EVERY } else { RETRY_REFUSAL_EVERY };
     longest.min(FIRST_RETRY * 2u32.pow(failures.min(10)))
+}
+
+/// Rests for `period` at most. All who rest so wake together, and thus share one dial.
+pub(super) async fn rest_in_step(period: Duration) {
+    let passed = uptime().0.as_nanos() % period.as_nanos();
+    sleep(period - Duration::from_nanos_u128(passed)).await;
 }

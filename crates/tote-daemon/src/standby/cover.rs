@@ -12,7 +12,7 @@ use tote_core::transfer::Unfit;
 use tote_core::{MachineId, Record, Seq};
 use tote_rpc::{Code, Error, Result};
 
-use super::calls::{call, retry_delay};
+use super::calls::{call, rest_in_step, retry_delay};
 use super::replicator::Replicator;
 use crate::chats::{Slot, Summary};
 use crate::links::Link;
@@ -71,7 +71,7 @@ impl Replicator {
                     } else {
                         cover.renew_every() / 2
                     };
-                    sleep(retry_delay(&error, failures).min(longest)).await;
+                    rest_in_step(retry_delay(&error, failures).min(longest)).await;
                     tokio::select! {
                         () = self.standbys.links.until_known(&cover.standby) => {}
                         () = self.slot.until(|summary| summary.covered.is_none()) => {}
@@ -88,8 +88,11 @@ impl Replicator {
 
     /// Ends the cover of a standby that is shutting down, while that can still bar it.
     pub(super) async fn listen_for_closing(&self) -> Infallible {
+        let is_in_touch = |summary: &Summary| {
+            summary.covered.is_some() && summary.replication.trouble.update.is_none()
+        };
         loop {
-            self.slot.until(|summary| summary.covered.is_some()).await;
+            self.slot.until(is_in_touch).await;
             let asking = async {
                 let standby = self.link_for(&self.slot.summary())?.client().await?;
                 standby.call(&AwaitClosing {}).await
