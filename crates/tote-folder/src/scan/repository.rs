@@ -13,6 +13,9 @@ use crate::git::{Config, Index, Repo};
 use crate::snapshot::{GitKey, Key, RelPath, Value};
 use crate::{disk, spelling};
 
+/// Rules that were lost longer ago than so many commits, switches or resets are not looked for.
+const REFLOG_DEPTH: usize = 20;
+
 /// What is slow to find out about a repository.
 #[derive(Default)]
 pub(super) struct RepoCache {
@@ -123,26 +126,28 @@ impl Scanner {
         if paths.is_empty() {
             return Ok(false);
         }
-        // The rules may have gone into the stash with what they ignored.
-        let text = repo.texts(&[format!("{stash}^3:.gitignore")])?.concat().into();
-        let stashed_rules = RuleFile { text, ignores_case: false }.matcher("".as_ref());
+        // The rules may have gone before it was made, or into it with what they ignored.
+        let stashed = repo.texts(&[format!("{stash}^3:.gitignore")])?;
+        let former: Vec<_> = (stashed.into_iter().chain(recent_gitignores(repo)?))
+            .map(|text| RuleFile { text: text.into(), ignores_case: false }.matcher("".as_ref()))
+            .collect();
         let was_ignored = |path: &RelPath| {
             walk.ignored.covers(&at.join(path.as_bytes()))
-                || stashed_rules.matched_path_or_any_parents(path.as_path(), false).is_ignore()
+                || former.iter().any(|rules| {
+                    rules.matched_path_or_any_parents(path.as_path(), false).is_ignore()
+                })
         };
         Ok(paths.iter().any(was_ignored) || repo.ignores_any(&paths)?)
     }
 
-    /// The versions of its top `.gitignore` that git says were lately here, and that no scan has
-    /// applied.
+    /// Those of its [`recent_gitignores`] that no scan has applied.
     pub(super) fn unseen_gitignores(
         repo: &Repo,
         scope: &Scope,
         walk: &mut Walk,
     ) -> Result<Vec<RuleFile>> {
-        let commits = ["HEAD", "@{-1}", "refs/stash", "refs/stash^3", "HEAD@{1}"];
         let mut unseen = Vec::new();
-        for text in repo.texts(&commits.map(|commit| format!("{commit}:.gitignore")))? {
+        for text in recent_gitignores(repo)? {
             let hash = blake3::hash(&text);
             if !walk.ignored.has_applied(&hash) && !walk.findings.applied.contains(&hash) {
                 walk.findings.applied.push(hash);
@@ -199,4 +204,14 @@ impl Scanner {
         let other = stamp(&tracked)?;
         Ok((other.is_none() || other == stamp(stored)?).then_some(tracked))
     }
+}
+
+/// The versions of its top `.gitignore` that git says were lately here.
+fn recent_gitignores(repo: &Repo) -> Result<Vec<Vec<u8>>> {
+    let named = ["HEAD", "@{-1}", "refs/stash", "refs/stash^3"].map(String::from);
+    let in_reflog = (1..=REFLOG_DEPTH).map(|steps| format!("HEAD@{{{steps}}}"));
+    let files = named.into_iter().chain(in_reflog).map(|commit| format!("{commit}:.gitignore"));
+    let mut texts = repo.texts(&Vec::from_iter(files))?;
+    texts.dedup();
+    Ok(texts)
 }

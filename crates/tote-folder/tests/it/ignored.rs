@@ -48,9 +48,13 @@ fn an_ignored_file_stays_whatever_becomes_of_the_rules_here() {
 
 #[test]
 fn it_stays_if_the_rules_went_before_the_first_scan() {
-    for (setup, loss) in
-        [(COMMIT, "git checkout -q old"), (COMMIT, "rm .gitignore"), ("", "git stash -qu")]
-    {
+    for (setup, loss) in [
+        (COMMIT, "git checkout -q old"),
+        (COMMIT, "rm .gitignore"),
+        ("", "git stash -qu"),
+        (COMMIT, "git reset -q --hard HEAD~; git commit -qm later --allow-empty"),
+        (COMMIT, "git reset -q --hard HEAD~; git stash -qu"),
+    ] {
         let (_laptop, server) = apart(&[REPO, RULES, setup, SECRETS, loss].concat(), "", "");
         server.assert_has_no_secret(loss);
     }
