@@ -56,14 +56,15 @@ impl Scanner {
         };
         cache.index = stamp.map(|stamp| (stamp, index.clone()));
 
-        if walk.reads_content {
-            let mut state = repo.state_with(&config)?;
-            if let Some(Value::List(stashes)) = state.remove(&GitKey::Stash) {
-                let travelling = self.without_ignored_stashes(at, repo, stashes, walk)?;
-                if !travelling.is_empty() {
-                    state.insert(GitKey::Stash, Value::List(travelling));
-                }
+        // A survey looks into the stashes too, for what they would bring back.
+        let mut state = repo.state_with(&config)?;
+        if let Some(Value::List(stashes)) = state.remove(&GitKey::Stash) {
+            let travelling = self.without_ignored_stashes(at, repo, stashes, walk)?;
+            if !travelling.is_empty() {
+                state.insert(GitKey::Stash, Value::List(travelling));
             }
+        }
+        if walk.reads_content {
             let entries =
                 index.iter().map(|(path, value)| (GitKey::Index(path.clone()), value.clone()));
             let all = state.into_iter().chain(entries);
@@ -119,7 +120,7 @@ impl Scanner {
         at: &RelPath,
         repo: &Repo,
         stash: &str,
-        walk: &Walk,
+        walk: &mut Walk,
     ) -> Result<bool> {
         let mut paths = repo.untracked_in_stash(stash)?;
         paths.retain(|path| !self.exceptions.include_it_or_a_parent(&at.join(path.as_bytes())));
@@ -137,7 +138,10 @@ impl Scanner {
                     rules.matched_path_or_any_parents(path.as_path(), false).is_ignore()
                 })
         };
-        Ok(paths.iter().any(was_ignored) || repo.ignores_any(&paths)?)
+        let ignored: Vec<_> = paths.iter().filter(|path| was_ignored(path)).collect();
+        // They must stay once the stash has been popped, too.
+        walk.findings.ignored.extend(ignored.iter().map(|path| at.join(path.as_bytes())));
+        Ok(!ignored.is_empty() || repo.ignores_any(&paths)?)
     }
 
     /// Those of its [`recent_gitignores`] that no scan has applied.

@@ -61,6 +61,22 @@ fn it_stays_if_the_rules_went_before_the_first_scan() {
 }
 
 #[test]
+fn it_stays_when_it_comes_out_of_a_stash_that_was_made_before_the_first_scan() {
+    let loss = "git reset -q --hard HEAD~; git stash -qu";
+    let (laptop, server) = apart(&[REPO, RULES, COMMIT, SECRETS, loss].concat(), "", "");
+    laptop.carry_around(&server, "git stash pop -q");
+    laptop.carry(&server);
+    server.assert_has_no_secret(loss);
+
+    let laptop = Side::new(&[REPO, RULES, COMMIT, SECRETS, loss].concat());
+    laptop.records().note_ignored().unwrap();
+    laptop.sh("git stash pop -q");
+    let server = Side::bare();
+    laptop.carry(&server);
+    server.assert_has_no_secret("after a survey");
+}
+
+#[test]
 fn the_other_machine_cannot_have_it_sent() {
     for there in [
         "rm .gitignore",
