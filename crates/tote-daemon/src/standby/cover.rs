@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tote_agents::uptime;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::standby::{Cover, Covered, Exchange, Next, Progress};
@@ -88,11 +88,8 @@ impl Replicator {
 
     /// Ends the cover of a standby that is shutting down, while that can still bar it.
     pub(super) async fn listen_for_closing(&self) -> Infallible {
-        let is_in_touch = |summary: &Summary| {
-            summary.covered.is_some() && summary.replication.trouble.update.is_none()
-        };
         loop {
-            self.slot.until(is_in_touch).await;
+            self.slot.until(|summary| summary.covered.is_some() && !summary.is_frozen()).await;
             let asking = async {
                 let standby = self.link_for(&self.slot.summary())?.client().await?;
                 standby.call(&AwaitClosing {}).await
@@ -103,7 +100,7 @@ impl Replicator {
                 self.slot.change_replication(|replication| replication.trouble.update = trouble);
             }
             if answer != Ok(false) {
-                sleep(LISTEN_AGAIN_AFTER).await;
+                rest_in_step(LISTEN_AGAIN_AFTER).await;
             }
         }
     }

@@ -30,6 +30,8 @@ use crate::{blocking, failpoint, lock, now};
 /// After a ledger that could not be written.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const CLOSING_WAIT: Duration = Duration::from_secs(3);
+/// A wait is over before the answer with its bar has left, and an owner that lacks that must pause.
+const LAST_ANSWER_WAIT: Duration = Duration::from_secs(1);
 
 /// The covers that this machine holds for others.
 pub(crate) struct Covers {
@@ -62,7 +64,11 @@ impl Covers {
     /// otherwise have to pause. A silent owner's stays, for the next daemon.
     pub(crate) async fn close(&self) {
         self.waits.send_modify(Waits::close);
+        if self.waits.borrow().is_empty() {
+            return;
+        }
         let _ = timeout(CLOSING_WAIT, self.waits.subscribe().wait_for(Waits::is_empty)).await;
+        tokio::time::sleep(LAST_ANSWER_WAIT).await;
     }
 
     pub(super) async fn until_closing(&self) {
