@@ -88,6 +88,7 @@ async fn serve(
     services.standbys.resume();
     tokio::spawn(Homecomings::new(&services.standbys, &services.moves).run());
     tokio::spawn(upkeep::expire_for_ever(here.clone(), replicas));
+    tokio::spawn(upkeep::forget_scans_for_ever());
     tokio::spawn(services.pools.clone().remove_empty_members_for_ever());
     tracing::info!("tote {} is serving {}", here.build, here.home.state.display());
 

@@ -12,7 +12,8 @@ use fastcdc::v2020::StreamCDC;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{At, Result};
-use crate::snapshot::{Part, RelPath, Sink};
+use crate::parts::{Part, Sink};
+use crate::snapshot::RelPath;
 
 /// A smaller file is sent whole.
 pub(crate) const LARGE_BYTES: u64 = 1 << 20;

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use crate::error::{At, Result};
 use crate::records::Records;
-use crate::snapshot::{Delta, Key, RelPath, Snapshot, Value, files_in};
+use crate::snapshot::{Key, Snapshot, Value};
 
 const FILE: &str = "states-1";
 /// At this many, the older half is forgotten.
@@ -18,29 +18,21 @@ pub(crate) struct Fingerprint(u128);
 
 impl Fingerprint {
     pub(crate) fn of(snapshot: &Snapshot) -> Fingerprint {
-        let files = files_in(snapshot, &RelPath::default());
-        Fingerprint(files.map(|(path, value)| term(path, Some(value))).fold(0, u128::wrapping_add))
-    }
-
-    /// Applies `delta` to the snapshot that this is the fingerprint of.
-    pub(crate) fn patch(&mut self, snapshot: &mut Snapshot, delta: Delta) {
-        for (key, new) in delta {
-            if let Key::File(path) = &key {
-                let (old, new) = (term(path, snapshot.get(&key)), term(path, new.as_ref()));
-                self.0 = self.0.wrapping_sub(old).wrapping_add(new);
-            }
-            match new {
-                Some(value) => snapshot.insert(key, value),
-                None => snapshot.remove(&key),
-            };
-        }
+        let bulk = snapshot.bulk();
+        let Fingerprint(of_bulk) = *bulk.fingerprint.get_or_init(|| {
+            let terms = bulk.entries.iter().map(|(key, value)| term(key, Some(value)));
+            Fingerprint(terms.fold(0, u128::wrapping_add))
+        });
+        let changes = snapshot.changes();
+        let terms = changes.map(|(key, old, new)| term(key, new).wrapping_sub(term(key, old)));
+        Fingerprint(terms.fold(of_bulk, u128::wrapping_add))
     }
 }
 
-fn term(path: &RelPath, value: Option<&Value>) -> u128 {
-    let content: &[u8] = match value {
-        Some(Value::File { hash, .. }) => hash.as_bytes(),
-        Some(Value::Link(target)) => target,
+fn term(key: &Key, value: Option<&Value>) -> u128 {
+    let (path, content): (_, &[u8]) = match (key, value) {
+        (Key::File(path), Some(Value::File { hash, .. })) => (path, hash.as_bytes()),
+        (Key::File(path), Some(Value::Link(target))) => (path, target),
         _ => return 0,
     };
     let hash = blake3::hash(&[path.as_bytes(), b"\0", content].concat());

@@ -27,6 +27,8 @@ mod links;
 pub mod needs;
 mod notes;
 mod outgoing;
+mod parallel;
+mod parts;
 mod plan;
 mod records;
 mod remarks;
@@ -34,6 +36,7 @@ mod scan;
 mod snapshot;
 mod spelling;
 mod staging;
+mod stored;
 mod upkeep;
 mod watch;
 mod yielding;
@@ -49,11 +52,12 @@ pub use git::{
 pub use incoming::{Incoming, Offered, Placement, Review, Switch};
 pub use kept::{Cause, Restorable, Restored, Undo};
 pub use outgoing::{Outgoing, Round};
+pub use parts::{Holdings, Part};
 pub use plan::{Accident, Resolution};
 pub use records::Records;
 pub use remarks::Remarks;
-pub use scan::Includes;
-pub use snapshot::{Holdings, Part, RelPath};
+pub use scan::{Includes, forget_old_scans};
+pub use snapshot::RelPath;
 pub use yielding::LastRun;
 
 /// Files, refs and index entries in one folder.

@@ -2,22 +2,22 @@
 //! user includes, and the keep area.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use blake3::Hash;
-use serde::Serialize;
 
 use crate::blocks::Block;
 use crate::disk;
-use crate::error::{At, Error, Result};
+use crate::error::{At, Result};
 use crate::git::Repo;
 use crate::lineage::Lineage;
-use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, patch};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in};
 
+/// Begins the name of each folder of bases.
+pub(crate) const BASES: &str = "bases-1-";
 /// Past these, `--on-conflict merge` has no base for a file that git does not have either.
 const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
 const MAX_ORIGINALS_BYTES: u64 = 64 << 20;
@@ -26,27 +26,6 @@ const MAX_ORIGINALS_BYTES: u64 = 64 << 20;
 pub struct Records {
     pub(crate) root: PathBuf,
     pub(crate) dir: PathBuf,
-}
-
-/// A snapshot on its way to becoming a base: one delta for each round, so that the pause writes
-/// only the last changes.
-pub(crate) struct Draft {
-    path: PathBuf,
-    file: File,
-}
-
-impl Draft {
-    /// Takes a [`Delta`](crate::snapshot::Delta), or one that borrows its keys and values.
-    pub(crate) fn append(
-        &mut self,
-        delta: &[(impl Serialize, Option<impl Serialize>)],
-    ) -> Result<()> {
-        if delta.is_empty() {
-            return Ok(());
-        }
-        let bytes = postcard::to_stdvec(delta).expect("snapshots serialise");
-        self.file.write_all(&bytes).and_then(|()| self.file.sync_data()).at(&self.path)
-    }
 }
 
 impl Records {
@@ -72,7 +51,7 @@ impl Records {
         let meta = fs::metadata(&self.root).ok()?;
         let born = meta.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         Some(self.dir.join(format!(
-            "bases-1-{}-{}",
+            "{BASES}{}-{}",
             meta.ino(),
             born.unwrap_or_default().as_nanos()
         )))
@@ -110,21 +89,6 @@ impl Records {
         write_lineage(&self.draft_path(id), ancestors)
     }
 
-    pub(crate) fn load(&self, id: &str) -> Result<Snapshot> {
-        let missing = || Error::Invalid("a snapshot id that is not on record here".into());
-        let dir = self.bases().filter(|_| self.base_ids().iter().any(|known| known == id));
-        let path = dir.ok_or_else(missing)?.join(id);
-        let (bytes, mut snapshot) = (fs::read(&path).at(&path)?, Snapshot::new());
-        let mut rest = &bytes[..];
-        while !rest.is_empty() {
-            let (delta, more) =
-                postcard::take_from_bytes(rest).map_err(std::io::Error::other).at(&path)?;
-            patch(&mut snapshot, delta);
-            rest = more;
-        }
-        Ok(snapshot)
-    }
-
     /// When a base was put on record, in Unix seconds.
     pub(crate) fn time_of(&self, id: &str) -> i64 {
         let meta = self.bases().and_then(|dir| fs::metadata(dir.join(id)).ok());
@@ -155,7 +119,7 @@ impl Records {
         self.dir.join("blocks")
     }
 
-    fn draft_path(&self, id: &str) -> PathBuf {
+    pub(crate) fn draft_path(&self, id: &str) -> PathBuf {
         self.drafts().join(id)
     }
 
@@ -168,15 +132,6 @@ impl Records {
         let path = self.blocks().join(file.to_string());
         disk::make_parent(&path)?;
         fs::write(&path, postcard::to_stdvec(blocks).expect("blocks serialise")).at(&path)
-    }
-
-    pub(crate) fn draft(&self, id: &str, start: &Snapshot) -> Result<Draft> {
-        let path = self.draft_path(id);
-        disk::make_parent(&path)?;
-        self.register()?;
-        let mut draft = Draft { file: File::create(&path).at(&path)?, path };
-        draft.append(&Vec::from_iter(start.iter().map(|(key, value)| (key, Some(value)))))?;
-        Ok(draft)
     }
 
     /// Puts the snapshot of transfer `id` on record. It serves as a base only if both sides do so.
@@ -194,10 +149,15 @@ impl Records {
         Ok(())
     }
 
-    /// Makes a draft for `checkpoint` of what transfer `id`, which goes on, has carried so far.
-    pub(crate) fn draft_checkpoint(&self, id: &str, checkpoint: &str) -> Result<()> {
+    /// Drafts `snapshot` as `checkpoint`, for transfer `id`, which goes on.
+    pub(crate) fn draft_checkpoint(
+        &self,
+        id: &str,
+        checkpoint: &str,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        self.draft(checkpoint, snapshot)?;
         let (draft, copy) = (self.draft_path(id), self.draft_path(checkpoint));
-        fs::copy(&draft, &copy).and_then(|_| File::open(&copy)?.sync_data()).at(&draft)?;
         if lineage_file(&draft).exists() {
             fs::rename(lineage_file(&draft), lineage_file(&copy)).at(&copy)?;
         }

@@ -92,7 +92,8 @@ impl Records {
 
     fn drop_bases_after(&self, count: usize) -> Result<()> {
         let Some(bases) = self.bases() else { return Ok(()) };
-        self.base_ids().iter().skip(count).try_for_each(|id| disk::remove_tree(&bases.join(id)))
+        self.base_ids().iter().skip(count).try_for_each(|id| disk::remove_tree(&bases.join(id)))?;
+        self.drop_unused_bulks()
     }
 
     fn drop_blocks_not_in(&self, base: &Snapshot) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tote_agents::Vault;
 use tote_core::TransferId;
 use tote_folder::{Incoming, Review};
@@ -19,6 +20,8 @@ const MAX_LOG_BYTES: u64 = 16 << 30;
 /// While the folder stays the same, looking for damage rests this many times as long as it takes.
 const REST_FACTOR: u32 = 100;
 const MAX_REST: Duration = Duration::from_secs(15);
+/// A look that takes longer rests while the folder changes too, since a turn's end waits for it.
+const SLOW_LOOK: Duration = Duration::from_millis(200);
 
 /// Where a round's session and log go.
 #[derive(Clone)]
@@ -51,7 +54,8 @@ pub struct Staged {
     spool: Option<Spool>,
     session: Tally,
     log_bytes: u64,
-    next_look: Option<Instant>,
+    /// When the last look for damage began, and how long it took.
+    last_look: Option<(Instant, Duration)>,
     _claim: Option<Box<dyn Send>>,
 }
 
@@ -170,15 +174,20 @@ impl Staged {
 
     /// After a failure the sender meets the replica again, which mends it.
     fn look_for_damage(&mut self) -> Result<()> {
-        let began = Instant::now();
-        // A new snapshot would hide whatever was changed before it.
-        if self.snapshot.is_none() && self.next_look.is_some_and(|next| began < next) {
-            return Ok(());
+        let (began, folder) = (Instant::now(), self.folder.as_ref().ok_or(Error::Closed)?);
+        if let Some((at, took)) = self.last_look
+            && began < at + MAX_REST.min(took * REST_FACTOR)
+        {
+            if self.snapshot.is_none() {
+                return Ok(());
+            } else if took > SLOW_LOOK {
+                return Ok(folder.put_off_look()?);
+            }
         }
-        if !self.folder.as_ref().ok_or(Error::Closed)?.is_intact()? {
+        if !folder.is_intact()? {
             return Err(Error::Altered);
         }
-        self.next_look = Some(began + MAX_REST.min(began.elapsed() * REST_FACTOR));
+        self.last_look = Some((began, began.elapsed()));
         Ok(())
     }
 

@@ -40,7 +40,8 @@ pub(crate) fn covered_turn_and_sync() {
     let baseline = format!("{large:.0} ms; {small:.0} ms among 5,000");
     row("500,000 files: a covered turn of one second", large / small, 1.2, "x", baseline);
 
-    laptop.sh("tote standby c off; tote move c cloud; sleep 5; tote daemon restart");
+    // The hash of a file that is under 90 s old does not serve the next command.
+    laptop.sh("tote standby c off; tote move c cloud; sleep 60; tote daemon restart");
     server.sh("tote daemon restart; git status -s");
     let status = median((0..3).map(|_| timed(|| server.sh("git status -s"))));
     let sync = |number: u32| {
@@ -48,8 +49,8 @@ pub(crate) fn covered_turn_and_sync() {
         server.write("src/3/3", number.to_string());
         timed(|| laptop.tote("sync c"))
     };
-    let took = median((0..3).map(sync));
-    let baseline = format!("`git status` {:.1} s", status / 1000.0);
+    let (first, took) = (sync(0) / 1000.0, median((1..=3).map(sync)));
+    let baseline = format!("`git status` {:.1} s; the first takes {first:.1} s", status / 1000.0);
     row("… a sync of two files", took / 1000.0, status / 500.0, "s", baseline);
     let peak = memory(&laptop, "VmHWM").max(memory(&server, "VmHWM"));
     row("… its peak memory", peak, 500.0, "MB", "");

@@ -16,6 +16,7 @@ use crate::{blocking, now};
 
 /// Long enough for the agent that has just landed to have the disk and the cores to itself.
 const TIDY_AFTER: Duration = Duration::from_secs(3);
+const FORGET_SCANS_EVERY: Duration = Duration::from_secs(120);
 const EXPIRE_EVERY: Duration = Duration::from_secs(3600);
 /// For the log and session of a chat that never arrived to serve the next try.
 const KEEP_UNLANDED_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -36,6 +37,13 @@ fn later(records: Records, work: fn(&Records) -> tote_folder::Result<()>) {
             tracing::warn!("tidying after a change of a folder: {error}");
         }
     });
+}
+
+pub(crate) async fn forget_scans_for_ever() {
+    loop {
+        tokio::time::sleep(FORGET_SCANS_EVERY).await;
+        let _ = tokio::task::spawn_blocking(tote_folder::forget_old_scans).await;
+    }
 }
 
 pub(crate) async fn expire_for_ever(here: Arc<Here>, replicas: Arc<Replicas>) {

@@ -88,6 +88,7 @@ impl Ends {
             .unwrap_or_else(|| Arc::new(SyncSender::new(here, &self.replicas, &slot.id, &root)));
         self.senders.insert(id, &sender)?;
         let sending = sender.begin(&self.replicas, step.include).await?;
+        sending.scan_ahead();
         let files = Files { include: Vec::new(), with_origin: false };
         let (offer, _) = offer(&slot, &root, Some(files)).await?;
         self.sendings.insert(id, &Arc::new(Mutex::new(Some(sending))))?;

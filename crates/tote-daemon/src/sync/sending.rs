@@ -3,8 +3,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tote_core::folder_use::FolderUse;
 use tote_core::{ChatId, TransferId};
 use tote_link::Stream;
@@ -91,6 +92,12 @@ impl SyncSender {
 }
 
 impl Sending {
+    /// While the receiver looks at its own folder. If it fails, the round can say why.
+    pub(super) fn scan_ahead(&self) {
+        let (tracker, folder) = (self.tracker.clone(), self.folder.clone());
+        tokio::spawn(async move { tracker.look_ahead(folder).await });
+    }
+
     pub(super) async fn past(&mut self) -> Result<Past> {
         let Folder { records, includes, .. } = self.folder.clone();
         blocking(move || Ok(Past::of(&records, &includes, false))).await

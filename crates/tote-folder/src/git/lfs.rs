@@ -11,7 +11,7 @@ use super::Repo;
 use super::setup::LFS;
 use crate::disk;
 use crate::error::{At, Result};
-use crate::snapshot::History;
+use crate::parts::History;
 
 impl Repo {
     fn large_file(&self, id: &str) -> Result<PathBuf> {

@@ -6,8 +6,9 @@ use bstr::ByteSlice;
 
 use super::{Repo, object_ids};
 use crate::error::Result;
+use crate::parts::History;
 use crate::plan::GitChange;
-use crate::snapshot::{GitKey, History, Value};
+use crate::snapshot::{GitKey, Value};
 
 #[derive(Debug, Default)]
 pub(crate) struct Losses {

@@ -9,7 +9,8 @@ use bstr::ByteSlice;
 
 use super::{Config, Repo};
 use crate::error::{At, Result};
-use crate::snapshot::{History, RelPath, Value};
+use crate::parts::History;
+use crate::snapshot::{RelPath, Value};
 
 /// Fewer are sent in less time than it takes to walk a large tree.
 const MANY_OBJECTS: usize = 200;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Config, Repo, format_of, rules};
 use crate::error::{At, Result};
-use crate::snapshot::History;
+use crate::parts::History;
 
 /// A smaller history is sent in less time than a fetch may take to fail.
 const WORTH_FETCHING_BYTES: u64 = 4 << 20;

@@ -106,6 +106,14 @@ impl Repo {
     }
 
     pub(crate) fn index(&self) -> Result<Index> {
+        self.index_sharing(|_| None)
+    }
+
+    /// An entry that is the same as the one that `known` has for its path takes no more memory.
+    pub(crate) fn index_sharing<'k>(
+        &self,
+        known: impl Fn(&RelPath) -> Option<(&'k RelPath, &'k Value)>,
+    ) -> Result<Index> {
         let output = self.run(&["ls-files", "-z", "--stage", "-v"])?;
         let any_empty = EMPTY_BLOBS.iter().any(|id| output.contains_str(id));
         let intents = if any_empty {
@@ -113,17 +121,21 @@ impl Repo {
         } else {
             BTreeSet::new()
         };
-        let mut index: Vec<(RelPath, Vec<IndexEntry>)> = Vec::new();
-        for record in records(&output) {
-            let unreadable = || self.failure(&["ls-files"], record);
-            let (path, mut entry) = index_entry(record).ok_or_else(unreadable)?;
-            entry.intent_to_add = intents.contains(&path);
-            match index.last_mut() {
-                Some((last, stages)) if *last == path => stages.push(entry),
-                _ => index.push((path, vec![entry])),
+        let (mut index, mut stages) = (Vec::new(), Vec::new());
+        let mut entries = records(&output).map(|it| index_entry(it).ok_or(it)).peekable();
+        while let Some(entry) = entries.next() {
+            let (path, entry) = entry.map_err(|record| self.failure(&["ls-files"], record))?;
+            stages.push(IndexEntry { intent_to_add: intents.contains(&path), ..entry });
+            if matches!(entries.peek(), Some(Ok((next, _))) if *next == path) {
+                continue;
             }
+            let value = Value::Staged(stages.drain(..).collect());
+            index.push(match known(&path) {
+                Some((path, same)) if *same == value => (path.clone(), same.clone()),
+                Some(_) | None => (path, value),
+            });
         }
-        Ok(index.into_iter().map(|(path, stages)| (path, Value::Staged(stages.into()))).collect())
+        Ok(Index::from_iter(index))
     }
 
     fn paths(&self, args: &[&str]) -> Result<BTreeSet<RelPath>> {

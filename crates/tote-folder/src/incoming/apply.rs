@@ -14,7 +14,7 @@ use crate::error::{At, Error, Result};
 use crate::git::{self, Repo};
 use crate::kept::{APPLIES, Step};
 use crate::plan::{FileChange, GitChange, Plan};
-use crate::snapshot::{GitKey, Key, RelPath, Value, diff_at, patch};
+use crate::snapshot::{GitKey, Key, RelPath, Value};
 use crate::staging::Staging;
 
 impl Incoming {
@@ -27,7 +27,7 @@ impl Incoming {
     ) -> Result<(Review, Journal), E> {
         let (review, plan) = self.reviewed()?;
         approve(&review)?;
-        self.draft.append(&plan.own_settings)?;
+        self.draft.save(&self.theirs.patched(plan.own_settings.clone()))?;
         Ok(self.carry_out(plan, review, self.id.clone(), state, progress)?)
     }
 
@@ -41,9 +41,8 @@ impl Incoming {
     ) -> Result<Review, E> {
         let (mut review, plan) = self.reviewed()?;
         approve(&review)?;
-        let own_settings = plan.own_settings.clone();
-        self.draft.append(&own_settings)?;
-        self.records.draft_checkpoint(&self.id, id)?;
+        let outcome = self.theirs.patched(plan.own_settings.clone());
+        self.records.draft_checkpoint(&self.id, id, &outcome)?;
         self.has_checkpoints = true;
         if self.mirror.is_some() {
             fs::write(self.records.unused_mark(), "").at(&self.records.dir)?;
@@ -54,10 +53,8 @@ impl Incoming {
         review.warnings.extend(review.where_the_losers_are(&kept));
         self.records.drop_checkpoints_before(id)?;
 
-        let applied = diff_at(&self.base, &self.theirs, &std::mem::take(&mut self.touched));
-        patch(&mut self.base, applied);
-        patch(&mut self.base, own_settings.clone());
-        patch(&mut self.theirs, own_settings);
+        self.theirs = outcome;
+        self.count_as_applied();
         (self.mirror, self.kinship, self.own_files) = (None, Kinship::CommonBase, Vec::new());
         self.remarks.emptied_volumes.clear();
         self.staging = Staging::open(&self.stage)?.0;

@@ -11,7 +11,8 @@ use crate::blocks::{LARGE_BYTES, Reuse};
 use crate::disk;
 use crate::error::{At, Error, Result};
 use crate::git::{format_of, indexed_in};
-use crate::snapshot::{Delta, FromGit, Key, Mode, RelPath, Value, files_in};
+use crate::parts::FromGit;
+use crate::snapshot::{Delta, Key, Mode, RelPath, Value, files_in};
 
 impl Incoming {
     pub(super) fn accept_file(&mut self, path: &RelPath, mode: Mode, bytes: &[u8]) -> Result<Hash> {

@@ -9,10 +9,11 @@ use crate::error::{At, Error, Result};
 use crate::git::{self, Config, Origin, Repo};
 use crate::kept::Cause;
 use crate::lineage::{Lineage, PLACE};
+use crate::parts::{History, Holdings};
 use crate::plan::{self, Meanwhile, Resolution};
 use crate::records::Records;
 use crate::scan::{Includes, Scanner};
-use crate::snapshot::{Delta, GitKey, History, Holdings, Key, RelPath, Snapshot, files_in, patch};
+use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, files_in};
 
 /// What the source says of its folder.
 #[derive(Clone, Debug, Default)]
@@ -106,12 +107,12 @@ impl Meeting {
     ) -> Result<Meeting> {
         let (root, mut base) = (&records.root, records.load(id)?);
         let since =
-            if placement.is_replica { records.time_before(id) } else { records.time_of(id) };
+            if placement.is_replica { records.intact_until(id)? } else { records.time_of(id) };
         let taken_back = records.to_take_back(id)?;
         let theirs_before: Delta =
             taken_back.iter().map(|(key, _)| (key.clone(), base.get(key).cloned())).collect();
         // As part of the base they count as untouched, and so the source's versions replace them.
-        patch(&mut base, taken_back);
+        base.patch(taken_back);
         let meanwhile = Meanwhile::read(root, &base, since, resolution)?;
         let rewritten: BTreeSet<&Key> = theirs_before.iter().map(|(key, _)| key).collect();
         let top = RelPath::default();
@@ -129,13 +130,13 @@ impl Meeting {
             // With no base, what is missing is sent again, and what was edited is a conflict.
             let is_in_a_lost_repo =
                 |key: &Key| key.repo().is_some_and(|at| altered.contains(&GitKey::Format.of(at)));
-            base.retain(|key, _| !altered.contains(key) && !is_in_a_lost_repo(key));
+            base.retain(|key| !altered.contains(key) && !is_in_a_lost_repo(key));
             (meanwhile, listing_is_base) = (Meanwhile::default(), true);
         }
         let lacking =
             meanwhile.lacking().into_iter().chain(rewritten.into_iter().cloned()).collect();
-        let (mut assumed, takes_back) = (base.clone(), !theirs_before.is_empty());
-        patch(&mut assumed, theirs_before);
+        let takes_back = !theirs_before.is_empty();
+        let assumed = base.patched(theirs_before);
         let holdings = Holdings {
             base: (!listing_is_base).then(|| id.clone()),
             listing: if listing_is_base { assumed.clone() } else { Snapshot::new() },
@@ -155,7 +156,7 @@ impl Meeting {
         mut ours: Snapshot,
     ) -> Result<Meeting> {
         let histories = histories(root, &ours)?;
-        ours.retain(|key, _| matches!(key, Key::File(_)));
+        ours.retain(|key| matches!(key, Key::File(_)));
         let holdings = Holdings { listing: ours.clone(), histories, ..Holdings::default() };
         Ok(Meeting {
             kinship,
@@ -204,7 +205,7 @@ fn leftovers(mirror: &Path) -> Result<Snapshot> {
 /// The commits that `snapshot` names and this machine still has.
 fn histories(root: &Path, snapshot: &Snapshot) -> Result<BTreeMap<RelPath, History>> {
     let mut tips = BTreeMap::<&RelPath, Vec<String>>::new();
-    for (key, value) in snapshot {
+    for (key, value) in snapshot.iter() {
         if let Key::Git(at, GitKey::Ref(_) | GitKey::Stash) = key {
             tips.entry(at).or_default().extend(git::object_ids(value));
         }

@@ -22,13 +22,13 @@ use crate::error::{At, Error, Result};
 use crate::fingerprint::Fingerprint;
 use crate::git::{self, Origin, Repo, Setup};
 use crate::kept::Cause;
+use crate::parts::{FromGit, History, Holdings, Part};
 use crate::plan::{self, Meanwhile, Plan, Resolution, Sides, Signs};
-use crate::records::{Draft, Records};
+use crate::records::Records;
 use crate::remarks::Remarks;
-use crate::snapshot::{
-    Delta, FromGit, History, Holdings, Key, Part, RelPath, Snapshot, Value, diff, diff_at, patch,
-};
+use crate::snapshot::{Delta, Key, RelPath, Snapshot, Value, diff};
 use crate::staging::Staging;
+use crate::stored::Draft;
 use crate::{MAX_ENTRIES, disk};
 
 const MIRROR: &str = "folder";
@@ -209,7 +209,7 @@ impl Incoming {
 
     fn check_size(&self) -> Result<()> {
         let coming = self.delta.len() + self.from_git.len();
-        if self.base.len().max(coming + self.theirs.len()) > 2 * MAX_ENTRIES {
+        if self.base.size().max(coming + self.theirs.size()) > 2 * MAX_ENTRIES {
             return Err(Error::Invalid(format!("a folder of over {MAX_ENTRIES} entries")));
         }
         Ok(())
@@ -251,14 +251,15 @@ impl Incoming {
     }
 
     fn take_delta(&mut self, delta: Delta) -> Result<()> {
-        self.draft.append(&delta)?;
         let large = delta.len() > 1000;
         let first_round = std::mem::take(&mut self.first_round);
         let is_meeting = first_round && self.kinship == Kinship::FirstMeeting;
         let only_here = if is_meeting { self.files_missing_from(&delta) } else { Vec::new() };
         let replaced = self.large_files_replaced_by(&delta);
         self.touched.extend(delta.iter().map(|(key, _)| key.clone()));
-        self.their_fingerprint.patch(&mut self.theirs, delta);
+        self.theirs.patch(delta);
+        self.their_fingerprint = Fingerprint::of(&self.theirs);
+        self.draft.save(&self.theirs)?;
         self.drop_staged(replaced)?;
         if is_meeting {
             self.judge_kinship(only_here)?;
@@ -271,10 +272,14 @@ impl Incoming {
             for (at, _) in journal.git.iter().filter(|_| large) {
                 Repo::at(&at.under(&mirror)).map_or(Ok(()), |repo| repo.refresh())?;
             }
-            let applied = diff_at(&self.base, &self.theirs, &std::mem::take(&mut self.touched));
-            patch(&mut self.base, applied);
+            self.count_as_applied();
         }
         Ok(())
+    }
+
+    fn count_as_applied(&mut self) {
+        self.base = self.theirs.clone();
+        self.touched.clear();
     }
 
     /// Of the files that the source was told of, those that `delta` says it lacks.

@@ -216,7 +216,7 @@ mod tests {
         let file = |path: &str| Key::File(top.join(path.as_bytes()));
         let branch = |name: &str| GitKey::Ref(format!("refs/heads/{name}").into()).of(&top);
         let twins = |keys: [Key; 2]| {
-            let twins = twins_in(&keys.map(|key| (key, Value::Dir)).into())?;
+            let twins = twins_in(&Snapshot::from_iter(keys.map(|key| (key, Value::Dir))))?;
             Some(twins.map(|name| name.to_string()).join(" "))
         };
         assert_eq!(twins([file("Docs/a"), file("docs/b")]).unwrap(), "Docs docs");

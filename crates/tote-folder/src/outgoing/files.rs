@@ -12,7 +12,8 @@ use super::Outgoing;
 use crate::blocks::{self, Earlier, LARGE_BYTES, Outline};
 use crate::error::{At, Error, Result};
 use crate::git::{BlobCheck, indexed_in};
-use crate::snapshot::{Delta, FromGit, Key, Mode, Part, RelPath, Sink, Value};
+use crate::parts::{FromGit, Part, Sink};
+use crate::snapshot::{Delta, Key, Mode, RelPath, Value};
 use crate::{database, disk};
 
 /// A file as it was read for sending.

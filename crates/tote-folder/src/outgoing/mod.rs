@@ -14,13 +14,12 @@ use crate::error::{Error, Result};
 use crate::fingerprint::Fingerprint;
 use crate::git::{Repo, Setup};
 use crate::needs::bears_on_setup;
-use crate::records::{Draft, Records};
+use crate::parts::{FromGit, History, Holdings, Part, Sink};
+use crate::records::Records;
 use crate::remarks::MAX_NAMED;
 use crate::scan::{Includes, RuleFiles, Scan, Scanner};
-use crate::snapshot::{
-    Delta, FromGit, GitKey, History, Holdings, Key, Part, RelPath, Sink, Snapshot, Value, diff,
-    diff_at,
-};
+use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, diff, diff_at};
+use crate::stored::Draft;
 use crate::yielding::Yielding;
 
 const DELTA_ENTRIES: usize = 2000;
@@ -34,7 +33,6 @@ pub struct Outgoing {
     scanner: Scanner,
     /// What the target believes this folder to be.
     sent: Snapshot,
-    fingerprint: Fingerprint,
     /// Whether `sent` is a past state of this folder, rather than a listing of the target's own.
     sent_is_ours: bool,
     /// To send once, even if they have not changed.
@@ -48,10 +46,8 @@ pub struct Outgoing {
     setups: Option<(Vec<Setup>, RuleFiles)>,
     setups_sent: Vec<Setup>,
     draft: Option<Draft>,
-    /// The checkpoint that has all of `sent`, if one has.
-    on_record_as: Option<String>,
-    /// The base that `sent` was loaded from, until anything is sent.
-    loaded_from: Option<String>,
+    /// The last checkpoint has all of `sent`.
+    is_on_record: bool,
     last: Option<Scan>,
     /// Where `last` may differ from `sent`.
     unsent: BTreeSet<Key>,
@@ -80,7 +76,7 @@ impl Outgoing {
         held: Holdings,
     ) -> Result<Outgoing> {
         let scanner = Scanner::new(&records, includes)?.watching();
-        Outgoing::with_scanner(id, records, scanner, held, None)
+        Outgoing::with_scanner(id, records, scanner, held)
     }
 
     /// Sends nothing, so that [`Outgoing::has_changed`] counts from now. Only a restart may follow.
@@ -90,16 +86,16 @@ impl Outgoing {
         Ok(())
     }
 
-    /// Begins again for a target that now has `held`, and hashes only the files that have changed.
+    /// Begins again for a target that now has `held`, and looks only at what has changed.
     pub fn restart(mut self, id: &str, held: Holdings) -> Result<Outgoing> {
         let spare = Scanner::new(&self.records, &Includes::default())?;
         let scanner = std::mem::replace(&mut self.scanner, spare);
-        let is_in_step =
-            held.base.is_some() && [&self.on_record_as, &self.loaded_from].contains(&&held.base);
-        let base = is_in_step.then(|| std::mem::take(&mut self.sent));
-        let mut next = Outgoing::with_scanner(id, self.records.clone(), scanner, held, base)?;
-        if is_in_step {
-            (next.last, next.unsent) = (self.last.take(), std::mem::take(&mut self.unsent));
+        let mut next = Outgoing::with_scanner(id, self.records.clone(), scanner, held)?;
+        let known_alike = self.sent_is_ours && next.sent_is_ours;
+        if let Some(last) = self.last.take().filter(|_| known_alike) {
+            next.scanner.note_as_known(self.sent.differences(&next.sent).map(|(key, ..)| key));
+            next.unsent = diff(&next.sent, &last.snapshot).into_iter().map(|(k, _)| k).collect();
+            next.last = Some(last);
         }
         Ok(next)
     }
@@ -128,27 +124,26 @@ impl Outgoing {
     }
 
     fn count_as_sent(&mut self, delta: Delta) {
-        self.loaded_from = None;
         if !delta.is_empty() {
-            self.on_record_as = None;
+            self.is_on_record = false;
         }
-        self.fingerprint.patch(&mut self.sent, delta);
+        self.sent.patch(delta);
+        if let Some(last) = &mut self.last {
+            last.snapshot.share_bulk_with(&self.sent);
+        }
         self.unsent.clear();
         self.lacking.clear();
     }
 
-    /// `base` is the snapshot that `held` names, if that is at hand.
     fn with_scanner(
         id: &str,
         records: Records,
         scanner: Scanner,
         held: Holdings,
-        base: Option<Snapshot>,
     ) -> Result<Outgoing> {
-        let sent = match (base, &held.base) {
-            (Some(base), _) => base,
-            (None, Some(id)) => records.load(id)?,
-            (None, None) => held.listing,
+        let sent = match &held.base {
+            Some(id) => records.load(id)?,
+            None => held.listing,
         };
         Ok(Outgoing {
             id: id.to_owned(),
@@ -157,7 +152,6 @@ impl Outgoing {
             next_whole_scan: Instant::now() + WHOLE_SCAN_EVERY,
             unsent: BTreeSet::new(),
             old_place: OldPlace::new(&records.root, &held.root),
-            fingerprint: Fingerprint::of(&sent),
             sent_is_ours: held.base.is_some() || held.listing_is_base,
             large_held: held.large_files.into_iter().collect(),
             sent,
@@ -168,8 +162,7 @@ impl Outgoing {
             setups: None,
             setups_sent: Vec::new(),
             draft: None,
-            on_record_as: None,
-            loaded_from: held.base,
+            is_on_record: false,
             records,
         })
     }
@@ -292,23 +285,22 @@ impl Outgoing {
             return Err(Error::Unsupported(format!("{} is gone", self.records.root.display())));
         }
         send_manifest(&delta, &from_git, sink)?;
-        let draft = match &mut self.draft {
-            Some(draft) => draft,
-            none => none.insert(self.records.draft(&self.id, &self.sent)?),
-        };
-        draft.append(&delta)?;
 
         self.old_place.look_in_entries(&delta);
         self.records.note_old_places(self.old_place.take_names())?;
         let last = self.last.as_ref().expect("it has looked");
         let remarks = self.records.remarks(last, &delta, is_first)?;
         if has_new_setups || remarks.has_news() {
-            self.on_record_as = None;
+            self.is_on_record = false;
         }
         self.count_as_sent(delta);
         self.sent_is_ours = true;
-        if self.on_record_as.is_none() {
-            self.records.note_state(self.fingerprint)?;
+        match &mut self.draft {
+            Some(draft) => draft.save(&self.sent)?,
+            none => *none = Some(self.records.draft(&self.id, &self.sent)?),
+        }
+        if !self.is_on_record {
+            self.records.note_state(Fingerprint::of(&self.sent))?;
         }
         round.warnings = remarks.warnings();
         sink(Part::End(remarks))?;
@@ -318,18 +310,18 @@ impl Outgoing {
     /// Puts what has been sent on record as the snapshot `id`, and goes on. False, with nothing
     /// done, if the last checkpoint has it all.
     pub fn checkpoint(&mut self, id: &str) -> Result<bool> {
-        if self.on_record_as.is_some() {
+        if self.is_on_record {
             return Ok(false);
         }
-        self.records.draft_checkpoint(&self.id, id)?;
+        self.records.draft_checkpoint(&self.id, id, &self.sent)?;
         self.records.confirm(id)?;
-        self.on_record_as = Some(id.to_owned());
+        self.is_on_record = true;
         Ok(true)
     }
 }
 
 impl Records {
-    /// A target with nothing but the newest snapshot. A file that is as that has it is not hashed.
+    /// A target with nothing but the newest snapshot.
     pub fn newest_as_held(&self) -> Holdings {
         Holdings { base: self.base_ids().into_iter().next(), ..Holdings::default() }
     }

@@ -8,7 +8,8 @@ use super::Outgoing;
 use crate::disk;
 use crate::error::{At, Result};
 use crate::git::{Packing, Repo, Setup, format_of, object_ids};
-use crate::snapshot::{Delta, GitKey, Key, Part, RelPath, Sink};
+use crate::parts::{Part, Sink};
+use crate::snapshot::{Delta, GitKey, Key, RelPath};
 
 impl Outgoing {
     /// Returns the blobs that the target can now build files from.

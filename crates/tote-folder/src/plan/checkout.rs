@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use super::{Changes, Planner, Resolution};
 use crate::error::{Error, Result};
 use crate::git::Repo;
-use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, patch};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Checkout {
@@ -105,7 +105,7 @@ impl Planner<'_> {
                 && is_in_history(&repo, ours.commit.as_ref(), chats.commit.as_ref())?
             {
                 self.follow(at, Some(&ours), changes)?;
-                patch(self.base.to_mut(), vec![(branch, ours.commit)]);
+                self.base.to_mut().patch(vec![(branch, ours.commit)]);
             }
             return Ok(());
         }
@@ -159,7 +159,7 @@ impl Planner<'_> {
         let theirs = |(key, _): &(Key, _)| (key.clone(), self.sides.theirs.get(key).cloned());
         changes.extend(detour.iter().map(theirs));
         self.following.insert(at.clone());
-        patch(self.base.to_mut(), detour.clone());
+        self.base.to_mut().patch(detour.clone());
         Ok(())
     }
 

@@ -1,16 +1,19 @@
 //! What was done to the target's folder since the base. It is read once, long before the pause.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
 use std::path::Path;
+
+use rustix::fs::{AtFlags, statat};
+use rustix::io::Errno;
 
 use super::checkout::Checkout;
 use super::{Plan, Resolution};
-use crate::error::Result;
+use crate::error::{At, Result};
 use crate::git::Repo;
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
 use crate::yielding::Yielding;
-use crate::{disk, jujutsu, links};
+use crate::{disk, jujutsu, links, parallel};
 
 #[derive(Default)]
 pub(crate) struct Meanwhile {
@@ -35,19 +38,8 @@ impl Meanwhile {
         recorded: i64,
         resolution: Resolution,
     ) -> Result<Meanwhile> {
-        let mut meanwhile = Meanwhile::default();
-        for (path, value) in files_in(base, &RelPath::default()) {
-            let full = path.under(root);
-            let same = match disk::stat(&full) {
-                Ok(None) => *value == Value::Dir,
-                Ok(Some(meta)) if meta.ctime() >= recorded => {
-                    let expected = links::local(value.clone(), root);
-                    disk::read(&full, &meta).is_ok_and(|now| now == Some(expected))
-                }
-                Ok(Some(_)) | Err(_) => true,
-            };
-            meanwhile.changed.extend((!same).then(|| Key::File(path.clone())));
-        }
+        let changed = changed_files(root, base, recorded)?;
+        let mut meanwhile = Meanwhile { changed, ..Meanwhile::default() };
         let overruled = matches!(resolution, Resolution::Merge | Resolution::Theirs);
         for at in repos_in(base) {
             let Some(repo) = Repo::at(&at.under(root)) else {
@@ -169,4 +161,28 @@ impl Meanwhile {
             .map(Key::to_string)
             .collect()
     }
+}
+
+/// Reads only those of the base's files that have been touched since it was `recorded`.
+fn changed_files(root: &Path, base: &Snapshot, recorded: i64) -> Result<BTreeSet<Key>> {
+    // In a large folder, to follow the way to it for each file would take much of the time.
+    let folder = File::open(root).at(root)?;
+    let has_changed = |&(path, value): &(&RelPath, &Value)| match statat(
+        &folder,
+        path.as_path(),
+        AtFlags::SYMLINK_NOFOLLOW,
+    ) {
+        Err(Errno::NOENT | Errno::NOTDIR) => *value != Value::Dir,
+        Ok(stat) if stat.st_ctime >= recorded => {
+            let expected = links::local(value.clone(), root);
+            !disk::value_at(&path.under(root)).is_ok_and(|now| now == Some(expected))
+        }
+        Ok(_) | Err(_) => false,
+    };
+    let files = Vec::from_iter(files_in(base, &RelPath::default()));
+    let judged = files.iter().zip(parallel::map(&files, has_changed));
+    Ok(judged
+        .filter(|(_, is_it)| *is_it)
+        .map(|((path, _), _)| Key::File((*path).clone()))
+        .collect())
 }

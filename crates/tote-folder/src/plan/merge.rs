@@ -11,7 +11,7 @@ use super::repo::keeping_ref;
 use super::{Changes, Planner};
 use crate::error::Result;
 use crate::git::{Index, Merge, Repo};
-use crate::snapshot::{GitKey, IndexEntry, Key, Mode, RelPath, Value, patch};
+use crate::snapshot::{GitKey, IndexEntry, Key, Mode, RelPath, Value};
 
 const SYMLINK: u32 = 0o120000;
 
@@ -128,7 +128,7 @@ impl Planner<'_> {
     /// Has `key` go from `ours` to `new`, with no conflict.
     fn force(&mut self, key: Key, ours: Option<Value>, new: Option<Value>, changes: &mut Changes) {
         self.contested.remove(&key);
-        patch(self.base.to_mut(), vec![(key.clone(), ours)]);
+        self.base.to_mut().patch(vec![(key.clone(), ours)]);
         changes.insert(key, new);
     }
 

@@ -11,7 +11,7 @@ use crate::snapshot::{GitKey, Key, Snapshot, Value, repos_in};
 
 /// Whatever this checkout could get back from its own commits.
 pub(crate) fn clean_part(root: &Path, ours: &Snapshot) -> Result<Snapshot> {
-    let mut clean = Snapshot::new();
+    let mut clean = Vec::new();
     for (key, _) in ours.iter().filter(|(key, _)| matches!(key, Key::Git(_, GitKey::Format))) {
         let Key::Git(at, _) = key else { continue };
         let Some(repo) = Repo::at(&at.under(root)) else { continue };
@@ -34,7 +34,7 @@ pub(crate) fn clean_part(root: &Path, ours: &Snapshot) -> Result<Snapshot> {
             keep(head);
         }
     }
-    Ok(clean)
+    Ok(Snapshot::from_iter(clean))
 }
 
 /// A clean checkout stands in for a base only against another copy of the same history. Against
@@ -51,7 +51,7 @@ pub(crate) fn drop_unrelated(root: &Path, base: &mut Snapshot, theirs: &Snapshot
             _ => false,
         };
         any_related |= related;
-        base.retain(|key, _| {
+        base.retain(|key| {
             related
                 || match key {
                     Key::File(path) => path.strip(&at).is_none(),

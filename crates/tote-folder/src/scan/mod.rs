@@ -2,21 +2,25 @@
 //! includes.
 
 mod ignored;
+mod memory;
 mod repository;
 mod rescan;
 mod rules;
 mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use ignored::{Findings, Ignored};
+use memory::Memory;
+pub use memory::forget_old_scans;
 use repository::RepoCache;
+use rescan::News;
 pub(crate) use rules::{RuleFile, RuleFiles, RuleSource};
 pub use verdict::Includes;
 use verdict::{Exceptions, Scope, Standing, Verdict};
@@ -26,40 +30,32 @@ use crate::error::{At, Error, Result};
 use crate::git::{self, Repo};
 use crate::records::Records;
 use crate::snapshot::{
-    Key, RelPath, Snapshot, Value, files_in, is_dot_git, repo_entries, repos_in,
+    Builder, Key, RelPath, Snapshot, Value, files_in, is_dot_git, repo_entries, repos_in,
 };
 use crate::spelling::Spellings;
 use crate::watch::Watcher;
-use crate::{MAX_ENTRIES, MAX_FILE_BYTES, database, jujutsu, links};
+use crate::{MAX_ENTRIES, MAX_FILE_BYTES, database, jujutsu, links, parallel};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp([i64; 7]);
+/// So many files are hashed together.
+const BATCH: usize = 8192;
 
-impl Stamp {
-    fn of(meta: &Metadata) -> Stamp {
-        let (size, inode, mode) = (meta.size() as i64, meta.ino() as i64, meta.mode().into());
-        Stamp([meta.ctime(), meta.ctime_nsec(), meta.mtime(), meta.mtime_nsec(), size, inode, mode])
-    }
+/// A folder's entries, in the order of their names.
+type Entries = [(OsString, DirEntry)];
 
-    /// A file can change again within its clock's tick and keep its stamp, so a fresh one proves
-    /// nothing later.
-    fn settled(self, now: i64) -> Option<Stamp> {
-        (now - self.0[0] > 2).then_some(self)
-    }
-}
-
-/// Remembers hashes between scans.
 pub(crate) struct Scanner {
     root: PathBuf,
     /// None for a folder of tote's own, of which nothing is remembered.
     records: Option<Records>,
     exceptions: Exceptions,
-    files: HashMap<RelPath, (Stamp, Value)>,
+    /// None until it is first needed.
+    memory: Option<Memory>,
     repos: HashMap<RelPath, RepoCache>,
     spellings: Spellings,
     max_entries: usize,
     /// With each watched folder, what its entries inherit.
     watched: Option<(Watcher, HashMap<RelPath, Scope>)>,
+    /// The next rescan looks at these too.
+    newly_known: News,
 }
 
 pub(crate) struct Scan {
@@ -77,8 +73,10 @@ struct Walk<'a> {
     reads_content: bool,
     /// In Unix seconds.
     began: i64,
-    found: Vec<(Key, Value)>,
+    found: Builder,
     unread: Vec<(RelPath, Metadata)>,
+    /// How many files could not be read after all.
+    failed: usize,
     left_behind: Vec<String>,
     /// What stays though no rule names it.
     held_back: Vec<String>,
@@ -90,39 +88,44 @@ struct Walk<'a> {
 
 impl Scanner {
     pub(crate) fn new(records: &Records, includes: &Includes) -> Result<Scanner> {
-        Ok(Scanner { records: Some(records.clone()), ..Scanner::at(&records.root, includes)? })
+        Scanner::at(&records.root, Some(records.clone()), includes)
     }
 
     /// For a folder that tote is building, in which nothing is ignored.
     pub(crate) fn of_everything_in(root: &Path) -> Result<Scanner> {
-        Scanner::at(root, &Includes { files: vec!["*".into()], worktrees: Vec::new() })
+        Scanner::at(root, None, &Includes { files: vec!["*".into()], worktrees: Vec::new() })
     }
 
-    fn at(root: &Path, includes: &Includes) -> Result<Scanner> {
+    fn at(root: &Path, records: Option<Records>, includes: &Includes) -> Result<Scanner> {
         Ok(Scanner {
             root: root.to_owned(),
-            records: None,
+            records,
             exceptions: Exceptions::new(root, includes)?,
-            files: HashMap::new(),
+            memory: None,
             repos: HashMap::new(),
             spellings: Spellings::default(),
             max_entries: MAX_ENTRIES,
             watched: None,
+            newly_known: News::new(),
         })
     }
 
     /// A path in `known` that is ignored or unreadable keeps its value there: that is no deletion.
     pub(crate) fn scan(&mut self, known: &Snapshot) -> Result<Scan> {
-        let walk = self.begin(known)?;
-        self.walk_all(walk)
+        let walk = Walk { found: Builder::like(known), ..self.begin(known)? };
+        let scan = self.walk_all(walk)?;
+        self.memory().forget_all_but(&scan.snapshot);
+        self.memory().known = known.clone();
+        Ok(scan)
     }
 
-    /// A write through a memory map leaves the stamp as it is until the page has been written back,
-    /// which takes about half a minute.
+    /// The next scan then finds what has been written through a memory map.
     pub(crate) fn forget_recent_hashes(&mut self) {
-        const WRITTEN_BACK_WITHIN_SECONDS: i64 = 90;
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-        self.files.retain(|_, (stamp, _)| now - stamp.0[0] > WRITTEN_BACK_WITHIN_SECONDS);
+        self.memory().forget_recent_hashes();
+    }
+
+    fn memory(&mut self) -> &mut Memory {
+        self.memory.get_or_insert_with(|| Memory::of(&self.root))
     }
 
     /// Only puts on record what is ignored.
@@ -143,8 +146,9 @@ impl Scanner {
             ignored: self.records.as_ref().map(Records::note).transpose()?.unwrap_or_default(),
             reads_content: true,
             began: now.as_secs() as i64,
-            found: Vec::new(),
+            found: Builder::default(),
             unread: Vec::new(),
+            failed: 0,
             left_behind: Vec::new(),
             held_back: Vec::new(),
             withheld: Vec::new(),
@@ -176,23 +180,26 @@ impl Scanner {
     }
 
     /// Hashes the files whose stamps were new.
-    fn finish(&mut self, mut walk: Walk) -> Scan {
+    fn read_files(&mut self, walk: &mut Walk) {
         let unread = std::mem::take(&mut walk.unread);
-        let read = in_parallel(&unread, |(path, meta)| disk::read(&self.on_disk(path), meta));
+        let read = parallel::map(&unread, |(path, meta)| disk::read(&self.on_disk(path), meta));
         for ((path, meta), value) in unread.into_iter().zip(read) {
+            walk.failed += usize::from(!matches!(value, Ok(Some(_))));
             match value {
                 Ok(Some(value)) => {
-                    if let Some(stamp) = Stamp::of(&meta).settled(walk.began) {
-                        self.files.insert(path.clone(), (stamp, value.clone()));
-                    }
-                    walk.found.push((Key::File(path), value));
+                    self.memory().note(&path, &meta, &value, walk.began);
+                    walk.found.push(Key::File(path), value);
                 }
                 Err(e) if e.kind() == ErrorKind::NotFound => {}
-                Ok(None) | Err(_) => self.pass_over(&path, &mut walk),
+                Ok(None) | Err(_) => self.pass_over(&path, walk),
             }
         }
+    }
+
+    fn finish(&mut self, mut walk: Walk) -> Scan {
+        self.read_files(&mut walk);
         Scan {
-            snapshot: BTreeMap::from_iter(walk.found),
+            snapshot: walk.found.finish(),
             left_behind: walk.left_behind.into_iter().collect(),
             withheld: walk.withheld.into_iter().collect(),
             rules: walk.rules,
@@ -204,7 +211,7 @@ impl Scanner {
         if let Some((watcher, _)) = &mut self.watched {
             watcher.add(&path, Some(folder.clone()));
         }
-        let entries = match fs::read_dir(&path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        let entries = match entries_of(&path) {
             Ok(entries) => entries,
             Err(e) if folder.is_root() => return Err(e).at(&path),
             Err(e) if e.kind() == ErrorKind::NotFound => return Ok(()),
@@ -228,8 +235,7 @@ impl Scanner {
             scopes.insert(folder.clone(), scope.for_later());
         }
         let before = walk.count();
-        for entry in &entries {
-            let name = entry.file_name();
+        for (name, entry) in &entries {
             if !is_dot_git(name.as_bytes()) && name != STAGE_NAME {
                 let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
                 let path = self.path_of(folder, name.as_bytes(), &scope)?;
@@ -237,7 +243,7 @@ impl Scanner {
             }
         }
         if walk.count() == before && !folder.is_root() && is_wanted {
-            walk.found.push((Key::File(folder.clone()), Value::Dir));
+            walk.found.push(Key::File(folder.clone()), Value::Dir);
         }
         if walk.count() > self.max_entries {
             let problem = format!("the folder has over {} entries", self.max_entries);
@@ -250,7 +256,7 @@ impl Scanner {
     fn read_rules(
         &mut self,
         folder: &RelPath,
-        entries: &[DirEntry],
+        entries: &Entries,
         scope: &mut Scope,
         walk: &mut Walk,
     ) -> Result<()> {
@@ -325,24 +331,27 @@ impl Scanner {
         } else if !walk.reads_content {
             return Ok(());
         }
-        match (metadata(), self.files.get(&path)) {
-            (Ok(meta), _) if meta.len() > MAX_FILE_BYTES => {
+        match metadata() {
+            Ok(meta) if meta.len() > MAX_FILE_BYTES => {
                 let problem = format!("{path} is larger than {} GiB", MAX_FILE_BYTES >> 30);
                 return Err(Error::Unsupported(problem));
             }
-            (Ok(meta), _) if meta.len() == 0 && database.is_some() && !scope.tracks(&path) => {}
+            Ok(meta) if meta.len() == 0 && database.is_some() && !scope.tracks(&path) => {}
             // With another target, a tracked link would be an edit that nobody has made.
-            (Ok(meta), _) if meta.is_symlink() && !scope.tracks(&path) => {
+            Ok(meta) if meta.is_symlink() && !scope.tracks(&path) => {
                 if let Ok(Some(link)) = disk::read(&self.on_disk(&path), &meta) {
-                    walk.found.push((Key::File(path), links::portable(link, &self.root)));
+                    walk.found.push(Key::File(path), links::portable(link, &self.root));
                 }
             }
-            (Ok(meta), Some((stamp, value))) if *stamp == Stamp::of(&meta) => {
-                walk.found.push((Key::File(path), value.clone()));
-            }
-            (Ok(meta), _) => walk.unread.push((path, meta)),
-            (Err(e), _) if e.kind() == ErrorKind::NotFound => {}
-            (Err(_), _) => self.pass_over(&path, walk),
+            Ok(meta) => match self.memory().value_of(&path, &meta) {
+                Some(value) => walk.found.push(Key::File(path), value),
+                None => walk.unread.push((path, meta)),
+            },
+            Err(e) if e.kind() == ErrorKind::NotFound => {}
+            Err(_) => self.pass_over(&path, walk),
+        }
+        if walk.unread.len() == BATCH {
+            self.read_files(walk);
         }
         Ok(())
     }
@@ -357,7 +366,7 @@ impl Scanner {
             !is_dir && on_disk() == Some(links::local((*known).clone(), &self.root))
         };
         if let Some(known) = walk.known.get(&key).filter(is_as_known) {
-            return walk.found.push((key, known.clone()));
+            return walk.found.push(key, known.clone());
         }
         let name = format!("{path}{}", if is_dir { "/" } else { "" });
         walk.held_back.extend((standing == Standing::HeldBack).then(|| name.clone()));
@@ -372,13 +381,13 @@ impl Scanner {
 
     /// Copies what is known of `path` and of all below it, unless that is seen to be gone.
     fn keep_as_known(&self, path: &RelPath, walk: &mut Walk) {
-        let (known, before) = (walk.known, walk.found.len());
+        let (known, before) = (walk.known, walk.found.count());
         let may_exist = |path: &RelPath| !matches!(disk::stat(&self.on_disk(path)), Ok(None));
         let itself = known.get(&Key::File(path.clone())).map(|value| (path, value));
         for (file, value) in files_in(known, path).chain(itself) {
             walk.found.extend(may_exist(file).then(|| (Key::File(file.clone()), value.clone())));
         }
-        if walk.found.len() == before {
+        if walk.found.count() == before {
             return;
         }
         for at in repos_in(known) {
@@ -391,6 +400,14 @@ impl Scanner {
     }
 }
 
+impl Drop for Scanner {
+    fn drop(&mut self) {
+        if let Some(memory) = self.memory.take().filter(|_| self.records.is_some()) {
+            memory.keep_for(&self.root);
+        }
+    }
+}
+
 impl Scan {
     pub(crate) fn withholds(&self, path: &RelPath) -> bool {
         self.withheld.iter().any(|withheld| path.is_within(withheld))
@@ -399,23 +416,19 @@ impl Scan {
 
 impl Walk<'_> {
     fn count(&self) -> usize {
-        self.found.len() + self.unread.len()
+        self.found.count() + self.unread.len() + self.failed
     }
 }
 
-fn has(entries: &[DirEntry], name: &str) -> bool {
-    entries.iter().any(|entry| entry.file_name() == name)
+fn entries_of(folder: &Path) -> io::Result<Box<Entries>> {
+    let named = fs::read_dir(folder)?.map(|entry| entry.map(|entry| (entry.file_name(), entry)));
+    let mut entries: Box<Entries> = named.collect::<io::Result<_>>()?;
+    entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    Ok(entries)
 }
 
-fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
-    std::thread::scope(|scope| {
-        let work = &work;
-        let share = |items| scope.spawn(move || <[T]>::iter(items).map(work).collect::<Vec<R>>());
-        let shares: Vec<_> =
-            items.chunks(items.len().div_ceil(threads).max(64)).map(share).collect();
-        shares.into_iter().flat_map(|share| share.join().expect("reading does not panic")).collect()
-    })
+fn has(entries: &Entries, name: &str) -> bool {
+    entries.binary_search_by_key(&OsStr::new(name), |(name, _)| name).is_ok()
 }
 
 #[cfg(test)]
@@ -425,8 +438,8 @@ mod tests {
     #[test]
     fn a_folder_is_refused_one_entry_past_the_limit() {
         let folder = tempfile::tempdir().unwrap();
-        let mut scanner =
-            Scanner { max_entries: 2, ..Scanner::of_everything_in(folder.path()).unwrap() };
+        let mut scanner = Scanner::of_everything_in(folder.path()).unwrap();
+        scanner.max_entries = 2;
         let accepted = ["a", "b", "c"].map(|name| {
             fs::write(folder.path().join(name), "").unwrap();
             scanner.scan(&Snapshot::new()).is_ok()

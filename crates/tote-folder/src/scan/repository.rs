@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bstr::{BString, ByteSlice};
 
+use super::memory::Stamp;
 use super::rules::{RuleFile, RuleSource};
 use super::verdict::Scope;
-use super::{Scanner, Stamp, Walk};
+use super::{Scanner, Walk};
 use crate::error::Result;
 use crate::git::{Config, Index, Repo};
-use crate::snapshot::{GitKey, Key, RelPath, Value};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value};
 use crate::{disk, spelling};
 
 /// Rules that were lost longer ago than so many commits, switches or resets are not looked for.
@@ -19,7 +20,6 @@ const REFLOG_DEPTH: usize = 20;
 /// What is slow to find out about a repository.
 #[derive(Default)]
 pub(super) struct RepoCache {
-    index: Option<(Stamp, Arc<Index>)>,
     composes_names: bool,
     /// The index's files and folders, by their paths in lower case. It is filled when first needed.
     by_lower_case: Option<HashMap<String, RelPath>>,
@@ -43,18 +43,9 @@ impl Scanner {
             }
         }
         let config = Config::of(repo)?;
-        let cache = self.repos.entry(at.clone()).or_default();
-        cache.composes_names = config.is_true("core.precomposeunicode");
-        // git replaces the index by renaming, so its stamp changes with its inode.
-        let stamp = disk::stat(&repo.dirs()?.own.join("index"))?.as_ref().map(Stamp::of);
-        let index = match &cache.index {
-            Some((known, index)) if Some(*known) == stamp => index.clone(),
-            Some(_) | None => {
-                cache.by_lower_case = None;
-                Arc::new(repo.index()?)
-            }
-        };
-        cache.index = stamp.map(|stamp| (stamp, index.clone()));
+        self.repos.entry(at.clone()).or_default().composes_names =
+            config.is_true("core.precomposeunicode");
+        let index = self.index_of(at, repo, walk.known)?;
 
         // A survey looks into the stashes too, for what they would bring back.
         let mut state = repo.state_with(&config)?;
@@ -74,6 +65,26 @@ impl Scanner {
         scope.repo = Some((at.clone(), index));
         scope.ignores_case = rules.ignores_case;
         Ok(rules)
+    }
+
+    fn index_of(&mut self, at: &RelPath, repo: &Repo, known: &Snapshot) -> Result<Arc<Index>> {
+        // git replaces the index by renaming, so its stamp changes with its inode.
+        let stamp = disk::stat(&repo.dirs()?.own.join("index"))?.as_ref().map(Stamp::of);
+        let earlier = self.memory().indexes.remove(at).filter(|(then, _)| Some(*then) == stamp);
+        let as_known =
+            |path: &RelPath| match known.get_key_value(&GitKey::Index(path.clone()).of(at))? {
+                (Key::Git(_, GitKey::Index(path)), value) => Some((path, value)),
+                _ => None,
+            };
+        let index = match earlier {
+            Some((_, index)) => index,
+            None => {
+                self.repos.entry(at.clone()).or_default().by_lower_case = None;
+                Arc::new(repo.index_sharing(as_known)?)
+            }
+        };
+        self.memory().indexes.extend(stamp.map(|stamp| (at.clone(), (stamp, index.clone()))));
+        Ok(index)
     }
 
     /// The user's own ignore file, and the setting that names it, are where no watcher looks.

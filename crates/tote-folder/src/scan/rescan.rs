@@ -11,12 +11,25 @@ use crate::spelling;
 use crate::watch::Watcher;
 
 /// The folder and the name of each entry that has changed.
-type News = BTreeSet<(RelPath, Vec<u8>)>;
+pub(super) type News = BTreeSet<(RelPath, Vec<u8>)>;
 
 impl Scanner {
     /// Makes [`Scanner::rescan`] possible.
-    pub(crate) fn watching(self) -> Scanner {
-        Scanner { watched: Some((Watcher::new(), HashMap::new())), ..self }
+    pub(crate) fn watching(mut self) -> Scanner {
+        self.watched = Some((Watcher::new(), HashMap::new()));
+        self
+    }
+
+    /// What is known has changed at these keys, which bears on what a scan makes of a path that it
+    /// leaves behind.
+    pub(crate) fn note_as_known<'k>(&mut self, keys: impl Iterator<Item = &'k Key>) {
+        self.newly_known.extend(keys.map(|key| match key {
+            Key::File(path) => {
+                let (folder, name) = path.split_name();
+                (folder, name.to_vec())
+            }
+            Key::Git(at, _) => (at.clone(), b".git".to_vec()),
+        }));
     }
 
     /// Returns the keys that may have changed. None if it takes a whole scan.
@@ -46,11 +59,10 @@ impl Scanner {
         }
         self.put_on_record(&mut walk, false)?;
         let found = self.finish(walk);
-        for key in &stale {
-            last.snapshot.remove(key);
-        }
+        let gone = stale.iter().map(|key| (key.clone(), None));
+        let present = found.snapshot.iter().map(|(key, value)| (key.clone(), Some(value.clone())));
+        last.snapshot.patch(gone.chain(present).collect());
         stale.extend(found.snapshot.keys().cloned());
-        last.snapshot.extend(found.snapshot);
         last.left_behind.extend(found.left_behind);
         last.withheld.extend(found.withheld);
         for (folder, _) in changes.iter().rev().filter(|(folder, _)| !folder.is_root()) {
@@ -63,16 +75,18 @@ impl Scanner {
 
     /// True only if a scan would find what the last one did, or else an event is on its way.
     pub(crate) fn has_heard_nothing(&self) -> bool {
-        self.watched.as_ref().is_some_and(|(watcher, _)| watcher.has_heard_nothing())
+        self.newly_known.is_empty()
+            && self.watched.as_ref().is_some_and(|(watcher, _)| watcher.has_heard_nothing())
     }
 
     /// None unless the watcher has seen everything.
     pub(super) fn news(&mut self) -> Option<News> {
-        let (changes, is_whole) = self.watched.as_mut()?.0.changes();
+        let (mut changes, is_whole) = self.watched.as_mut()?.0.changes();
         // A write through a memory map may leave the stamp as it was.
         for (folder, name) in &changes {
-            self.files.remove(&folder.join(name));
+            self.memory().forget(&folder.join(name));
         }
+        changes.append(&mut self.newly_known);
         is_whole.then_some(changes)
     }
 
