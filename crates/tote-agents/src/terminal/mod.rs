@@ -5,6 +5,8 @@ mod hook;
 mod keyboard;
 mod pane_dir;
 mod preflight;
+#[cfg(test)]
+mod replays;
 mod requests;
 mod screen;
 mod tmux;
