@@ -81,7 +81,8 @@ impl Host {
         Ok(host)
     }
 
-    fn new(launch: &Launch) -> (Host, Ports, oneshot::Receiver<()>) {
+    /// For a task of the caller's own, which gets the ports, and hears of the agent's release.
+    pub fn new(launch: &Launch) -> (Host, Ports, oneshot::Receiver<()>) {
         let (orders, their_orders) = mpsc::unbounded_channel();
         let (their_reports, reports) = mpsc::channel(REPORT_BACKLOG);
         let (release, released) = oneshot::channel();

@@ -32,7 +32,7 @@ pub use host::Host;
 pub use meter::{Meter, SessionFiles};
 pub use past::{Past, Rank};
 pub use platform::{shed_brand, uptime};
-pub use ports::{Launch, Open, Report};
+pub use ports::{Launch, Open, Order, Ports, Report};
 pub use profile::{Agent, Custom, Place, Versions, older};
 pub use rules::{Additions, COPY_DATE, Gathered, Listing, Received, Rules, Site, personal_files};
 pub use terminal::{

@@ -49,7 +49,7 @@ impl From<Fact> for Report {
     }
 }
 
-pub(crate) enum Order {
+pub enum Order {
     /// Answer whether the agent could work here, before there is a session for it.
     Check(oneshot::Sender<Result<(), Failure>>),
     Open(Open),
@@ -59,7 +59,7 @@ pub(crate) enum Order {
 }
 
 /// A host task's ends of its channels.
-pub(crate) struct Ports {
+pub struct Ports {
     pub orders: mpsc::UnboundedReceiver<Order>,
     pub reports: mpsc::Sender<Report>,
 }

@@ -17,12 +17,13 @@ use tote_provision::Build;
 use tote_rpc::api::{Restart, Surroundings};
 use tote_rpc::{Code, Context, Result};
 
-use crate::chats::{self, Here, Start};
+use crate::chats::{self, Here};
 use crate::home::Home;
 use crate::homecoming::Homecomings;
 use crate::landing::decision::settle_journals;
 use crate::links::Links;
 use crate::moves::Moves;
+use crate::outside::{Start, System};
 use crate::pools::Pools;
 use crate::replicas::shared::Replicas;
 use crate::replicas::upkeep;
@@ -61,35 +62,15 @@ async fn serve(
     // Never closed: the next daemon must not start before this process is gone.
     std::mem::forget(lock(&home).await?);
     let (end, mut ends) = mpsc::channel(1);
-    let here = Here::open(home, start, build).await?;
-    let links = Arc::new(Links::load(&here.store).await?);
-    let pools = Pools::load(&here, &links).await?;
-    let replicas = Arc::<Replicas>::default();
-    let services = Arc::new_cyclic(|services| Services {
-        moves: Moves::new(&here, &links, &pools, &replicas),
-        standbys: Standbys::new(&here, &links, &pools, &replicas),
-        covers: Covers::new(&here, &replicas),
-        replicas: replicas.clone(),
-        web: Web::new(&here, server::connector(services.clone())),
-        end,
-        here: here.clone(),
-        links,
-        pools,
-    });
+    let program = std::env::current_exe().context("finding the tote program")?;
+    let system = Arc::new(System { start, program: program.clone() });
+    let here = Here::open(home, system, program, build).await?;
+    let services = assemble(here.clone(), end).await?;
     let mut terminate = signal(SignalKind::terminate()).context("signals")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("signals")?;
     let mut leave = signal(SignalKind::user_defined1()).context("signals")?;
     let listener = listen(&here.home)?;
-    settle_journals(&here, &replicas).await?;
-    chats::recover(&here, inherited).await?;
-    services.web.resume().await;
-    services.moves.resume().await?;
-    services.covers.resume();
-    services.standbys.resume();
-    tokio::spawn(Homecomings::new(&services.standbys, &services.moves).run());
-    tokio::spawn(upkeep::expire_for_ever(here.clone(), replicas));
-    tokio::spawn(upkeep::forget_scans_for_ever());
-    tokio::spawn(services.pools.clone().remove_empty_members_for_ever());
+    resume(&services, inherited).await?;
     tracing::info!("tote {} is serving {}", here.build, here.home.state.display());
 
     let end = loop {
@@ -121,6 +102,43 @@ async fn serve(
     }
     chats::stop_agents(&here).await;
     here.store.checkpoint().await
+}
+
+/// `end` hears when a request asks the daemon to end.
+pub(crate) async fn assemble(here: Arc<Here>, end: mpsc::Sender<End>) -> Result<Arc<Services>> {
+    let links = Arc::new(Links::load(&here.store, &here.outside).await?);
+    let pools = Pools::load(&here, &links).await?;
+    let replicas = Arc::<Replicas>::default();
+    Ok(Arc::new_cyclic(|services| Services {
+        moves: Moves::new(&here, &links, &pools, &replicas),
+        standbys: Standbys::new(&here, &links, &pools, &replicas),
+        covers: Covers::new(&here, &replicas),
+        web: Web::new(&here, server::connector(services.clone())),
+        replicas,
+        end,
+        here,
+        links,
+        pools,
+    }))
+}
+
+/// Takes up all that the last daemon left, and starts the work that no request asks for.
+pub(crate) async fn resume(
+    services: &Services,
+    inherited: BTreeMap<ChatId, Surroundings>,
+) -> Result<()> {
+    let Services { here, replicas, .. } = services;
+    settle_journals(here, replicas).await?;
+    chats::recover(here, inherited).await?;
+    services.web.resume().await;
+    services.moves.resume().await?;
+    services.covers.resume();
+    services.standbys.resume();
+    tokio::spawn(Homecomings::new(&services.standbys, &services.moves).run());
+    tokio::spawn(upkeep::expire_for_ever(here.clone(), replicas.clone()));
+    tokio::spawn(upkeep::forget_scans_for_ever());
+    tokio::spawn(services.pools.clone().remove_empty_members_for_ever());
+    Ok(())
 }
 
 /// The program goes first, so that no link starts another daemon.

@@ -4,11 +4,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::time::{sleep, timeout};
-use tote_agents::{StatusLine, Tree, uptime};
+use tokio::time::{Instant, sleep, timeout};
+use tote_agents::{StatusLine, Tree};
 use tote_core::standby::{Away, Homecoming};
 use tote_core::transfer::{Custody, Interrupt};
 use tote_core::{ChatId, Name, Status};
@@ -16,6 +16,7 @@ use tote_rpc::api::{self, ChatView, HERE, HomecomingView, Moved, OnConflict};
 use tote_rpc::{Code, Error, Result};
 
 use crate::chats::{Here, Slot, Summary, notice, will_pass};
+use crate::clock::uptime;
 use crate::links::Link;
 use crate::moves::Moves;
 use crate::protocol::{AskDoings, Doings};
@@ -134,7 +135,7 @@ impl WayHome {
             return self.stop_beside_its_fork(slot).await;
         }
         let asking = try_join_all(chats.iter().map(|slot| self.doings_of(slot)));
-        let (all, lid_is_shut) = tokio::join!(asking, tote_sleep::is_lid_shut());
+        let (all, lid_is_shut) = tokio::join!(asking, self.standbys.here.outside.is_lid_shut());
         let (all, lines): (Vec<Doings>, HashMap<_, _>) = all?.into_iter().unzip();
         self.lines = lines;
         let stays_for = self.rules.stays_for(&together(&all), lid_is_shut, uptime());

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// Each module uses only those in the rows above its own.
-const LAYERS: [&[&str]; 18] = [
-    &["platform"],
+const LAYERS: [&[&str]; 19] = [
+    &["clock", "platform"],
+    &["outside"],
     &["home"],
     &["failpoint"],
     &["config"],
@@ -55,7 +56,8 @@ fn layer_of(module: &str) -> Option<usize> {
 
 #[test]
 fn each_module_uses_only_those_before_it_and_no_driver_uses_another() {
-    for (path, text) in files().iter().filter(|(path, _)| path != &["lib"] && path != &["layers"]) {
+    let is_a_layer = |name: &str| !["lib", "layers", "in_process"].contains(&name);
+    for (path, text) in files().iter().filter(|(path, _)| is_a_layer(&path[0])) {
         let own = layer_of(&path[0]).unwrap_or_else(|| panic!("{path:?} is in no layer"));
         for used in named_after("crate::", text).filter(|used| *used != path[0]) {
             assert!(layer_of(used).is_none_or(|layer| layer < own), "{path:?} uses {used}");

@@ -4,16 +4,21 @@
 
 mod admit;
 mod chats;
+#[cfg_attr(test, path = "in_process/clock.rs")]
+mod clock;
 mod config;
 mod daemon;
 mod failpoint;
 mod home;
 mod homecoming;
+#[cfg(test)]
+mod in_process;
 mod landing;
 #[cfg(test)]
 mod layers;
 mod links;
 mod moves;
+mod outside;
 pub mod platform;
 mod pools;
 mod protocol;
@@ -29,17 +34,13 @@ mod web;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use chats::Start;
+use clock::now;
 pub use daemon::run;
 pub use home::Home;
-pub use links::{link_command, ssh};
+pub use outside::Start;
+pub use outside::dial::{link_command, ssh};
 pub use store::STORE_VERSION;
-use tote_core::Moment;
 use tote_rpc::{Context, Result};
-
-fn now() -> Moment {
-    std::time::SystemTime::now().into()
-}
 
 fn random_id<Id: From<u64>>() -> Id {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();

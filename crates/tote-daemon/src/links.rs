@@ -1,23 +1,21 @@
 //! Other machines, and the connections that we dial to them.
 
 use std::collections::BTreeMap;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncReadExt;
-use tokio::process::Command;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tote_agents::env::{self, Env};
 use tote_core::{ChatId, MachineId, Name, Status};
 use tote_link::Connection;
 use tote_rpc::api::{ChatView, Identity, List, RemoveCopy, Route};
-use tote_rpc::{Client, Code, Context, Error, Reason, Result};
+use tote_rpc::{Client, Code, Context, Result};
 
 use crate::lock;
+use crate::outside::Outside;
 use crate::store::Store;
 use crate::store::tables::Table;
 
@@ -25,17 +23,10 @@ const MACHINES: Table<Machine> = Table::named("machines");
 const MAX_COPIES_TO_REMOVE: usize = 1000;
 /// `rm` does not hang on a machine that is off, which loses its copy at the next connection.
 const REMOVE_WAIT: Duration = Duration::from_secs(2);
-
-/// A shell's exit status for a program that it cannot find.
-const NOT_FOUND: i32 = 127;
-const DIAL_WAIT: Duration = Duration::from_secs(30);
 /// A link that nothing has asked for in this time is closed, so that an idle daemon sends nothing.
 const UNUSED_FOR: Duration = Duration::from_secs(60);
 /// `ls` should not hang on a machine that is off.
 const LIST_WAIT: Duration = Duration::from_secs(5);
-/// For a command that has failed to connect to say why.
-const LAST_WORDS_WAIT: Duration = Duration::from_secs(1);
-const STDERR_KEPT_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Machine {
@@ -54,6 +45,7 @@ type Dial = Shared<BoxFuture<'static, Result<(Connection, Identity)>>>;
 
 pub(crate) struct Link {
     store: Store,
+    outside: Arc<dyn Outside>,
     machine: Mutex<Machine>,
     /// Of the latest local client, for its ssh agent.
     env: Arc<Mutex<Option<Env>>>,
@@ -63,15 +55,17 @@ pub(crate) struct Link {
 
 pub(crate) struct Links {
     store: Store,
+    outside: Arc<dyn Outside>,
     env: Arc<Mutex<Option<Env>>>,
     by_name: Mutex<BTreeMap<Name, Arc<Link>>>,
     added: watch::Sender<()>,
 }
 
 impl Links {
-    pub(crate) async fn load(store: &Store) -> Result<Links> {
+    pub(crate) async fn load(store: &Store, outside: &Arc<dyn Outside>) -> Result<Links> {
         let links = Links {
             store: store.clone(),
+            outside: outside.clone(),
             env: Arc::default(),
             by_name: Mutex::default(),
             added: watch::Sender::default(),
@@ -86,6 +80,7 @@ impl Links {
         let name = machine.name.clone();
         let link = Arc::new(Link {
             store: self.store.clone(),
+            outside: self.outside.clone(),
             machine: machine.into(),
             env: self.env.clone(),
             dial: Mutex::new(connection.map(|live| std::future::ready(Ok(live)).boxed().shared())),
@@ -130,7 +125,8 @@ impl Links {
 
     /// Adds the machine if it answers. A name that exists gets the new route.
     pub(crate) async fn add(&self, me: &MachineId, name: Name, route: Route) -> Result<Arc<Link>> {
-        let (connection, identity) = dial(&name, &route, self.client_env()).await?;
+        let (connection, identity) =
+            self.outside.dial(name.clone(), route.clone(), self.client_env()).await?;
         if identity.id == *me {
             return Err(Code::Usage
                 .error(format!("{name} is this very daemon"))
@@ -202,7 +198,7 @@ impl Link {
 
     async fn dial_again(self: Arc<Self>) -> Result<(Connection, Identity)> {
         let (name, env) = (self.name(), lock(&self.env).clone());
-        let (connection, identity) = dial(&name, &self.route(), env).await?;
+        let (connection, identity) = self.outside.dial(name.clone(), self.route(), env).await?;
         // ONE-OWNER: a machine that has lost its ledger cannot say what landed on the old one.
         if identity.id != self.id() {
             let hint = format!("if it was set up afresh, run `tote machine add {name} …` again");
@@ -304,109 +300,4 @@ impl Link {
         }
         Ok(chats)
     }
-}
-
-/// Runs a script over ssh, whatever the login shell and its PATH. Fish and csh read some characters
-/// inside quotes, so it must be one line with no `'`, `\` or `!`.
-fn remote_command(script: &str) -> String {
-    format!("sh -c '{}'", tote_provision::with_path(script))
-}
-
-/// ssh keeps the first value that it is given, so the user's `options` win over `ours`.
-pub fn ssh(target: &str, options: &[String], ours: &[&str], script: &str) -> std::process::Command {
-    let mut command = std::process::Command::new("ssh");
-    command.args(options).args(ours).args([
-        "-oConnectTimeout=10",
-        "-oClearAllForwardings=yes",
-        "-oRemoteCommand=none",
-        // A shared master that this starts would otherwise outlive its network, and hang later
-        // dials.
-        "-oServerAliveInterval=10",
-        "-oServerAliveCountMax=3",
-    ]);
-    command.args(["--", target, &remote_command(script)]);
-    command
-}
-
-/// What runs `tote link` on another machine, with its input and output piped.
-pub fn link_command(route: &Route, env: Env) -> Command {
-    let mut command = command(route);
-    // TOTE_HOME is about this machine, and would send a `--command` straight back here.
-    command.env_clear().envs(env).env_remove("TOTE_HOME").process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    command
-}
-
-fn command(route: &Route) -> Command {
-    match route {
-        Route::Ssh { target, options } => {
-            ssh(target, options, &["-T", "-oBatchMode=yes", "-oForwardAgent=no"], "exec tote link")
-                .into()
-        }
-        Route::Command(line) => {
-            let mut shell = Command::new("sh");
-            shell.args(["-c", line]);
-            shell
-        }
-    }
-}
-
-async fn dial(name: &Name, route: &Route, env: Option<Env>) -> Result<(Connection, Identity)> {
-    let mut command = link_command(route, env.unwrap_or_else(env::current));
-    let mut child =
-        command.spawn().map_err(|cause| unreachable(name, route, &cause.to_string()))?;
-    let (Some(stdin), Some(stdout), Some(mut stderr)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
-        unreachable!("they are piped")
-    };
-    let complaint = tokio::spawn(async move {
-        let mut text = Vec::new();
-        let _ = (&mut stderr).take(STDERR_KEPT_BYTES).read_to_end(&mut text).await;
-        tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
-        String::from_utf8_lossy(&text).trim().to_owned()
-    });
-    let answer = timeout(DIAL_WAIT, Connection::dial(stdout, stdin)).await;
-    match answer.unwrap_or_else(|_| Err(Code::Unreachable.error("it did not answer within 30 s"))) {
-        Ok((connection, identity)) => {
-            let link = connection.control.downgrade();
-            tokio::spawn(async move {
-                link.closed().await;
-                drop(child);
-            });
-            Ok((connection, identity))
-        }
-        Err(error) if error.code == Code::Unreachable => {
-            let status = timeout(LAST_WORDS_WAIT, child.wait()).await.ok().and_then(Result::ok);
-            drop(child);
-            let said = timeout(LAST_WORDS_WAIT, complaint).await.ok().and_then(Result::ok);
-            let why = said.filter(|said| !said.is_empty()).unwrap_or(error.message);
-            // A `--command` may as well lack some other program.
-            if status.and_then(|status| status.code()) == Some(NOT_FOUND)
-                && matches!(route, Route::Ssh { .. })
-            {
-                return Err(Code::Unreachable
-                    .error(format!("{name} has no tote on its PATH"))
-                    .hint("`tote machine add` with --yes installs it")
-                    .because(Reason::NeedsSetup));
-            }
-            Err(unreachable(name, route, &why))
-        }
-        Err(error) if error.code == Code::Refused => Err(Code::Refused
-            .error(format!("{name} has another version of tote: {error}"))
-            .hint(format!("`tote machine setup {name}` gives it this one, and cuts no turn there"))
-            .because(Reason::NeedsSetup)),
-        Err(error) => Err(Error { message: format!("{name}: {error}"), ..error }),
-    }
-}
-
-fn unreachable(name: &Name, route: &Route, why: &str) -> Error {
-    let hint = match route {
-        Route::Ssh { target, .. } => format!(
-            "check that `ssh {target} true` works without asking anything; `ssh-add` loads a \
-             key's passphrase"
-        ),
-        Route::Command(_) => "check that the command runs `tote link` there".to_owned(),
-    };
-    Code::Unreachable.error(format!("cannot reach {name}: {why}")).hint(hint)
 }

@@ -47,7 +47,7 @@ pub(crate) fn connector(services: Weak<Services>) -> Connector {
     })
 }
 
-async fn serve(
+pub(crate) async fn serve(
     services: Arc<Services>,
     from: impl AsyncRead + Send + Unpin + 'static,
     mut to: impl AsyncWrite + Send + Unpin + 'static,

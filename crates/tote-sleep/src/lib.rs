@@ -24,7 +24,8 @@ pub struct Delay {
 }
 
 impl Delay {
-    fn new() -> (Delay, oneshot::Receiver<()>) {
+    /// The receiver hears when it is dropped.
+    pub fn new() -> (Delay, oneshot::Receiver<()>) {
         let (held, dropped) = oneshot::channel();
         (Delay { _until_dropped: held }, dropped)
     }

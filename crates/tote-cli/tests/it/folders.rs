@@ -47,26 +47,6 @@ fn included_files_travel_and_the_folder_remembers_them() {
 }
 
 #[test]
-fn included_files_that_are_made_there_come_home() {
-    let (laptop, _server) = pair();
-    laptop.sh("echo data/ > .gitignore; mkdir data; touch data/one");
-    laptop.tote("move c cloud --include data/");
-    laptop.ask("c", "run: touch data/two");
-    laptop.tote("move c here");
-    assert_eq!(laptop.sh("ls data"), "one\ntwo\n");
-}
-
-#[test]
-fn the_user_and_the_agent_hear_what_was_changed_at_home_meanwhile() {
-    let (laptop, _server) = pair();
-    laptop.sh("touch notes other");
-    laptop.tote("move c cloud");
-    laptop.sh("rm notes");
-    assert_has(&laptop.tote("move c here")["warnings"], "meanwhile, and kept so: notes");
-    assert_has(laptop.ask("c", "recall:"), "so look again: notes");
-}
-
-#[test]
 fn a_chat_in_a_subfolder_returns_to_that_subfolder_or_not_at_all() {
     let (laptop, server) = pair();
     laptop
@@ -149,4 +129,24 @@ fn a_moved_agent_cannot_reach_the_folder_that_it_left() {
     laptop.tote("move c cloud");
     laptop.ask("c", &format!("run: ls -d {} > seen", laptop.project.display()));
     assert_eq!(server.read("seen").is_empty(), server.has_its_own_disk());
+}
+
+#[test]
+fn what_a_person_reads_when_a_folder_is_refused() {
+    let (laptop, server) = pair();
+    server.configure(crate::NOTICES);
+    let said = |line| laptop.run(line).stderr.replace(&*server.home.to_string_lossy(), "[server]");
+    laptop.write("notes", "mine");
+    server.write("other", "");
+    insta::assert_snapshot!(said("move c cloud"), @r"
+    error: [server]/project is an unrelated folder, with files of its own
+      other
+    hint: choose another folder with --cwd, --no-sync for no files, or --on-conflict merge to blend
+    ");
+    server.sh("mv other notes");
+    insta::assert_snapshot!(said("move c cloud"), @r"
+    error: some files were changed on both machines, so nothing was copied
+      notes
+    hint: settle them with --on-conflict merge, source or target
+    ");
 }

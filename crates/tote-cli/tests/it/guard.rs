@@ -133,30 +133,6 @@ fn a_link_cannot_use_the_far_machines_own_links() {
 }
 
 #[test]
-fn a_fetched_chat_gets_no_wider_policy_or_mode_than_it_left_with() {
-    let (laptop, server) = pair();
-    laptop.tote("set c --policy reads --mode plan");
-    laptop.tote("move c cloud");
-    server.tote("set c --policy all --mode yolo");
-    assert_has(&laptop.tote("move c here")["warnings"], "its policy is reads here");
-    let chat = laptop.tote("show c");
-    assert_eq!([&chat["policy"], &chat["mode"]], ["reads", "plan"]);
-}
-
-#[test]
-fn a_push_is_held_to_the_receivers_roots_and_policy() {
-    let (laptop, server) = pair();
-    server.configure("[receive]\nroots = ['~/allowed']\nmax_policy = 'edits'");
-    server.sh("mkdir ~/allowed; ln -s ~ ~/allowed/out");
-    laptop.tote("set c --policy all");
-    for flags in ["", "--cwd '~/allowed/out/x'"] {
-        assert_has(laptop.fails(1, &format!("move c cloud {flags}")), "outside `receive.roots`");
-    }
-    assert_has(laptop.fails(1, "move c cloud --cwd '~/allowed/x'"), "no policy above edits");
-    laptop.tote("move c cloud --cwd '~/allowed/x' --policy edits");
-}
-
-#[test]
 fn a_fetch_that_changes_what_runs_unasked_needs_trust() {
     let (laptop, server) = pair();
     laptop.sh("git init -q; for n in 1 2; do git commit -q --allow-empty -m $n; done");

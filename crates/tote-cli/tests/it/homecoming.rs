@@ -237,17 +237,3 @@ fn a_frozen_ui_says_why_and_one_key_works_on_here() {
     laptop.tote("wait c");
     assert_eq!(laptop.tote("last c")["reply"], "through");
 }
-
-#[test]
-fn a_policy_that_was_only_for_the_standby_ends_at_home_with_no_notice() {
-    let (laptop, server, _link) = pair_with_standby(SOON);
-    laptop.tote("standby c cloud --policy all");
-    start_turn(&laptop);
-    sleep_until_taken_over(&laptop, &server);
-    assert_eq!(laptop.tote("show c")["policy"], "all");
-    open_gate(&server);
-    await_home(&laptop);
-    assert_eq!(laptop.tote("show c")["policy"], "ask");
-    laptop.ask("c", "say: hello");
-    assert!(!laptop.read("~/notices").contains("its policy is"));
-}

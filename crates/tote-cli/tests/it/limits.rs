@@ -30,15 +30,6 @@ fn a_line_has_64_mib_and_the_connection_outlives_a_longer_one() {
 }
 
 #[test]
-fn a_queue_has_1000_prompts() {
-    let laptop = laptop();
-    start_turn(&laptop);
-    let mut client = laptop.connect();
-    (0..1000).for_each(|_| drop(client.call("send", json!({"chat": "c", "text": "x"})).unwrap()));
-    assert_has(laptop.fails(1, "send c x"), "the queue is full");
-}
-
-#[test]
 fn a_machine_has_10000_chats() {
     let laptop = laptop();
     laptop.tote("daemon stop");

@@ -214,18 +214,6 @@ fn move_all_takes_every_busy_chat() {
 }
 
 #[test]
-fn a_chat_goes_from_one_far_machine_to_another() {
-    let ((laptop, server), other) = (pair(), machine("other"));
-    laptop.add_machine("other", &other.link_command());
-    laptop.tote("move c cloud");
-    laptop.ask("c", "run: echo far > file");
-    laptop.tote("move c other");
-    assert_eq!((other.read("file"), server.tote("ls")), ("far\n".into(), json!([])));
-    laptop.tote("move c here");
-    assert_eq!(laptop.read("file"), "far\n");
-}
-
-#[test]
 fn on_arrival_runs_in_a_new_folder_before_the_turn_goes_on() {
     let (laptop, server) = pair();
     server.configure("[receive]\non_arrival = ['sh', '-c', 'echo installed >> ~/order']");

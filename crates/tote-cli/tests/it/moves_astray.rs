@@ -1,13 +1,9 @@
 //! Moves that nobody watches, that wait, or whose machines go quiet.
 
-use std::time::Duration;
-
 use serde_json::json;
 use tote_testkit::{Fate, Machine, until};
 
-use crate::{
-    GATE, NOTICES, assert_has, await_notice, linked_pair, machine, open_gate, start_turn, text,
-};
+use crate::{NOTICES, assert_has, await_notice, linked_pair, start_turn, text};
 
 /// Its caller leaves once it waits for the turn.
 fn start_waiting_move(laptop: &Machine) {
@@ -17,32 +13,6 @@ fn start_waiting_move(laptop: &Machine) {
     until("the copy", || {
         client.call("move_progress", id.clone()).unwrap()["phase"] == "waiting_for_safe_point"
     });
-}
-
-#[test]
-fn a_chat_is_found_past_a_machine_that_it_has_left_and_that_is_down() {
-    let ((laptop, _server, link), other) = (linked_pair(), machine("other"));
-    laptop.add_machine("other", &other.link_command());
-    laptop.sh("tote move c cloud; tote move c other");
-    link.take_down();
-    until("the link to be down", || laptop.tote("machine ls")[0]["identity"].is_null());
-    assert_eq!(laptop.ask("c", "say: found"), "found");
-    assert_has(laptop.fails(1, "move c here --take-back"), "is not lost");
-}
-
-#[test]
-fn a_link_that_hangs_during_the_wait_leaves_the_chat_here_and_the_user_is_told() {
-    let (laptop, _server, link) = linked_pair();
-    laptop.configure(r#"notify_command = ["sh", "-c", "echo $0 >> ~/notices"]"#);
-    // Longer than a wait after which the source seals at once.
-    laptop.queue("c", "p", &format!("{GATE}; sleep 3"));
-    laptop.pid_in("~/tool.pid");
-    start_waiting_move(&laptop);
-    link.set_round_trip(Duration::from_secs(600));
-    open_gate(&laptop);
-    until("the notice", || laptop.read("~/notices").contains("c did not move"));
-    assert_has(laptop.log("c").field("warning", "text").concat(), "stopped answering");
-    assert_eq!(laptop.ask("c", "say: still here"), "still here");
 }
 
 #[test]
@@ -112,15 +82,4 @@ fn an_original_that_is_fetched_after_a_take_back_is_reported_as_held() {
     let run = laptop.run("move cloud:c here --interrupt");
     assert_has(run.stderr, "`tote queue c-2 resume`");
     assert!(run.stdout.contains("c-2 is here") && !run.stdout.contains("goes on"));
-}
-
-#[test]
-fn a_chat_that_was_removed_there_can_be_taken_back() {
-    let (laptop, server, _link) = linked_pair();
-    laptop.tote("move c cloud");
-    server.tote("rm c");
-    for line in ["send c hello", "move c here"] {
-        assert_has(laptop.fails(1, line), "no known one has it");
-    }
-    laptop.tote("move c here --take-back");
 }

@@ -161,6 +161,22 @@ fn one_line_of_config_covers_every_chat_and_chats_of_a_folder_go_together() {
 }
 
 #[test]
+fn a_folders_standby_serves_its_forks_its_worktrees_and_chats_that_come_after_the_last() {
+    let (laptop, _server) = crate::pair();
+    let standby_of = |chat| laptop.tote(&format!("show {chat}"))["standby"]["machine"].take();
+    laptop.sh("git init -q; git commit -q --allow-empty -m first; tote new d");
+    assert_eq!(laptop.tote("standby . cloud")["chats"].as_array().unwrap().len(), 2);
+    laptop.sh("tote fork c forked; tote new tree --worktree");
+    assert_eq!(["forked", "tree"].map(standby_of), ["cloud", "cloud"]);
+
+    laptop.sh("tote rm c d forked; tote daemon restart; tote new later");
+    assert_eq!(standby_of("later"), "cloud");
+
+    laptop.sh("tote rm later; tote standby . off; tote new last");
+    assert_eq!(["last", "tree"].map(standby_of), [json!(null), json!(null)]);
+}
+
+#[test]
 fn a_standby_that_would_meet_a_login_or_a_conflict_is_refused_and_nothing_changes() {
     let (laptop, server, _link) = linked_pair();
     server.configure_agent("", &["tote", "scripted-agent", "--signed-out"]);
@@ -177,41 +193,6 @@ fn a_standby_that_would_meet_a_login_or_a_conflict_is_refused_and_nothing_change
     laptop.fails(4, "standby c nowhere");
     laptop.tote("standby c cloud --cwd '~/other'");
     assert_eq!(server.read("~/other/file"), "ours");
-}
-
-#[test]
-fn the_checks_are_made_again_when_a_setting_changes() {
-    let (laptop, server, _link) = pair_with_standby("");
-    server.configure("receive.max_policy = 'edits'");
-    start_turn(&laptop);
-    laptop.await_cover("c");
-    laptop.tote("set c --policy all");
-    until("the cover to end", || {
-        laptop.run("ls").stdout.contains("uncovered: cloud takes no policy above edits")
-    });
-    laptop.tote("set c --policy edits");
-    laptop.await_cover("c");
-}
-
-#[test]
-fn a_covered_chat_moves_as_any_other_and_is_covered_again_at_home() {
-    let (laptop, server, _link) = pair_with_standby("");
-    let attic = crate::machine("attic");
-    laptop.add_machine("attic", &attic.link_command());
-    start_turn(&laptop);
-    for machine in ["cloud", "attic"] {
-        laptop.await_cover("c");
-        laptop.write(machine, "");
-        laptop.tote(&format!("move c {machine} --interrupt"));
-        until("the replica to go", || {
-            server.tote("ls").as_array().unwrap().iter().all(|chat| chat["replica"] == false)
-        });
-        laptop.tote("move c here --interrupt");
-    }
-    laptop.await_cover("c");
-    assert!(server.path("attic").exists());
-    laptop.tote("rm c");
-    assert_eq!(server.tote("ls"), json!([]));
 }
 
 #[test]

@@ -49,19 +49,6 @@ fn a_frozen_chat_thaws_when_its_standby_answers_without_having_taken_over() {
 }
 
 #[test]
-fn an_idle_chat_works_with_its_standby_down_and_is_covered_once_that_is_back() {
-    let (laptop, _server, link) = pair_with_standby(QUICK);
-    link.take_down();
-    assert_eq!(laptop.ask("c", "say: hello"), "hello");
-    start_turn(&laptop);
-    until("the reason to show", || {
-        laptop.run("ls").stdout.contains("uncovered: cannot reach cloud")
-    });
-    link.restore();
-    laptop.await_cover("c");
-}
-
-#[test]
 fn a_take_back_is_the_way_out_and_the_original_never_runs_beside_it() {
     let (laptop, server, link) = pair_with_standby(QUICK);
     let tool = start_turn(&laptop);
@@ -116,23 +103,6 @@ fn calls_after_the_last_checkpoint_are_named_and_leave_no_second_chat() {
 }
 
 #[test]
-fn a_takeover_that_cannot_land_bars_the_cover_and_says_so() {
-    for damage in ["cd; mv project elsewhere", "rm notes"] {
-        let (laptop, server, link) = pair_with_standby(QUICK);
-        laptop.write("notes", "mine");
-        start_turn(&laptop);
-        laptop.await_cover("c");
-        link.take_down();
-        server.sh(damage);
-        await_notice(&server, "c could not be taken over");
-        link.restore();
-        open_gate(&laptop);
-        laptop.tote("wait c");
-        assert_eq!(laptop.log("c").turns(), ["p completed"]);
-    }
-}
-
-#[test]
 fn a_replica_of_an_idle_chat_is_never_taken_over_and_can_be_taken_back() {
     let (laptop, server, _link) = pair_with_standby(QUICK);
     laptop.ask("c", "run: echo edit > file\nsay: plum");
@@ -167,51 +137,4 @@ fn a_power_cut_loses_no_acknowledged_prompt() {
 fn a_short_soak_of_takeovers_loses_no_prompt_and_no_file() {
     let tally = tote_testkit::takeovers(env!("CARGO_BIN_EXE_tote"), 2, 1);
     assert!(tally.prompts_acknowledged >= 8);
-}
-
-const WORK: &str =
-    "git init -q; echo 1 > tracked; git add .; git commit -qm first; echo mine > notes";
-
-#[test]
-fn what_is_deleted_from_the_standbys_copy_is_sent_again() {
-    let (laptop, server, _link) = pair_with_standby("standby.takeover_after = '1h'");
-    laptop.sh(WORK);
-    start_turn(&laptop);
-    let is_whole = || {
-        server.read("notes") == "mine\n"
-            && server.sh("cd; git -C project status --short 2>&1 || true") == "?? notes\n"
-    };
-    for tidying in ["git clean -fdq", "cd; mv project gone", "mv .git ~/git"] {
-        until("a whole copy", is_whole);
-        laptop.await_cover("c");
-        server.sh(tidying);
-    }
-    until("a whole copy", is_whole);
-    laptop.await_cover("c");
-}
-
-#[test]
-fn an_edit_of_the_standbys_copy_is_named_and_never_passes_for_the_chats_work() {
-    let (laptop, server, _link) = pair_with_standby("standby.takeover_after = '1h'");
-    laptop.sh(WORK);
-    start_turn(&laptop);
-    until("the copy", || server.read("notes") == "mine\n");
-    server.write("notes", "theirs\n");
-    let problem = || laptop.tote("show c")["standby"]["problem"].to_string();
-    until("the file to be named", || problem().contains("notes"));
-    assert_eq!([laptop.read("notes"), server.read("notes")], ["mine\n", "theirs\n"]);
-}
-
-#[test]
-fn a_chat_in_a_nested_repository_is_taken_over_though_the_outer_ones_checkpoint_wrote_there() {
-    let (laptop, server, link) = pair_with_standby(QUICK);
-    laptop.sh("git init -q sub; echo 1 > sub/s");
-    laptop.ask("c", "say: ready");
-    laptop.sh("tote new inner --cwd sub; tote standby inner cloud");
-    laptop.queue("inner", "p", GATE);
-    laptop.await_cover("inner");
-    laptop.ask("c", "run: echo 2 > sub/s");
-    until("the edit to be copied", || server.read("sub/s") == "2\n");
-    link.take_down();
-    server.await_owner("inner", "here");
 }

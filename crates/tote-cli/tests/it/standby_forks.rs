@@ -1,6 +1,5 @@
 //! One machine goes on from a copy, and the two meet again.
 
-use serde_json::json;
 use tote_testkit::{Machine, is_alive, until};
 
 use crate::homecoming::{SOON, await_home};
@@ -32,43 +31,6 @@ fn a_copy_that_has_worked_comes_home_in_place_of_a_chat_that_has_not() {
     assert_has(laptop.ask("c", "recall:"), "echo phone");
     start_turn(&laptop);
     laptop.await_cover("c");
-}
-
-#[test]
-fn a_copy_that_has_done_nothing_gives_way_and_the_next_takeover_works() {
-    let (laptop, server, link) = pair_with_standby(crate::standby::QUICK);
-    ask_and_await_the_replica(&laptop, "say: plum");
-    server.tote("move c here --take-back");
-    start_turn(&laptop);
-    laptop.await_cover("c");
-    link.take_down();
-    open_gate(&server);
-    server.await_owner("c", "here");
-    server.tote("wait c");
-    assert_eq!(
-        (names(&server), &server.tote("last c")["reply"]),
-        (vec!["c".into()], &json!("through"))
-    );
-}
-
-#[test]
-fn when_both_have_worked_the_copy_is_stopped_and_kept_with_its_files() {
-    let (laptop, server, link) = pair_with_standby(SOON);
-    ask_and_await_the_replica(&laptop, "say: plum");
-    link.take_down();
-    server.tote("move c here --take-back");
-    server.ask("c", "run: echo phone > file\nsay: edited");
-    let tool = start_turn(&server);
-    laptop.ask("c", "run: echo laptop > file");
-    link.restore();
-    laptop.ask("c", "say: back");
-
-    await_notice(&laptop, "where it is stopped and kept as c-away");
-    assert!(!is_alive(tool));
-    assert_eq!([laptop.read("file"), server.read("file")], ["laptop\n", "phone\n"]);
-    until("the way on", || {
-        laptop.tote("show c")["standby"]["problem"].to_string().contains("tote rm cloud:c-away")
-    });
 }
 
 #[test]

@@ -15,32 +15,6 @@ fn freezer_of(machine: &Machine) -> u64 {
 }
 
 #[test]
-fn a_change_that_no_record_tells_of_counts_as_lag_until_the_standby_has_it() {
-    let (laptop, server, link) = pair_with_standby(PATIENT);
-    start_turn(&laptop);
-    laptop.await_cover("c");
-    link.set_round_trip(Duration::from_secs(4));
-    laptop.write("built", "by a long tool");
-    until("the lag to show", || laptop.run("ls").stdout.contains("catching up with cloud"));
-    link.set_round_trip(Duration::ZERO);
-    laptop.await_cover("c");
-    assert_eq!(server.read("built"), "by a long tool");
-}
-
-#[test]
-fn many_chats_of_one_folder_catch_up_over_a_slow_link() {
-    let (laptop, _server, link) = pair_with_standby(PATIENT);
-    link.set_round_trip(Duration::from_millis(200));
-    laptop.sh("for n in $(seq 8); do tote new c$n; tote standby c$n cloud & done; wait");
-    start_turn(&laptop);
-    laptop.await_cover("c");
-    until("every replica to be current", || {
-        let chats = laptop.tote("ls");
-        chats.as_array().unwrap().iter().all(|chat| chat["standby"]["behindMs"] == 0)
-    });
-}
-
-#[test]
 fn a_write_that_no_watcher_hears_reaches_the_standby() {
     let (laptop, server, _link) = pair_with_standby(PATIENT);
     laptop.sh("echo old > linked; ln linked ~/outside; echo old > mapped");
@@ -106,19 +80,6 @@ fn a_stop_or_a_send_that_the_standby_lacks_fails_and_says_what_stands() {
     assert_eq!(sent.code, 6);
     assert_has(sent.stderr, "the prompt mine is queued here");
     assert_eq!(stops.map(|stop| Run::of(stop).code), [6, 6]);
-}
-
-#[test]
-fn a_prompt_that_the_standby_never_got_is_kept_in_a_fork() {
-    let (laptop, server, link) = pair_with_standby(QUICK);
-    start_turn(&laptop);
-    laptop.await_cover("c");
-    link.take_down();
-    laptop.fails(6, "send c --no-wait 'say: precious'");
-    server.await_owner("c", "here");
-    link.restore();
-    crate::await_notice(&laptop, "is in the chat c-unsent");
-    assert_has(laptop.run("log c-unsent --json").stdout, "precious");
 }
 
 #[test]

@@ -146,7 +146,7 @@ impl Here {
         let holder = self.holder(&marker);
         let launch =
             Launch { additions: additions.clone(), ..self.launch(chat, agent, env, cwd, marker) };
-        let mut host = Host::acp(launch, holder).await?;
+        let mut host = self.outside.start_acp(launch, holder).await?;
         match host.check().await {
             Ok(()) => Ok(host),
             Err(failure) => {

@@ -150,7 +150,9 @@ impl AgentTask {
                         Some(host) => host,
                         None => {
                             let marker = here.record_launch(id).await?;
-                            Host::acp(launch(marker.clone()), here.holder(&marker)).await?
+                            here.outside
+                                .start_acp(launch(marker.clone()), here.holder(&marker))
+                                .await?
                         }
                     };
                     host.open(open);

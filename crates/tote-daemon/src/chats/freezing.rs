@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use futures_util::future::join_all;
-use tote_agents::{Freezer, Marker, Root, Tree};
+use tote_agents::{Marker, Root, Tree};
 use tote_core::{ChatId, Uptime};
 use tote_rpc::{Context, Result};
 
 use super::{Here, Slot};
 use crate::lock;
+use crate::outside::Freezer;
 
 const FREEZE_WAIT: std::time::Duration = std::time::Duration::from_secs(5);
 
@@ -51,9 +52,8 @@ impl Launches {
 }
 
 impl Slot {
-    fn freezer(&self) -> Freezer {
-        let order = self.here.home.freezers().join(self.id.as_str());
-        Freezer::new(order, self.here.program.clone())
+    fn freezer(&self) -> Box<dyn Freezer> {
+        self.here.outside.freezer(self.here.home.freezers().join(self.id.as_str()))
     }
 
     /// Does nothing if the freezer knows it all.
@@ -108,7 +108,7 @@ pub(super) fn dismiss_stale_freezers(here: &Here) {
     let (orders, others): (Vec<_>, Vec<_>) =
         files.map(|file| file.path()).filter(is_stale).partition(|path| path.extension().is_none());
     for order in orders {
-        Freezer::new(order, here.program.clone()).dismiss();
+        here.outside.freezer(order).dismiss();
     }
     for path in others {
         let _ = std::fs::remove_file(path);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, broadcast};
 use tote_agents::Agent;
-use tote_agents::env::{self, Env};
+use tote_agents::env::Env;
 use tote_core::{ChatId, MachineId, Moment};
 use tote_folder::{Includes, Records};
 use tote_provision::Build;
@@ -17,18 +17,12 @@ use super::setup::Runs;
 use super::standby_choice::FolderChoices;
 use crate::config::ConfigFile;
 use crate::home::Home;
+use crate::outside::Outside;
 use crate::store::{Store, tables};
-
-/// Who started the daemon, which says whether its environment is fit for agents.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    FromShell,
-    /// By a link or a service manager.
-    Unattended,
-}
 
 pub(crate) struct Here {
     pub home: Home,
+    pub outside: Arc<dyn Outside>,
     pub id: MachineId,
     pub hostname: String,
     /// Found at the start: after an upgrade, the system names only the deleted file.
@@ -47,15 +41,18 @@ pub(crate) struct Here {
     pub(super) launches: Launches,
     pub(super) setups: Runs,
     user_home: PathBuf,
-    start: Start,
     env: Mutex<Option<Arc<Env>>>,
 }
 
 impl Here {
-    pub(crate) async fn open(home: Home, start: Start, build: Build) -> Result<Arc<Here>> {
+    pub(crate) async fn open(
+        home: Home,
+        outside: Arc<dyn Outside>,
+        program: PathBuf,
+        build: Build,
+    ) -> Result<Arc<Here>> {
         let store = Store::open(&home.store())?;
-        let program = std::env::current_exe().context("finding the tote program")?;
-        let user_home = env::home(&Env::new());
+        let user_home = outside.user_home();
         Ok(Arc::new(Here {
             user_home: user_home.canonicalize().unwrap_or(user_home),
             id: store.read(tables::identity).await?,
@@ -73,7 +70,7 @@ impl Here {
             build,
             home,
             store,
-            start,
+            outside,
         }))
     }
 
@@ -81,22 +78,15 @@ impl Here {
     pub(crate) async fn env(&self) -> Arc<Env> {
         let mut known = self.env.lock().await;
         if known.is_none() {
-            *known = Some(self.read_env().await);
+            *known = Some(Arc::new(self.outside.env().await));
         }
         known.clone().expect("it has been read")
     }
 
     /// Before a check of what can run here: Node or a key may have been added since the last.
     pub(crate) async fn renew_env(&self) {
-        let env = self.read_env().await;
+        let env = Arc::new(self.outside.env().await);
         *self.env.lock().await = Some(env);
-    }
-
-    async fn read_env(&self) -> Arc<Env> {
-        Arc::new(match self.start {
-            Start::FromShell => env::current(),
-            Start::Unattended => env::of_login_shell(&self.program).await,
-        })
     }
 
     /// What tells the user that a chat needs them. Empty if nothing can.

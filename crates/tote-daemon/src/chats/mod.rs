@@ -30,7 +30,6 @@ pub(crate) use agent::Spare;
 use agent::{LAUNCHES, Launched};
 pub(crate) use baseline::Since;
 pub(crate) use here::Here;
-pub use here::Start;
 pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};

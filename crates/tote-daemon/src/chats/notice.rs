@@ -1,6 +1,5 @@
 //! Telling a chat's owner that it needs them, by `notify_command` and by Web Push.
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,12 +9,11 @@ use tote_core::scene::{brief, plain, span};
 use tote_core::transcript::said;
 use tote_core::{ChatId, Event, Outcome, Record, ReleaseReason, Seq, Status};
 use tote_rpc::Result;
-use tote_rpc::api::{AccountView, ChatView};
+use tote_rpc::api::{AccountView, ChatView, Env};
 
 use super::{Here, Slot, push};
 use crate::store::tables;
 
-const COMMAND_WAIT: Duration = Duration::from_secs(30);
 const VIEWER_WAIT: Duration = Duration::from_secs(1);
 const FINISHED: &str = "has finished";
 const MAX_DETAIL_CHARS: usize = 300;
@@ -93,13 +91,10 @@ pub(crate) async fn send_with_account(
 }
 
 async fn run_command(here: &Here, message: String) {
-    let words = here.notify_command().await;
-    let Some((program, args)) = words.split_first() else { return };
-    let mut command = tokio::process::Command::new(program);
-    command.args(args).arg(message).stdin(Stdio::null()).kill_on_drop(true);
-    match tokio::time::timeout(COMMAND_WAIT, command.envs(&*here.env().await).status()).await {
-        Ok(Ok(status)) if status.success() => {}
-        outcome => tracing::warn!("notify_command failed: {outcome:?}"),
+    let mut words = here.notify_command().await;
+    if !words.is_empty() {
+        words.push(message);
+        here.outside.notify(words, Env::clone(&*here.env().await)).await;
     }
 }
 

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tote_agents::uptime;
 use tote_core::chat::Refusal;
 use tote_core::standby::{
     self, Cover, Covered, Owner, PendingAnswer, Progress, Stage, Standing, TakeoverOn,
@@ -15,6 +14,7 @@ use tote_rpc::{Code, Error, Result};
 
 use super::setup::Readiness;
 use super::{Here, Slot, Summary};
+use crate::clock::uptime;
 use crate::now;
 
 /// A restart of the daemon freezes a covered chat for about a round trip.

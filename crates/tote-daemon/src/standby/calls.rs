@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use tokio::time::sleep;
-use tote_agents::uptime;
 use tote_link::Connection;
 use tote_rpc::api::Request;
 use tote_rpc::{Error, Result};
 
 use crate::chats::will_pass;
+use crate::clock::uptime;
 
 /// A link that died with its network must be dialled again well before the chat freezes.
 const LINK_SILENCE: Duration = Duration::from_secs(10);

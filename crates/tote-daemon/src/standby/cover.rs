@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
-use tote_agents::uptime;
 use tote_core::chat::{Chat, Refusal};
 use tote_core::standby::{Cover, Covered, Exchange, Next, Progress};
 use tote_core::transfer::Unfit;
@@ -15,6 +14,7 @@ use tote_rpc::{Code, Error, Result};
 use super::calls::{call, rest_in_step, retry_delay};
 use super::replicator::Replicator;
 use crate::chats::{Slot, Summary};
+use crate::clock::uptime;
 use crate::links::Link;
 use crate::protocol::{AwaitClosing, CoverEnd, EndCover, Update, Updated};
 use crate::replicas::covers::drop_replica;

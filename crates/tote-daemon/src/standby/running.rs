@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use tote_agents::uptime;
 use tote_core::standby::{Progress, TakeoverOn};
 use tote_core::transfer::Custody;
 use tote_core::{Host, Name};
@@ -18,6 +17,7 @@ use super::calls::{call, retry_delay};
 use super::owner::Standbys;
 use super::replicator::Replicator;
 use crate::chats::{Replication, SetupCheck, Slot, Summary, Wish, will_pass};
+use crate::clock::uptime;
 use crate::protocol::CheckReplica;
 use crate::replicas::covers::drop_replica;
 use crate::{lock, now};

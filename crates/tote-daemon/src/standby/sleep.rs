@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering;
 
 use futures_util::future::{join_all, select_all, try_join_all};
 use tokio::sync::mpsc;
-use tote_agents::uptime;
 use tote_core::standby::{AtSleep, Sleeper, Stage, hand_over};
 use tote_rpc::Result;
 use tote_sleep::{GRACE, Power};
@@ -15,11 +14,12 @@ use super::cover::give_up;
 use super::owner::Standbys;
 use crate::blocking;
 use crate::chats::{Slot, Summary};
+use crate::clock::uptime;
 
 pub(super) async fn watch(standbys: Arc<Standbys>) {
     let ((events, mut power), listener) = (mpsc::channel(1), standbys.clone());
     tokio::spawn(async move {
-        if let Err(cause) = tote_sleep::watch(events).await {
+        if let Err(cause) = listener.here.outside.watch_power(events).await {
             listener.gets_no_notice_of_sleep.store(true, Ordering::Relaxed);
             tracing::info!("this machine gives no notice of sleep, so covers alone serve: {cause}");
         }

@@ -2,9 +2,9 @@
 //! notices.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tote_agents::StatusLine;
 use tote_rpc::api::ChatView;
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tote_agents::uptime;
 use tote_core::folder_use::FolderUse;
 use tote_core::scene::some_of;
 use tote_core::standby::{Cover, Reception, Renewal, Waits};
@@ -20,6 +19,7 @@ use super::held::find;
 use crate::admit::target::Target;
 use crate::admit::vet::vet_again;
 use crate::chats::{Here, notice};
+use crate::clock::uptime;
 use crate::landing::decision::{self, HeldReplica, TAKEOVERS, claim_to_change};
 use crate::protocol::{self, CoverEnd, Finished, Takeover, Updated};
 use crate::replicas::shared::Replicas;

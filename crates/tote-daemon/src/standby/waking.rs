@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::broadcast::error::RecvError;
-use tote_agents::uptime;
 use tote_core::ChatId;
 use tote_rpc::Result;
 
@@ -13,6 +12,7 @@ use super::calls::{call, retry_delay};
 use super::owner::Standbys;
 use super::sleep;
 use crate::chats::Summary;
+use crate::clock::uptime;
 use crate::links::Link;
 use crate::protocol::Awake;
 

@@ -13,7 +13,7 @@ use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
 use tote_rpc::{Code, Context, Error, Result};
 
-use crate::{blocking, lock};
+use crate::{blocking, clock, lock};
 
 /// `user_version` counts how many of these a store has had. Add to the end, and never edit one.
 const MIGRATIONS: [&str; 5] = [
@@ -77,7 +77,7 @@ impl Store {
     ) -> Result<()> {
         let (reply, outcome) = oneshot::channel();
         self.jobs.send((Box::new(work), reply)).context("the store")?;
-        outcome.await.context("the store")?
+        clock::answer_of_thread(outcome).await.ok_or("it has stopped").context("the store")?
     }
 
     /// Sets room aside on the disk for [`Store::write_at_any_cost`], unless that has been done.

@@ -1,7 +1,8 @@
 //! Both ends' checks, and the rounds of copying while the agent works.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tote_core::transfer::Answer;
 use tote_link::{Connection, Stream};
 use tote_replica::Carried;

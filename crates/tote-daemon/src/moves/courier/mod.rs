@@ -6,9 +6,10 @@ mod result;
 mod setup;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use tote_core::chat::Paused;
 use tote_core::transfer::{Answer, Courier, CourierStep};
 use tote_core::{MachineId, Name};

@@ -1,9 +1,9 @@
 //! From asking the source to pause until it has sealed.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tote_core::TransferId;
 use tote_core::chat::Refusal;
 use tote_core::transfer::Seal;
