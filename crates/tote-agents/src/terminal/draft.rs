@@ -10,6 +10,8 @@ use crate::Agent;
 use crate::env::Env;
 
 const MAX_ROWS: isize = 40;
+/// Under a composer. A dialog has more.
+const MAX_FOOTER_ROWS: usize = 4;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const COMPOSER_WAIT: Duration = Duration::from_secs(10);
 /// What the composer's first row begins with.
@@ -27,32 +29,59 @@ pub struct Draft {
 impl Agent {
     pub async fn draft_in(&self, pane: &api::Tmux, env: &Env) -> Option<Draft> {
         let Sight::Alive(screen) = Tmux::of(pane, env).look().await else { return None };
+        self.draft_on(screen, env)
+    }
+
+    pub(super) fn draft_on(&self, screen: Screen, env: &Env) -> Option<Draft> {
+        let screen = with_cursor_in_composer(screen);
         let text =
             (self.ui()?.composer(&screen, env) == Composer::Draft).then(|| text_on(&screen))?;
         let is_whole = !PLACEHOLDERS.iter().any(|placeholder| text.contains(placeholder));
         (!text.is_empty()).then_some(Draft { text, is_whole })
     }
 
-    /// Pastes it once the composer is there and empty, and presses no key.
+    /// Pastes it once the composer is there and empty, and presses no key. True once it shows.
     pub async fn restore_draft(&self, pane: &api::Tmux, env: &Env, text: &str) -> bool {
-        let (tmux, Some(ui)) = (Tmux::of(pane, env), self.ui()) else { return false };
-        let is_empty = |sight| match sight {
-            Sight::Alive(screen) => ui.composer(&screen, env) == Composer::Empty,
+        let tmux = Tmux::of(pane, env);
+        self.await_composer(&tmux, env, Composer::Empty).await
+            && tmux.paste(&tote_core::scene::plain(text)).await.is_ok()
+            && self.await_composer(&tmux, env, Composer::Draft).await
+    }
+
+    async fn await_composer(&self, tmux: &Tmux, env: &Env, wanted: Composer) -> bool {
+        let shows_it = |sight| match (sight, self.ui()) {
+            (Sight::Alive(screen), Some(ui)) => ui.composer(&screen, env) == wanted,
             _ => false,
         };
         let waiting = async {
-            while !is_empty(tmux.look().await) {
+            while !shows_it(tmux.look().await) {
                 tokio::time::sleep(LOOK_EVERY).await;
             }
         };
         tokio::time::timeout(COMPOSER_WAIT, waiting).await.is_ok()
-            && tmux.paste(&tote_core::scene::plain(text)).await.is_ok()
+    }
+}
+
+fn is_rule(row: &str) -> bool {
+    row.starts_with('─')
+}
+
+/// A UI that was frozen as it drew has its cursor anywhere, or hidden. Where the composer can be
+/// told by its sign and its two rules, this puts the cursor in its last row.
+fn with_cursor_in_composer(screen: Screen) -> Screen {
+    let rows = &screen.rows;
+    let mut rules = (0..rows.len()).rev().filter(|at| is_rule(&rows[*at]));
+    let (Some(below), Some(above)) = (rules.next(), rules.next()) else { return screen };
+    let footer = rows[below + 1..].iter().filter(|row| !row.trim().is_empty());
+    if rows[above + 1].starts_with(PROMPT_SIGNS) && footer.count() <= MAX_FOOTER_ROWS {
+        Screen { cursor: (0, below - 1), cursor_shown: true, ..screen }
+    } else {
+        screen
     }
 }
 
 /// The rows around the cursor. One that nearly fills the width has been wrapped, and ends no line.
 fn text_on(screen: &Screen) -> String {
-    let is_rule = |row: &str| row.starts_with('─');
     let is_first =
         |at: &isize| screen.row(*at).starts_with(PROMPT_SIGNS) || is_rule(screen.row(at - 1));
     let Some(first) = (-MAX_ROWS..=0).rev().find(is_first) else { return String::new() };

@@ -109,16 +109,37 @@ fn a_daemon_that_was_away_for_any_time_misses_nothing_and_repeats_nothing() {
     }
 }
 
+fn screens(agent: &str) -> impl Iterator<Item = (String, Screen)> {
+    recording(agent).into_iter().filter_map(|line| {
+        let Line::Screen { name, cursor, cursor_shown, captured } = line else { return None };
+        let rows = screen::rows(&captured);
+        Some((name, Screen { cursor, cursor_shown, rows, ..Screen::default() }))
+    })
+}
+
+#[test]
+fn a_draft_is_read_from_the_screen_also_where_the_ui_was_frozen_as_it_drew() {
+    for agent in AGENTS {
+        let Launch { agent: profile, env, .. } = launch(agent);
+        for (name, screen) in screens(agent) {
+            let draft_on = |screen| profile.draft_on(screen, &env).map(|draft| draft.text);
+            let expected = (name == "with a draft").then(|| "say: my own".into());
+            assert_eq!(draft_on(screen.clone()), expected, "{agent} {name}");
+            // A hidden cursor otherwise means a dialog in Codex.
+            if agent == "codex" {
+                let half_drawn = Screen { cursor: (9, 3), cursor_shown: false, ..screen };
+                assert_eq!(draft_on(half_drawn), expected, "{name}");
+            }
+        }
+    }
+}
+
 #[test]
 fn only_an_empty_composer_is_taken_for_one_and_a_dialog_is_never_typed_into() {
     for agent in AGENTS {
-        let (launch, mut seen) = (launch(agent), Vec::new());
-        for line in recording(agent) {
-            let Line::Screen { name, cursor, cursor_shown, captured } = line else { continue };
-            let shown =
-                Screen { cursor, cursor_shown, rows: screen::rows(&captured), ..Screen::default() };
-            seen.push((name, launch.agent.ui().unwrap().composer(&shown, &launch.env)));
-        }
+        let Launch { agent: profile, env, .. } = launch(agent);
+        let composer = |screen| profile.ui().unwrap().composer(&screen, &env);
+        let seen: Vec<_> = screens(agent).map(|(name, screen)| (name, composer(screen))).collect();
         let expected = [
             ("at rest".into(), Composer::Empty),
             ("with a draft".into(), Composer::Draft),
