@@ -7,10 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 use crate::apply::Journal;
 use crate::disk;
 use crate::error::Result;
 use crate::kept::{APPLIES, EARLIER_AREAS, KEEP_FOR};
+use crate::notes::Note;
 use crate::records::Records;
 use crate::snapshot::{RelPath, Snapshot, files_in};
 
@@ -19,6 +22,14 @@ const BASES_KEPT: usize = 16;
 const BASES_KEPT_UNUSED: usize = 4;
 /// For a copy that failed to serve the next try.
 const KEEP_STAGED_FOR: Duration = Duration::from_secs(24 * 3600);
+
+/// The snapshot whose originals are saved. To find them takes as long as `git status`.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Prepared(Option<String>);
+
+impl Note for Prepared {
+    const FILE: &str = "prepared-1";
+}
 
 impl Records {
     /// Those of every folder that `state` knows.
@@ -34,8 +45,12 @@ impl Records {
 
     /// For a folder that another machine may be about to change, as the person may.
     pub fn prepare_for_merges(&self) -> Result<()> {
-        let Some(newest) = self.base_ids().into_iter().next() else { return Ok(()) };
-        self.save_originals(&self.load(&newest)?)
+        let _alone = self.lock("preparing")?;
+        let newest = self.base_ids().into_iter().next();
+        let is_done = self.note::<Prepared>()?.0 == newest && self.originals().exists();
+        let Some(id) = newest.filter(|_| !is_done) else { return Ok(()) };
+        self.save_originals(&self.load(&id)?)?;
+        self.change_note(|prepared: &mut Prepared| prepared.0 = Some(id))
     }
 
     /// After a move: saves what a later merge needs, and drops old snapshots.
@@ -44,7 +59,7 @@ impl Records {
         let Some(newest) = self.base_ids().into_iter().next() else { return Ok(()) };
         let base = self.load(&newest)?;
         self.note_ignored_if_outdated()?;
-        self.save_originals(&base)?;
+        self.prepare_for_merges()?;
         self.drop_blocks_not_in(&base)?;
         self.drop_bases_after(BASES_KEPT)
     }

@@ -1,6 +1,6 @@
 //! What spares a scan from reading again: the hashes of files, and the indexes of repositories,
-//! each with the stamp that it was read at. It outlasts its scanner for a while, so that the next
-//! command in the folder costs about as much as `git status`.
+//! each with the stamp that it was read at. A folder's scanners share it, and it outlasts them for
+//! a while, so that the next command there reads only what has changed.
 
 use std::collections::HashMap;
 use std::fs::Metadata;
@@ -23,14 +23,17 @@ const WRITTEN_BACK_WITHIN_SECONDS: i64 = 90;
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const MAX_FOLDERS_KEPT: usize = 8;
 
-/// From the oldest on.
+/// From the longest unused on.
 static KEPT: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
 
 struct Kept {
     root: PathBuf,
-    since: Instant,
-    memory: Memory,
+    last_used: Instant,
+    memory: SharedMemory,
 }
+
+#[derive(Clone, Default)]
+pub(super) struct SharedMemory(Arc<Mutex<Memory>>);
 
 /// It changes when its file does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,29 +62,37 @@ impl Stamp {
     }
 }
 
-impl Memory {
-    /// Takes what an earlier scanner of the folder has left.
-    pub(super) fn of(root: &Path) -> Memory {
-        let kept = kept().extract_if(.., |kept| kept.root == root).next();
-        kept.map(|kept| kept.memory).unwrap_or_default()
+impl SharedMemory {
+    /// What the folder's other scanners have read, as far as a new one may trust that.
+    pub(super) fn of(root: &Path) -> SharedMemory {
+        let known = kept().iter().find(|kept| kept.root == root).map(|kept| kept.memory.clone());
+        let memory = known.unwrap_or_default();
+        memory.keep_for(root);
+        memory.lock().forget_recent_hashes();
+        memory
     }
 
-    pub(super) fn keep_for(mut self, root: &Path) {
-        self.forget_recent_hashes();
+    pub(super) fn keep_for(&self, root: &Path) {
         let mut all = kept();
-        // One that has scanned beside it may know more.
-        if all.iter().any(|kept| kept.root == root && kept.memory.files.len() > self.files.len()) {
-            return;
-        }
         let mut dropped: Vec<Kept> = all.extract_if(.., |kept| kept.root == root).collect();
         if all.len() == MAX_FOLDERS_KEPT {
             dropped.push(all.remove(0));
         }
-        all.push(Kept { root: root.into(), since: Instant::now(), memory: self });
+        all.push(Kept { root: root.into(), last_used: Instant::now(), memory: self.clone() });
         // A large one takes a while to free.
         drop(all);
     }
 
+    pub(super) fn lock(&self) -> MutexGuard<'_, Memory> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl Memory {
     /// None unless the file has been hashed, and has not changed since.
     pub(super) fn value_of(&self, path: &RelPath, meta: &Metadata) -> Option<Value> {
         let Hashed { hash, .. } = self.files.get(path).filter(|it| it.stamp == Stamp::of(meta))?;
@@ -118,7 +129,8 @@ impl Memory {
 
 /// Frees what is remembered of the folders that have not been scanned for ten minutes.
 pub fn forget_old_scans() {
-    let old: Vec<Kept> = kept().extract_if(.., |kept| kept.since.elapsed() > KEPT_FOR).collect();
+    let is_old = |kept: &mut Kept| kept.last_used.elapsed() > KEPT_FOR && !kept.memory.is_in_use();
+    let old: Vec<Kept> = kept().extract_if(.., is_old).collect();
     drop(old);
 }
 
@@ -139,12 +151,12 @@ mod tests {
         let (folder, name) = (tempfile::tempdir().unwrap(), RelPath::default().join(b"file"));
         let file = name.under(folder.path());
         fs::write(&file, "old").unwrap();
-        let (meta, mut memory) = (file.metadata().unwrap(), Memory::of(folder.path()));
+        let (meta, memory) = (file.metadata().unwrap(), SharedMemory::of(folder.path()));
         let value = disk::read(&file, &meta).unwrap().unwrap();
-        memory.note(&name, &meta, &value, meta.ctime() + seconds);
-        memory.keep_for(folder.path());
+        memory.lock().note(&name, &meta, &value, meta.ctime() + seconds);
         meanwhile(&file);
-        Memory::of(folder.path()).value_of(&name, &file.metadata().unwrap()) == Some(value)
+        let next = SharedMemory::of(folder.path());
+        next.lock().value_of(&name, &file.metadata().unwrap()) == Some(value)
     }
 
     #[test]

@@ -14,11 +14,12 @@ use std::fs::{self, DirEntry, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::MutexGuard;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use ignored::{Findings, Ignored};
-use memory::Memory;
 pub use memory::forget_old_scans;
+use memory::{Memory, SharedMemory};
 use repository::RepoCache;
 use rescan::News;
 pub(crate) use rules::{RuleFile, RuleFiles, RuleSource};
@@ -48,7 +49,7 @@ pub(crate) struct Scanner {
     records: Option<Records>,
     exceptions: Exceptions,
     /// None until it is first needed.
-    memory: Option<Memory>,
+    memory: Option<SharedMemory>,
     repos: HashMap<RelPath, RepoCache>,
     spellings: Spellings,
     max_entries: usize,
@@ -124,8 +125,9 @@ impl Scanner {
         self.memory().forget_recent_hashes();
     }
 
-    fn memory(&mut self) -> &mut Memory {
-        self.memory.get_or_insert_with(|| Memory::of(&self.root))
+    fn memory(&mut self) -> MutexGuard<'_, Memory> {
+        let of_the_folder = || self.records.as_ref().map(|records| SharedMemory::of(&records.root));
+        self.memory.get_or_insert_with(|| of_the_folder().unwrap_or_default()).lock()
     }
 
     /// Only puts on record what is ignored.

@@ -21,6 +21,7 @@ const REFLOG_DEPTH: usize = 20;
 #[derive(Default)]
 pub(super) struct RepoCache {
     composes_names: bool,
+    index_stamp: Option<Stamp>,
     /// The index's files and folders, by their paths in lower case. It is filled when first needed.
     by_lower_case: Option<HashMap<String, RelPath>>,
     /// For each stash that has been looked into, whether it stays here.
@@ -70,7 +71,8 @@ impl Scanner {
     fn index_of(&mut self, at: &RelPath, repo: &Repo, known: &Snapshot) -> Result<Arc<Index>> {
         // git replaces the index by renaming, so its stamp changes with its inode.
         let stamp = disk::stat(&repo.dirs()?.own.join("index"))?.as_ref().map(Stamp::of);
-        let earlier = self.memory().indexes.remove(at).filter(|(then, _)| Some(*then) == stamp);
+        let earlier =
+            self.memory().indexes.get(at).cloned().filter(|(then, _)| Some(*then) == stamp);
         let as_known =
             |path: &RelPath| match known.get_key_value(&GitKey::Index(path.clone()).of(at))? {
                 (Key::Git(_, GitKey::Index(path)), value) => Some((path, value)),
@@ -78,11 +80,12 @@ impl Scanner {
             };
         let index = match earlier {
             Some((_, index)) => index,
-            None => {
-                self.repos.entry(at.clone()).or_default().by_lower_case = None;
-                Arc::new(repo.index_sharing(as_known)?)
-            }
+            None => Arc::new(repo.index_sharing(as_known)?),
         };
+        let cache = self.repos.entry(at.clone()).or_default();
+        if std::mem::replace(&mut cache.index_stamp, stamp) != stamp {
+            cache.by_lower_case = None;
+        }
         self.memory().indexes.extend(stamp.map(|stamp| (at.clone(), (stamp, index.clone()))));
         Ok(index)
     }
