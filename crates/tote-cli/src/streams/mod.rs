@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdout};
 use tokio::time::timeout;
 use tote_core::ChatId;
+use tote_daemon::platform::widen_pipe;
 use tote_link::{Opener, Stream, Traffic, receive, send};
 use tote_rpc::api::Route;
 use tote_rpc::{Code, Error, Result};
@@ -84,6 +85,8 @@ impl Streams {
         let mut link = tote_daemon::link_command(route, tote_agents::env::current());
         let mut child = link.spawn().map_err(|cause| unreachable(&cause))?;
         let (mut to, from) = child.stdin.take().zip(child.stdout.take()).expect("they are piped");
+        widen_pipe(&to);
+        widen_pipe(&from);
         let mut from = BufReader::new(from);
         let _ = to.write_all(GREETING.as_bytes()).await;
         match timeout(DIAL_WAIT, await_greeting(&mut from)).await {

@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
+use tote_daemon::platform::widen_pipe;
 use tote_link::{Acceptor, Stream, Traffic, receive, send};
 use tote_rpc::{Context, Result};
 
@@ -20,6 +21,8 @@ pub(crate) async fn serve() -> Result<()> {
         .context("the link")?;
     let mut to = pipe::Sender::from_owned_fd_unchecked(nonblocking(std::io::stdout())?)
         .context("the link")?;
+    widen_pipe(&from);
+    widen_pipe(&to);
     // A login script may have left half a line.
     to.write_all(format!("\n{GREETING}").as_bytes()).await.context("the link")?;
     let mut acceptor = Acceptor::new(from, to, Traffic::Bulk);

@@ -3,6 +3,7 @@
 mod macos;
 mod packages;
 
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -48,6 +49,14 @@ pub(crate) fn keep_awake() -> Option<tokio::process::Child> {
             .spawn()
             .ok()
     })?
+}
+
+/// Lets the processes at its ends work longer without waiting for each other. Only Linux can, and
+/// only for a pipe.
+pub fn widen_pipe(end: impl AsFd) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(&end, 512 << 10);
+    drop(end);
 }
 
 pub(crate) fn service_file(env: &Env) -> PathBuf {
