@@ -34,7 +34,7 @@ const CLOSE_WAIT: Duration = Duration::from_secs(3);
 /// subagent's.
 const SILENCE: Duration = Duration::from_secs(1);
 
-const FACTS_PER_REPORT: usize = 64;
+const FACTS_PER_REPORT: usize = 256;
 /// Output that gives no facts gets a bookmark all the same after so much, or its holder would keep
 /// it.
 const MAX_UNREPORTED_BYTES: u64 = 256 << 10;
