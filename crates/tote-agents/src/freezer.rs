@@ -240,7 +240,9 @@ impl Watch {
         for marker in &order.markers {
             let tree =
                 self.trees.entry(marker.clone()).or_insert(Tree::new(Marker(marker.clone()), None));
-            order.roots.get(marker).into_iter().for_each(|root| tree.include(root));
+            if let Some(root) = order.roots.get(marker) {
+                tree.include(root);
+            }
         }
         self.trees.values_mut().for_each(Tree::survey);
         self.trees.retain(|_, tree| !tree.is_empty());

@@ -85,7 +85,8 @@ impl Leftovers {
             }
             Fact::ToolEnded { id } => {
                 for call in self.calls.iter_mut().filter(|call| call.id == *id) {
-                    (call.running_since, call.finished) = (None, true);
+                    call.running_since = None;
+                    call.finished = true;
                 }
                 self.look_soon();
             }

@@ -40,4 +40,4 @@ pub use terminal::{
     type_into,
 };
 pub use tree::{Marker, Root, Tree};
-pub use vault::{Content, Vault, is_annex, is_memory};
+pub use vault::{Content, Vault, is_memory, is_side_file};

@@ -107,7 +107,8 @@ impl Reply<'_> {
             }
             self.obstacle = obstacle;
             if page.chat.pending.first() != asking.as_ref() {
-                (asking, typed) = (page.chat.pending.first().cloned(), Vec::new());
+                asking = page.chat.pending.first().cloned();
+                typed = Vec::new();
                 if let Some(open) = &asking {
                     printer.end_line();
                     ask(tote, &page.chat, open, (!interactive).then_some(unattended))?;

@@ -131,7 +131,9 @@ impl Printer {
 
     fn aside(&mut self, style: Style, text: String) {
         self.end_line();
-        self.asides.iter().for_each(|stream| stream.line(style, &text));
+        if let Some(stream) = &self.asides {
+            stream.line(style, &text);
+        }
     }
 
     /// Call after each batch of records.

@@ -17,7 +17,7 @@ use tote_rpc::api::{ChatView, Env, FileChange, OnConflict};
 use tote_rpc::{Error, Result, data, methods};
 
 use crate::chats::Fork;
-use crate::chats::setup::{IfFailed, Readiness, SetupWish};
+use crate::chats::setup::{IfFailed, Readiness, WantedSetup};
 use crate::store::tables::Tip;
 
 methods! {
@@ -122,7 +122,7 @@ methods! {
     /// second.
     "standby_set_up" => pub(crate) struct SetUpReplica {
         chat: ChatId,
-        wish: SetupWish,
+        wanted: WantedSetup,
         if_failed: IfFailed,
     } -> Result<Option<Readiness>, String>;
     /// The command that the machine sets folders up with by itself.
@@ -211,7 +211,7 @@ data! {
         #[serde(default)] anyway: bool,
         /// The user agrees to what may look like an accident.
         #[serde(default)] yes: bool,
-        #[serde(default)] setup: SetupWish,
+        #[serde(default)] setup: WantedSetup,
         /// These are the terms of a takeover, which nobody is there to see.
         #[serde(default)] for_standby: bool,
         /// What the chat may use from its takeover on.

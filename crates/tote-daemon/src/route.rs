@@ -242,7 +242,9 @@ fn located<R: ChatRequest>(
         view.machine = link.name().to_string();
         view.left_from_here = false;
         view.homecoming = None;
-        here.chats.get(&view.id).iter().for_each(|slot| slot.add_to_far_view(view));
+        if let Some(slot) = here.chats.get(&view.id) {
+            slot.add_to_far_view(view);
+        }
     }
     Ok(reply)
 }

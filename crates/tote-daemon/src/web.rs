@@ -74,7 +74,8 @@ impl Web {
     async fn change(&self, request: api::Web) -> Result<Option<String>> {
         let (here, mut serving) = (&self.here, self.serving.lock().await);
         let mut site = here.store.read(|db| WEB.get(db, KEY)).await?.unwrap_or_default();
-        (site.on, site.listen) = (!request.stop, request.listen.or(site.listen));
+        site.on = !request.stop;
+        site.listen = request.listen.or(site.listen);
         site.hosts.extend(request.hosts);
         if request.rotate || site.token.is_empty() {
             site.token = uuid::Uuid::new_v4().simple().to_string();

@@ -159,7 +159,9 @@ impl<'a, D: Calls> App<'a, D> {
         let draft = chat.as_ref().and_then(|id| self.drafts.remove(id)).unwrap_or_default();
         let left = std::mem::replace(&mut self.selected, chat);
         self.drafts.extend(left.map(|id| (id, std::mem::take(&mut self.composer))));
-        (self.composer, self.transcript, self.recalled) = (draft, Transcript::default(), 0);
+        self.composer = draft;
+        self.transcript = Transcript::default();
+        self.recalled = 0;
         self.follow(Duration::ZERO, None);
     }
 
@@ -206,7 +208,8 @@ impl<'a, D: Calls> App<'a, D> {
             return;
         }
         let draft = std::mem::take(&mut self.composer);
-        (self.recalled, self.transcript.top) = (0, None);
+        self.recalled = 0;
+        self.transcript.top = None;
         self.ask(
             Duration::ZERO,
             api::Send { steer, ..api::Send::text(id.to_string(), text, self.start.env.clone()) },

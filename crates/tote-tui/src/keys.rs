@@ -149,7 +149,8 @@ impl<D: Calls> App<'_, D> {
             if let Item::Prompt { text } = item { Some(text.as_str()) } else { None }
         });
         if let Some(text) = [""].into_iter().chain(prompts).nth(back) {
-            (self.composer, self.recalled) = (TextArea::default(), back);
+            self.composer = TextArea::default();
+            self.recalled = back;
             self.composer.insert_str(plain(text));
         }
     }

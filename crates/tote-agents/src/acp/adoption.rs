@@ -46,8 +46,8 @@ impl Acp {
 
     pub(super) fn take_up(&mut self, bookmark: Bookmark, unfinished: &Unfinished) {
         self.open = Some(Open { cwd: self.launch.cwd.clone(), ..Open::default() });
-        (self.turn, self.background) =
-            (bookmark.turn.into_owned(), bookmark.background.into_owned());
+        self.turn = bookmark.turn.into_owned();
+        self.background = bookmark.background.into_owned();
         self.background.own_turn = bookmark.in_own_turn.then_some(Ending::Completed);
         self.report(self.background.situation.jobs());
 

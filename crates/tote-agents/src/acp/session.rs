@@ -115,7 +115,8 @@ impl Acp {
         if self.adapter_hides_exit() {
             self.tree.survey();
         }
-        (self.turn.model, self.turn.mode) = (open.model.clone(), open.mode.clone());
+        self.turn.model = open.model.clone();
+        self.turn.mode = open.mode.clone();
         self.open = Some(open);
         self.pipe.save_memo();
         self.report_choices();

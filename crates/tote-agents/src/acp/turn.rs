@@ -149,7 +149,8 @@ impl Acp {
                         self.report(Fact::Warning(problem));
                     }
                 }
-                (self.turn.model, self.turn.mode) = (model, mode);
+                self.turn.model = model;
+                self.turn.mode = mode;
             }
             Effect::StartAgent { .. } | Effect::OfferNotes(_) | Effect::Release => {}
         }
@@ -228,7 +229,9 @@ impl Acp {
         let update = match (&words, &mut self.turn.error_text) {
             (None, _) => Update::read(&raw),
             (Some(text), error) => {
-                error.iter_mut().for_each(|error| *error = short(&format!("{error}{text}")));
+                if let Some(error) = error {
+                    *error = short(&format!("{error}{text}"));
+                }
                 Update { session_update: "agent_message_chunk".into(), ..Update::default() }
             }
         };
@@ -318,8 +321,8 @@ impl Acp {
         }
         // CUT-GOES-ON: on SIGTERM some agents cancel first, and it is the exit that ends the turn.
         if ending == Ending::Cancelled && !self.turn.cancel_sent && !self.turn.just_refused {
-            (self.turn.doubted_until, self.turn.is_doubted) =
-                (Some(Instant::now() + EXIT_WAIT), true);
+            self.turn.doubted_until = Some(Instant::now() + EXIT_WAIT);
+            self.turn.is_doubted = true;
         } else {
             self.end_turn(ending);
         }
@@ -327,7 +330,8 @@ impl Acp {
 
     pub(super) fn end_turn(&mut self, ending: Ending) {
         self.turn.prompt = None;
-        (self.turn.doubted_until, self.turn.is_doubted) = (None, false);
+        self.turn.doubted_until = None;
+        self.turn.is_doubted = false;
         self.turn.tools.clear();
         self.follow_subagents();
         // A steer that is still unanswered has missed the turn, and must not hold up the queue.

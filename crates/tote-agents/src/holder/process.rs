@@ -142,7 +142,9 @@ async fn serve(setup: &Setup, (listener, mut agent): (UnixListener, Child)) -> i
         let is_over = state.status.is_some() && stdout.is_none() && stderr.is_none();
         if !state.has_exited && (is_over || give_up_at.is_some_and(|at| at <= Instant::now())) {
             state.note_exit();
-            (stdin, stdout, stderr) = (None, None, None);
+            stdin = None;
+            stdout = None;
+            stderr = None;
         } else if state.status.is_some() || stdout.is_none() {
             // Its last words wait for as long as there is no room for them.
             give_up_at = has_room.then(|| give_up_at.unwrap_or(Instant::now() + LAST_WORDS_WAIT));
@@ -280,7 +282,8 @@ impl Holding {
     }
 
     fn lose_daemon(&mut self) {
-        (self.daemon, self.alone_since) = (None, Instant::now());
+        self.daemon = None;
+        self.alone_since = Instant::now();
     }
 
     fn keep_stderr(&mut self, bytes: &[u8]) {

@@ -12,7 +12,7 @@ use super::shared_file::{read_json, rewrite};
 use super::{Asking, Basics, Place, Profile, Tested, children, file_name, keys};
 use crate::env::Env;
 use crate::rules::{Additions, Gathering, Module, Site};
-use crate::vault::{Annex, Content, displace, write_native};
+use crate::vault::{Content, SideFolder, displace, write_native};
 
 pub(super) struct Gemini;
 
@@ -146,12 +146,12 @@ impl Profile for Gemini {
             .then(|| chats(place).join(format!("session-{LONG_AGO}{}", ending(place))))
     }
 
-    fn annexes(&self, place: Place) -> Vec<Annex> {
+    fn side_folders(&self, place: Place) -> Vec<SideFolder> {
         let project = chats(place).with_file_name("");
         let outputs = project.join("tool-outputs").join(format!("session-{}", place.session));
         vec![
-            Annex::own("outputs", outputs),
-            Annex::own("plans-and-tasks", project.join(place.session.as_str())),
+            SideFolder::own("outputs", outputs),
+            SideFolder::own("plans-and-tasks", project.join(place.session.as_str())),
         ]
     }
 

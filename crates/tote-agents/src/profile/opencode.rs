@@ -12,7 +12,7 @@ use tote_core::chat::Failure;
 use super::{Asking, Basics, Place, Profile, Sink, Tested, file_name, keys};
 use crate::env::Env;
 use crate::rules::{Additions, Gathering, Need, Site, fields, merge, read_settings, take};
-use crate::vault::{Annex, Content};
+use crate::vault::{Content, SideFolder};
 
 pub(super) struct OpenCode;
 
@@ -173,8 +173,8 @@ impl Profile for OpenCode {
         (name == EXPORT).then(|| database(place))
     }
 
-    fn annexes(&self, place: Place) -> Vec<Annex> {
-        vec![Annex::outputs("outputs", database(place).with_file_name("tool-output"), "tool_")]
+    fn side_folders(&self, place: Place) -> Vec<SideFolder> {
+        vec![SideFolder::outputs("outputs", database(place).with_file_name("tool-output"), "tool_")]
     }
 
     fn is_verbatim(&self) -> bool {

@@ -268,13 +268,15 @@ impl Terminal {
     async fn stop_cooldown(&mut self) {
         let Some(since) = self.pending.cooldown.map(|at| at.elapsed()) else { return };
         if since >= COOLDOWN.end {
-            (self.pending.steered, self.pending.cooldown) = (false, None);
+            self.pending.steered = false;
+            self.pending.cooldown = None;
         } else if since >= COOLDOWN.start
             && self.pending.steered
             && let (composer, true) = self.composer().await
         {
             // ONE-OUTCOME: the trace of this Esc comes late, and must not end the next turn.
-            (self.pending.steered, self.pending.cooldown) = (false, Some(Instant::now()));
+            self.pending.steered = false;
+            self.pending.cooldown = Some(Instant::now());
             self.escape(composer).await;
         }
     }

@@ -108,7 +108,7 @@ impl TurnTracker {
             }
             let is_the_chats =
                 self.session.as_ref().is_some_and(|own| event["session_id"] == own.as_str());
-            if !is_the_chats && launch.agent.ui().is_some_and(|ui| ui.is_aside(&event)) {
+            if !is_the_chats && launch.agent.ui().is_some_and(|ui| ui.is_of_a_side_chat(&event)) {
                 self.spool_read = end;
                 continue;
             }

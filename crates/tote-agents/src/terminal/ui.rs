@@ -166,7 +166,7 @@ pub(crate) trait Ui: Send + Sync {
     }
 
     /// Whether a hook's event is of a conversation that a person holds beside the chat's own.
-    fn is_aside(&self, _event: &Value) -> bool {
+    fn is_of_a_side_chat(&self, _event: &Value) -> bool {
         false
     }
 

@@ -197,6 +197,7 @@ impl Terminal {
         if blocked != watch.blocked {
             self.facts.push(Fact::Blocked(blocked.clone()));
         }
-        (watch.screen, watch.blocked) = (screen, blocked);
+        watch.screen = screen;
+        watch.blocked = blocked;
     }
 }

@@ -1,21 +1,21 @@
 //! Our own copy of an agent's session files. It is what a move carries, and it outlasts an agent's
 //! own clean-up of old sessions. Everything here blocks.
 
-mod annex;
 mod content;
 mod merge;
+mod side_files;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
-pub(crate) use annex::Annex;
-use annex::Annexes;
-pub use annex::{is_annex, is_memory};
 use bstr::ByteSlice;
 pub use content::Content;
 use serde::{Deserialize, Serialize};
+pub(crate) use side_files::SideFolder;
+use side_files::SideFolders;
+pub use side_files::{is_memory, is_side_file};
 use tote_core::{PromptId, SessionId};
 
 use crate::{Agent, Place};
@@ -65,9 +65,9 @@ impl Vault {
         self.0.join(TORN).exists()
     }
 
-    /// Without its annexes.
+    /// Without its side files.
     pub fn own_files(&self, session: &SessionId) -> Vec<(String, PathBuf)> {
-        self.files(session).into_iter().filter(|(name, _)| !is_annex(name)).collect()
+        self.files(session).into_iter().filter(|(name, _)| !is_side_file(name)).collect()
     }
 
     /// Where the files that other chats edit too are kept as the chat last had them here.
@@ -79,10 +79,10 @@ impl Vault {
         content.write_to(&self.path(session, name).ok_or(io::ErrorKind::InvalidFilename)?)
     }
 
-    fn annexes(&self, agent: &Agent, place: Place) -> Annexes {
-        let mut annexes = agent.profile().annexes(place);
-        annexes.push(Annex::own("attachments", self.attachments()));
-        Annexes::of(self, annexes, place)
+    fn side_folders(&self, agent: &Agent, place: Place) -> SideFolders {
+        let mut side_folders = agent.profile().side_folders(place);
+        side_folders.push(SideFolder::own("attachments", self.attachments()));
+        SideFolders::of(self, side_folders, place)
     }
 
     /// For the files that prompts bring. They last as long as the chat.
@@ -90,9 +90,9 @@ impl Vault {
         self.0.join(".attachments")
     }
 
-    /// How the paths of the session's annexes began on other machines, and how they begin here.
+    /// How the paths of the session's side folders began elsewhere, and how they begin here.
     pub fn new_places(&self, agent: &Agent, place: Place) -> Vec<(String, String)> {
-        self.annexes(agent, place).new_places()
+        self.side_folders(agent, place).new_places()
     }
 
     pub fn sessions(&self) -> Vec<SessionId> {
@@ -134,24 +134,24 @@ impl Vault {
 
     /// Brings our copy up to date with the agent's.
     pub fn save(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        let (annexes, mut names) = (self.annexes(agent, place), Vec::new());
+        let (side_folders, mut names) = (self.side_folders(agent, place), Vec::new());
         agent.profile().export(place, &mut |name, content| {
             names.push(name.to_owned());
-            self.write(place.session, name, &annexes.for_our_copy(name, content))
+            self.write(place.session, name, &side_folders.for_our_copy(name, content))
         })?;
-        self.save_annexes(&annexes, agent, place, names)
+        self.save_side_files(&side_folders, agent, place, names)
     }
 
     /// `names` are those of the session's own files, which have been saved.
-    fn save_annexes(
+    fn save_side_files(
         &self,
-        annexes: &Annexes,
+        side_folders: &SideFolders,
         agent: &Agent,
         place: Place,
         mut names: Vec<String>,
     ) -> io::Result<()> {
         if !names.is_empty() {
-            names.extend(annexes.save(self, agent, place)?);
+            names.extend(side_folders.save(self, agent, place)?);
         }
         self.keep_only(place.session, &names).map(drop)
     }
@@ -164,7 +164,7 @@ impl Vault {
             .into_iter()
             .filter(|(name, _)| !names.is_empty() && !names.contains(name));
         stale.try_fold(false, |own_went, (name, path)| {
-            fs::remove_file(path).map(|()| own_went || !is_annex(&name))
+            fs::remove_file(path).map(|()| own_went || !is_side_file(&name))
         })
     }
 
@@ -174,13 +174,13 @@ impl Vault {
         let pair = |(name, native): &(String, PathBuf)| {
             self.path(place.session, name).is_some_and(|copy| append_rest(native, &copy).is_ok())
         };
-        let (files, annexes) = (agent.session_files(place), self.annexes(agent, place));
+        let (files, side_folders) = (agent.session_files(place), self.side_folders(agent, place));
         let names = files.iter().map(|(name, _)| name.clone()).collect();
         agent.profile().is_verbatim()
-            && annexes.are_spelled_alike()
+            && side_folders.are_spelled_alike()
             && files.len() == self.own_files(place.session).len()
             && files.iter().all(pair)
-            && self.save_annexes(&annexes, agent, place, names).is_ok()
+            && self.save_side_files(&side_folders, agent, place, names).is_ok()
     }
 
     /// The same for [`Vault::restore`].
@@ -192,15 +192,16 @@ impl Vault {
                 .is_some_and(|native| append_rest(copy, &native).is_ok())
         };
         agent.profile().is_verbatim()
-            && self.annexes(agent, place).are_spelled_alike()
+            && self.side_folders(agent, place).are_spelled_alike()
             && self.own_files(place.session).iter().all(pair)
     }
 
     /// Puts the session's own files where the agent will look for them, and only there.
     pub fn restore(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        let (files, annexes) = (self.own_files(place.session), self.annexes(agent, place));
+        let (files, side_folders) =
+            (self.own_files(place.session), self.side_folders(agent, place));
         for (name, path) in &files {
-            let content = annexes.for_the_agent(name, Content::verbatim(path.clone()));
+            let content = side_folders.for_the_agent(name, Content::verbatim(path.clone()));
             agent.profile().import(place, name, &content)?;
         }
         let names: Vec<&str> = files.iter().map(|(name, _)| name.as_str()).collect();
@@ -218,15 +219,15 @@ impl Vault {
     }
 
     /// Other chats read some of these, so they wait until the chat is here.
-    pub fn restore_annexes(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        self.annexes(agent, place).restore(self, agent, place)
+    pub fn restore_side_files(&self, agent: &Agent, place: Place) -> io::Result<()> {
+        self.side_folders(agent, place).restore(self, agent, place)
     }
 
     /// Makes sure that the agent will find its session, which it may have deleted as old.
     pub fn prepare_resume(&self, agent: &Agent, place: Place) -> io::Result<()> {
         if agent.session_files(place).is_empty() {
             self.restore(agent, place)?;
-            self.restore_annexes(agent, place)?;
+            self.restore_side_files(agent, place)?;
         } else if agent.profile().needs_import_to_resume() {
             self.save(agent, place)?;
             self.restore(agent, place)?;

@@ -47,11 +47,11 @@ pub(super) async fn tui(tote: &Tote, chat: Option<ChatView>) -> Result<()> {
         problem: None,
     };
     let mut drafts = tote_tui::Drafts::default();
-    while let Some((chat, wish)) =
+    while let Some((chat, aside)) =
         tote_tui::dashboard(&Patient(tote), start.clone(), &mut drafts).await?
     {
         start.chat = Some(chat.id.clone());
-        start.problem = match wish {
+        start.problem = match aside {
             Aside::OwnUi => Attach { chat: String::new(), quiet: false }.own_ui(tote, chat).await,
             Aside::Diff => step_aside(&["diff", "--patch", chat.id.as_str()], true).await,
             Aside::Shell => step_aside(&["exec", chat.id.as_str()], false).await,

@@ -162,7 +162,8 @@ impl Forwarder<'_> {
         // The chat's own servers will want their numbers.
         self.forwards.retain(|port, forward| far.is_some() || *port != forward.local);
         *self.destination.lock().await = far;
-        (self.machine, self.announced) = (machine, Vec::new());
+        self.machine = machine;
+        self.announced = Vec::new();
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use tote_rpc::Result;
 use tote_rpc::api::SetupState;
 
 use super::target::Target;
-use crate::chats::setup::{IfFailed, Readiness, Setup, SetupWish, news_of};
+use crate::chats::setup::{IfFailed, Readiness, Setup, WantedSetup, news_of};
 use crate::replicas::words::folder_error;
 use crate::{blocking, lock};
 
@@ -33,7 +33,7 @@ impl Target {
 
     /// The set-up that the agent has to wait for, given what the last apply has done.
     pub(crate) fn setup_at_landing(&self, review: &Review) -> Option<Setup> {
-        let is_given = matches!(self.terms.setup, SetupWish::Given(_));
+        let is_given = matches!(self.terms.setup, WantedSetup::Given(_));
         let is_due = match self.terms.fetch {
             // FAR-SIDE-IS-A-GUEST: no file that comes home makes anything run.
             Some(_) => is_given || review.new_folder,

@@ -8,7 +8,7 @@ use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Error, Result};
 
 use super::guard::Folders;
-use crate::chats::setup::SetupWish;
+use crate::chats::setup::WantedSetup;
 use crate::chats::{Here, Summary};
 use crate::now;
 use crate::protocol::{Offer, Terms};
@@ -29,7 +29,7 @@ impl Terms {
             own_wish: false,
             anyway: false,
             yes: false,
-            setup: SetupWish::Usual,
+            setup: WantedSetup::Usual,
             for_standby: false,
             takeover_limits: Limits::default(),
         }

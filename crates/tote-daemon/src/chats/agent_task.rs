@@ -165,7 +165,8 @@ impl AgentTask {
             open.state.agent_env = Some(env.clone());
             open.local.args = agent.lasting_arguments(&open.local.args);
             if let Some(running) = &mut open.state.running {
-                (running.pid, running.tmux) = (pid, tmux);
+                running.pid = pid;
+                running.tmux = tmux;
             }
         };
         self.slot.observe(launched).await;
@@ -254,7 +255,9 @@ impl AgentTask {
         slot.observe(|open, now| {
             open.local.setup = Some(last.view());
             open.chat().on_fact(Fact::Preparing(None), now);
-            failure.iter().for_each(|failure| open.chat().note_failed_setup(failure, now));
+            if let Some(failure) = &failure {
+                open.chat().note_failed_setup(failure, now);
+            }
         })
         .await;
         if let (Some(failure), Ok(view), Wait::Over) = (failure, slot.view(), &wait) {

@@ -90,7 +90,9 @@ impl Slot {
         self.observe(|open, now| open.chat().stand_down(now)).await;
         let kill = |(marker, root): (Marker, Option<Root>)| {
             let mut tree = Tree::new(marker, None);
-            root.iter().for_each(|root| tree.include(root));
+            if let Some(root) = &root {
+                tree.include(root);
+            }
             tree.kill()
         };
         join_all(self.here.launches.of(&self.id).into_iter().map(kill)).await;

@@ -35,7 +35,7 @@ pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
 pub(crate) use shutdown::{hand_over, stop_agents};
 pub(crate) use standby::{Replica, Replication, SetupCheck, will_pass};
-pub(crate) use standby_choice::{Choice, Wish};
+pub(crate) use standby_choice::{Choice, ChosenStandby};
 use tokio::sync::watch;
 use tote_core::chat::Chat;
 use tote_core::standby::Covered;
@@ -243,7 +243,9 @@ impl Slot {
             folder: Some(self.here.with_tilde(view.cwd.as_ref()).trim_end_matches('/').into()),
             setup: match &summary.replication.setup {
                 Some(on_standby) => Some(on_standby.view()),
-                None => summary.local.setup.clone().filter(|_| self.wish(summary).is_none()),
+                None => {
+                    summary.local.setup.clone().filter(|_| self.chosen_standby(summary).is_none())
+                }
             },
             standby: self.standby_view(summary).or(view.standby),
             ..view

@@ -370,7 +370,11 @@ impl Open {
     fn perform(&mut self, effect: Effect) {
         match effect {
             Effect::StartAgent { resume } => self.start_agent(resume),
-            effect => self.state.running.iter().for_each(|running| running.order(effect.clone())),
+            effect => {
+                if let Some(running) = &self.state.running {
+                    running.order(effect);
+                }
+            }
         }
     }
 }

@@ -176,9 +176,9 @@ impl Slot {
         let replication = &summary.replication;
         let is_staying =
             summary.transfer.is_none() && replication.moves == 0 && !replication.is_outdated;
-        let wish = self.wish(summary).filter(|_| is_staying);
+        let chosen = self.chosen_standby(summary).filter(|_| is_staying);
         Owner {
-            takeover_on: wish.map(|wish| wish.takeover_on(&self.here.config.get())),
+            takeover_on: chosen.map(|chosen| chosen.takeover_on(&self.here.config.get())),
             has_work: summary.has_work(),
             is_going_to_sleep: replication.is_going_to_sleep,
             is_checked: replication.is_checked,
@@ -200,7 +200,7 @@ impl Slot {
     }
 
     pub(super) fn standby_view(&self, summary: &Summary) -> Option<StandbyView> {
-        let (machine, replication) = (self.wish(summary)?.machine, &summary.replication);
+        let (machine, replication) = (self.chosen_standby(summary)?.machine, &summary.replication);
         let trouble = replication.trouble.all().next().map(Error::in_one_line);
         let moving = (replication.moves > 0).then(|| "it is being moved".into());
         Some(StandbyView {

@@ -23,11 +23,14 @@ const STANDBYS: Table<(PathBuf, Choice)> = Table::named("standbys");
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Choice {
     Off,
-    On { wish: Wish },
+    On {
+        #[serde(rename = "wish")]
+        chosen: ChosenStandby,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Wish {
+pub(crate) struct ChosenStandby {
     pub machine: Name,
     /// The chat's folder there, if that is not the usual one.
     pub cwd: Option<String>,
@@ -48,7 +51,7 @@ pub(crate) struct Wish {
     pub is_the_default: bool,
 }
 
-impl Wish {
+impl ChosenStandby {
     pub(crate) fn takeover_on(&self, config: &Config) -> TakeoverOn {
         self.takeover_on.unwrap_or(config.standby.takeover)
     }
@@ -56,13 +59,13 @@ impl Wish {
 
 impl Choice {
     pub(crate) fn names(&self, machine: &Name) -> bool {
-        matches!(self, Choice::On { wish } if wish.machine == *machine)
+        matches!(self, Choice::On { chosen } if chosen.machine == *machine)
     }
 
     /// The same for a worktree, which needs a place of its own there.
     fn for_another_folder(self) -> Choice {
         match self {
-            Choice::On { wish } => Choice::On { wish: Wish { cwd: None, ..wish } },
+            Choice::On { chosen } => Choice::On { chosen: ChosenStandby { cwd: None, ..chosen } },
             Choice::Off => Choice::Off,
         }
     }
@@ -104,7 +107,7 @@ impl FolderChoices {
 
 impl Slot {
     /// The standby that the chat is to have, given its `summary`.
-    pub(crate) fn wish(&self, summary: &Summary) -> Option<Wish> {
+    pub(crate) fn chosen_standby(&self, summary: &Summary) -> Option<ChosenStandby> {
         let local = &summary.local;
         if summary.custody != Custody::Owned || summary.removed || local.temporary || local.forked {
             return None;
@@ -121,10 +124,10 @@ impl Slot {
         };
         match local.standby.clone().or_else(of_its_folder).or_else(of_its_main_checkout) {
             Some(Choice::Off) => None,
-            Some(Choice::On { wish }) => Some(wish),
+            Some(Choice::On { chosen }) => Some(chosen),
             None => {
                 let machine = self.here.config.get().standby.machine.clone()?;
-                Some(Wish {
+                Some(ChosenStandby {
                     machine,
                     cwd: None,
                     takeover_on: None,

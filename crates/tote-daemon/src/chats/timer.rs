@@ -20,7 +20,9 @@ pub(super) struct Alarm(Option<((Moment, Timer), AbortHandle)>);
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(_, task)| task.abort());
+        if let Some((_, task)) = &self.0 {
+            task.abort();
+        }
     }
 }
 

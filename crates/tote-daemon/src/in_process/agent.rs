@@ -108,7 +108,8 @@ impl Agent {
         let found = resume.filter(|id| file_of(id).exists());
         let resumed = found.is_some();
         let id = found.unwrap_or_else(|| uuid::Uuid::new_v4().to_string().parse().unwrap());
-        (self.cwd, self.session) = (cwd, file_of(&id));
+        self.cwd = cwd;
+        self.session = file_of(&id);
         self.report(Fact::Ready { session: Some(id), resumed }).await;
     }
 

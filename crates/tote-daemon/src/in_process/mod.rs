@@ -1,5 +1,5 @@
 //! Whole daemons in one process, with their real stores, links and folders. Their agents, freezers
-//! and network are stand-ins, and their clock skips every wait, so each timeout has its real length.
+//! and network are stand-ins, and their clock skips every wait, so timeouts have their real length.
 //!
 //! A daemon here cannot crash, stand still in sleep or run a terminal chat. Those tests, and all
 //! that read the CLI's words, are in `tote-cli`.

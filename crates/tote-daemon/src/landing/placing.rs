@@ -66,7 +66,7 @@ fn put_in_place(target: &Target, session: &SessionId) -> Result<Option<String>> 
     if !(was_placed && vault.restore_additions(&target.agent, place)) {
         restore(target, session)?;
     }
-    let problem = vault.restore_annexes(&target.agent, place).err();
+    let problem = vault.restore_side_files(&target.agent, place).err();
     Ok(problem.map(|cause| {
         format!("the agent's plans, tasks or memory could not all be put in place: {cause}")
     }))

@@ -110,10 +110,10 @@ impl Moves {
 
     /// The daemon is being restarted, which is no reason to give up a move.
     pub(crate) async fn keep_for_successor(&self) {
-        let mut wishes = self.reports.unfinished();
+        let mut unfinished = self.reports.unfinished();
         let keep = move |db: &_| {
             for mut job in JOBS.all(db)? {
-                job.again = wishes.remove(&job.chat);
+                job.again = unfinished.remove(&job.chat);
                 JOBS.put(db, &job.id, &job)?;
             }
             Ok(())

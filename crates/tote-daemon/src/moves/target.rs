@@ -11,7 +11,7 @@ use tote_rpc::Result;
 use crate::admit::target::Target;
 use crate::admit::vet::vet;
 use crate::admit::{guard, preflight, readying, space};
-use crate::chats::setup::{Readiness, SetupWish};
+use crate::chats::setup::{Readiness, WantedSetup};
 use crate::landing::decision::{self, claim_to_change};
 use crate::landing::{arrival, placing};
 use crate::protocol::{self, AtWork, Checked, Finished, Settled, Welcome};
@@ -52,7 +52,7 @@ impl Targets {
                 make_way(&target, &replicas).await;
             }
         });
-        if target.terms.setup == SetupWish::Nothing {
+        if target.terms.setup == WantedSetup::Nothing {
             here.end_setup(&target.root).await;
         }
         self.carried.insert(&target.terms.transfer_id, &target)?;

@@ -61,7 +61,9 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
     for chat in &mut chats {
         chat.left_from_here = false;
         chat.homecoming = None;
-        caller.here.chats.get(&chat.id).iter().for_each(|slot| slot.add_to_far_view(chat));
+        if let Some(slot) = caller.here.chats.get(&chat.id) {
+            slot.add_to_far_view(chat);
+        }
     }
     chats.sort_by(|a, b| {
         (a.machine != HERE, &a.machine, &a.name).cmp(&(b.machine != HERE, &b.machine, &b.name))

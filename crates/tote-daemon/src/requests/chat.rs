@@ -290,7 +290,8 @@ impl ChatRequest for api::Wake {
     about_a_chat!(giving_its_view);
 
     fn strip(&mut self) {
-        (self.env, self.mcp_servers) = (None, None);
+        self.env = None;
+        self.mcp_servers = None;
     }
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {

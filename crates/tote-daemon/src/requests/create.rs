@@ -147,7 +147,8 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
 /// The chat stays, whether or not its folder can be made ready.
 async fn set_up(slot: &Arc<Slot>, root: &Path, env: Env) -> Result<()> {
     let (here, view) = (&slot.here, slot.view()?);
-    let setup = match here.setup_for(&here.setup_wish_here(root).await?, root, view.cwd.as_ref()) {
+    let setup = match here.setup_for(&here.wanted_setup_here(root).await?, root, view.cwd.as_ref())
+    {
         Ok(Some(setup)) => setup,
         Ok(None) => return Ok(()),
         Err(warning) => {

@@ -8,7 +8,7 @@ use tote_rpc::{Context, Result};
 
 use crate::blocking;
 use crate::chats::Here;
-use crate::chats::setup::{Decided, SetupWish, found_in};
+use crate::chats::setup::{Decided, WantedSetup, found_in};
 use crate::protocol;
 use crate::replicas::offer::root_of;
 use crate::route::{Caller, find};
@@ -18,12 +18,12 @@ pub(super) async fn list(caller: &Caller, request: api::ListQuestions) -> Result
     let Some(root) = folder_of(caller, &request.chat).await? else {
         return Ok(Questions::default());
     };
-    let wish = match is_for_here {
-        true => here.setup_wish_here(&root).await,
-        false => here.setup_wish(&root).await,
+    let wanted = match is_for_here {
+        true => here.wanted_setup_here(&root).await,
+        false => here.wanted_setup(&root).await,
     };
     let mut setup = None;
-    if matches!(wish, Ok(SetupWish::NotAgreed(_)))
+    if matches!(wanted, Ok(WantedSetup::NotAgreed(_)))
         && !has_its_own_setup(caller, request.machine.as_str()).await
     {
         setup =

@@ -15,7 +15,7 @@ use super::calls::retry_delay;
 use super::owner::Standbys;
 use super::replicator::Replicator;
 use super::sender::{Member, QUICK};
-use crate::chats::{SetupCheck, Summary, Wish};
+use crate::chats::{ChosenStandby, SetupCheck, Summary};
 use crate::now;
 use crate::replicas::covers::drop_replica;
 use crate::replicas::offer::root_of;
@@ -36,8 +36,8 @@ const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
 const QUIET_FAILURES: u32 = 2;
 
 impl Replicator {
-    pub(super) async fn send_checkpoints(&self, wish: &Wish) -> Infallible {
-        if wish.is_the_default {
+    pub(super) async fn send_checkpoints(&self, chosen: &ChosenStandby) -> Infallible {
+        if chosen.is_the_default {
             // The person has not asked for this folder, which may only have been looked at.
             self.slot
                 .until(|summary| summary.has_work() || summary.local.replicated_to.is_some())
@@ -47,7 +47,7 @@ impl Replicator {
         loop {
             // A frozen chat may have been taken over, and its files must not follow it.
             self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
-            let outcome = self.checkpoint(wish, &mut member).await;
+            let outcome = self.checkpoint(chosen, &mut member).await;
             if outcome.as_ref().is_err_and(|error| error.is(Reason::Forked)) {
                 member = None;
             }
@@ -124,13 +124,17 @@ impl Replicator {
     }
 
     /// Returns the settings that the replica has.
-    async fn checkpoint(&self, wish: &Wish, member: &mut Option<Member>) -> Result<Settings> {
+    async fn checkpoint(
+        &self,
+        chosen: &ChosenStandby,
+        member: &mut Option<Member>,
+    ) -> Result<Settings> {
         let slot = &self.slot;
         let member = match member {
             Some(member) => member,
-            None => member.insert(self.join_standby(wish.clone()).await?),
+            None => member.insert(self.join_standby(chosen.clone()).await?),
         };
-        let standby = self.standbys.link_for(wish, &slot.summary())?.connection().await?;
+        let standby = self.standbys.link_for(chosen, &slot.summary())?.connection().await?;
         let (began, is_last) = (now(), slot.peek(wants_last_checkpoint));
         let chunks = member.chunks.clone();
         let sent = tokio::select! {
@@ -167,33 +171,33 @@ impl Replicator {
         Ok(sent.settings)
     }
 
-    async fn join_standby(&self, mut wish: Wish) -> Result<Member> {
+    async fn join_standby(&self, mut chosen: ChosenStandby) -> Result<Member> {
         let slot = &self.slot;
         let Standbys { links, pools, replicas, senders, .. } = &*self.standbys;
         let cwd = PathBuf::from(slot.view()?.cwd);
         let root = root_of(&cwd, &slot.here.user_home()).await?;
-        if wish.is_the_default && !root.join(".git").exists() {
+        if chosen.is_the_default && !root.join(".git").exists() {
             let problem = format!(
                 "{} is no git repository, so it is not copied unasked",
                 slot.here.with_tilde(&root)
             );
-            let hint = format!("`tote standby . {}` in it asks for that", wish.machine);
+            let hint = format!("`tote standby . {}` in it asks for that", chosen.machine);
             return Err(Code::Refused.error(problem).hint(hint));
         }
         // It keeps the pool's machine until `replicated_to` does.
         let mut in_use = None;
-        let link = match pools.named(&wish.machine) {
+        let link = match pools.named(&chosen.machine) {
             Some(pool) => {
-                wish.cwd = pools.place(wish.cwd, &root, &cwd)?;
+                chosen.cwd = pools.place(chosen.cwd, &root, &cwd)?;
                 in_use.insert(pools.member_for(&pool, &root, |_| ()).await?).link.clone()
             }
-            None => links.named(wish.machine.as_str())?,
+            None => links.named(chosen.machine.as_str())?,
         };
         self.meet_fork(&link).await?;
         drop_replica(links, slot, Some(&link.id())).await;
         slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
         let sender = senders.of((root.clone(), link.id()));
-        Ok(Member::new(replicas, sender, slot, wish, root, link.id()))
+        Ok(Member::new(replicas, sender, slot, chosen, root, link.id()))
     }
 }
 

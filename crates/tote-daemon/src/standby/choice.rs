@@ -14,7 +14,7 @@ use tote_rpc::{Code, Result};
 
 use super::owner::Standbys;
 use crate::blocking;
-use crate::chats::{Choice, Replication, SetupCheck, Slot, Summary, Wish};
+use crate::chats::{Choice, ChosenStandby, Replication, SetupCheck, Slot, Summary};
 use crate::replicas::covers::{await_bar, drop_replica};
 use crate::replicas::folder_chats::sharing;
 use crate::replicas::offer::root_of;
@@ -72,14 +72,14 @@ impl Standbys {
                     cwd, takeover, stay, include, policy, anyway, setup, yes, ..
                 } = request;
                 self.here.choose_setup(&root, setup, yes).await?;
-                self.here.setup_wish(&root).await?;
+                self.here.wanted_setup(&root).await?;
                 let records = Records::new(&self.here.home.folders(), &root);
                 let remember = move || {
                     records.include(&include)?;
                     if yes { records.mark_as_meant() } else { Ok(()) }
                 };
                 blocking(move || remember().map_err(folder_error)).await?;
-                let wish = Wish {
+                let chosen = ChosenStandby {
                     machine,
                     cwd,
                     takeover_on: takeover,
@@ -88,7 +88,7 @@ impl Standbys {
                     anyway,
                     is_the_default: false,
                 };
-                let choice = Choice::On { wish };
+                let choice = Choice::On { chosen };
                 uncovered = self.switch_on(&chats, &choice).await?;
                 uncovered.extend(would_wait(&chats, policy));
                 choice
@@ -115,8 +115,9 @@ impl Standbys {
                 summary.local.worktree_from.as_ref().is_some_and(|from| from.starts_with(root));
             summary.covered.is_some() && (is_made_from_it || summary.works_in(root))
         });
-        let ending =
-            covered.iter().filter(|slot| slot.peek(|summary| slot.wish(summary).is_none()));
+        let ending = covered
+            .iter()
+            .filter(|slot| slot.peek(|summary| slot.chosen_standby(summary).is_none()));
         try_join_all(ending.map(await_bar)).await?;
         self.pools.look_again();
         Ok(())
@@ -125,15 +126,16 @@ impl Standbys {
     fn report(&self, chats: &[Arc<Slot>], uncovered: Vec<String>) -> StandbySet {
         let config = self.here.config.get();
         let takeover_after = config.standby.takeover_after;
-        let wish = chats.first().and_then(|slot| slot.peek(|summary| slot.wish(summary)));
+        let chosen =
+            chats.first().and_then(|slot| slot.peek(|summary| slot.chosen_standby(summary)));
         let replication = chats.first().map(|slot| slot.summary().replication).unwrap_or_default();
         StandbySet {
             chats: chats.iter().filter_map(|slot| slot.view().ok()).collect(),
             cwd: replication.cwd,
             pauses_after_ms: runs_on_for(takeover_after).as_millis() as u64,
             takeover_after_ms: takeover_after.as_millis() as u64,
-            takeover: wish.as_ref().map(|wish| wish.takeover_on(&config)).unwrap_or_default(),
-            comes_home: config.standby.come_home && wish.is_some_and(|wish| !wish.stay),
+            takeover: chosen.as_ref().map(|chosen| chosen.takeover_on(&config)).unwrap_or_default(),
+            comes_home: config.standby.come_home && chosen.is_some_and(|chosen| !chosen.stay),
             warnings: [
                 replication.warnings,
                 replication.news,
@@ -166,14 +168,14 @@ impl Standbys {
         choice: &Choice,
     ) -> Result<Vec<String>> {
         let (first, others) = (&chats[0], &chats[1..]);
-        let (before, wish_before) =
-            first.peek(|summary| (summary.local.standby.clone(), first.wish(summary)));
+        let (before, chosen_before) =
+            first.peek(|summary| (summary.local.standby.clone(), first.chosen_standby(summary)));
         if first.peek(Summary::is_frozen) {
             return Err(Refusal::Frozen.into());
         }
         if let Err(error) = self.try_out(first, choice).await {
             first.change_local(|local| local.standby = before).await?;
-            if wish_before.is_none() && await_bar(first).await.is_ok() {
+            if chosen_before.is_none() && await_bar(first).await.is_ok() {
                 drop_replica(&self.links, first, None).await;
             }
             return Err(error);
@@ -191,12 +193,14 @@ impl Standbys {
 
     /// Returns once the standby has the chat's replica and has made its checks.
     async fn try_out(self: &Arc<Self>, slot: &Arc<Slot>, choice: &Choice) -> Result<()> {
-        let wish_before = slot.peek(|summary| slot.wish(summary));
+        let chosen_before = slot.peek(|summary| slot.chosen_standby(summary));
         slot.change_local(|local| local.standby = Some(choice.clone())).await?;
         let is_in_order = |summary: &Summary| {
             slot.is_covered(summary) && summary.replication.trouble.all().next().is_none()
         };
-        if !slot.peek(|summary| is_in_order(summary) && slot.wish(summary) == wish_before) {
+        if !slot
+            .peek(|summary| is_in_order(summary) && slot.chosen_standby(summary) == chosen_before)
+        {
             slot.change_replication(|replication| {
                 replication.attempt += 1;
                 replication.is_outdated = true;
@@ -207,13 +211,14 @@ impl Standbys {
             replication.setup_warning = None;
         });
         self.replicate(slot);
-        let place =
-            slot.peek(|summary| slot.wish(summary)).map(|wish| format!("on {}", wish.machine));
+        let place = slot
+            .peek(|summary| slot.chosen_standby(summary))
+            .map(|chosen| format!("on {}", chosen.machine));
         let failed_setup = |known: &Replication| known.setup.as_ref()?.failure(place.as_ref()?);
         let verdict = |summary: &Summary| {
             let replication = Some(&summary.replication).filter(|known| !known.is_outdated);
             match replication.map(|known| (known.trouble.all().next(), known)) {
-                _ if slot.wish(summary).is_none() => Some(Err(Refusal::NotHere.into())),
+                _ if slot.chosen_standby(summary).is_none() => Some(Err(Refusal::NotHere.into())),
                 _ if summary.replication.moves > 0 => Some(Err(Refusal::Moving.into())),
                 _ if summary.is_frozen() => Some(Err(Refusal::Frozen.into())),
                 Some((Some(error), _)) => Some(Err(error.clone())),
@@ -270,7 +275,10 @@ fn would_wait(chats: &[Arc<Slot>], policy_there: Option<Policy>) -> Option<Strin
 /// After this no standby brings the chat back. If the standby does not answer, all stays as it was.
 pub(crate) async fn end_cover_for_good(slot: &Arc<Slot>) -> Result<()> {
     let (before, has_standby) = slot.peek(|summary| {
-        (summary.local.standby.clone(), summary.covered.is_some() || slot.wish(summary).is_some())
+        (
+            summary.local.standby.clone(),
+            summary.covered.is_some() || slot.chosen_standby(summary).is_some(),
+        )
     });
     if !has_standby || slot.peek(Summary::is_away) {
         return Ok(());

@@ -109,14 +109,14 @@ impl Replicator {
     fn next(&self, summary: &Summary, rules: &Exchange) -> Option<Next> {
         let (covered, progress) = (summary.covered.as_ref(), &summary.replication.progress);
         let owner = self.slot.as_owner(summary);
-        (covered.is_some() || self.slot.wish(summary).is_some())
+        (covered.is_some() || self.slot.chosen_standby(summary).is_some())
             .then(|| rules.next(&owner, progress, covered, summary.tip.seq, uptime()))
     }
 
     fn link_for(&self, summary: &Summary) -> Result<Arc<Link>> {
-        match (&summary.covered, self.slot.wish(summary)) {
+        match (&summary.covered, self.slot.chosen_standby(summary)) {
             (Some(covered), _) => self.link_to(&covered.cover.standby),
-            (None, Some(wish)) => self.standbys.link_for(&wish, summary),
+            (None, Some(chosen)) => self.standbys.link_for(&chosen, summary),
             (None, None) => Err(Refusal::NotHere.into()),
         }
     }

@@ -10,7 +10,7 @@ use tote_core::{ChatId, MachineId};
 use tote_rpc::Result;
 
 use super::sender::FolderSender;
-use crate::chats::{Here, Slot, Summary, Wish};
+use crate::chats::{ChosenStandby, Here, Slot, Summary};
 use crate::links::{Link, Links};
 use crate::pools::Pools;
 use crate::replicas::locks::Live;
@@ -59,15 +59,18 @@ impl Standbys {
 
     /// Whether the chat, which has just been taken over, is to come home by itself.
     pub(super) fn is_to_come_home(&self, slot: &Slot, summary: &Summary) -> bool {
-        self.here.config.get().standby.come_home && slot.wish(summary).is_none_or(|wish| !wish.stay)
+        self.here.config.get().standby.come_home
+            && slot.chosen_standby(summary).is_none_or(|chosen| !chosen.stay)
     }
 
-    /// The machine that is wished for, or the pool's member that has been started for the chat.
-    pub(super) fn link_for(&self, wish: &Wish, summary: &Summary) -> Result<Arc<Link>> {
+    /// The machine that was chosen, or the pool's member that has been started for the chat.
+    pub(super) fn link_for(&self, chosen: &ChosenStandby, summary: &Summary) -> Result<Arc<Link>> {
         let is_its_member = |link: &Arc<Link>| {
-            self.pools.pool_of(link.name().as_str()).as_ref() == Some(&wish.machine)
+            self.pools.pool_of(link.name().as_str()).as_ref() == Some(&chosen.machine)
         };
         let replica_on = summary.local.replicated_to.as_ref().and_then(|id| self.links.with_id(id));
-        replica_on.filter(is_its_member).map_or_else(|| self.links.named(wish.machine.as_str()), Ok)
+        replica_on
+            .filter(is_its_member)
+            .map_or_else(|| self.links.named(chosen.machine.as_str()), Ok)
     }
 }

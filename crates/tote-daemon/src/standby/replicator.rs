@@ -46,7 +46,9 @@ impl Replicator {
             return;
         }
         let is_worth_it = |summary: &Summary| {
-            summary.has_work() || summary.tip.seq > end || self.slot.wish(summary).is_none()
+            summary.has_work()
+                || summary.tip.seq > end
+                || self.slot.chosen_standby(summary).is_none()
         };
         self.slot.until(is_worth_it).await;
     }

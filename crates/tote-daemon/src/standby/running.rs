@@ -16,7 +16,7 @@ use tote_rpc::{Code, Result};
 use super::calls::{call, retry_delay};
 use super::owner::Standbys;
 use super::replicator::Replicator;
-use crate::chats::{Replication, SetupCheck, Slot, Summary, Wish, will_pass};
+use crate::chats::{ChosenStandby, Replication, SetupCheck, Slot, Summary, will_pass};
 use crate::clock::uptime;
 use crate::protocol::CheckReplica;
 use crate::replicas::covers::drop_replica;
@@ -30,7 +30,7 @@ const LOOK_AT_DEADLINE_EVERY: Duration = Duration::from_millis(500);
 /// What a replica is made for. When any of it changes, the replica begins afresh.
 #[derive(Clone, PartialEq)]
 struct Purpose {
-    wish: Wish,
+    chosen: ChosenStandby,
     cwd: String,
     agent: Name,
     host: Host,
@@ -83,10 +83,10 @@ impl Standbys {
 }
 
 fn has_a_standby(slot: &Slot) -> bool {
-    slot.peek(|summary| summary.covered.is_some() || slot.wish(summary).is_some())
+    slot.peek(|summary| summary.covered.is_some() || slot.chosen_standby(summary).is_some())
 }
 
-/// A chat that is leaving or away has no wish either, but its replica may be where it lands.
+/// A chat that is leaving or away has no standby either, but its replica may be where it lands.
 fn has_an_unwanted_replica(slot: &Slot) -> bool {
     let has_one = slot.peek(|summary| {
         let is_ours =
@@ -134,7 +134,7 @@ impl Replicator {
     fn purpose(&self, summary: &Summary) -> Option<Purpose> {
         let view = summary.view.as_ref().filter(|_| summary.replication.moves == 0)?;
         Some(Purpose {
-            wish: self.slot.wish(summary)?,
+            chosen: self.slot.chosen_standby(summary)?,
             cwd: view.cwd.clone(),
             agent: view.agent.clone(),
             host: view.host,
@@ -147,12 +147,12 @@ impl Replicator {
             let purpose = self.slot.peek(|summary| self.purpose(summary));
             let changed = self.slot.until(|summary| self.purpose(summary) != purpose);
             match &purpose {
-                Some(Purpose { wish, .. }) => tokio::select! {
+                Some(Purpose { chosen, .. }) => tokio::select! {
                     biased;
                     () = changed => {}
-                    never = self.send_checkpoints(wish) => match never {},
-                    never = self.keep_set_up(wish) => match never {},
-                    never = self.keep_checking(wish) => match never {},
+                    never = self.send_checkpoints(chosen) => match never {},
+                    never = self.keep_set_up(chosen) => match never {},
+                    never = self.keep_checking(chosen) => match never {},
                 },
                 None => changed.await,
             }
@@ -165,7 +165,7 @@ impl Replicator {
     }
 
     /// Has the standby make the checks of a move, now and whenever they may have gone stale.
-    async fn keep_checking(&self, wish: &Wish) -> Infallible {
+    async fn keep_checking(&self, chosen: &ChosenStandby) -> Infallible {
         let slot = &self.slot;
         loop {
             slot.until(|summary| {
@@ -173,8 +173,8 @@ impl Replicator {
             })
             .await;
             let asking = async {
-                self.check_notice_of_sleep(wish)?;
-                let standby = self.standbys.link_for(wish, &slot.summary())?.connection().await?;
+                self.check_notice_of_sleep(chosen)?;
+                let standby = self.standbys.link_for(chosen, &slot.summary())?.connection().await?;
                 call(&standby, &CheckReplica { chat: slot.id.clone() }).await
             };
             let failure = asking.await.err();
@@ -199,8 +199,8 @@ impl Replicator {
         }
     }
 
-    fn check_notice_of_sleep(&self, wish: &Wish) -> Result<()> {
-        let is_needed = wish.takeover_on(&self.slot.here.config.get()) == TakeoverOn::Sleep;
+    fn check_notice_of_sleep(&self, chosen: &ChosenStandby) -> Result<()> {
+        let is_needed = chosen.takeover_on(&self.slot.here.config.get()) == TakeoverOn::Sleep;
         if is_needed && self.standbys.gets_no_notice_of_sleep.load(Ordering::Relaxed) {
             return Err(Code::Refused
                 .error("this machine gives no notice of sleep")

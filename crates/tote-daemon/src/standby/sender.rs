@@ -17,7 +17,7 @@ use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Tracker, Verdict};
 use tote_rpc::{Code, Context, Result};
 
 use super::calls::call;
-use crate::chats::{Slot, Wish};
+use crate::chats::{ChosenStandby, Slot};
 use crate::protocol::{self, Terms};
 use crate::replicas::carried::FarEnd;
 use crate::replicas::claims::{Claim, folder_is_in_use};
@@ -55,7 +55,7 @@ pub(super) struct Member {
     pub chunks: Arc<AtomicU64>,
     replicas: Arc<Replicas>,
     slot: Arc<Slot>,
-    wish: Wish,
+    chosen: ChosenStandby,
     root: PathBuf,
     machine: MachineId,
     joined: Option<Joined>,
@@ -112,7 +112,7 @@ impl Member {
         replicas: &Arc<Replicas>,
         sender: Arc<FolderSender>,
         slot: &Arc<Slot>,
-        wish: Wish,
+        chosen: ChosenStandby,
         root: PathBuf,
         machine: MachineId,
     ) -> Member {
@@ -121,7 +121,7 @@ impl Member {
             chunks: Arc::default(),
             replicas: replicas.clone(),
             slot: slot.clone(),
-            wish,
+            chosen,
             root,
             machine,
             joined: None,
@@ -284,11 +284,11 @@ impl Member {
         let (records, include) = folder.ok_or("it does not travel").context(self.root.display())?;
         let remembered = offer.include.clone();
         let terms = Terms {
-            called: Some(self.wish.machine.clone()),
-            cwd: self.wish.cwd.clone(),
-            policy: self.wish.policy,
+            called: Some(self.chosen.machine.clone()),
+            cwd: self.chosen.cwd.clone(),
+            policy: self.chosen.policy,
             takeover_limits: self.slot.here.config.get().standby.limits(),
-            anyway: self.wish.anyway || self.slot.peek(|summary| summary.local.is_a_trial),
+            anyway: self.chosen.anyway || self.slot.peek(|summary| summary.local.is_a_trial),
             ..Terms::plain(id.clone(), offer, remembered)
         };
         Ok((terms, records, include))
@@ -309,7 +309,7 @@ impl Member {
     async fn join(&self, copy: &mut OpenCopy, settings: Settings) -> Result<Joined> {
         let (mut terms, ..) = self.terms(&copy.far.id, false).await?;
         terms.offer.programs = programs_run(&self.slot).await?;
-        terms.setup = self.slot.here.setup_wish(&self.root).await.unwrap_or_default();
+        terms.setup = self.slot.here.wanted_setup(&self.root).await.unwrap_or_default();
         let meeting = async { copy.sender.meet(None).await.map_err(replica_error) };
         let (welcome, held) =
             alongside(call(&copy.far.link, &protocol::Join { terms }), meeting).await?;

@@ -8,8 +8,8 @@ use tote_rpc::{Context, Result};
 use super::calls::call;
 use super::held::find;
 use super::replicator::Replicator;
-use crate::chats::setup::{IfFailed, Readiness, SetupWish, news_of};
-use crate::chats::{Here, SetupCheck, Summary, Wish};
+use crate::chats::setup::{IfFailed, Readiness, WantedSetup, news_of};
+use crate::chats::{ChosenStandby, Here, SetupCheck, Summary};
 use crate::protocol::SetUpReplica;
 use crate::replicas::offer::root_of;
 
@@ -20,7 +20,7 @@ fn is_due(summary: &Summary) -> bool {
 }
 
 impl Replicator {
-    pub(super) async fn keep_set_up(&self, wish: &Wish) -> Infallible {
+    pub(super) async fn keep_set_up(&self, chosen: &ChosenStandby) -> Infallible {
         let mut failures = 0;
         loop {
             self.slot.until(is_due).await;
@@ -28,7 +28,7 @@ impl Replicator {
             self.slot.change_replication(|replication| {
                 asked = std::mem::replace(&mut replication.setup_check, SetupCheck::UnderWay);
             });
-            let outcome = self.set_up(wish, asked == SetupCheck::AskedFor).await;
+            let outcome = self.set_up(chosen, asked == SetupCheck::AskedFor).await;
             self.slot.change_replication(|replication| {
                 if replication.setup_check == SetupCheck::UnderWay {
                     replication.setup_check =
@@ -48,10 +48,10 @@ impl Replicator {
     }
 
     /// Returns at the set-up's end. A person who has asked for it is told by their command.
-    async fn set_up(&self, wish: &Wish, is_asked_for: bool) -> Result<()> {
+    async fn set_up(&self, chosen: &ChosenStandby, is_asked_for: bool) -> Result<()> {
         let (slot, here) = (&self.slot, &self.slot.here);
         let root = root_of(slot.view()?.cwd.as_ref(), &here.user_home()).await?;
-        let setup = match here.setup_wish(&root).await {
+        let setup = match here.wanted_setup(&root).await {
             Ok(setup) => setup,
             Err(error) => {
                 self.warn_once(error.in_one_line()).await;
@@ -61,8 +61,8 @@ impl Replicator {
         let mut if_failed = if is_asked_for { IfFailed::TryAgain } else { IfFailed::Report };
         let before = slot.peek(|summary| summary.replication.setup.clone());
         loop {
-            let standby = self.standbys.link_for(wish, &slot.summary())?.connection().await?;
-            let step = SetUpReplica { chat: slot.id.clone(), wish: setup.clone(), if_failed };
+            let standby = self.standbys.link_for(chosen, &slot.summary())?.connection().await?;
+            let step = SetUpReplica { chat: slot.id.clone(), wanted: setup.clone(), if_failed };
             let answer = call(&standby, &step).await?;
             let readiness = answer.clone().unwrap_or_default();
             slot.change_replication(|replication| replication.setup = readiness.clone());
@@ -71,7 +71,7 @@ impl Replicator {
                 continue;
             }
             let failure =
-                readiness.as_ref().and_then(|it| it.failure(&format!("on {}", wish.machine)));
+                readiness.as_ref().and_then(|it| it.failure(&format!("on {}", chosen.machine)));
             match (answer, failure) {
                 (Err(warning), _) => self.warn_once(warning).await,
                 (_, Some(failure)) if !is_asked_for && readiness != before => {
@@ -86,7 +86,8 @@ impl Replicator {
     /// For `tote standby` to say, and for a notice if nobody has run that.
     async fn warn_once(&self, warning: String) {
         let (is_new, is_unasked) = self.slot.peek(|summary| {
-            let is_unasked = self.slot.wish(summary).is_some_and(|wish| wish.is_the_default);
+            let is_unasked =
+                self.slot.chosen_standby(summary).is_some_and(|chosen| chosen.is_the_default);
             (summary.replication.setup_warning.as_ref() != Some(&warning), is_unasked)
         });
         self.slot
@@ -103,22 +104,22 @@ pub(crate) async fn set_up(
     step: SetUpReplica,
 ) -> Result<Result<Option<Readiness>, String>> {
     let (slot, replica) = find(here, &step.chat)?;
-    let wish = serde_json::to_value(&step.wish).context("a replica")?;
-    if replica.terms["setup"] != wish {
+    let wanted = serde_json::to_value(&step.wanted).context("a replica")?;
+    if replica.terms["setup"] != wanted {
         slot.change_local(|local| {
             if let Some(replica) = &mut local.replica {
-                replica.terms["setup"] = wish;
+                replica.terms["setup"] = wanted;
             }
         })
         .await?;
     }
-    match here.setup_for(&step.wish, &replica.root, replica.settings.cwd.as_ref()) {
+    match here.setup_for(&step.wanted, &replica.root, replica.settings.cwd.as_ref()) {
         Ok(Some(setup)) => {
             let env = here.home.with_packages((*here.env().await).clone());
             Ok(Ok(Some(news_of(here.set_up(setup, env, step.if_failed).await?).await)))
         }
         Ok(None) => {
-            if step.wish == SetupWish::Nothing {
+            if step.wanted == WantedSetup::Nothing {
                 here.end_setup(&replica.root).await;
             }
             Ok(Ok(None))

@@ -47,7 +47,7 @@ impl Standbys {
         for slot in &chats {
             slot.change_replication(|replication| replication.is_going_to_sleep = is_asleep);
         }
-        chats.retain(|slot| slot.peek(|summary| slot.wish(summary).is_some()));
+        chats.retain(|slot| slot.peek(|summary| slot.chosen_standby(summary).is_some()));
         chats
     }
 }

@@ -55,7 +55,9 @@ impl Incoming {
 
         self.theirs = outcome;
         self.count_as_applied();
-        (self.mirror, self.kinship, self.own_files) = (None, Kinship::CommonBase, Vec::new());
+        self.mirror = None;
+        self.kinship = Kinship::CommonBase;
+        self.own_files = Vec::new();
         self.remarks.emptied_volumes.clear();
         self.staging = Staging::open(&self.stage)?.0;
         Ok(review)

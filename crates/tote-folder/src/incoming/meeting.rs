@@ -131,7 +131,8 @@ impl Meeting {
             let is_in_a_lost_repo =
                 |key: &Key| key.repo().is_some_and(|at| altered.contains(&GitKey::Format.of(at)));
             base.retain(|key| !altered.contains(key) && !is_in_a_lost_repo(key));
-            (meanwhile, listing_is_base) = (Meanwhile::default(), true);
+            meanwhile = Meanwhile::default();
+            listing_is_base = true;
         }
         let lacking =
             meanwhile.lacking().into_iter().chain(rewritten.into_iter().cloned()).collect();

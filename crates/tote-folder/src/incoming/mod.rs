@@ -176,7 +176,8 @@ impl Incoming {
                 self.staging.end_large_file(&self.object_store(&repo, &format)?)
             }
             Part::Setups(setups) => {
-                (self.setups, self.setups_are_new) = (setups, true);
+                self.setups = setups;
+                self.setups_are_new = true;
                 self.setups.iter().try_for_each(|setup| {
                     setup.check(self.repo_for(setup).as_ref(), &setup.at.under(&self.records.root))
                 })

@@ -59,7 +59,8 @@ pub(crate) async fn start(
     let (began, mut events, mut events_read) = (Instant::now(), Vec::new(), Instant::now());
     loop {
         if events_read.elapsed() > READ_EVENTS_EVERY {
-            (events, events_read) = (events_of(engine, instance).await?, Instant::now());
+            events = events_of(engine, instance).await?;
+            events_read = Instant::now();
         }
         let pod = get(engine, "pods", &own_label).await?.pop();
         match readiness::judge(pod.as_ref(), &events, began.elapsed()) {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use tote_agents::{Vault, is_annex};
+use tote_agents::{Vault, is_side_file};
 
 use crate::error::{Error, Result, about};
 use crate::messages::{SessionFile, SessionPiece};
@@ -58,7 +58,7 @@ pub(crate) fn write(vault: &Vault, piece: &SessionPiece) -> Result<bool> {
                 || Error::Unacceptable(format!("the session file {name:?}, which leads outside"));
             let path = vault.path(session, name).ok_or_else(outside)?;
             end_file_with(&path, *offset, bytes).map_err(about(path.display()))?;
-            Ok(*offset == 0 && !is_annex(name))
+            Ok(*offset == 0 && !is_side_file(name))
         }
         SessionPiece::End(Some((session, names))) => {
             vault.keep_only(session, names).map_err(about(WHAT))

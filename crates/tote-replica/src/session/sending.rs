@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tote_agents::env::Env;
-use tote_agents::{Agent, Place, Vault, is_annex};
+use tote_agents::{Agent, Place, Vault, is_side_file};
 use tote_core::SessionId;
 
 use crate::error::{Result, about};
@@ -95,7 +95,7 @@ fn send_rest(
     if let Some(held) = held {
         // No round follows the pause's, so the hash may then be left incomplete.
         let has_grown = saved == Saved::Additions
-            && !is_annex(name)
+            && !is_side_file(name)
             && held.ending.is_some_and(|hash| Some(hash) == ending(&file, held.length));
         if !has_grown {
             hasher.update_reader((&file).take(held.length)).map_err(about(path.display()))?;

@@ -2,6 +2,7 @@
 //!
 //! The steps of a move, which only daemons call, are in the daemon.
 
+mod chat_view;
 mod kept;
 mod methods;
 mod pools;
@@ -10,6 +11,7 @@ mod types;
 
 use std::collections::BTreeMap;
 
+pub use chat_view::sort_for_people;
 pub use kept::*;
 pub use methods::*;
 pub use pools::*;

@@ -26,7 +26,7 @@ use crate::past::Setup;
 use crate::platform::IS_MACOS;
 use crate::rules::{Additions, Gathering, Site, merge};
 use crate::signal::{Signal, Tool, inside, string, sum_of, text_of};
-use crate::vault::{Annex, Content, files_below};
+use crate::vault::{Content, SideFolder, files_below};
 
 pub(super) struct Claude;
 
@@ -160,18 +160,18 @@ impl Profile for Claude {
             .then(|| projects(place).join(project_name(place.cwd)).join(name))
     }
 
-    fn annexes(&self, place: Place) -> Vec<Annex> {
+    fn side_folders(&self, place: Place) -> Vec<SideFolder> {
         let (id, store) = (place.session.as_str(), home(place.env));
         let beside = projects(place).join(project_name(place.cwd)).join(id);
         let own = ["tasks", "file-history", "image-cache"]
-            .map(|name| Annex::own(name, store.join(name).join(id)));
+            .map(|name| SideFolder::own(name, store.join(name).join(id)));
         let others = [
-            Annex::path("beside", beside),
+            SideFolder::path("beside", beside),
             // A rewind restores a file only to the folder that it was in.
-            Annex::bookkeeping("edited", r#""realParentDir":""#, place.cwd.into()),
-            Annex::outputs("scratch", scratch_folder(place), ""),
-            Annex::plans(store.join("plans")),
-            Annex::memory(memory_folder(place)),
+            SideFolder::bookkeeping("edited", r#""realParentDir":""#, place.cwd.into()),
+            SideFolder::outputs("scratch", scratch_folder(place), ""),
+            SideFolder::plans(store.join("plans")),
+            SideFolder::memory(memory_folder(place)),
         ];
         own.into_iter().chain(others).collect()
     }

@@ -170,7 +170,7 @@ impl Ui for Codex {
         Some(screen.title.starts_with(|c| ('\u{2800}'..='\u{28ff}').contains(&c)))
     }
 
-    fn is_aside(&self, event: &Value) -> bool {
+    fn is_of_a_side_chat(&self, event: &Value) -> bool {
         let header =
             event["transcript_path"].as_str().and_then(|path| entries(path.as_ref(), 0).next());
         header.is_some_and(|(header, _)| is_a_side_chat(&header["payload"]))

@@ -22,7 +22,7 @@ use crate::ports::Open;
 use crate::rules::{Additions, Gathering, Site};
 use crate::signal::{Signal, Tool, string, sum_of, text_of};
 use crate::terminal::{Composer, Defaults, PaneDir, Screen, Ui, UiTraits, options};
-use crate::vault::{Annex, Content, displace, write_native};
+use crate::vault::{Content, SideFolder, displace, write_native};
 
 pub(super) struct Pi;
 
@@ -132,8 +132,8 @@ impl Profile for Pi {
         is_session(place, name).then(|| sessions_of(place.env, place.cwd).join(name))
     }
 
-    fn annexes(&self, place: Place) -> Vec<Annex> {
-        vec![Annex::outputs("outputs", temporary_folder(place.env), "pi-")]
+    fn side_folders(&self, place: Place) -> Vec<SideFolder> {
+        vec![SideFolder::outputs("outputs", temporary_folder(place.env), "pi-")]
     }
 
     /// The adapter does not look for a session in every place that Pi does.

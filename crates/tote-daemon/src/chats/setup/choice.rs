@@ -28,7 +28,7 @@ pub(crate) struct Decided {
 /// What the folder's owner asks of the machine that is to have it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum SetupWish {
+pub(crate) enum WantedSetup {
     /// Only what that machine does by itself.
     #[default]
     Usual,
@@ -39,13 +39,13 @@ pub(crate) enum SetupWish {
     NotAgreed(String),
 }
 
-impl SetupWish {
+impl WantedSetup {
     /// For a folder of which nothing is known or remembered here.
-    pub(crate) fn of(choice: Option<SetupChoice>) -> SetupWish {
+    pub(crate) fn of(choice: Option<SetupChoice>) -> WantedSetup {
         match choice {
-            Some(SetupChoice::Command(command)) => SetupWish::Given(command),
-            Some(SetupChoice::Nothing) => SetupWish::Nothing,
-            Some(SetupChoice::Found) | None => SetupWish::Usual,
+            Some(SetupChoice::Command(command)) => WantedSetup::Given(command),
+            Some(SetupChoice::Nothing) => WantedSetup::Nothing,
+            Some(SetupChoice::Found) | None => WantedSetup::Usual,
         }
     }
 }
@@ -95,33 +95,33 @@ impl Here {
     }
 
     /// For another machine.
-    pub(crate) async fn setup_wish(&self, root: &Path) -> Result<SetupWish> {
+    pub(crate) async fn wanted_setup(&self, root: &Path) -> Result<WantedSetup> {
         let choice = self.decided_for(root).await?.choice;
-        let wish = match choice {
-            Some(SetupChoice::Found) => SetupWish::Found,
-            None => SetupWish::NotAgreed,
+        let wanted = match choice {
+            Some(SetupChoice::Found) => WantedSetup::Found,
+            None => WantedSetup::NotAgreed,
             Some(SetupChoice::Command(_) | SetupChoice::Nothing) => {
-                return Ok(SetupWish::of(choice));
+                return Ok(WantedSetup::of(choice));
             }
         };
-        Ok(found_in(root).await?.map_or(SetupWish::Usual, |found| wish(found.command)))
+        Ok(found_in(root).await?.map_or(WantedSetup::Usual, |found| wanted(found.command)))
     }
 
     /// FAR-SIDE-IS-A-GUEST: a found command runs on this machine only as the person has seen it.
-    pub(crate) async fn setup_wish_here(&self, root: &Path) -> Result<SetupWish> {
+    pub(crate) async fn wanted_setup_here(&self, root: &Path) -> Result<WantedSetup> {
         let seen = self.decided_for(root).await?.seen;
-        Ok(match self.setup_wish(root).await? {
-            SetupWish::Found(command) if seen.as_ref() != Some(&command) => {
-                SetupWish::NotAgreed(command)
+        Ok(match self.wanted_setup(root).await? {
+            WantedSetup::Found(command) if seen.as_ref() != Some(&command) => {
+                WantedSetup::NotAgreed(command)
             }
-            wish => wish,
+            wanted => wanted,
         })
     }
 
-    /// What this machine makes of a wish, for a chat that works in `cwd`. The error is a warning.
+    /// What this machine makes of `wanted`, for a chat that works in `cwd`. The error is a warning.
     pub(crate) fn setup_for(
         &self,
-        wish: &SetupWish,
+        wanted: &WantedSetup,
         root: &Path,
         cwd: &Path,
     ) -> Result<Option<Setup>, String> {
@@ -129,16 +129,16 @@ impl Here {
             Ok(Some(Setup { root: root.into(), dir: dir.into(), command: command.into() }))
         };
         let on_arrival = &self.config.get().receive.on_arrival;
-        match wish {
-            SetupWish::Nothing => Ok(None),
-            SetupWish::Given(command) => setup(command, root),
+        match wanted {
+            WantedSetup::Nothing => Ok(None),
+            WantedSetup::Given(command) => setup(command, root),
             _ if !on_arrival.is_empty() => setup(&as_a_command(on_arrival), cwd),
-            SetupWish::Found(command) => setup(command, root),
-            SetupWish::NotAgreed(command) => Err(format!(
+            WantedSetup::Found(command) => setup(command, root),
+            WantedSetup::NotAgreed(command) => Err(format!(
                 "the folder is not set up, since `{command}` has not been agreed to; --yes \
                  agrees, and --no-setup goes without"
             )),
-            SetupWish::Usual => Ok(None),
+            WantedSetup::Usual => Ok(None),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-pub(crate) use choice::{Decided, SetupWish, found_in};
+pub(crate) use choice::{Decided, WantedSetup, found_in};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, oneshot, watch};
 use tote_agents::env::Env;

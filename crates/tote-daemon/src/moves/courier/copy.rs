@@ -10,7 +10,7 @@ use tote_rpc::api::{self, Moved, Phase, Progress};
 use tote_rpc::{Code, Result};
 
 use super::{BothEnds, End, MoveTask};
-use crate::chats::setup::SetupWish;
+use crate::chats::setup::WantedSetup;
 use crate::protocol::{self, Checked, Fetch, Offer, Outcome, Terms};
 use crate::replicas::offer::{programs_run, root_of, with_configured};
 use crate::replicas::push_access::push_access;
@@ -37,7 +37,7 @@ impl MoveTask {
             End::Here(_) => with_configured(&self.machines.here, request.include.clone()),
             End::Far(_) => request.include.clone(),
         };
-        let setup = self.setup_wish(&request).await?;
+        let setup = self.wanted_setup(&request).await?;
         let (stream, from_source) = source.open().await?;
         let prepare = protocol::Prepare {
             transfer_id: id(),
@@ -138,7 +138,7 @@ impl MoveTask {
     }
 
     /// FAR-SIDE-IS-A-GUEST: of a far source's offer, only what it has a say in is passed on.
-    fn terms(&self, mut offer: Offer, request: api::Move, setup: SetupWish) -> Result<Terms> {
+    fn terms(&self, mut offer: Offer, request: api::Move, setup: WantedSetup) -> Result<Terms> {
         if (&offer.chat, &offer.source) != (&self.job.chat, &self.job.source) {
             return Err(
                 Code::Refused.error("the other machine offered a chat that was not asked for")

@@ -5,25 +5,25 @@ use tote_rpc::api::{self, Phase};
 use tote_rpc::{Code, Result};
 
 use super::{BothEnds, MoveTask};
-use crate::chats::setup::SetupWish;
+use crate::chats::setup::WantedSetup;
 use crate::protocol;
 use crate::replicas::offer::{root_of, snapshot_id};
 
 impl MoveTask {
     /// FAR-SIDE-IS-A-GUEST: it comes from the user and from our own folder, whatever the source is.
-    pub(super) async fn setup_wish(&self, request: &api::Move) -> Result<SetupWish> {
+    pub(super) async fn wanted_setup(&self, request: &api::Move) -> Result<WantedSetup> {
         let here = &self.machines.here;
         let ours = here.chats.get(&self.job.chat).and_then(|slot| slot.summary().view);
         let Some(view) = ours.filter(|_| self.job.target != here.id && !request.no_sync) else {
-            return Ok(SetupWish::of(request.setup.clone()));
+            return Ok(WantedSetup::of(request.setup.clone()));
         };
         let root = root_of(view.cwd.as_ref(), &here.user_home()).await?;
         if !request.dry_run {
             here.choose_setup(&root, request.setup.clone(), request.yes).await?;
         } else if request.setup.is_some() || request.yes {
-            return Ok(SetupWish::of(request.setup.clone()));
+            return Ok(WantedSetup::of(request.setup.clone()));
         }
-        here.setup_wish(&root).await
+        here.wanted_setup(&root).await
     }
 
     pub(super) async fn set_up(&self, machine: &Name) -> Result<()> {

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::{Content, Vault, displace, files_below, merge, write_native};
 use crate::{Agent, Place};
 
+/// Their folder in our copy of a session.
 const FOLDER: &str = "annex/";
 const ORIGIN: &str = "annex/origin.json";
 const PLACES: &str = "annex/places.json";
@@ -28,7 +29,7 @@ const MIN_SPELLING_BYTES: usize = 8;
 const MAX_PLACES: usize = 16;
 
 /// A place that a session refers to.
-pub(crate) struct Annex {
+pub(crate) struct SideFolder {
     /// The same on every machine.
     label: &'static str,
     /// How its paths begin in the session's JSON.
@@ -53,40 +54,40 @@ enum Holds {
     Memory,
 }
 
-impl Annex {
-    pub(crate) fn own(label: &'static str, folder: PathBuf) -> Annex {
-        Annex::new(label, folder, Holds::Own)
+impl SideFolder {
+    pub(crate) fn own(label: &'static str, folder: PathBuf) -> SideFolder {
+        SideFolder::new(label, folder, Holds::Own)
     }
 
-    pub(crate) fn outputs(label: &'static str, folder: PathBuf, stem: &'static str) -> Annex {
-        Annex::new(label, folder, Holds::Outputs(stem))
+    pub(crate) fn outputs(label: &'static str, folder: PathBuf, stem: &'static str) -> SideFolder {
+        SideFolder::new(label, folder, Holds::Outputs(stem))
     }
 
-    pub(crate) fn plans(folder: PathBuf) -> Annex {
-        Annex::new("plans", folder, Holds::Plans)
+    pub(crate) fn plans(folder: PathBuf) -> SideFolder {
+        SideFolder::new("plans", folder, Holds::Plans)
     }
 
-    pub(crate) fn memory(folder: PathBuf) -> Annex {
-        Annex::new(MEMORY, folder, Holds::Memory)
+    pub(crate) fn memory(folder: PathBuf) -> SideFolder {
+        SideFolder::new(MEMORY, folder, Holds::Memory)
     }
 
     /// For a folder whose files travel some other way.
-    pub(crate) fn path(label: &'static str, folder: PathBuf) -> Annex {
-        Annex::new(label, folder, Holds::Nothing)
+    pub(crate) fn path(label: &'static str, folder: PathBuf) -> SideFolder {
+        SideFolder::new(label, folder, Holds::Nothing)
     }
 
     /// For a folder whose mentions after `lead` must change with the machine.
-    pub(crate) fn bookkeeping(label: &'static str, lead: &str, folder: PathBuf) -> Annex {
+    pub(crate) fn bookkeeping(label: &'static str, lead: &str, folder: PathBuf) -> SideFolder {
         let spelling = format!("{lead}{}", in_json(&folder));
-        Annex { label, spelling, folder, holds: Holds::Bookkeeping }
+        SideFolder { label, spelling, folder, holds: Holds::Bookkeeping }
     }
 
-    fn new(label: &'static str, folder: PathBuf, holds: Holds) -> Annex {
+    fn new(label: &'static str, folder: PathBuf, holds: Holds) -> SideFolder {
         let stem = if let Holds::Outputs(stem) = holds { stem } else { "" };
-        Annex { label, spelling: format!("{}/{stem}", in_json(&folder)), folder, holds }
+        SideFolder { label, spelling: format!("{}/{stem}", in_json(&folder)), folder, holds }
     }
 
-    /// Where the file that our copy calls `name` belongs, if that is in this annex.
+    /// Where the file that our copy calls `name` belongs, if that is in this folder.
     fn path_of(&self, name: &str) -> Option<PathBuf> {
         let rest = name.strip_prefix(FOLDER)?.strip_prefix(self.label)?.strip_prefix('/')?;
         let allowed = match self.holds {
@@ -140,43 +141,43 @@ fn is_json(name: &str) -> bool {
     name.ends_with(".jsonl") || name.ends_with(".json")
 }
 
-/// An annex of this machine, and what our copy knows of it.
+/// A side folder of this machine, and what our copy knows of it.
 struct Known {
-    annex: Annex,
+    side: SideFolder,
     /// Its spelling on the machine where the session was first saved.
     origin: String,
     /// On every machine that has had the session, and here.
     spellings: BTreeSet<String>,
 }
 
-/// This machine's annexes for one session.
-pub(super) struct Annexes(Vec<Known>);
+/// This machine's side folders for one session.
+pub(super) struct SideFolders(Vec<Known>);
 
 fn read<T: DeserializeOwned + Default>(vault: &Vault, place: Place, name: &str) -> T {
     let recorded = vault.path(place.session, name).and_then(|path| fs::read(path).ok());
     serde_json::from_slice(&recorded.unwrap_or_default()).unwrap_or_default()
 }
 
-impl Annexes {
-    pub(super) fn of(vault: &Vault, annexes: Vec<Annex>, place: Place) -> Annexes {
+impl SideFolders {
+    pub(super) fn of(vault: &Vault, side_folders: Vec<SideFolder>, place: Place) -> SideFolders {
         let mut origin: BTreeMap<String, String> = read(vault, place, ORIGIN);
         let mut places: BTreeMap<String, Vec<String>> = read(vault, place, PLACES);
         let is_usable = |spelling: &String| spelling.len() >= MIN_SPELLING_BYTES;
-        let known = annexes.into_iter().map(|annex| {
+        let known = side_folders.into_iter().map(|side| {
             let origin =
-                origin.remove(annex.label).filter(is_usable).unwrap_or(annex.spelling.clone());
+                origin.remove(side.label).filter(is_usable).unwrap_or(side.spelling.clone());
             let others =
-                places.remove(annex.label).into_iter().flatten().filter(is_usable).take(MAX_PLACES);
-            let spellings = others.chain([origin.clone(), annex.spelling.clone()]).collect();
-            Known { annex, origin, spellings }
+                places.remove(side.label).into_iter().flatten().filter(is_usable).take(MAX_PLACES);
+            let spellings = others.chain([origin.clone(), side.spelling.clone()]).collect();
+            Known { side, origin, spellings }
         });
-        Annexes(known.collect())
+        SideFolders(known.collect())
     }
 
     /// Pairs of our copy's spelling and this machine's.
     fn differences(&self) -> impl Iterator<Item = (&str, &str)> {
-        let translated = self.0.iter().filter(|known| known.annex.holds == Holds::Bookkeeping);
-        let pairs = translated.map(|known| (&*known.origin, &*known.annex.spelling));
+        let translated = self.0.iter().filter(|known| known.side.holds == Holds::Bookkeeping);
+        let pairs = translated.map(|known| (&*known.origin, &*known.side.spelling));
         pairs.filter(|(origin, here)| origin != here)
     }
 
@@ -185,13 +186,13 @@ impl Annexes {
     pub(super) fn new_places(&self) -> Vec<(String, String)> {
         let plain =
             |spelling: &str| serde_json::from_str(&format!("\"{spelling}\"")).unwrap_or_default();
-        let in_use = self.0.iter().filter(|Known { annex, .. }| {
-            annex.holds == Holds::Memory
-                || (annex.holds != Holds::Bookkeeping && annex.folder.exists())
+        let in_use = self.0.iter().filter(|Known { side, .. }| {
+            side.holds == Holds::Memory
+                || (side.holds != Holds::Bookkeeping && side.folder.exists())
         });
-        let pairs = in_use.flat_map(|Known { annex, spellings, .. }| {
-            let others = spellings.iter().filter(|old| **old != annex.spelling);
-            others.map(|old| (plain(old), plain(&annex.spelling)))
+        let pairs = in_use.flat_map(|Known { side, spellings, .. }| {
+            let others = spellings.iter().filter(|old| **old != side.spelling);
+            others.map(|old| (plain(old), plain(&side.spelling)))
         });
         pairs.collect()
     }
@@ -220,7 +221,7 @@ impl Annexes {
     ) -> io::Result<Vec<String>> {
         let mentioned = self.mentioned(vault, place)?;
         let by_label = |value: fn(&Known) -> Value| -> Value {
-            self.0.iter().map(|known| (known.annex.label, value(known))).collect()
+            self.0.iter().map(|known| (known.side.label, value(known))).collect()
         };
         let records = [
             (ORIGIN, Some(by_label(|known| json!(known.origin)))),
@@ -234,10 +235,10 @@ impl Annexes {
                 names.push(name.to_owned());
             }
         }
-        for (Known { annex, .. }, mentioned) in self.0.iter().zip(mentioned) {
-            for (name, path) in annex.files(mentioned) {
+        for (Known { side, .. }, mentioned) in self.0.iter().zip(mentioned) {
+            for (name, path) in side.files(mentioned) {
                 let content = Content::verbatim(path);
-                if annex.is_shared() {
+                if side.is_shared() {
                     content.write_to(&vault.bases().join(&name))?;
                 }
                 vault.write(place.session, &name, &content)?;
@@ -247,10 +248,10 @@ impl Annexes {
         Ok(names)
     }
 
-    /// For each annex, what follows any of its spellings in the session.
+    /// For each side folder, what follows any of its spellings in the session.
     fn mentioned(&self, vault: &Vault, place: Place) -> io::Result<Vec<BTreeSet<String>>> {
         let goes_by_mention =
-            |known: &Known| matches!(known.annex.holds, Holds::Outputs(_) | Holds::Plans);
+            |known: &Known| matches!(known.side.holds, Holds::Outputs(_) | Holds::Plans);
         let mut mentioned = vec![BTreeSet::new(); self.0.len()];
         let transcripts =
             vault.own_files(place.session).into_iter().filter(|(name, _)| is_json(name));
@@ -272,22 +273,22 @@ impl Annexes {
     /// Puts our copy of them where the agent looks.
     pub(super) fn restore(&self, vault: &Vault, agent: &Agent, place: Place) -> io::Result<()> {
         let copies: BTreeMap<String, PathBuf> = vault.files(place.session).into_iter().collect();
-        // A machine that knows no annexes has said nothing about them.
+        // A machine that knows no side folders has said nothing about them.
         if !copies.contains_key(ORIGIN) {
             return Ok(());
         }
-        for Known { annex, .. } in &self.0 {
+        for Known { side, .. } in &self.0 {
             for (name, copy) in &copies {
-                let Some(path) = annex.path_of(name) else { continue };
-                match annex.is_shared() {
+                let Some(path) = side.path_of(name) else { continue };
+                match side.is_shared() {
                     true => merge::into(&path, &vault.bases().join(name), &fs::read(copy)?)?,
                     false => write_native(&path, &Content::verbatim(copy.clone()))?,
                 }
             }
-            for (name, path) in annex.files(BTreeSet::new()) {
+            for (name, path) in side.files(BTreeSet::new()) {
                 let as_it_left =
                     || fs::read(vault.bases().join(&name)).ok() == fs::read(&path).ok();
-                if !copies.contains_key(&name) && (!annex.is_shared() || as_it_left()) {
+                if !copies.contains_key(&name) && (!side.is_shared() || as_it_left()) {
                     displace(&path)?;
                 }
             }
@@ -300,8 +301,8 @@ impl Annexes {
     }
 }
 
-/// Whether the file that our copy calls `name` is of an annex, and none of the session's own.
-pub fn is_annex(name: &str) -> bool {
+/// Whether the file that our copy calls `name` is a side file, and none of the session's own.
+pub fn is_side_file(name: &str) -> bool {
     name.starts_with(FOLDER)
 }
 
@@ -315,13 +316,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_from_another_machine_stays_inside_its_annex() {
-        let outputs = Annex::outputs("out", "/tmp".into(), "pi-");
+    fn a_name_from_another_machine_stays_inside_its_side_folder() {
+        let outputs = SideFolder::outputs("out", "/tmp".into(), "pi-");
         assert_eq!(outputs.path_of("annex/out/pi-1.log"), Some("/tmp/pi-1.log".into()));
         for name in ["annex/out/other", "annex/out/pi-1/x", "annex/outer/pi-1", "pi-1"] {
             assert_eq!(outputs.path_of(name), None, "{name}");
         }
-        let plans = Annex::plans("/store/plans".into());
+        let plans = SideFolder::plans("/store/plans".into());
         assert_eq!(plans.path_of("annex/plans/../CLAUDE.md"), None);
     }
 }
