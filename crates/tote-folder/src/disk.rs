@@ -1,7 +1,7 @@
 //! Small file-system operations, including all that differ between Linux and macOS.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -154,6 +154,14 @@ pub(crate) fn remove_tree(path: &Path) -> Result<()> {
         Some(_) => fs::remove_file(path).at(path),
         None => Ok(()),
     }
+}
+
+/// A crash leaves the old content or the new. One writer at a time may do this to a path.
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let draft = path.with_added_extension("new");
+    let mut file = File::create(&draft).at(&draft)?;
+    file.write_all(bytes).at(&draft)?;
+    file.sync_data().and_then(|()| fs::rename(&draft, path)).at(path)
 }
 
 /// Makes `paths`, and their names, survive a power cut. `anchor` is a folder on their file system.

@@ -1,11 +1,12 @@
 //! Small facts about a folder that several threads and transfers add to. Each kind has a file.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::disk;
 use crate::error::{At, Result};
 use crate::records::Records;
 
@@ -33,11 +34,8 @@ impl Records {
         if after == before {
             return Ok(());
         }
-        let path = self.dir.join(N::FILE);
-        let draft = path.with_added_extension("new");
-        let mut file = File::create(&draft).at(&draft)?;
-        file.write_all(&postcard::to_stdvec(&after).expect("notes serialise")).at(&draft)?;
-        file.sync_data().and_then(|()| fs::rename(&draft, &path)).at(&path)
+        let bytes = postcard::to_stdvec(&after).expect("notes serialise");
+        disk::replace(&self.dir.join(N::FILE), &bytes)
     }
 
     /// Waits for the lock with this name, which is held until the file is dropped.

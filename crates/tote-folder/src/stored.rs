@@ -114,11 +114,8 @@ impl Records {
         let bytes = postcard::to_stdvec(&**bulk).expect("snapshots serialise");
         let name = blake3::hash(&bytes);
         let path = self.bulk_path(name);
-        let unfinished = path.with_added_extension("new");
         disk::make_parent(&path)?;
-        let mut file = File::create(&unfinished).at(&path)?;
-        file.write_all(&bytes).and_then(|()| file.sync_data()).at(&path)?;
-        fs::rename(&unfinished, &path).at(&path)?;
+        disk::replace(&path, &bytes)?;
         disk::sync(&self.dir, &[path])?;
         note_as_loaded(bulk, name);
         Ok(name)
