@@ -2,32 +2,42 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
-use std::io::{Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use blake3::Hash;
+use tempfile::NamedTempFile;
 
 use crate::blocks::MIN_BLOCK_BYTES;
 use crate::error::{At, Error, Result};
 use crate::git::Repo;
-use crate::snapshot::{Mode, RelPath, Value};
+use crate::snapshot::{Mode, Value};
 use crate::{MAX_FILE_BYTES, disk};
 
 pub(crate) struct Staging {
     dir: PathBuf,
     spool: Option<(File, blake3::Hasher)>,
     /// What the round declared and has not sent yet.
-    bytes_due: u64,
+    bytes_due: AtomicU64,
     /// The same for the blocks in lists of them.
     blocks_due: u64,
-
     unpacking: Option<JoinHandle<Result<()>>>,
     /// Files that went straight to their place, in case another has the same content.
     placed: HashMap<Hash, PathBuf>,
     pub unsynced: Vec<PathBuf>,
+}
+
+/// A file that a thread has written, and of which its [`Staging`] has yet to be told.
+pub(crate) struct Written {
+    pub hash: Hash,
+    pub size: u64,
+    /// If not, it is a blob.
+    pub is_in_place: bool,
+    path: PathBuf,
 }
 
 impl Staging {
@@ -53,9 +63,8 @@ impl Staging {
         let staging = Staging {
             dir: dir.to_owned(),
             spool: None,
-            bytes_due: 0,
+            bytes_due: AtomicU64::new(0),
             blocks_due: 0,
-
             unpacking: None,
             placed: HashMap::new(),
             unsynced: Vec::new(),
@@ -69,7 +78,7 @@ impl Staging {
 
     pub(crate) fn expect(&mut self, bytes: u64) -> Result<()> {
         disk::ensure_space(&[(&self.dir, bytes)])?;
-        self.bytes_due = bytes;
+        self.bytes_due = AtomicU64::new(bytes);
         // A file's last block may be a short one.
         self.blocks_due = 2 * bytes / u64::from(MIN_BLOCK_BYTES);
         self.placed.clear();
@@ -87,12 +96,12 @@ impl Staging {
         disk::each_piece(from, path, |piece| self.spool(&piece))
     }
 
-    fn count(&mut self, size: u64) -> Result<()> {
-        self.bytes_due = self
-            .bytes_due
-            .checked_sub(size)
-            .ok_or_else(|| Error::Invalid("more data than it declared".into()))?;
-        Ok(())
+    fn count(&self, size: u64) -> Result<()> {
+        let left = |due: u64| due.checked_sub(size);
+        match self.bytes_due.fetch_update(Ordering::Relaxed, Ordering::Relaxed, left) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::Invalid("more data than it declared".into())),
+        }
     }
 
     pub(crate) fn spool(&mut self, bytes: &[u8]) -> Result<()> {
@@ -102,7 +111,7 @@ impl Staging {
             none => none.insert((File::create(&path).at(&path)?, blake3::Hasher::new())),
         };
         if hasher.update(bytes).count() > MAX_FILE_BYTES {
-            return Err(Error::Invalid(format!("a file larger than {} GiB", MAX_FILE_BYTES >> 30)));
+            return Err(too_large());
         }
         file.write_all(bytes).at(&path)
     }
@@ -128,31 +137,39 @@ impl Staging {
         Ok(hash)
     }
 
-    /// For a folder of our own that has no symlinks yet. None if the file cannot be made there.
-    pub(crate) fn place(
-        &mut self,
-        root: &Path,
-        path: &RelPath,
-        mode: Mode,
-        bytes: &[u8],
-    ) -> Result<Option<Hash>> {
-        let full = path.under(root);
-        let create = || File::create_new(&full);
+    /// Writes a file at `place`, or else as a blob. Several threads may do so at once. `place` is
+    /// in a folder of our own that has no symlinks yet.
+    pub(crate) fn write(
+        &self,
+        place: Option<(PathBuf, Mode)>,
+        size: u64,
+        content: &mut dyn BufRead,
+    ) -> Result<Written> {
+        if size > MAX_FILE_BYTES {
+            return Err(too_large());
+        }
+        self.count(size)?;
         // Names that fold into one are refused later, by name.
-        let Ok(mut file) = create()
-            .or_else(|_| fs::create_dir_all(full.with_file_name("")).and_then(|()| create()))
-        else {
-            return Ok(None);
-        };
-        self.count(bytes.len() as u64)?;
-        file.write_all(bytes)
-            .and_then(|()| file.set_permissions(Permissions::from_mode(mode.0 & 0o777)))
-            .at(&full)?;
-        let hash = blake3::hash(bytes);
+        if let Some((path, mode)) = place
+            && let Ok(file) = create_with_folders(&path)
+        {
+            let hash = copy_and_hash(content, &file).at(&path)?;
+            file.set_permissions(Permissions::from_mode(mode.0 & 0o777)).at(&path)?;
+            return Ok(Written { hash, size, is_in_place: true, path });
+        }
+        let blobs = self.dir.join("blobs");
+        let draft = NamedTempFile::new_in(&blobs).at(&blobs)?;
+        let hash = copy_and_hash(content, draft.as_file()).at(&blobs)?;
+        let path = self.blob(&hash);
+        draft.persist(&path).map_err(io::Error::from).at(&path)?;
+        Ok(Written { hash, size, is_in_place: false, path })
+    }
 
-        self.placed.insert(hash, full.clone());
-        self.unsynced.push(full);
-        Ok(Some(hash))
+    pub(crate) fn note(&mut self, file: Written) {
+        if file.is_in_place {
+            self.placed.insert(file.hash, file.path.clone());
+        }
+        self.unsynced.push(file.path);
     }
 
     /// git works on it while the files come.
@@ -207,6 +224,31 @@ impl Staging {
 
     pub(crate) fn sync(&mut self) -> Result<()> {
         disk::sync(&self.dir, &std::mem::take(&mut self.unsynced))
+    }
+}
+
+fn too_large() -> Error {
+    Error::Invalid(format!("a file larger than {} GiB", MAX_FILE_BYTES >> 30))
+}
+
+fn create_with_folders(path: &Path) -> io::Result<File> {
+    File::create_new(path).or_else(|_| {
+        fs::create_dir_all(path.with_file_name(""))?;
+        File::create_new(path)
+    })
+}
+
+fn copy_and_hash(from: &mut dyn BufRead, mut to: &File) -> io::Result<Hash> {
+    let mut hasher = blake3::Hasher::new();
+    loop {
+        let piece = from.fill_buf()?;
+        if piece.is_empty() {
+            return Ok(hasher.finalize());
+        }
+        hasher.update(piece);
+        to.write_all(piece)?;
+        let length = piece.len();
+        from.consume(length);
     }
 }
 

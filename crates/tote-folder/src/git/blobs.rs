@@ -67,7 +67,7 @@ impl Repo {
     pub(crate) fn each_blob(
         &self,
         ids: &[&str],
-        mut read: impl FnMut(usize, u64, &mut dyn Read) -> Result<()>,
+        mut read: impl FnMut(usize, u64, &mut dyn BufRead) -> Result<()>,
     ) -> Result<()> {
         let place = &self.work_tree;
         let mut child = self.command(&["cat-file", "--buffer", "--batch"]).spawn().at(place)?;

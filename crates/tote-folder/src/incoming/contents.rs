@@ -3,29 +3,45 @@
 
 use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
+use std::path::PathBuf;
 
 use blake3::Hash;
 
 use super::{Incoming, MIRROR};
 use crate::blocks::{LARGE_BYTES, Reuse};
-use crate::disk;
 use crate::error::{At, Error, Result};
-use crate::git::{format_of, indexed_in};
+use crate::git::{Repo, format_of, indexed_in};
 use crate::parts::FromGit;
 use crate::snapshot::{Delta, Key, Mode, RelPath, Value, files_in};
+use crate::staging::Written;
+use crate::{disk, parallel};
 
 impl Incoming {
-    pub(super) fn accept_file(&mut self, path: &RelPath, mode: Mode, bytes: &[u8]) -> Result<Hash> {
-        if self.direct
-            && self.first_round
-            && let Some(hash) = self.staging.place(&self.stage.join(MIRROR), path, mode, bytes)?
-        {
-            let size = bytes.len() as u64;
-            self.base.insert(Key::File(path.clone()), Value::File { hash, size, mode });
+    pub(super) fn accept_file(
+        &mut self,
+        path: &RelPath,
+        mode: Mode,
+        mut bytes: &[u8],
+    ) -> Result<()> {
+        let size = bytes.len() as u64;
+        let written = self.staging.write(self.place_of(path, mode), size, &mut bytes)?;
+        self.note_written(path, mode, written).map(drop)
+    }
+
+    /// Where a file can go at once, with no stop among the blobs.
+    fn place_of(&self, path: &RelPath, mode: Mode) -> Option<(PathBuf, Mode)> {
+        (self.direct && self.first_round).then(|| (path.under(&self.stage.join(MIRROR)), mode))
+    }
+
+    /// Returns the file's entry.
+    fn note_written(&mut self, path: &RelPath, mode: Mode, file: Written) -> Result<Value> {
+        let value = Value::File { hash: file.hash, size: file.size, mode };
+        if file.is_in_place {
+            self.base.insert(Key::File(path.clone()), value.clone());
             self.touched.insert(Key::File(path.clone()));
-            return self.check_size().map(|()| hash);
         }
-        self.staging.end_blob(bytes)
+        self.staging.note(file);
+        self.check_size().map(|()| value)
     }
 
     /// A blob is named by its hash, so if the last version has changed meanwhile, nothing uses it.
@@ -50,37 +66,41 @@ impl Incoming {
     /// Builds `files` from the blobs that the index entries in `delta` name, and gives their own
     /// entries.
     pub(super) fn build_from_git(&mut self, files: &[FromGit], delta: &Delta) -> Result<Delta> {
-        let unlike = |file: &FromGit| Error::Invalid(format!("{} without its content", file.path));
         let blobs = indexed_in(delta);
-        let mut by_repo = BTreeMap::<&RelPath, (Vec<&FromGit>, Vec<&str>)>::new();
+        let mut by_repo = BTreeMap::<&RelPath, Vec<(&FromGit, &str)>>::new();
         for file in files {
-            let blob = blobs.get(&file.path).ok_or_else(|| unlike(file))?;
-            let (files, ids) = by_repo.entry(blob.repo).or_default();
-            files.push(file);
-            ids.push(blob.id);
+            let blob = blobs.get(&file.path).ok_or_else(|| lacks_content(file))?;
+            by_repo.entry(blob.repo).or_default().push((file, blob.id));
         }
         let mut built = Delta::new();
-        for (at, (files, ids)) in by_repo {
-            let repo = self.object_store(at, format_of(ids[0]))?;
-            repo.each_blob(&ids, |number, size, content| {
-                let FromGit { path, mode, hash_start } = files[number];
-                let hash = if size >= LARGE_BYTES {
-                    self.staging.spool_from(content, &repo.dot_git)?;
-                    self.staging.end_blob(&[])?
-                } else {
-                    let mut bytes = Vec::with_capacity(size as usize);
-                    content.read_to_end(&mut bytes).at(&repo.dot_git)?;
-                    self.accept_file(path, *mode, &bytes)?
-                };
-                if !hash.as_bytes().starts_with(hash_start) {
-                    return Err(unlike(files[number]));
-                }
-                built
-                    .push((Key::File(path.clone()), Some(Value::File { hash, size, mode: *mode })));
-                Ok(())
-            })?;
+        for (at, files) in by_repo {
+            let repo = self.object_store(at, format_of(files[0].1))?;
+            let shares = parallel::map_shares(&files, |share| self.write_blobs(&repo, share));
+            let written = shares.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
+            for ((file, _), written) in files.iter().zip(written) {
+                let value = self.note_written(&file.path, file.mode, written)?;
+                built.push((Key::File(file.path.clone()), Some(value)));
+            }
         }
         Ok(built)
+    }
+
+    /// Each of `files` comes with the id of its blob.
+    fn write_blobs(&self, repo: &Repo, files: &[(&FromGit, &str)]) -> Result<Vec<Written>> {
+        let ids: Vec<&str> = files.iter().map(|(_, id)| *id).collect();
+        let mut all = Vec::with_capacity(files.len());
+        repo.each_blob(&ids, |number, size, content| {
+            let (file, _) = files[number];
+            // As a blob, a large file also serves an attempt that follows a broken one.
+            let place = self.place_of(&file.path, file.mode).filter(|_| size < LARGE_BYTES);
+            let written = self.staging.write(place, size, content)?;
+            if !written.hash.as_bytes().starts_with(&file.hash_start) {
+                return Err(lacks_content(file));
+            }
+            all.push(written);
+            Ok(())
+        })?;
+        Ok(all)
     }
 
     pub(super) fn large_files_replaced_by(&self, delta: &Delta) -> Vec<Hash> {
@@ -97,6 +117,10 @@ impl Incoming {
         }
         versions.iter().try_for_each(|version| disk::remove_tree(&self.staging.blob(version)))
     }
+}
+
+fn lacks_content(file: &FromGit) -> Error {
+    Error::Invalid(format!("{} without its content", file.path))
 }
 
 #[cfg(test)]

@@ -55,7 +55,6 @@ pub struct Incoming {
     /// Where `theirs` may differ from `base`. The pause looks at nothing else.
     touched: BTreeSet<Key>,
     draft: Draft,
-
     delta: Delta,
     from_git: Vec<FromGit>,
     staging: Staging,
@@ -117,7 +116,6 @@ impl Incoming {
             their_fingerprint,
             setups: Vec::new(),
             setups_are_new: false,
-
             placement,
             records,
             stage,
@@ -158,7 +156,7 @@ impl Incoming {
             Part::Bytes(bytes) => self.staging.spool(&bytes),
             Part::Reuse(reuse) => self.reuse(&reuse),
             Part::Blob(rest) => self.staging.end_blob(&rest).map(drop),
-            Part::File { path, mode, bytes } => self.accept_file(&path, mode, &bytes).map(drop),
+            Part::File { path, mode, bytes } => self.accept_file(&path, mode, &bytes),
             Part::FromGit(files) => {
                 self.from_git.extend(files);
                 self.check_size()
