@@ -12,7 +12,7 @@ use tote_link::{Packed, Stream};
 use crate::error::{Error, Result};
 use crate::messages::{Chunk, Held, Piece, SessionFile, SessionPiece};
 use crate::packer::{CHUNK_BYTES, Packer};
-use crate::session::{self, Saved, Session};
+use crate::session::{self, Saved, Session, SessionStamps};
 use crate::tracker::{Folder, Tracker};
 use crate::{blocking, lock};
 
@@ -54,6 +54,8 @@ type ReadPage = dyn Fn(Seq, usize) -> tote_rpc::Result<Vec<String>> + Send;
 pub struct Sent {
     pub folder: Round,
     pub has_new_snapshot: bool,
+    /// Only for a checkpoint: the session as it was before it was read.
+    pub session: SessionStamps,
 }
 
 /// What the first round will hold.
@@ -228,7 +230,11 @@ fn pack(
     let save = || session.as_ref().map(save).transpose();
     let (saved, sent) = match kind {
         // The session first, so that the folder has every edit that the agent remembers.
-        RoundKind::Checkpoint(_) => (save()?, pack_folder(&mut packer, kind, tracker)?),
+        RoundKind::Checkpoint(_) => {
+            let stamps = session.as_ref().map(Session::stamps).unwrap_or_default();
+            let saved = save()?;
+            (saved, Sent { session: stamps, ..pack_folder(&mut packer, kind, tracker)? })
+        }
         RoundKind::Ahead | RoundKind::Last => std::thread::scope(|scope| {
             let saving = scope.spawn(save);
             let sent = pack_folder(&mut packer, kind, tracker)?;
@@ -256,7 +262,7 @@ fn pack_folder(packer: &mut Packer, kind: &RoundKind, tracker: Option<&Tracker>)
             RoundKind::Checkpoint(snapshot) => folder.checkpoint(snapshot.as_str())?,
             RoundKind::Ahead | RoundKind::Last => false,
         };
-        Ok(Sent { folder: round, has_new_snapshot })
+        Ok(Sent { folder: round, has_new_snapshot, ..Sent::default() })
     })?;
     if let RoundKind::Checkpoint(snapshot) = kind
         && sent.has_new_snapshot

@@ -197,6 +197,7 @@ fn an_attached_ui_follows_it_home_with_its_draft(agent: &str) {
     until("the tool", || laptop.path("~/begun").exists());
     screen.await_text("here · safe to shut the lid · covered by cloud");
     screen.draft("run: cp made ~/seen");
+    server.await_saved_call("sh wait.sh");
     laptop.await_cover("c");
 
     let stopped = laptop.sleep();

@@ -55,6 +55,7 @@ fn the_turn_and_its_queue_finish_on_the_standby(agent: &str, host: &str) {
                 .is_some_and(|title| title.contains(&format!("wait.sh {id}")))
         });
         until("it to run", || !laptop.processes(&format!("wait.sh {id}")).is_empty());
+        server.await_saved_call(&format!("sh wait.sh {id}"));
         let old_agent = laptop.await_cover("c")["pid"].as_u64().unwrap();
 
         let mut stopped = Vec::new();
@@ -207,6 +208,7 @@ fn the_agents_ui_shows_the_cover_and_follows_the_chat_after_a_sleep() {
     screen.await_text("standby on cloud");
     start_turn(&laptop);
     screen.await_text("covered by cloud");
+    server.await_saved_call("echo $$");
     laptop.await_cover("c");
 
     let stopped = laptop.sleep();

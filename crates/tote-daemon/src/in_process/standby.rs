@@ -24,6 +24,18 @@ async fn a_change_that_no_record_tells_of_counts_as_lag_until_the_standby_has_it
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_an_agent_writes_to_its_session_late_reaches_the_standby_within_a_second() {
+    let (laptop, server, _wire) = pair_with_standby("").await;
+    laptop.start_turn("c").await;
+    laptop.await_cover("c").await;
+    for word in ["plum", "pear", "quince"] {
+        laptop.sh(&format!(r#"for file in ~/.sessions/*; do echo '"{word}"' >> $file; done"#));
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert_has(server.sh("cat $(find ~/.tote/sessions -type f)"), word);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_chats_of_one_folder_catch_up_over_a_slow_link() {
     let (laptop, _server, wire) = pair_with_standby("").await;
     wire.set_round_trip(Duration::from_millis(200));

@@ -20,13 +20,16 @@ use crate::now;
 use crate::replicas::covers::drop_replica;
 use crate::replicas::offer::root_of;
 
-/// An agent may write a tool's result to its session only after it has reported it.
+/// An agent may write a tool's result to its session only after it has reported it, and to a new
+/// file or a database.
 const FOLLOW_UP_AFTER: Duration = Duration::from_millis(500);
 /// A long tool call or a job changes files, and no record says so.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// That takes only one call to the system for each of its files.
+const LOOK_AT_SESSION_EVERY: Duration = Duration::from_millis(250);
 /// Those looks rest at least this many times as long as they take.
 const REST_FACTOR: u32 = 5;
-/// Nothing tells of a change to the session or to the person's rules.
+/// Nothing tells of a session's new files, or of a change to the person's rules.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
 /// A slow checkpoint with more than this is not worth waiting for.
 const FEW_CHUNKS: u64 = 2;
@@ -100,14 +103,21 @@ impl Replicator {
     /// COVERED-IS-TRUE: raises the lag for a change that no record tells of.
     async fn look_for_changes(&self, member: Option<&Member>) -> Infallible {
         let Some(member) = member else { return std::future::pending().await };
-        let mut rest = LOOK_EVERY;
-        loop {
-            sleep(rest).await;
+        let look_at_session = async || {
+            if member.session.are_outdated().await {
+                self.slot
+                    .change_replication(|replication| replication.progress.on_look(true, now()));
+            }
+        };
+        let look_at_folder = async || {
             let began = now();
             let has_changed = member.sender.has_changes().await;
             self.slot
                 .change_replication(|replication| replication.progress.on_look(has_changed, began));
-            rest = LOOK_EVERY.max(now().since(began) * REST_FACTOR);
+        };
+        tokio::select! {
+            never = repeat(LOOK_AT_SESSION_EVERY, look_at_session) => never,
+            never = repeat(LOOK_EVERY, look_at_folder) => never,
         }
     }
 
@@ -198,6 +208,16 @@ impl Replicator {
         slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
         let sender = senders.of((root.clone(), link.id()));
         Ok(Member::new(replicas, sender, slot, chosen, root, link.id()))
+    }
+}
+
+async fn repeat<F: Future>(period: Duration, look: impl Fn() -> F) -> Infallible {
+    let mut rest = period;
+    loop {
+        sleep(rest).await;
+        let began = now();
+        look().await;
+        rest = period.max(now().since(began) * REST_FACTOR);
     }
 }
 

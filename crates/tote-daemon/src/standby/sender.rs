@@ -13,7 +13,7 @@ use tote_core::folder_use::FolderUse;
 use tote_core::{MachineId, Seq, Settings, TransferId};
 use tote_folder::{Includes, Records};
 use tote_link::{Connection, alongside};
-use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Tracker, Verdict};
+use tote_replica::{ChatFeed, Folder, RoundKind, Sender, SessionStamps, Tracker, Verdict};
 use tote_rpc::{Code, Context, Result};
 
 use super::calls::call;
@@ -53,6 +53,8 @@ pub(super) struct Member {
     pub sender: Arc<FolderSender>,
     /// How many chunks its latest checkpoint has had so far.
     pub chunks: Arc<AtomicU64>,
+    /// The session that its latest checkpoint had.
+    pub session: SessionStamps,
     replicas: Arc<Replicas>,
     slot: Arc<Slot>,
     chosen: ChosenStandby,
@@ -119,6 +121,7 @@ impl Member {
         Member {
             sender,
             chunks: Arc::default(),
+            session: SessionStamps::default(),
             replicas: replicas.clone(),
             slot: slot.clone(),
             chosen,
@@ -204,7 +207,8 @@ impl Member {
             Ok(_) | Err(_) => Verdict::Unknown,
         };
         copy.sender.conclude(snapshot, verdict).await.map_err(replica_error)?;
-        let (agent_settings_changed, tote_replica::Sent { folder, .. }) = written?;
+        let (agent_settings_changed, tote_replica::Sent { folder, session, .. }) = written?;
+        self.session = session;
 
         let is_stale = now().since(began) > QUICK && may_have_changed(&copy.tracker).await;
         let joined = self.joined.insert(joined);

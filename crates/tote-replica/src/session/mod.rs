@@ -1,9 +1,11 @@
-//! A session's way from one vault to another. Everything here blocks.
+//! A session's way from one vault to another. Sending and receiving block.
 
 mod receiving;
 mod sending;
+mod stamps;
 
 pub use receiving::session_held_in;
 pub(crate) use receiving::{Spool, Tally, write};
 pub use sending::Session;
 pub(crate) use sending::{Saved, send};
+pub use stamps::SessionStamps;

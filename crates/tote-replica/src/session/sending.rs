@@ -9,6 +9,7 @@ use tote_agents::env::Env;
 use tote_agents::{Agent, Place, Vault, is_side_file};
 use tote_core::SessionId;
 
+use super::stamps::SessionStamps;
 use crate::error::{Result, about};
 use crate::messages::{Piece, SessionFile, SessionPiece};
 use crate::packer::{CHUNK_BYTES, Packer};
@@ -38,6 +39,10 @@ impl Session {
     pub fn bytes(&self) -> u64 {
         let files = self.agent.session_files(self.place());
         files.iter().filter_map(|(_, path)| path.metadata().ok()).map(|meta| meta.len()).sum()
+    }
+
+    pub(crate) fn stamps(&self) -> SessionStamps {
+        SessionStamps::of(self.agent.session_files(self.place()).into_iter().map(|(_, path)| path))
     }
 
     pub(crate) fn save(&self, vault: &Vault) -> Result<Saved> {
