@@ -187,8 +187,8 @@ impl Watch {
     fn obey(mut self, file: &Path, is_asked_to_end: &AtomicBool) -> io::Result<Option<Order>> {
         let mut last = None;
         while let Some(order) = read(file)? {
-            let (is_new, is_to_end) =
-                (last.as_ref() != Some(&order), is_asked_to_end.load(Ordering::Relaxed));
+            let is_new = last.as_ref() != Some(&order);
+            let is_to_end = is_asked_to_end.load(Ordering::Relaxed);
             let next_look = match order.deadline.filter(|deadline| uptime() < *deadline) {
                 Some(deadline) => {
                     if is_new || is_to_end {
@@ -257,6 +257,8 @@ impl Watch {
     }
 
     fn signal(&self, signal: Signal) {
-        self.trees.values().for_each(|tree| tree.signal(signal));
+        for tree in self.trees.values() {
+            tree.signal(signal);
+        }
     }
 }

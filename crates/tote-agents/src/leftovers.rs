@@ -50,7 +50,8 @@ struct Sighting {
 
 impl Leftovers {
     pub(crate) fn new(marker: Marker, only_orphans: bool) -> Leftovers {
-        let (calls, seen) = (VecDeque::new(), HashMap::new());
+        let calls = VecDeque::new();
+        let seen = HashMap::new();
         Leftovers { marker, only_orphans, calls, seen, stale: false, next_look: None }
     }
 
@@ -109,7 +110,8 @@ impl Leftovers {
     }
 
     pub(crate) async fn look(&mut self, agent: Option<u32>, turn_is_over: bool) {
-        let (marker, stale) = (self.marker.clone(), self.stale);
+        let marker = self.marker.clone();
+        let stale = self.stale;
         let known: Vec<Branch> = self.seen.values().map(|seen| seen.branch.clone()).collect();
         let survey = move || match stale || !known.iter().all(Branch::is_alive) {
             true => Tree::new(marker, agent).branches(),

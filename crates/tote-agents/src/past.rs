@@ -113,8 +113,9 @@ impl Agent {
         let (profile, Place { env, session, .. }) = (self.profile_of_its_kind(), place);
         let parts = profile.transcript(place);
         let (path, _) = parts.last()?;
-        let (mut setup, mut turns, mut began_in_a_host) =
-            (Setup::default(), Turns::default(), false);
+        let mut setup = Setup::default();
+        let mut turns = Turns::default();
+        let mut began_in_a_host = false;
         let all = parts
             .iter()
             .flat_map(|(path, length)| entries(path, 0).take_while(move |(_, end)| end <= length));
@@ -131,7 +132,9 @@ impl Agent {
             };
             turns.read(&entry, profile.read_entry(&entry));
         }
-        let (mut facts, mut title, mut unfinished) = (Vec::new(), None, false);
+        let mut facts = Vec::new();
+        let mut title = None;
+        let mut unfinished = false;
         for signal in turns.signals() {
             if let Signal::Prompt(text) = &signal {
                 title.get_or_insert_with(|| brief(text, 70));

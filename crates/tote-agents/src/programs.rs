@@ -50,7 +50,8 @@ pub async fn installed(names: BTreeSet<String>, env: &Env, cwd: &Path) -> Versio
 
 /// What sets this machine apart from the one that has `theirs`, as the rest of a sentence.
 pub async fn lacking(theirs: &Versions, env: &Env) -> Option<String> {
-    let (mut missing, mut different) = (Vec::new(), Vec::new());
+    let mut missing = Vec::new();
+    let mut different = Vec::new();
     for (name, wanted) in theirs.iter().take(MAX_PROGRAMS) {
         let Some(path) = env::find(name, env) else {
             missing.push(name.as_str());

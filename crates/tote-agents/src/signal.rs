@@ -233,9 +233,11 @@ pub(crate) fn open_at(path: &Path, offset: u64) -> io::Result<Box<dyn Read + Sen
 /// in pieces.
 pub(crate) fn lines(path: &Path, offset: u64) -> impl Iterator<Item = (Vec<u8>, u64)> + use<> {
     use std::io::{BufRead, BufReader};
-    let (mut reader, mut end) = (open_at(path, offset).ok().map(BufReader::new), offset);
+    let mut reader = open_at(path, offset).ok().map(BufReader::new);
+    let mut end = offset;
     std::iter::from_fn(move || {
-        let (mut line, limit) = (Vec::new(), wire::MAX_LINE_BYTES);
+        let mut line = Vec::new();
+        let limit = wire::MAX_LINE_BYTES;
         reader.as_mut()?.take(limit as u64).read_until(b'\n', &mut line).ok()?;
         end += line.len() as u64;
         (line.ends_with(b"\n") || line.len() == limit).then_some((line, end))

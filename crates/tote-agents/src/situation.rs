@@ -144,7 +144,8 @@ impl Situation {
 
 /// The end of a turn gives the whole list. Until then, it follows from the calls.
 fn after_call(jobs: &mut Vec<Declared>, event: &Value) {
-    let (input, response) = (&event["tool_input"], &event["tool_response"]);
+    let input = &event["tool_input"];
+    let response = &event["tool_response"];
     let begun = match event["tool_name"].as_str() {
         Some("Bash") => Declared::task(&response["backgroundTaskId"], input),
         Some("Monitor" | "Workflow") => Declared::task(&response["taskId"], input),

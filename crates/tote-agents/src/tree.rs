@@ -58,7 +58,9 @@ impl Root {
         let mut tree = Tree::new(marker.clone(), Some(pid));
         tree.add_descendants(platform::processes());
         let brand = marker.brand()?;
-        tree.known.iter().for_each(|process| platform::brand(process.pid, brand));
+        for process in &tree.known {
+            platform::brand(process.pid, brand);
+        }
         tree.root.map(|Process { pid, started, .. }| Root { pid, started })
     }
 }

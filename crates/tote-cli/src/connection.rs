@@ -92,7 +92,8 @@ impl Tote {
     /// Any number of commands may race here: the home's lock lets one daemon through.
     pub(crate) async fn start(&self, start: Start) -> Result<UnixStream> {
         self.home.prepare()?;
-        let (began, mut daemon) = (Instant::now(), None::<Child>);
+        let began = Instant::now();
+        let mut daemon = None::<Child>;
         while began.elapsed() < START_WAIT {
             if let Ok(stream) = UnixStream::connect(self.home.socket()).await {
                 return Ok(stream);

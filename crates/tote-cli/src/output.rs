@@ -115,14 +115,12 @@ pub(crate) fn fail(error: &Error, json: bool) -> ExitCode {
     } else {
         Stream::Err.write(Style::Red, "error: ");
         Stream::Err.line(Style::Normal, error);
-        error
-            .files
-            .iter()
-            .for_each(|file| Stream::Err.line(Style::Normal, format_args!("  {file}")));
-        error
-            .hint
-            .iter()
-            .for_each(|hint| Stream::Err.line(Style::Dim, format_args!("hint: {hint}")));
+        for file in &error.files {
+            Stream::Err.line(Style::Normal, format_args!("  {file}"));
+        }
+        if let Some(hint) = &error.hint {
+            Stream::Err.line(Style::Dim, format_args!("hint: {hint}"));
+        }
     }
     error.code.exit_status().into()
 }

@@ -64,15 +64,15 @@ impl Reply<'_> {
     }
 
     pub(crate) async fn follow(&mut self, sent: Sent) -> Result<()> {
-        let (tote, unattended) = (self.tote, self.unattended);
+        let tote = self.tote;
+        let unattended = self.unattended;
         let interactive = std::io::stdin().is_terminal() && Stream::Err.is_terminal();
-        let (mut tail, mut follower) = (
-            Tail::new(tote, sent.chat_id.clone(), sent.seq.saturating_sub(1)),
-            Follower::new(sent.prompt_id.clone()),
-        );
-        let (mut printer, mut keyboard) =
-            (Printer::of_reply(), BufReader::new(tokio::io::stdin()).lines());
-        let (mut asking, mut typed) = (None::<Permission>, Vec::new());
+        let mut tail = Tail::new(tote, sent.chat_id.clone(), sent.seq.saturating_sub(1));
+        let mut follower = Follower::new(sent.prompt_id.clone());
+        let mut printer = Printer::of_reply();
+        let mut keyboard = BufReader::new(tokio::io::stdin()).lines();
+        let mut asking = None::<Permission>;
+        let mut typed = Vec::new();
         while !follower.done {
             let page = tokio::select! {
                 page = tail.next() => page?,

@@ -102,9 +102,9 @@ impl Printer {
         if !earlier.is_empty() {
             self.aside(Style::Dim, format!("    … {} lines before", earlier.len()));
         }
-        last.iter().for_each(|line| {
-            self.aside(Style::Dim, format!("    {}", line.chars().take(200).collect::<String>()))
-        });
+        for line in last {
+            self.aside(Style::Dim, format!("    {}", line.chars().take(200).collect::<String>()));
+        }
     }
 
     fn print_update(&mut self, update: &Update) {

@@ -128,7 +128,9 @@ impl History {
             prompts: BTreeMap::new(),
             tasks: BTreeMap::new(),
         };
-        records.for_each(|record| history.apply(&record));
+        for record in records {
+            history.apply(&record);
+        }
         Some(history)
     }
 
@@ -178,7 +180,9 @@ impl History {
 
             Event::Queued { prompt_id, text, not_before, extras } => {
                 self.prompts.entry(prompt_id.clone()).or_insert(record.seq);
-                let (id, text, extras) = (prompt_id.clone(), text.clone(), extras.clone());
+                let id = prompt_id.clone();
+                let text = text.clone();
+                let extras = extras.clone();
                 self.queue.push(Prompt { id, text, extras, not_before: *not_before, held: false });
             }
             Event::Dequeued { prompt_id } => {
@@ -269,7 +273,8 @@ impl History {
     }
 
     fn set(&mut self, new: &Settings) {
-        let (old, was) = (&self.settings, self.reverted);
+        let old = &self.settings;
+        let was = self.reverted;
         self.reverted = Reverted {
             model: new.model.is_none() && (old.model.is_some() || was.model),
             mode: new.mode.is_none() && (old.mode.is_some() || was.mode),

@@ -36,7 +36,9 @@ impl Queue {
     pub(crate) fn push(&mut self, prompt: Prompt) {
         if !prompt.id.is_continuation() {
             // Someone is at the keyboard: a timed retry need not keep them waiting.
-            self.0.iter_mut().for_each(|earlier| earlier.not_before = None);
+            for earlier in &mut self.0 {
+                earlier.not_before = None;
+            }
         }
         self.0.push(prompt);
     }
@@ -63,10 +65,14 @@ impl Queue {
     }
 
     pub(crate) fn hold(&mut self, which: impl Fn(&PromptId) -> bool) {
-        self.0.iter_mut().for_each(|prompt| prompt.held |= which(&prompt.id));
+        for prompt in &mut self.0 {
+            prompt.held |= which(&prompt.id);
+        }
     }
 
     pub(crate) fn release(&mut self) {
-        self.0.iter_mut().for_each(|prompt| prompt.held = false);
+        for prompt in &mut self.0 {
+            prompt.held = false;
+        }
     }
 }

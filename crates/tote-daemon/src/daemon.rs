@@ -191,7 +191,8 @@ async fn start_successor(here: &Here, next: Restart) -> Result<()> {
 }
 
 fn listen(home: &Home) -> Result<UnixListener> {
-    let (socket, draft) = (home.socket(), home.socket().with_extension("new"));
+    let socket = home.socket();
+    let draft = home.socket().with_extension("new");
     let _ = std::fs::remove_file(&draft);
     // It gets its name only once it has its mode.
     let listener = UnixListener::bind(&draft).context(draft.display())?;

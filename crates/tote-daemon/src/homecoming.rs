@@ -94,7 +94,8 @@ struct WayHome {
 
 impl WayHome {
     async fn run(mut self) {
-        let (mut wakes, mut failures) = (self.standbys.wakes.subscribe(), 0);
+        let mut wakes = self.standbys.wakes.subscribe();
+        let mut failures = 0;
         while let Some(chats) = self.chats() {
             self.standbys.until_awake().await;
             if wakes.has_changed().unwrap_or(false) {
@@ -237,7 +238,8 @@ impl WayHome {
     }
 
     async fn move_one(&self, slot: &Arc<Slot>, there: &ChatView) -> Result<Moved> {
-        let (moves, env) = (&self.moves, slot.surroundings().await.env);
+        let moves = &self.moves;
+        let env = slot.surroundings().await.env;
         let _alone = self.standbys.replicas.coming_home.lock(slot.id.clone()).await;
         if !slot.peek(is_to_return) {
             return Err(Code::Busy.error("it has been moved by hand"));
@@ -285,7 +287,8 @@ impl WayHome {
 
     /// It was taken back here, and must not do the work a second time.
     async fn stop_beside_its_fork(&self, slot: &Arc<Slot>) -> Result<()> {
-        let (link, summary) = (self.link_to(slot)?, slot.summary());
+        let link = self.link_to(slot)?;
+        let summary = slot.summary();
         let since = summary.local.fork.map_or(summary.tip.seq, |fork| fork.since);
         match stop_and_tell(&link, &slot.here, &slot.view()?, slot.id.clone(), since).await? {
             Some(_) => slot.change_local(|local| local.comes_home = false).await,
@@ -325,7 +328,9 @@ pub(crate) async fn doings(here: &Here, step: AskDoings) -> Result<Doings> {
     }
     let draft = if chat.busy { None } else { slot.draft().await };
     // A lone job that listens on a port is a server, which nobody waits for.
-    let (id, pid, jobs) = (chat.id.clone(), chat.pid, chat.jobs.len());
+    let id = chat.id.clone();
+    let pid = chat.pid;
+    let jobs = chat.jobs.len();
     let has_jobs = jobs > 1
         || (jobs == 1 && blocking(move || Ok(Tree::ports_of(&id, pid).is_empty())).await?);
     Ok(Doings {

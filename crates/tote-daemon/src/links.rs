@@ -197,7 +197,8 @@ impl Link {
     }
 
     async fn dial_again(self: Arc<Self>) -> Result<(Connection, Identity)> {
-        let (name, env) = (self.name(), lock(&self.env).clone());
+        let name = self.name();
+        let env = lock(&self.env).clone();
         let (connection, identity) = self.outside.dial(name.clone(), self.route(), env).await?;
         // ONE-OWNER: a machine that has lost its ledger cannot say what landed on the old one.
         if identity.id != self.id() {
@@ -290,7 +291,9 @@ impl Link {
                 .collect());
         };
         chats.truncate(crate::chats::MAX_CHATS);
-        chats.iter_mut().for_each(|view| view.machine = self.name().to_string());
+        for view in &mut chats {
+            view.machine = self.name().to_string();
+        }
         let names = |chats: &[ChatView]| {
             chats.iter().map(|view| (view.id.clone(), view.name.clone())).collect::<Vec<_>>()
         };

@@ -132,7 +132,8 @@ pub(crate) async fn on_owner<R: ChatRequest>(caller: &Caller, mut request: R) ->
     let spec = request.chat().clone();
     let mut place = find(caller, &spec).await?;
     for hop in 0..MAX_HOPS {
-        let (id, from_memory) = (place.id().clone(), hop == 0 && matches!(place, Place::Far(..)));
+        let id = place.id().clone();
+        let from_memory = hop == 0 && matches!(place, Place::Far(..));
         // Its owner has the last word on a name, which may have passed to another chat.
         *request.chat() = match split(&spec) {
             (_, name) if from_memory && !name.starts_with('/') => name.into(),

@@ -131,7 +131,8 @@ async fn answer(
         if method == Hello::METHOD {
             peer.caller.mark_as_link();
         }
-        let (peer, answers) = (peer.clone(), answers.clone());
+        let peer = peer.clone();
+        let answers = answers.clone();
         // A request runs to its end even if its sender leaves, so none stops in the middle of a
         // commit.
         tokio::spawn(async move {

@@ -37,7 +37,8 @@ pub(crate) async fn undo(
     }
     let restored = {
         let _claim = claim_to_change(here, replicas, &root, FolderUse::Rewriting).await?;
-        let (records, what) = (records.clone(), what.clone());
+        let records = records.clone();
+        let what = what.clone();
         blocking(move || records.undo(&what).map_err(undo_error)).await?
     };
     let Restored { at, cause, files, removed, branches, changed_since, missing } =

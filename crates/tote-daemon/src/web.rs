@@ -72,7 +72,8 @@ impl Web {
     }
 
     async fn change(&self, request: api::Web) -> Result<Option<String>> {
-        let (here, mut serving) = (&self.here, self.serving.lock().await);
+        let here = &self.here;
+        let mut serving = self.serving.lock().await;
         let mut site = here.store.read(|db| WEB.get(db, KEY)).await?.unwrap_or_default();
         site.on = !request.stop;
         site.listen = request.listen.or(site.listen);
@@ -103,8 +104,8 @@ impl Web {
         if site.on && serving.is_none() {
             let listener = listen(site.listen.as_deref().unwrap_or(DEFAULT_ADDRESS)).await?;
             site.listen = Some(listener.local_addr().context("the page")?.to_string());
-            let (client, hosts) =
-                ((self.connect)(), [site.hosts.clone(), vec![here.hostname.clone()]].concat());
+            let client = (self.connect)();
+            let hosts = [site.hosts.clone(), vec![here.hostname.clone()]].concat();
             let task =
                 tokio::spawn(tote_web::serve(listener, client.clone(), site.token.clone(), hosts));
             *serving = Some(Serving { site: site.clone(), task, client });

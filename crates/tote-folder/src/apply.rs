@@ -70,7 +70,8 @@ impl Journal {
     pub(crate) fn empty(id: &str, root: &Path, keep: PathBuf) -> Result<Journal> {
         disk::remove_tree(&keep)?;
         ["old", "new"].iter().try_for_each(|side| fs::create_dir_all(keep.join(side)).at(&keep))?;
-        let (id, root) = (id.to_owned(), root.to_owned());
+        let id = id.to_owned();
+        let root = root.to_owned();
         Ok(Journal { id, root, keep, swaps: Vec::new(), prune: Vec::new(), git: Vec::new() })
     }
 
@@ -140,7 +141,8 @@ impl Journal {
 
     pub(crate) fn forward(&self, progress: &dyn Fn(Progress)) -> Result<()> {
         for (swap, old, new) in self.slots() {
-            let (path, late_edit) = (swap.path(), || Error::Conflict(vec![swap.name.clone()]));
+            let path = swap.path();
+            let late_edit = || Error::Conflict(vec![swap.name.clone()]);
             if swap.old.is_some() {
                 disk::move_new(path, &old).at(path)?;
                 if disk::value_at(&old)? != swap.old {
@@ -162,7 +164,9 @@ impl Journal {
                 progress(Progress::Git);
             }
         }
-        self.prune.iter().for_each(|folder| drop(fs::remove_dir(folder.under(&self.root))));
+        for folder in &self.prune {
+            let _ = fs::remove_dir(folder.under(&self.root));
+        }
         let touched: Vec<PathBuf> = self.swaps.iter().map(|swap| swap.path().to_owned()).collect();
         disk::sync(&self.keep, &touched)
     }
@@ -190,7 +194,9 @@ impl Journal {
                     .ancestors()
                     .skip(1)
                     .take_while(|p| p.starts_with(&self.root) && *p != self.root);
-                made.for_each(|folder| drop(fs::remove_dir(folder)));
+                for folder in made {
+                    let _ = fs::remove_dir(folder);
+                }
             }
             if disk::stat(&old)?.is_some() {
                 disk::make_parent(path)?;

@@ -48,7 +48,8 @@ pub(crate) struct Earlier {
 
 impl Earlier {
     pub(crate) fn new(path: RelPath, version: Hash, blocks: &[Block]) -> Earlier {
-        let (mut offsets, mut offset) = (HashMap::new(), 0);
+        let mut offsets = HashMap::new();
+        let mut offset = 0;
         for block in blocks {
             offsets.entry(*block).or_insert(offset);
             offset += u64::from(block.length);
@@ -57,7 +58,8 @@ impl Earlier {
     }
 
     fn find(&self, block: &Block) -> Option<Reuse> {
-        let (offset, length) = (*self.offsets.get(block)?, block.length.into());
+        let offset = *self.offsets.get(block)?;
+        let length = block.length.into();
         Some(Reuse { path: self.path.clone(), version: self.version, offset, length })
     }
 }
@@ -75,7 +77,8 @@ pub(crate) fn outline(
     path: &Path,
     mut see: impl FnMut(Block, Vec<u8>) -> Result<()>,
 ) -> Result<Outline> {
-    let (mut whole, mut blocks) = (blake3::Hasher::new(), Vec::new());
+    let mut whole = blake3::Hasher::new();
+    let mut blocks = Vec::new();
     for cut in StreamCDC::new(from, MIN_BLOCK_BYTES, USUAL_BLOCK_BYTES, MAX_BLOCK_BYTES) {
         let bytes = cut.at(path)?.data;
         let mut block = Block { hash: [0; 16], length: bytes.len() as u32 };

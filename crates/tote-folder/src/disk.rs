@@ -110,7 +110,8 @@ pub(crate) fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     let mut written = Vec::new();
     for entry in walkdir::WalkDir::new(from).follow_root_links(false) {
         let entry = entry?;
-        let (source, kind) = (entry.path(), entry.file_type());
+        let source = entry.path();
+        let kind = entry.file_type();
         let inside = source.strip_prefix(from).map_err(io::Error::other)?;
         let copy: PathBuf = to.join(inside).components().collect();
         if kind.is_dir() {

@@ -62,7 +62,8 @@ mod tests {
 
     #[test]
     fn a_join_keeps_each_snapshot_ahead_of_its_ancestors() {
-        let (ours, theirs) = (Lineage::of(["c", "a"]), Lineage::of(["d", "b", "a"]));
+        let ours = Lineage::of(["c", "a"]);
+        let theirs = Lineage::of(["d", "b", "a"]);
         assert_eq!(ours.joined(&theirs).ids(), ["c", "d", "b", "a"]);
     }
 

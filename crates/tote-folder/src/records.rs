@@ -157,7 +157,8 @@ impl Records {
         snapshot: &Snapshot,
     ) -> Result<()> {
         self.draft(checkpoint, snapshot)?;
-        let (draft, copy) = (self.draft_path(id), self.draft_path(checkpoint));
+        let draft = self.draft_path(id);
+        let copy = self.draft_path(checkpoint);
         if lineage_file(&draft).exists() {
             fs::rename(lineage_file(&draft), lineage_file(&copy)).at(&copy)?;
         }
@@ -217,11 +218,13 @@ impl Records {
 
     /// Copies the base's small files whose bytes git does not hold.
     pub(crate) fn save_originals(&self, base: &Snapshot) -> Result<()> {
-        let (dir, top) = (self.originals(), RelPath::default());
+        let dir = self.originals();
+        let top = RelPath::default();
         fs::create_dir_all(&dir).at(&dir)?;
         let unstaged =
             Repo::at(&self.root).map(|repo| repo.unstaged()).transpose()?.unwrap_or_default();
-        let (mut total, mut wanted) = (0, BTreeSet::new());
+        let mut total = 0;
+        let mut wanted = BTreeSet::new();
         for (path, value) in files_in(base, &top) {
             let Value::File { hash, size, .. } = value else { continue };
             let tracked = base.contains_key(&Key::Git(top.clone(), GitKey::Index(path.clone())));
@@ -293,6 +296,7 @@ fn read_lineage(beside: &Path) -> Lineage {
 }
 
 fn write_lineage(beside: &Path, lineage: &Lineage) -> Result<()> {
-    let (path, draft) = (lineage_file(beside), beside.with_added_extension("new"));
+    let path = lineage_file(beside);
+    let draft = beside.with_added_extension("new");
     fs::write(&draft, lineage.to_text()).and_then(|()| fs::rename(&draft, &path)).at(&path)
 }

@@ -57,7 +57,8 @@ impl Note for Volumes {
 
 impl Remarks {
     pub fn warnings(&self) -> Vec<String> {
-        let (mut held_back, mut stale) = (Vec::new(), Vec::new());
+        let mut held_back = Vec::new();
+        let mut stale = Vec::new();
         for news in &self.news {
             match news {
                 News::HeldBack(name) => held_back.push(name.as_str()),

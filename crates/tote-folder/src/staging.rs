@@ -43,7 +43,8 @@ pub(crate) struct Written {
 impl Staging {
     /// Also returns the blobs that an earlier attempt has left whole.
     pub(crate) fn open(dir: &Path) -> Result<(Staging, Vec<Hash>)> {
-        let (blobs, mut intact) = (dir.join("blobs"), Vec::new());
+        let blobs = dir.join("blobs");
+        let mut intact = Vec::new();
         // Inside the user's folder, git must not add what waits here.
         if let Some(ours) = dir.parent().filter(|parent| parent.ends_with(disk::STAGE_NAME)) {
             fs::create_dir_all(ours)
@@ -203,8 +204,8 @@ impl Staging {
     ) -> Result<()> {
         match value {
             Value::File { hash, mode, .. } => {
-                let (blob, left) =
-                    (self.blob(hash), uses.entry(*hash).and_modify(|n| *n -= 1).or_default());
+                let blob = self.blob(hash);
+                let left = uses.entry(*hash).and_modify(|n| *n -= 1).or_default();
                 let made = match self.placed.get(hash) {
                     None if *left == 0 => fs::rename(&blob, to),
                     twin => fs::copy(twin.unwrap_or(&blob), to).map(drop),

@@ -56,10 +56,12 @@ impl Draft {
 
 impl Records {
     pub(crate) fn draft(&self, id: &str, snapshot: &Snapshot) -> Result<Draft> {
-        let (path, bulk) = (self.draft_path(id), snapshot.bulk());
+        let path = self.draft_path(id);
+        let bulk = snapshot.bulk();
         disk::make_parent(&path)?;
         self.register()?;
-        let (file, saved) = (File::create(&path).at(&path)?, Snapshot::of_bulk(bulk.clone()));
+        let file = File::create(&path).at(&path)?;
+        let saved = Snapshot::of_bulk(bulk.clone());
         let mut draft = Draft { records: self.clone(), id: id.into(), file, saved };
         if !bulk.entries.is_empty() {
             let _alone = self.lock(BULKS)?;
@@ -145,7 +147,8 @@ impl Records {
             return Ok(named);
         }
         for entry in fs::read_dir(dir).at(dir)? {
-            let (path, mut start) = (entry.at(dir)?.path(), Vec::new());
+            let path = entry.at(dir)?.path();
+            let mut start = Vec::new();
             let read = |file: File| file.take(1 + OUT_LEN as u64).read_to_end(&mut start);
             match File::open(&path).and_then(read) {
                 Ok(_) => named.extend(split_off_bulk(&start).map(|(name, _)| self.bulk_path(name))),

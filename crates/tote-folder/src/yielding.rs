@@ -147,7 +147,8 @@ impl Records {
     /// Of those changes since the snapshot `id`, the ones that nobody has built on.
     pub(crate) fn to_take_back(&self, id: &str) -> Result<Delta> {
         let noted = self.note::<Yielding>()?.to_take_back.filter(|(base, _)| base == id);
-        let (mut standing, mut moved_on) = (Delta::new(), HashSet::new());
+        let mut standing = Delta::new();
+        let mut moved_on = HashSet::new();
         for (key, value) in noted.map(|(_, changes)| changes).unwrap_or_default() {
             let now = match &key {
                 Key::File(path) => disk::value_at(&path.under(&self.root))?,
@@ -193,7 +194,8 @@ impl Records {
 fn writes_in(changes: &Delta, base: &Snapshot, is_of_setup: bool) -> Vec<(RelPath, Write)> {
     let write = |(key, after): &(Key, Option<Value>)| {
         let Key::File(path) = key else { return None };
-        let (before, after) = (base.get(key).cloned(), after.clone());
+        let before = base.get(key).cloned();
+        let after = after.clone();
         Some((path.clone(), Write { before, after, is_of_setup }))
     };
     changes.iter().filter_map(write).collect()

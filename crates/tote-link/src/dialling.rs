@@ -43,7 +43,9 @@ impl Connection {
         let driver = tokio::spawn(driver);
         let (from, to) = tokio::io::split(compressed(open(&opener, StreamId::CONTROL).await?));
         let control = Client::new(from, to);
-        let (link, heard, keeps_driving) = (control.downgrade(), pulse.clone(), opener.clone());
+        let link = control.downgrade();
+        let heard = pulse.clone();
+        let keeps_driving = opener.clone();
         tokio::spawn(async move {
             watch_over(link, heard).await;
             drop(keeps_driving);
@@ -85,7 +87,8 @@ pub fn alongside<A, W>(
     working: impl Future<Output = Result<W>>,
 ) -> impl Future<Output = Result<(A, W)>> {
     // Joining holds each future more than once, and these can be large.
-    let (asking, working) = (Box::pin(asking), Box::pin(working));
+    let asking = Box::pin(asking);
+    let working = Box::pin(working);
     let working = async {
         match working.await {
             Err(error) if error.code != Code::Unreachable => Err(error),

@@ -10,7 +10,8 @@ use crate::{Engine, Instance, with_path};
 
 /// The user's `options` come after ours, and so win.
 pub(crate) async fn start(engine: &Engine, options: &[String], instance: &Instance) -> Result<()> {
-    let (name, image) = (instance.name(), engine.pool.image.as_str());
+    let name = instance.name();
+    let image = engine.pool.image.as_str();
     // A `run` that pulls could outlive a daemon that crashes, and make what the next one has looked
     // for.
     if engine.request(&["image", "inspect", "--format={{.Id}}", "--", image]).await.is_err() {

@@ -115,7 +115,8 @@ impl Engine {
     }
 
     pub fn shell(&self, instance: &Instance) -> Shell {
-        let (engine, instance) = (self.clone(), instance.clone());
+        let engine = self.clone();
+        let instance = instance.clone();
         Shell::new(move |script| engine.whole_command(&engine.words_to_run(&instance, script)))
     }
 

@@ -98,7 +98,8 @@ impl Receiver {
         let taking = async {
             let mut stream = self.stream.lock().await;
             let reading = async { Ok(tote_link::receive::<Chunk>(&mut *stream).await?) };
-            let (chunk, staged) = (self.unless_stopped(reading).await?, self.staged.clone());
+            let chunk = self.unless_stopped(reading).await?;
+            let staged = self.staged.clone();
             blocking(move || lock(&staged).take(&chunk, &destination)).await
         };
         taking.await.inspect_err(|_| self.stop())
@@ -174,7 +175,8 @@ impl Staged {
 
     /// After a failure the sender meets the replica again, which mends it.
     fn look_for_damage(&mut self) -> Result<()> {
-        let (began, folder) = (Instant::now(), self.folder.as_ref().ok_or(Error::Closed)?);
+        let began = Instant::now();
+        let folder = self.folder.as_ref().ok_or(Error::Closed)?;
         if let Some((at, took)) = self.last_look
             && began < at + MAX_REST.min(took * REST_FACTOR)
         {

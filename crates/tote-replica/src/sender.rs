@@ -196,7 +196,8 @@ impl Sender {
         &self,
         work: impl FnOnce(&Tracker) -> Result<T> + Send + 'static,
     ) -> JoinHandle<Result<T>> {
-        let (tracker, claim) = (self.tracker.clone(), self.claim.clone());
+        let tracker = self.tracker.clone();
+        let claim = self.claim.clone();
         tokio::task::spawn_blocking(move || {
             let _claim = claim;
             work(&tracker)
@@ -220,7 +221,8 @@ fn pack(
     let session = session.filter(|session| !is_optional || session.agent.takes_session_early());
     chat.has_had_a_round = true;
 
-    let (vault, held) = (&chat.vault, &chat.session);
+    let vault = &chat.vault;
+    let held = &chat.session;
     let save = |session: &Session| match kind {
         // While the agent runs, a file may go between listing it and reading it.
         RoundKind::Ahead => session.save(vault).or(Ok(Saved::Whole)),

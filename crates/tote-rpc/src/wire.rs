@@ -202,7 +202,8 @@ mod tests {
     use super::*;
 
     async fn read_all(bytes: &[u8]) -> Vec<String> {
-        let (mut reader, mut seen) = (Reader::new(bytes), Vec::new());
+        let mut reader = Reader::new(bytes);
+        let mut seen = Vec::new();
         while let Some(line) = reader.next().await.unwrap() {
             seen.push(match line {
                 Line::Message(m) => serde_json::from_str(m.result.unwrap().get()).unwrap(),

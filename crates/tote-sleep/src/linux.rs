@@ -23,7 +23,8 @@ pub(crate) async fn is_lid_shut() -> Option<bool> {
 
 async fn logind() -> zbus::Result<Proxy<'static>> {
     let bus = Connection::system().await?;
-    let (name, path) = ("org.freedesktop.login1", "/org/freedesktop/login1");
+    let name = "org.freedesktop.login1";
+    let path = "/org/freedesktop/login1";
     Proxy::new(&bus, name, path, "org.freedesktop.login1.Manager").await
 }
 

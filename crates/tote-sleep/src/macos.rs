@@ -52,7 +52,8 @@ pub(crate) async fn watch(events: mpsc::Sender<Power>) -> io::Result<()> {
 
 fn listen(events: mpsc::Sender<Power>) -> io::Result<()> {
     let listener = Box::into_raw(Box::new(Listener { events, connection: 0 }));
-    let (mut port, mut notifier) = (ptr::null_mut(), 0);
+    let mut port = ptr::null_mut();
+    let mut notifier = 0;
     // SAFETY: the listener is never freed, and only this thread's run loop calls back with it,
     // which starts after its last change. `port` is valid once the registration has succeeded.
     unsafe {

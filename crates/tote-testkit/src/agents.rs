@@ -33,7 +33,8 @@ impl Machine {
 
     /// Takes all other real agents off the PATH, since `doctor` would start each of them.
     pub fn with_only(mut self, agents: &[&str]) -> Machine {
-        let (all, few) = (top().join(".cache/agents/node_modules/.bin"), self.path("~/../agents"));
+        let all = top().join(".cache/agents/node_modules/.bin");
+        let few = self.path("~/../agents");
         std::fs::create_dir(&few).unwrap();
         for program in std::fs::read_dir(all).unwrap().map(Result::unwrap) {
             if agents.iter().any(|agent| program.file_name().to_string_lossy().starts_with(agent)) {
@@ -63,7 +64,8 @@ impl Machine {
             std::fs::exists(program).unwrap(),
             "the real agents are not installed: run scripts/test"
         );
-        let (url, v1) = (model.url(), format!("{}/v1", model.url()));
+        let url = model.url();
+        let v1 = format!("{}/v1", model.url());
         // These write their system prompt anew at each start, with the machine's paths in it.
         if ["gemini", "opencode"].contains(&agent) {
             model.allow_edits();
@@ -162,6 +164,8 @@ impl Machine {
             }
             _ => panic!("{agent} cannot be installed"),
         };
-        variables.iter().for_each(|(name, value)| self.set_env(name, value));
+        for (name, value) in variables {
+            self.set_env(name, value);
+        }
     }
 }

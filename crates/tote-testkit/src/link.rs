@@ -73,7 +73,8 @@ impl Link {
             for near in
                 listener.incoming().flatten().filter(|_| !shared.down.load(Ordering::SeqCst))
             {
-                let (shared, command) = (shared.clone(), command.clone());
+                let shared = shared.clone();
+                let command = command.clone();
                 std::thread::spawn(move || {
                     let mut runtime = tokio::runtime::Builder::new_multi_thread();
                     let runtime = runtime.worker_threads(1).enable_all().build().unwrap();
@@ -126,11 +127,9 @@ impl Drop for Link {
 
 impl Shared {
     fn cut(&self) {
-        self.open
-            .lock()
-            .unwrap()
-            .drain(..)
-            .for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+        for stream in self.open.lock().unwrap().drain(..) {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
     }
 
     async fn serve(self: Arc<Self>, socket: TcpStream, command: &str) {
@@ -185,7 +184,8 @@ impl Shared {
 
     /// The releases that some tests run speak lines throughout.
     async fn relay(self: Arc<Self>, near: Stream, far: Stream) {
-        let (mut near, mut far) = (BufReader::new(near), BufReader::new(far));
+        let mut near = BufReader::new(near);
+        let mut far = BufReader::new(far);
         let methods = Mutex::default();
         let Some(hello) = self.pass_line(&mut near, &mut far, &methods).await else { return };
         let Some(answer) = self.pass_line(&mut far, &mut near, &methods).await else { return };
@@ -247,9 +247,12 @@ impl Shared {
     async fn relay_lines(self: &Arc<Self>, near: Stream, far: Stream, methods: Methods) {
         let ((from_near, to_near), (from_far, to_far)) =
             (tokio::io::split(near), tokio::io::split(far));
-        let (methods, mut directions) = (Arc::new(methods), tokio::task::JoinSet::new());
+        let methods = Arc::new(methods);
+        let mut directions = tokio::task::JoinSet::new();
         for (from, mut to) in [(from_near, to_far), (from_far, to_near)] {
-            let (shared, methods, mut from) = (self.clone(), methods.clone(), BufReader::new(from));
+            let shared = self.clone();
+            let methods = methods.clone();
+            let mut from = BufReader::new(from);
             directions.spawn(async move {
                 while shared.pass_line(&mut from, &mut to, &methods).await.is_some() {}
             });

@@ -169,7 +169,8 @@ impl Machine {
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
-        let (path, draft) = (self.path(path), tempfile::NamedTempFile::new_in(&self.home).unwrap());
+        let path = self.path(path);
+        let draft = tempfile::NamedTempFile::new_in(&self.home).unwrap();
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         draft.persist(path).unwrap();
@@ -326,7 +327,9 @@ impl Machine {
     /// Leaves the ACP agents with nobody to speak to, for the next daemon to end.
     pub fn kill_daemon_and_holders(&self) {
         self.kill_daemon();
-        self.holders().into_iter().for_each(|pid| crate::signal(pid, Signal::KILL));
+        for pid in self.holders() {
+            crate::signal(pid, Signal::KILL);
+        }
         until("the holders to die", || self.holders().is_empty());
     }
 
@@ -438,13 +441,17 @@ impl Machine {
             if more.is_empty() {
                 return stopped;
             }
-            more.iter().for_each(|pid| crate::signal(*pid, Signal::STOP));
+            for pid in &more {
+                crate::signal(*pid, Signal::STOP);
+            }
             stopped.extend(more);
         }
     }
 
     pub fn wake(&self, stopped: Vec<u64>) {
-        stopped.into_iter().for_each(|pid| crate::signal(pid, Signal::CONT));
+        for pid in stopped {
+            crate::signal(pid, Signal::CONT);
+        }
     }
 
     /// Waits until the chat's standby would take it over, with nothing missing.
@@ -479,8 +486,12 @@ impl Machine {
         for _ in 0..100 {
             let left = self.processes("");
             // Frozen first, or one might see another die, and act on it.
-            left.iter().for_each(|pid| crate::signal(*pid, Signal::STOP));
-            left.iter().for_each(|pid| crate::signal(*pid, Signal::KILL));
+            for pid in &left {
+                crate::signal(*pid, Signal::STOP);
+            }
+            for pid in &left {
+                crate::signal(*pid, Signal::KILL);
+            }
             if left.is_empty() {
                 break;
             }

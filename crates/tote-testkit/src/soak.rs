@@ -22,11 +22,14 @@ pub struct Soak {
 /// Panics if a number is lost, a prompt runs twice or a process is left.
 pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
     let machines = NAMES.map(|name| Machine::new(program, name));
-    let (laptop, all) = (&machines[0], machines.each_ref());
+    let laptop = &machines[0];
+    let all = machines.each_ref();
     let links = [Link::to(&machines[1]), Link::to(&machines[2])];
-    let (mut rng, mut tally) = (fastrand::Rng::with_seed(seed), Soak::default());
-    all.iter()
-        .for_each(|machine| machine.configure(&format!("auto_resume_delays_ms = {:?}", [1; 5000])));
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut tally = Soak::default();
+    for machine in &all {
+        machine.configure(&format!("auto_resume_delays_ms = {:?}", [1; 5000]));
+    }
 
     // The witness is outside the folder, so a number that a move loses is written there twice.
     let seen_by_both = tempfile::tempdir().unwrap();
@@ -40,15 +43,15 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
              echo $n >> {witness}; sleep 0.05; done"
         ),
     );
-    NAMES[1..]
-        .iter()
-        .zip(&links)
-        .for_each(|(name, link)| laptop.add_machine(name, &link.command()));
+    for (name, link) in NAMES[1..].iter().zip(&links) {
+        laptop.add_machine(name, &link.command());
+    }
     laptop.tote("new c");
     laptop.queue("c", "count", "run: sh count.sh");
 
     laptop.await_record("c", serde_json::json!({"kind": "tool_began"}));
-    let (mut owner, mut prompts) = (0, Vec::new());
+    let mut owner = 0;
+    let mut prompts = Vec::new();
     let mut usual = Duration::from_millis(200);
     while tally.moves_landed < moves {
         let id = format!("p{}", prompts.len());
@@ -90,7 +93,9 @@ pub fn soak(program: &str, moves: u64, seed: u64) -> Soak {
         *(if owner != target { &mut tally.moves_given_up } else { &mut tally.moves_landed }) += 1;
     }
 
-    all.iter().for_each(|machine| machine.write("~/done", ""));
+    for machine in &all {
+        machine.write("~/done", "");
+    }
     laptop.tote("wait c");
     laptop.tote("close c");
     let owner = &machines[owner];

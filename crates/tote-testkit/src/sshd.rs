@@ -46,7 +46,8 @@ impl Sshd {
             .iter()
             .filter(|(name, _)| passes(name))
             .map(|(name, value)| format!(" {name}={value}"));
-        let (at, variables) = (dir.display(), variables.collect::<String>());
+        let at = dir.display();
+        let variables = variables.collect::<String>();
         // Another test may take the port between our finding it and sshd binding it.
         let (server, port) = eventually("sshd to find a port", || {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

@@ -18,9 +18,11 @@ pub struct Takeovers {
 
 /// Panics if an acknowledged prompt is lost or starts twice, or a file is lost.
 pub fn takeovers(program: &str, count: u64, seed: u64) -> Takeovers {
-    let (laptop, server) = (Machine::new(program, "laptop"), Machine::new(program, "server"));
-    let (link, mut rng, mut tally) =
-        (Link::to(&server), fastrand::Rng::with_seed(seed), Takeovers::default());
+    let laptop = Machine::new(program, "laptop");
+    let server = Machine::new(program, "server");
+    let link = Link::to(&server);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut tally = Takeovers::default();
     let witness = tempfile::NamedTempFile::new().unwrap();
     laptop.configure("standby.takeover_after = '6s'");
     laptop.write(
@@ -51,7 +53,8 @@ pub fn takeovers(program: &str, count: u64, seed: u64) -> Takeovers {
         }
         laptop.await_cover("c");
         laptop.write(&format!("~/go-{round}"), "");
-        let (fault, late) = (rng.u8(..4), format!("p{round}-late"));
+        let fault = rng.u8(..4);
+        let late = format!("p{round}-late");
         // A command would start a daemon that has been killed.
         let sending = (fault < 2).then(|| {
             laptop.spawn(&format!("send c --no-wait --prompt-id {late} 'run: sh write.sh {late}'"))

@@ -29,7 +29,8 @@ struct Shared {
 impl Wire {
     pub fn to(sshd: &Sshd) -> Wire {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (port, far_port) = (listener.local_addr().unwrap().port(), sshd.port);
+        let port = listener.local_addr().unwrap().port();
+        let far_port = sshd.port;
         let shared = Arc::<Shared>::default();
         let wire = Wire {
             port,
@@ -41,7 +42,8 @@ impl Wire {
                 let Ok(far) = TcpStream::connect(("127.0.0.1", far_port)) else { continue };
                 let number = shared.connections.fetch_add(1, SeqCst);
                 for (from, to) in [(&near, &far), (&far, &near)] {
-                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
                     let shared = shared.clone();
                     std::thread::spawn(move || shared.relay(number, from, to));
                 }
@@ -68,7 +70,8 @@ impl Wire {
 impl Shared {
     fn relay(&self, number: u64, mut from: TcpStream, mut to: TcpStream) {
         to.set_nodelay(true).unwrap();
-        let (mut buffer, mut free_at) = (vec![0; 32 << 10], Instant::now());
+        let mut buffer = vec![0; 32 << 10];
+        let mut free_at = Instant::now();
         loop {
             let count = from.read(&mut buffer).unwrap_or(0);
             while number < self.silenced.load(SeqCst) {

@@ -48,7 +48,8 @@ pub(crate) struct App<'a, D> {
 
 impl<'a, D: Calls> App<'a, D> {
     pub(crate) fn new(daemon: &'a D, start: Start, drafts: Drafts) -> Self {
-        let (chat, problem) = (start.chat.clone(), start.problem.clone());
+        let chat = start.chat.clone();
+        let problem = start.problem.clone();
         let mut app = App {
             daemon,
             start,
@@ -101,7 +102,9 @@ impl<'a, D: Calls> App<'a, D> {
         self.requests.push(Box::pin(async move {
             let answer = call.await;
             Box::new(move |app: &mut Self| {
-                answer.into_iter().zip([then]).for_each(|(answer, then)| then(app, answer))
+                if let Ok(answer) = answer {
+                    then(app, answer);
+                }
             }) as News<'a, D>
         }));
         handle
@@ -185,7 +188,9 @@ impl<'a, D: Calls> App<'a, D> {
     }
 
     fn on_page(&mut self, page: Page) {
-        page.parsed().for_each(|record| self.transcript.scene.read(&record));
+        for record in page.parsed() {
+            self.transcript.scene.read(&record);
+        }
         let caught_up = self.transcript.scene.last_seq >= page.last_seq;
         self.follow(Duration::ZERO, caught_up.then_some(page.chat.status));
         // An old copy says less about the chat than the last listing did.

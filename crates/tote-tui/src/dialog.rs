@@ -112,10 +112,8 @@ impl<'a, D: Calls> App<'a, D> {
 
     /// `setting` is `model`, `mode` or `policy`.
     pub(crate) fn choose_setting(&mut self, chat: ChatView, setting: &'static str) {
-        let (title, set) = (
-            format!("The {setting} of {}", chat.name),
-            api::Set { chat: chat.id.to_string(), ..api::Set::default() },
-        );
+        let title = format!("The {setting} of {}", chat.name);
+        let set = api::Set { chat: chat.id.to_string(), ..api::Set::default() };
         let apply = move |app: &mut Self, value: String| {
             let set = match setting {
                 "model" => api::Set { model: Some(value), ..set },
@@ -204,11 +202,13 @@ impl<'a, D: Calls> App<'a, D> {
             return self
                 .call(api::Answer { chat, request: Some(open.id), decision, content }, |_, _| ());
         };
-        let (title, several) = (field.title.clone(), field.kind == "array");
+        let title = field.title.clone();
+        let several = field.kind == "array";
         let labels = field.choices.iter().map(|(_, label)| (label.clone(), label.clone()));
         let choices: Vec<_> =
             labels.chain((!field.required).then(|| (String::new(), "(skip)".into()))).collect();
-        let (free_text, menu) = (field.choices.is_empty(), field.menu());
+        let free_text = field.choices.is_empty();
+        let menu = field.menu();
         let next = move |app: &mut Self, text: String| {
             field.read(&text).map_or_else(
                 |problem| app.complain(Code::Usage.error(problem)),

@@ -104,8 +104,9 @@ fn entry(chat: &ChatView, glance: Option<&Glance>) -> Text<'static> {
 }
 
 fn list<D>(app: &App<D>, frame: &mut Frame, area: Rect) {
-    let (mut lines, mut state, mut before) =
-        (Vec::<Text>::new(), ListState::default(), None::<&ChatView>);
+    let mut lines = Vec::<Text>::new();
+    let mut state = ListState::default();
+    let mut before = None::<&ChatView>;
     for chat in &app.chats {
         let same_machine = before.is_some_and(|before| before.machine == chat.machine);
         if !same_machine {
@@ -238,7 +239,8 @@ fn text_box(input: &mut TextArea, focused: bool) {
 }
 
 fn open_chat<D>(app: &mut App<D>, chat: &ChatView, frame: &mut Frame, area: Rect) {
-    let (scene, width) = (&app.transcript.scene, usize::from(area.width));
+    let scene = &app.transcript.scene;
+    let width = usize::from(area.width);
     let account = app.absence.iter().flat_map(|absence| absence.lines_about(chat));
     let account = account.map(|line| plain(format_args!("│ {line}")).cyan().into());
     let cards: Vec<Line> = account.chain(cards(chat, scene, app.composing, width)).collect();

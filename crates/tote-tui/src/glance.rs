@@ -94,8 +94,8 @@ impl<D: Calls> App<'_, D> {
         let asking = self.glances.values().filter(|glance| glance.is_asking).count();
         for (_, chat) in due.into_iter().take(MAX_ASKING.saturating_sub(asking)) {
             self.glances.entry(chat.id.clone()).or_default().is_asking = true;
-            let (request, began) =
-                (api::Glance { chat: chat.id.to_string(), count_files: true }, Instant::now());
+            let request = api::Glance { chat: chat.id.to_string(), count_files: true };
+            let began = Instant::now();
             self.ask(Duration::ZERO, request, move |app, answer| {
                 let rest = if chat.has_work() { BUSY_EVERY } else { IDLE_EVERY }
                     .max(began.elapsed() * REST_FACTOR);

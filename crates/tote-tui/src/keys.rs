@@ -113,17 +113,17 @@ impl<D: Calls> App<'_, D> {
                     'a' => Decision::AllowAlways,
                     _ => Decision::Deny,
                 };
-                chat.pending
-                    .into_iter()
-                    .take(1)
-                    .for_each(|open| self.answer(chat.id.to_string(), open, decision, Vec::new()));
+                if let Some(open) = chat.pending.into_iter().next() {
+                    self.answer(chat.id.to_string(), open, decision, Vec::new());
+                }
             }
             _ => {}
         }
     }
 
     fn in_composer(&mut self, key: KeyEvent) {
-        let (row, last_row) = (self.composer.cursor().0, self.composer.lines().len() - 1);
+        let row = self.composer.cursor().0;
+        let last_row = self.composer.lines().len() - 1;
         match (key.code, key.modifiers) {
             (KeyCode::Esc | KeyCode::Tab, _) => self.composing = false,
             (KeyCode::Enter, KeyModifiers::NONE) => self.send(false),

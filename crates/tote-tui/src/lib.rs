@@ -57,8 +57,8 @@ pub async fn dashboard(
 ) -> Result<Option<(ChatView, Aside)>> {
     let mut terminal = ratatui::try_init().context("the terminal")?;
     let _ = execute!(stdout(), EnableBracketedPaste);
-    let (mut app, mut events) =
-        (App::new(daemon, start, std::mem::take(drafts)), EventStream::new());
+    let mut app = App::new(daemon, start, std::mem::take(drafts));
+    let mut events = EventStream::new();
     let outcome = loop {
         if let Err(cause) = terminal.draw(|frame| draw::screen(&mut app, frame)) {
             break Err(cause);

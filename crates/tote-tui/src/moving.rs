@@ -90,7 +90,8 @@ fn words(name: &Name, progress: &Progress) -> String {
             [&[done], moved.losses_in_words().as_slice(), warnings].concat().join("; ")
         }
         None if progress.phase == Phase::Copying => {
-            let (done, total) = (progress.bytes_done >> 20, progress.bytes_total >> 20);
+            let done = progress.bytes_done >> 20;
+            let total = progress.bytes_total >> 20;
             format!("Moving {name}: {phase}, {done} of {total} MiB")
         }
         None => format!("Moving {name}: {phase}"),

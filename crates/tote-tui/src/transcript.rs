@@ -60,7 +60,8 @@ impl Transcript {
     }
 
     pub(crate) fn page(&mut self, up: bool) {
-        let (end, step) = (self.top_at_the_end(), self.size.1.saturating_sub(2).max(1));
+        let end = self.top_at_the_end();
+        let step = self.size.1.saturating_sub(2).max(1);
         let (mut item, mut row) = self.top.unwrap_or(end);
         if up {
             (item, row) = self.back((item, row), step);
@@ -170,7 +171,9 @@ pub(crate) fn wrap(line: &Line, width: usize) -> Vec<Line<'static>> {
     });
     let columns =
         |row: &[(char, Style)]| row.iter().map(|(c, _)| c.width().unwrap_or(0)).sum::<usize>();
-    let (mut rows, mut row, mut used) = (Vec::new(), Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut row = Vec::new();
+    let mut used = 0;
     for cell in cells {
         if used + columns(&[cell]) > width {
             let at = row

@@ -156,9 +156,9 @@ async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> R
             .into_response();
     }
     let mut response = next.run(request).await;
-    HEADERS.iter().for_each(|(name, value)| {
-        drop(response.headers_mut().insert(*name, HeaderValue::from_static(value)))
-    });
+    for (name, value) in &HEADERS {
+        drop(response.headers_mut().insert(*name, HeaderValue::from_static(value)));
+    }
     response
 }
 
@@ -203,7 +203,9 @@ fn from_a_person(method: &str, params: &mut Value) -> Result<()> {
         *name = json!(Name::like(&words[..words.floor_char_boundary(MAX_NAME_BYTES)]));
     }
     let files = params.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten();
-    files.filter_map(|file| file.get_mut("name")).for_each(|name| *name = as_name(name));
+    for name in files.filter_map(|file| file.get_mut("name")) {
+        *name = as_name(name);
+    }
     if let Some((form, texts)) = params.get("form").zip(params.get("texts")) {
         let texts: Vec<String> = serde_json::from_value(texts.clone()).context("the answer")?;
         let content = tote_core::question::answer(form, &texts)

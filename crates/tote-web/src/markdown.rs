@@ -7,11 +7,13 @@ use pulldown_cmark::{
 use tote_core::scene::plain;
 
 pub(crate) fn to_html(text: &str) -> String {
-    let (text, mut html) = (plain(text), String::new());
+    let text = plain(text);
+    let mut html = String::new();
     let options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     // Inside a link or a code block, an address stays text.
-    let (mut depth, mut addresses) = (0, Vec::new());
+    let mut depth = 0;
+    let mut addresses = Vec::new();
     let events = TextMergeStream::new(Parser::new_ext(&text, options)).flat_map(|event| {
         match &event {
             Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {

@@ -49,7 +49,9 @@ impl Options {
         let Some(at) = rows.iter().rposition(|row| row.is_marked) else {
             return Options::default();
         };
-        let (before, marked, after) = (rows[..at].iter().rev(), &rows[at], rows[at + 1..].iter());
+        let before = rows[..at].iter().rev();
+        let marked = &rows[at];
+        let after = rows[at + 1..].iter();
         let (mut above, below): (Vec<&Row>, Vec<&Row>) = match marked.number() {
             Some(number) => (counting(before, (1..number).rev()), counting(after, number + 1..)),
             None => {

@@ -60,7 +60,8 @@ impl Scenes {
     }
 
     pub(crate) async fn view(&self, daemon: &Client, query: Query) -> Result<Value> {
-        let (shared, mut status) = (self.of(&query.chat).await, query.status);
+        let shared = self.of(&query.chat).await;
+        let mut status = query.status;
         let (scene, chat) = loop {
             let after = shared.lock().await.last_seq;
             let page = daemon
@@ -72,7 +73,9 @@ impl Scenes {
                 })
                 .await?;
             let mut scene = shared.lock().await;
-            page.parsed().for_each(|record| scene.read(&record));
+            for record in page.parsed() {
+                scene.read(&record);
+            }
             if scene.last_seq >= page.last_seq || page.records.is_empty() {
                 break (scene, page.chat);
             }

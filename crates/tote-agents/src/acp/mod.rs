@@ -286,7 +286,8 @@ impl Acp {
     }
 
     fn failure(&self, error: &acp::Error) -> Failure {
-        let (message, data) = (&error.message, error.data.as_ref().unwrap_or(&Value::Null));
+        let message = &error.message;
+        let data = error.data.as_ref().unwrap_or(&Value::Null);
         if error.code == ErrorCode::AuthRequired {
             return failure::signed_out(&self.launch.agent, message);
         }

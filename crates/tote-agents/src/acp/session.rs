@@ -173,7 +173,8 @@ impl Acp {
         wanted: Option<&str>,
     ) -> Result<Result<(), String>, Failure> {
         let Some(wanted) = wanted else { return Ok(Ok(())) };
-        let (session, name) = (self.pipe.memo.session_id(), setting.name());
+        let session = self.pipe.memo.session_id();
+        let name = setting.name();
         let option = choices::config_option(&self.pipe.memo.options, setting);
         let answer = match &option {
             Some(option)

@@ -149,8 +149,8 @@ impl Holder {
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         holder.stdin.take().expect("it is piped").write_all(&serde_json::to_vec(&setup)?).await?;
         // An empty line says that it listens, and any other why it does not.
-        let (mut said, mut problem) =
-            (BufReader::new(holder.stdout.take().expect("it is piped")), String::new());
+        let mut said = BufReader::new(holder.stdout.take().expect("it is piped"));
+        let mut problem = String::new();
         tokio::time::timeout(ANSWER_WAIT, said.read_line(&mut problem)).await??;
         match problem.trim() {
             "" => self.connect().await,
@@ -161,7 +161,8 @@ impl Holder {
     /// Takes the place of any other connection.
     pub(crate) async fn connect(&self) -> io::Result<Connection> {
         let (output, commands) = UnixStream::connect(&self.socket).await?.into_split();
-        let (mut output, mut line) = (BufReader::new(output), String::new());
+        let mut output = BufReader::new(output);
+        let mut line = String::new();
         let mut limited = (&mut output).take(MAX_GREETING_BYTES);
         tokio::time::timeout(ANSWER_WAIT, limited.read_line(&mut line)).await??;
         Ok(Connection { greeting: serde_json::from_str(&line)?, output, commands })

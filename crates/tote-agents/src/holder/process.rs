@@ -129,10 +129,12 @@ fn start(setup: &Setup) -> io::Result<(UnixListener, Child)> {
 }
 
 async fn serve(setup: &Setup, (listener, mut agent): (UnixListener, Child)) -> io::Result<()> {
-    let (mut stdin, mut stdout, mut stderr) =
-        (agent.stdin.take(), agent.stdout.take(), agent.stderr.take());
+    let mut stdin = agent.stdin.take();
+    let mut stdout = agent.stdout.take();
+    let mut stderr = agent.stderr.take();
     let mut state = Holding::new(agent.id());
-    let (mut said, mut complained) = (vec![0; READ_BYTES], [0; 1024]);
+    let mut said = vec![0; READ_BYTES];
+    let mut complained = [0; 1024];
     let mut give_up_at = None;
     loop {
         if stdin.is_none() {
@@ -150,8 +152,8 @@ async fn serve(setup: &Setup, (listener, mut agent): (UnixListener, Child)) -> i
             give_up_at = has_room.then(|| give_up_at.unwrap_or(Instant::now() + LAST_WORDS_WAIT));
         }
         let Holding { spool, input, daemon, status, has_exited, alone_since, .. } = &mut state;
-        let (is_running, time_left) =
-            (status.is_none(), setup.timeout.saturating_sub(alone_since.elapsed()));
+        let is_running = status.is_none();
+        let time_left = setup.timeout.saturating_sub(alone_since.elapsed());
         let last_words_end = give_up_at.filter(|_| !*has_exited);
         let (commands, unsent) = daemon.as_mut().map(|daemon| daemon.halves(spool)).unzip();
         let is_alone = commands.is_none();

@@ -50,7 +50,8 @@ pub(crate) fn listening(among: &[Process]) -> Vec<(u16, i32)> {
     let mut lsof = std::process::Command::new("/usr/sbin/lsof");
     let output = lsof.args(["-nP", "-iTCP", "-sTCP:LISTEN", "-Fpn"]).output();
     let listing = output.map(|output| output.stdout).unwrap_or_default();
-    let (mut pid, mut found) = (None, Vec::new());
+    let mut pid = None;
+    let mut found = Vec::new();
     for line in String::from_utf8_lossy(&listing).lines() {
         match line.split_at_checked(1) {
             Some(("p", number)) => {

@@ -131,7 +131,9 @@ impl Profile for Gemini {
         if !policies.is_empty() {
             policies.push(self.store(site.env).join(POLICIES).display().to_string());
         }
-        policies.into_iter().for_each(|policy| additions.add_flag("--policy", policy));
+        for policy in policies {
+            additions.add_flag("--policy", policy);
+        }
         Ok(())
     }
 
@@ -158,7 +160,8 @@ impl Profile for Gemini {
     fn import(&self, place: Place, name: &str, content: &Content) -> io::Result<()> {
         rewrite(&store(place).join("projects.json"), || {
             let mut all = projects(place);
-            let (cwd, slug) = (place.cwd.to_string_lossy(), slug(place, &all));
+            let cwd = place.cwd.to_string_lossy();
+            let slug = slug(place, &all);
             if !all["projects"][&*cwd].is_null() {
                 return Ok(None);
             }

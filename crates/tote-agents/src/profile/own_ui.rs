@@ -114,7 +114,9 @@ impl Agent {
     /// Has the agent's background server, if it has one, let go of a session that nobody uses.
     /// Returns whether there was such a server.
     pub async fn release_session(&self, place: Place<'_>) -> Result<bool, Failure> {
-        let (agent, cwd, session) = (self.clone(), place.cwd.to_owned(), place.session.clone());
+        let agent = self.clone();
+        let cwd = place.cwd.to_owned();
+        let session = place.session.clone();
         let release = move |env: &Env, run: Run| {
             let place = Place { env, cwd: &cwd, session: &session };
             let commands = agent.profile_of_its_kind().commands_to_release(place);
@@ -147,7 +149,8 @@ impl Agent {
         };
         let (program, first) =
             self.ui_program(env).ok().map(|ui| (ui, None)).or_else(through_adapter)?;
-        let (runtime, env) = (tokio::runtime::Handle::current(), env.clone());
+        let runtime = tokio::runtime::Handle::current();
+        let env = env.clone();
         let work = move || {
             work(&env, &|args| {
                 let mut command = tokio::process::Command::new(&program);

@@ -68,7 +68,8 @@ impl Lock {
         fs::create_dir_all(file.parent().unwrap_or(file))?;
         let mut folder = file.as_os_str().to_owned();
         folder.push(".lock");
-        let (folder, began) = (PathBuf::from(folder), Instant::now());
+        let folder = PathBuf::from(folder);
+        let began = Instant::now();
         while began.elapsed() < LOCK_WAIT {
             match fs::create_dir(&folder) {
                 Ok(()) => return Ok(Lock(folder)),
@@ -114,7 +115,8 @@ mod tests {
     #[test]
     fn the_lock_has_the_name_that_the_agents_use_and_a_dead_holders_is_taken_over() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, lock) = (folder.path().join("a.json"), folder.path().join("a.json.lock"));
+        let path = folder.path().join("a.json");
+        let lock = folder.path().join("a.json.lock");
         fs::create_dir(&lock).unwrap();
         fs::File::open(&lock).unwrap().set_modified(SystemTime::now() - STALE * 2).unwrap();
 

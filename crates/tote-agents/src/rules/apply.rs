@@ -176,8 +176,8 @@ impl Additions {
     fn quote(&mut self, displaced: Vec<(PathBuf, PathBuf)>) {
         let mut names = Vec::new();
         for (name, copy) in displaced {
-            let (name, text) =
-                (name.display().to_string(), std::fs::read_to_string(&copy).unwrap_or_default());
+            let name = name.display().to_string();
+            let text = std::fs::read_to_string(&copy).unwrap_or_default();
             let is_always_read = ["CLAUDE", "AGENTS", "GEMINI", "SYSTEM", "/rules/"]
                 .iter()
                 .any(|part| name.contains(part));
@@ -235,7 +235,8 @@ fn lack(need: &Need, env: &Env, respell: &impl Fn(&str) -> String) -> Option<Lac
 /// With the first text of each pair replaced by the second, where it is not part of a longer name.
 pub(super) fn respelled(text: &str, pairs: &[(String, String)]) -> String {
     let goes_on = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-    let (mut new, mut at) = (String::new(), 0);
+    let mut new = String::new();
+    let mut at = 0;
     while let Some(next) = text[at..].chars().next() {
         let (before, rest) = text.split_at(at);
         let is_whole =
@@ -278,7 +279,8 @@ impl Agent {
         flags: &[String],
     ) -> Option<String> {
         use tote_core::Policy;
-        let (profile, is_terminal) = (self.profile_of_its_kind(), settings.host == Host::Terminal);
+        let profile = self.profile_of_its_kind();
+        let is_terminal = settings.host == Host::Terminal;
         let flags_name_one = self.ui().is_some_and(|ui| {
             is_terminal
                 && [flags, &additions.flags].iter().any(|flags| ui.traits().names_a_mode(flags))

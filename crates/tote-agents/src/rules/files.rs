@@ -26,7 +26,8 @@ pub fn personal_files(from: &Path, env: &Env) -> Listing {
 
 pub(super) fn list(from: &Path, home: &Path, secrets: &Secrets) -> Listing {
     let real = |path: &Path| path.canonicalize().unwrap_or_default();
-    let (real_from, real_home) = (real(from), real(home));
+    let real_from = real(from);
+    let real_home = real(home);
     let mut listing = Listing::default();
     let mut entries = walkdir::WalkDir::new(from)
         .follow_links(true)
@@ -35,7 +36,8 @@ pub(super) fn list(from: &Path, home: &Path, secrets: &Secrets) -> Listing {
         .filter_entry(|entry| !CLUTTER.iter().any(|name| entry.file_name() == *name));
     while let Some(entry) = entries.next() {
         let Ok(entry) = entry else { continue };
-        let (path, is_folder) = (entry.path(), entry.file_type().is_dir());
+        let path = entry.path();
+        let is_folder = entry.file_type().is_dir();
         // A symlink may lead anywhere, such as into ~/.ssh.
         let target =
             if entry.path_is_symlink() { real(path) } else { real_from.join(entry.file_name()) };

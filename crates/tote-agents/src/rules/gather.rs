@@ -243,7 +243,9 @@ impl Gathering<'_> {
     pub(crate) fn carry(&mut self, path: &Path) -> Option<String> {
         let found = self.list(path);
         let has_any = !found.is_empty();
-        found.into_iter().for_each(|file| self.add_file(file, Role::Tool(Vec::new())));
+        for file in found {
+            self.add_file(file, Role::Tool(Vec::new()));
+        }
         has_any.then(|| format!("{TOOLS}{}", path.display()))
     }
 
@@ -274,7 +276,9 @@ impl Gathering<'_> {
         self.watch(path);
         let listing = files::list(path, &self.rules.home, &self.secrets);
         let all = listing.folders.iter().chain(&listing.files).chain(&listing.passed_over);
-        all.for_each(|path| self.watch(path));
+        for path in all {
+            self.watch(path);
+        }
         self.passed_over.extend(listing.passed_over);
         listing.files
     }
@@ -309,7 +313,8 @@ impl Gathering<'_> {
                 );
             }
         }
-        let (root, home) = (self.rules.root.clone(), self.rules.home.clone());
+        let root = self.rules.root.clone();
+        let home = self.rules.home.clone();
         for folder in root.ancestors().skip(1) {
             for name in basics.read_above {
                 let place = folder.join(name);

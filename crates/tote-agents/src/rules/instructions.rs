@@ -32,7 +32,8 @@ impl Site<'_> {
     /// None if the agent would not read it there, or it is no instruction: the name is the
     /// sender's.
     fn place_of(&self, rules: &Rules, file: &File, name: &Path) -> Option<PathBuf> {
-        let (basics, root) = (self.agent.basics(), rules.root_at(self.cwd));
+        let basics = self.agent.basics();
+        let root = rules.root_at(self.cwd);
         let place = self.agent.personal_path(
             self.env,
             &below(PathBuf::new(), name).ok().filter(|_| name.is_relative())?,
@@ -53,7 +54,8 @@ impl Site<'_> {
 impl Received {
     /// Puts the instructions where the agent reads them, and removes copies of those that are gone.
     pub fn install_instructions(&self, site: Site) -> io::Result<()> {
-        let (layers, mut wanted) = (self.layers_for(site.agent)?, BTreeSet::new());
+        let layers = self.layers_for(site.agent)?;
+        let mut wanted = BTreeSet::new();
         for rules in &layers {
             for (file, name) in instructions(rules) {
                 let Some(place) = site.place_of(rules, file, name) else { continue };

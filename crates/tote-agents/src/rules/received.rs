@@ -84,7 +84,8 @@ impl Received {
         let _ = fs::remove_dir_all(&tools);
         let in_quotes = tools.to_string_lossy().replace('\'', r"'\''");
         for file in &rules.files {
-            let (copy, own) = (self.copy_of(rules, file)?, below(tools.clone(), &file.path)?);
+            let copy = self.copy_of(rules, file)?;
+            let own = below(tools.clone(), &file.path)?;
             match &file.role {
                 Role::Tool(edits) if !edits.is_empty() => {
                     let text =

@@ -62,7 +62,9 @@ pub(super) struct Secrets(Vec<String>);
 impl Secrets {
     pub(super) fn of(env: &Env) -> Secrets {
         let mut secrets = Secrets::default();
-        env.iter().for_each(|(name, value)| secrets.learn(name, value));
+        for (name, value) in env {
+            secrets.learn(name, value);
+        }
         secrets
     }
 

@@ -27,8 +27,11 @@ pub(crate) fn commands_in(source: &str) -> impl Iterator<Item = String> {
 }
 
 pub(super) fn words(source: &str) -> Vec<Word<'_>> {
-    let (mut found, mut rest) = (Vec::<Word>::new(), source);
-    let (mut next, mut depth, mut line_began) = (Place::Command, 0, 0);
+    let mut found = Vec::<Word>::new();
+    let mut rest = source;
+    let mut next = Place::Command;
+    let mut depth = 0;
+    let mut line_began = 0;
     while let Some(first) = rest.chars().next() {
         let mut length = first.len_utf8();
         match first {
@@ -40,7 +43,9 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
             ')' if depth > 0 => (next, depth) = (Place::Argument, depth - 1),
             // The words so far were the patterns of a `case`.
             ')' => {
-                found[line_began..].iter_mut().for_each(|word| word.place = Place::Argument);
+                for word in &mut found[line_began..] {
+                    word.place = Place::Argument;
+                }
                 next = Place::Command;
             }
             '>' => next = Place::Output,
@@ -77,7 +82,9 @@ fn add<'a>(found: &mut Vec<Word<'a>>, word: Word<'a>) -> Place {
 
 /// As it is written, and without its quotes.
 fn first_word(source: &str) -> (&str, String) {
-    let (mut text, mut quote, mut chars) = (String::new(), None, source.char_indices());
+    let mut text = String::new();
+    let mut quote = None;
+    let mut chars = source.char_indices();
     while let Some((at, c)) = chars.next() {
         match (quote, c) {
             (None, '\'' | '"') => quote = Some(c),

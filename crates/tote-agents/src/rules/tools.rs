@@ -61,7 +61,8 @@ impl Gathering<'_> {
         mut group: Value,
         file_travels: bool,
     ) -> Result<(), Failure> {
-        let (handler, mut found) = (&mut group["hooks"][0], Findings::default());
+        let handler = &mut group["hooks"][0];
+        let mut found = Findings::default();
         let restricts = RESTRICTING_EVENTS.contains(&event);
         let words = ["command", "url", "prompt"].iter().find_map(|key| handler[key].as_str());
         let mut title =
@@ -121,7 +122,8 @@ impl Gathering<'_> {
             if definition["enabled"] == false || !definition.is_object() {
                 continue;
             }
-            let (mut definition, mut found) = (definition.clone(), Findings::default());
+            let mut definition = definition.clone();
+            let mut found = Findings::default();
             let is_secret = self.follow_values(&definition, &mut found);
             if !is_secret {
                 self.follow_program(&mut definition, &mut found);
@@ -164,9 +166,9 @@ impl Gathering<'_> {
         let named = named
             .chain(items(&definition["env_vars"]))
             .chain([&definition["bearer_token_env_var"]]);
-        named
-            .filter_map(Value::as_str)
-            .for_each(|variable| found.need(Need::Variable(variable.into())));
+        for variable in named.filter_map(Value::as_str) {
+            found.need(Need::Variable(variable.into()));
+        }
         let line = ["command", "args", "url"].map(|key| definition[key].to_string()).join(" ");
         is_secret || self.holds_a_secret(&line)
     }
@@ -205,7 +207,9 @@ impl Gathering<'_> {
         found: &mut Findings,
     ) -> Vec<(String, String)> {
         let used = self.variables.iter().filter(|name| text.contains(*name));
-        used.for_each(|name| found.need(Need::Variable(name.clone())));
+        for name in used {
+            found.need(Need::Variable(name.clone()));
+        }
         let mut edits = Vec::new();
         for word in shell::words(text) {
             let place =
@@ -264,7 +268,8 @@ impl Gathering<'_> {
     /// A script that stands alone, or what lies in the agent's store besides its settings and
     /// logins.
     fn may_carry(&self, path: &Path) -> bool {
-        let (store, folder) = (self.agent.store(self.env), path.with_file_name(""));
+        let store = self.agent.store(self.env);
+        let folder = path.with_file_name("");
         let is_a_script = is_source(path) || first_line(path).starts_with("#!");
         let is_hidden = file_name(path).starts_with('.');
         let is_installed =

@@ -86,7 +86,8 @@ impl PaneDir {
 
     /// Makes the file appear whole, for a reader that is watching for it.
     pub(crate) fn put(&self, name: &str, content: impl AsRef<[u8]>) -> io::Result<PathBuf> {
-        let (path, draft) = (self.dir.join(name), self.dir.join("draft"));
+        let path = self.dir.join(name);
+        let draft = self.dir.join("draft");
         fs::create_dir_all(path.parent().unwrap_or(&self.dir))?;
         fs::write(&draft, content)?;
         fs::rename(draft, &path).map(|()| path)

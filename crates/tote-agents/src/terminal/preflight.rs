@@ -26,7 +26,8 @@ pub async fn preflight(
     open: Open,
     args: &[String],
 ) -> Result<(), Failure> {
-    let (ui, tmux) = (launch.agent.require_ui()?, pane_dir.tmux(&launch.env));
+    let ui = launch.agent.require_ui()?;
+    let tmux = pane_dir.tmux(&launch.env);
     let verdict = match open_pane(&launch, &pane_dir, &open, args, false).await {
         Ok(_) => await_composer(&*ui, &tmux, &launch, &pane_dir).await,
         Err(problem) => Err(("cannot be started", problem)),
@@ -46,7 +47,9 @@ async fn await_composer(
     pane_dir: &PaneDir,
 ) -> Result<(), (&'static str, String)> {
     let began = Instant::now();
-    let (mut last, mut still_since, mut empty_since) = (Screen::default(), began, None);
+    let mut last = Screen::default();
+    let mut still_since = began;
+    let mut empty_since = None;
     while began.elapsed() < GIVE_UP {
         tokio::time::sleep(LOOK_EVERY).await;
         let screen = match tmux.look().await {

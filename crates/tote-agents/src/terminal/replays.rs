@@ -31,16 +31,20 @@ fn recording(agent: &str) -> Vec<Line> {
 
 fn launch(agent: &str) -> Launch {
     let (env, cwd, additions, attachments) = Default::default();
-    let (agent, marker) = (Agent::find(&Name::like(agent), None).unwrap(), Marker("launch".into()));
+    let agent = Agent::find(&Name::like(agent), None).unwrap();
+    let marker = Marker("launch".into());
     Launch { agent, env, cwd, marker, additions, attachments }
 }
 
 /// What a new daemon makes of it after every `step` lines, with only the last one's bookmark.
 fn replay(agent: &str, step: usize) -> Vec<String> {
-    let (folder, launch) = (tempfile::tempdir().unwrap(), launch(agent));
-    let (spool, path) = (folder.path().join(pane_dir::SPOOL), folder.path().join("transcript"));
+    let folder = tempfile::tempdir().unwrap();
+    let launch = launch(agent);
+    let spool = folder.path().join(pane_dir::SPOOL);
+    let path = folder.path().join("transcript");
     let mut transcript = File::create(&path).unwrap();
-    let (mut bookmark, mut facts) = ("{}".to_owned(), Vec::new());
+    let mut bookmark = "{}".to_owned();
+    let mut facts = Vec::new();
     for lines in recording(agent).chunks_mut(step) {
         for line in lines {
             match line {

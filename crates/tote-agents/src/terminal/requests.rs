@@ -95,7 +95,9 @@ mod tests {
 
     fn with(names: &[&str]) -> Requests {
         let mut requests = Requests::default();
-        names.iter().for_each(|name| requests.open(id(name), None, None));
+        for name in names {
+            requests.open(id(name), None, None);
+        }
         requests
     }
 

@@ -73,7 +73,9 @@ pub(super) fn retry(captured: &str, cursor_row: usize) -> Option<String> {
 
 /// From `capture-pane -e`.
 pub(super) fn rows(captured: &str) -> Vec<String> {
-    let (mut text, mut dim, mut inverse) = (String::new(), false, false);
+    let mut text = String::new();
+    let mut dim = false;
+    let mut inverse = false;
     // Where a cursor that the program drew itself, in inverse, has just been.
     let mut drawn_cursor = None;
     for (number, part) in captured.split("\x1b[").enumerate() {

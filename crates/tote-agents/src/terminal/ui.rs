@@ -246,7 +246,8 @@ impl UiTraits {
 
     /// Takes every use of these flags out of `args`, and gives their values.
     pub(crate) fn take_values(&self, args: &mut Vec<String>, names: &[&str]) -> Vec<String> {
-        let (mut words, mut values) = (std::mem::take(args).into_iter().peekable(), Vec::new());
+        let mut words = std::mem::take(args).into_iter().peekable();
+        let mut values = Vec::new();
         while let Some(word) = words.next() {
             match word.split_once('=') {
                 Some((flag, value)) if names.contains(&flag) => values.push(value.into()),

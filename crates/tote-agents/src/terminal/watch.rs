@@ -131,8 +131,11 @@ impl Terminal {
     fn study(&mut self, screen: Screen) {
         self.note_mode_on(&screen);
         self.note_cost_and_retries(&screen);
-        let (env, watch, tracker) = (&self.launch.env, &mut self.watch, &mut self.tracker);
-        let (composer, busy) = (self.ui.composer(&screen, env), self.ui.is_busy(&screen, env));
+        let env = &self.launch.env;
+        let watch = &mut self.watch;
+        let tracker = &mut self.tracker;
+        let composer = self.ui.composer(&screen, env);
+        let busy = self.ui.is_busy(&screen, env);
         if busy.is_none()
             && !watch.has_warned_of_status
             && let Some(status) = self.ui.unknown_status(&screen, env)

@@ -84,7 +84,8 @@ impl Content {
     /// Whether it begins with all that `start` gives.
     pub(crate) fn starts_with(&self, mut start: impl Read) -> io::Result<bool> {
         for piece in self.pieces()? {
-            let (piece, mut theirs) = (piece?, Vec::new());
+            let piece = piece?;
+            let mut theirs = Vec::new();
             (&mut start).take(piece.len() as u64).read_to_end(&mut theirs)?;
             if theirs != piece {
                 return Ok(piece.starts_with(&theirs));
@@ -100,7 +101,9 @@ impl Content {
         DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
         let mut options = OpenOptions::new();
         let file = options.read(true).write(true).create(true).mode(0o600).open(path)?;
-        let (old_length, mut length, mut changed) = (file.metadata()?.len(), 0, false);
+        let old_length = file.metadata()?.len();
+        let mut length = 0;
+        let mut changed = false;
         for piece in pieces {
             let piece = piece?;
             let mut old = vec![0; piece.len()];
@@ -123,10 +126,11 @@ mod tests {
 
     #[test]
     fn a_replacement_is_made_in_every_piece_and_a_prefix_is_known_for_one() {
-        let (folder, text) = (tempfile::tempdir().unwrap(), "one /old/place\n".repeat(100_000));
+        let folder = tempfile::tempdir().unwrap();
+        let text = "one /old/place\n".repeat(100_000);
         let pairs = vec![("/old/place".into(), "/new".into())];
-        let (content, path) =
-            (Content::from(text.into_bytes()).replacing(pairs), folder.path().join("f"));
+        let content = Content::from(text.into_bytes()).replacing(pairs);
+        let path = folder.path().join("f");
         content.write_to(&path).unwrap();
         let written = std::fs::read(path).unwrap();
         assert!(written == "one /new\n".repeat(100_000).as_bytes());

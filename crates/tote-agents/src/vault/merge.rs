@@ -12,7 +12,8 @@ use super::{Content, displace};
 /// Merges `theirs` into the file at `path`. `base` holds what that file was when the chat last
 /// left here, and is brought up to date.
 pub(super) fn into(path: &Path, base: &Path, theirs: &[u8]) -> io::Result<()> {
-    let (ours, was) = (fs::read(path).ok(), fs::read(base).ok());
+    let ours = fs::read(path).ok();
+    let was = fs::read(base).ok();
     match ours {
         _ if was.as_deref() == Some(theirs) || ours.as_deref() == Some(theirs) => {}
         Some(ours) if was.as_ref() != Some(&ours) => {

@@ -134,7 +134,8 @@ impl Vault {
 
     /// Brings our copy up to date with the agent's.
     pub fn save(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        let (side_folders, mut names) = (self.side_folders(agent, place), Vec::new());
+        let side_folders = self.side_folders(agent, place);
+        let mut names = Vec::new();
         agent.profile().export(place, &mut |name, content| {
             names.push(name.to_owned());
             self.write(place.session, name, &side_folders.for_our_copy(name, content))
@@ -174,7 +175,8 @@ impl Vault {
         let pair = |(name, native): &(String, PathBuf)| {
             self.path(place.session, name).is_some_and(|copy| append_rest(native, &copy).is_ok())
         };
-        let (files, side_folders) = (agent.session_files(place), self.side_folders(agent, place));
+        let files = agent.session_files(place);
+        let side_folders = self.side_folders(agent, place);
         let names = files.iter().map(|(name, _)| name.clone()).collect();
         agent.profile().is_verbatim()
             && side_folders.are_spelled_alike()
@@ -198,8 +200,8 @@ impl Vault {
 
     /// Puts the session's own files where the agent will look for them, and only there.
     pub fn restore(&self, agent: &Agent, place: Place) -> io::Result<()> {
-        let (files, side_folders) =
-            (self.own_files(place.session), self.side_folders(agent, place));
+        let files = self.own_files(place.session);
+        let side_folders = self.side_folders(agent, place);
         for (name, path) in &files {
             let content = side_folders.for_the_agent(name, Content::verbatim(path.clone()));
             agent.profile().import(place, name, &content)?;
@@ -319,8 +321,8 @@ pub(crate) fn displace(path: &Path) -> io::Result<()> {
 /// the end alone, and only while the copy's end still matches; any other must be equal in full.
 fn append_rest(from: &Path, to: &Path) -> io::Result<()> {
     const SEAM_BYTES: u64 = 16 << 10;
-    let (mut source, mut copy) =
-        (File::open(from)?, OpenOptions::new().read(true).append(true).open(to)?);
+    let mut source = File::open(from)?;
+    let mut copy = OpenOptions::new().read(true).append(true).open(to)?;
     let length = copy.metadata()?.len();
     if ![from, to].iter().any(|path| path.extension().is_some_and(|end| end == "jsonl")) {
         let is_extended = Content::verbatim(from.into()).starts_with(&copy)?;

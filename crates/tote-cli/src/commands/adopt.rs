@@ -41,8 +41,8 @@ impl Adopt {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let mut found =
             self.choose(find(tote, self.agent.clone(), self.session_id.clone()).await?)?;
-        let (to, host) =
-            (self.to.filter(|to| to.as_str() != HERE), self.terminal.then_some(Host::Terminal));
+        let to = self.to.filter(|to| to.as_str() != HERE);
+        let host = self.terminal.then_some(Host::Terminal);
         let name = self.name.clone().unwrap_or_else(|| crate::prompt::name_for_folder(&found.cwd));
         let unique = self.name.is_none();
 

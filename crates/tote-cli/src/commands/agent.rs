@@ -55,7 +55,8 @@ async fn env_with_node(tote: &Tote) -> Result<env::Env> {
 }
 
 async fn login(tote: &Tote, name: &Name) -> Result<()> {
-    let (agent, env) = (built_in(name)?, env_with_node(tote).await?);
+    let agent = built_in(name)?;
+    let env = env_with_node(tote).await?;
     let words = agent.sign_in_command();
     let missing = || {
         Code::Failed
@@ -77,7 +78,8 @@ async fn login(tote: &Tote, name: &Name) -> Result<()> {
 }
 
 async fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
-    let (agent, env) = (built_in(name)?, env_with_node(tote).await?);
+    let agent = built_in(name)?;
+    let env = env_with_node(tote).await?;
     agent.install_hooks(&env, &super::program()?).context("adding the hooks")?;
     let packages = agent.packages(with_ui);
     if packages.is_empty() {
@@ -88,10 +90,8 @@ async fn install(tote: &Tote, name: &Name, with_ui: bool) -> Result<()> {
             .error("the agents come from npm, which is not on the PATH")
             .hint("install Node 22 or later: https://nodejs.org/en/download")
     };
-    let (mut npm, folder) = (
-        std::process::Command::new(env::find("npm", &env).ok_or_else(no_npm)?),
-        tote.home.packages(),
-    );
+    let mut npm = std::process::Command::new(env::find("npm", &env).ok_or_else(no_npm)?);
+    let folder = tote.home.packages();
     tote.home.prepare()?;
     std::fs::create_dir_all(&folder).context(folder.display())?;
     if !folder.join("package.json").exists() {

@@ -232,7 +232,8 @@ async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
     }
     let Route::Ssh { target, options } = super::machine::route_of(tote, &chat.machine).await?
     else {
-        let (mut exec, id) = (Command::new(super::program()?), chat.id.as_str());
+        let mut exec = Command::new(super::program()?);
+        let id = chat.id.as_str();
         exec.args(["exec", id, "--", "tote", "attach", "--quiet", id]);
         return Ok(exec);
     };

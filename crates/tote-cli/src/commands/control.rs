@@ -271,8 +271,12 @@ impl Rm {
 
 fn tell_cleaned(cleaned: &api::Cleaned) {
     say(format_args!("Removed {}.", cleaned.chat.name));
-    cleaned.removed.iter().for_each(|what| say(format_args!("  Removed {what}.")));
-    cleaned.kept.iter().for_each(|what| say(format_args!("  Kept {what}.")));
+    for what in &cleaned.removed {
+        say(format_args!("  Removed {what}."));
+    }
+    for what in &cleaned.kept {
+        say(format_args!("  Kept {what}."));
+    }
 }
 
 /// The JSON is an array if several chats are named. One that fails does not stop the others.
@@ -287,7 +291,8 @@ async fn for_each<R: api::Request>(
         return tote.report(tote.call(&request(chat.clone())).await?, |reply| tell(&reply));
     }
     super::show_each(tote, &chats).await?;
-    let (mut replies, mut errors) = (Vec::new(), Vec::new());
+    let mut replies = Vec::new();
+    let mut errors = Vec::new();
     for chat in chats {
         match tote.call(&request(chat.clone())).await {
             Ok(reply) => replies.push(reply),

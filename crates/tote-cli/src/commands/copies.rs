@@ -61,18 +61,20 @@ struct SessionInParts {
 
 impl Export {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let (chat, path) =
-            (tote.call(&api::Show { chat: self.chat }).await?, place_for(&self.file)?);
+        let chat = tote.call(&api::Show { chat: self.chat }).await?;
+        let path = place_for(&self.file)?;
         let draft =
             tempfile::NamedTempFile::new_in(path.with_file_name("")).context(path.display())?;
-        let (mut out, mut tail) = (BufWriter::new(&draft), Tail::new(tote, chat.id.clone(), 0));
+        let mut out = BufWriter::new(&draft);
+        let mut tail = Tail::new(tote, chat.id.clone(), 0);
         let header = tote.call(&api::ExportInParts { chat: chat.id.to_string() }).await?;
         writeln!(out, "{header}").context(path.display())?;
         let SessionInParts { session, parts } =
             serde_json::from_value(header).context("the export")?;
         if let Some(session) = session {
             for (name, end) in parts {
-                let (chat, session) = (chat.id.to_string(), session.clone());
+                let chat = chat.id.to_string();
+                let session = session.clone();
                 let mut request = api::ExportPart { chat, session, name, offset: 0, end };
                 while request.offset < end {
                     let part = tote.call(&request).await?;

@@ -60,7 +60,8 @@ impl Diff {
 }
 
 fn summary(review: &Reviewed) -> String {
-    let (out, mut text) = (Stream::Out, String::new());
+    let out = Stream::Out;
+    let mut text = String::new();
     if !review.commits.is_empty() {
         let branch =
             review.branch.as_ref().map(|branch| format!(" on {branch}")).unwrap_or_default();

@@ -17,7 +17,8 @@ pub(crate) struct Doctor {
 
 impl Doctor {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let (daemon, ours) = (tote.call(&api::DaemonStatus {}).await?, this_build());
+        let daemon = tote.call(&api::DaemonStatus {}).await?;
+        let ours = this_build();
         let current = (&daemon.version, &daemon.build) == (&ours.version, &ours.id);
         let mut findings = vec![api::Finding {
             subject: "daemon".into(),
@@ -68,8 +69,7 @@ fn print(finding: &api::Finding) {
             tested.get(program).map_or(String::new(), |tested| format!(" (tested: {tested})"));
         Stream::Out.line(Style::Dim, format_args!("{:11} {program} {version}{tested}", ""));
     }
-    finding
-        .fix
-        .iter()
-        .for_each(|fix| Stream::Out.line(Style::Dim, format_args!("{:11} {fix}", "")));
+    if let Some(fix) = &finding.fix {
+        Stream::Out.line(Style::Dim, format_args!("{:11} {fix}", ""));
+    }
 }

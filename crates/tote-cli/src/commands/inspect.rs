@@ -132,8 +132,10 @@ impl Ls {
 impl Show {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let chat = tote.call(&api::Show { chat: self.chat }).await?;
-        let (id, is_reachable) = (chat.id.to_string(), chat.status != Status::Unreachable);
-        let (mut ports, mut account) = (Vec::new(), None);
+        let id = chat.id.to_string();
+        let is_reachable = chat.status != Status::Unreachable;
+        let mut ports = Vec::new();
+        let mut account = None;
         if is_reachable {
             ports = tote.call(&api::Ports { chat: id.clone() }).await.unwrap_or_default();
         }
@@ -145,10 +147,9 @@ impl Show {
         shown["ports"] = serde_json::json!(ports);
         tote.report(shown, |_| {
             let field = |name: &str, value: Option<String>| {
-                value
-                    .filter(|value| !value.is_empty())
-                    .into_iter()
-                    .for_each(|value| say(format_args!("{name:9} {value}")))
+                if let Some(value) = value.filter(|value| !value.is_empty()) {
+                    say(format_args!("{name:9} {value}"));
+                }
             };
             field("name", Some(chat.name.to_string()));
             field("id", Some(chat.id.to_string()));
@@ -181,18 +182,20 @@ impl Show {
             );
             for open in &chat.pending {
                 field("request", Some(format!("{}  {}", open.id, open.title)));
-                open.form.iter().flat_map(question::fields).for_each(|asked| {
-                    field("  field", Some(format!("{}  {}", asked.title, asked.menu())))
-                });
+                for asked in open.form.iter().flat_map(question::fields) {
+                    field("  field", Some(format!("{}  {}", asked.title, asked.menu())));
+                }
             }
             let screen = chat.waiting_for.iter().filter(|_| chat.pending.is_empty());
             for (number, line) in screen.flat_map(|text| text.lines()).enumerate() {
                 field(if number == 0 { "waits for" } else { "" }, Some(line.into()));
             }
-            chat.jobs.iter().for_each(|job| field("job", Some(brief(&job.title, 200))));
-            ports
-                .iter()
-                .for_each(|open| field("port", Some(format!("{} ({})", open.port, open.process))));
+            for job in &chat.jobs {
+                field("job", Some(brief(&job.title, 200)));
+            }
+            for open in &ports {
+                field("port", Some(format!("{} ({})", open.port, open.process)));
+            }
             field("pid", chat.pid.map(|pid| pid.to_string()));
             field("resume", chat.resume.map(|resume| resume.to_string()));
             field("released", chat.released.map(|reason| reason.to_string()));
@@ -216,11 +219,14 @@ impl Last {
 impl Log {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let chat = tote.call(&api::Show { chat: self.chat }).await?.id;
-        let (mut tail, mut printer) = (Tail::new(tote, chat, self.after), Printer::of_log());
+        let mut tail = Tail::new(tote, chat, self.after);
+        let mut printer = Printer::of_log();
         let mut print = |page: &Page| match tote.json {
             true => Stream::Out.raw(&page.records.iter().map(json_line).collect::<String>()),
             false => {
-                page.parsed().for_each(|record| printer.print(&record));
+                for record in page.parsed() {
+                    printer.print(&record);
+                }
                 printer.flush();
             }
         };
@@ -275,7 +281,9 @@ impl Wait {
         };
         let chat = patiently(self.timeout, "the chat goes on", waiting).await?;
         tote.report(&chat, |chat| {
-            chat.pending.iter().for_each(|open| say(format_args!("{}  {}", open.id, open.title)))
+            for open in &chat.pending {
+                say(format_args!("{}  {}", open.id, open.title));
+            }
         })?;
         if self.until == Until::Idle && chat.last_outcome == Some(Outcome::Failed) {
             return Err(Code::Failed

@@ -130,7 +130,8 @@ pub(super) async fn pools(tote: &Tote) -> Result<Vec<PoolView>> {
 }
 
 async fn list(tote: &Tote) -> Result<()> {
-    let (machines, pools) = (tote.call(&api::MachineList {}).await?, pools(tote).await?);
+    let machines = tote.call(&api::MachineList {}).await?;
+    let pools = pools(tote).await?;
     let all: Vec<Value> = machines
         .iter()
         .map(|machine| json!(machine))
@@ -175,7 +176,8 @@ async fn remove(tote: &Tote, name: Name, force: bool) -> Result<()> {
         .any(|view| view.pool.name == name || view.members.contains(&name));
     let retire = api::MachineRetire { name: name.clone(), force, env: super::env() };
     let retired = tote.call(&retire).await?;
-    let (stranded, not_deleted) = (retired.stranded, retired.not_deleted);
+    let stranded = retired.stranded;
+    let not_deleted = retired.not_deleted;
     tote.report(json!({"removed": name, "stranded": stranded, "notDeleted": not_deleted}), |_| {
         for instance in &not_deleted {
             warn(format_args!("what has the label tote/name={instance} could not be deleted"));

@@ -126,10 +126,9 @@ impl Move {
         for (chat, moved) in
             outcomes.iter().filter_map(|(chat, outcome)| Some((chat, outcome.as_ref().ok()?)))
         {
-            moved
-                .warnings
-                .iter()
-                .for_each(|warning| warn(format_args!("{}: {warning}", chat.name)));
+            for warning in &moved.warnings {
+                warn(format_args!("{}: {warning}", chat.name));
+            }
         }
         let row = |(chat, outcome): &(ChatView, Result<Moved>)| {
             let (machine, result) = match outcome {

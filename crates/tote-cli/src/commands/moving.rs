@@ -255,8 +255,8 @@ pub(super) async fn carry(tote: &Tote, request: &api::Move) -> Result<Moved> {
 
 /// A daemon that is restarted goes on with the move.
 pub(super) async fn progress_of(tote: &Tote, transfer_id: &TransferId) -> Result<api::Progress> {
-    let (request, daemon) =
-        (api::MoveProgress { transfer_id: transfer_id.clone() }, tote.client().await?);
+    let request = api::MoveProgress { transfer_id: transfer_id.clone() };
+    let daemon = tote.client().await?;
     match daemon.call(&request).await {
         Err(lost) if daemon.is_closed() => {
             super::daemon::await_successor(tote).await;
@@ -282,11 +282,13 @@ pub(crate) async fn watch(tote: &Tote, transfer_id: TransferId) -> Result<Moved>
             let stalled = progress.moved.as_ref().and_then(|moved| moved.stalled.as_ref());
             let warnings =
                 progress.moved.as_ref().map_or(&progress.warnings, |moved| &moved.warnings);
-            warnings
+            for warning in warnings
                 .iter()
                 .skip(warned)
                 .filter(|warning| !tote.json && Some(*warning) != stalled)
-                .for_each(|warning| bar.suspend(|| warn(warning)));
+            {
+                bar.suspend(|| warn(warning));
+            }
             warned = warnings.len();
             if let Some(moved) = progress.moved {
                 return Ok(moved);

@@ -84,7 +84,8 @@ impl Options {
 
 impl New {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let (flags, request) = (self.options.setup.clone(), self.options.request(self.name)?);
+        let flags = self.options.setup.clone();
+        let request = self.options.request(self.name)?;
         let pools = match &request.on {
             Some(_) => super::machine::pools(tote).await?,
             None => Vec::new(),

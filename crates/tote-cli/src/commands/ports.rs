@@ -119,7 +119,8 @@ impl Forwarder<'_> {
     }
 
     async fn look(&mut self) -> Result<()> {
-        let (daemon, chat) = (Patient(self.tote), self.chat.to_string());
+        let daemon = Patient(self.tote);
+        let chat = self.chat.to_string();
         let open = daemon.call(&api::Ports { chat: chat.clone() }).await?;
         let view = daemon.call(&api::Show { chat }).await?;
         if view.status != tote_core::Status::Unreachable && view.machine != self.machine {

@@ -46,7 +46,8 @@ impl SetupFlags {
         if tote.json || !has_terminal() {
             return Ok(());
         }
-        let (chat, include) = (chat.into(), include.to_vec());
+        let chat = chat.into();
+        let include = include.to_vec();
         let api::Questions { folder, setup, files } =
             tote.call(&api::ListQuestions { chat, machine: machine.clone(), include }).await?;
         let place = if machine.as_str() == HERE {

@@ -56,8 +56,8 @@ pub(crate) struct Run {
 
 impl Send {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let (mut text, mut extras) =
-            (prompt::text(self.text)?, Extras { files: Vec::new(), command: self.command });
+        let mut text = prompt::text(self.text)?;
+        let mut extras = Extras { files: Vec::new(), command: self.command };
         self.file.iter().try_for_each(|path| prompt::attach(path, &mut text, &mut extras))?;
         let request = api::Send {
             chat: self.chat,
@@ -93,7 +93,8 @@ impl Send {
 
 impl Run {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
-        let (text, name) = (prompt::text(self.text)?, "run".parse().expect("it is a name"));
+        let text = prompt::text(self.text)?;
+        let name = "run".parse().expect("it is a name");
         let new = api::New { unique: true, temporary: true, ..self.options.request(name)? };
         // The chat lives as long as this one connection.
         let daemon = tote.client().await?;
@@ -102,7 +103,8 @@ impl Run {
             let note = format!("It works in {}, which stays.", with_tilde(&chat.cwd));
             Stream::Err.line(Style::Dim, note);
         }
-        let (chat, mut reply) = (chat.id.to_string(), Reply::new(tote, Unattended::Fail));
+        let chat = chat.id.to_string();
+        let mut reply = Reply::new(tote, Unattended::Fail);
         let turn = async {
             let prompt = api::Send::text(chat.clone(), text, super::env());
             tokio::select! {

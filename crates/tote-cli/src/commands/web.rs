@@ -48,10 +48,9 @@ impl Web {
                 .and_then(|url| QrCode::new(url).ok())
             {
                 // Black on white in any terminal, which is what cameras look for.
-                code.render::<Dense1x2>()
-                    .build()
-                    .lines()
-                    .for_each(|line| Stream::Out.raw(&format!("\x1b[30;107m{line}\x1b[0m\n")));
+                for line in code.render::<Dense1x2>().build().lines() {
+                    Stream::Out.raw(&format!("\x1b[30;107m{line}\x1b[0m\n"));
+                }
             }
             say(url.as_deref().unwrap_or("The page is no longer served."));
             let plain_address = url.as_ref().and_then(|url| url.strip_prefix("http://"));

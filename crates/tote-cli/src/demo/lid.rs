@@ -27,14 +27,18 @@ impl Asleep {
         let pids = pids.into_iter().filter_map(Value::as_u64);
         let mut trees: Vec<Tree> =
             pids.map(|pid| Tree::new(Marker::random(), Some(pid as u32))).collect();
-        trees.iter_mut().for_each(|tree| tree.set_frozen(true));
+        for tree in &mut trees {
+            tree.set_frozen(true);
+        }
         Asleep(trees)
     }
 }
 
 impl Drop for Asleep {
     fn drop(&mut self) {
-        self.0.iter_mut().for_each(|tree| tree.set_frozen(false));
+        for tree in &mut self.0 {
+            tree.set_frozen(false);
+        }
     }
 }
 
@@ -52,7 +56,8 @@ impl Machine {
 
 impl Show {
     pub(super) async fn shut_the_lid(&self) -> Result<()> {
-        let (laptop, server) = (&self.laptop, &self.server);
+        let laptop = &self.laptop;
+        let server = &self.server;
         std::fs::write(laptop.project().join("report.sh"), REPORT).context("the project")?;
         self.typed("standby counter server");
         laptop.tote(&["standby", "counter", "server"]).await?;
@@ -71,7 +76,8 @@ impl Show {
              laptop's processes are frozen.",
         );
         let daemon = laptop.tote(&["daemon", "status"]).await?;
-        let (asleep, since) = (Asleep::new([&daemon["pid"], &chat["pid"]]), Instant::now());
+        let asleep = Asleep::new([&daemon["pid"], &chat["pid"]]);
+        let since = Instant::now();
         let is_over =
             |chat: &Value| chat["replica"] == false || chat["standby"]["covered"] == false;
         if server.await_chat(is_over).await?["replica"] == true {

@@ -47,7 +47,8 @@ struct Machine {
 
 impl Machine {
     fn new(dir: PathBuf, real_agent: bool, user_config: &str) -> Result<Machine> {
-        let (mut env, state) = (env::current(), dir.join(".tote"));
+        let mut env = env::current();
+        let state = dir.join(".tote");
         env.insert("TOTE_HOME".into(), state.to_string_lossy().into());
         if !real_agent {
             env.insert("HOME".into(), dir.to_string_lossy().into());
@@ -111,10 +112,8 @@ impl Demo {
             .prefix("tote-demo-")
             .tempdir()
             .context("a temporary folder")?;
-        let (root, config) = (
-            scratch.path().canonicalize().context("a temporary folder")?,
-            std::fs::read_to_string(&tote.home.config).unwrap_or_default(),
-        );
+        let root = scratch.path().canonicalize().context("a temporary folder")?;
+        let config = std::fs::read_to_string(&tote.home.config).unwrap_or_default();
         let machine = |name| Machine::new(root.join(name), self.agent.is_some(), &config);
         let show =
             Show { laptop: machine("laptop")?, server: machine("server")?, quiet: tote.json };
@@ -148,7 +147,8 @@ impl Show {
     }
 
     async fn play(&self, agent: &str) -> Result<Value> {
-        let (laptop, server) = (&self.laptop, &self.server);
+        let laptop = &self.laptop;
+        let server = &self.server;
         std::fs::create_dir(laptop.project())
             .and_then(|()| std::fs::write(laptop.project().join("count.sh"), COUNT))
             .context("the project")?;
@@ -176,7 +176,8 @@ impl Show {
         let back = self.carry("here", &[]).await?;
 
         self.typed("wait counter");
-        let (chat, lines) = (laptop.tote(&["wait", "counter"]).await?, laptop.counted());
+        let chat = laptop.tote(&["wait", "counter"]).await?;
+        let lines = laptop.counted();
         let numbered =
             lines.iter().zip(1..).all(|(line, number)| line.starts_with(&format!("{number} ")));
         let mut places: Vec<&str> =

@@ -236,8 +236,8 @@ impl Editor {
     }
 
     async fn choose(&self, chat: String, option: &str, value: &Value) -> Result<Value> {
-        let (relay, set) =
-            (self.session(&chat)?, api::Set { chat: chat.clone(), ..api::Set::default() });
+        let relay = self.session(&chat)?;
+        let set = api::Set { chat: chat.clone(), ..api::Set::default() };
         match option {
             "machine" => {
                 let moved = moving::watch(
@@ -245,7 +245,9 @@ impl Editor {
                     self.tote.call(&api::Move::to(chat, parsed(value)?, env())).await?,
                 )
                 .await?;
-                moved.warnings.iter().for_each(|warning| relay.tell(warning));
+                for warning in &moved.warnings {
+                    relay.tell(warning);
+                }
             }
             "policy" => drop(self.tote.call(&api::Set { policy: parsed(value)?, ..set }).await?),
             "model" => drop(self.tote.call(&api::Set { model: parsed(value)?, ..set }).await?),

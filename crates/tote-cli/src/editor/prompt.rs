@@ -19,7 +19,8 @@ fn place(uri: &str, folder: &str) -> String {
 
 /// Text that an editor embeds joins the text, which every agent can take.
 pub(super) fn read(chat: String, folder: &str, blocks: &[Value]) -> api::Send {
-    let (mut parts, mut extras) = (Vec::new(), Extras::default());
+    let mut parts = Vec::new();
+    let mut extras = Extras::default();
     for block in blocks {
         let inner = block.get("resource").unwrap_or(block);
         let field = |key: &str| inner[key].as_str();

@@ -63,21 +63,27 @@ impl Relay {
     ) -> Result<Rc<Relay>> {
         let relay =
             Rc::new(Relay { session, folder, closed: Notify::new(), state: RefCell::default() });
-        let (mut tail, mut end) = (Tail::new(&editor.tote, chat.id.clone(), 0), u64::MAX);
+        let mut tail = Tail::new(&editor.tote, chat.id.clone(), 0);
+        let mut end = u64::MAX;
         while tail.after < end {
             let page = tail.page().await?;
             end = end.min(page.last_seq);
-            page.parsed().for_each(|record| relay.pass_on(&record, replay));
+            for record in page.parsed() {
+                relay.pass_on(&record, replay);
+            }
         }
-        let (after, following) = (tail.after, relay.clone());
+        let after = tail.after;
+        let following = relay.clone();
         spawn_local(async move {
-            let (mut tail, mut chosen) =
-                (Tail::new(&editor.tote, chat.id.clone(), after), choices(&chat));
+            let mut tail = Tail::new(&editor.tote, chat.id.clone(), after);
+            let mut chosen = choices(&chat);
             tail.status = Some(chat.status);
             following.ask_about(&editor, &chat.pending);
             let mut news = tail.next().await;
             while let Ok(page) = news {
-                page.parsed().for_each(|record| following.pass_on(&record, true));
+                for record in page.parsed() {
+                    following.pass_on(&record, true);
+                }
                 following.ask_about(&editor, &page.chat.pending);
                 if std::mem::replace(&mut chosen, choices(&page.chat)) != chosen {
                     spawn_local(following.clone().send_options(editor.clone()));
@@ -149,7 +155,9 @@ impl Relay {
                 Some(_) | None => {}
             },
         }
-        state.awaited.values_mut().for_each(|(follower, _)| follower.read(record));
+        for (follower, _) in state.awaited.values_mut() {
+            follower.read(record);
+        }
         // The end of the editor's own prompt comes as its answer.
         if let Event::TurnEnded { outcome: Outcome::Failed, .. } = record.event
             && aloud
@@ -219,7 +227,8 @@ impl Relay {
             }
             None => editor.ask("session/request_permission", &self.permission_request(&open)),
         };
-        let (chat, relay) = (self.session.clone(), self.clone());
+        let chat = self.session.clone();
+        let relay = self.clone();
         spawn_local(async move {
             let Ok(answer) = answer.await else { return };
             if answer.is_null() {
@@ -265,7 +274,8 @@ impl Relay {
 
     /// For what the user takes for done: it is tried until the chat's machine has heard it.
     async fn insist<R: Request>(&self, editor: &Editor, request: &R) -> Result<R::Reply> {
-        let (began, mut told) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut told = false;
         loop {
             match editor.tote.call(request).await {
                 Err(error) if error.code == Code::Unreachable => {

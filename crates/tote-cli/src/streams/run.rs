@@ -59,7 +59,8 @@ pub(super) async fn run(job: Job, mut stream: Stream) -> Result<()> {
     send(&mut stream, &folder).await?;
     folder.context("the folder")?;
     let (from, to) = tokio::io::split(stream);
-    let (to, mut env) = (Mutex::new(to), env::of_login_shell(&crate::commands::program()?).await);
+    let to = Mutex::new(to);
+    let mut env = env::of_login_shell(&crate::commands::program()?).await;
     // `attach` runs tote by this way, wherever it is installed.
     if let Some(own) = std::env::current_exe().ok().as_deref().and_then(std::path::Path::parent) {
         *env.entry("PATH".into()).or_default() += &format!(":{}", own.display());

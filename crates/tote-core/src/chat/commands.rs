@@ -114,7 +114,9 @@ impl Chat {
         let retries = self.history.queue().iter().filter(|prompt| prompt.not_before.is_some());
         let retries: Vec<PromptId> = retries.map(|prompt| prompt.id.clone()).collect();
         let stopped = self.history.running().or(retries.first()).cloned();
-        retries.into_iter().for_each(|prompt_id| self.log(Event::Dequeued { prompt_id }));
+        for prompt_id in retries {
+            self.log(Event::Dequeued { prompt_id });
+        }
         if self.stopping() != Some(Outcome::Stopped) {
             self.interrupt(Outcome::Stopped);
         }

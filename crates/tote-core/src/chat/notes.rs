@@ -12,7 +12,8 @@ impl Chat {
     pub fn tell(&mut self, id: PromptId, text: String, now: Moment) -> Result<(), Refusal> {
         self.serve(now, |chat| {
             if chat.takes_steers() {
-                let (id, text) = (id.for_a_note(), format!("{SIGNATURE}{text}"));
+                let id = id.for_a_note();
+                let text = format!("{SIGNATURE}{text}");
                 chat.log(Event::queued(id.clone(), text.clone()));
                 chat.steer(id, Some(text));
             } else {

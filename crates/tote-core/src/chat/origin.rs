@@ -10,7 +10,9 @@ impl Chat {
     pub fn adopt(&mut self, session: SessionId, past: impl IntoIterator<Item = Fact>, now: Moment) {
         (self.now, self.gate, self.agent) = (now, Gate::Parked, Agent::Starting);
         self.learn(Fact::Ready { session: Some(session), resumed: true });
-        past.into_iter().for_each(|fact| self.learn(fact));
+        for fact in past {
+            self.learn(fact);
+        }
         self.cut(ResumeReason::Adopted, ReleaseReason::ExplicitClose);
         self.release(ReleaseReason::ExplicitClose);
         self.learn(Fact::Gone { failure: None, ended_processes: Vec::new() });
@@ -36,11 +38,9 @@ impl Chat {
         self.claim_copy(settings, now);
         self.end_turn(Ending::Cancelled);
         self.cancel_permissions();
-        self.history
-            .queue
-            .ids()
-            .into_iter()
-            .for_each(|prompt_id| self.log(Event::Dequeued { prompt_id }));
+        for prompt_id in self.history.queue.ids() {
+            self.log(Event::Dequeued { prompt_id });
+        }
         self.log(Event::Forked { session_id });
     }
 

@@ -49,7 +49,8 @@ impl Chat {
             self.vigil = None;
             return;
         }
-        let (now, stall_after) = (self.now, self.rules.stall_after);
+        let now = self.now;
+        let stall_after = self.rules.stall_after;
         let vigil = self.vigil.get_or_insert(Vigil { last_sign: now, next_look: now });
         if vigil.next_look <= now {
             vigil.next_look = now + (stall_after / 4).clamp(MIN_LOOK_EVERY, MAX_LOOK_EVERY);

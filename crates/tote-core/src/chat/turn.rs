@@ -118,7 +118,8 @@ impl Chat {
 
     pub(super) fn end_turn(&mut self, ending: Ending) {
         let Some(turn) = &self.history.turn else { return };
-        let (prompt_id, stopping) = (turn.prompt.clone(), turn.stopping);
+        let prompt_id = turn.prompt.clone();
+        let stopping = turn.stopping;
         let (outcome, failure) = match (ending, stopping) {
             (Ending::Completed, _) => (Outcome::Completed, None),
             // An error on the way out is part of the interruption that we asked for.

@@ -117,9 +117,9 @@ impl Scene {
             }
             _ => {}
         }
-        describe(&record.event)
-            .into_iter()
-            .for_each(|(tone, text)| self.push(Item::Notice { tone, text }));
+        if let Some((tone, text)) = describe(&record.event) {
+            self.push(Item::Notice { tone, text });
+        }
     }
 
     /// The values and names that the agent offers for `model` or `mode`.
@@ -193,7 +193,9 @@ impl Scene {
             return;
         };
         *changed = self.last_seq;
-        update.title.iter().for_each(|title| tool.title = shown(title));
+        if let Some(title) = &update.title {
+            tool.title = shown(title);
+        }
         update.add_output(&mut tool.output);
         if let Some(status) = update.status {
             tool.status = status;
@@ -216,7 +218,8 @@ fn word(value: &Value) -> &str {
 }
 
 fn diff(part: &Value) -> Vec<String> {
-    let (old, new) = (shown(word(&part["oldText"])), shown(word(&part["newText"])));
+    let old = shown(word(&part["oldText"]));
+    let new = shown(word(&part["newText"]));
     let diff = TextDiff::from_lines(&old, &new);
     let operations = diff.grouped_ops(2).concat();
     let lines =

@@ -35,7 +35,8 @@ pub(crate) async fn folders(
     known: &Summary,
     env: &Env,
 ) -> Result<Folders> {
-    let (offer, home) = (&terms.offer, here.user_home());
+    let offer = &terms.offer;
+    let home = here.user_home();
     let within = inner_path(Path::new(&offer.within))?;
     let sync = offer.bases.is_some();
     // Given the chat's own subfolder, where the repository would start.
@@ -113,7 +114,8 @@ fn refuse(machine: &str, path: &Path, why: &str) -> Error {
 }
 
 fn check_named(here: &Here, terms: &Terms, path: &Path, home: &Path, env: &Env) -> Result<()> {
-    let (config, sync) = (here.config.get(), terms.offer.bases.is_some());
+    let config = here.config.get();
+    let sync = terms.offer.bases.is_some();
     let roots = config
         .receive
         .roots
@@ -218,7 +220,8 @@ pub(crate) fn settings(
     }
     asked.policy = terms.policy.unwrap_or(asked.policy);
     if asked.policy > config.receive.max_policy {
-        let (host, most) = (terms.target_name(here), config.receive.max_policy);
+        let host = terms.target_name(here);
+        let most = config.receive.max_policy;
         return Err(Code::Refused
             .error(format!(
                 "{host} takes no policy above {most}, and the chat's is {}",

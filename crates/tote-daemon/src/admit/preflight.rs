@@ -24,9 +24,12 @@ pub(crate) async fn check_ui(
     settings: &Settings,
     turn: &tokio::sync::Mutex<()>,
 ) -> Result<()> {
-    let (here, agent, env) = (&target.slot.here, &target.agent, &target.env);
+    let here = &target.slot.here;
+    let agent = &target.agent;
+    let env = &target.env;
     let is_trusted = {
-        let (agent, env) = (agent.clone(), env.clone());
+        let agent = agent.clone();
+        let env = env.clone();
         let places = [Some(target.cwd.clone()), target.worktree_of.clone()];
         blocking(move || Ok(places.iter().flatten().any(|folder| agent.trusts(&env, folder))))
             .await?
@@ -55,7 +58,8 @@ pub(crate) async fn check_ui(
 }
 
 fn refusal(target: &Target, tried_in: &Path, error: Error) -> Error {
-    let (machine, agent) = (target.name(), &target.agent.name);
+    let machine = target.name();
+    let agent = &target.agent.name;
     let screen = error.message.replace(&*tried_in.to_string_lossy(), &target.cwd.to_string_lossy());
     let withheld = target.terms.offer.trusted && !target.brings_trust();
     let trust =
@@ -75,7 +79,8 @@ async fn stand_in(target: &Target, trusted: bool) -> Result<PathBuf> {
     let staged = target.receiver.as_ref().and_then(being_built);
     let root = staged.unwrap_or(target.root.clone());
     let inner = root.join(&target.terms.offer.within);
-    let (agent, env) = (target.agent.clone(), target.env.clone());
+    let agent = target.agent.clone();
+    let env = target.env.clone();
     blocking(move || {
         let furnish = || {
             let _ = fs::remove_dir_all(&lobby);

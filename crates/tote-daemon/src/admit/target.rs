@@ -118,7 +118,8 @@ impl Target {
             warnings.push("`git for-each-ref refs/tote` lists the commits that lost".into());
         }
         if !standing.is_empty() {
-            let (machine, names) = (self.name(), some_of(&standing));
+            let machine = self.name();
+            let names = some_of(&standing);
             warnings.push(format!("changed on {machine} meanwhile, and kept so: {names}"));
         }
         Outcome {
@@ -134,7 +135,8 @@ impl Target {
     pub(crate) async fn survey(self: &Arc<Self>) -> Result<bool> {
         let target = self.clone();
         let (held, is_new) = blocking(move || {
-            let (here, receiver) = (&target.slot.here, target.receiver()?);
+            let here = &target.slot.here;
+            let receiver = target.receiver()?;
             let folders = Folders {
                 root: target.root.clone(),
                 cwd: target.cwd.clone(),

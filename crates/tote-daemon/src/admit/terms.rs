@@ -61,7 +61,8 @@ impl Terms {
             OnConflict::Source => Resolution::Theirs,
             OnConflict::Target => Resolution::Ours,
         };
-        let (offer, is_fetch) = (&self.offer, self.fetch.is_some());
+        let offer = &self.offer;
+        let is_fetch = self.fetch.is_some();
         let origin = offer.origin.clone().filter(|_| !is_fetch);
         let place = format!("{}:{}", offer.source, offer.root);
         let offered = Offered { bases, lineage: offer.lineage.clone(), place, origin };

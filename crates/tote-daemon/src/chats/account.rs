@@ -16,7 +16,8 @@ impl Slot {
         let id = self.id.clone();
         let log = self.here.store.read(move |db| tables::outline(db, &id)).await?;
         let Some(account) = Account::of(log, now()) else { return Ok(None) };
-        let (slot, since) = (self.clone(), account.since);
+        let slot = self.clone();
+        let since = account.since;
         let changes = self.clone().changes_in_folder(Since::Moment(since), false).await;
         let (changes, _) = changes.unwrap_or_default();
         blocking(move || {

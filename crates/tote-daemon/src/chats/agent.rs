@@ -121,8 +121,10 @@ impl Here {
         settings: &Settings,
         work: fn(&Received, Site) -> Result<T>,
     ) -> Result<T> {
-        let (rules, agent, env, settings) =
-            (self.home.rules(chat), agent.clone(), env.clone(), settings.clone());
+        let rules = self.home.rules(chat);
+        let agent = agent.clone();
+        let env = env.clone();
+        let settings = settings.clone();
         blocking(move || {
             work(
                 &rules,
@@ -141,7 +143,8 @@ impl Here {
         env: &Env,
         additions: &Additions,
     ) -> Result<Host> {
-        let (marker, cwd) = (self.record_launch(chat).await?, self.home.state.join("lobby"));
+        let marker = self.record_launch(chat).await?;
+        let cwd = self.home.state.join("lobby");
         std::fs::create_dir_all(&cwd).context(cwd.display())?;
         let holder = self.holder(&marker);
         let launch =
@@ -218,8 +221,10 @@ impl Here {
         session: &SessionId,
         env: Env,
     ) -> Result<()> {
-        let (agent, vault) = (self.config.get().agent(&settings.agent)?, self.home.vault(chat));
-        let (cwd, session) = (PathBuf::from(&settings.cwd), session.clone());
+        let agent = self.config.get().agent(&settings.agent)?;
+        let vault = self.home.vault(chat);
+        let cwd = PathBuf::from(&settings.cwd);
+        let session = session.clone();
         blocking(move || {
             vault
                 .save(&agent, Place { env: &env, cwd: &cwd, session: &session })
@@ -246,10 +251,8 @@ impl Open {
 
     pub(super) fn start_agent(&mut self, resume: Option<SessionId>) {
         let reverted = self.chat().history().reverted;
-        let (spare, mcp_servers) = (
-            self.state.spare.take().unwrap_or_default(),
-            self.state.surroundings.mcp_servers.clone(),
-        );
+        let spare = self.state.spare.take().unwrap_or_default();
+        let mcp_servers = self.state.surroundings.mcp_servers.clone();
         self.spawn_agent_task(AgentStart::Launch {
             resume,
             reverted,
@@ -261,7 +264,8 @@ impl Open {
 
     pub(super) fn adopt_agent(&mut self, marker: Marker) {
         let history = self.chat().history();
-        let (jobs, turn) = (history.jobs.clone(), history.running().cloned());
+        let jobs = history.jobs.clone();
+        let turn = history.running().cloned();
         let Settings { model, mode, .. } = history.settings.clone();
         let requests = history.pending.iter().map(|open| open.id.clone()).collect();
         self.spawn_agent_task(AgentStart::Adoption {

@@ -91,7 +91,8 @@ impl AgentTask {
     /// None if the agent is released before it has been started.
     async fn begin(&mut self, start: AgentStart, client: Option<Env>) -> Result<Option<Started>> {
         self.leave_removed_worktree().await;
-        let (here, id) = (&self.slot.here.clone(), &self.slot.id.clone());
+        let here = &self.slot.here.clone();
+        let id = &self.slot.id.clone();
         let agent = here.config.get().agent(&self.settings.agent)?;
         let env = here.agent_env(id, &agent, client).await;
         let cwd = PathBuf::from(&self.settings.cwd);
@@ -160,7 +161,8 @@ impl AgentTask {
                 }
             }
         };
-        let (pid, tmux) = (host.pid, host.tmux.clone());
+        let pid = host.pid;
+        let tmux = host.tmux.clone();
         let launched = |open: &mut Open, _| {
             open.state.agent_env = Some(env.clone());
             open.local.args = agent.lasting_arguments(&open.local.args);
@@ -206,10 +208,13 @@ impl AgentTask {
 
         let installed =
             self.slot.here.install_instructions(&self.slot.id, agent, env, &self.settings).await;
-        let (vault, agent, env) =
-            (self.slot.here.home.vault(&self.slot.id), agent.clone(), env.clone());
+        let vault = self.slot.here.home.vault(&self.slot.id);
+        let agent = agent.clone();
+        let env = env.clone();
         let trusted = if spare.trusted {
-            let (agent, env, cwd) = (agent.clone(), env.clone(), cwd.clone());
+            let agent = agent.clone();
+            let env = env.clone();
+            let cwd = cwd.clone();
             blocking(move || agent.trust(&env, &cwd).context("marking the folder as trusted")).await
         } else {
             Ok(())
@@ -231,9 +236,11 @@ impl AgentTask {
     /// Nobody may be there to mend a set-up that fails, so the agent starts all the same, and is
     /// told.
     async fn await_setup(&mut self, setup: Setup, env: &Env) -> Result<Wait> {
-        let (slot, root) = (self.slot.clone(), setup.root.clone());
+        let slot = self.slot.clone();
+        let root = setup.root.clone();
         let mut run = slot.here.set_up(setup, env.clone(), IfFailed::Report).await?;
-        let (first, mut wait) = (run.borrow().clone(), Wait::Over);
+        let first = run.borrow().clone();
+        let mut wait = Wait::Over;
         if first.is_running() {
             let what = format!("its set-up, `{}`", brief(&first.command, 200));
             slot.observe(|open, now| {
@@ -290,8 +297,10 @@ impl AgentTask {
         else {
             return;
         };
-        let (vault, agent, env, id) =
-            (self.slot.here.home.vault(&self.slot.id), agent.clone(), env.clone(), id.clone());
+        let vault = self.slot.here.home.vault(&self.slot.id);
+        let agent = agent.clone();
+        let env = env.clone();
+        let id = id.clone();
         let mark = move || {
             let place = Place { env: &env, cwd: Path::new(&cwd), session: &session };
             vault.mark_prompt(&agent, place, &id).context("marking the session")
@@ -304,7 +313,8 @@ impl AgentTask {
     /// Returns the host's last fact.
     async fn relay(&mut self, started: &mut Started) -> Fact {
         let Started { host, agent, env, metering } = started;
-        let (backlog, mut noted) = (host.reports.max_capacity(), None);
+        let backlog = host.reports.max_capacity();
+        let mut noted = None;
         loop {
             if let Some(pid) = host.pid.filter(|_| host.pid != noted) {
                 noted = host.pid;

@@ -107,10 +107,12 @@ impl Slot {
     ) -> Result<(Changes, &'static str)> {
         let mut open = self.open().await?;
         let history = open.chat().history();
-        let (created_at, first_moved_at) = (history.created_at, history.first_moved_at);
+        let created_at = history.created_at;
+        let first_moved_at = history.first_moved_at;
         drop(open);
         blocking(move || {
-            let (root, store) = (self.root()?, self.here.home.baselines(&self.id));
+            let root = self.root()?;
+            let store = self.here.home.baselines(&self.id);
             if self.here.user_home().starts_with(&root) {
                 return Err(Code::Refused.error(
                     "the chat works in a home folder, of which tote keeps no earlier state",

@@ -31,7 +31,8 @@ impl Slot {
 
     async fn own_ui(self: &Arc<Self>) -> Option<(Agent, Tmux, Env)> {
         let view = self.view().ok()?;
-        let (pane, agent) = (view.tmux?, self.here.config.get().agent(&view.agent).ok()?);
+        let pane = view.tmux?;
+        let agent = self.here.config.get().agent(&view.agent).ok()?;
         Some((agent, pane, self.open().await.ok()?.session_env().await.ok()?))
     }
 }

@@ -311,7 +311,8 @@ impl Slot {
             }
         };
         let id = self.id.clone();
-        let (vault, baselines) = (self.here.home.vault(&id), self.here.home.baselines(&id));
+        let vault = self.here.home.vault(&id);
+        let baselines = self.here.home.baselines(&id);
         let rules = self.here.home.rules(&id);
         let delete =
             move |db: &_| tables::delete_after(db, &id, 0).and_then(|()| CHATS.delete(db, &id));

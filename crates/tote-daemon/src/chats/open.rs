@@ -176,7 +176,8 @@ impl Slot {
     /// Leaves a read-only copy of the log up to `kept`, from where `owner` has gone on with it.
     pub(crate) async fn rewind(self: &Arc<Self>, kept: Seq, owner: MachineId) -> Result<()> {
         let mut open = self.lock().await?;
-        let (id, same_id) = (self.id.clone(), self.id.clone());
+        let id = self.id.clone();
+        let same_id = self.id.clone();
         let summary = Summary {
             tip: self.here.store.read(move |db| tables::tip_at(db, &id, kept)).await?,
             custody: Custody::Away { owner },
@@ -193,7 +194,8 @@ impl Slot {
     /// Appends the owner's records to our read-only copy.
     pub(crate) async fn extend_copy(self: &Arc<Self>, texts: Vec<String>) -> Result<()> {
         let mut open = self.lock().await?;
-        let (mut summary, mut lines) = (self.summary(), Vec::new());
+        let mut summary = self.summary();
+        let mut lines = Vec::new();
         for text in texts {
             // A line break in it would pass for two records, here and in every viewer.
             let record = Record::parse(if text.contains(['\n', '\r']) { "" } else { &text })
@@ -248,12 +250,26 @@ impl Open {
         Ok(outcome)
     }
 
+    /// [`Open::attempt`] for an input that the chat cannot refuse.
+    pub(crate) async fn apply(
+        &mut self,
+        extra: Option<Extra>,
+        input: impl FnOnce(&mut Chat, Moment),
+    ) -> Result<()> {
+        let never_refused = |chat: &mut Chat, now| {
+            input(chat, now);
+            Ok(())
+        };
+        self.attempt(extra, never_refused).await?
+    }
+
     async fn commit(&mut self, extra: Option<Extra>) -> Result<()> {
         let Step { records, effects, .. } = self.chat().take_step();
         self.state.unsaved.records.extend(records);
         self.state.unsaved.effects.extend(effects);
 
-        let (before, mut summary) = (self.slot.view().ok(), self.summarise());
+        let before = self.slot.view().ok();
+        let mut summary = self.summarise();
         let lines = self
             .state
             .unsaved
@@ -267,7 +283,9 @@ impl Open {
         }
 
         let Step { records, effects, .. } = std::mem::take(&mut self.state.unsaved);
-        effects.into_iter().for_each(|effect| self.perform(effect));
+        for effect in effects {
+            self.perform(effect);
+        }
         self.set_alarm();
         notice::consider(&self.slot, before, &records);
         Ok(())
@@ -319,7 +337,8 @@ impl Open {
             .as_ref()
             .map(|running| (running.pid, running.tmux.clone()))
             .unwrap_or_default();
-        let (old, local) = (self.slot.summary(), self.local.clone());
+        let old = self.slot.summary();
+        let local = self.local.clone();
         let chat = self.chat();
         let history = chat.history();
 

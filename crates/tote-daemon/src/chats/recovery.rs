@@ -21,10 +21,12 @@ pub(crate) async fn recover(
 ) -> Result<()> {
     let (summaries, mut launches) =
         here.store.read(|db| Ok((CHATS.all(db)?, LAUNCHES.all(db)?))).await?;
-    launches.iter().for_each(|launched| here.launches.add(&launched.marker, &launched.chat));
+    for launched in &launches {
+        here.launches.add(&launched.marker, &launched.chat);
+    }
     for summary in summaries {
-        let (needs_recovery, temporary) =
-            (summary.needs_recovery, summary.local.temporary || summary.local.is_a_trial);
+        let needs_recovery = summary.needs_recovery;
+        let temporary = summary.local.temporary || summary.local.is_a_trial;
         let slot = here.chats.admit(here, summary)?;
         if let Err(error) = slot.instruct_freezer() {
             tracing::error!("chat {}: {error}", slot.id);
@@ -114,7 +116,8 @@ async fn find_prompt(slot: &Slot, open: &mut Open) -> Result<bool> {
         return Ok(false);
     };
     let agent = slot.here.config.get().agent(&history.settings.agent)?;
-    let (session, cwd) = (session.clone(), std::path::PathBuf::from(&history.settings.cwd));
+    let session = session.clone();
+    let cwd = std::path::PathBuf::from(&history.settings.cwd);
     crate::blocking(move || {
         Ok(vault.has_prompt(
             &agent,

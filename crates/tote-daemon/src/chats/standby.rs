@@ -143,7 +143,8 @@ impl Summary {
 
 impl Replica {
     pub(super) fn view(&self, id: &ChatId) -> ChatView {
-        let (machine, covered) = (HERE.into(), self.cover.is_some());
+        let machine = HERE.into();
+        let covered = self.cover.is_some();
         ChatView {
             machine: self.owner.clone(),
             standby: Some(StandbyView { machine, covered, behind_ms: 0, problem: None }),
@@ -200,7 +201,8 @@ impl Slot {
     }
 
     pub(super) fn standby_view(&self, summary: &Summary) -> Option<StandbyView> {
-        let (machine, replication) = (self.chosen_standby(summary)?.machine, &summary.replication);
+        let machine = self.chosen_standby(summary)?.machine;
+        let replication = &summary.replication;
         let trouble = replication.trouble.all().next().map(Error::in_one_line);
         let moving = (replication.moves > 0).then(|| "it is being moved".into());
         Some(StandbyView {

@@ -40,7 +40,8 @@ impl Open {
 async fn wait(slot: Arc<Slot>, (due, timer): (Moment, Timer)) {
     let mut slept = false;
     while !slept && now() < due {
-        let (began, span) = (now(), due.since(now()).min(LOOK_EVERY));
+        let began = now();
+        let span = due.since(now()).min(LOOK_EVERY);
         tokio::time::sleep(span).await;
         slept = now().since(began) > span + SLEPT;
     }

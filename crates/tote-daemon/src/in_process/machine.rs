@@ -71,7 +71,8 @@ impl Machine {
     }
 
     pub(super) async fn add_machine(&self, name: &str, far: &Machine) -> Wire {
-        let (name, wire) = (Name::like(name), Wire::to(far.services.clone()));
+        let name = Name::like(name);
+        let wire = Wire::to(far.services.clone());
         lock(&self.outside.state).wires.insert(name.clone(), wire.clone());
         let route = Route::Command(String::new());
         self.call(api::MachineAdd { name, route, env: None }).await.unwrap();

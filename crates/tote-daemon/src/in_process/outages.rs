@@ -52,7 +52,9 @@ async fn walk(seed: u64) {
             wire.silence()
         }
         pass(random.u64(..60)).await;
-        [&laptop, &server].iter().for_each(|machine| machine.write(&format!("~/{id}"), ""));
+        for machine in [&laptop, &server] {
+            machine.write(&format!("~/{id}"), "");
+        }
         pass(random.u64(..20)).await;
         wire.restore();
         if is_lid_shut {

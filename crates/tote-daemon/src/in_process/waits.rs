@@ -88,7 +88,8 @@ async fn ten_frozen_chats_dial_no_more_often_than_one() {
         pass(600).await;
         wire.dials() - before
     };
-    let (of_one, of_ten) = (dials_in_ten_minutes(1).await, dials_in_ten_minutes(10).await);
+    let of_one = dials_in_ten_minutes(1).await;
+    let of_ten = dials_in_ten_minutes(10).await;
     assert!(of_ten <= of_one * 2, "{of_ten} dials against {of_one}");
 }
 

@@ -79,8 +79,11 @@ pub(crate) async fn at_work(here: &Here, step: protocol::IsAtWork) -> Result<AtW
         let _ = timeout(REFUSAL_WAIT, ended).await;
     }
 
-    let (uptake, view) = (slot.open().await?.chat().uptake(), slot.view()?);
-    let (mut warnings, mut failure, mut has_worked) = (Vec::new(), None, false);
+    let uptake = slot.open().await?.chat().uptake();
+    let view = slot.view()?;
+    let mut warnings = Vec::new();
+    let mut failure = None;
+    let mut has_worked = false;
     for event in since_arrival(here, step.chat).await? {
         match event {
             Event::TurnEnded { error: Some(error), tail, hint, .. } => {

@@ -234,10 +234,12 @@ impl<'a> Decision<'a> {
     }
 
     async fn land(&mut self) -> Result<()> {
-        let (here, target) = (self.here, self.target()?);
+        let here = self.here;
+        let target = self.target()?;
         let mut open =
             self.open.take().ok_or_else(|| Code::Failed.error("the chat was not checked"))?;
-        let (known, history) = (target.slot.summary(), open.chat().history());
+        let known = target.slot.summary();
+        let history = open.chat().history();
         let mut asked = history.settings.clone();
         // A fork that was taken back works on in the same session, which is not ours to overwrite.
         let session = history.resumable().filter(|_| !known.local.forked).cloned();
@@ -278,19 +280,16 @@ impl<'a> Decision<'a> {
             takeover.map_or(Ok(()), |takeover| TAKEOVERS.put(db, &id, &takeover))?;
             LEDGER.put(db, id, &Verdict::Landed)
         });
-        let land = |chat: &mut Chat, now| {
-            match &self.replica {
-                Some(replica) => {
-                    chat.take_over(arrival, &replica.unsaved, now);
-                    chat.limit_until_it_moves(target.terms.takeover_limits, now);
-                }
-                None => chat.land(arrival, now),
+        let land = |chat: &mut Chat, now| match &self.replica {
+            Some(replica) => {
+                chat.take_over(arrival, &replica.unsaved, now);
+                chat.limit_until_it_moves(target.terms.takeover_limits, now);
             }
-            Ok::<(), Error>(())
+            None => chat.land(arrival, now),
         };
-        let landed = open.attempt(Some(ledger), land).await;
+        let landed = open.apply(Some(ledger), land).await;
         open.set_spare(Spare::default());
-        landed??;
+        landed?;
         target.records().mark_as_used();
         failpoint::reach(&here.home, "landed");
         Ok(())

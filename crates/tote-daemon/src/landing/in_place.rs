@@ -58,7 +58,8 @@ impl FolderCopy {
             terms,
             claim: Mutex::new(Some(claim.clone())),
         });
-        let (displaced, making_way) = (claim.displaced(), Arc::downgrade(&copy));
+        let displaced = claim.displaced();
+        let making_way = Arc::downgrade(&copy);
         tokio::spawn(async move {
             if displaced.await
                 && let Some(copy) = making_way.upgrade()
@@ -93,7 +94,8 @@ impl FolderCopy {
         may_apply.await?;
         let copy = self.clone();
         blocking(move || {
-            let (state, terms) = (copy.here.home.folders(), &copy.terms);
+            let state = copy.here.home.folders();
+            let terms = &copy.terms;
             let approve = |review: &Review| {
                 if !terms.for_standby {
                     guard::branch_in_a_sync(terms, review)?;

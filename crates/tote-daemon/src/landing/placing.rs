@@ -61,7 +61,8 @@ pub(crate) fn settle_in(target: &Target, session: Option<SessionId>) -> Result<P
 
 /// Returns a warning if the session is there, and not all that it refers to.
 fn put_in_place(target: &Target, session: &SessionId) -> Result<Option<String>> {
-    let (vault, place) = (target.slot.here.home.vault(&target.slot.id), target.place(session));
+    let vault = target.slot.here.home.vault(&target.slot.id);
+    let place = target.place(session);
     let was_placed = lock(&target.prepared).placed.take().as_ref() == Some(session);
     if !(was_placed && vault.restore_additions(&target.agent, place)) {
         restore(target, session)?;
@@ -73,7 +74,8 @@ fn put_in_place(target: &Target, session: &SessionId) -> Result<Option<String>> 
 }
 
 pub(crate) fn restore(target: &Target, session: &SessionId) -> Result<()> {
-    let (vault, place) = (target.slot.here.home.vault(&target.slot.id), target.place(session));
+    let vault = target.slot.here.home.vault(&target.slot.id);
+    let place = target.place(session);
     if !vault
         .own_files(session)
         .iter()
@@ -88,7 +90,8 @@ pub(crate) fn restore(target: &Target, session: &SessionId) -> Result<()> {
 
 /// What only this machine can tell the agent.
 pub(crate) fn note(target: &Target, placed: &Placed, review: &Review, files_came: bool) -> String {
-    let (terms, cwd) = (&target.terms, placed.cwd.as_str());
+    let terms = &target.terms;
+    let cwd = placed.cwd.as_str();
     let mut note = String::from(if terms.own_wish {
         "The move that you asked for is done: do not ask for it again. "
     } else {

@@ -8,7 +8,7 @@ use tote_core::transfer::Custody;
 use tote_core::{ChatId, SessionId, Settings, Status};
 use tote_folder::Review;
 use tote_rpc::api::{self, ChatView, Env};
-use tote_rpc::{Code, Context, Error, Result};
+use tote_rpc::{Code, Context, Result};
 
 use super::placing;
 use crate::admit::target::Target;
@@ -19,7 +19,8 @@ use crate::store::tables;
 use crate::{blocking, lock, random_id};
 
 pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result<ChatView> {
-    let (here, place) = (&caller.here, find(caller, &request.chat).await?);
+    let here = &caller.here;
+    let place = find(caller, &request.chat).await?;
     let no_copy = || {
         Code::Refused
             .error(format!("{} never ran here, so there is no copy to take back", request.chat))
@@ -54,7 +55,8 @@ pub(crate) async fn go_on_from(original: &Arc<Slot>, env: Option<Env>) -> Result
     }
     let mut open = original.open().await?;
     let _naming = here.naming.lock().await;
-    let (old, view) = (original.summary(), original.view()?);
+    let old = original.summary();
+    let view = original.view()?;
     if (old.custody == Custody::Owned && !old.is_frozen()) || old.local.forked {
         return Err(Code::Refused
             .error(format!("{} is back already", view.name))
@@ -74,7 +76,8 @@ pub(crate) async fn go_on_from(original: &Arc<Slot>, env: Option<Env>) -> Result
     };
     // Part of a log may have come back since it left. What it runs, where and how is ours to say.
     let settings = Settings { name, ..view.settings() };
-    let (mut note, mut spare) = (None, Spare::default());
+    let mut note = None;
+    let mut spare = Spare::default();
     if let Some(target) = place {
         let left_behind =
             old.local.replica.as_ref().map(|it| it.left_behind.clone()).unwrap_or_default();
@@ -102,9 +105,8 @@ pub(crate) async fn go_on_from(original: &Arc<Slot>, env: Option<Env>) -> Result
         if let Some(draft) = draft {
             chat.warn(format!("you had typed this, and not sent it: {}", draft.text), now);
         }
-        Ok::<(), Error>(())
     };
-    open.attempt(None, begin).await??;
+    open.apply(None, begin).await?;
     drop(open);
     Ok(slot)
 }
@@ -132,22 +134,25 @@ pub(crate) async fn copy_of(
     local: Local,
     view: Option<ChatView>,
 ) -> Result<Arc<Slot>> {
-    let (here, old) = (&original.here, original.summary());
+    let here = &original.here;
+    let old = original.summary();
     let copy = Summary {
         tip: old.tip,
         view,
         local,
         ..Summary::new(id, Custody::Away { owner: here.id.clone() })
     };
-    let (from, to) = (here.home.vault(&old.id), here.home.vault(&copy.id));
+    let from = here.home.vault(&old.id);
+    let to = here.home.vault(&copy.id);
     blocking(move || from.copy_to(&to).context("copying the agent's session")).await?;
-    let (from, to) = (here.home.rules(&old.id), here.home.rules(&copy.id));
+    let from = here.home.rules(&old.id);
+    let to = here.home.rules(&copy.id);
     blocking(move || from.copy_to(&to).context("copying the agent's rules")).await?;
     let stored = copy.clone();
     let store = move |db: &_| {
         tables::copy_log(db, &old.id, &stored.id, old.tip)
             .and_then(|()| CHATS.put(db, &stored.id, &stored))
     };
-    open.attempt(Some(Box::new(store)), |_, _| Ok::<(), Error>(())).await??;
+    open.apply(Some(Box::new(store)), |_, _| ()).await?;
     here.chats.admit(here, copy)
 }

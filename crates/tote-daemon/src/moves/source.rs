@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tote_core::TransferId;
-use tote_core::chat::{Chat, Refusal};
+use tote_core::chat::Refusal;
 use tote_core::folder_use::FolderUse;
 use tote_core::transfer::{self, Custody, Pause, Reading, Unfit};
 use tote_folder::Records;
@@ -107,7 +107,8 @@ impl Sources {
     }
 
     pub(super) async fn prepare(&self, step: protocol::Prepare) -> Result<Offer> {
-        let (here, id) = (&self.caller.here, step.transfer_id);
+        let here = &self.caller.here;
+        let id = step.transfer_id;
         let stream = self.caller.streams.claim(step.stream).await?;
         here.config.refresh()?;
         let slot = find_here(here, &step.chat)?;
@@ -144,8 +145,10 @@ impl Sources {
     }
 
     pub(super) async fn plan(&self, step: protocol::Plan) -> Result<Load> {
-        let (here, source) = (&self.caller.here, self.prepared.get(&step.transfer_id)?);
-        let (chat, log) = (source.slot.id.clone(), step.log);
+        let here = &self.caller.here;
+        let source = self.prepared.get(&step.transfer_id)?;
+        let chat = source.slot.id.clone();
+        let log = step.log;
         let lacking = move |db: &_| {
             let is_a_start = tables::starts_with(db, &chat, log)?;
             is_a_start.then(|| tables::bytes_after(db, &chat, log.seq)).transpose()
@@ -161,7 +164,8 @@ impl Sources {
         let held = sending.sender.meet(source.folder.clone()).await.map_err(replica_error)?;
         let Measure { folder, history_bytes } =
             sending.sender.measure().await.map_err(replica_error)?;
-        let (store, chat) = (here.store.clone(), source.slot.id.clone());
+        let store = here.store.clone();
+        let chat = source.slot.id.clone();
         let read =
             move |after, bytes| store.read_blocking(|db| tables::page(db, &chat, after, bytes));
         let log = LogFeed { sent: log.seq, read: Box::new(read) };
@@ -189,8 +193,8 @@ impl Sources {
 
     pub(super) async fn begin(&self, step: protocol::Begin) -> Result<Begun> {
         let asked = now();
-        let (slot, id) =
-            (find_here(&self.caller.here, &step.chat)?, step.transfer_id.unwrap_or_else(random_id));
+        let slot = find_here(&self.caller.here, &step.chat)?;
+        let id = step.transfer_id.unwrap_or_else(random_id);
         self.begun.insert(&id, &slot)?;
         // During a turn it would be out of date by the time of the pause.
         let draft = match slot.view()?.busy {
@@ -274,11 +278,7 @@ impl Sources {
         let Some(slot) = leaving_by(&self.caller.here, &step.transfer_id) else { return Ok(()) };
         failpoint::reach(&self.caller.here.home, "before-commit");
         let mut open = slot.open().await?;
-        let commit = |chat: &mut Chat, _| {
-            chat.commit(&step.transfer_id);
-            Ok::<(), Refusal>(())
-        };
-        open.attempt(None, commit).await??;
+        open.apply(None, |chat, _| chat.commit(&step.transfer_id)).await?;
         failpoint::reach(&self.caller.here.home, "committed");
         if let Some(root) = open.local.root.as_ref().filter(|_| open.local.left_by.is_some()) {
             let records = Records::new(&self.caller.here.home.folders(), root);
@@ -315,7 +315,8 @@ impl Sources {
     }
 
     pub(super) async fn release(&self, id: &TransferId) {
-        let (source, begun) = (self.prepared.remove(id), self.begun.remove(id));
+        let source = self.prepared.remove(id);
+        let begun = self.begun.remove(id);
         if let Some(slot) = begun.filter(|slot| slot.peek(|it| it.transfer.as_ref() == Some(id))) {
             // Refused once sealed: then the chat is in doubt until a courier comes with an answer.
             slot.observe(|open, now| drop(open.chat().abort(id, None, now))).await;

@@ -68,7 +68,8 @@ impl Moves {
     /// Takes up the jobs that the last daemon left.
     pub(crate) async fn resume(self: &Arc<Self>) -> Result<()> {
         for job in self.here.store.read(|db| JOBS.all(db)).await? {
-            let (moves, members) = (self.clone(), hold_members(&self.pools, &job).await);
+            let moves = self.clone();
+            let members = hold_members(&self.pools, &job).await;
             let report =
                 job.again.as_ref().and_then(|_| self.reports.open(&job.id, &job.chat).ok());
             tokio::spawn(moves.take_up(job, members, report));
@@ -83,10 +84,11 @@ impl Moves {
         members: [Option<InUse>; 2],
         report: Option<News>,
     ) {
-        let (settling, still_held) =
-            (watch::Sender::new(Ok(Progress::default())), hold_members(&self.pools, &job).await);
+        let settling = watch::Sender::new(Ok(Progress::default()));
+        let still_held = hold_members(&self.pools, &job).await;
         self.carry(job.clone(), None, settling.clone(), members).await;
-        let (outcome, first_id) = (settling.borrow().clone(), job.id.clone());
+        let outcome = settling.borrow().clone();
+        let first_id = job.id.clone();
         let Some((again, news)) = job.again.take().zip(report) else {
             return self.tell_of_failure(&job.chat, outcome).await;
         };
@@ -153,7 +155,8 @@ impl Moves {
             self.reports
                 .open(&id, &slot.id)?
                 .send_modify(|news| *news = Ok(Progress { moved, ..Progress::default() }));
-            let (moves, report) = (self.clone(), id.clone());
+            let moves = self.clone();
+            let report = id.clone();
             tokio::spawn(async move { moves.close_report(&report).await });
             return Ok(id);
         }
@@ -212,7 +215,8 @@ impl Moves {
         if !request.dry_run {
             self.reports.note_as_latest(&id, &view, &request, &news);
         }
-        let (moves, transfer) = (self.clone(), id.clone());
+        let moves = self.clone();
+        let transfer = id.clone();
         tokio::spawn(async move {
             let carrying = moves.carry_new(transfer.clone(), view, source, target, request, &news);
             if let Err(error) = carrying.await {

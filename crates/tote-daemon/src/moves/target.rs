@@ -33,7 +33,8 @@ impl Targets {
     }
 
     pub(super) async fn receive(&self, step: protocol::Receive) -> Result<Welcome> {
-        let (here, mut terms) = (&self.caller.here, step.terms);
+        let here = &self.caller.here;
+        let mut terms = step.terms;
         let stream = self.caller.streams.claim(step.stream).await?;
         here.config.refresh()?;
         terms.fetch.take_if(|_| self.caller.is_link());
@@ -44,7 +45,8 @@ impl Targets {
         let claim = claim_to_change(here, &self.replicas, &vetted.folders.root, arriving).await?;
         let displaced = claim.displaced();
         let target = Target::new(here, vetted)?.claiming(claim, Some(Receiver::new(stream)));
-        let (replicas, making_way) = (self.replicas.clone(), Arc::downgrade(&target));
+        let replicas = self.replicas.clone();
+        let making_way = Arc::downgrade(&target);
         tokio::spawn(async move {
             if displaced.await
                 && let Some(target) = making_way.upgrade()
@@ -61,7 +63,8 @@ impl Targets {
 
         let (surveyed, started) = tokio::join!(target.survey(), target.try_agent());
         started?;
-        let (cwd, log) = (target.cwd.to_string_lossy().into(), target.slot.summary().tip);
+        let cwd = target.cwd.to_string_lossy().into();
+        let log = target.slot.summary().tip;
         Ok(Welcome { cwd, log, new_folder: surveyed?, warnings })
     }
 

@@ -131,7 +131,8 @@ impl Pools {
                 Err(error) => return Err(error.hint("--force forgets the pool all the same")),
             }
         }
-        let (name, forgotten) = (pool.clone(), left.clone());
+        let name = pool.clone();
+        let forgotten = left.clone();
         let forget = move |db: &_| {
             forgotten.iter().try_for_each(|instance| MEMBERS.delete(db, instance))?;
             POOLS.delete(db, name)

@@ -59,7 +59,8 @@ impl Pools {
         let mut stage = member.stage.clone().try_write_owned().expect("nobody else has it yet");
         members.insert(member.record.name.clone(), member.clone());
 
-        let (pools, starting) = (self.clone(), member.clone());
+        let pools = self.clone();
+        let starting = member.clone();
         tokio::spawn(async move {
             *stage = match pools.start(&starting).await {
                 Ok(()) => Stage::Ready,
@@ -120,7 +121,8 @@ impl Pools {
             let _in_use = stage.read().await;
             let shell = self.engine(&record.pool).await.shell(&record.instance);
             let pool = self.named(&record.pool.name).unwrap_or(record.pool.clone());
-            let (supply, survey) = (self.supply(&pool), shell.survey().await?);
+            let supply = self.supply(&pool);
+            let survey = shell.survey().await?;
             supply.check_not_older(&record.name, &survey)?;
             if let Installed::Nothing(why) = supply.install(&shell, &survey).await? {
                 return Err(no_program(&record.name, &why));

@@ -61,7 +61,8 @@ impl FarEnd {
 
 impl Drop for FarEnd {
     fn drop(&mut self) {
-        let (link, transfer_id) = (self.link.clone(), self.id.clone());
+        let link = self.link.clone();
+        let transfer_id = self.id.clone();
         self.runtime.spawn(async move { link.call(&protocol::Release { transfer_id }).await });
     }
 }

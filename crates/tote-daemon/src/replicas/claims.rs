@@ -96,7 +96,8 @@ impl Holders {
 impl Claim {
     /// True once another use needs the folder, and false if the claim is dropped first.
     pub(crate) fn displaced(&self) -> impl Future<Output = bool> + use<> {
-        let (mut holders, number) = (self.holders.subscribe(), self.number);
+        let mut holders = self.holders.subscribe();
+        let number = self.number;
         async move {
             let is_over =
                 |all: &Holders| all.by_number.get(&number).is_none_or(|it| it.is_displaced);
@@ -119,7 +120,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_move_displaces_checkpoints_and_keeps_them_out_until_it_is_done() {
-        let (claims, root) = (Claims::default(), Path::new("/project"));
+        let claims = Claims::default();
+        let root = Path::new("/project");
         let checkpoints = claims.claim(root, FolderUse::SendingCheckpoints).await.unwrap();
         let mut leaving = Box::pin(claims.claim(root, FolderUse::Leaving));
         assert!((&mut leaving).now_or_never().is_none());
@@ -134,7 +136,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_chats_new_attempt_to_arrive_ends_its_last_one_in_whatever_folder() {
-        let (claims, arriving) = (Claims::default(), || FolderUse::Arriving(1.into()));
+        let claims = Claims::default();
+        let arriving = || FolderUse::Arriving(1.into());
         let first = claims.claim(Path::new("/a"), arriving()).await.unwrap();
         let mut second = Box::pin(claims.claim(Path::new("/b"), arriving()));
         assert!((&mut second).now_or_never().is_none());

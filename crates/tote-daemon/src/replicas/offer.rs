@@ -30,16 +30,20 @@ pub(crate) async fn offer(
     root: &Path,
     files: Option<Files>,
 ) -> Result<(Offer, Option<(Records, Includes)>)> {
-    let (here, mut open) = (&slot.here, slot.open().await?);
-    let (settings, env) = (open.chat().history().settings.clone(), open.session_env().await?);
-    let (cwd, home) = (PathBuf::from(&settings.cwd), here.user_home());
+    let here = &slot.here;
+    let mut open = slot.open().await?;
+    let settings = open.chat().history().settings.clone();
+    let env = open.session_env().await?;
+    let cwd = PathBuf::from(&settings.cwd);
+    let home = here.user_home();
     let came_to = open.local.came_to.clone().filter(|folder| files.is_some() && *folder != cwd);
     let has_session = open.chat().history().resumable().is_some();
     drop(open);
 
     let (folder, past) = match files {
         Some(Files { include, with_origin }) => {
-            let (here, root) = (here.clone(), root.to_owned());
+            let here = here.clone();
+            let root = root.to_owned();
             blocking(move || {
                 let folder = travelling(&here, &root, &include)?;
                 let past = Past::of(&folder.0, &folder.1, with_origin);
@@ -64,7 +68,8 @@ pub(crate) async fn offer(
     let versions = agent.versions(&env, &[settings.host]).await;
     let account = agent.account(&env).filter(|_| has_session);
     let (trusted, mcp_servers, place) = {
-        let (cwd, root) = (cwd.clone(), root.to_owned());
+        let cwd = cwd.clone();
+        let root = root.to_owned();
         let read = move || {
             let place = outside_stores(&root, &home);
             Ok((agent.trusts(&env, &cwd), agent.mcp_servers(&env, &cwd), place))
@@ -131,7 +136,8 @@ pub(crate) fn snapshot_id(kind: &str, partner: &str) -> TransferId {
 
 /// The programs of this machine that the chat's agent has run.
 pub(crate) async fn programs_run(slot: &Arc<Slot>) -> Result<Versions> {
-    let (id, env) = (slot.id.clone(), slot.open().await?.session_env().await?);
+    let id = slot.id.clone();
+    let env = slot.open().await?.session_env().await?;
     let outline = slot.here.store.read(move |db| tables::outline(db, &id)).await?;
     let commands = outline.iter().rev().filter_map(|record| match &record.event {
         Event::ToolBegan { title, .. } => Some(title.as_str()),
@@ -144,7 +150,8 @@ pub(crate) async fn programs_run(slot: &Arc<Slot>) -> Result<Versions> {
 
 /// A warning about the checkout that the agent has left, which does not travel.
 async fn changes_left_in(here: &Arc<Here>, root: PathBuf, travels: &Path) -> Option<String> {
-    let (machine, folder) = (here.clone(), root.clone());
+    let machine = here.clone();
+    let folder = root.clone();
     let changes = blocking(move || {
         let (records, include) = travelling(&machine, &folder, &[])?;
         let Some(base) = records.base_ids().into_iter().next() else { return Ok(Vec::new()) };
@@ -189,7 +196,8 @@ fn outside_stores(root: &Path, home: &Path) -> PathBuf {
 }
 
 pub(crate) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
-    let (cwd, home) = (cwd.to_owned(), home.to_owned());
+    let cwd = cwd.to_owned();
+    let home = home.to_owned();
     blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
 }
 

@@ -65,8 +65,8 @@ pub(crate) async fn push_access(
 
 pub(crate) async fn try_push(here: &Here, step: protocol::TryPush) -> Result<Option<String>> {
     let scratch = tempfile::tempdir().context("a temporary folder")?;
-    let (path, folder) =
-        (scratch.path().to_owned(), step.cwd.map(PathBuf::from).filter(|cwd| cwd.is_dir()));
+    let path = scratch.path().to_owned();
+    let folder = step.cwd.map(PathBuf::from).filter(|cwd| cwd.is_dir());
     let trial = move || Remote(step.url).trial_push(folder.as_deref(), &path).map_err(folder_error);
     let mut command = tokio::process::Command::from(blocking(trial).await?);
     // As the agent would have them: its PATH for helpers, and its ssh agent.

@@ -30,9 +30,12 @@ enum Message {
 
 /// This machine's, for the chat's agent. `root` is the folder that travels, unless the files stay.
 pub(crate) async fn gather(slot: &Arc<Slot>, root: Option<PathBuf>) -> Result<Gathered> {
-    let (here, mut open) = (&slot.here, slot.open().await?);
-    let (settings, env) = (open.chat().history().settings.clone(), open.session_env().await?);
-    let (agent, flags) = (here.config.get().agent(&settings.agent)?, open.local.args.clone());
+    let here = &slot.here;
+    let mut open = slot.open().await?;
+    let settings = open.chat().history().settings.clone();
+    let env = open.session_env().await?;
+    let agent = here.config.get().agent(&settings.agent)?;
+    let flags = open.local.args.clone();
     drop(open);
     let machine = here.id.clone();
     blocking(move || {
@@ -92,7 +95,8 @@ async fn send_layer(
             return Ok(());
         }
         while !lacking.is_empty() {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             while let Some(number) = lacking.pop_if(|_| bytes < BATCH_BYTES) {
                 let file = &rules.files[number];
                 let copy = received.map(|received| received.copy_of(rules, file));

@@ -56,7 +56,9 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
         here.chats.matching(Summary::is_listed).into_iter().filter_map(|slot| slot.view().ok());
     let mut live: Vec<ChatView> = listings.into_iter().flatten().flatten().chain(here).collect();
     live.sort_by_key(|view| !matches!(view.status, Status::Moving | Status::InDoubt));
-    live.into_iter().for_each(|view| drop(add(view)));
+    for view in live {
+        let _ = add(view);
+    }
     let mut chats: Vec<ChatView> = by_id.into_values().collect();
     for chat in &mut chats {
         chat.left_from_here = false;
@@ -72,7 +74,8 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
 }
 
 pub(super) async fn agents(here: &Here, request: api::Agents) -> Result<Vec<AgentView>> {
-    let (config, mut views) = (here.config.get(), Vec::new());
+    let config = here.config.get();
+    let mut views = Vec::new();
     if request.env.is_none() {
         here.renew_env().await;
     }

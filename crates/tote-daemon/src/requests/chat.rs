@@ -124,7 +124,8 @@ fn naming_the_prompt(error: Error, id: &PromptId) -> Error {
 }
 
 async fn was_steered(slot: &Slot, prompt: PromptId, queued_at: u64) -> Result<bool> {
-    let (id, mut found) = (slot.id.clone(), false);
+    let id = slot.id.clone();
+    let mut found = false;
     let search = move |db: &_| {
         tables::each_record(db, &id, queued_at, |record| {
             found |= matches!(record.event, Event::Steered { prompt_id, .. } if prompt_id == prompt)
@@ -164,7 +165,8 @@ impl ChatRequest for api::Log {
         if self.wait && summary.is_away() {
             return Err(Refusal::NotHere.into());
         }
-        let (id, due) = (slot.id.clone(), summary.settled().saturating_sub(self.after) as usize);
+        let id = slot.id.clone();
+        let due = summary.settled().saturating_sub(self.after) as usize;
         let lines = if due == 0 {
             Vec::new()
         } else {
@@ -186,7 +188,9 @@ impl ChatRequest for api::Last {
     async fn serve(self, slot: &Arc<Slot>) -> Result<LastReply> {
         let id = slot.id.clone();
         let read = move |db: &_| {
-            let (mut starts, mut in_turn, mut after_jobs) = (Vec::new(), false, Vec::new());
+            let mut starts = Vec::new();
+            let mut in_turn = false;
+            let mut after_jobs = Vec::new();
             for record in tables::outline(db, &id)? {
                 match record.event {
                     // Such a continuation follows no cut turn, and has a reply of its own.

@@ -15,7 +15,8 @@ use crate::protocol::{CleanFolder, Cleaning};
 use crate::route::on_owner;
 
 pub(super) async fn remove_and_clean(peer: &Peer, request: api::RemoveAndClean) -> Result<Cleaned> {
-    let (caller, here) = (&peer.caller, &peer.caller.here);
+    let caller = &peer.caller;
+    let here = &peer.caller.here;
     let view = on_owner(caller, api::Close { chat: request.chat }).await?;
     let ours = here.chats.get(&view.id);
     let has_travelled = view.machine != HERE
@@ -71,8 +72,8 @@ pub(super) async fn clean_folder(peer: &Peer, step: CleanFolder) -> Result<Vec<C
     let _claim = peer.services.replicas.folders.claim(&root, FolderUse::Rewriting).await?;
     blocking(move || {
         let here = &slot.here;
-        let (records, mut done) =
-            (Records::new(&here.home.folders(), &root), clean_worktree(&slot));
+        let records = Records::new(&here.home.folders(), &root);
+        let mut done = clean_worktree(&slot);
         if records.was_made() {
             let includes = here.includes(&records)?;
             let removed = unless_shared(&slot, &root).and_then(|()| {

@@ -10,13 +10,12 @@ use bstr::BString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tote_core::chat::Chat;
 use tote_core::transfer::Custody;
 use tote_core::{Name, Policy, Seq, SessionId, Settings};
 use tote_link::Packed;
 use tote_rpc::api::{self, ChatView, SessionPart};
 use tote_rpc::wire::MAX_LINE_BYTES;
-use tote_rpc::{Code, Context, Error, Result};
+use tote_rpc::{Code, Context, Result};
 
 use super::create;
 use crate::chats::Here;
@@ -60,8 +59,8 @@ type Files = Vec<(String, PathBuf)>;
 async fn header(slot: &Arc<Slot>) -> Result<(Header, Files)> {
     let mut open = slot.open().await?;
     let env = open.session_env().await?;
-    let (settings, session) =
-        (open.chat().history().settings.clone(), open.chat().history().resumable().cloned());
+    let settings = open.chat().history().settings.clone();
+    let session = open.chat().history().resumable().cloned();
     drop(open);
     let mut files = Vec::new();
     if let Some(session) = session.clone() {
@@ -70,7 +69,8 @@ async fn header(slot: &Arc<Slot>) -> Result<(Header, Files)> {
         files = blocking(move || Ok(vault.files(&session))).await?;
         files.retain(|(name, _)| !tote_agents::is_memory(name));
     }
-    let (records, none) = (slot.summary().tip.seq, pack(&Files::new())?);
+    let records = slot.summary().tip.seq;
+    let none = pack(&Files::new())?;
     Ok((
         Header { tote_export: WHOLE, settings, session, records, files: none, parts: Vec::new() },
         files,
@@ -162,8 +162,10 @@ impl ChatRequest for api::Fork {
 
     async fn serve(self, slot: &Arc<Slot>) -> Result<ChatView> {
         let (header, files) = header(slot).await?;
-        let (store, id) = (slot.here.store.clone(), slot.id.clone());
-        let (mut after, end) = (0, header.records);
+        let store = slot.here.store.clone();
+        let id = slot.id.clone();
+        let mut after = 0;
+        let end = header.records;
         let pages = move || {
             let mut lines = store.read_blocking(|db| tables::page(db, &id, after, BATCH_BYTES))?;
             lines.truncate((end - after) as usize);
@@ -171,7 +173,8 @@ impl ChatRequest for api::Fork {
             Ok(lines)
         };
         let fork = copy(&slot.here, header, files, Some(self.name), pages).await?;
-        let (from, to) = (slot.here.home.rules(&slot.id), slot.here.home.rules(&fork.id));
+        let from = slot.here.home.rules(&slot.id);
+        let to = slot.here.home.rules(&fork.id);
         blocking(move || from.copy_to(&to).context("copying the agent's rules")).await?;
         fork.surround(slot.surroundings().await).await;
         fork.view()
@@ -186,7 +189,8 @@ pub(super) async fn import(here: &Arc<Here>, request: api::Import) -> Result<Cha
             .hint("give a file that `tote export` wrote")
     };
     let folder = tempfile::tempdir_in(&here.home.state).context("a folder for the import")?;
-    let (export, scratch) = (path.clone(), folder.path().to_owned());
+    let export = path.clone();
+    let scratch = folder.path().to_owned();
     let reading = blocking(move || {
         let mut lines =
             Lines(BufReader::new(File::open(export).map_err(|cause| Code::Failed.error(cause))?));
@@ -195,14 +199,13 @@ pub(super) async fn import(here: &Arc<Here>, request: api::Import) -> Result<Cha
     });
     let (files, mut header, mut lines) = reading.await.map_err(|error| bad(&error))?;
     // A file from someone else chooses neither where its agent works nor what it may do there.
-    let (cwd, model) = (
-        create::folder(&request.cwd, &*here.env().await)?,
-        header.settings.model.filter(|model| !model.starts_with('-')),
-    );
+    let cwd = create::folder(&request.cwd, &*here.env().await)?;
+    let model = header.settings.model.filter(|model| !model.starts_with('-'));
     header.settings =
         Settings { cwd, policy: Policy::default(), model, mode: None, ..header.settings };
     let pages = move || {
-        let (mut page, mut bytes) = (Vec::new(), 0);
+        let mut page = Vec::new();
+        let mut bytes = 0;
         while bytes < BATCH_BYTES
             && let Some(text) = Some(lines.next()?).filter(|text| !text.is_empty())
         {
@@ -252,7 +255,8 @@ impl Lines {
         for (name, length) in &header.parts {
             let too_large = || Code::Failed.error("its session has over 4 GiB");
             room = room.checked_sub(*length).ok_or_else(too_large)?;
-            let (mut file, mut written) = (create(name)?, 0);
+            let mut file = create(name)?;
+            let mut written = 0;
             while written < *length {
                 let part: SessionPart = serde_json::from_str(&self.next()?)
                     .context("part of its session is missing")?;
@@ -301,11 +305,8 @@ async fn copy(
         let _naming = here.naming.lock().await;
         let name =
             create::free(here, name.clone().unwrap_or(settings.name.clone()), name.is_none())?;
-        let begin = |chat: &mut Chat, now| {
-            chat.fork(Settings { name, ..settings }, session, now);
-            Ok::<(), Error>(())
-        };
-        slot.open().await?.attempt(None, begin).await?
+        let settings = Settings { name, ..settings };
+        slot.open().await?.apply(None, |chat, now| chat.fork(settings, session, now)).await
     };
     match fill.await {
         Ok(()) => Ok(slot),

@@ -62,7 +62,8 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
     if request.env.is_none() {
         here.renew_env().await;
     }
-    let (config, host) = (here.config.get(), request.host.unwrap_or(Host::Acp));
+    let config = here.config.get();
+    let host = request.host.unwrap_or(Host::Acp);
     let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
     let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
     if !request.temporary && matches!(stay, Stay::Here | Stay::ForAnotherMachine) {
@@ -77,7 +78,8 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
 
     let naming = here.naming.lock().await;
     let name = free(here, request.name, request.unique)?;
-    let (mut worktree, worktree_from) = (None, request.worktree.then(|| cwd.clone().into()));
+    let mut worktree = None;
+    let worktree_from = request.worktree.then(|| cwd.clone().into());
     if request.worktree {
         // A temporary chat's name is used again, and its worktree stays.
         let suffix = if request.temporary {
@@ -85,7 +87,8 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         } else {
             String::new()
         };
-        let (from, branch) = (cwd, format!("{name}{suffix}"));
+        let from = cwd;
+        let branch = format!("{name}{suffix}");
         let made = branch.clone();
         let added = blocking(move || {
             tote_folder::add_worktree(Path::new(&from), &branch).map_err(|error| {
@@ -124,7 +127,11 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         settings,
         local,
         Surroundings { env: request.env, mcp_servers: request.mcp_servers },
-        |chat, now| gap.into_iter().for_each(|gap| chat.warn(gap, now)),
+        |chat, now| {
+            if let Some(gap) = gap {
+                chat.warn(gap, now);
+            }
+        },
     )
     .await?;
     drop(naming);
@@ -146,7 +153,8 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
 
 /// The chat stays, whether or not its folder can be made ready.
 async fn set_up(slot: &Arc<Slot>, root: &Path, env: Env) -> Result<()> {
-    let (here, view) = (&slot.here, slot.view()?);
+    let here = &slot.here;
+    let view = slot.view()?;
     let setup = match here.setup_for(&here.wanted_setup_here(root).await?, root, view.cwd.as_ref())
     {
         Ok(Some(setup)) => setup,
@@ -244,7 +252,8 @@ pub(super) async fn conversations(
     here: &Arc<Here>,
     request: api::Conversations,
 ) -> Result<Vec<Conversation>> {
-    let (config, mut agents) = (here.config.get(), Vec::new());
+    let config = here.config.get();
+    let mut agents = Vec::new();
     for name in request.agent.map_or_else(|| config.agent_names(), |name| vec![name]) {
         let agent = config.agent(&name)?;
         agents.push((here.agent_env(&random_id(), &agent, request.env.clone()).await, agent));
@@ -283,15 +292,18 @@ pub(super) async fn conversations(
 }
 
 pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> {
-    let (here, session, host) =
-        (&peer.caller.here, request.session_id, request.host.unwrap_or(Host::Acp));
+    let here = &peer.caller.here;
+    let session = request.session_id;
+    let host = request.host.unwrap_or(Host::Acp);
     let agent = here.config.get().agent(&request.agent)?;
     let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
     if !request.park {
         agent.check_programs(host, &env)?;
     }
     let read = || {
-        let (agent, env, session) = (agent.clone(), env.clone(), session.clone());
+        let agent = agent.clone();
+        let env = env.clone();
+        let session = session.clone();
         let cwd = PathBuf::from(request.cwd.as_deref().unwrap_or("/"));
         blocking(move || Ok(agent.past(Place { env: &env, cwd: &cwd, session: &session })))
     };

@@ -82,8 +82,8 @@ pub(super) async fn examine(
     }
 
     here.renew_env().await;
-    let (config, env) =
-        (here.config.get(), request.env.clone().unwrap_or(Env::clone(&*here.env().await)));
+    let config = here.config.get();
+    let env = request.env.clone().unwrap_or(Env::clone(&*here.env().await));
     let mut findings = super::tools::check_all(&env).await;
     if let Some(cwd) = request.cwd
         && let Err(error) = tokio::fs::read_dir(&cwd).await.context(cwd)
@@ -185,7 +185,8 @@ async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding
 }
 
 async fn reach(here: &Here, link: &Arc<Link>) -> Finding {
-    let (name, ours) = (link.name(), &here.build);
+    let name = link.name();
+    let ours = &here.build;
     match link.connect().await {
         Ok((_, far)) if (&far.version, &far.build) == (&ours.version, &ours.id) => {
             fine(&name, format!("{}, {}", far.hostname, far.build_words()))

@@ -95,8 +95,10 @@ impl ChatRequest for api::Glance {
         };
         let slot = slot.clone();
         blocking(move || {
-            let (root, from) = (slot.root()?, slot.summary().tip.seq.saturating_sub(LAST_RECORDS));
-            let (mut text, store) = (String::new(), &slot.here.store);
+            let root = slot.root()?;
+            let from = slot.summary().tip.seq.saturating_sub(LAST_RECORDS);
+            let mut text = String::new();
+            let store = &slot.here.store;
             store.read_blocking(|db| {
                 tables::each_record(db, &slot.id, from, |record| add_words(&mut text, &record))
             })?;

@@ -30,7 +30,8 @@ pub(super) async fn holdings(here: &Arc<Here>, request: Holdings) -> Result<Hold
 /// Passes over the home's hidden entries, which are settings and caches, and what the image
 /// brought.
 fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
-    let (home, lock) = (here.user_home(), here.home.lock_file());
+    let home = here.user_home();
+    let lock = here.home.lock_file();
     let lock = lock.metadata().context(lock.display())?;
     let is_new =
         |file: &Metadata| (file.ctime(), file.ctime_nsec()) > (lock.mtime(), lock.mtime_nsec());
@@ -44,7 +45,8 @@ fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
         .filter_entry(|entry| !is_of_the_system(entry.path()));
     while let Some(entry) = entries.next() {
         let entry = entry.context("looking through the home folder")?;
-        let (path, meta) = (entry.path(), entry.metadata().context(entry.path().display())?);
+        let path = entry.path();
+        let meta = entry.metadata().context(entry.path().display())?;
         let records = Records::new(&here.home.folders(), path);
         if meta.is_dir() && !records.base_ids().is_empty() {
             entries.skip_current_dir();

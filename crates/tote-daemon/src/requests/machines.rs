@@ -23,7 +23,9 @@ fn check_name(name: &Name) -> Result<()> {
 }
 
 pub(super) async fn add(peer: &Peer, request: api::MachineAdd) -> Result<MachineView> {
-    let (caller, pools, name) = (&peer.caller, &peer.services.pools, request.name);
+    let caller = &peer.caller;
+    let pools = &peer.services.pools;
+    let name = request.name;
     check_name(&name)?;
     if pools.named(&name).is_some() || pools.pool_of(name.as_str()).is_some() {
         return Err(Code::Usage
@@ -65,14 +67,18 @@ async fn describe(pools: &Pools, link: Arc<Link>) -> MachineView {
         Err(error) => (None, Some(error.message)),
     };
     let name = link.name();
-    let (pool, kept_because) = (pools.pool_of(name.as_str()), pools.kept_because(name.as_str()));
+    let pool = pools.pool_of(name.as_str());
+    let kept_because = pools.kept_because(name.as_str());
     MachineView { name, route: link.route(), identity, problem, pool, kept_because }
 }
 
 /// What still needs the machine then waits without trying, and goes on if it is added again.
 pub(super) async fn retire(peer: &Peer, request: api::MachineRetire) -> Result<Retired> {
-    let (here, links, pools) = (&peer.caller.here, &peer.caller.links, &peer.services.pools);
-    let (name, before) = (&request.name, links.all());
+    let here = &peer.caller.here;
+    let links = &peer.caller.links;
+    let pools = &peer.services.pools;
+    let name = &request.name;
+    let before = links.all();
     links.remember_env(request.env.as_ref());
     let mut not_deleted = Vec::new();
     if pools.named(name).is_some() {

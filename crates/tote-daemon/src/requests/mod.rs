@@ -234,10 +234,8 @@ mod tests {
                 "results": {"$defs": results.definitions()},
             },
         });
-        let (path, text) = (
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/api.schema.json"),
-            format!("{schema:#}\n"),
-        );
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/api.schema.json");
+        let text = format!("{schema:#}\n");
         if std::env::var_os("UPDATE").is_some() {
             std::fs::write(path, &text).unwrap();
         }

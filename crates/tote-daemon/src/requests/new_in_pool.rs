@@ -15,7 +15,8 @@ pub(super) async fn new(peer: &Peer, request: api::New, pool: Name) -> Result<Ch
             )
             .hint(format!("use `tote new NAME --on {pool}`")));
     }
-    let (env, moves) = (request.env.clone(), &peer.services.moves);
+    let env = request.env.clone();
+    let moves = &peer.services.moves;
     let chat = create::new_here(&peer.caller.here, request, create::Stay::Passing).await?.id;
     let moving = async {
         let id = moves.start(&peer.caller, api::Move::to(chat.to_string(), pool, env)).await?;

@@ -14,7 +14,8 @@ use crate::replicas::offer::root_of;
 use crate::route::{Caller, find};
 
 pub(super) async fn list(caller: &Caller, request: api::ListQuestions) -> Result<Questions> {
-    let (here, is_for_here) = (&caller.here, request.machine.as_str() == HERE);
+    let here = &caller.here;
+    let is_for_here = request.machine.as_str() == HERE;
     let Some(root) = folder_of(caller, &request.chat).await? else {
         return Ok(Questions::default());
     };
@@ -31,7 +32,8 @@ pub(super) async fn list(caller: &Caller, request: api::ListQuestions) -> Result
     }
     let mut files = Vec::new();
     if !is_for_here {
-        let (here, root) = (here.clone(), root.clone());
+        let here = here.clone();
+        let root = root.clone();
         files = blocking(move || {
             let known = here.includes(&Records::new(&here.home.folders(), &root))?.files;
             needs::local_files(&root, &[known, request.include].concat()).context(root.display())

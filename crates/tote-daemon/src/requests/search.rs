@@ -32,7 +32,8 @@ async fn search_here(here: &Here, text: String) -> Result<Vec<Hit>> {
     for slot in here.chats.matching(Summary::is_listed) {
         let end = slot.summary().tip.seq;
         loop {
-            let (id, same) = (slot.id.clone(), slot.id.clone());
+            let id = slot.id.clone();
+            let same = slot.id.clone();
             if slot.view().is_err()
                 || here.store.read(move |db| SEARCHED.get(db, id)).await? >= Some(end)
             {

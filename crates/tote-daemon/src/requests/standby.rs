@@ -14,7 +14,8 @@ use crate::random_id;
 
 /// An idle chat stands in for those to come, so that the folder is copied, set up and checked now.
 pub(super) async fn choose(peer: &Peer, request: api::Standby) -> Result<StandbySet> {
-    let (here, standbys) = (&peer.caller.here, &peer.services.standbys);
+    let here = &peer.caller.here;
+    let standbys = &peer.services.standbys;
     let has_chats = || {
         let is_in_it = |cwd: &str| Path::new(&request.chat).starts_with(cwd);
         let known =

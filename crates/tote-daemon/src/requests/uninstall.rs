@@ -14,7 +14,8 @@ use crate::chats::{Here, Summary};
 use crate::{blocking, platform};
 
 pub(super) async fn uninstall(peer: &Peer, request: api::Uninstall) -> Result<Leavings> {
-    let (here, dry_run) = (&peer.caller.here, request.dry_run);
+    let here = &peer.caller.here;
+    let dry_run = request.dry_run;
     if let Some(name) = request.on.filter(|name| name.as_str() != HERE && !peer.caller.is_link()) {
         let link = peer.caller.links.named(name.as_str())?;
         let far = link.client().await?;
@@ -60,7 +61,8 @@ fn refuse_if_needed(peer: &Peer) -> Result<()> {
 }
 
 async fn leavings(here: &Arc<Here>) -> Result<Leavings> {
-    let (here, env) = (here.clone(), here.env().await);
+    let env = here.env().await;
+    let here = here.clone();
     blocking(move || {
         let mut folders = BTreeSet::new();
         for records in Records::all(&here.home.folders()) {

@@ -46,7 +46,9 @@ impl Replicator {
                 .until(|summary| summary.has_work() || summary.local.replicated_to.is_some())
                 .await;
         }
-        let (mut member, mut failures, mut was_due) = (None, 0, true);
+        let mut member = None;
+        let mut failures = 0;
+        let mut was_due = true;
         loop {
             // A frozen chat may have been taken over, and its files must not follow it.
             self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
@@ -145,7 +147,8 @@ impl Replicator {
             None => member.insert(self.join_standby(chosen.clone()).await?),
         };
         let standby = self.standbys.link_for(chosen, &slot.summary())?.connection().await?;
-        let (began, is_last) = (now(), slot.peek(wants_last_checkpoint));
+        let began = now();
+        let is_last = slot.peek(wants_last_checkpoint);
         let chunks = member.chunks.clone();
         let sent = tokio::select! {
             sent = member.checkpoint(standby) => sent,

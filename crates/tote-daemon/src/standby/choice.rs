@@ -167,7 +167,8 @@ impl Standbys {
         chats: &[Arc<Slot>],
         choice: &Choice,
     ) -> Result<Vec<String>> {
-        let (first, others) = (&chats[0], &chats[1..]);
+        let first = &chats[0];
+        let others = &chats[1..];
         let (before, chosen_before) =
             first.peek(|summary| (summary.local.standby.clone(), first.chosen_standby(summary)));
         if first.peek(Summary::is_frozen) {

@@ -38,7 +38,8 @@ struct Known {
 impl Replicator {
     /// Returns once the chat has neither a standby nor a cover.
     pub(super) async fn keep_cover(&self) {
-        let (mut known, mut failures) = (Known::default(), 0);
+        let mut known = Known::default();
+        let mut failures = 0;
         let mut changes = self.slot.changes();
         loop {
             let Some(next) = self.next(&changes.borrow_and_update(), &known.rules) else { return };
@@ -107,7 +108,8 @@ impl Replicator {
 
     /// None once there is nothing left to do.
     fn next(&self, summary: &Summary, rules: &Exchange) -> Option<Next> {
-        let (covered, progress) = (summary.covered.as_ref(), &summary.replication.progress);
+        let covered = summary.covered.as_ref();
+        let progress = &summary.replication.progress;
         let owner = self.slot.as_owner(summary);
         (covered.is_some() || self.slot.chosen_standby(summary).is_some())
             .then(|| rules.next(&owner, progress, covered, summary.tip.seq, uptime()))
@@ -170,8 +172,8 @@ impl Replicator {
 
     /// The standby has just answered.
     async fn take_cover(&self, standby: MachineId, shared: Seq) -> Result<()> {
-        let (slot, takeover_after) =
-            (&self.slot, self.slot.here.config.get().standby.takeover_after);
+        let slot = &self.slot;
+        let takeover_after = self.slot.here.config.get().standby.takeover_after;
         let mut open = slot.open().await?;
         let summary = slot.summary();
         if !slot.as_owner(&summary).may_take_cover()
@@ -226,9 +228,5 @@ async fn unsent(slot: &Slot, rules: &mut Exchange, progress: &Progress) -> Resul
 pub(super) async fn give_up(slot: &Arc<Slot>) -> Result<()> {
     slot.observe(|open, _| open.chat().freeze_until(uptime())).await;
     slot.await_frozen().await?;
-    let give_up = |chat: &mut Chat, _| {
-        chat.give_up();
-        Ok::<(), Error>(())
-    };
-    slot.open().await?.attempt(None, give_up).await?
+    slot.open().await?.apply(None, |chat, _| chat.give_up()).await
 }

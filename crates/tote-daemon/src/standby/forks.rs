@@ -24,7 +24,8 @@ use crate::replicas::offer::root_of;
 impl Replicator {
     /// Before the first checkpoint on a connection. Fails unless this chat may have its replica.
     pub(super) async fn meet_fork(&self, link: &Arc<Link>) -> Result<()> {
-        let (slot, standby) = (&self.slot, link.connection().await?);
+        let slot = &self.slot;
+        let standby = link.connection().await?;
         if slot.peek(|summary| summary.local.replicated_to != Some(link.id())) {
             return Ok(());
         }
@@ -72,7 +73,8 @@ async fn give_way_to_fork(
     let (here, Fork { id, since, .. }) = (&slot.here, far.fork);
     let draft = slot.draft().await.map(|draft| draft.text);
     let mut open = slot.open().await?;
-    let (old, view) = (slot.summary(), slot.view()?);
+    let old = slot.summary();
+    let view = slot.view()?;
     // FAR-SIDE-IS-A-GUEST: the id that it names must be no other chat's.
     if here.chats.get(&id).is_some() || has_worked(&slot, since).await? {
         return Err(is_forked());

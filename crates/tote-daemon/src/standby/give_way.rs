@@ -9,7 +9,7 @@ use tote_core::scene::some_of;
 use tote_core::standby::{Cover, is_worth_keeping, kept_after_takeover};
 use tote_core::{ChatId, Event, Name, Seq, Settings, TransferId};
 use tote_folder::{LastRun, Records};
-use tote_rpc::{Error, Result};
+use tote_rpc::Result;
 
 use super::news::tell;
 use super::replicator::Replicator;
@@ -46,11 +46,14 @@ impl Replicator {
 
     /// Each step can be done again, should the daemon end before the last.
     pub(super) async fn give_way(&self, cover: &Cover, takeover: Takeover) -> Result<()> {
-        let (slot, here) = (&self.slot, &self.slot.here);
-        let (draft, frozen_at) = (slot.draft().await.map(|draft| draft.text), slot.frozen_at());
+        let slot = &self.slot;
+        let here = &self.slot.here;
+        let draft = slot.draft().await.map(|draft| draft.text);
+        let frozen_at = slot.frozen_at();
         let may_have_written = self.may_have_written().await?;
         slot.stand_down().await?;
-        let (summary, view) = (slot.summary(), slot.view()?);
+        let summary = slot.summary();
+        let view = slot.view()?;
         let kept = kept_after_takeover(takeover.kept, summary.covered.as_ref(), summary.tip.seq);
         let fork = match !summary.local.forked && self.has_more_than(kept).await? {
             true => Some(self.keep_as_fork(cover, view.settings()).await?),
@@ -101,8 +104,8 @@ impl Replicator {
         let Summary { local, replication, covered, .. } = self.slot.summary();
         let was_handed_over =
             replication.is_going_to_sleep && covered.is_some_and(|it| it.given_up);
-        let (id, mut has_run_a_tool) =
-            (self.slot.id.clone(), replication.progress.checkpoint().is_none());
+        let id = self.slot.id.clone();
+        let mut has_run_a_tool = replication.progress.checkpoint().is_none();
         let search = move |db: &_| {
             let since = replication.progress.checkpoint().unwrap_or(Seq::MAX >> 1);
             tables::each_record(db, &id, since, |record| {
@@ -142,7 +145,8 @@ impl Replicator {
     }
 
     async fn has_more_than(&self, kept: Seq) -> Result<bool> {
-        let (id, mut found) = (self.slot.id.clone(), false);
+        let id = self.slot.id.clone();
+        let mut found = false;
         let search = move |db: &_| {
             tables::each_record(db, &id, kept, |record| found |= is_worth_keeping(&record.event))?;
             Ok(found)
@@ -168,9 +172,8 @@ impl Replicator {
         let begin = |chat: &mut Chat, now| {
             chat.fork(Settings { name: name.clone(), ..settings }, None, now);
             chat.warn(warning, now);
-            Ok::<(), Error>(())
         };
-        open.attempt(None, begin).await??;
+        open.apply(None, begin).await?;
         Ok(name)
     }
 }

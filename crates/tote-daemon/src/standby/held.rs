@@ -25,7 +25,8 @@ pub(super) fn find(here: &Here, chat: &ChatId) -> Result<(Arc<Slot>, Replica)> {
 }
 
 pub(super) async fn has_worked(slot: &Slot, since: Seq) -> Result<bool> {
-    let (id, mut found) = (slot.id.clone(), false);
+    let id = slot.id.clone();
+    let mut found = false;
     let search = move |db: &_| {
         tables::each_record(db, &id, since, |record| found |= is_work(&record.event))?;
         Ok(found)

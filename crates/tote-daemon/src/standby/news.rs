@@ -26,7 +26,9 @@ pub(super) async fn tell(
 ) {
     standbys.until_awake().await;
     let caller = Caller::new(&standbys.here, &standbys.links);
-    let (mut state, mut words, mut account) = (String::new(), String::new(), None);
+    let mut state = String::new();
+    let mut words = String::new();
+    let mut account = None;
     for _ in 0..NEWS_TRIES {
         if let Ok(found) = news_of(&caller, &chat.id).await {
             (state, words) = found;

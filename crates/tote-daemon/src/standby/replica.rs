@@ -38,7 +38,8 @@ impl Ends {
     }
 
     pub(crate) async fn open_folder(&self, step: protocol::OpenFolder) -> Result<()> {
-        let (here, stream) = (&self.caller.here, self.caller.streams.claim(step.stream).await?);
+        let here = &self.caller.here;
+        let stream = self.caller.streams.claim(step.stream).await?;
         refuse_if_forked(here, &step.terms.offer.chat)?;
         let Vetted { terms, folders, .. } = vet(here, from_an_owner(step.terms), None).await?;
         refuse_if_in_use(here, &terms.offer.chat, &folders.root)?;
@@ -48,7 +49,8 @@ impl Ends {
     }
 
     pub(crate) async fn join(&self, step: protocol::Join) -> Result<Welcome> {
-        let (here, copy) = (&self.caller.here, self.copies.get(&step.terms.transfer_id)?);
+        let here = &self.caller.here;
+        let copy = self.copies.get(&step.terms.transfer_id)?;
         let mut terms = from_an_owner(step.terms);
         terms.offer.bases = Some(Vec::new());
         terms.offer.lineage.clear();
@@ -101,7 +103,8 @@ impl Ends {
 
     pub(crate) async fn write(&self, step: protocol::WriteCheckpoint) -> Result<bool> {
         let protocol::WriteCheckpoint { transfer_id, chat, seq, owner_sleeps } = step;
-        let (here, copy) = (&self.caller.here, self.copies.get(&transfer_id)?);
+        let here = &self.caller.here;
+        let copy = self.copies.get(&transfer_id)?;
         let may_apply = async {
             let (_, replica) = find(here, &chat)?;
             refuse_if_in_use(here, &chat, &copy.root)?;

@@ -65,7 +65,8 @@ impl Standbys {
             return;
         }
         self.has_a_replicator.send_replace(true);
-        let (standbys, slot) = (self.clone(), slot.clone());
+        let standbys = self.clone();
+        let slot = slot.clone();
         tokio::spawn(async move {
             let check_again = Notify::new();
             Replicator { standbys: standbys.clone(), slot: slot.clone(), check_again }.run().await;

@@ -154,7 +154,8 @@ impl Member {
     /// A copy that is open and idle is closed when something else needs the folder.
     async fn claim_folder(&self) -> Result<Arc<Claim>> {
         let claim = self.replicas.folders.claim(&self.root, FolderUse::SendingCheckpoints).await?;
-        let (displaced, sender) = (claim.displaced(), Arc::downgrade(&self.sender));
+        let displaced = claim.displaced();
+        let sender = Arc::downgrade(&self.sender);
         tokio::spawn(async move {
             if displaced.await
                 && let Some(sender) = sender.upgrade()
@@ -173,7 +174,8 @@ impl Member {
     ) -> Result<(OpenCopy, Sent)> {
         let began = now();
         self.send_rules(&standby).await?;
-        let (here, root) = (self.slot.here.clone(), self.root.clone());
+        let here = self.slot.here.clone();
+        let root = self.root.clone();
         let (_, includes) = blocking(move || travelling(&here, &root, &[])).await?;
         let still_serves =
             |copy: &OpenCopy| !copy.far.link.control.is_closed() && copy.includes == includes;
@@ -182,7 +184,8 @@ impl Member {
             None => self.open(standby, claim).await?,
         };
         let mut open = self.slot.open().await?;
-        let (seq, settings) = (open.chat().last_seq(), open.chat().history().settings.clone());
+        let seq = open.chat().last_seq();
+        let settings = open.chat().history().settings.clone();
         let session = session_of(&self.slot.here, &mut open).await?;
         drop(open);
         let earlier = self.joined.take();

@@ -49,7 +49,8 @@ impl Replicator {
 
     /// Returns at the set-up's end. A person who has asked for it is told by their command.
     async fn set_up(&self, chosen: &ChosenStandby, is_asked_for: bool) -> Result<()> {
-        let (slot, here) = (&self.slot, &self.slot.here);
+        let slot = &self.slot;
+        let here = &self.slot.here;
         let root = root_of(slot.view()?.cwd.as_ref(), &here.user_home()).await?;
         let setup = match here.wanted_setup(&root).await {
             Ok(setup) => setup,

@@ -20,8 +20,11 @@ const NOTICE_AFTER: Duration = Duration::from_secs(5);
 
 impl Replicator {
     pub(super) async fn show_status(&self) -> Infallible {
-        let (slot, mut changes) = (&self.slot, self.slot.changes());
-        let (mut shown, mut told, mut alarming_since) = (None, None, None);
+        let slot = &self.slot;
+        let mut changes = self.slot.changes();
+        let mut shown = None;
+        let mut told = None;
+        let mut alarming_since = None;
         loop {
             changes.mark_unchanged();
             let Ok(view) = slot.view() else { return std::future::pending().await };

@@ -189,7 +189,8 @@ impl Covers {
 
     /// The caller holds the lock of the replica's log.
     async fn take_over(&self, chat: &ChatId, cover: &Cover) -> Result<CoverEnd> {
-        let (here, replicas) = (&self.here, &self.replicas);
+        let here = &self.here;
+        let replicas = &self.replicas;
         let owner = find(here, chat).ok().map(|(_, replica)| replica.owner);
         let held = hold_still(here, replicas, chat).await;
         let finished = decision::take_over(here, replicas, cover, held).await?;
@@ -229,7 +230,9 @@ async fn hold_still(here: &Arc<Here>, replicas: &Replicas, chat: &ChatId) -> Res
     let checkpoint = replica.checkpoint.ok_or(Unfit::Behind)?;
     let session = slot.open().await?.chat().history().resumable().cloned();
     blocking(move || {
-        let (here, records, mut unsaved) = (&slot.here, target.records(), Vec::new());
+        let here = &slot.here;
+        let records = target.records();
+        let mut unsaved = Vec::new();
         if !target.root.is_dir() {
             return Err(Code::Refused.error(format!("{} is gone", target.root.display())));
         }

@@ -24,7 +24,8 @@ impl Standbys {
     /// Takes up the covers that the last daemon left. An idle chat gets its replicator only once
     /// its log grows.
     pub(crate) fn resume(self: &Arc<Self>) {
-        let (standbys, mut grown) = (self.clone(), self.here.grown.subscribe());
+        let standbys = self.clone();
+        let mut grown = self.here.grown.subscribe();
         self.replicate_those_at_work();
         tokio::spawn(self.clone().watch_for_sleep());
         tokio::spawn(self.clone().watch_for_wakes());
@@ -67,7 +68,9 @@ impl Standbys {
             let took = uptime().since(began);
             // The other ends have given up by now, which would take this one a while to find out.
             if took > tote_link::SILENCE {
-                self.links.all().iter().for_each(|link| link.hang_up("this machine has slept"));
+                for link in self.links.all() {
+                    link.hang_up("this machine has slept");
+                }
             }
             if took > SLEPT {
                 self.wakes.send_replace(());

@@ -130,7 +130,8 @@ impl Store {
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T> {
-        let (idle, failure) = (lock(&self.readers).pop(), |cause| failure(&self.path, cause));
+        let idle = lock(&self.readers).pop();
+        let failure = |cause| failure(&self.path, cause);
         let db = idle.map_or_else(|| connect(&self.path), Ok).map_err(failure)?;
         let result = query(&db).map_err(failure);
         let mut readers = lock(&self.readers);
@@ -193,7 +194,9 @@ fn write_batches(mut db: Connection, path: &Path, waiting: &mpsc::Receiver<Job>)
             }
             Err(cause) => vec![Err(failure(path, cause)); replies.len()],
         };
-        replies.into_iter().zip(outcomes).for_each(|(reply, outcome)| drop(reply.send(outcome)));
+        for (reply, outcome) in replies.into_iter().zip(outcomes) {
+            let _ = reply.send(outcome);
+        }
     }
 }
 

@@ -13,8 +13,9 @@ const MAX_HITS: u32 = 100;
 /// Indexes the chat's next page of records. A reply that is still streaming is cut where it stands.
 pub(crate) fn index_more(db: &Connection, chat: &ChatId) -> Result<()> {
     let after = SEARCHED.get(db, chat)?.unwrap_or(0);
-    let (lines, mut messages, mut replying) =
-        (tables::page(db, chat, after, BATCH_BYTES)?, Vec::<(Seq, String)>::new(), false);
+    let lines = tables::page(db, chat, after, BATCH_BYTES)?;
+    let mut messages = Vec::<(Seq, String)>::new();
+    let mut replying = false;
     for Record { seq, event, .. } in lines.iter().filter_map(|line| Record::parse(line).ok()) {
         let text = match event {
             Event::Update { update } => {

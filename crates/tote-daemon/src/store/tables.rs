@@ -61,7 +61,8 @@ impl<T: Serialize + DeserializeOwned> Table<T> {
     fn rows(&self, db: &Connection) -> Result<Vec<(String, Option<T>)>> {
         let mut query = db.prepare(&format!("SELECT id, value FROM {}", self.0))?;
         let read = |row: &rusqlite::Row| {
-            let (id, value) = (row.get(0)?, serde_json::from_slice(row.get_ref(1)?.as_bytes()?));
+            let id = row.get(0)?;
+            let value = serde_json::from_slice(row.get_ref(1)?.as_bytes()?);
             let complain = |cause: &_| {
                 tracing::error!("the row {id} of the store's {} is damaged: {cause}", self.0)
             };
@@ -162,7 +163,8 @@ pub(crate) fn page(
         i64::try_from(after).unwrap_or(i64::MAX),
         PAGE_RECORDS
     ])?;
-    let (mut lines, mut total) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut total = 0;
     while total < bytes
         && let Some(row) = rows.next()?
     {

@@ -152,7 +152,9 @@ impl Partner {
         mode: Mode,
         synced: &mut Synced,
     ) -> Result<()> {
-        let (mut pulls, mut pushes, mid_tool) = (true, true, mode == Mode::Unattended);
+        let mut pulls = true;
+        let mut pushes = true;
+        let mid_tool = mode == Mode::Unattended;
         if request.wait && self.last != Last::Unfinished && !self.far_has_moved(view) {
             let limit = if mid_tool { UNATTENDED_WAIT } else { Duration::MAX };
             let change = tokio::time::timeout(limit, self.await_change(mid_tool)).await;
@@ -235,7 +237,8 @@ impl Partner {
         will_push: bool,
         mid_tool: bool,
     ) -> Result<Review> {
-        let (far, id) = (self.far.link.clone(), self.far.id.clone());
+        let far = self.far.link.clone();
+        let id = self.far.id.clone();
         let step = protocol::SyncOffer {
             transfer_id: id.clone(),
             chat: self.chat.clone(),
@@ -296,7 +299,8 @@ impl Partner {
     }
 
     async fn push(&self, syncs: &Syncs, request: &api::SyncFolder) -> Result<Edits> {
-        let (here, far) = (&syncs.caller.here, &self.far.link);
+        let here = &syncs.caller.here;
+        let far = &self.far.link;
         let (sender, far_offer) = self.ours.as_ref().ok_or(Refusal::StaleTransfer)?;
         let mut sending = sender.begin(&syncs.replicas, request.include.clone()).await?;
         let past = sending.past().await?;

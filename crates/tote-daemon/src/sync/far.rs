@@ -78,7 +78,8 @@ impl Ends {
     }
 
     pub(crate) async fn offer(&self, step: protocol::SyncOffer) -> Result<Offer> {
-        let (here, id) = (&self.caller.here, &step.transfer_id);
+        let here = &self.caller.here;
+        let id = &step.transfer_id;
         let (slot, root) = match step.mid_tool {
             true => at_rest_or_mid_tool(here, &step.chat, Duration::ZERO).await?,
             false => at_rest(here, &step.chat, BRIEF_WAIT).await?,
@@ -109,14 +110,16 @@ impl Ends {
     }
 
     pub(crate) async fn write(&self, step: protocol::SyncWrite) -> Result<Edits> {
-        let (here, stream) = (&self.caller.here, self.caller.streams.claim(step.stream).await?);
+        let here = &self.caller.here;
+        let stream = self.caller.streams.claim(step.stream).await?;
         let terms = Terms { fetch: None, for_standby: false, ..step.terms };
         let (slot, root) = at_rest(here, &terms.offer.chat, BRIEF_WAIT).await?;
         // The agent has gone to another worktree since the offer.
         if slot.view()?.cwd != terms.offer.settings.cwd {
             return Err(Refusal::StaleTransfer.into());
         }
-        let (machine, folder) = (here.clone(), root.clone());
+        let machine = here.clone();
+        let folder = root.clone();
         blocking(move || travelling(&machine, &folder, &[])).await?;
         let folders = Folders::in_root(root, &terms.offer)?;
         let copy = FolderCopy::open(here, &self.replicas, terms, folders, stream).await?;

@@ -85,7 +85,8 @@ impl SyncSender {
     }
 
     async fn folder(&self, include: Vec<String>) -> Result<Folder> {
-        let (here, root) = (self.here.clone(), self.root.clone());
+        let here = self.here.clone();
+        let root = self.root.clone();
         let (records, includes) = blocking(move || travelling(&here, &root, &include)).await?;
         Ok(Folder { draft: random_id(), records, includes })
     }
@@ -94,7 +95,8 @@ impl SyncSender {
 impl Sending {
     /// While the receiver looks at its own folder. If it fails, the round can say why.
     pub(super) fn scan_ahead(&self) {
-        let (tracker, folder) = (self.tracker.clone(), self.folder.clone());
+        let tracker = self.tracker.clone();
+        let folder = self.folder.clone();
         tokio::spawn(async move { tracker.look_ahead(folder).await });
     }
 

@@ -88,7 +88,8 @@ pub fn branch_of(root: &Path) -> Option<String> {
 impl Baseline {
     /// `store` keeps the versions of files that the repository does not have.
     pub fn take(root: &Path, store: &Path) -> Result<Baseline> {
-        let (at, mut scratch) = (SystemTime::now(), Scratch::new(root, store)?);
+        let at = SystemTime::now();
+        let mut scratch = Scratch::new(root, store)?;
         scratch.objects = store.join("objects");
         let Written { tree, nested, too_large } = scratch.write_tree()?;
         let too_large = too_large.into_iter().map(|(path, _)| path).collect();
@@ -235,7 +236,8 @@ impl Scratch {
     fn new(root: &Path, store: &Path) -> Result<Scratch> {
         fs::create_dir_all(store.join("objects")).at(store)?;
         let temporary = tempfile::tempdir_in(store).at(store)?;
-        let (dir, mut borrowed) = (temporary.path(), vec![store.join("objects")]);
+        let dir = temporary.path();
+        let mut borrowed = vec![store.join("objects")];
         fs::create_dir_all(dir.join("objects")).at(dir)?;
         let repo = match Repo::at(root) {
             Some(repo) => {
@@ -318,7 +320,9 @@ impl Scratch {
             &["ls-files", "-z", "--modified", "--others", "--exclude-standard", "--deduplicate"],
             b"",
         )?;
-        let (mut taken, mut too_large, mut total) = (Vec::new(), Vec::new(), 0);
+        let mut taken = Vec::new();
+        let mut too_large = Vec::new();
+        let mut total = 0;
         // A name that ends in a slash is a nested repository.
         let is_ours = |name: &&[u8]| {
             !name.is_empty()
@@ -360,7 +364,8 @@ impl Scratch {
             &["diff-tree", "-r", "-z", "--no-renames", "--raw", "--numstat", old, new],
             b"",
         )?;
-        let (mut fields, mut files) = (listing.split_str("\0").peekable(), Vec::new());
+        let mut fields = listing.split_str("\0").peekable();
+        let mut files = Vec::new();
         while let Some(entry) = fields.next_if(|field| field.starts_with(b":")) {
             let change = match entry.last() {
                 Some(b'A') => "added",

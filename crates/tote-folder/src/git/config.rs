@@ -29,7 +29,8 @@ impl Config {
     }
 
     fn parse(listing: &[u8]) -> Config {
-        let (mut fields, mut settings) = (listing.split_str("\0"), Vec::new());
+        let mut fields = listing.split_str("\0");
+        let mut settings = Vec::new();
         while let (Some(scope), Some(entry)) = (fields.next(), fields.next()) {
             let (key, value) = entry.split_once_str("\n").unwrap_or((entry, b"true"));
             // Those on the command line are our own.

@@ -170,7 +170,8 @@ fn from_the_top(folder: &RelPath, line: &[u8]) -> BString {
 /// git folds only ASCII letters.
 fn in_any_case(pattern: &[u8]) -> BString {
     let other_case = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
-    let (mut folded, mut rest) = (BString::default(), pattern);
+    let mut folded = BString::default();
+    let mut rest = pattern;
     loop {
         rest = match rest {
             [] => return folded,

@@ -59,7 +59,8 @@ impl Repo {
     /// Makes this a linked worktree of `main`, and puts its own git directory into `keep`. Returns
     /// false, with nothing changed, if `main` could not hold all that this one has.
     pub(crate) fn link_to(&self, main: &Repo, keep: &Path) -> Result<bool> {
-        let (mut ours, theirs) = (self.state_and_index()?, main.state()?);
+        let mut ours = self.state_and_index()?;
+        let theirs = main.state()?;
         // git adds a worktree only at some commit, though its branch may have none yet.
         let mut refs = ours.iter().filter(|(key, _)| **key == GitKey::head() || key.is_branch());
         let commit = refs.find_map(|(_, value)| value.text().filter(|_| !value.is_symbolic()));

@@ -45,7 +45,8 @@ impl Repo {
     /// For changes that have yet to be made.
     pub(crate) fn losses(&self, changes: &[GitChange]) -> Result<Losses> {
         let mut losses = Losses { blobs: self.uncommitted_blobs(changes)?, ..Losses::default() };
-        let (mut dropped, mut deleted_branches) = (Vec::new(), Vec::new());
+        let mut dropped = Vec::new();
+        let mut deleted_branches = Vec::new();
         for GitChange { key, old, new } in changes {
             let [old, new] = [old, new].map(|value| held_by(key, value.as_ref()));
             match (key, &old[..], &new[..]) {

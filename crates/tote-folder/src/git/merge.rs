@@ -40,7 +40,8 @@ impl Repo {
         message: &str,
     ) -> Result<String> {
         let args = ["commit-tree", "-p", ours, "-p", theirs, "-m", message, &merge.tree];
-        let (mut command, config) = (self.command(&args), Config::of(self)?);
+        let mut command = self.command(&args);
+        let config = Config::of(self)?;
         for (key, part, fallback) in [("user.name", "NAME", "tote"), ("user.email", "EMAIL", "")] {
             let value = config.get(key).unwrap_or(fallback.into());
             command

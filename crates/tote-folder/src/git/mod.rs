@@ -122,7 +122,8 @@ impl Repo {
     }
 
     pub(crate) fn is_ancestor(&self, older: &[u8], newer: &[u8]) -> Result<bool> {
-        let (older, newer) = (older.to_str_lossy(), newer.to_str_lossy());
+        let older = older.to_str_lossy();
+        let newer = newer.to_str_lossy();
         Ok(self
             .ask(&["merge-base", "--is-ancestor", "--end-of-options", &older, &newer])?
             .is_some())

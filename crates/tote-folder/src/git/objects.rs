@@ -87,7 +87,8 @@ impl Repo {
     pub(crate) fn texts(&self, names: &[String]) -> Result<Vec<Vec<u8>>> {
         let args = ["cat-file", "--batch"];
         let output = self.output(self.command(&args), &args, names.join("\n").as_bytes())?.stdout;
-        let (mut texts, mut rest) = (Vec::new(), &output[..]);
+        let mut texts = Vec::new();
+        let mut rest = &output[..];
         while let Some((header, after)) = rest.split_once_str("\n") {
             let size =
                 header.rsplit_str(" ").next().and_then(|size| size.to_str().ok()?.parse().ok());
@@ -158,7 +159,8 @@ impl Repo {
         packing: Packing,
         read: impl FnOnce(&mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        let (ends, tips) = (self.present(&held.ends)?, self.present(&held.tips)?);
+        let ends = self.present(&held.ends)?;
+        let tips = self.present(&held.tips)?;
         // git leaves out a held commit's files only where it sends a child of that commit.
         let trees = if packing.thin && wanted.len() > MANY_OBJECTS {
             self.trees_of(&tips)?

@@ -37,7 +37,8 @@ impl Repo {
     }
 
     pub(crate) fn state_with(&self, config: &Config) -> Result<State> {
-        let (mut state, dirs) = (State::new(), self.dirs()?);
+        let mut state = State::new();
+        let dirs = self.dirs()?;
         Repo::read_config(config, &mut state);
         self.read_refs(&mut state)?;
         state.extend(self.read_operation(&dirs)?.map(|operation| (GitKey::Operation, operation)));
@@ -121,7 +122,8 @@ impl Repo {
         } else {
             BTreeSet::new()
         };
-        let (mut index, mut stages) = (Vec::new(), Vec::new());
+        let mut index = Vec::new();
+        let mut stages = Vec::new();
         let mut entries = records(&output).map(|it| index_entry(it).ok_or(it)).peekable();
         while let Some(entry) = entries.next() {
             let (path, entry) = entry.map_err(|record| self.failure(&["ls-files"], record))?;

@@ -17,8 +17,8 @@ impl Remote {
     /// Where `git push` in `folder` would go, or else the repository's first remote.
     pub fn of(folder: &Path) -> Option<Remote> {
         let repo = folder.ancestors().find_map(Repo::at)?;
-        let (config, branch) =
-            (Config::of(&repo).ok()?, branch_of(&repo.work_tree).unwrap_or_default());
+        let config = Config::of(&repo).ok()?;
+        let branch = branch_of(&repo.work_tree).unwrap_or_default();
         let chosen = [
             format!("branch.{branch}.pushremote"),
             "remote.pushdefault".into(),

@@ -33,7 +33,8 @@ pub(super) const OPERATION_FILES: [&str; 19] = [
 pub(super) const LINE_END_KEYS: [&str; 2] = ["core.autocrlf", "core.eol"];
 
 pub(super) fn config_travels(key: &str, value: &[u8]) -> bool {
-    let (section, name) = (key.split('.').next(), key.rsplit('.').next());
+    let section = key.split('.').next();
+    let name = key.rsplit('.').next();
     let listed = matches!(
         (section.unwrap_or_default(), name.unwrap_or_default()),
         ("core", "autocrlf" | "eol" | "sparsecheckout" | "sparsecheckoutcone")

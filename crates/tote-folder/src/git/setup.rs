@@ -68,7 +68,8 @@ struct Filter {
 
 impl Setup {
     pub(crate) fn of_all(root: &Path, scan: &Scan) -> Result<Vec<Setup>> {
-        let (snapshot, real_root) = (&scan.snapshot, root.canonicalize().at(root)?);
+        let snapshot = &scan.snapshot;
+        let real_root = root.canonicalize().at(root)?;
         let mut repos = Vec::new();
         for at in repos_in(snapshot).into_iter().filter(|at| !scan.withholds(at)) {
             let Some(repo) = Repo::at(&at.under(root)) else { continue };
@@ -152,7 +153,9 @@ impl Setup {
             let config = repo.map_or_else(Config::of_the_user, Config::of)?;
             let works = has_command(&config, name) || (name == LFS && has_lfs());
             if !works {
-                let (name, paths, place) = (name.clone(), paths.clone(), place.to_owned());
+                let name = name.clone();
+                let paths = paths.clone();
+                let place = place.to_owned();
                 return Err(Error::NoFilter { name, paths, place });
             }
         }

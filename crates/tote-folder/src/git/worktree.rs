@@ -54,7 +54,8 @@ pub fn remove_worktree(root: &Path) -> Result<PathBuf> {
     }
     let common = repo.dirs()?.common.canonicalize().map_err(|_| unique("lost its repository"))?;
     let main = Repo::bare(&common);
-    let (args, mut command) = (["worktree", "remove"], super::git(&common));
+    let args = ["worktree", "remove"];
+    let mut command = super::git(&common);
     let done = command.args(args).arg("--").arg(root).output();
     match done.map_err(|cause| main.failure(&args, &cannot_run(&cause)))? {
         done if done.status.success() => Ok(common),

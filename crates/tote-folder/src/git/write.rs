@@ -72,7 +72,8 @@ impl Repo {
     fn write_stashes(&self, stashes: &[BString]) -> Result<()> {
         self.run(&["update-ref", "-d", "refs/stash"])?;
         for (id, message) in stashes.iter().filter_map(|line| line.split_once_str(" ")) {
-            let (id, message) = (id.to_str_lossy(), message.to_str_lossy());
+            let id = id.to_str_lossy();
+            let message = message.to_str_lossy();
             self.run(&["update-ref", "--create-reflog", "-m", &message, "refs/stash", &id])?;
         }
         Ok(())
@@ -80,7 +81,9 @@ impl Repo {
 
     fn write_refs(&self, changes: &[GitChange]) -> Result<()> {
         // Deletions go first, or `topic` could not give way to `topic/one`.
-        let (mut deletions, mut updates, mut pointers) = (Vec::new(), Vec::new(), Vec::new());
+        let mut deletions = Vec::new();
+        let mut updates = Vec::new();
+        let mut pointers = Vec::new();
         let mut detached = None;
         for GitChange { key, old, new } in changes {
             let GitKey::Ref(name) = key else { continue };
@@ -114,7 +117,8 @@ impl Repo {
     }
 
     fn write_index(&self, changes: &[GitChange]) -> Result<()> {
-        let (mut removals, mut entries) = (Vec::new(), Vec::new());
+        let mut removals = Vec::new();
+        let mut entries = Vec::new();
         let mut flagged: [Vec<u8>; 3] = Default::default();
         let line = |out: &mut Vec<u8>, head: String, path: &RelPath| {
             out.extend([head.as_bytes(), path.as_bytes(), b"\0"].concat());

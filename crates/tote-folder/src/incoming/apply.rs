@@ -72,8 +72,8 @@ impl Incoming {
         progress: &dyn Fn(Progress),
     ) -> Result<(Review, Journal)> {
         let root = self.records.root.clone();
-        let (losses, had_conflicts) =
-            (std::mem::take(&mut plan.losses), !plan.conflicts.is_empty());
+        let losses = std::mem::take(&mut plan.losses);
+        let had_conflicts = !plan.conflicts.is_empty();
         self.protect_ignored_files(&plan)?;
         if plan.overrules_an_accident {
             self.records.mark_as_meant()?;
@@ -174,8 +174,8 @@ impl Incoming {
             else {
                 continue;
             };
-            let (staged, path) =
-                (self.object_store(at, &format.to_str_lossy())?, at.under(root).join(".git"));
+            let staged = self.object_store(at, &format.to_str_lossy())?;
+            let path = at.under(root).join(".git");
             fs::rename(&staged.dot_git, Journal::slot(&keep, "new", swaps.len(), &path))
                 .at(&path)?;
             swaps.push(Swap::of(at.join(b".git").to_string(), &path, None, Some(Value::Dir)));

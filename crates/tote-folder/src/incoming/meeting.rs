@@ -105,7 +105,8 @@ impl Meeting {
         placement: &Placement,
         resolution: Resolution,
     ) -> Result<Meeting> {
-        let (root, mut base) = (&records.root, records.load(id)?);
+        let root = &records.root;
+        let mut base = records.load(id)?;
         let since =
             if placement.is_replica { records.intact_until(id)? } else { records.time_of(id) };
         let taken_back = records.to_take_back(id)?;

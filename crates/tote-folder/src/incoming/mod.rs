@@ -216,7 +216,8 @@ impl Incoming {
 
     /// The repository here whose settings will apply to the one that `setup` describes.
     fn repo_for(&self, setup: &Setup) -> Option<Repo> {
-        let (root, main) = (self.root(), self.placement.worktree_of.as_ref());
+        let root = self.root();
+        let main = self.placement.worktree_of.as_ref();
         let outside = main.filter(|_| self.mirror.is_some() && setup.at.is_root());
         let own = || repo_in(root, &setup.at).or_else(|| repo_in(root, setup.linked_to.as_ref()?));
         outside.and_then(|main| Repo::at(main)).or_else(own)
@@ -235,12 +236,13 @@ impl Incoming {
     }
 
     fn end_round(&mut self) -> Result<()> {
-        let (sent, from_git) =
-            (std::mem::take(&mut self.delta), std::mem::take(&mut self.from_git));
+        let sent = std::mem::take(&mut self.delta);
+        let from_git = std::mem::take(&mut self.from_git);
         self.staging.await_objects()?;
         let mut delta = self.build_from_git(&from_git, &sent)?;
         delta.extend(sent);
-        let (stage, written) = (self.stage.clone(), std::mem::take(&mut self.staging.unsynced));
+        let stage = self.stage.clone();
+        let written = std::mem::take(&mut self.staging.unsynced);
         // The disk and git each have about as much to do for a large round.
         std::thread::scope(|scope| {
             let syncing = scope.spawn(|| disk::sync(&stage, &written));
@@ -346,7 +348,8 @@ impl Drop for Incoming {
 
 /// The repository at `at`, unless a symlink leads there.
 fn repo_in(root: &Path, at: &RelPath) -> Option<Repo> {
-    let (work_tree, real_root) = (at.under(root), root.canonicalize().ok()?);
+    let work_tree = at.under(root);
+    let real_root = root.canonicalize().ok()?;
     Repo::at(&work_tree)
         .filter(|_| work_tree.canonicalize().is_ok_and(|real| real == at.under(&real_root)))
 }

@@ -37,7 +37,8 @@ impl Records {
     /// What is no longer as the newest snapshot has it.
     pub fn altered(&self) -> Result<Vec<String>> {
         let Some(id) = self.base_ids().into_iter().next() else { return Ok(Vec::new()) };
-        let (since, base) = (self.intact_until(&id)?, self.load(&id)?);
+        let since = self.intact_until(&id)?;
+        let base = self.load(&id)?;
         let meanwhile = Meanwhile::read(&self.root, &base, since, Resolution::Stop)?.without(
             &self.note()?,
             &self.root,
@@ -55,7 +56,8 @@ impl Incoming {
         if !self.placement.is_replica || self.kinship != Kinship::CommonBase {
             return Ok(true);
         }
-        let (root, since) = (self.root(), self.records.newest_intact_until()?);
+        let root = self.root();
+        let since = self.records.newest_intact_until()?;
         let meanwhile = Meanwhile::read(root, &self.base, since, Resolution::Stop)?;
         let altered = meanwhile.without(&self.records.note()?, root, &self.base, true).altered();
         if altered.is_empty() {
@@ -82,8 +84,10 @@ mod tests {
 
     #[test]
     fn an_edit_is_found_though_a_later_checkpoint_was_applied_without_a_look() {
-        let (folder, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let (records, file) = (Records::new(state.path(), folder.path()), folder.path().join("a"));
+        let folder = tempfile::tempdir().unwrap();
+        let state = tempfile::tempdir().unwrap();
+        let records = Records::new(state.path(), folder.path());
+        let file = folder.path().join("a");
         fs::write(&file, "ours").unwrap();
         let value = disk::value_at(&file).unwrap().unwrap();
         let snapshot = Snapshot::from_iter([(Key::File(RelPath::default().join(b"a")), value)]);

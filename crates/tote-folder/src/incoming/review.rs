@@ -115,7 +115,8 @@ impl Incoming {
     /// A lock on the repository's index that is more than a passing command's.
     fn lasting_lock(&self, at: &RelPath) -> Result<Option<PathBuf>> {
         let Some(repo) = repo_in(self.root(), at) else { return Ok(None) };
-        let (lock, began) = (repo.dirs()?.own.join("index.lock"), Instant::now());
+        let lock = repo.dirs()?.own.join("index.lock");
+        let began = Instant::now();
         while let Some(meta) = disk::stat(&lock)? {
             let age = meta.modified().at(&lock)?.elapsed().unwrap_or_default();
             if age.max(began.elapsed()) > LOCK_WAIT {

@@ -12,7 +12,8 @@ use crate::snapshot::{GitKey, RelPath};
 impl Incoming {
     /// Returns a warning for each worktree that stays apart from its repository.
     pub(super) fn link_worktrees(&mut self, journal: &Journal) -> Result<Vec<String>> {
-        let (root, scratch) = (&self.records.root, journal.keep.join("linking"));
+        let root = &self.records.root;
+        let scratch = journal.keep.join("linking");
         let was_made = |at: &RelPath| {
             journal.git.iter().any(|(repo, changes)| {
                 repo == at && changes.iter().any(|change| change.key == GitKey::Format)

@@ -269,7 +269,8 @@ impl Records {
     /// What can be restored, from the newest back.
     pub fn restorable(&self) -> Result<Vec<Restorable>> {
         let _alone = self.lock(LOCK)?;
-        let (mut all, mut undone) = (Vec::new(), BTreeSet::new());
+        let mut all = Vec::new();
+        let mut undone = BTreeSet::new();
         for filed in self.filed_steps() {
             let Filed { number, dir, step } = filed?;
             undone

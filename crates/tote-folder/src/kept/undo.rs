@@ -147,7 +147,8 @@ impl Records {
 
 impl<'a> Reverser<'a> {
     fn new(records: &'a Records, filed: &'a Filed) -> Result<Reverser<'a>> {
-        let (id, root) = (format!("undo-{}", unique_word()), &records.root);
+        let id = format!("undo-{}", unique_word());
+        let root = &records.root;
         let moves_the_root = filed.step.swaps.iter().any(|swap| swap.path() == root);
         let stage = match root.parent().filter(|_| moves_the_root) {
             Some(parent) => records.stage_beside(parent)?,
@@ -172,7 +173,8 @@ impl<'a> Reverser<'a> {
     }
 
     fn plan_files(&mut self, only: Option<&RelPath>) -> Result<()> {
-        let (root, step) = (&self.records.root, &self.filed.step);
+        let root = &self.records.root;
+        let step = &self.filed.step;
         let is_wanted = |swap: &Swap| {
             only.is_none_or(|only| swap.old.is_some() && swap.path().starts_with(only.under(root)))
         };
@@ -195,7 +197,8 @@ impl<'a> Reverser<'a> {
 
     /// `copy` has what gave way in the swap, if that is still to be had.
     fn plan_swap(&mut self, swap: &Swap, copy: &Path) -> Result<()> {
-        let (root, path) = (&self.records.root, swap.path());
+        let root = &self.records.root;
+        let path = swap.path();
         let goes_with_its_folder = path.ancestors().any(|one| self.leaving.contains(one));
         let now = match goes_with_its_folder || disk::obstacle_between(root, path)?.is_some() {
             true => None,

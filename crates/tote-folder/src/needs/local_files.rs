@@ -83,10 +83,12 @@ fn ignored_files(root: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<Path
 /// A script that was written for worktrees copies `.env` from the main checkout, and `cp` refuses
 /// to copy a file onto itself. This makes a folder that can pass for that checkout.
 pub fn stand_in_for_main_checkout(records: &Records) -> Result<PathBuf> {
-    let (root, stand_in) = (&records.root, records.dir.join("main-checkout"));
+    let root = &records.root;
+    let stand_in = records.dir.join("main-checkout");
     fs::create_dir_all(&stand_in).at(&stand_in)?;
     for entry in fs::read_dir(root).at(root)?.flatten() {
-        let (path, twin) = (entry.path(), stand_in.join(entry.file_name()));
+        let path = entry.path();
+        let twin = stand_in.join(entry.file_name());
         // The script may have linked the file to its twin.
         if path.read_link().is_ok_and(|target| target == twin) {
             continue;

@@ -51,7 +51,8 @@ impl Records {
     /// Differs once a set-up has to run again: for other lockfiles, or in a folder that was made
     /// anew.
     pub fn setup_fingerprint(&self) -> Result<String> {
-        let (mut hasher, yielding) = (blake3::Hasher::new(), self.note::<Yielding>()?);
+        let mut hasher = blake3::Hasher::new();
+        let yielding = self.note::<Yielding>()?;
         hasher.update(self.bases().unwrap_or_default().as_os_str().as_encoded_bytes());
         for file in lockfiles::all_in(&self.root) {
             let Some(path) = RelPath::from_root(&self.root, &file) else { continue };

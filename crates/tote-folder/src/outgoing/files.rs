@@ -43,7 +43,8 @@ impl Outgoing {
             let scan = self.last.as_ref().filter(|scan| !scan.withholds(main));
             scan.is_some_and(|scan| scan.snapshot.contains_key(&Key::File(main.clone())))
         };
-        let (mut captures, mut captured) = (Captures::default(), HashMap::new());
+        let mut captures = Captures::default();
+        let mut captured = HashMap::new();
         for main in BTreeSet::from_iter(candidates.filter(travels)) {
             let place = self.scanner.on_disk(&main);
             if !database::is_at(&place) {
@@ -86,7 +87,8 @@ impl Outgoing {
             if let (Key::File(path), Some(Value::File { hash, size, mode })) = (&*key, &*value)
                 && !held.contains(hash)
             {
-                let (mode, blob) = (*mode, in_pack.get(path).map(String::as_str));
+                let mode = *mode;
+                let blob = in_pack.get(path).map(String::as_str);
                 let copy = captures.copies.get(path).cloned();
                 let place = copy.unwrap_or_else(|| self.scanner.on_disk(path));
                 let Some(Content { hash, size, is_blob }) =
@@ -124,7 +126,8 @@ impl Outgoing {
         if size < LARGE_BYTES {
             let mut bytes = Vec::with_capacity(size as usize);
             file.take(size).read_to_end(&mut bytes).at(&path)?;
-            let (hash, size) = (blake3::hash(&bytes), bytes.len() as u64);
+            let hash = blake3::hash(&bytes);
+            let size = bytes.len() as u64;
             self.old_place.look_in(name, &bytes);
             let is_blob = check.is_some_and(|mut check| {
                 check.update(&bytes);

@@ -267,7 +267,8 @@ impl Outgoing {
 
     /// Sends what has changed since the last round.
     pub fn round(&mut self, sink: Sink) -> Result<Round> {
-        let (identity, is_first) = (self.records.bases(), self.draft.is_none());
+        let identity = self.records.bases();
+        let is_first = self.draft.is_none();
         let (mut delta, mut round) = self.look()?;
         let captures = self.capture_databases(&mut delta)?;
         round.bytes = self.bytes_of(&delta);

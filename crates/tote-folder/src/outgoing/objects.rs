@@ -32,8 +32,8 @@ impl Outgoing {
         }
         for (at, (tips, blobs, deepened)) in named {
             let Some(repo) = Repo::at(&at.under(&self.records.root)) else { continue };
-            let (mut tips, held) =
-                (repo.present(&tips)?, self.histories.entry(at.clone()).or_default());
+            let mut tips = repo.present(&tips)?;
+            let held = self.histories.entry(at.clone()).or_default();
             if deepened {
                 tips.extend(repo.parents(&held.ends)?);
             }

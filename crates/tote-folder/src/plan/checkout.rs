@@ -71,7 +71,8 @@ impl Checkout {
 
 impl Planner<'_> {
     pub(super) fn choose_checkout(&mut self, at: &RelPath, changes: &mut Changes) -> Result<()> {
-        let (base, theirs) = (self.sides.base, self.sides.theirs);
+        let base = self.sides.base;
+        let theirs = self.sides.theirs;
         if [base, theirs].iter().any(|side| !side.contains_key(&GitKey::Format.of(at))) {
             return Ok(());
         }
@@ -81,7 +82,8 @@ impl Planner<'_> {
             return if restorable { self.follow(at, None, changes) } else { Ok(()) };
         };
         let state = repo.state()?;
-        let (was, chats) = (Checkout::of(base, at), Checkout::of(theirs, at));
+        let was = Checkout::of(base, at);
+        let chats = Checkout::of(theirs, at);
         let ours = Checkout::read(|key| state.get(key));
         // Whether one side has moved the branch that the other stands on.
         let we_moved_theirs = chats.branch().is_some_and(|branch| {

@@ -31,7 +31,8 @@ impl Planner<'_> {
             let mut parts = keys.iter().zip(&on_disk);
             parts.all(|(key, ours)| unless_empty(side.get(key)) == unless_empty(ours.as_ref()))
         };
-        let (is_untouched, is_theirs) = (is_as_in(&self.base), is_as_in(self.sides.theirs));
+        let is_untouched = is_as_in(&self.base);
+        let is_theirs = is_as_in(self.sides.theirs);
         let theirs = keys.clone().map(|key| self.sides.theirs.get(&key).cloned());
         for key in keys.iter().chain([&Key::File(database::shared_memory(main))]) {
             changes.remove(key);

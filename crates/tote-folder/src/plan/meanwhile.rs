@@ -49,7 +49,8 @@ impl Meanwhile {
                 continue;
             };
             let state = repo.state()?;
-            let (was, now) = (Checkout::of(base, &at), Checkout::read(|key| state.get(key)));
+            let was = Checkout::of(base, &at);
+            let now = Checkout::read(|key| state.get(key));
             let parts = [GitKey::head()].into_iter().chain(now.branch());
             let moved = parts.filter(|key| state.get(key) != base.get(&key.of(&at)));
             meanwhile.changed.extend(moved.map(|key| key.of(&at)));
@@ -86,7 +87,9 @@ impl Meanwhile {
         base: &Snapshot,
         [was, now]: [&Checkout; 2],
     ) -> Result<Delta> {
-        let (index, staged, unstaged) = (repo.index()?, repo.staged()?, repo.unstaged()?);
+        let index = repo.index()?;
+        let staged = repo.staged()?;
+        let unstaged = repo.unstaged()?;
         let since = was.commit.as_ref().and_then(Value::text).filter(|_| now.operation.is_none());
         let in_commits = since.and_then(|commit| repo.committed_since(commit).ok());
         // Such a change goes along with a switch.
@@ -99,7 +102,8 @@ impl Meanwhile {
         });
         let mut work = Delta::new();
         for path in BTreeSet::from_iter(index.keys().chain(was_tracked)) {
-            let (key, entry) = (GitKey::Index(path.clone()).of(at), index.get(path));
+            let key = GitKey::Index(path.clone()).of(at);
+            let entry = index.get(path);
             let file_key = Key::File(at.join(path.as_bytes()));
             let committed = entry.filter(|_| !staged.contains(path));
             let clean =

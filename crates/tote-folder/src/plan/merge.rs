@@ -64,10 +64,12 @@ impl Planner<'_> {
 
     fn diverged_branches(&mut self, at: &RelPath, changes: &Changes) -> Result<Vec<Diverged>> {
         let Some(repo) = self.find_repo(at)? else { return Ok(Vec::new()) };
-        let (state, chats) = (repo.state()?, Checkout::of(self.sides.theirs, at));
+        let state = repo.state()?;
+        let chats = Checkout::of(self.sides.theirs, at);
         let mut diverged = Vec::new();
         for (branch, ours) in state.iter().filter(|(key, _)| key.is_branch()) {
-            let (key, is_checked_out) = (branch.of(at), chats.branch().as_ref() == Some(branch));
+            let key = branch.of(at);
+            let is_checked_out = chats.branch().as_ref() == Some(branch);
             if let (Some(our_tip), Some(Some(Value::Text(their_tip)))) =
                 (ours.text(), changes.get(&key))
                 && self.sides.base.get(&key) != Some(ours)
@@ -148,12 +150,14 @@ impl Planner<'_> {
         };
         let paths = trees.ours.keys().chain(trees.theirs.keys()).chain(trees.merged.keys());
         for path in BTreeSet::from_iter(paths.chain(merge.conflicts.keys())) {
-            let (merged, conflict) = (trees.merged.get(path), merge.conflicts.get(path));
+            let merged = trees.merged.get(path);
+            let conflict = merge.conflicts.get(path);
             let is_as_both = [&trees.ours, &trees.theirs].iter().all(|one| one.get(path) == merged);
             if is_as_both && conflict.is_none() {
                 continue;
             }
-            let (key, our_entry) = (GitKey::Index(path.clone()).of(at), trees.our_index.get(path));
+            let key = GitKey::Index(path.clone()).of(at);
+            let our_entry = trees.our_index.get(path);
             let they_staged = self.sides.theirs.get(&key) != trees.theirs.get(path);
             let we_staged = trees.our_edits.contains(path) && our_entry != trees.ours.get(path);
             if conflict.is_some() || !(they_staged || we_staged) {
@@ -173,12 +177,15 @@ impl Planner<'_> {
         path: &RelPath,
         changes: &mut Changes,
     ) -> Result<()> {
-        let (file, merged) = (at.join(path.as_bytes()), trees.merged.get(path));
+        let file = at.join(path.as_bytes());
+        let merged = trees.merged.get(path);
         if self.broken_parent(&file)?.is_some_and(|(_, parent)| parent.is_in_the_way()) {
             return Ok(());
         }
-        let (key, on_disk) = (Key::File(file.clone()), self.on_disk(&file)?);
-        let (base, theirs) = (self.base.get(&key), self.sides.theirs.get(&key));
+        let key = Key::File(file.clone());
+        let on_disk = self.on_disk(&file)?;
+        let base = self.base.get(&key);
+        let theirs = self.sides.theirs.get(&key);
         // Where only one side has changed it, the usual judgement gives the same.
         let is_plain = (merged == trees.theirs.get(path) && on_disk.as_ref() == base)
             || (merged == trees.our_index.get(path) && !changes.contains_key(&key));
@@ -213,7 +220,8 @@ fn file_of(repo: &Repo, path: &RelPath, entry: Option<&Value>) -> Result<Option<
         let value = match *mode {
             SYMLINK => Value::Link(bytes.as_bstr().into()),
             mode => {
-                let (hash, size) = (blake3::hash(&bytes), bytes.len() as u64);
+                let hash = blake3::hash(&bytes);
+                let size = bytes.len() as u64;
                 Value::File { hash, size, mode: Mode(mode & 0o777) }
             }
         };

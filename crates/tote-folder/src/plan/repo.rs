@@ -171,7 +171,8 @@ impl Planner<'_> {
         let we_win = self.sides.resolution == Resolution::Ours;
         let loser = &self.sides.machines[usize::from(!we_win)];
         for (key, theirs) in changes {
-            let (ours, base) = (outcome.state.get(&key), self.base.get(&key.of(at)));
+            let ours = outcome.state.get(&key);
+            let base = self.base.get(&key.of(at));
             let judgement = match &key {
                 _ if ours == theirs.as_ref() => continue,
                 _ if self.contested.contains(&key.of(at)) => Judgement::Conflict,
@@ -238,7 +239,8 @@ impl Planner<'_> {
             }
             // No line is ever dropped: it may be all that keeps a secret from travelling.
             (GitKey::Meta(name), ..) if name == "info/exclude" => {
-                let (ours, theirs) = (lines(ours), lines(theirs));
+                let ours = lines(ours);
+                let theirs = lines(theirs);
                 match ours.iter().all(|line| theirs.contains(line)) {
                     true => take(),
                     false => Judgement::Set(text_of(merge_lists([vec![], ours, theirs]))),

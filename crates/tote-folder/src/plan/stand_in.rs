@@ -15,7 +15,8 @@ pub(crate) fn clean_part(root: &Path, ours: &Snapshot) -> Result<Snapshot> {
     for (key, _) in ours.iter().filter(|(key, _)| matches!(key, Key::Git(_, GitKey::Format))) {
         let Key::Git(at, _) = key else { continue };
         let Some(repo) = Repo::at(&at.under(root)) else { continue };
-        let (staged, unstaged) = (repo.staged()?, repo.unstaged()?);
+        let staged = repo.staged()?;
+        let unstaged = repo.unstaged()?;
         let mut keep = |key: Key| clean.extend(ours.get(&key).cloned().map(|value| (key, value)));
         for (path, value) in repo.index()?.into_iter().filter(|(path, _)| !staged.contains(path)) {
             if !unstaged.contains(&path) && !value.is_unwatched() {

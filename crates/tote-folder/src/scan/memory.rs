@@ -148,10 +148,12 @@ mod tests {
     /// Whether the next scanner takes the file's hash on trust, if it was read so long after its
     /// last change.
     fn is_trusted(seconds: i64, meanwhile: impl Fn(&Path)) -> bool {
-        let (folder, name) = (tempfile::tempdir().unwrap(), RelPath::default().join(b"file"));
+        let folder = tempfile::tempdir().unwrap();
+        let name = RelPath::default().join(b"file");
         let file = name.under(folder.path());
         fs::write(&file, "old").unwrap();
-        let (meta, memory) = (file.metadata().unwrap(), SharedMemory::of(folder.path()));
+        let meta = file.metadata().unwrap();
+        let memory = SharedMemory::of(folder.path());
         let value = disk::read(&file, &meta).unwrap().unwrap();
         memory.lock().note(&name, &meta, &value, meta.ctime() + seconds);
         meanwhile(&file);

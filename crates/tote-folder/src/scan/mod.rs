@@ -262,7 +262,8 @@ impl Scanner {
         scope: &mut Scope,
         walk: &mut Walk,
     ) -> Result<()> {
-        let (path, place) = (self.on_disk(folder), folder.under(&self.root));
+        let path = self.on_disk(folder);
+        let place = folder.under(&self.root);
         // An ignored folder may be entered for one included file, which is no leave for its
         // history.
         let may_be_a_repo = has(entries, ".git")
@@ -271,7 +272,8 @@ impl Scanner {
             // A clone makes this folder first, and what makes it a repository later.
             watcher.add(&path.join(".git"), None);
         }
-        let (mut own, mut unseen) = (None, Vec::new());
+        let mut own = None;
+        let mut unseen = Vec::new();
         if let Some(repo) = may_be_a_repo.then(|| Repo::at(&path)).flatten() {
             own = Some(self.enter_repo(folder, &repo, scope, walk)?);
             unseen = Scanner::unseen_gitignores(&repo, scope, walk)?;
@@ -383,7 +385,8 @@ impl Scanner {
 
     /// Copies what is known of `path` and of all below it, unless that is seen to be gone.
     fn keep_as_known(&self, path: &RelPath, walk: &mut Walk) {
-        let (known, before) = (walk.known, walk.found.count());
+        let known = walk.known;
+        let before = walk.found.count();
         let may_exist = |path: &RelPath| !matches!(disk::stat(&self.on_disk(path)), Ok(None));
         let itself = known.get(&Key::File(path.clone())).map(|value| (path, value));
         for (file, value) in files_in(known, path).chain(itself) {

@@ -44,7 +44,8 @@ impl Scanner {
         let repos = repos_in(&last.snapshot);
         let Some(scopes) = self.scopes_of(&changes, &repos, last)? else { return Ok(None) };
 
-        let (mut walk, mut stale) = (self.begin(known)?, Vec::new());
+        let mut walk = self.begin(known)?;
+        let mut stale = Vec::new();
         for ((folder, name), scope) in changes.iter().zip(scopes) {
             let path = folder.join(name);
             let below = files_in(&last.snapshot, &path).map(|(path, _)| path.clone());
@@ -97,7 +98,8 @@ impl Scanner {
         repos: &[RelPath],
         last: &Scan,
     ) -> Result<Option<Vec<Scope>>> {
-        let (mut scopes, mut with_untracked_changes) = (Vec::new(), BTreeSet::new());
+        let mut scopes = Vec::new();
+        let mut with_untracked_changes = BTreeSet::new();
         for (folder, name) in changes {
             let path = folder.join(name);
             let scope = self.watched.as_ref().and_then(|(_, scopes)| scopes.get(folder));

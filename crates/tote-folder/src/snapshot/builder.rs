@@ -44,7 +44,9 @@ impl Builder {
     }
 
     pub(crate) fn extend(&mut self, entries: impl IntoIterator<Item = (Key, Value)>) {
-        entries.into_iter().for_each(|(key, value)| self.push(key, value));
+        for (key, value) in entries {
+            self.push(key, value);
+        }
     }
 
     pub(crate) fn finish(mut self) -> Snapshot {

@@ -152,7 +152,9 @@ impl Snapshot {
     /// Of two changes to one key, the later counts.
     pub(crate) fn patch(&mut self, delta: Delta) {
         if self.can_hold(delta.len()) {
-            delta.into_iter().for_each(|(key, value)| self.set(key, value));
+            for (key, value) in delta {
+                self.set(key, value);
+            }
             if self.can_hold(self.changes.len()) {
                 return;
             }
@@ -235,7 +237,8 @@ mod tests {
         let count = if random.u8(..8) == 0 { 900 } else { 60 };
         let change = |_| {
             let path = RelPath::default().join(random.u32(..2000).to_string().as_bytes());
-            let (hash, mode) = (blake3::hash(&[random.u8(..2)]), Mode(0o600 + random.u32(..2)));
+            let hash = blake3::hash(&[random.u8(..2)]);
+            let mode = Mode(0o600 + random.u32(..2));
             (Key::File(path), (random.u8(..4) > 0).then_some(Value::File { hash, size: 1, mode }))
         };
         (0..count).map(change).collect()
@@ -251,10 +254,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let records = Records::new(&folder.path().join("state"), folder.path());
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut snapshot, mut plain) = (Snapshot::new(), BTreeMap::new());
+        let mut snapshot = Snapshot::new();
+        let mut plain = BTreeMap::new();
         let mut draft = records.draft("0", &snapshot).unwrap();
         for step in 1..=40 {
-            let (before, plain_before) = (snapshot.clone(), plain.clone());
+            let before = snapshot.clone();
+            let plain_before = plain.clone();
             let changes = some_changes(&mut random);
             for (key, value) in changes.clone() {
                 plain.remove(&key);

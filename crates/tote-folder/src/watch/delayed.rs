@@ -62,7 +62,8 @@ mod tests {
 
     #[test]
     fn a_write_at_any_depth_is_heard_and_never_stands_in_for_the_scan() {
-        let (folder, mut watcher) = (tempfile::tempdir().unwrap(), Watcher::new());
+        let folder = tempfile::tempdir().unwrap();
+        let mut watcher = Watcher::new();
         let deep = folder.path().join("a/b");
         fs::create_dir_all(&deep).unwrap();
         watcher.add(folder.path(), None);

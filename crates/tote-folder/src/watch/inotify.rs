@@ -59,8 +59,9 @@ impl Watcher {
     /// The folder and name of each change since the last call, and whether that is all that
     /// happened.
     pub(crate) fn changes(&mut self) -> (BTreeSet<(RelPath, Vec<u8>)>, bool) {
-        let (mut buffer, mut changes, mut whole) =
-            ([MaybeUninit::uninit(); 16 << 10], BTreeSet::new(), true);
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut changes = BTreeSet::new();
+        let mut whole = true;
         let Some(events) = &self.events else { return (changes, false) };
         let mut reader = inotify::Reader::new(events, &mut buffer);
         loop {

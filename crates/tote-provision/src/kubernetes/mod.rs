@@ -56,7 +56,9 @@ pub(crate) async fn start(
     let create = engine.command(&["create", "--filename=-"]);
     run(create, text_input(objects.to_string())?, REQUEST_LIMIT).await?;
 
-    let (began, mut events, mut events_read) = (Instant::now(), Vec::new(), Instant::now());
+    let began = Instant::now();
+    let mut events = Vec::new();
+    let mut events_read = Instant::now();
     loop {
         if events_read.elapsed() > READ_EVENTS_EVERY {
             events = events_of(engine, instance).await?;

@@ -43,7 +43,8 @@ pub fn session_held_in(vault: &Vault) -> Result<Vec<SessionFile>> {
             File::open(&path)
                 .and_then(|file| hasher.update_reader(file).map(drop))
                 .map_err(about(path.display()))?;
-            let (length, hash) = (hasher.count(), hasher.finalize());
+            let length = hasher.count();
+            let hash = hasher.finalize();
             held.push(SessionFile { session: session.clone(), name, length, hash, ending: None });
         }
     }

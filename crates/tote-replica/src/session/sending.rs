@@ -121,13 +121,16 @@ fn send_rest(
         hasher.update(&bytes);
         // An empty file takes a piece too.
         if count > 0 || length == 0 {
-            let (session, name) = (session.clone(), name.to_owned());
+            let session = session.clone();
+            let name = name.to_owned();
             let piece = SessionPiece::Bytes { session, name, offset: length, bytes: bytes.into() };
             packer.push(Piece::Session(piece))?;
         }
         length += count as u64;
         if count < CHUNK_BYTES {
-            let (session, name, hash) = (session.clone(), name.to_owned(), hasher.finalize());
+            let session = session.clone();
+            let name = name.to_owned();
+            let hash = hasher.finalize();
             return Ok(SessionFile { session, name, length, hash, ending: ending(&file, length) });
         }
     }

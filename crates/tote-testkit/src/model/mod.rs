@@ -196,9 +196,9 @@ fn serve(
         (&*stream)
             .write_all(format.text(".").iter().map(wire::frame).collect::<String>().as_bytes())
     })?;
-    number
-        .into_iter()
-        .for_each(|number| requests.lock().unwrap()[number].hung_up = Some(Instant::now()));
+    if let Some(number) = number {
+        requests.lock().unwrap()[number].hung_up = Some(Instant::now());
+    }
     Ok(())
 }
 

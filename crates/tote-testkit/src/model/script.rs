@@ -70,7 +70,9 @@ fn is_context(text: &str) -> bool {
 
 /// The user's message that the turn is about. Agents put context of their own in the user's name.
 fn prompt(request: &Value) -> (&str, usize) {
-    let (mut results, mut unscripted, mut before_call) = (0, "", false);
+    let mut results = 0;
+    let mut unscripted = "";
+    let mut before_call = false;
     for item in items(request).into_iter().rev() {
         match item {
             Item::User(text) if steps(text).next().is_some() => return (text, results),

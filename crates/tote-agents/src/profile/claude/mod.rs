@@ -139,7 +139,8 @@ impl Profile for Claude {
     }
 
     fn memories(&self, home: &Path, far_home: &Path) -> Vec<(PathBuf, PathBuf)> {
-        let (near, far) = (project_name(home) + "-", project_name(far_home));
+        let near = project_name(home) + "-";
+        let far = project_name(far_home);
         let placed = children(&home.join(".claude/projects")).filter_map(|project| {
             let rest = file_name(&project).strip_prefix(&near)?;
             Some((project.join("memory"), format!(".claude/projects/{far}-{rest}/memory").into()))
@@ -148,7 +149,8 @@ impl Profile for Claude {
     }
 
     fn session_files(&self, place: Place) -> Vec<(String, PathBuf)> {
-        let (id, name) = (place.session.as_str(), format!("{}.jsonl", place.session));
+        let id = place.session.as_str();
+        let name = format!("{}.jsonl", place.session);
         let Some(main) = main_file(place) else { return Vec::new() };
         let beside = files_below(&main.with_file_name(id)).into_iter();
         beside.map(|(name, path)| (format!("{id}/{name}"), path)).chain([(name, main)]).collect()
@@ -161,7 +163,8 @@ impl Profile for Claude {
     }
 
     fn side_folders(&self, place: Place) -> Vec<SideFolder> {
-        let (id, store) = (place.session.as_str(), home(place.env));
+        let id = place.session.as_str();
+        let store = home(place.env);
         let beside = projects(place).join(project_name(place.cwd)).join(id);
         let own = ["tasks", "file-history", "image-cache"]
             .map(|name| SideFolder::own(name, store.join(name).join(id)));
@@ -180,7 +183,8 @@ impl Profile for Claude {
     /// other machine's, so the session is told that it has left it.
     fn before_resume(&self, place: Place) -> io::Result<()> {
         let Some(main) = main_file(place) else { return Ok(()) };
-        let (mut state, mut ends_a_line) = (Value::Null, true);
+        let mut state = Value::Null;
+        let mut ends_a_line = true;
         for piece in Content::verbatim(main.clone()).pieces()? {
             let piece = piece?;
             let mut lines = piece.rsplit_str("\n");
@@ -284,7 +288,8 @@ impl Profile for Claude {
 
     /// It files a session that enters a worktree under that worktree.
     fn candidates(&self, env: &Env, cwd: &Path) -> Vec<(SessionId, PathBuf)> {
-        let (own, worktrees) = (project_name(cwd), project_name(&cwd.join(".claude/worktrees")));
+        let own = project_name(cwd);
+        let worktrees = project_name(&cwd.join(".claude/worktrees"));
         let is_near = |project: &PathBuf| {
             file_name(project) == own || file_name(project).starts_with(&worktrees)
         };
@@ -319,7 +324,8 @@ impl Profile for Claude {
     }
 
     fn read_entry(&self, entry: &Value) -> Vec<Signal> {
-        let (message, mut signals) = (&entry["message"], Vec::new());
+        let message = &entry["message"];
+        let mut signals = Vec::new();
         let text = text_of(&message["content"]);
         match entry["type"].as_str() {
             _ if ["isSidechain", "isMeta", "isCompactSummary"]

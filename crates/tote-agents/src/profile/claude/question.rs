@@ -42,8 +42,8 @@ pub(super) fn form(input: &Value) -> Value {
 /// The tool's input, with the answers that a person at the keyboard would have put into it.
 pub(super) fn answered(input: &Value, answer: &Value) -> Value {
     let answers = list(&input["questions"]).enumerate().filter_map(|(number, asked)| {
-        let (chosen, typed) =
-            (&answer[format!("question_{number}")], &answer[format!("question_{number}_custom")]);
+        let chosen = &answer[format!("question_{number}")];
+        let typed = &answer[format!("question_{number}_custom")];
         let parts: Vec<&str> =
             list(chosen).chain([chosen, typed]).filter_map(Value::as_str).collect();
         (!parts.is_empty()).then(|| (string(&asked["question"]), parts.join(", ").into()))

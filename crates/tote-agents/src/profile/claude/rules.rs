@@ -66,7 +66,8 @@ fn managed_folder() -> &'static Path {
 
 /// From the weakest on.
 fn layers(gathering: &mut Gathering) -> Result<Vec<Layer>, Failure> {
-    let (store, cwd) = (home(gathering.env), gathering.cwd.to_owned());
+    let store = home(gathering.env);
+    let cwd = gathering.cwd.to_owned();
     let sources = gathering.take_flag(&["--setting-sources"]).pop();
     gathering
         .rules
@@ -125,9 +126,9 @@ pub(super) fn gather(gathering: &mut Gathering) -> Result<(), Failure> {
             let travels = gathering.travels(&layer.file);
             gathering.add_hooks(&layer.settings["hooks"], travels)?;
         }
-        KEY_HELPERS
-            .iter()
-            .for_each(|key| gathering.leave_setting(&mut layer.settings, key, &layer.file));
+        for key in &KEY_HELPERS {
+            gathering.leave_setting(&mut layer.settings, key, &layer.file);
+        }
         let carried = carried(gathering, layer)?;
         merge(&mut gathering.rules.settings, carried);
     }
@@ -149,15 +150,17 @@ fn carried(
     Layer { file, mut settings, anchor }: Layer,
 ) -> Result<Value, Failure> {
     if let Some(permissions) = settings.get_mut("permissions").filter(|table| table.is_object()) {
-        strings(&take(permissions, "additionalDirectories"))
-            .for_each(|folder| gathering.add_folder(folder));
+        for folder in strings(&take(permissions, "additionalDirectories")) {
+            gathering.add_folder(folder);
+        }
         for kind in ["allow", "ask", "deny"] {
             let rules = take(permissions, kind);
             // "Always allow" saves the whole command, with any key in it.
             let is_secret = |rule: &&str| kind == "allow" && gathering.holds_a_secret(rule);
             let (secret, rules): (Vec<&str>, Vec<&str>) = strings(&rules).partition(is_secret);
             if !secret.is_empty() {
-                let (count, file) = (secret.len(), gathering.shown(&file));
+                let count = secret.len();
+                let file = gathering.shown(&file);
                 gathering.stays(format!(
                     "{count} of the allow rules in {file} stay, since they may hold a key"
                 ));
@@ -187,7 +190,8 @@ fn anchored(rule: &str, anchor: &Path) -> String {
 }
 
 fn gather_mcp_servers(gathering: &mut Gathering, settings: &Value) -> Result<(), Failure> {
-    let (file, cwd) = (state_file(gathering.env), gathering.cwd);
+    let file = state_file(gathering.env);
+    let cwd = gathering.cwd;
     gathering.watch(&file);
     let state = read_json(&file);
     let top = Checkout::around(cwd).map_or(cwd.into(), |checkout| checkout.main);
@@ -222,7 +226,9 @@ fn gather_mcp_servers(gathering: &mut Gathering, settings: &Value) -> Result<(),
             .map(|name| (name, json!({"enabled": false})))
             .collect(),
     );
-    tables.iter().for_each(|table| gathering.add_mcp_servers(table));
+    for table in &tables {
+        gathering.add_mcp_servers(table);
+    }
     Ok(())
 }
 
@@ -292,7 +298,9 @@ pub(super) fn apply(additions: &mut Additions, site: Site, dir: &Path) -> Result
     }
     if site.host == Host::Terminal {
         let plugins: Vec<String> = additions.modules(PLUGIN).map(String::from).collect();
-        plugins.into_iter().for_each(|plugin| additions.add_flag("--plugin-dir", plugin));
+        for plugin in plugins {
+            additions.add_flag("--plugin-dir", plugin);
+        }
         if !additions.mcp_servers.is_empty() {
             let servers = json!({"mcpServers": additions.mcp_servers}).to_string();
             additions

@@ -40,7 +40,8 @@ const NARROWING_FLAGS: [&str; 4] = ["--setting-sources", "--restricted", "--safe
 /// Only a status line is told the cost while it runs. Ours keeps that, and then runs the person's
 /// own.
 fn status_line(pane_dir: &PaneDir, own: Option<Value>) -> Value {
-    let (file, mut line) = (quoted(pane_dir.dir.join(STATUS)), own.unwrap_or(json!({})));
+    let file = quoted(pane_dir.dir.join(STATUS));
+    let mut line = own.unwrap_or(json!({}));
     let own_command = text(&line["command"]).unwrap_or(":".into());
     line["type"] = "command".into();
     line["command"] =
@@ -144,7 +145,8 @@ impl Ui for Claude {
         user: &[String],
     ) -> io::Result<Vec<String>> {
         // It reads only one `--settings`, so the user's and ours become one.
-        let (mut user, mut settings) = (user.to_vec(), json!({}));
+        let mut user = user.to_vec();
+        let mut settings = json!({});
         merge(&mut settings, carried.clone());
         for given in self.traits().take_values(&mut user, &["--settings"]) {
             let text = if given.starts_with('{') {
@@ -184,12 +186,9 @@ impl Ui for Claude {
             if event == "SessionEnd" {
                 group["matcher"] = QUIT.into();
             }
-            hooks
-                .entry(event)
-                .or_insert(json!([]))
-                .as_array_mut()
-                .into_iter()
-                .for_each(|list| list.push(group.take()));
+            if let Some(list) = hooks.entry(event).or_insert(json!([])).as_array_mut() {
+                list.push(group.take());
+            }
         }
         settings["hooks"] = hooks.into();
         let is_narrowed =

@@ -36,7 +36,9 @@ impl Rollout {
         let (thread, id) = ids.split_once('_').unwrap_or((ids, ids));
         let day = time.split_once('T')?.0.replace('-', "/");
         let dated = day.split('/').all(|part| part.parse::<u16>().is_ok());
-        let (name, thread, id) = (format!("{day}/{file}"), thread.into(), id.into());
+        let name = format!("{day}/{file}");
+        let thread = thread.into();
+        let id = id.into();
         dated.then_some(Rollout { path, name, thread, id })
     }
 

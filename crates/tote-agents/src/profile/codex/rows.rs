@@ -88,7 +88,8 @@ fn threads(place: Place) -> Vec<String> {
 
 /// By table.
 pub(super) fn read(place: Place) -> rusqlite::Result<Option<Value>> {
-    let (threads, mut all) = (threads(place), Map::new());
+    let threads = threads(place);
+    let mut all = Map::new();
     for table in &TABLES {
         let Some(database) = table.open(place)? else { continue };
         let rows: Vec<_> = threads

@@ -72,7 +72,8 @@ pub(super) fn gather(gathering: &mut Gathering) -> Result<(), Failure> {
             .map(|given| (overridden(given), "-c".into())),
     );
 
-    let (mut state, mut servers) = (Value::Null, Value::Null);
+    let mut state = Value::Null;
+    let mut servers = Value::Null;
     for (config, file) in &layers {
         gathering.leave_variables(&config["shell_environment_policy"]["set"], file);
         merge(&mut state, config["hooks"]["state"].clone());
@@ -153,7 +154,9 @@ fn gather_settings(
         take(policy, "set");
     }
     if let Some(sandbox) = config.get_mut("sandbox_workspace_write") {
-        strings(&take(sandbox, "writable_roots")).for_each(|folder| gathering.add_folder(folder));
+        for folder in strings(&take(sandbox, "writable_roots")) {
+            gathering.add_folder(folder);
+        }
     }
     if let Some(given) = config["model_instructions_file"].as_str() {
         let path = file.with_file_name("").join(crate::env::expand(given, gathering.env));
@@ -200,7 +203,8 @@ pub(super) fn apply(additions: &mut Additions, site: Site, dir: &Path) -> Result
         merge(settings, json!({"sandbox_workspace_write": {"writable_roots": additions.folders}}));
     }
     if additions.modules(RULES).next().is_some() {
-        let (real, linked) = (home(site.env), dir.join("codex"));
+        let real = home(site.env);
+        let linked = dir.join("codex");
         link_folder(&real, &linked, additions).map_err(|cause| cannot_prepare(&linked, cause))?;
         // This machine's own hooks were reviewed under their real paths.
         for (key, review) in fields(&own["hooks"]["state"]) {

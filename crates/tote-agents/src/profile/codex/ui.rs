@@ -207,7 +207,8 @@ impl Ui for Codex {
 
     fn trust(&self, env: &Env, cwd: &Path) -> io::Result<()> {
         rewrite(&config_file(env), || {
-            let (mut config, mut table) = (config(env)?, toml_edit::Table::new());
+            let mut config = config(env)?;
+            let mut table = toml_edit::Table::new();
             table.set_implicit(true);
             let projects = config.entry("projects").or_insert(table.into()).as_table_like_mut();
             let project = projects.and_then(|all| {

@@ -141,7 +141,8 @@ impl Profile for Pi {
         let file =
             chosen_folder(place.env, place.cwd).and_then(|_| self.session_files(place).pop());
         let Some((_, file)) = file else { return Ok(()) };
-        let (map, id) = (adapters_map(place.env), place.session.as_str());
+        let map = adapters_map(place.env);
+        let id = place.session.as_str();
         set_json(&map, &["version"], 1.into())?;
         set_json(
             &map,

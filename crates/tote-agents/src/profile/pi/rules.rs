@@ -27,7 +27,8 @@ const EXTENSION: &str = "--extension";
 pub(super) fn gather(gathering: &mut Gathering) -> Result<(), Failure> {
     let has =
         |flags: &[&str]| gathering.rules.flags.iter().any(|flag| flags.contains(&flag.as_str()));
-    let (finds_extensions, has_mcp) = (!has(&["--no-extensions", "-ne"]), !has(&["--no-mcp"]));
+    let finds_extensions = !has(&["--no-extensions", "-ne"]);
+    let has_mcp = !has(&["--no-mcp"]);
     let chooses_tools = has(&["--tools", "-t", "--no-tools", "-nt", "--no-builtin-tools", "-nbt"]);
     let mut folders = vec![home(gathering.env)];
     if Pi.trusts(gathering.env, gathering.cwd) && !has(&["--no-approve", "-na"]) {
@@ -184,7 +185,8 @@ pub(super) fn apply(additions: &mut Additions, site: Site, dir: &Path) -> Result
 
 /// Whether this machine's Pi loads the very same extension anyway.
 fn has_its_own(site: Site, place: &str) -> bool {
-    let (store, place) = (home(site.env), Path::new(place));
+    let store = home(site.env);
+    let place = Path::new(place);
     let settings = read_json(&store.join("settings.json"));
     let is_listed =
         |package: &Value| package.as_str().or(package["source"].as_str()) == place.to_str();

@@ -20,7 +20,8 @@ pub(super) struct Far<'a> {
 impl<'a> Far<'a> {
     pub(super) fn new(tote: &'a Tote, name: Name, target: &str, options: &[String]) -> Far<'a> {
         let ssh = |terminal: &'static str| {
-            let (target, options) = (target.to_owned(), options.to_vec());
+            let target = target.to_owned();
+            let options = options.to_vec();
             Shell::new(move |script| tote_daemon::ssh(&target, &options, &[terminal], script))
         };
         Far { tote, name, shell: ssh("-T"), interactive: ssh("-t") }

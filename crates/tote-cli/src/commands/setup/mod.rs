@@ -112,7 +112,8 @@ impl Choices {
     }
 
     async fn install_tote(&self, far: &Far<'_>, survey: &Survey) -> Result<()> {
-        let (name, ours) = (&far.name, this_build());
+        let name = &far.name;
+        let ours = this_build();
         let supply =
             Supply { build: ours.clone(), program: super::program()?, prebuilt: self.prebuilt()? };
         supply.check_not_older(name, survey)?;
@@ -131,8 +132,8 @@ impl Choices {
         let mut findings = examine(far).await?;
         let has_node = findings.iter().any(|one| one.subject == "node" && one.health == Health::Ok);
         for agent in agents {
-            let (name, ours) =
-                (agent.name.as_str(), agent.versions(&env::current(), &agent.hosts()).await);
+            let name = agent.name.as_str();
+            let ours = agent.versions(&env::current(), &agent.hosts()).await;
             let older = |findings: &[Finding]| {
                 let own = findings.iter().filter(|finding| finding.subject == name);
                 own.flat_map(|finding| tote_agents::older(&finding.versions, &ours))

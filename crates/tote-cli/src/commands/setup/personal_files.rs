@@ -28,7 +28,8 @@ const UNPACK: &str = concat!(
 pub(super) async fn copy(far: &Far<'_>, agents: &[Agent], far_home: &Path) -> Result<()> {
     far.step("Copying instructions, skills and memory");
     let parcel = tempfile::tempdir().context("a temporary folder")?;
-    let (env, mut passed_over) = (env::current(), Vec::new());
+    let env = env::current();
+    let mut passed_over = Vec::new();
     for (from, to) in agents.iter().flat_map(|agent| agent.personal_files(&env, far_home)) {
         let listing = tote_agents::personal_files(&from, &env);
         for file in &listing.files {

@@ -88,7 +88,8 @@ impl Readiness {
 
     /// `place` is "here", or "on" some machine.
     pub(crate) fn failure(&self, place: &str) -> Option<Error> {
-        let (command, problem) = (brief(&self.command, 200), self.problem.as_ref()?);
+        let command = brief(&self.command, 200);
+        let problem = self.problem.as_ref()?;
         let message = format!("the set-up {place}, `{command}`, {problem}\n{}", self.last_lines);
         let hint = "mend that, give another command with --setup, or go without with --no-setup";
         Some(Code::Failed.error(message.trim_end()).hint(hint))
@@ -121,7 +122,8 @@ impl Here {
         if let Some(ended) = self.last_setup(&setup).await?.filter(stands) {
             return Ok(watch::channel(ended).1);
         }
-        let (command, state) = (setup.command.clone(), SetupState::Running);
+        let command = setup.command.clone();
+        let state = SetupState::Running;
         let (report, news) =
             watch::channel(Readiness { command, state, problem: None, last_lines: String::new() });
         let (wanted, unwanted) = oneshot::channel();
@@ -206,7 +208,8 @@ impl Here {
         report: &watch::Sender<Readiness>,
         unwanted: &mut oneshot::Receiver<()>,
     ) -> Result<run::End> {
-        let (records, began) = (Records::new(&self.home.folders(), &setup.root), SystemTime::now());
+        let records = Records::new(&self.home.folders(), &setup.root);
+        let began = SystemTime::now();
         let beginning = records.clone();
         blocking(move || beginning.begin_setup().context("the folder's records")).await?;
         let end = run::run(self, setup, env.clone(), report, unwanted).await;

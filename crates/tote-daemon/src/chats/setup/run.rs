@@ -55,8 +55,8 @@ pub(super) async fn run(
     report: &watch::Sender<Readiness>,
     unwanted: &mut oneshot::Receiver<()>,
 ) -> Result<End> {
-    let (env, limit) =
-        (with_places(here, setup, env).await?, here.config.get().receive.setup_timeout);
+    let env = with_places(here, setup, env).await?;
+    let limit = here.config.get().receive.setup_timeout;
     let marker = here.record_launch(&random_id()).await?;
     let running = async {
         let (mut child, mut output) = spawn(setup, marker.on(env)).context("the shell")?;
@@ -80,7 +80,8 @@ pub(super) async fn run(
 
 /// With the variables that other tools give their set-up scripts.
 async fn with_places(here: &Here, setup: &Setup, mut env: Env) -> Result<Env> {
-    let (root, records) = (setup.root.clone(), Records::new(&here.home.folders(), &setup.root));
+    let root = setup.root.clone();
+    let records = Records::new(&here.home.folders(), &setup.root);
     let main = blocking(move || match Checkout::around(&root).filter(Checkout::is_linked) {
         Some(checkout) => Ok(checkout.main),
         None => stand_in_for_main_checkout(&records).context("the folder's records"),
@@ -104,7 +105,9 @@ fn spawn(setup: &Setup, env: Env) -> std::io::Result<(Child, pipe::Receiver)> {
 
 /// Reports its last lines as they come.
 async fn read(output: &mut pipe::Receiver, report: &watch::Sender<Readiness>) -> Result<(), End> {
-    let (mut buffer, mut kept, mut total) = (vec![0; 64 << 10], Vec::new(), 0);
+    let mut buffer = vec![0; 64 << 10];
+    let mut kept = Vec::new();
+    let mut total = 0;
     while let Ok(count @ 1..) = output.read(&mut buffer).await {
         kept.extend_from_slice(&buffer[..count]);
         kept.drain(..kept.len().saturating_sub(KEPT_BYTES));

@@ -30,7 +30,8 @@ impl MoveTask {
             self.machines.connect(&self.job.target)
         )?;
         self.state.ends = Some(BothEnds { source: source.clone(), target: target.clone() });
-        let (transfer_id, dry_run) = (self.job.id.clone(), request.dry_run);
+        let transfer_id = self.job.id.clone();
+        let dry_run = request.dry_run;
         let id = || transfer_id.clone();
 
         let include = match target {

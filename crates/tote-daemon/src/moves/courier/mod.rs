@@ -85,7 +85,8 @@ impl MoveTask {
         let _no_sync = self.machines.replicas.syncing.of(self.job.chat.clone()).read_owned().await;
         let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
         let mut awake = self.request.as_ref().and_then(|_| crate::platform::keep_awake());
-        let (mut silences, mut has_landed) = (0, false);
+        let mut silences = 0;
+        let mut has_landed = false;
         while *courier.step() != CourierStep::Done {
             let step = courier.step().clone();
             has_landed |= step == CourierStep::Commit;

@@ -121,7 +121,8 @@ impl MoveTask {
 async fn hold(source: &End, id: &TransferId) -> Infallible {
     loop {
         sleep(HOLD_EVERY).await;
-        let (source, step) = (source.clone(), protocol::Hold { transfer_id: id.clone() });
+        let source = source.clone();
+        let step = protocol::Hold { transfer_id: id.clone() };
         tokio::spawn(async move { source.call(step).await });
     }
 }

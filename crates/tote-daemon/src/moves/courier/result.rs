@@ -35,8 +35,8 @@ impl MoveTask {
             self.is_at_work().await
         };
         // Only now, in case the two ends share their processors with the agent that is starting.
-        let (late_changes, no_access) =
-            (self.late_changes().await, self.lack_of_push_access().await);
+        let late_changes = self.late_changes().await;
+        let no_access = self.lack_of_push_access().await;
         let told = &mut self.state.outcome.warnings;
         told.extend(no_access);
         told.extend(about_the_agent(&settled, &name, stalled.is_some()));
