@@ -4,6 +4,7 @@ mod draft;
 mod hook;
 mod keyboard;
 mod pane_dir;
+mod paste;
 mod preflight;
 #[cfg(test)]
 mod replays;
@@ -11,6 +12,7 @@ mod requests;
 mod screen;
 mod tmux;
 mod turn_tracker;
+mod typing;
 mod ui;
 mod watch;
 
@@ -165,7 +167,8 @@ async fn open_pane(
         launch.marker.0,
         quoted(put("agent", &agent)?)
     );
-    let (script, config) = (put("launch", &script)?, put("tmux.conf", include_str!("tmux.conf"))?);
+    let script = put("launch", &script)?;
+    let config = put("tmux.conf", include_str!("tmux.conf"))?;
     let start: &[&str] = match again {
         true => &["-N", "respawn-pane", "-k", "-t", PANE],
         false => &["-f", &config, "new-session", "-d", "-s", "tote", "-x", "120", "-y", "40"],

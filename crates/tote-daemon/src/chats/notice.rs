@@ -15,25 +15,36 @@ use super::{Here, Slot, push};
 use crate::store::tables;
 
 const VIEWER_WAIT: Duration = Duration::from_secs(1);
-const FINISHED: &str = "has finished";
 const MAX_DETAIL_CHARS: usize = 300;
 /// With the details, it has to fit into the 4 KB of a push.
 const MAX_ACCOUNT_CHARS: usize = 500;
 /// A reply's last lines are looked for among so many records.
 const LAST_RECORDS: u64 = 500;
 
+enum News {
+    /// It is told only if nobody has watched it, and with the end of the reply.
+    Finished,
+    Other {
+        what: String,
+        details: String,
+    },
+}
+
 pub(super) fn consider(slot: &Arc<Slot>, before: Option<ChatView>, records: &[Record]) {
     let Ok(after) = slot.view() else { return };
-    let Some((what, mut details)) = news(before.as_ref(), &after, records) else { return };
-    let (slot, end) = (slot.clone(), slot.peek(|summary| summary.tip.seq));
+    let Some(news) = news(before.as_ref(), &after, records) else { return };
+    let end = slot.peek(|summary| summary.tip.seq);
+    let slot = slot.clone();
     tokio::spawn(async move {
         let here = &slot.here;
-        if what == FINISHED {
-            if is_watched(here, &after, end).await {
-                return;
-            }
-            details = end_of_reply(here, after.id.clone(), end).await.unwrap_or_default();
-        }
+        let (what, details) = match news {
+            News::Finished if is_watched(here, &after, end).await => return,
+            News::Finished => (
+                "has finished".into(),
+                end_of_reply(here, after.id.clone(), end).await.unwrap_or_default(),
+            ),
+            News::Other { what, details } => (what, details),
+        };
         // Whoever is asked something should not wait for a scan of the folder.
         let account = if after.busy { None } else { slot.account().await.unwrap_or_default() };
         send_with_account(here, &after, &what, &details, account).await;
@@ -80,7 +91,8 @@ pub(crate) async fn send_with_account(
     let parts = parts.filter(|part| config.notify_text && !part.is_empty());
     let body = plain(parts.collect::<Vec<_>>().join("\n"));
 
-    let (pusher, pushed) = (here.clone(), json!({"chat": chat.id, "title": title, "body": body}));
+    let pusher = here.clone();
+    let pushed = json!({"chat": chat.id, "title": title, "body": body});
     tokio::spawn(async move { push::send(&pusher, pushed).await });
 
     let mut message = if body.is_empty() { title } else { format!("{title}: {body}") };
@@ -113,32 +125,28 @@ async fn is_watched(here: &Here, chat: &ChatView, end: Seq) -> bool {
     here.chats.get(&chat.id).is_none_or(|slot| slot.seen.load(Ordering::Relaxed) >= end)
 }
 
-/// What has happened, and the details.
-fn news(
-    before: Option<&ChatView>,
-    after: &ChatView,
-    records: &[Record],
-) -> Option<(String, String)> {
+fn news(before: Option<&ChatView>, after: &ChatView, records: &[Record]) -> Option<News> {
     let trouble = records.iter().find_map(|record| match &record.event {
         Event::LimitReached { limit } => {
             let way_on = format!("`tote set {} --max-{limit} ''` lets it go on", after.name);
-            Some((format!("has reached its {limit} limit, and is held; {way_on}"), String::new()))
+            let what = format!("has reached its {limit} limit, and is held; {way_on}");
+            Some(News::Other { what, details: String::new() })
         }
         Event::Quiet(quiet) => {
             let what = format!("has been quiet for {}", span(record.at.since(quiet.since)));
-            Some((what, quiet.tool.clone().or(after.retrying.clone()).unwrap_or_default()))
+            let details = quiet.tool.clone().or(after.retrying.clone()).unwrap_or_default();
+            Some(News::Other { what, details })
         }
         _ => None,
     });
-    let change = || change_of_state(before, after, records);
-    trouble.or_else(|| change().map(|(what, details)| (what.into(), details)))
+    trouble.or_else(|| change_of_state(before, after, records))
 }
 
 fn change_of_state(
     before: Option<&ChatView>,
     after: &ChatView,
     records: &[Record],
-) -> Option<(&'static str, String)> {
+) -> Option<News> {
     let ending = records.iter().rev().find_map(|record| match &record.event {
         Event::TurnEnded { outcome, error, .. } if !after.busy => {
             Some((*outcome, error.as_deref()))
@@ -148,27 +156,25 @@ fn change_of_state(
     let became = |status| after.status == status && before.is_none_or(|view| view.status != status);
     let expired = after.released == Some(ReleaseReason::IdleExpiry);
     let ended_job = before.and_then(|view| view.jobs.first()).filter(|_| expired);
+    let other = |what: &str, details: &str| {
+        Some(News::Other { what: what.into(), details: details.into() })
+    };
     if let Some(job) = ended_job {
-        return Some((
-            "had no turn for a whole `job_timeout`, so its jobs were ended",
-            job.title.clone(),
-        ));
+        return other("had no turn for a whole `job_timeout`, so its jobs were ended", &job.title);
     }
     match ending {
-        Some((Outcome::Failed, error)) => Some(("failed", error.unwrap_or_default().into())),
+        Some((Outcome::Failed, error)) => other("failed", error.unwrap_or_default()),
         // A menu that a person has opened in an idle chat is no news to them.
         _ if became(Status::Waiting) && (after.busy || !after.pending.is_empty()) => {
-            Some(match after.pending.first() {
-                Some(open) => ("asks", open.plan.clone().unwrap_or(open.title.clone())),
+            match after.pending.first() {
+                Some(open) => other("asks", open.plan.as_ref().unwrap_or(&open.title)),
                 None => {
-                    ("is waiting for you", after.waiting_for_in_short().unwrap_or_default().into())
+                    other("is waiting for you", after.waiting_for_in_short().unwrap_or_default())
                 }
-            })
+            }
         }
-        _ if became(Status::Held) && after.allowance.used_up().is_none() => {
-            Some(("is held", String::new()))
-        }
-        Some((Outcome::Completed, _)) => Some((FINISHED, String::new())),
+        _ if became(Status::Held) && after.allowance.used_up().is_none() => other("is held", ""),
+        Some((Outcome::Completed, _)) => Some(News::Finished),
         _ => None,
     }
 }
