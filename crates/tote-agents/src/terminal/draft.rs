@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tote_rpc::api;
 
+use super::Terminal;
 use super::screen::{Composer, Screen};
 use super::tmux::{Sight, Tmux};
 use crate::Agent;
@@ -14,6 +15,8 @@ const MAX_ROWS: isize = 40;
 const MAX_FOOTER_ROWS: usize = 4;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const COMPOSER_WAIT: Duration = Duration::from_secs(10);
+/// The tmux buffer that has the draft as it was last seen.
+const LAST_SEEN: &str = "tote-draft";
 /// What the composer's first row begins with.
 const PROMPT_SIGNS: [char; 2] = ['❯', '›'];
 /// A UI shows these in place of what has been pasted into it.
@@ -26,18 +29,57 @@ pub struct Draft {
     pub is_whole: bool,
 }
 
+impl Draft {
+    fn of(text: String) -> Option<Draft> {
+        let is_whole = !PLACEHOLDERS.iter().any(|placeholder| text.contains(placeholder));
+        (!text.is_empty()).then_some(Draft { text, is_whole })
+    }
+}
+
+impl Terminal {
+    /// For [`Agent::draft_in_frozen`].
+    pub(super) async fn remember_draft(&mut self, screen: &Screen) {
+        let Some(text) = self.launch.agent.composer_text(screen.clone(), &self.launch.env) else {
+            return;
+        };
+        if self.watch.draft.as_ref() != Some(&text) {
+            // tmux takes no empty buffer.
+            let line = format!("{text}\n");
+            let args = ["-N", "load-buffer", "-b", LAST_SEEN, "-"];
+            self.watch.draft = self.tmux.call(&args, line.as_bytes()).await.is_ok().then_some(text);
+        }
+    }
+}
+
 impl Agent {
     pub async fn draft_in(&self, pane: &api::Tmux, env: &Env) -> Option<Draft> {
         let Sight::Alive(screen) = Tmux::of(pane, env).look().await else { return None };
         self.draft_on(screen, env)
     }
 
+    /// A UI clears its screen when it is woken, and may have been frozen again before it drew.
+    pub async fn draft_in_frozen(&self, pane: &api::Tmux, env: &Env) -> Option<Draft> {
+        let tmux = Tmux::of(pane, env);
+        if let Sight::Alive(screen) = tmux.look().await
+            && let Some(text) = self.composer_text(screen, env)
+        {
+            return Draft::of(text);
+        }
+        Draft::of(tmux.run(&["show-buffer", "-b", LAST_SEEN]).await.ok()?.trim_end().into())
+    }
+
     pub(super) fn draft_on(&self, screen: Screen, env: &Env) -> Option<Draft> {
+        Draft::of(self.composer_text(screen, env)?)
+    }
+
+    /// None if the screen shows no composer.
+    fn composer_text(&self, screen: Screen, env: &Env) -> Option<String> {
         let screen = with_cursor_in_composer(screen);
-        let text =
-            (self.ui()?.composer(&screen, env) == Composer::Draft).then(|| text_on(&screen))?;
-        let is_whole = !PLACEHOLDERS.iter().any(|placeholder| text.contains(placeholder));
-        (!text.is_empty()).then_some(Draft { text, is_whole })
+        match self.ui()?.composer(&screen, env) {
+            Composer::Draft => Some(text_on(&screen)).filter(|text| !text.is_empty()),
+            Composer::Empty => (!screen.is_blank()).then(String::new),
+            Composer::Dialog => None,
+        }
     }
 
     /// Pastes it once the composer is there and empty, and presses no key. True once it shows.

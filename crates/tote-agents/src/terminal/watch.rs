@@ -19,6 +19,8 @@ const DRAFT: &str = "a draft in the agent's composer, to be sent or cleared";
 
 pub(super) struct Watch {
     pub pid: Option<u32>,
+    /// What was last seen in the composer.
+    pub draft: Option<String>,
     looked: Option<Instant>,
     /// When the chat last heard of a pane that was not alive.
     doubted: Option<Instant>,
@@ -39,6 +41,7 @@ impl Watch {
     pub(super) fn new() -> Watch {
         Watch {
             pid: None,
+            draft: None,
             looked: None,
             doubted: None,
             screen: Screen::default(),
@@ -76,6 +79,9 @@ impl Terminal {
         match sight {
             Sight::Alive(screen) => {
                 self.facts.extend(self.watch.doubted.take().map(|_| Fact::Pane(Pane::Alive)));
+                if self.tracker.in_turn {
+                    self.remember_draft(&screen).await;
+                }
                 self.study(screen);
             }
             Sight::Dead { last_lines, quit } => self.on_death(last_lines, quit).await,

@@ -198,7 +198,10 @@ fn an_attached_ui_follows_it_home_with_its_draft(agent: &str) {
     screen.await_text("here · safe to shut the lid · covered by cloud");
     screen.draft("run: cp made ~/seen");
     server.await_saved_call("sh wait.sh");
-    laptop.await_cover("c");
+    let socket = laptop.await_cover("c")["tmux"]["socket"].take();
+    until("tote to have seen the draft", || {
+        laptop.sh(&format!("tmux -N -S {socket} list-buffers")).contains("run: cp made")
+    });
 
     let stopped = laptop.sleep();
     server.await_owner("c", "here");

@@ -6,14 +6,17 @@ use tote_agents::env::Env;
 use tote_agents::{Agent, Draft};
 use tote_rpc::api::Tmux;
 
-use super::Slot;
+use super::{Slot, Summary};
 
 const MAX_BYTES: usize = 64 << 10;
 
 impl Slot {
     pub(crate) async fn draft(self: &Arc<Self>) -> Option<Draft> {
         let (agent, pane, env) = self.own_ui().await?;
-        agent.draft_in(&pane, &env).await
+        match self.peek(Summary::is_frozen) {
+            true => agent.draft_in_frozen(&pane, &env).await,
+            false => agent.draft_in(&pane, &env).await,
+        }
     }
 
     /// One that cannot be put back is kept in the log.
