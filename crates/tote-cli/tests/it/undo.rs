@@ -44,6 +44,18 @@ fn a_far_reset_is_asked_about_and_named_and_one_undo_takes_it_back() {
 }
 
 #[test]
+fn a_stash_that_is_dropped_there_is_named_and_restored() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; echo 1 > f; git add f; git commit -qm 1; echo 2 > f; git stash -q");
+    laptop.tote("move c cloud");
+    server.sh("git stash clear");
+    assert_has(laptop.sh("tote move c here 2>&1"), "took commits off the stash");
+    assert_eq!(laptop.tote("undo --list")[0]["branches"], json!(["the stash"]));
+    assert_eq!(laptop.tote("undo")["branches"], json!(["the stash"]));
+    assert_eq!(laptop.sh("git show stash:f"), "2\n");
+}
+
+#[test]
 fn what_a_watch_deleted_outlasts_later_syncs_and_the_agent_hears_of_an_undo() {
     let (laptop, server) = pair();
     laptop

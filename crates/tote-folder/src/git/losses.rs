@@ -12,7 +12,7 @@ use crate::snapshot::{GitKey, Value};
 
 #[derive(Debug, Default)]
 pub(crate) struct Losses {
-    /// The branches that lose commits.
+    /// The branches that lose commits, and the stash if it does.
     pub rewound: Vec<GitKey>,
     /// Those of them that gain none.
     pub set_back: Vec<GitKey>,
@@ -62,6 +62,9 @@ impl Repo {
                     }
                 }
                 (_, [old], []) if key.is_branch() => deleted_branches.push((key, old.clone())),
+                (GitKey::Stash, ..) if old.iter().any(|id| !new.contains(id)) => {
+                    losses.rewound.push(key.clone());
+                }
                 _ => {}
             }
             dropped.extend(old.into_iter().filter(|id| !new.contains(id)));

@@ -84,10 +84,13 @@ impl GitKey {
         matches!(self, GitKey::Ref(name) if name.starts_with(b"refs/heads/"))
     }
 
-    /// For people, if this is a branch of the repository at `repo`.
+    /// For people, if this is a branch or the stash of the repository at `repo`.
     pub(crate) fn branch_in_words(&self, repo: &RelPath) -> Option<String> {
-        let GitKey::Ref(name) = self else { return None };
-        let branch = name.strip_prefix(b"refs/heads/")?.as_bstr();
+        let branch = match self {
+            GitKey::Ref(name) => name.strip_prefix(b"refs/heads/")?.as_bstr(),
+            GitKey::Stash => b"the stash".as_bstr(),
+            _ => return None,
+        };
         Some(if repo.is_root() { branch.to_string() } else { format!("{branch} in {repo}") })
     }
 
