@@ -34,7 +34,9 @@ pub use past::{Past, Rank};
 pub use platform::{shed_brand, uptime};
 pub use ports::{Launch, Open, Order, Ports, Report};
 pub use profile::{Agent, Custom, Place, Versions, older};
-pub use rules::{Additions, COPY_DATE, Gathered, Listing, Received, Rules, Site, personal_files};
+pub use rules::{
+    Additions, COPY_DATE, Gathered, Listing, Received, Rules, Site, Travelling, personal_files,
+};
 pub use terminal::{
     Draft, PaneDir, StatusLine, has_viewer, hook, preflight, quoted, screen_of, show_status,
     type_into,

@@ -13,7 +13,7 @@ use tote_core::{
 use tote_folder::Origin;
 use tote_link::StreamId;
 use tote_replica::Verdict;
-use tote_rpc::api::{ChatView, Env, FileChange, OnConflict};
+use tote_rpc::api::{ChatView, Env, FileChange, New, OnConflict};
 use tote_rpc::{Error, Result, data, methods};
 
 use crate::chats::Fork;
@@ -31,6 +31,8 @@ methods! {
     } -> Offer;
     /// Takes the person's rules for the chat's agent, until the stream ends.
     "rules_write" => pub(crate) struct WriteRules { chat: ChatId, stream: StreamId } -> ();
+    /// The machine that asks chooses the id, so that its rules can come first.
+    "chat_new" => pub(crate) struct NewChat { id: ChatId, request: New } -> ChatView;
     /// Every check that can refuse. The target starts its agent, and says what it has.
     "transfer_receive" => pub(crate) struct Receive { terms: Terms, stream: StreamId } -> Welcome;
     /// The source hears what the target has, whose log ends at `log`.

@@ -68,6 +68,12 @@ impl Received {
         Ok(layers)
     }
 
+    /// Whether rules have come with the chat, but none for this agent.
+    pub fn are_for_other_agents(&self, agent: &Agent) -> bool {
+        let layers = self.layers().unwrap_or_default();
+        !layers.is_empty() && layers.iter().all(|rules| rules.agent != agent.name.as_str())
+    }
+
     /// SAME-RULES: fails, with the fix, if something that restricts cannot hold here.
     pub fn additions(&self, site: Site) -> Result<Additions, Failure> {
         let unreadable = |cause| {
@@ -219,6 +225,11 @@ fn lack(need: &Need, env: &Env, respell: &impl Fn(&str) -> String) -> Option<Lac
         Need::Path(path) => {
             let path = respell(path);
             (env::expand(&path, env).exists(), path, "put that there".into())
+        }
+        Need::Ignored { path, pattern } => {
+            let fix =
+                format!("put that there, or send it with --include {}", crate::quoted(pattern));
+            (Path::new(&respell(path)).exists(), format!("{pattern}, which git ignores"), fix)
         }
         Need::Setting { file, pointer, digests: wanted } => {
             let file = respell(file);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::secrets::{Secrets, is_secret_file, is_secret_place};
+use super::secrets::{Secrets, is_secret_file, is_secret_place, sets_a_key};
 use crate::env::{self, Env};
 
 pub(super) const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -68,6 +68,11 @@ fn must_stay(path: &Path, target: &Path, secrets: &Secrets) -> bool {
     if path.iter().any(|part| part == "node_modules") {
         return false;
     }
-    let holds_one = |bytes: Vec<u8>| secrets.are_in_file(&String::from_utf8_lossy(&bytes));
+    // Instructions show such lines as examples.
+    let is_prose = path.extension().is_some_and(|end| end == "md");
+    let holds_one = |bytes: Vec<u8>| {
+        let text = String::from_utf8_lossy(&bytes);
+        secrets.are_in_file(&text) || (!is_prose && text.lines().any(sets_a_key))
+    };
     is_named_so(path) || is_named_so(target) || fs::read(path).map_or(true, holds_one)
 }

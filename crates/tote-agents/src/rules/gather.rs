@@ -21,6 +21,13 @@ pub(super) const MAX_BYTES: u64 = 256 << 20;
 /// As deep as Claude Code follows `@FILE`.
 const MAX_IMPORT_DEPTH: usize = 5;
 
+/// The folder that goes with the chat.
+pub struct Travelling {
+    pub root: PathBuf,
+    /// Patterns for the ignored files that go all the same.
+    pub included: Vec<String>,
+}
+
 /// The rules, and what they were read from.
 pub struct Gathered {
     pub rules: Rules,
@@ -61,8 +68,8 @@ pub(crate) struct Gathering<'a> {
     pub(super) secrets: Secrets,
     /// The names of the variables that its settings set.
     pub(super) variables: BTreeSet<String>,
-    /// The folder that travels, unless the files stay.
-    root: Option<&'a Path>,
+    /// None if the files stay.
+    folder: Option<&'a Travelling>,
     read_from: BTreeMap<PathBuf, Option<Stamp>>,
     files: BTreeMap<PathBuf, File>,
     passed_over: BTreeSet<PathBuf>,
@@ -75,10 +82,11 @@ impl Agent {
         &self,
         env: &Env,
         cwd: &Path,
-        root: Option<&Path>,
+        folder: Option<&Travelling>,
         host: Host,
         flags: &[String],
     ) -> Result<Gathered, Failure> {
+        let root = folder.map(|folder| folder.root.as_path());
         let rules = Rules {
             agent: self.name.to_string(),
             home: env::home(env),
@@ -96,7 +104,7 @@ impl Agent {
             rules,
             secrets: Secrets::of(env),
             variables: BTreeSet::new(),
-            root,
+            folder,
             read_from: BTreeMap::new(),
             files: BTreeMap::new(),
             passed_over: BTreeSet::new(),
@@ -137,17 +145,28 @@ impl Gathering<'_> {
 
     /// Whether it goes along with the folder.
     pub(crate) fn travels(&self, path: &Path) -> bool {
-        let Some(root) = self.root.filter(|root| path.starts_with(root)) else { return false };
+        let Some(folder) = self.folder.filter(|folder| path.starts_with(&folder.root)) else {
+            return false;
+        };
+        let is_included = || {
+            let patterns = folder.included.iter().map(|pattern| format!("--exclude={pattern}"));
+            let mut git = self.git();
+            git.args(["--literal-pathspecs", "ls-files", "--others", "--ignored"]).args(patterns);
+            git.arg("--").arg(path).output().is_ok_and(|listed| !listed.stdout.is_empty())
+        };
+        !self.is_ignored(path) || (!folder.included.is_empty() && path.is_file() && is_included())
+    }
+
+    pub(super) fn is_ignored(&self, path: &Path) -> bool {
+        let ask = || self.git().args(["check-ignore", "--quiet"]).arg(path).status();
+        path.starts_with(&self.rules.root) && ask().is_ok_and(|ignored| ignored.success())
+    }
+
+    fn git(&self) -> Command {
         let mut git = Command::new("git");
-        git.args(["check-ignore", "--quiet"])
-            .arg(path)
-            .current_dir(root)
-            .env_clear()
-            .envs(self.env);
-        !git.stdin(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .is_ok_and(|ignored| ignored.success())
+        git.current_dir(&self.rules.root).env_clear().envs(self.env);
+        git.stdin(Stdio::null()).stderr(Stdio::null());
+        git
     }
 
     pub(crate) fn shown(&self, path: &Path) -> String {

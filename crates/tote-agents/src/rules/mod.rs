@@ -10,7 +10,9 @@ mod apply;
 mod files;
 mod gather;
 mod instructions;
+mod neighbours;
 mod received;
+mod scripts;
 mod secrets;
 mod shell;
 mod tools;
@@ -19,8 +21,8 @@ use std::path::{Path, PathBuf};
 
 pub use apply::{Additions, Site};
 pub use files::{Listing, personal_files};
-pub use gather::Gathered;
 pub(crate) use gather::Gathering;
+pub use gather::{Gathered, Travelling};
 pub use instructions::COPY_DATE;
 pub use received::Received;
 pub(crate) use received::put;
@@ -106,6 +108,11 @@ pub(crate) enum Need {
     Program(String),
     Variable(String),
     Path(String),
+    /// A file of the project that git ignores.
+    Ignored {
+        path: String,
+        pattern: String,
+    },
     /// The agent cannot be given this for one chat, so that machine's own file must have it.
     Setting {
         file: String,

@@ -3,9 +3,8 @@
 //! | Path | Holds |
 //! |---|---|
 //! | `files/MACHINE/PATH` | That machine's files, for all its chats |
-//! | `chats/CHAT/MACHINE.json` | Its rules for one chat |
-//! | `chats/CHAT/tools/MACHINE/PATH` | The chat's own copies, which name each other by their paths
-//! here |
+//! | `chats/CHAT/MACHINE.AGENT.json` | Its rules for that agent in one chat |
+//! | `chats/CHAT/tools/MACHINE.AGENT/PATH` | The chat's copies, which name each other as here |
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -13,7 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, io};
 
-use tote_core::{ChatId, MachineId};
+use tote_core::{ChatId, MachineId, Name};
 
 use super::apply::respelled;
 use super::gather::{MAX_BYTES, MAX_FILES, modified};
@@ -35,7 +34,7 @@ impl Received {
         Received { dir: top.join("chats").join(chat.as_str()), top }
     }
 
-    /// One for each machine that has sent the chat on.
+    /// One for each machine that has sent the chat on, and each agent that it has had there.
     pub fn layers(&self) -> io::Result<Vec<Rules>> {
         let mut files: Vec<PathBuf> = children(&self.dir).filter(|file| is_layer(file)).collect();
         files.sort();
@@ -48,7 +47,7 @@ impl Received {
     }
 
     pub(super) fn tools(&self, rules: &Rules) -> io::Result<PathBuf> {
-        Ok(self.dir.join("tools").join(machine(rules)?))
+        Ok(self.dir.join("tools").join(layer_name(rules)?))
     }
 
     /// Takes the rules, unless some of their files have yet to come. Returns the numbers of those.
@@ -67,7 +66,7 @@ impl Received {
         }
         if lacking.is_empty() && !self.layers().unwrap_or_default().contains(rules) {
             self.unpack(rules)?;
-            let layer = self.dir.join(format!("{}.json", machine(rules)?));
+            let layer = self.dir.join(format!("{}.json", layer_name(rules)?));
             put(&layer, &serde_json::to_vec(rules)?, false)?.sync_all()?;
         }
         Ok(lacking)
@@ -105,7 +104,7 @@ impl Received {
     pub fn copy_to(&self, other: &Received) -> io::Result<()> {
         for rules in self.layers()? {
             other.unpack(&rules)?;
-            let name = format!("{}.json", machine(&rules)?);
+            let name = format!("{}.json", layer_name(&rules)?);
             put(&other.dir.join(&name), &fs::read(self.dir.join(name))?, false)?.sync_all()?;
         }
         Ok(())
@@ -147,6 +146,11 @@ fn is_layer(file: &Path) -> bool {
 
 fn machine(rules: &Rules) -> io::Result<&str> {
     rules.machine.as_ref().map(MachineId::as_str).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+fn layer_name(rules: &Rules) -> io::Result<String> {
+    let agent: Name = rules.agent.parse().map_err(|_| io::ErrorKind::InvalidData)?;
+    Ok(format!("{}.{agent}", machine(rules)?))
 }
 
 /// `path` comes from another machine.

@@ -24,6 +24,10 @@ const HIDDEN_AND_HARMLESS: [&str; 4] = [".agents", ".dotfiles", ".claude-plugin"
 /// Prose and code, whose names say what they are about: `block-secrets.sh` holds none.
 const SOURCE_ENDINGS: [&str; 12] =
     ["md", "sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "rules"];
+/// A variable whose name ends so is a key, and not just about keys.
+const KEY_NAME_ENDINGS: [&str; 8] =
+    ["PASSWORD", "PASSWD", "_PASS", "SECRET", "TOKEN", "API_KEY", "ACCESS_KEY", "SECRET_KEY"];
+const PLACEHOLDER_WORDS: [&str; 4] = ["your", "example", "placeholder", "xxx"];
 /// A shorter value would be found in any text.
 const MIN_VALUE_CHARS: usize = 8;
 const MIN_KEY_CHARS: usize = 20;
@@ -48,11 +52,36 @@ pub(super) fn is_secret_place(name: &str) -> bool {
 }
 
 pub(super) fn is_secret_file(name: &str) -> bool {
+    is_secret_place(name)
+        || is_key_file(name)
+        || (is_about_secrets(name) && !is_source(name.as_ref()))
+}
+
+/// Whether files of that name are where keys are kept.
+pub(super) fn is_key_file(name: &str) -> bool {
     let name = name.to_lowercase();
-    is_secret_place(&name)
-        || name.starts_with("id_")
+    ["id_", ".env.", ".envrc"].iter().any(|start| name.starts_with(start))
         || ["auth.json", ".pem", ".key", ".p12", ".env"].iter().any(|end| name.ends_with(end))
-        || (is_about_secrets(&name) && !is_source(name.as_ref()))
+        || ["credentials", "credentials.json", ".netrc", ".npmrc", ".pgpass", "env.sh"]
+            .contains(&&*name)
+}
+
+/// Whether a line of a script gives a variable a key, or an address with a password.
+pub(super) fn sets_a_key(line: &str) -> bool {
+    let Some((name, value)) = line.split_once('=') else { return false };
+    let name = name.split_whitespace().last().unwrap_or_default();
+    let value = value.trim().trim_end_matches(';').trim_matches(['"', '\'']);
+    let is_a_variable =
+        name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    // Anything else is a pattern, a path, a number, or worked out as the script runs.
+    let is_literal = !value.contains([' ', '$', '|', '(', '[', '{', '<', '`'])
+        && !value.starts_with(['/', '~', '.'])
+        && value.contains(|c: char| c.is_ascii_alphabetic())
+        && !["None", "null", "true", "false"].contains(&value)
+        && !value.contains(".env.")
+        && !PLACEHOLDER_WORDS.iter().any(|word| value.to_lowercase().starts_with(word));
+    let names_a_key = KEY_NAME_ENDINGS.iter().any(|end| name.ends_with(end));
+    is_a_variable && is_literal && (names_a_key || has_password_in_address(value))
 }
 
 /// The values that this machine's variables and settings give to keys.
@@ -147,6 +176,30 @@ mod tests {
             "ssh://git@example.com/repo",
         ] {
             assert!(!secrets.are_in_line(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_script_that_sets_a_key_is_told_from_one_that_looks_for_keys() {
+        for line in [
+            "export DB_PASSWORD=hunter2",
+            "API_TOKEN = 'a1b2c3'",
+            "const SLACK_SECRET = \"a1b2c3\";",
+            "export DATABASE_URL=postgres://app:pw@db.internal/prod",
+        ] {
+            assert!(sets_a_key(line), "{line}");
+        }
+        for line in [
+            "SECRET_PATTERNS='password'",
+            "TOKEN=$(cat ~/token)",
+            "API_TOKEN = os.environ['API_TOKEN']",
+            "const TOKEN = process.env.TOKEN;",
+            "SECRET='ghp_|sk-'",
+            "MAX_TOKEN=4096",
+            "API_KEY=your-key-here",
+            "    password=password,",
+        ] {
+            assert!(!sets_a_key(line), "{line}");
         }
     }
 

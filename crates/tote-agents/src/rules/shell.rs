@@ -17,7 +17,12 @@ pub(super) struct Word<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Place {
     Command,
+    /// It may be read, or be only words.
     Argument,
+    /// It is read for certain.
+    Input,
+    /// It is only compared or printed.
+    Text,
     /// What follows `>`.
     Output,
 }
@@ -32,6 +37,8 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
     let mut next = Place::Command;
     let mut depth = 0;
     let mut line_began = 0;
+    // The command that is being read, and its arguments.
+    let mut so_far = Vec::<String>::new();
     while let Some(first) = rest.chars().next() {
         let mut length = first.len_utf8();
         match first {
@@ -40,21 +47,34 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
             '\n' => (next, line_began) = (Place::Command, found.len()),
             ';' | '|' | '&' | '`' => next = Place::Command,
             '(' => (next, depth) = (Place::Command, depth + 1),
-            ')' if depth > 0 => (next, depth) = (Place::Argument, depth - 1),
+            ')' if depth > 0 => {
+                (next, depth) = (Place::Argument, depth - 1);
+                so_far.clear();
+            }
             // The words so far were the patterns of a `case`.
             ')' => {
                 for word in &mut found[line_began..] {
-                    word.place = Place::Argument;
+                    word.place = Place::Text;
                 }
                 next = Place::Command;
             }
             '>' => next = Place::Output,
-            '<' | ',' => next = Place::Argument,
+            '<' if rest.starts_with("<<") => {
+                length = rest.len() - rest.trim_start_matches('<').len();
+                next = Place::Text;
+            }
+            '<' => next = Place::Input,
+            ',' => next = Place::Argument,
             _ if first.is_whitespace() => {}
             _ => {
                 let (written, text) = first_word(rest);
                 length = written.len();
-                next = add(&mut found, Word { written, text, place: next });
+                let place = if next == Place::Argument { argument_after(&so_far) } else { next };
+                if next == Place::Command {
+                    so_far.clear();
+                }
+                so_far.push(text.clone());
+                next = add(&mut found, Word { written, text, place });
             }
         }
         rest = &rest[length..];
@@ -62,12 +82,30 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
     found
 }
 
+/// What a command does with the argument that follows these words.
+fn argument_after(words: &[String]) -> Place {
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let is_a_flag = |word: &&str| word.starts_with('-');
+    let takes_a_file = |word: &&str| is_a_flag(word) && word.ends_with('f');
+    match &words[..] {
+        [.., "=" | "==" | "!=" | "=~"] | ["echo" | "printf", ..] => Place::Text,
+        ["source" | "." | "cat", ..] => Place::Input,
+        ["grep" | "egrep" | "fgrep" | "rg", given @ ..] => {
+            let is_the_pattern = given.iter().all(is_a_flag) && !given.iter().any(takes_a_file);
+            if is_the_pattern || given.last() == Some(&"-e") { Place::Text } else { Place::Input }
+        }
+        _ => Place::Argument,
+    }
+}
+
 /// Returns the place of the word after it.
 fn add<'a>(found: &mut Vec<Word<'a>>, word: Word<'a>) -> Place {
     if let Some((_, inner)) = word.written.split_once("$(") {
         found.extend(words(inner.rsplit_once(')').map_or(inner, |(inner, _)| inner)));
     }
-    let is_a_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_a_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
     if let Some((_, written)) = word.written.split_once('=').filter(|(name, _)| is_a_name(name)) {
         found.push(Word { written, text: first_word(written).1, place: Place::Argument });
         return word.place;
@@ -118,6 +156,17 @@ mod tests {
     fn what_a_guard_forbids_is_no_command_of_its_own() {
         let script = "case $c in\n  terraform|kubectl) exit 2;;\nesac";
         assert_eq!(in_place(script, Place::Command), ["case", "exit", "esac"]);
+    }
+
+    #[test]
+    fn what_is_read_is_told_from_what_is_only_compared_or_printed() {
+        let script =
+            "source a/1; grep -qf a/2 < a/3; grep -qF b/1 <<< b/2; [[ $x == b/3 ]]; echo b/4";
+        let paths = |place| {
+            Vec::from_iter(in_place(script, place).into_iter().filter(|word| word.contains('/')))
+        };
+        assert_eq!(paths(Place::Input), ["a/1", "a/2", "a/3"]);
+        assert_eq!(paths(Place::Text), ["b/1", "b/2", "b/3", "b/4"]);
     }
 
     #[test]

@@ -1,43 +1,19 @@
-//! Hooks and MCP servers: the scripts that go with them, and what the other machine must have.
+//! Hooks and MCP servers: which of them go, and what the other machine must have for each.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 use tote_core::chat::Failure;
 
 use super::apply::respelled;
-use super::secrets::is_source;
-use super::shell::{self, Place};
+use super::scripts::{Findings, variable_in};
+use super::shell::Place;
 use super::{Gathering, Hook, Limit, McpServer, Need, fields, items, strings};
-use crate::env;
-use crate::profile::file_name;
 use crate::signal::{cut, string};
 
 /// The events at which a hook can forbid a tool call.
 const RESTRICTING_EVENTS: [&str; 2] = ["PreToolUse", "PermissionRequest"];
-const SHELLS: [&str; 4] = ["sh", "bash", "zsh", "dash"];
-/// A script beside one of these needs its whole project.
-const PROJECT_FILES: [&str; 3] = ["package.json", "pyproject.toml", "deno.json"];
 const MAX_TITLE_CHARS: usize = 80;
-
-/// What a command takes to run elsewhere.
-#[derive(Default)]
-struct Findings {
-    needs: Vec<Need>,
-    scripts: Vec<PathBuf>,
-    /// A script that may hold a key.
-    stuck: Option<PathBuf>,
-    carries: bool,
-}
-
-impl Findings {
-    fn need(&mut self, need: Need) {
-        if !self.needs.contains(&need) {
-            self.needs.push(need);
-        }
-    }
-}
 
 impl Gathering<'_> {
     /// A table of hooks by event. Those of a file that travels with the folder are there already,
@@ -189,7 +165,7 @@ impl Gathering<'_> {
                 if let Some(new) = self.follow_word(word, place, found) {
                     *word = new;
                 }
-                place = Place::Argument;
+                place = Place::Input;
             }
             match one {
                 Some(_) => definition[key] = words.concat().into(),
@@ -198,149 +174,6 @@ impl Gathering<'_> {
             }
         }
     }
-
-    /// Gives each word that has to change, and what it becomes.
-    fn follow_text(
-        &mut self,
-        text: &str,
-        is_shell: bool,
-        found: &mut Findings,
-    ) -> Vec<(String, String)> {
-        let used = self.variables.iter().filter(|name| text.contains(*name));
-        for name in used {
-            found.need(Need::Variable(name.clone()));
-        }
-        let mut edits = Vec::new();
-        for word in shell::words(text) {
-            let place =
-                if is_shell || word.place == Place::Output { word.place } else { Place::Argument };
-            if let Some(new) = self.follow_word(&word.text, place, found) {
-                edits.push((word.written.to_owned(), crate::quoted(new)));
-            }
-        }
-        edits
-    }
-
-    /// Gives the word as it must be on the other machine, if that differs.
-    fn follow_word(&mut self, word: &str, place: Place, found: &mut Findings) -> Option<String> {
-        if place == Place::Output {
-            return None;
-        } else if !word.contains('/') {
-            if place == Place::Command && env::find(word, self.env).is_some() {
-                found.need(Need::Program(word.into()));
-            }
-            return None;
-        }
-        let path = self.path(&self.expanded(word));
-        let is_personal = path.starts_with(&self.rules.home)
-            || path.starts_with(&self.rules.root)
-            || path.starts_with(self.agent.store(self.env));
-        let is_a_log = path.extension().is_some_and(|end| end == "log" || end == "jsonl");
-        if !path.is_file() || is_a_log {
-            return None;
-        } else if is_personal && self.travels(&path) {
-            self.follow_script(&path, found);
-        } else if is_personal && self.may_carry(&path) {
-            return self.carry_script(&path, found);
-        } else if place == Place::Command
-            && env::find(file_name(&path), self.env).as_ref() == Some(&path)
-        {
-            // Homebrew's programs are elsewhere on Linux.
-            found.need(Need::Program(file_name(&path).into()));
-            return Some(file_name(&path).into());
-        } else if is_personal || place == Place::Command {
-            found.need(Need::Path(path.to_string_lossy().into()));
-        }
-        None
-    }
-
-    /// With the variables that begin a path.
-    fn expanded(&self, word: &str) -> String {
-        let (first, rest) = word.split_once('/').unwrap_or((word, ""));
-        let value = match variable_in(first) {
-            Some(name) if name.ends_with("_PROJECT_DIR") => self.cwd.to_str(),
-            Some(name) => self.env.get(name).map(String::as_str),
-            None => None,
-        };
-        value.map_or(word.into(), |value| format!("{value}/{rest}"))
-    }
-
-    /// A script that stands alone, or what lies in the agent's store besides its settings and
-    /// logins.
-    fn may_carry(&self, path: &Path) -> bool {
-        let store = self.agent.store(self.env);
-        let folder = path.with_file_name("");
-        let is_a_script = is_source(path) || first_line(path).starts_with("#!");
-        let is_hidden = file_name(path).starts_with('.');
-        let is_installed =
-            path.canonicalize().is_ok_and(|real| real.iter().any(|part| part == "node_modules"));
-        let is_part_of_more = || {
-            let near = folder
-                .ancestors()
-                .take(2)
-                .filter(|near| *near != self.rules.home && *near != self.rules.root);
-            near.flat_map(|near| PROJECT_FILES.map(|name| near.join(name)))
-                .any(|file| file.exists())
-        };
-        match folder.strip_prefix(&store) {
-            Ok(inside)
-                if inside.iter().next().is_some_and(|top| top == "hooks" || top == "scripts") =>
-            {
-                true
-            }
-            Ok(_) => is_a_script || path.extension().is_some_and(|end| end == "txt"),
-            Err(_) => is_a_script && !is_hidden && !is_installed && !is_part_of_more(),
-        }
-    }
-
-    fn carry_script(&mut self, path: &Path, found: &mut Findings) -> Option<String> {
-        // Its neighbours are what it reads by a relative path.
-        if let Some(folder) = path.ancestors().find(|folder| file_name(folder) == "hooks") {
-            self.carry(folder);
-        }
-        let place = self.carry(path);
-        found.carries = true;
-        match &place {
-            Some(_) => self.follow_script(path, found),
-            None => found.stuck = Some(path.into()),
-        }
-        place
-    }
-
-    fn follow_script(&mut self, path: &Path, found: &mut Findings) {
-        if found.scripts.iter().any(|known| known == path) {
-            return;
-        }
-        found.scripts.push(path.into());
-        self.watch(path);
-        let first = first_line(path);
-        let mut words = first.strip_prefix("#!").unwrap_or_default().split_whitespace();
-        let interpreter = words.find(|word| !word.ends_with("/env") && !word.starts_with('-'));
-        if let Some(program) = interpreter {
-            found.need(Need::Program(program.into()));
-        }
-        if interpreter.is_some() || is_source(path) {
-            let kind =
-                interpreter.map_or(path.extension(), |program| Path::new(program).file_name());
-            let is_shell = kind.is_some_and(|kind| SHELLS.iter().any(|shell| kind == *shell));
-            let text = std::fs::read_to_string(path).unwrap_or_default();
-            let edits = self.follow_text(&text, is_shell, found);
-            self.set_edits(path, edits);
-        }
-    }
-}
-
-fn first_line(path: &Path) -> String {
-    let mut start = Vec::new();
-    let _ = std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
-    String::from_utf8_lossy(&start).lines().next().unwrap_or_default().into()
-}
-
-/// The name in `$NAME`, `${NAME}` or OpenCode's `{env:NAME}`, if that is all of `text`.
-fn variable_in(text: &str) -> Option<&str> {
-    let braced = || text.strip_prefix("${").or(text.strip_prefix("{env:"))?.strip_suffix('}');
-    let name = braced().or(text.strip_prefix('$'))?;
-    name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_').then_some(name)
 }
 
 fn is_on_loopback(url: &Value) -> bool {

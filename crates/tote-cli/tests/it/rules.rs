@@ -119,7 +119,7 @@ fn add_guard(machine: &Machine, folder: &str) {
     machine.sh(&format!("chmod +x {folder}/guard"));
 }
 
-fn hook(command: &str) -> Value {
+pub(crate) fn hook(command: &str) -> Value {
     json!({"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": command}]}]})
 }
 
@@ -133,7 +133,7 @@ fn edit_json(machine: &Machine, file: &str, edit: impl FnOnce(&mut Value)) {
     machine.write(file, all.to_string());
 }
 
-fn deny(machine: &Machine, file: &str, word: &str) {
+pub(crate) fn deny(machine: &Machine, file: &str, word: &str) {
     edit_json(machine, file, |all| {
         let mut rules = all["permissions"]["deny"].as_array().cloned().unwrap_or_default();
         rules.push(format!("Bash(touch {word}:*)").into());
@@ -418,41 +418,28 @@ fn a_chat_does_not_go_where_a_hook_cannot_run_and_keeps_what_it_was_allowed() {
     );
 }
 
-fn the_policy_holds_where_the_agents_own_default_would_never_ask(host: &str) {
-    for agent in ["claude", "codex"] {
-        let model = Model::start();
-        let laptop = with_agent("laptop", agent, &model);
-        laptop.trust_project(agent);
-        laptop.write(
-            "~/.claude/settings.json",
-            json!({"permissions": {"defaultMode": "acceptEdits"}}).to_string(),
-        );
-        laptop.write("a", "");
-        laptop.tote(&format!("new c --agent {agent} --policy none {host}"));
-        laptop.run("send c 'run: rm a'");
-        assert_eq!(model.turns_with("rm a").len(), 1);
-        assert!(laptop.path("a").exists(), "{agent}");
-    }
-}
-
-for_each_host!(the_policy_holds_where_the_agents_own_default_would_never_ask);
-
 #[test]
-fn a_policy_that_is_narrowed_narrows_the_mode_and_one_that_cannot_hold_is_named() {
+fn a_chat_that_begins_there_or_changes_its_agent_there_has_the_rules_too() {
     let model = Model::start();
-    let mut laptop = with_agent("laptop", "codex", &model);
-    laptop.tote("new c --agent codex --policy all");
-    laptop.ask("c", "run: touch a");
-    laptop.tote("set c --policy none");
-    laptop.ask("c", "run: rm a");
-    assert!(laptop.path("a").exists());
-
-    laptop.install("pi", &model);
-    assert_has(
-        laptop.run("new p --agent pi --policy none").stderr,
-        "the policy none does not limit it",
+    let (mut laptop, mut server) = pair_with("claude", &model);
+    laptop.install("codex", &model);
+    server.install("codex", &model);
+    deny(&laptop, "~/.claude/settings.json", "claudes");
+    laptop.write(
+        "~/.codex/rules/default.rules",
+        "prefix_rule(pattern = ['touch', 'codexs'], decision = 'forbidden')",
     );
-    assert_eq!(laptop.run("new q --agent pi --policy all").stderr, "");
+    let new = "new c --on cloud --cwd '~/project' --agent claude --policy all";
+    assert_has(&laptop.fails(2, new)["message"], "on cloud: cannot work in");
+    std::fs::create_dir(&server.project).unwrap();
+    laptop.tote(new);
+    laptop.ask("c", "run: touch claudes\nrun: touch one");
+    laptop.tote("set c --agent codex --mode agent-full-access");
+    laptop.ask("c", "run: touch codexs\nrun: touch two");
+    assert_eq!(server.sh("ls"), "one\ntwo\n");
+
+    server.tote("set c --agent scripted");
+    assert_has(laptop.log("c").field("warning", "text").concat(), "only this machine's rules");
 }
 
 #[test]

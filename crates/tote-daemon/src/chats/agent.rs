@@ -99,6 +99,17 @@ impl Here {
         self.with_rules(chat, agent, env, settings, |rules, site| Ok(rules.additions(site)?)).await
     }
 
+    /// A warning, if the rules that came with the chat are only for other agents.
+    pub(crate) fn lack_of_rules(&self, chat: &ChatId, agent: &Agent) -> Option<String> {
+        self.home.rules(chat).are_for_other_agents(agent).then(|| {
+            format!(
+                "{} has only this machine's rules; choose it from the machine that the chat came \
+                 from, and it gets yours",
+                agent.name
+            )
+        })
+    }
+
     /// Puts the instructions that came with the chat where its agent reads them.
     pub(crate) async fn install_instructions(
         &self,

@@ -1,18 +1,21 @@
 //! SAME-RULES: sending the person's rules ahead of a chat. They go only from the machine that
 //! dialled.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
-use tote_agents::{Gathered, Received, Rules};
-use tote_core::MachineId;
+use tote_agents::env::Env;
+use tote_agents::{Agent, Gathered, Received, Rules, Travelling};
+use tote_core::{ChatId, Host, MachineId, Name};
+use tote_folder::Records;
 use tote_link::{Connection, Packed, Stream};
 use tote_rpc::{Code, Context, Result};
 
 use crate::blocking;
-use crate::chats::Slot;
+use crate::chats::{Here, Slot};
+use crate::links::Link;
 use crate::protocol::WriteRules;
 use crate::route::Caller;
 
@@ -28,42 +31,95 @@ enum Message {
     Files(MachineId, Vec<(String, BString)>),
 }
 
+/// What the rules of one launch depend on.
+struct Launch {
+    agent: Agent,
+    env: Env,
+    host: Host,
+    flags: Vec<String>,
+    cwd: PathBuf,
+    /// The folder that travels, unless the files stay.
+    root: Option<PathBuf>,
+}
+
+impl Launch {
+    async fn gather(self, here: &Arc<Here>) -> Result<Gathered> {
+        let Launch { agent, env, host, flags, cwd, root } = self;
+        let machine = here.clone();
+        let read = move || {
+            let with_includes = |root: PathBuf| {
+                let includes = machine.includes(&Records::new(&machine.home.folders(), &root));
+                includes.map(|includes| Travelling { root, included: includes.files })
+            };
+            let folder = root.map(with_includes).transpose()?;
+            Ok(agent.gather_rules(&env, &cwd, folder.as_ref(), host, &flags)?)
+        };
+        let mut gathered = blocking(read).await?;
+        gathered.rules.machine = Some(here.id.clone());
+        Ok(gathered)
+    }
+}
+
 /// This machine's, for the chat's agent. `root` is the folder that travels, unless the files stay.
 pub(crate) async fn gather(slot: &Arc<Slot>, root: Option<PathBuf>) -> Result<Gathered> {
-    let here = &slot.here;
     let mut open = slot.open().await?;
     let settings = open.chat().history().settings.clone();
-    let env = open.session_env().await?;
-    let agent = here.config.get().agent(&settings.agent)?;
-    let flags = open.local.args.clone();
+    let launch = Launch {
+        agent: slot.here.config.get().agent(&settings.agent)?,
+        env: open.session_env().await?,
+        host: settings.host,
+        flags: open.local.args.clone(),
+        cwd: settings.cwd.into(),
+        root,
+    };
     drop(open);
-    let machine = here.id.clone();
-    blocking(move || {
-        let cwd = Path::new(&settings.cwd);
-        let mut gathered = agent.gather_rules(&env, cwd, root.as_deref(), settings.host, &flags)?;
-        gathered.rules.machine = Some(machine);
-        Ok(gathered)
-    })
-    .await
+    launch.gather(&slot.here).await
+}
+
+/// For an agent that is to start on another machine with no move: in a new chat there, or in place
+/// of another agent. The project's own rules count if the chat has left from here.
+pub(crate) async fn send_for_agent(
+    here: &Arc<Here>,
+    link: &Arc<Link>,
+    chat: &ChatId,
+    agent: &Name,
+    host: Host,
+    client: Option<Env>,
+) -> Result<()> {
+    // An agent that only the other machine knows has no rules here.
+    let Ok(agent) = here.config.get().agent(agent) else { return Ok(()) };
+    let copy = here.chats.get(chat).map(|slot| slot.summary());
+    let cwd = copy.as_ref().and_then(|copy| Some(copy.view.as_ref()?.cwd.clone().into()));
+    let launch = Launch {
+        env: here.agent_env(chat, &agent, client).await,
+        agent,
+        host,
+        flags: Vec::new(),
+        cwd: cwd.unwrap_or_else(|| here.home.state.join("no-project")),
+        root: copy.and_then(|copy| copy.local.root.filter(|_| copy.local.left_by.is_some())),
+    };
+    let gathered = launch.gather(here).await?;
+    send(here, chat, &gathered.rules, &link.id(), &link.connection().await?).await
 }
 
 /// Sends `own`, and those that came here with the chat from any machine but the target.
 pub(crate) async fn send(
-    slot: &Slot,
+    here: &Here,
+    chat: &ChatId,
     own: &Rules,
     target: &MachineId,
     far: &Connection,
 ) -> Result<()> {
-    let received = slot.here.home.rules(&slot.id);
+    let received = here.home.rules(chat);
     let mut layers = received.layers().context("the rules that came with the chat")?;
     layers.retain(|rules| rules.machine.as_ref() != Some(target));
     let (id, mut stream) = far.open().await?;
-    let step = WriteRules { chat: slot.id.clone(), stream: id };
+    let step = WriteRules { chat: chat.clone(), stream: id };
     let sending = async {
         for rules in &layers {
-            send_layer(slot, rules, &mut stream, Some(&received)).await?;
+            send_layer(here, rules, &mut stream, Some(&received)).await?;
         }
-        send_layer(slot, own, &mut stream, None).await
+        send_layer(here, own, &mut stream, None).await
     };
     // The request ends only with the stream, unless it fails. Its answer would cost a round trip.
     let mut asking = std::pin::pin!(far.call(&step));
@@ -79,14 +135,14 @@ pub(crate) async fn send(
 
 /// Its files are this machine's own, unless they were `received`.
 async fn send_layer(
-    slot: &Slot,
+    here: &Here,
     rules: &Rules,
     stream: &mut Stream,
     received: Option<&Received>,
 ) -> Result<()> {
     let offer = Message::Offer(serde_json::to_string(rules).context("the agent's rules")?);
     let offer = Packed::of(&offer)?;
-    let machine = rules.machine.as_ref().unwrap_or(&slot.here.id);
+    let machine = rules.machine.as_ref().unwrap_or(&here.id);
     for _ in 0..MAX_OFFERS {
         tote_link::send(stream, &offer).await?;
         let mut lacking: Vec<usize> = tote_link::receive(stream).await?;

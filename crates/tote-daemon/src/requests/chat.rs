@@ -17,7 +17,8 @@ use super::catalogue::name_taken;
 use crate::chats::{Slot, Summary};
 use crate::landing::take_back::go_on_from;
 use crate::random_id;
-use crate::route::{Caller, ChatRequest, Place, find};
+use crate::replicas::rules;
+use crate::route::{Caller, ChatRequest, Place, find, on_owner};
 use crate::store::tables;
 
 const LOG_WAIT: Duration = Duration::from_secs(20);
@@ -61,7 +62,7 @@ pub(super) async fn send(caller: &Caller, mut request: api::Send) -> Result<Sent
     {
         request.chat = go_on_from(&slot, request.env.clone()).await?.id.to_string();
     }
-    crate::route::on_owner(caller, request).await.map_err(|error| match error.code {
+    on_owner(caller, request).await.map_err(|error| match error.code {
         Code::Unreachable if error.hint.is_none() => error.hint(format!(
             "the prompt may have arrived; sent again with --prompt-id {id}, it runs only once"
         )),
@@ -333,6 +334,19 @@ async fn needs_another_mode(
         != agent.mode_for(&after, &env, &additions, &flags))
 }
 
+/// SAME-RULES: another agent of a far chat gets this machine's rules for that agent.
+pub(super) async fn set(caller: &Caller, request: api::Set) -> Result<ChatView> {
+    if let Some(agent) = request.agent.as_ref().filter(|_| !caller.is_link()) {
+        let view = on_owner(caller, api::Show { chat: request.chat.clone() }).await?;
+        if view.machine != api::HERE && *agent != view.agent {
+            let link = caller.links.named(&view.machine)?;
+            let host = request.host.unwrap_or(view.host);
+            rules::send_for_agent(&caller.here, &link, &view.id, agent, host, None).await?;
+        }
+    }
+    on_owner(caller, request).await
+}
+
 impl ChatRequest for api::Set {
     about_a_chat!(giving_its_view);
 
@@ -391,7 +405,14 @@ impl ChatRequest for api::Set {
         };
         slot.command(None, change).await?;
         if agent.name != view.agent {
-            slot.observe(|open, _| open.local.args.clear()).await;
+            let lack = here.lack_of_rules(&slot.id, &agent);
+            slot.observe(|open, now| {
+                open.local.args.clear();
+                if let Some(warning) = lack {
+                    open.chat().warn(warning, now);
+                }
+            })
+            .await;
         }
         slot.until_chat(|chat| (!chat.is_closing()).then_some(())).await?;
         slot.view()

@@ -7,16 +7,19 @@ use tote_agents::env::{self, Env};
 use tote_agents::{Agent, Place};
 use tote_core::chat::{Chat, Ending, Fact};
 use tote_core::transfer::Custody;
-use tote_core::{Host, Moment, Name, SessionId, Settings};
+use tote_core::{ChatId, Host, Moment, Name, SessionId, Settings};
 use tote_folder::needs::copy_worktree_includes;
 use tote_rpc::api::{self, ChatView, Conversation, HERE, SetupChoice, Surroundings};
-use tote_rpc::{Code, Context, Result};
+use tote_rpc::{Code, Context, Error, Result};
 
 use super::Peer;
 use super::catalogue::name_taken;
 use crate::chats::setup::IfFailed;
 use crate::chats::{Here, Local, Slot, Summary};
+use crate::protocol::NewChat;
 use crate::replicas::offer::root_of;
+use crate::replicas::rules;
+use crate::route::Caller;
 use crate::{blocking, lock, random_id};
 
 const MAX_CONVERSATIONS: usize = 20;
@@ -25,24 +28,45 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
     let temporary = request.temporary;
     let view =
         match request.on.take().filter(|name| name.as_str() != HERE && !peer.caller.is_link()) {
-            None if peer.caller.is_link() => {
-                new_here(&peer.caller.here, request, Stay::ForAnotherMachine).await?
-            }
             None => new_here(&peer.caller.here, request, Stay::Here).await?,
             Some(pool) if peer.services.pools.named(&pool).is_some() => {
                 super::new_in_pool::new(peer, request, pool).await?
             }
-            Some(machine) => {
-                peer.caller.links.remember_env(request.env.take().as_ref());
-                let link = peer.caller.links.named(machine.as_str())?;
-                let _in_use = peer.services.pools.hold(&link.id()).await;
-                let client = link.client().await?;
-                let view = client.call(&api::New { mcp_servers: Vec::new(), ..request }).await?;
-                lock(&peer.links_in_use).extend(temporary.then_some(client));
-                let _ = link.chats().await;
-                ChatView { machine: machine.to_string(), ..view }
-            }
+            Some(machine) => new_on(peer, request, machine).await?,
         };
+    lock(&peer.temporary).extend(temporary.then(|| view.id.clone()));
+    Ok(view)
+}
+
+async fn new_on(peer: &Peer, mut request: api::New, machine: Name) -> Result<ChatView> {
+    let Caller { here, links, .. } = &*peer.caller;
+    let env = request.env.take();
+    links.remember_env(env.as_ref());
+    let link = links.named(machine.as_str())?;
+    let _in_use = peer.services.pools.hold(&link.id()).await;
+    let id = random_id();
+    let agent = request.agent.clone().unwrap_or(here.config.get().default_agent.clone());
+    rules::send_for_agent(here, &link, &id, &agent, request.host.unwrap_or(Host::Acp), env).await?;
+
+    let client = link.client().await?;
+    let temporary = request.temporary;
+    let step = NewChat { id, request: api::New { mcp_servers: Vec::new(), ..request } };
+    let view = client
+        .call(&step)
+        .await
+        .map_err(|error| Error { message: format!("on {machine}: {error}"), ..error })?;
+    lock(&peer.links_in_use).extend(temporary.then_some(client));
+    let _ = link.chats().await;
+    Ok(ChatView { machine: machine.to_string(), ..view })
+}
+
+pub(super) async fn new_for_link(peer: &Peer, step: NewChat) -> Result<ChatView> {
+    let here = &peer.caller.here;
+    if here.chats.get(&step.id).is_some() {
+        return Err(Code::Refused.error("a chat here has that id"));
+    }
+    let temporary = step.request.temporary;
+    let view = new_here(here, step.request, Stay::ForAnotherMachine(step.id)).await?;
     lock(&peer.temporary).extend(temporary.then(|| view.id.clone()));
     Ok(view)
 }
@@ -50,8 +74,8 @@ pub(super) async fn new(peer: &Peer, mut request: api::New) -> Result<ChatView> 
 #[derive(PartialEq)]
 pub(super) enum Stay {
     Here,
-    /// The same, at the wish of the machine that has dialled.
-    ForAnotherMachine,
+    /// The same, at the wish of the machine that has dialled and has sent its rules for this id.
+    ForAnotherMachine(ChatId),
     /// It moves on before its agent is needed.
     Passing,
     /// It only tries a standby, and never gets a prompt.
@@ -65,21 +89,36 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
     let config = here.config.get();
     let host = request.host.unwrap_or(Host::Acp);
     let agent = config.agent(request.agent.as_ref().unwrap_or(&config.default_agent))?;
-    let env = here.agent_env(&random_id(), &agent, request.env.clone()).await;
-    if !request.temporary && matches!(stay, Stay::Here | Stay::ForAnotherMachine) {
+    let id = match &stay {
+        Stay::ForAnotherMachine(id) => id.clone(),
+        Stay::Here | Stay::Passing | Stay::ForATrial => random_id(),
+    };
+    let env = here.agent_env(&id, &agent, request.env.clone()).await;
+    if !request.temporary && matches!(stay, Stay::Here | Stay::ForAnotherMachine(_)) {
         agent.check_programs(host, &env)?;
     }
-    let mut cwd = folder(&request.cwd, &env)?;
+    let mut settings = Settings {
+        name: request.name,
+        agent: agent.name.clone(),
+        host,
+        cwd: folder(&request.cwd, &env)?,
+        policy: request.policy.unwrap_or_default(),
+        model: request.model,
+        mode: request.mode,
+    };
+    let mut warnings = here.additions(&id, &agent, &env, &settings).await?.warnings;
+    warnings.extend(agent.policy_gap(settings.policy));
+    warnings.extend(here.lack_of_rules(&id, &agent));
 
-    let from = root_of(cwd.as_ref(), &here.user_home()).await?;
+    let from = root_of(settings.cwd.as_ref(), &here.user_home()).await?;
     if request.setup.is_some() || request.yes {
         here.choose_setup(&from, request.setup.clone(), request.yes).await?;
     }
 
     let naming = here.naming.lock().await;
-    let name = free(here, request.name, request.unique)?;
+    settings.name = free(here, settings.name, request.unique)?;
     let mut worktree = None;
-    let worktree_from = request.worktree.then(|| cwd.clone().into());
+    let worktree_from = request.worktree.then(|| settings.cwd.clone().into());
     if request.worktree {
         // A temporary chat's name is used again, and its worktree stays.
         let suffix = if request.temporary {
@@ -87,8 +126,8 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         } else {
             String::new()
         };
-        let from = cwd;
-        let branch = format!("{name}{suffix}");
+        let from = settings.cwd;
+        let branch = format!("{}{suffix}", settings.name);
         let made = branch.clone();
         let added = blocking(move || {
             tote_folder::add_worktree(Path::new(&from), &branch).map_err(|error| {
@@ -100,20 +139,9 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
         });
         let place = added.await?;
         worktree = tote_agents::Checkout::around(&place).map(|checkout| (checkout.root, made));
-        cwd = place.to_string_lossy().into();
+        settings.cwd = place.to_string_lossy().into();
     }
     let new_root = worktree.as_ref().map(|(root, _)| root.clone());
-    let policy = request.policy.unwrap_or_default();
-    let gap = agent.policy_gap(policy);
-    let settings = Settings {
-        name,
-        agent: agent.name,
-        host,
-        cwd,
-        policy,
-        model: request.model,
-        mode: request.mode,
-    };
     let local = Local {
         args: request.args,
         temporary: request.temporary,
@@ -124,12 +152,13 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
     };
     let slot = create(
         here,
+        id,
         settings,
         local,
         Surroundings { env: request.env, mcp_servers: request.mcp_servers },
         |chat, now| {
-            if let Some(gap) = gap {
-                chat.warn(gap, now);
+            for warning in warnings {
+                chat.warn(warning, now);
             }
         },
     )
@@ -142,7 +171,7 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
     let is_given = matches!(request.setup, Some(SetupChoice::Command(_)));
     let runs_setup = match stay {
         Stay::Here => new_root.is_some(),
-        Stay::ForAnotherMachine => is_given || new_root.is_some(),
+        Stay::ForAnotherMachine(_) => is_given || new_root.is_some(),
         Stay::Passing | Stay::ForATrial => false,
     };
     if runs_setup {
@@ -190,13 +219,13 @@ pub(super) fn free(here: &Here, name: Name, may_number: bool) -> Result<Name> {
 
 async fn create(
     here: &Arc<Here>,
+    id: ChatId,
     settings: Settings,
     local: Local,
     surroundings: Surroundings,
     past: impl FnOnce(&mut Chat, Moment),
 ) -> Result<Arc<Slot>> {
-    let slot =
-        here.chats.admit(here, Summary { local, ..Summary::new(random_id(), Custody::Owned) })?;
+    let slot = here.chats.admit(here, Summary { local, ..Summary::new(id, Custody::Owned) })?;
     slot.surround(surroundings).await;
     slot.create(settings, past).await.map(|()| slot)
 }
@@ -344,7 +373,7 @@ pub(super) async fn adopt(peer: &Peer, request: api::Adopt) -> Result<ChatView> 
         }
         (!request.park).then(|| chat.unpark(now));
     };
-    let slot = create(here, settings, Local::default(), surroundings, adopt).await?;
+    let slot = create(here, random_id(), settings, Local::default(), surroundings, adopt).await?;
     lock(&peer.parked).extend(request.park.then(|| slot.clone()));
     slot.view()
 }

@@ -87,6 +87,7 @@ pub(crate) async fn dispatch(
     serve! {
         api::Agents as request => catalogue::agents(here, request).await,
         api::New as request => create::new(peer, request).await,
+        protocol::NewChat as step => create::new_for_link(peer, step).await,
         api::Fork as request => on_owner(caller, request).await,
         api::Export as request => on_owner(caller, request).await,
         api::Search as request => search::search(caller, request).await,
@@ -107,7 +108,7 @@ pub(crate) async fn dispatch(
         api::RemoveCopy as request => remove::remove_copy(peer, request).await,
         api::ExportInParts as request => on_owner(caller, request).await,
         api::ExportPart as request => on_owner(caller, request).await,
-        api::Set as request => on_owner(caller, request).await,
+        api::Set as request => chat::set(caller, request).await,
         protocol::WriteRules as step => rules::take(caller, step).await,
         protocol::Changes as step => changes::changes(here, step).await,
         api::Review as request => folder::review(caller, request).await,

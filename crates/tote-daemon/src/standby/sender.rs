@@ -255,7 +255,8 @@ impl Member {
         }
         match &self.rules {
             Some(gathered) if self.joined.as_ref().is_none_or(|joined| joined.has_old_rules) => {
-                rules::send(&self.slot, &gathered.rules, &self.machine, standby).await
+                rules::send(&self.slot.here, &self.slot.id, &gathered.rules, &self.machine, standby)
+                    .await
             }
             Some(_) | None => Ok(()),
         }

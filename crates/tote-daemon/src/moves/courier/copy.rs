@@ -135,7 +135,7 @@ impl MoveTask {
         let slot = find_here(&self.machines.here, self.job.chat.as_str())?;
         let root = root_of(cwd.as_ref(), &slot.here.user_home()).await?;
         let gathered = rules::gather(&slot, (!files_stay).then_some(root)).await?;
-        rules::send(&slot, &gathered.rules, &self.job.target, far).await
+        rules::send(&slot.here, &slot.id, &gathered.rules, &self.job.target, far).await
     }
 
     /// FAR-SIDE-IS-A-GUEST: of a far source's offer, only what it has a say in is passed on.

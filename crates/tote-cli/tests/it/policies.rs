@@ -1,0 +1,44 @@
+//! A policy is never wider than it says, whatever the agent's own default.
+
+use serde_json::json;
+use tote_testkit::Model;
+
+use crate::assert_has;
+use crate::real_agents::with_agent;
+
+fn the_policy_holds_where_the_agents_own_default_would_never_ask(host: &str) {
+    for agent in ["claude", "codex"] {
+        let model = Model::start();
+        let laptop = with_agent("laptop", agent, &model);
+        laptop.trust_project(agent);
+        laptop.write(
+            "~/.claude/settings.json",
+            json!({"permissions": {"defaultMode": "acceptEdits"}}).to_string(),
+        );
+        laptop.write("a", "");
+        laptop.tote(&format!("new c --agent {agent} --policy none {host}"));
+        laptop.run("send c 'run: rm a'");
+        assert_eq!(model.turns_with("rm a").len(), 1);
+        assert!(laptop.path("a").exists(), "{agent}");
+    }
+}
+
+for_each_host!(the_policy_holds_where_the_agents_own_default_would_never_ask);
+
+#[test]
+fn a_policy_that_is_narrowed_narrows_the_mode_and_one_that_cannot_hold_is_named() {
+    let model = Model::start();
+    let mut laptop = with_agent("laptop", "codex", &model);
+    laptop.tote("new c --agent codex --policy all");
+    laptop.ask("c", "run: touch a");
+    laptop.tote("set c --policy none");
+    laptop.ask("c", "run: rm a");
+    assert!(laptop.path("a").exists());
+
+    laptop.install("pi", &model);
+    assert_has(
+        laptop.run("new p --agent pi --policy none").stderr,
+        "the policy none does not limit it",
+    );
+    assert_eq!(laptop.run("new q --agent pi --policy all").stderr, "");
+}
