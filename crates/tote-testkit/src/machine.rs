@@ -462,8 +462,8 @@ impl Machine {
         eventually("a cover", || Some(self.tote(&format!("show {chat}"))).filter(is_current))
     }
 
-    /// Waits until a session that tote holds here has a tool call that begins with `command`. A real
-    /// agent writes that some time after it has run it, and a takeover before then loses its words.
+    /// Waits until a session that tote holds here has a tool call that begins with `command`. A
+    /// real agent writes that some time after it has run it, and an earlier takeover loses it.
     #[track_caller]
     pub fn await_saved_call(&self, command: &str) {
         let search = format!(r#"grep -rlsF '"{command}' ~/.tote/sessions || true"#);

@@ -57,6 +57,8 @@ impl Sshd {
                      {at}/user.pub\nPidFile none"
                 ),
                 format!("SetEnv{variables}"),
+                // Or a session would begin in the real user's home.
+                r#"ForceCommand cd && exec $0 -c "$SSH_ORIGINAL_COMMAND""#.into(),
                 "StrictModes no\nUsePAM no\nPermitUserRC no\nPasswordAuthentication \
                  no\nPrintLastLog no\nPrintMotd no"
                     .into(),

@@ -82,6 +82,10 @@ impl Agent {
         self.ui().filter(|_| !self.trusts(env, cwd)).map_or(Ok(()), |ui| ui.trust(env, cwd))
     }
 
+    pub fn has_key(&self, env: &Env) -> bool {
+        self.ui().is_some_and(|ui| ui.has_key(env))
+    }
+
     pub fn finish_sign_in(&self, env: &Env) -> io::Result<()> {
         self.ui().map_or(Ok(()), |ui| ui.finish_sign_in(env))
     }
@@ -95,7 +99,9 @@ impl Agent {
     pub async fn check_ui(&self, env: &Env) -> Result<(), Failure> {
         let ui = self.require_ui()?;
         let obstacle = self.with_own_program(env, move |env, run| ui.obstacle(env, run)).await;
-        obstacle.map_or(Ok(()), |obstacle| Err(failure::signed_out(self, &obstacle)))
+        let Some(obstacle) = obstacle else { return Ok(()) };
+        let hint = format!("run `tote agent login {}` on that machine", self.name);
+        Err(failure::signed_out(self, &obstacle).hint(hint))
     }
 
     /// Whether it could work here in this mode, under either host.

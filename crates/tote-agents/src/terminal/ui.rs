@@ -178,6 +178,11 @@ pub(crate) trait Ui: Send + Sync {
     /// Why it could not work with nobody at the keyboard.
     fn obstacle(&self, env: &Env, run: Run) -> Option<String>;
 
+    /// Whether a key in the environment takes the place of a sign-in.
+    fn has_key(&self, _env: &Env) -> bool {
+        false
+    }
+
     /// Does what its sign-in leaves undone, for its UI to come up with no first-run questions.
     fn finish_sign_in(&self, _env: &Env) -> io::Result<()> {
         Ok(())

@@ -65,9 +65,13 @@ async fn login(tote: &Tote, name: &Name) -> Result<()> {
     };
     let program = env::find(words[0], &env).ok_or_else(missing)?;
     let run = |args: &[&str]| std::process::Command::new(&program).args(args).envs(&env).status();
-    let status = run(&words[1..]).context(words[0])?;
-    if !status.success() {
-        std::process::exit(status.code().unwrap_or(1));
+    if agent.has_key(&env) {
+        say(format_args!("{name} has a key in the environment, so it needs no sign-in."));
+    } else {
+        let status = run(&words[1..]).context(words[0])?;
+        if !status.success() {
+            std::process::exit(status.code().unwrap_or(1));
+        }
     }
     agent.finish_sign_in(&env).context("the agent's settings")?;
     if words.len() > 1 && super::attach::has_terminal() && agent.check_ui(&env).await.is_err() {

@@ -5,8 +5,9 @@ use tote_testkit::{Model, Sshd, until};
 use crate::real_agents::with_agent;
 use crate::{assert_has, machine, pair, start_turn};
 
-/// Claude Code itself, but for the sign-in, which only reads a code.
-const CLAUDE: &str = r#"[ "$1 $2" = "auth login" ] || exec "$REAL_CLAUDE" "$@"
+/// Claude Code itself, but for the sign-in, which only reads a code and then counts as done.
+const CLAUDE: &str = r#"[ "$1 $2" = "auth status" ] && exit
+[ "$1 $2" = "auth login" ] || exec "$REAL_CLAUDE" "$@"
 printf 'Paste code here: '; read -r code; [ "$code" = plum ]"#;
 
 #[test]
@@ -30,10 +31,22 @@ fn a_sign_in_over_ssh_reads_its_code_under_bash_and_leaves_no_first_run_question
         "ssh -t -F {} far '~/.local/bin/tote agent login claude'",
         sshd.client_config.display()
     );
-    let screen = laptop.terminal((100, 20), &format!("{login}; echo exit $?; sleep 600"));
+    let log_in = || laptop.terminal((100, 30), &format!("{login}; echo exit $?; sleep 600"));
+    let with_key = server.read("~/.profile");
+    server.write("~/.profile", format!("{with_key}unset ANTHROPIC_API_KEY\n"));
+    let screen = log_in();
     screen.await_text("Paste code here");
     screen.press("plum Enter");
     screen.await_text("exit 0");
+    server.write("~/.profile", with_key);
+    assert_has(finding(), "starts, and is signed in");
+    drop(screen);
+
+    server.write("~/.claude.json", "{}");
+    assert_has(finding(), "run `tote agent login claude`");
+    log_in().await_screen("the key to serve", |shown| {
+        shown.contains("no sign-in") && shown.contains("exit 0")
+    });
     assert_has(finding(), "starts, and is signed in");
 }
 

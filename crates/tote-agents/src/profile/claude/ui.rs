@@ -13,6 +13,7 @@ use crate::ports::Open;
 use crate::profile::shared_file::{read_json, set_json};
 use crate::profile::{Run, text};
 use crate::rules::merge;
+use crate::rules::strings;
 use crate::signal::{Signal, Tool};
 use crate::terminal::{Composer, Defaults, PaneDir, Reply, Screen, Ui, UiTraits, options, quoted};
 
@@ -310,20 +311,12 @@ impl Ui for Claude {
 
     fn obstacle(&self, env: &Env, run: Run) -> Option<String> {
         let state = read_json(&state_file(env));
-        let answered = |key: &String| {
-            let ending = &key[key.floor_char_boundary(key.len().saturating_sub(20))..];
-            ["approved", "rejected"].iter().any(|list| {
-                state["customApiKeyResponses"][list]
-                    .as_array()
-                    .is_some_and(|keys| keys.contains(&ending.into()))
-            })
-        };
+        let answered =
+            |key: &String| ["approved", "rejected"].iter().any(|list| lists_key(&state, list, key));
         if state["hasCompletedOnboarding"] != true
             || env.get("ANTHROPIC_API_KEY").is_some_and(|key| !answered(key))
         {
-            return Some(
-                "it has first-run questions, which `tote agent login claude` there settles".into(),
-            );
+            return Some("it has first-run questions".into());
         }
         let (is_stored, said) = run(&["auth", "status"]);
         if has_lapsed(&said) {
@@ -332,9 +325,23 @@ impl Ui for Claude {
         (!is_stored).then(|| "it has no login or key".into())
     }
 
-    /// Or it would ask for a theme, and then for a second login.
+    fn has_key(&self, env: &Env) -> bool {
+        let state = read_json(&state_file(env));
+        env.get("ANTHROPIC_API_KEY")
+            .is_some_and(|key| !key.is_empty() && !lists_key(&state, "rejected", key))
+    }
+
+    /// Or it would ask for a theme, for a second login, and whether to use the key.
     fn finish_sign_in(&self, env: &Env) -> io::Result<()> {
-        set_json(&state_file(env), &["hasCompletedOnboarding"], true.into())
+        let file = state_file(env);
+        let state = read_json(&file);
+        let key = env.get("ANTHROPIC_API_KEY").filter(|_| self.has_key(env));
+        if let Some(key) = key.filter(|key| !lists_key(&state, "approved", key)) {
+            let earlier = strings(&state["customApiKeyResponses"]["approved"]);
+            let approved = earlier.chain([end_of_key(key)]).collect();
+            set_json(&file, &["customApiKeyResponses", "approved"], approved)?;
+        }
+        set_json(&file, &["hasCompletedOnboarding"], true.into())
     }
 
     fn trusts(&self, env: &Env, cwd: &Path) -> bool {
@@ -353,6 +360,15 @@ impl Ui for Claude {
             true.into(),
         )
     }
+}
+
+/// It asks once whether to use a key, and remembers the key's end in one of two lists.
+fn lists_key(state: &Value, list: &str, key: &str) -> bool {
+    strings(&state["customApiKeyResponses"][list]).any(|end| end == end_of_key(key))
+}
+
+fn end_of_key(key: &str) -> &str {
+    &key[key.floor_char_boundary(key.len().saturating_sub(20))..]
 }
 
 /// `claude auth status` succeeds for any login that is stored.
