@@ -58,7 +58,7 @@ pub use records::Records;
 pub use remarks::Remarks;
 pub use scan::{Includes, forget_old_scans};
 pub use snapshot::RelPath;
-pub use yielding::LastRun;
+pub use yielding::{LastRun, LateWrites};
 
 /// Files, refs and index entries in one folder.
 pub const MAX_ENTRIES: usize = 4_000_000;

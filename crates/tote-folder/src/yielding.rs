@@ -1,5 +1,8 @@
 //! Changes to a folder that are nobody's work: what a set-up wrote, and what an agent wrote after
 //! its standby's last checkpoint. They are in conflict with nothing, and give way to what comes.
+//!
+//! The person may have saved a file in that time too, and no file says who wrote it. So one counts
+//! as the agent's only if a tool call names it. Of any other, only lines that clash give way.
 
 use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -32,7 +35,14 @@ pub(crate) struct Yielding {
 struct Write {
     before: Option<Value>,
     after: Option<Value>,
-    is_of_setup: bool,
+    by: Writer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Writer {
+    SetUp,
+    Agent,
+    AgentOrPerson,
 }
 
 impl Note for Yielding {
@@ -51,12 +61,17 @@ impl Yielding {
         (is_replica && self.setup_is_running) || self.write_at(path, [base, now]).is_some()
     }
 
+    /// Whether that change is covered, and yet may be the person's.
+    pub(crate) fn is_uncertain(&self, path: &RelPath, change: [Option<&Value>; 2]) -> bool {
+        self.write_at(path, change).is_some_and(|write| write.by == Writer::AgentOrPerson)
+    }
+
     fn write_at(&self, path: &RelPath, change: [Option<&Value>; 2]) -> Option<&Write> {
         self.files.get(path).filter(|write| [write.before.as_ref(), write.after.as_ref()] == change)
     }
 
     pub(crate) fn before_setup(&self, path: &RelPath, on_disk: Option<Value>) -> Option<Value> {
-        let write = self.files.get(path).filter(|it| it.is_of_setup && it.after == on_disk);
+        let write = self.files.get(path).filter(|it| it.by == Writer::SetUp && it.after == on_disk);
         write.map_or(on_disk, |write| write.before.clone())
     }
 
@@ -68,12 +83,10 @@ impl Yielding {
         }
         let is_of_setup = |key: &Key| {
             let Key::File(path) = key else { return false };
-            self.write_at(path, [sent.get(key), now.get(key)]).is_some_and(|it| it.is_of_setup)
+            self.write_at(path, [sent.get(key), now.get(key)])
+                .is_some_and(|it| it.by == Writer::SetUp)
         };
-        let staged = delta.iter().filter_map(|(key, _)| match key {
-            Key::Git(at, GitKey::Index(path)) => Some(Key::File(at.join(path.as_bytes()))),
-            Key::Git(..) | Key::File(_) => None,
-        });
+        let staged = delta.iter().filter_map(|(key, _)| staged_file(key)).map(Key::File);
         let released: Vec<Key> = staged.filter(is_of_setup).collect();
         delta.retain(|(key, _)| !is_of_setup(key));
         delta.extend(released.into_iter().map(|key| (key.clone(), now.get(&key).cloned())));
@@ -85,17 +98,28 @@ impl Yielding {
 pub struct LastRun {
     /// The end of its run, as far as that is known.
     pub until: SystemTime,
-    /// When it was frozen, if that was later: after a sleep it runs for an instant.
-    pub frozen_at: Option<SystemTime>,
-    /// Nobody else can have written then, so its files may be taken back. Otherwise each stays
-    /// until the chat changes it.
+    /// The machine went to sleep, and so the person had hardly any of that time.
     pub was_alone: bool,
+    /// The titles of the tool calls and jobs that ran in that time.
+    pub commands: Vec<String>,
+}
+
+/// The files that have changed in a [`LastRun`].
+#[derive(Default)]
+pub struct LateWrites {
+    pub taken_back: Vec<String>,
+    /// They may be the person's.
+    pub staying: Vec<String>,
 }
 
 impl LastRun {
-    fn includes(&self, time: SystemTime) -> bool {
-        const INSTANT: Duration = Duration::from_secs(1);
-        time <= self.until || self.frozen_at.is_some_and(|at| (at - INSTANT..=at).contains(&time))
+    fn names(&self, name: &str) -> bool {
+        let is_part = |c: char| c.is_alphanumeric() || "._-".contains(c);
+        let stands_alone = |command: &str, at: usize| {
+            !command[..at].ends_with(is_part) && !command[at + name.len()..].starts_with(is_part)
+        };
+        let mut commands = self.commands.iter();
+        commands.any(|command| command.match_indices(name).any(|(at, _)| stands_alone(command, at)))
     }
 }
 
@@ -112,7 +136,7 @@ impl Records {
             changes.retain(|(key, _)| {
                 matches!(key, Key::File(_)) && self.last_changed(key) >= began - CLOCK_LAG
             });
-            writes = writes_in(&changes, &base, true);
+            writes = writes_in(&changes, &base, Writer::SetUp);
         }
         self.change_note(|note: &mut Yielding| {
             note.setup_is_running = false;
@@ -120,28 +144,40 @@ impl Records {
         })
     }
 
-    /// Notes what that agent wrote after the snapshot `id`. Returns the files that will be taken
-    /// back.
+    /// Notes what that agent may have written after the snapshot `id`.
     pub fn note_late_writes(
         &self,
         id: &str,
         run: &LastRun,
         includes: &Includes,
-    ) -> Result<Vec<String>> {
+    ) -> Result<LateWrites> {
         let (base, mut changes) = self.changes_since(id, includes)?;
-        changes.retain(|(key, _)| run.includes(self.last_changed(key)));
-        let is_a_setting = |key: &Key| matches!(key, Key::Git(_, key) if key.is_setting());
-        changes.retain(|(key, _)| !is_a_setting(key));
-        let writes = writes_in(&changes, &base, false);
-        changes.retain(|(key, _)| run.was_alone || key.repo().is_some());
-        let files = changes.iter().filter(|(key, _)| key.repo().is_none());
-        let names = files.map(|(key, _)| key.to_string()).collect();
+        let has_run_git = run.names("git") || run.names("jj");
+        changes.retain(|(key, _)| {
+            let may_be_its = match key {
+                Key::File(_) => true,
+                Key::Git(_, key) => has_run_git && !key.is_setting(),
+            };
+            may_be_its && self.last_changed(key) <= run.until
+        });
+        let staged: HashSet<RelPath> =
+            changes.iter().filter_map(|(key, _)| staged_file(key)).collect();
+        let is_the_agents = |key: &Key| {
+            let Key::File(path) = key else { return true };
+            let name = path.as_path().file_name().unwrap_or_default().to_string_lossy();
+            staged.contains(path) || (run.was_alone && run.names(&name))
+        };
+        let (certain, uncertain): (Delta, Delta) =
+            changes.into_iter().partition(|(key, _)| is_the_agents(key));
+        let late =
+            LateWrites { taken_back: files_named(&certain), staying: files_named(&uncertain) };
         self.change_note(|note: &mut Yielding| {
-            note.files.retain(|_, write| write.is_of_setup);
-            note.files.extend(writes);
-            note.to_take_back = Some((id.into(), changes));
+            note.files.retain(|_, write| write.by == Writer::SetUp);
+            note.files.extend(writes_in(&certain, &base, Writer::Agent));
+            note.files.extend(writes_in(&uncertain, &base, Writer::AgentOrPerson));
+            note.to_take_back = Some((id.into(), certain));
         })?;
-        Ok(names)
+        Ok(late)
     }
 
     /// Of those changes since the snapshot `id`, the ones that nobody has built on.
@@ -191,12 +227,23 @@ impl Records {
     }
 }
 
-fn writes_in(changes: &Delta, base: &Snapshot, is_of_setup: bool) -> Vec<(RelPath, Write)> {
+/// The file that an entry of the index is for.
+fn staged_file(key: &Key) -> Option<RelPath> {
+    let Key::Git(at, GitKey::Index(path)) = key else { return None };
+    Some(at.join(path.as_bytes()))
+}
+
+fn files_named(changes: &Delta) -> Vec<String> {
+    let files = changes.iter().filter(|(key, _)| key.repo().is_none());
+    files.map(|(key, _)| key.to_string()).collect()
+}
+
+fn writes_in(changes: &Delta, base: &Snapshot, by: Writer) -> Vec<(RelPath, Write)> {
     let write = |(key, after): &(Key, Option<Value>)| {
         let Key::File(path) = key else { return None };
         let before = base.get(key).cloned();
         let after = after.clone();
-        Some((path.clone(), Write { before, after, is_of_setup }))
+        Some((path.clone(), Write { before, after, by }))
     };
     changes.iter().filter_map(write).collect()
 }

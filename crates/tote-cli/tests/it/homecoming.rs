@@ -58,38 +58,34 @@ fn the_folders_are_kept_in_step_during_the_turn_and_the_chat_comes_home_after_it
 }
 
 #[test]
-fn the_agent_is_not_in_conflict_with_itself_and_its_last_writes_here_can_be_restored() {
+fn the_agent_is_not_in_conflict_with_itself_and_what_the_person_saved_meanwhile_stays() {
     for is_asleep in [true, false] {
         let (laptop, server, link) = pair_with_standby(SOON);
-        laptop.sh("git init -q; git commit -q --allow-empty -m first");
-        let late =
-            "until [ -e ~/late ]; do sleep 0.02; done; basename ~ | tee -a log > by-$(basename ~)";
-        laptop.queue(
-            "c",
-            "p",
-            &format!("run: {late}; git add log; git commit -qm mine; {}", &GATE[5..]),
-        );
+        laptop.write("append.sh", "basename ~ >> numbers");
+        laptop.sh("git init -q; seq 9 > numbers; git add .; git commit -qm first");
+        let late = "until [ -e ~/late ]; do sleep 0.02; done";
+        let work = "basename ~ >> log; sh append.sh; [ -e ~/open ] || echo half > scratch";
+        let commit = "git add log; git commit -qm mine";
+        laptop.queue("c", "p", &format!("run: {late}; {work}; {commit}; {}", &GATE[5..]));
         laptop.await_record("c", json!({"kind": "tool_began"}));
         laptop.await_cover("c");
         link.take_down();
-        laptop.write("~/late", "");
+        laptop.sh("seq 9 | sed s/1/one/ > numbers; echo typed > notes; touch ~/late");
         laptop.pid_in("~/tool.pid");
         let stopped = if is_asleep { laptop.sleep() } else { Vec::new() };
-        server.sh("touch ~/late ~/open");
+        server.sh("touch ~/open ~/late");
         server.await_owner("c", "here");
         server.tote("wait c");
         laptop.wake(stopped);
         link.restore();
 
-        await_notice(&laptop, "c went on on cloud");
+        await_notice(&laptop, "lines that it has changed too: notes, numbers");
         await_home(&laptop);
-        assert_eq!(
-            laptop.sh("cat log; git log --format=%s; git status -s -uno"),
-            "server\nmine\nfirst\n"
-        );
-        assert_eq!(laptop.path("by-laptop").exists(), !is_asleep);
+        assert_eq!(laptop.sh("cat log notes; git log --format=%s"), "server\ntyped\nmine\nfirst\n");
+        assert_eq!(laptop.read("numbers"), "one\n2\n3\n4\n5\n6\n7\n8\n9\nserver\n");
+        assert_eq!(laptop.path("scratch").exists(), !is_asleep);
         laptop.tote("undo c");
-        assert_eq!([laptop.read("log"), laptop.read("by-laptop")], ["laptop\n"; 2]);
+        assert_eq!(laptop.sh("cat log scratch; tail -1 numbers"), "laptop\nhalf\nlaptop\n");
     }
 }
 

@@ -96,7 +96,7 @@ async fn give_way_to_fork(
     link.clone().remove_copy(slot.id.clone()).await;
     let _ = link.clone().chats().await;
     standbys.replicas.taken_over.notify_one();
-    tokio::spawn(tell(standbys, link, view, String::new()));
+    tokio::spawn(tell(standbys, link, view, Vec::new()));
     Ok(())
 }
 

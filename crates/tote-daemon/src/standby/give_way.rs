@@ -1,16 +1,14 @@
 //! An owner has learnt that its standby took over.
 
 use std::convert::Infallible;
-use std::path::PathBuf;
-use std::time::SystemTime;
 
 use tote_core::chat::Chat;
-use tote_core::scene::some_of;
 use tote_core::standby::{Cover, is_worth_keeping, kept_after_takeover};
-use tote_core::{ChatId, Event, Name, Seq, Settings, TransferId};
-use tote_folder::{LastRun, Records};
+use tote_core::{ChatId, Name, Seq, Settings};
+use tote_folder::Records;
 use tote_rpc::Result;
 
+use super::late_writes;
 use super::news::tell;
 use super::replicator::Replicator;
 use crate::blocking;
@@ -49,8 +47,7 @@ impl Replicator {
         let slot = &self.slot;
         let here = &self.slot.here;
         let draft = slot.draft().await.map(|draft| draft.text);
-        let frozen_at = slot.frozen_at();
-        let may_have_written = self.may_have_written().await?;
+        let last_run = late_writes::last_run(slot, &takeover).await?;
         slot.stand_down().await?;
         let summary = slot.summary();
         let view = slot.view()?;
@@ -60,20 +57,12 @@ impl Replicator {
             false => None,
         };
         let root = root_of(view.cwd.as_ref(), &here.user_home()).await?;
-        let mut remarks =
-            fork.map(|fork| format!(" What you typed that never got there is in the chat {fork}."));
-        if let Some((snapshot, at)) =
-            takeover.snapshot.clone().zip(takeover.at).filter(|_| may_have_written)
-        {
-            let taken_back =
-                self.note_late_writes(root.clone(), snapshot, at.into(), frozen_at).await;
-            if let Some(files) = taken_back.ok().filter(|files| !files.is_empty()) {
-                let remark = format!(
-                    " Its last writes here give way, and `tote undo --list` has them: {}.",
-                    some_of(&files)
-                );
-                remarks = Some(remarks.unwrap_or_default() + &remark);
-            }
+        let unsent =
+            fork.map(|fork| format!("What you typed that never got there is in the chat {fork}."));
+        let mut remarks = Vec::from_iter(unsent);
+        if let Some((snapshot, run)) = takeover.snapshot.clone().zip(last_run) {
+            let noted = late_writes::note(slot, root.clone(), snapshot, run).await;
+            remarks.extend(noted.unwrap_or_default());
         }
         upkeep::tidy_later(Records::new(&here.home.folders(), &root));
         let comes_home = summary.local.forked || self.standbys.is_to_come_home(slot, &summary);
@@ -87,61 +76,14 @@ impl Replicator {
             }
         })
         .await?;
+        slot.change_replication(|replication| replication.homecoming = None);
         let link = self.link_to(&cover.standby)?;
         slot.rewind(kept, cover.standby.clone()).await?;
         self.standbys.replicas.taken_over.notify_one();
         if !summary.local.forked {
-            tokio::spawn(tell(self.standbys.clone(), link, view, remarks.unwrap_or_default()));
+            tokio::spawn(tell(self.standbys.clone(), link, view, remarks));
         }
         Ok(())
-    }
-
-    /// Whether a tool or a job has run here since the last checkpoint began.
-    async fn may_have_written(&self) -> Result<bool> {
-        let mut open = self.slot.open().await?;
-        let is_at_rest = open.chat().at_safe_point() && open.chat().history().jobs.is_empty();
-        drop(open);
-        let Summary { local, replication, covered, .. } = self.slot.summary();
-        let was_handed_over =
-            replication.is_going_to_sleep && covered.is_some_and(|it| it.given_up);
-        let id = self.slot.id.clone();
-        let mut has_run_a_tool = replication.progress.checkpoint().is_none();
-        let search = move |db: &_| {
-            let since = replication.progress.checkpoint().unwrap_or(Seq::MAX >> 1);
-            tables::each_record(db, &id, since, |record| {
-                has_run_a_tool |= matches!(record.event, Event::ToolEnded { .. })
-            })?;
-            Ok(has_run_a_tool)
-        };
-        // What a fork has written since is the person's own chat's work.
-        Ok(!local.forked
-            && !was_handed_over
-            && (!is_at_rest || self.slot.here.store.read(search).await?))
-    }
-
-    /// The agent must not be in conflict with itself. Returns the files that will be taken back.
-    async fn note_late_writes(
-        &self,
-        root: PathBuf,
-        snapshot: TransferId,
-        taken_over_at: SystemTime,
-        frozen_at: Option<SystemTime>,
-    ) -> Result<Vec<String>> {
-        let here = self.slot.here.clone();
-        // A machine that froze it in time was awake, and the person may have been editing too.
-        let was_alone = frozen_at.is_none_or(|at| at > taken_over_at);
-        let run = LastRun {
-            until: frozen_at.map_or(taken_over_at, |at| at.min(taken_over_at)),
-            frozen_at,
-            was_alone,
-        };
-        blocking(move || {
-            let records = Records::new(&here.home.folders(), &root);
-            records
-                .note_late_writes(snapshot.as_str(), &run, &here.includes(&records)?)
-                .map_err(folder_error)
-        })
-        .await
     }
 
     async fn has_more_than(&self, kept: Seq) -> Result<bool> {

@@ -11,6 +11,7 @@ mod cover;
 mod forks;
 mod give_way;
 mod held;
+mod late_writes;
 mod news;
 mod owner;
 mod replica;

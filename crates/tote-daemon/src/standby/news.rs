@@ -22,7 +22,7 @@ pub(super) async fn tell(
     standbys: Arc<Standbys>,
     link: Arc<Link>,
     chat: ChatView,
-    remarks: String,
+    remarks: Vec<String>,
 ) {
     standbys.until_awake().await;
     let caller = Caller::new(&standbys.here, &standbys.links);
@@ -45,7 +45,7 @@ pub(super) async fn tell(
         false => format!("`tote move {} here` brings it home.", chat.name),
     };
     let what = format!("went on on {}{state}", link.name());
-    let details = format!("{words}{way_home}{remarks}");
+    let details = format!("{words}{}", [vec![way_home], remarks].concat().join(" "));
     notice::send_with_account(&standbys.here, &chat, &what, &details, account).await;
 }
 
@@ -58,7 +58,8 @@ async fn news_of(caller: &Caller, chat: &ChatId) -> Result<(String, String)> {
     let last = on_owner(caller, api::Last { chat: chat.to_string() }).await?;
     let (state, words) = match view.waiting_for_in_short() {
         Some(what) if view.status == Status::Waiting => ("waits for you", what),
-        _ if view.busy => ("is still at work", &*last.reply),
+        // The last reply may be an earlier turn's.
+        _ if view.busy => ("is still at work", ""),
         _ if view.last_outcome == Some(Outcome::Failed) => ("has failed", &*last.reply),
         _ => ("has finished", &*last.reply),
     };

@@ -151,10 +151,23 @@ fn git(folder: &Path) -> Command {
     command
 }
 
-/// Merges line by line, leaving markers where both changed. `None` for binary files.
-pub(crate) fn merge_file(ours: &Path, base: &Path, theirs: &Path) -> Result<Option<Vec<u8>>> {
+/// What a merge does with lines that both sides have changed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Clashes {
+    Marked,
+    TheirsWin,
+}
+
+/// Merges line by line. `None` for binary files.
+pub(crate) fn merge_file(
+    ours: &Path,
+    base: &Path,
+    theirs: &Path,
+    clashes: Clashes,
+) -> Result<Option<Vec<u8>>> {
     let mut command = git(Path::new("/"));
     command.args(["merge-file", "-p", "-L", "this machine", "-L", "base", "-L", "moved here"]);
+    command.args((clashes == Clashes::TheirsWin).then_some("--theirs"));
     let output = command.args([ours, base, theirs]).output().at(Path::new("git"))?;
     Ok(output.status.code().filter(|conflicts| *conflicts < 128).map(|_| output.stdout))
 }

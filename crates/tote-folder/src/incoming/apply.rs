@@ -11,7 +11,7 @@ use super::{Incoming, Kinship, Review};
 use crate::apply::{Journal, Progress, Swap};
 use crate::disk;
 use crate::error::{At, Error, Result};
-use crate::git::{self, Repo};
+use crate::git::{self, Clashes, Repo};
 use crate::kept::{APPLIES, Step};
 use crate::plan::{FileChange, GitChange, Plan};
 use crate::snapshot::{GitKey, Key, RelPath, Value};
@@ -150,8 +150,8 @@ impl Incoming {
             if let Some(value) = &change.new {
                 let slot = Journal::slot(&keep, "new", swaps.len(), &path);
                 self.staging.materialise(value, &slot, &mut uses)?;
-                if change.merge {
-                    self.merge(change, &path, &slot)?;
+                if let Some(clashes) = change.merge {
+                    self.merge(change, &path, &slot, clashes)?;
                     new = disk::value_at(&slot)?;
                 }
                 self.staging.unsynced.push(slot);
@@ -185,10 +185,16 @@ impl Incoming {
         Ok(Journal { swaps, prune: plan.prune, git, ..empty })
     }
 
-    fn merge(&self, change: &FileChange, ours: &Path, theirs: &Path) -> Result<()> {
+    fn merge(
+        &self,
+        change: &FileChange,
+        ours: &Path,
+        theirs: &Path,
+        clashes: Clashes,
+    ) -> Result<()> {
         let base = self.stage.join("merge-base");
         fs::write(&base, self.records.original(&self.base, &change.path)).at(&base)?;
-        git::merge_file(ours, &base, theirs)?
+        git::merge_file(ours, &base, theirs, clashes)?
             .map_or(Ok(()), |merged| fs::write(theirs, merged).at(theirs))
     }
 }

@@ -54,13 +54,13 @@ impl Planner<'_> {
         }
         for ((path, ours), theirs) in paths.into_iter().zip(on_disk).zip(theirs) {
             if ours != theirs {
-                self.change(path, ours, theirs, false)?;
+                self.change(path, ours, theirs, None)?;
             }
         }
         // It describes the log that gives way, to a program that may still have it open.
         let shared_memory = database::shared_memory(main);
         match self.on_disk(&shared_memory)? {
-            Some(old) => self.change(shared_memory, Some(old), None, false),
+            Some(old) => self.change(shared_memory, Some(old), None, None),
             None => Ok(()),
         }
     }

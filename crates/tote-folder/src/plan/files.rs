@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use super::{FileChange, Planner, Resolution};
 use crate::error::{At, Error, Result};
+use crate::git::Clashes;
 use crate::snapshot::{Key, RelPath, Value, files_in};
 use crate::{disk, git, jujutsu, links};
 
@@ -71,7 +72,7 @@ impl Planner<'_> {
         path: RelPath,
         old: Option<Value>,
         new: Option<Value>,
-        merge: bool,
+        merge: Option<Clashes>,
     ) -> Result<()> {
         if new.is_none() {
             self.inodes.extend(disk::stat(&path.under(self.sides.root))?.map(|meta| meta.ino()));
@@ -93,16 +94,16 @@ impl Planner<'_> {
                     self.plan.losers.extend(theirs.map(|theirs| (path, theirs)));
                     return Ok(());
                 }
-                self.change(parent.clone(), self.on_disk(&parent)?, None, false)?;
+                self.change(parent.clone(), self.on_disk(&parent)?, None, None)?;
                 None
             }
             Some(_) => None,
         };
-        let yields = self.sides.yielding.covers(
-            &path,
-            [base.as_ref(), ours.as_ref()],
-            self.sides.is_replica,
-        );
+        let our_change = [base.as_ref(), ours.as_ref()];
+        let yields = self.sides.yielding.covers(&path, our_change, self.sides.is_replica);
+        let both_files =
+            matches!((&ours, &theirs), (Some(Value::File { .. }), Some(Value::File { .. })));
+        let only_clashes_yield = both_files && self.sides.yielding.is_uncertain(&path, our_change);
         let untouched = match (&ours, &theirs) {
             _ if ours == theirs => return Ok(()),
             (None | Some(Value::File { .. }), _) if jujutsu::is_bookkeeping(&path) => true,
@@ -115,14 +116,19 @@ impl Planner<'_> {
             (Some(_), _) => base == ours,
         };
         if untouched {
-            return self.change(path, ours, theirs, false);
+            return self.change(
+                path,
+                ours,
+                theirs,
+                only_clashes_yield.then_some(Clashes::TheirsWin),
+            );
         }
         self.plan.conflicts.push(path.to_string());
-        let both_files =
-            matches!((&ours, &theirs), (Some(Value::File { .. }), Some(Value::File { .. })));
         match self.sides.resolution {
-            Resolution::Merge if theirs.is_some() => self.change(path, ours, theirs, both_files)?,
-            Resolution::Theirs => self.change(path, ours, theirs, false)?,
+            Resolution::Merge if theirs.is_some() => {
+                self.change(path, ours, theirs, both_files.then_some(Clashes::Marked))?
+            }
+            Resolution::Theirs => self.change(path, ours, theirs, None)?,
             Resolution::Merge | Resolution::Ours | Resolution::Stop => {
                 self.plan.losers.extend(theirs.map(|theirs| (path, theirs)));
             }

@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use stand_in::{clean_part, drop_unrelated};
 
 use crate::error::{Error, Result};
-use crate::git::{Losses, Setup, State};
+use crate::git::{Clashes, Losses, Setup, State};
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, diff_at};
 use crate::yielding::Yielding;
 
@@ -48,7 +48,7 @@ pub(crate) struct FileChange {
     pub old: Option<Value>,
     pub new: Option<Value>,
     /// `new` is to be merged with `old`.
-    pub merge: bool,
+    pub merge: Option<Clashes>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -91,7 +91,7 @@ impl Planner<'_> {
         }
         self.plan.worktree_entries.extend(entry);
         let dot_git = at.join(b".git");
-        self.change(dot_git.clone(), self.on_disk(&dot_git)?, None, false).map(|()| true)
+        self.change(dot_git.clone(), self.on_disk(&dot_git)?, None, None).map(|()| true)
     }
 
     pub(super) fn repo(
