@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::chat::WOKE_BY_ITSELF;
 use crate::scene::{brief, counted, span};
-use crate::{Decision, Event, History, Moment, Outcome, Permission, Record, Usage};
+use crate::{Decision, Event, History, Moment, Outcome, Permission, Record, Topic, Usage};
 
 /// A shorter time is no absence, unless the chat has moved in it.
 const ABSENCE: Duration = Duration::from_secs(10 * 60);
@@ -64,6 +64,9 @@ impl Account {
                 let request = open.iter().find(|request| request.id == *id);
                 self.denied.extend(request.map(|request| request.title.clone()));
             }
+            Event::Note { topic: Topic::Setup, .. } => {
+                self.failed.push("the folder's set-up".into())
+            }
             Event::TransferredIn { machine, .. } => self.machines.push(machine.clone()),
             _ => {}
         }
@@ -96,7 +99,13 @@ impl Account {
         });
         let running = self.is_at_work.then(|| "1 turn running".to_owned());
         let time = format!("{} of work", span(self.worked));
-        let place = self.machines.first().map(|machine| format!("went to {machine}"));
+        let place = match &self.machines[..] {
+            [] => None,
+            [first, .., last] if first != last => {
+                Some(format!("went to {first} and then to {last}"))
+            }
+            [first, ..] => Some(format!("went to {first}")),
+        };
         let parts = ended.into_iter().chain([running, Some(time), place]).flatten();
         parts.collect::<Vec<_>>().join(", ")
     }

@@ -1,7 +1,7 @@
 //! The time, as a value that callers pass in.
 
 use std::fmt;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -25,6 +25,14 @@ impl Add<Duration> for Moment {
 
     fn add(self, span: Duration) -> Moment {
         Moment((u128::from(self.0) + span.as_millis()).min(Self::LAST.into()) as u64)
+    }
+}
+
+impl Sub<Duration> for Moment {
+    type Output = Moment;
+
+    fn sub(self, span: Duration) -> Moment {
+        Moment(u128::from(self.0).saturating_sub(span.as_millis()) as u64)
     }
 }
 

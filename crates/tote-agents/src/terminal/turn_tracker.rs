@@ -398,7 +398,10 @@ impl TurnTracker {
     pub(super) fn end_turn(&mut self, ending: Ending, facts: &mut Vec<Fact>) {
         self.tools.clear();
         self.said.clear();
-        facts.extend(settled(self.requests.close_all(), Decision::Cancelled));
+        // A refusal at the keyboard stops the turn. A stop of tote's has answered them already.
+        let decision =
+            if matches!(ending, Ending::Cancelled) { Decision::Deny } else { Decision::Cancelled };
+        facts.extend(settled(self.requests.close_all(), decision));
         if std::mem::take(&mut self.in_turn) {
             // A command has no hook of its own.
             self.expected.retain(|typed| Some(&typed.id) != self.last_delivered.as_ref());

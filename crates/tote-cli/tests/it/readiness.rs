@@ -175,6 +175,7 @@ fn one_that_fails_later_stops_no_takeover_and_both_the_person_and_the_agent_are_
     server.await_owner("c", "here");
     server.tote("wait c");
     assert_has(&server.tote("last c")["reply"], "checksum mismatch");
+    assert_has(server.run("show c").stdout, "Failed: the folder's set-up");
 }
 
 #[test]

@@ -93,6 +93,7 @@ fn no_in_the_agents_own_dialog_means_no(agent: &str, touching: fn(&str) -> Strin
     laptop.trust_project(agent);
     laptop.tote(&format!("new c --agent {agent} --terminal"));
     browse(&laptop, include_str!("page/dialog.mjs"), PHONE);
+    assert_eq!(laptop.log("c").field("permission_answered", "decision"), ["deny", "deny"]);
 }
 
 #[test]

@@ -138,10 +138,20 @@ impl Chat {
     }
 
     /// Makes the standby the owner, as [`Chat::land`] does, once it has ended what the silent owner
-    /// left open. `unsaved` are the records after the last whole checkpoint.
-    pub fn take_over(&mut self, mut arrival: Arrival, unsaved: &[Record], now: Moment) {
+    /// left open. `unsaved` are the records after the last whole checkpoint. The time since
+    /// the owner was `last_heard` is no work.
+    pub fn take_over(
+        &mut self,
+        mut arrival: Arrival,
+        unsaved: &[Record],
+        last_heard: Moment,
+        now: Moment,
+    ) {
         self.set_custody(Custody::Owned);
         self.now = now;
+        if self.history.is_working() && last_heard < now {
+            self.log(Event::Slept { since: last_heard });
+        }
         let missing = continuation::unsaved_calls(unsaved);
         let was_delivered = |record: &Record| matches!(record.event, Event::TurnDelivered { .. });
         let is_stopped = self.stopping() == Some(Outcome::Stopped);

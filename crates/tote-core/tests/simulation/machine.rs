@@ -420,10 +420,11 @@ impl Machine {
         };
         let cover = self.replica.as_ref().and_then(|replica| replica.cover.as_ref());
         let unsaved = cover.filter(|cover| cover.id == *id).map(|_| self.unsaved_records());
+        let silence = cover.map(|cover| cover.takeover_after).unwrap_or_default();
         let kept = self.log.len() as Seq;
         let land = |chat: &mut Chat, now| {
             match &unsaved {
-                Some(unsaved) => chat.take_over(arrival, unsaved, now),
+                Some(unsaved) => chat.take_over(arrival, unsaved, now - silence, now),
                 None => chat.land(arrival, now),
             }
             Ok::<(), ()>(())

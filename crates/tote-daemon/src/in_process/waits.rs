@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::Instant;
 use tote_core::Status;
 
@@ -24,6 +25,17 @@ async fn after_a_silence_the_agent_is_frozen_within_30_s_and_taken_over_within_4
     assert!(laptop.has_a_frozen_agent(&chat) && !server.has_an_agent_in_a_turn(&chat));
     server.await_turn(&chat).await;
     assert!((35..=46).contains(&silent_since.elapsed().as_secs()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_silence_before_a_takeover_does_not_count_towards_a_time_limit() {
+    let (laptop, server, wire) = pair_with_standby(STAYS).await;
+    laptop.set("c", json!({"maxTime": "40s"})).await;
+    laptop.start_turn("c").await;
+    let chat = laptop.await_cover("c").await;
+    wire.silence();
+    server.await_turn(&chat).await;
+    assert!(server.show("c").await.allowance.time_ms > Some(35_000));
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use tote_core::chat::{Arrival, Chat};
 use tote_core::folder_use::FolderUse;
 use tote_core::standby::{Cover, may_take_over};
 use tote_core::transfer::{self, Bar, Seal, TargetStep, Verdict, may_land};
-use tote_core::{Record, Settings, TransferId};
+use tote_core::{Moment, Record, Settings, TransferId};
 use tote_folder::{Journal, Review};
 use tote_rpc::{Code, Context, Error, Result};
 
@@ -35,6 +35,7 @@ pub(crate) struct HeldReplica {
     /// The records after its last whole checkpoint.
     pub unsaved: Vec<Record>,
     pub takeover: Takeover,
+    pub owner_last_heard: Moment,
 }
 
 /// Performs the steps of the core's [`transfer::Target`] for one transfer.
@@ -282,7 +283,7 @@ impl<'a> Decision<'a> {
         });
         let land = |chat: &mut Chat, now| match &self.replica {
             Some(replica) => {
-                chat.take_over(arrival, &replica.unsaved, now);
+                chat.take_over(arrival, &replica.unsaved, replica.owner_last_heard, now);
                 chat.limit_until_it_moves(target.terms.takeover_limits, now);
             }
             None => chat.land(arrival, now),

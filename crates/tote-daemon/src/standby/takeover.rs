@@ -11,7 +11,7 @@ use tote_core::folder_use::FolderUse;
 use tote_core::scene::some_of;
 use tote_core::standby::{Cover, Reception, Renewal, Waits};
 use tote_core::transfer::{Unfit, Verdict};
-use tote_core::{ChatId, Event, TransferId};
+use tote_core::{ChatId, Event, Moment, TransferId};
 use tote_folder::Review;
 use tote_rpc::{Code, Reason, Result};
 
@@ -111,7 +111,7 @@ impl Covers {
             }
             self.hold(&chat, replica.root, cover.clone());
             if renewal.lands_at_once(is_all && fits) {
-                return self.take_over(&chat, cover).await.map(Updated::Ended);
+                return self.take_over(&chat, cover, Duration::ZERO).await.map(Updated::Ended);
             }
         }
         Ok(Updated::Held(slot.summary().tip))
@@ -133,10 +133,12 @@ impl Covers {
             let log = self.replicas.logs.lock(chat.clone()).await;
             let time_left = self.waits.borrow().time_left(&chat, &cover.id, uptime());
             let rest = match time_left {
-                Some(Duration::ZERO) => match self.take_over(&chat, &cover).await {
-                    Ok(_) => return,
-                    Err(_) => RETRY_AFTER,
-                },
+                Some(Duration::ZERO) => {
+                    match self.take_over(&chat, &cover, cover.takeover_after).await {
+                        Ok(_) => return,
+                        Err(_) => RETRY_AFTER,
+                    }
+                }
                 Some(left) => left,
                 None => return,
             };
@@ -187,12 +189,12 @@ impl Covers {
         .await
     }
 
-    /// The caller holds the lock of the replica's log.
-    async fn take_over(&self, chat: &ChatId, cover: &Cover) -> Result<CoverEnd> {
+    /// The caller holds the lock of the replica's log. The owner has said nothing for `silence`.
+    async fn take_over(&self, chat: &ChatId, cover: &Cover, silence: Duration) -> Result<CoverEnd> {
         let here = &self.here;
         let replicas = &self.replicas;
         let owner = find(here, chat).ok().map(|(_, replica)| replica.owner);
-        let held = hold_still(here, replicas, chat).await;
+        let held = hold_still(here, replicas, chat, now() - silence).await;
         let finished = decision::take_over(here, replicas, cover, held).await?;
         if let Some((what, why)) = owner.and_then(|owner| news_of(&finished, &owner))
             && let Some(view) = here.chats.get(chat).and_then(|slot| slot.view().ok())
@@ -219,7 +221,12 @@ fn news_of(finished: &Finished, owner: &str) -> Option<(String, String)> {
 }
 
 /// Stops checkpoints from coming, and reads the last whole one.
-async fn hold_still(here: &Arc<Here>, replicas: &Replicas, chat: &ChatId) -> Result<HeldReplica> {
+async fn hold_still(
+    here: &Arc<Here>,
+    replicas: &Replicas,
+    chat: &ChatId,
+    owner_last_heard: Moment,
+) -> Result<HeldReplica> {
     let (slot, replica) = find(here, chat)?;
     here.config.refresh().unwrap_or_else(|error| tracing::warn!("{error}"));
     let vetted = vet_again(here, &slot, &replica, true).await?;
@@ -265,6 +272,7 @@ async fn hold_still(here: &Arc<Here>, replicas: &Replicas, chat: &ChatId) -> Res
                 ..Review::default()
             },
             takeover: Takeover { kept: slot.summary().tip.seq, snapshot, at: Some(now()) },
+            owner_last_heard,
             unsaved,
             target,
         })
