@@ -57,7 +57,10 @@ export class Transcript extends ChatComponent {
   }
 
   getSnapshotBeforeUpdate() {
-    return this.scroller.current.scrollHeight - this.scroller.current.scrollTop;
+    const { scrollTop, scrollHeight, clientHeight } = this.scroller.current;
+    // When a card goes, the browser scrolls up to fill its room, which is not the person's doing.
+    if (scrollHeight - scrollTop - clientHeight < NEAR_END_PX) this.top = scrollTop;
+    return scrollHeight - scrollTop;
   }
 
   /** @type {(props: unknown, state: unknown, fromEnd: number) => void} */
