@@ -323,7 +323,7 @@ pub(crate) async fn doings(here: &Here, step: AskDoings) -> Result<Doings> {
         return Err(Code::NotFound.error("the chat has left its standby"));
     }
     if let Some((pane, text)) = chat.tmux.as_ref().zip(step.line) {
-        let line = StatusLine { text: tote_core::scene::brief(&text, 100), is_frozen: false };
+        let line = StatusLine { text: tote_core::scene::brief(&text, 200), is_frozen: false };
         tote_agents::show_status(pane, &*here.env().await, &line).await;
     }
     let draft = if chat.busy { None } else { slot.draft().await };

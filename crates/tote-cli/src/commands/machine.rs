@@ -97,7 +97,7 @@ impl Add {
         );
         tote.report(setup.add(tote, name, route).await?, |added| {
             say(format_args!(
-                "Added {0} ({1}). Next: tote move CHAT {0}",
+                "Added {0} ({1}). Next, in a project: tote standby . {0}",
                 added.name,
                 state(&added)
             ))

@@ -89,8 +89,8 @@ impl Terms {
         let error = replica_error(error.into());
         let hint = match error.code {
             Code::Conflict if self.for_standby => {
-                "delete the standby's versions, give it another folder with --cwd, or settle it \
-                 once with `tote move --on-conflict`"
+                "delete the standby's versions or give it another folder with --cwd, and run `tote \
+                 standby` again; or move the chat there once, with --on-conflict merge"
             }
             Code::Accident if self.for_standby => {
                 "if that is meant, run `tote standby` again with --yes"

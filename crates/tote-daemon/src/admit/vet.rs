@@ -51,8 +51,9 @@ pub(crate) async fn vet(here: &Here, terms: Terms, root: Option<PathBuf>) -> Res
     } else if !notice::can_reach_someone(here).await {
         let machine = terms.target_name(here);
         warnings.push(format!(
-            "{machine} can reach nobody once a chat is there; `tote web --on {machine}` can \
-             notify your phone, as can a notify_command there"
+            "{machine} can reach nobody once a chat is there; open the page of \
+             `tote web --on {machine}` on your phone and tap Notify me, or set a notify_command \
+             there"
         ));
     }
     if terms.takeover_limits.cost_usd.is_some() && !agent.knows_prices() {
@@ -65,10 +66,10 @@ pub(crate) async fn vet(here: &Here, terms: Terms, root: Option<PathBuf>) -> Res
         && settings.policy == Policy::Ask
         && !notice::can_reach_someone(here).await
     {
+        let machine = terms.target_name(here);
         warnings.push(format!(
-            "{} has no notify_command, so a permission question will wait unseen; --policy lets \
-             it answer itself",
-            terms.target_name(here)
+            "{machine} can reach nobody, so a permission question will wait unseen; --policy lets \
+             it answer itself, and `tote web --on {machine}` can notify your phone"
         ));
     }
     let settings = Settings { cwd: cwd.to_string_lossy().into(), ..settings };

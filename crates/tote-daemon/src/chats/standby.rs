@@ -9,7 +9,7 @@ use tote_core::standby::{
     self, Cover, Covered, Owner, PendingAnswer, Progress, Stage, Standing, TakeoverOn,
 };
 use tote_core::{ChatId, Seq, Settings, Status};
-use tote_rpc::api::{ChatView, HERE, HomecomingView, StandbyView};
+use tote_rpc::api::{CURRENT_WITHIN_MS, ChatView, HERE, HomecomingView, StandbyView};
 use tote_rpc::{Code, Error, Result};
 
 use super::setup::Readiness;
@@ -203,12 +203,17 @@ impl Slot {
     pub(super) fn standby_view(&self, summary: &Summary) -> Option<StandbyView> {
         let machine = self.chosen_standby(summary)?.machine;
         let replication = &summary.replication;
-        let trouble = replication.trouble.all().next().map(Error::in_one_line);
+        // An idle chat's replica is brought up to date as soon as its folder is free again.
+        let matters = |error: &&Error| error.code != Code::Busy || summary.has_work();
+        let trouble = replication.trouble.all().find(matters).map(Error::in_one_line);
+        let behind_ms = replication.progress.behind(now()).as_millis() as u64;
+        // With no cover held, the hand-over has to get through in the last seconds before sleep.
+        let is_in_time = summary.covered.is_some() || behind_ms < CURRENT_WITHIN_MS;
         let moving = (replication.moves > 0).then(|| "it is being moved".into());
         Some(StandbyView {
             machine: machine.to_string(),
-            covered: self.is_covered(summary),
-            behind_ms: replication.progress.behind(now()).as_millis() as u64,
+            covered: self.is_covered(summary) && is_in_time,
+            behind_ms,
             problem: trouble.or(moving),
         })
     }

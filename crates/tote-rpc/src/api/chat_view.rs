@@ -8,7 +8,7 @@ use tote_core::{ChatId, Limits, Moment, Outcome, Settings, Status, Usage};
 use super::{ChatView, HERE, HomecomingView, SetupState, StandbyView};
 
 /// A standby that lacks only changes younger than this counts as current.
-const CURRENT_WITHIN_MS: u64 = 2000;
+pub const CURRENT_WITHIN_MS: u64 = 2000;
 
 impl ChatView {
     /// Of a chat on this machine that has never run.
