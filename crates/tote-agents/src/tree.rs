@@ -274,7 +274,13 @@ impl Tree {
     fn end_blocking(mut self) -> Vec<String> {
         let began = Instant::now();
         self.survey();
-        let is_tool = |p: &&Process| self.root.as_ref().is_some_and(|root| root.group != p.group);
+        // An agent may give each MCP server a group of its own, but keeps it in its session.
+        let is_tool = |p: &&Process| {
+            let is_orphan = !self.known.iter().any(|known| known.pid == p.parent);
+            let is_apart =
+                |root: &Process| root.group != p.group && (root.session != p.session || is_orphan);
+            self.root.as_ref().is_some_and(is_apart)
+        };
         let mut names: Vec<String> =
             self.known.iter().filter(is_tool).map(|p| p.name.clone()).collect();
         while !self.known.is_empty() && began.elapsed() < GIVE_UP {

@@ -76,6 +76,7 @@ impl Pair {
         let moved = laptop.tote("move c cloud");
         laptop.ask("c", &script(&[commands, &[on_the_server]].concat(), "2-moved"));
         assert_eq!(made(server), "1-here 2-moved");
+        assert_eq!(laptop.tote("show c")["jobs"], json!([]), "an MCP server is no job");
         laptop.tote("move c here");
 
         assert!(model.arrivals().iter().all(|arrival| arrival.difference.is_none()));
@@ -292,6 +293,8 @@ fn codex_has_the_same_rules_and_tools_wherever_it_is(host: &str) {
             forbid(laptop, "~/.codex/rules/default.rules", "later");
         });
     assert_has(&moved["warnings"], "PRIVATE");
+    let first_there = pair.model.turns_with("2-moved").remove(0);
+    assert!(!first_there.body.contains("processes of yours were ended"));
     pair.assert_last_request_has(&[&format!("{}/.agents/skills", server.home.display())]);
     assert_eq!(server.read("~/.codex/AGENTS.md"), "Prefer plums.");
     assert!(server.path("~/served").exists());
