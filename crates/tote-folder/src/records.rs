@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use blake3::Hash;
 
@@ -21,6 +21,8 @@ pub(crate) const BASES: &str = "bases-1-";
 /// Past these, `--on-conflict merge` has no base for a file that git does not have either.
 const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
 const MAX_ORIGINALS_BYTES: u64 = 64 << 20;
+/// A takeover may build on an earlier checkpoint than the newest.
+const MAX_EARLIER_ORIGINALS_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Records {
@@ -236,7 +238,8 @@ impl Records {
             }
             total += size.max(&4096);
             let copy = dir.join(hash.to_string());
-            if !copy.exists()
+            let mark_as_wanted = |copy: fs::File| copy.set_modified(SystemTime::now());
+            if fs::File::open(&copy).and_then(mark_as_wanted).is_err()
                 && let Ok(bytes) = fs::read(path.under(&self.root))
                 && blake3::hash(&bytes) == *hash
             {
@@ -244,8 +247,17 @@ impl Records {
             }
             wanted.insert(copy);
         }
-        let copies = fs::read_dir(&dir).at(&dir)?.flatten().map(|entry| entry.path());
-        copies.filter(|copy| !wanted.contains(copy)).try_for_each(|copy| disk::remove_tree(&copy))
+        // From the last that was wanted on.
+        let mut earlier = crate::upkeep::entries(&dir);
+        earlier.retain(|(copy, _)| !wanted.contains(copy));
+        let mut spared = 0;
+        for (copy, _) in earlier {
+            spared += copy.metadata().map_or(0, |meta| meta.len()).max(4096);
+            if spared > MAX_EARLIER_ORIGINALS_BYTES {
+                disk::remove_tree(&copy)?;
+            }
+        }
+        Ok(())
     }
 
     /// The bytes that `path` had in `base`, or nothing if they are not to be had.

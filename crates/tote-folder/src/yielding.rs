@@ -20,6 +20,24 @@ use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, diff};
 
 /// File systems stamp with a clock that lags a little.
 const CLOCK_LAG: Duration = Duration::from_millis(20);
+const GIT_WRITES: [&str; 16] = [
+    "add",
+    "am",
+    "branch",
+    "checkout",
+    "cherry-pick",
+    "commit",
+    "merge",
+    "mv",
+    "pull",
+    "rebase",
+    "reset",
+    "restore",
+    "revert",
+    "rm",
+    "stash",
+    "switch",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Yielding {
@@ -113,14 +131,24 @@ pub struct LateWrites {
 }
 
 impl LastRun {
-    fn names(&self, name: &str) -> bool {
-        let is_part = |c: char| c.is_alphanumeric() || "._-".contains(c);
-        let stands_alone = |command: &str, at: usize| {
-            !command[..at].ends_with(is_part) && !command[at + name.len()..].starts_with(is_part)
-        };
-        let mut commands = self.commands.iter();
-        commands.any(|command| command.match_indices(name).any(|(at, _)| stands_alone(command, at)))
+    fn names(&self, file: &RelPath) -> bool {
+        self.commands.iter().any(|command| has_word(command, &file.to_string()))
     }
+
+    fn has_changed_a_repository(&self) -> bool {
+        let changes_one = |command: &String| {
+            let has = |word: &&str| has_word(command, word);
+            has(&"jj") || (has(&"git") && GIT_WRITES.iter().any(has))
+        };
+        self.commands.iter().any(changes_one)
+    }
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    let is_part = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    let stands_alone =
+        |at: usize| !text[..at].ends_with(is_part) && !text[at + word.len()..].starts_with(is_part);
+    text.match_indices(word).any(|(at, _)| stands_alone(at))
 }
 
 impl Records {
@@ -152,7 +180,7 @@ impl Records {
         includes: &Includes,
     ) -> Result<LateWrites> {
         let (base, mut changes) = self.changes_since(id, includes)?;
-        let has_run_git = run.names("git") || run.names("jj");
+        let has_run_git = run.has_changed_a_repository();
         changes.retain(|(key, _)| {
             let may_be_its = match key {
                 Key::File(_) => true,
@@ -164,8 +192,7 @@ impl Records {
             changes.iter().filter_map(|(key, _)| staged_file(key)).collect();
         let is_the_agents = |key: &Key| {
             let Key::File(path) = key else { return true };
-            let name = path.as_path().file_name().unwrap_or_default().to_string_lossy();
-            staged.contains(path) || (run.was_alone && run.names(&name))
+            staged.contains(path) || (run.was_alone && run.names(path))
         };
         let (certain, uncertain): (Delta, Delta) =
             changes.into_iter().partition(|(key, _)| is_the_agents(key));

@@ -62,13 +62,16 @@ fn the_agent_is_not_in_conflict_with_itself_and_what_the_person_saved_meanwhile_
     for is_asleep in [true, false] {
         let (laptop, server, link) = pair_with_standby(SOON);
         laptop.write("append.sh", "basename ~ >> numbers");
-        laptop.sh("git init -q; seq 9 > numbers; git add .; git commit -qm first");
+        laptop.sh("git init -q; seq 9 > numbers; git add append.sh; git commit -qm first");
         let late = "until [ -e ~/late ]; do sleep 0.02; done";
         let work = "basename ~ >> log; sh append.sh; [ -e ~/open ] || echo half > scratch";
         let commit = "git add log; git commit -qm mine";
         laptop.queue("c", "p", &format!("run: {late}; {work}; {commit}; {}", &GATE[5..]));
         laptop.await_record("c", json!({"kind": "tool_began"}));
         laptop.await_cover("c");
+        until("its original to be saved", || {
+            !laptop.sh("grep -rlx 9 ~/.tote/folders/*/originals || true").is_empty()
+        });
         link.take_down();
         laptop.sh("seq 9 | sed s/1/one/ > numbers; echo typed > notes; touch ~/late");
         laptop.pid_in("~/tool.pid");

@@ -1,7 +1,5 @@
 //! An owner has learnt that its standby took over.
 
-use std::convert::Infallible;
-
 use tote_core::chat::Chat;
 use tote_core::standby::{Cover, is_worth_keeping, kept_after_takeover};
 use tote_core::{ChatId, Name, Seq, Settings};
@@ -11,37 +9,14 @@ use tote_rpc::Result;
 use super::late_writes;
 use super::news::tell;
 use super::replicator::Replicator;
-use crate::blocking;
 use crate::chats::{Choice, Local, Summary};
 use crate::landing::take_back::copy_of;
 use crate::protocol::Takeover;
 use crate::replicas::offer::root_of;
 use crate::replicas::upkeep;
-use crate::replicas::words::folder_error;
 use crate::store::tables;
 
 impl Replicator {
-    /// The person may edit for hours before the takeover is known here, and a merge needs what was
-    /// before.
-    pub(super) async fn prepare_for_merges(&self) -> Infallible {
-        loop {
-            self.slot.until(Summary::is_frozen).await;
-            self.standbys.until_awake().await;
-            let slot = self.slot.clone();
-            let prepare = move || {
-                let records = Records::new(&slot.here.home.folders(), &slot.root()?);
-                records.prepare_for_merges().map_err(folder_error)
-            };
-            if let Err(error) = blocking(prepare).await {
-                tracing::warn!("chat {}: {error}", self.slot.id);
-            }
-            self.slot.until(|summary| !summary.is_frozen()).await;
-            if self.slot.peek(|summary| summary.removed) {
-                return std::future::pending().await;
-            }
-        }
-    }
-
     /// Each step can be done again, should the daemon end before the last.
     pub(super) async fn give_way(&self, cover: &Cover, takeover: Takeover) -> Result<()> {
         let slot = &self.slot;

@@ -1,20 +1,51 @@
 //! What an agent that has been taken over may have written here after its last checkpoint.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use tote_core::scene::some_of;
 use tote_core::{Event, Seq, TransferId};
 use tote_folder::{LastRun, LateWrites, Records};
 use tote_rpc::Result;
 
-use crate::blocking;
+use super::owner::Standbys;
 use crate::chats::{Slot, Summary};
 use crate::protocol::Takeover;
 use crate::replicas::words::folder_error;
 use crate::store::tables;
+use crate::{blocking, now};
+
+const PREPARE_EVERY: Duration = Duration::from_secs(2);
+/// In a large folder it rests this many times as long as it takes.
+const REST_FACTOR: u32 = 30;
+
+/// A merge needs each file as a checkpoint had it, and the next save would be the end of that.
+pub(super) async fn prepare_for_merges(standbys: &Standbys, slot: &Arc<Slot>) -> Infallible {
+    let checkpoint = |summary: &Summary| summary.replication.progress.checkpoint();
+    let mut prepared = None;
+    loop {
+        slot.until(|summary| checkpoint(summary) != prepared && summary.covered.is_some()).await;
+        if slot.peek(|summary| summary.removed) {
+            return std::future::pending().await;
+        }
+        standbys.until_awake().await;
+        prepared = slot.peek(checkpoint);
+        let began = now();
+        let chat = slot.clone();
+        let prepare = move || {
+            let records = Records::new(&chat.here.home.folders(), &chat.root()?);
+            records.prepare_for_merges().map_err(folder_error)
+        };
+        if let Err(error) = blocking(prepare).await {
+            tracing::warn!("chat {}: {error}", slot.id);
+        }
+        let rest = PREPARE_EVERY.max(now().since(began) * REST_FACTOR);
+        let _ = tokio::time::timeout(rest, slot.until(Summary::is_frozen)).await;
+    }
+}
 
 /// None if it can have written nothing. The agent must not have been ended yet.
 pub(super) async fn last_run(slot: &Arc<Slot>, takeover: &Takeover) -> Result<Option<LastRun>> {

@@ -14,6 +14,7 @@ use tote_core::{Host, Name};
 use tote_rpc::{Code, Result};
 
 use super::calls::{call, retry_delay};
+use super::late_writes::prepare_for_merges;
 use super::owner::Standbys;
 use super::replicator::Replicator;
 use crate::chats::{ChosenStandby, Replication, SetupCheck, Slot, Summary, will_pass};
@@ -106,7 +107,7 @@ impl Replicator {
             never = self.keep_replica() => match never {},
             never = self.freeze_at_deadline() => match never {},
             never = self.listen_for_closing() => match never {},
-            never = self.prepare_for_merges() => match never {},
+            never = prepare_for_merges(&self.standbys, &self.slot) => match never {},
             never = self.show_status() => match never {},
         }
         self.start_afresh();
