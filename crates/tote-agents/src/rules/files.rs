@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::secrets::{Secrets, is_secret_file, is_secret_place, sets_a_key};
+use super::secrets::{Secrets, is_secret_file, is_secret_place, lists_a_key, sets_a_key};
 use crate::env::{self, Env};
 
 pub(super) const MAX_FILE_BYTES: u64 = 8 << 20;
 /// Nobody misses these. `.system` holds the skills that Codex brings itself.
 const CLUTTER: [&str; 8] =
     [".git", ".github", ".gitignore", ".gitkeep", ".DS_Store", ".system", ".bin", "__pycache__"];
+const DATA_ENDINGS: [&str; 7] = ["json", "yaml", "yml", "toml", "ini", "conf", "cfg"];
 
 #[derive(Default)]
 pub struct Listing {
@@ -68,11 +69,20 @@ fn must_stay(path: &Path, target: &Path, secrets: &Secrets) -> bool {
     if path.iter().any(|part| part == "node_modules") {
         return false;
     }
-    // Instructions show such lines as examples.
-    let is_prose = path.extension().is_some_and(|end| end == "md");
     let holds_one = |bytes: Vec<u8>| {
         let text = String::from_utf8_lossy(&bytes);
-        secrets.are_in_file(&text) || (!is_prose && text.lines().any(sets_a_key))
+        secrets.are_in_file(&text) || gives_a_key_its_value(path, &text)
     };
     is_named_so(path) || is_named_so(target) || fs::read(path).map_or(true, holds_one)
+}
+
+/// In instructions and in plugins, which are published with their tests, such lines are examples.
+fn gives_a_key_its_value(path: &Path, text: &str) -> bool {
+    let is_a_plugin =
+        |folder: &Path| folder.ends_with("plugins") || folder.join(".claude-plugin").exists();
+    let ending = path.extension().unwrap_or_default();
+    let is_data = DATA_ENDINGS.iter().any(|known| ending == *known);
+    ending != "md"
+        && text.lines().any(if is_data { lists_a_key } else { sets_a_key })
+        && !path.ancestors().any(is_a_plugin)
 }

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::secrets::{is_key_file, is_source};
+use super::secrets::{is_key_file, is_secret_place, is_source};
 use super::shell::{self, Place};
 use super::{Gathering, Need, neighbours};
 use crate::profile::file_name;
@@ -195,16 +195,26 @@ impl Gathering<'_> {
             }
             return;
         }
-        let is_private = if file.starts_with(self.agent.store(self.env)) {
-            !self.may_carry(file)
-        } else {
-            file_name(file).starts_with('.') || (self.stays_as_ignored(file) && !self.travels(file))
-        };
-        if !is_private {
+        if !self.is_private(file, script) {
             self.carry_script(file, found);
-        } else if place != Place::Argument {
+        } else if place == Place::Argument {
+            let [file, script] = [file, script].map(|path| self.shown(path));
+            self.stays(format!("{file} stays, so if {script} reads it, that may let more pass"));
+        } else {
             found.stuck = Some(file.into());
         }
+    }
+
+    /// Whether a script's neighbour must stay, whatever it holds.
+    fn is_private(&self, file: &Path, script: &Path) -> bool {
+        let shared = script.ancestors().find(|folder| file.starts_with(folder)).unwrap_or(script);
+        let way_to_it = file.strip_prefix(shared).unwrap_or(file);
+        let is_the_agents_settings = file.starts_with(self.agent.store(self.env))
+            && !self.may_carry(file)
+            && ["settings", "config"].iter().any(|name| file_name(file).starts_with(name));
+        way_to_it.iter().any(|part| is_secret_place(&part.to_string_lossy()))
+            || is_the_agents_settings
+            || (self.stays_as_ignored(file) && !self.travels(file))
     }
 }
 

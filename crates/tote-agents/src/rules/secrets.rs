@@ -69,6 +69,10 @@ pub(super) fn is_key_file(name: &str) -> bool {
 /// Whether a line of a script gives a variable a key, or an address with a password.
 pub(super) fn sets_a_key(line: &str) -> bool {
     let Some((name, value)) = line.split_once('=') else { return false };
+    // Only a shell takes a bare word for text, and it allows no space before that.
+    if value.starts_with(' ') && !value.trim_start().starts_with(['"', '\'']) {
+        return false;
+    }
     let name = name.split_whitespace().last().unwrap_or_default();
     let value = value.trim().trim_end_matches(';').trim_matches(['"', '\'']);
     let is_a_variable =
@@ -78,10 +82,19 @@ pub(super) fn sets_a_key(line: &str) -> bool {
         && !value.starts_with(['/', '~', '.'])
         && value.contains(|c: char| c.is_ascii_alphabetic())
         && !["None", "null", "true", "false"].contains(&value)
-        && !value.contains(".env.")
         && !PLACEHOLDER_WORDS.iter().any(|word| value.to_lowercase().starts_with(word));
     let names_a_key = KEY_NAME_ENDINGS.iter().any(|end| name.ends_with(end));
     is_a_variable && is_literal && (names_a_key || has_password_in_address(value))
+}
+
+/// The same for a line of JSON, YAML, TOML or the like.
+pub(super) fn lists_a_key(line: &str) -> bool {
+    line.split([',', '{', '}']).filter_map(|field| field.split_once([':', '='])).any(
+        |(name, value)| {
+            let name = name.trim().trim_matches(['"', '\'']).to_uppercase().replace('-', "_");
+            sets_a_key(&format!("{}={}", name.replace("APIKEY", "API_KEY"), value.trim()))
+        },
+    )
 }
 
 /// The values that this machine's variables and settings give to keys.
@@ -196,11 +209,18 @@ mod tests {
             "const TOKEN = process.env.TOKEN;",
             "SECRET='ghp_|sk-'",
             "MAX_TOKEN=4096",
+            "REQUIRE_TOKEN = True",
             "API_KEY=your-key-here",
             "    password=password,",
         ] {
             assert!(!sets_a_key(line), "{line}");
         }
+        assert!(
+            [r#"{"user": "me", "password": "hunter2"}"#, "  apiKey: a1b2"]
+                .into_iter()
+                .all(lists_a_key)
+        );
+        assert!(!lists_a_key(r#"{"blocked": ["password", "token"], "token": null}"#));
     }
 
     #[test]

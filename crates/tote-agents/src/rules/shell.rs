@@ -36,7 +36,7 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
     let mut rest = source;
     let mut next = Place::Command;
     let mut depth = 0;
-    let mut line_began = 0;
+    let mut patterns_began = 0;
     // The command that is being read, and its arguments.
     let mut so_far = Vec::<String>::new();
     while let Some(first) = rest.chars().next() {
@@ -44,7 +44,8 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
         match first {
             '#' => length = rest.find('\n').unwrap_or(rest.len()),
             '\\' if rest[1..].starts_with('\n') => length = 2,
-            '\n' => (next, line_began) = (Place::Command, found.len()),
+            '\n' => (next, patterns_began) = (Place::Command, found.len()),
+            ';' if rest.starts_with(";;") => (next, patterns_began) = (Place::Command, found.len()),
             ';' | '|' | '&' | '`' => next = Place::Command,
             '(' => (next, depth) = (Place::Command, depth + 1),
             ')' if depth > 0 => {
@@ -53,7 +54,7 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
             }
             // The words so far were the patterns of a `case`.
             ')' => {
-                for word in &mut found[line_began..] {
+                for word in &mut found[patterns_began..] {
                     word.place = Place::Text;
                 }
                 next = Place::Command;
@@ -74,6 +75,9 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
                     so_far.clear();
                 }
                 so_far.push(text.clone());
+                if so_far[0] == "case" && text == "in" {
+                    patterns_began = found.len();
+                }
                 next = add(&mut found, Word { written, text, place });
             }
         }
@@ -156,6 +160,12 @@ mod tests {
     fn what_a_guard_forbids_is_no_command_of_its_own() {
         let script = "case $c in\n  terraform|kubectl) exit 2;;\nesac";
         assert_eq!(in_place(script, Place::Command), ["case", "exit", "esac"]);
+    }
+
+    #[test]
+    fn a_case_on_one_line_keeps_its_commands() {
+        let script = "a/1; case $f in *.sql) a/2;; *) a/3;; esac";
+        assert_eq!(in_place(script, Place::Command), ["a/1", "case", "a/2", "a/3", "esac"]);
     }
 
     #[test]

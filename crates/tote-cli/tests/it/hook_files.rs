@@ -41,8 +41,10 @@ if grep -qf "$(dirname "$0")/first.txt" -f "$here/../lists/second.txt"; then exi
     laptop.write(
         "~/bin/guard.cjs",
         r#"const call = require("fs").readFileSync(0, "utf8");
-process.exit(call.includes(require("./patterns.cjs")) ? 2 : 0);"#,
+const guarded = ["../.docker/config.json", require("./patterns.cjs")];
+process.exit(guarded.some((word) => call.includes(word)) ? 2 : 0);"#,
     );
+    laptop.write("~/.docker/config.json", PASSWORD);
     laptop.write("~/bin/patterns.cjs", "module.exports = 'sloe';");
     add_script(
         &laptop,

@@ -428,6 +428,8 @@ fn a_chat_that_begins_there_or_changes_its_agent_there_has_the_rules_too() {
     laptop.install("codex", &model);
     server.install("codex", &model);
     deny(&laptop, "~/.claude/settings.json", "claudes");
+    deny(&laptop, ".claude/settings.local.json", "projects");
+    laptop.write(".gitignore", "*.local.*");
     laptop.write(
         "~/.codex/rules/default.rules",
         "prefix_rule(pattern = ['touch', 'codexs'], decision = 'forbidden')",
@@ -436,7 +438,7 @@ fn a_chat_that_begins_there_or_changes_its_agent_there_has_the_rules_too() {
     assert_has(&laptop.fails(2, new)["message"], "on cloud: cannot work in");
     std::fs::create_dir(&server.project).unwrap();
     laptop.tote(new);
-    laptop.ask("c", "run: touch claudes\nrun: touch one");
+    laptop.ask("c", "run: touch claudes\nrun: touch projects\nrun: touch one");
     laptop.tote("set c --agent codex --mode agent-full-access");
     laptop.ask("c", "run: touch codexs\nrun: touch two");
     assert_eq!(server.sh("ls"), "one\ntwo\n");

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::BString;
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use tote_agents::env::Env;
 use tote_agents::{Agent, Gathered, Received, Rules, Travelling};
@@ -13,6 +14,7 @@ use tote_folder::Records;
 use tote_link::{Connection, Packed, Stream};
 use tote_rpc::{Code, Context, Result};
 
+use super::offer::root_of;
 use crate::blocking;
 use crate::chats::{Here, Slot};
 use crate::links::Link;
@@ -76,27 +78,33 @@ pub(crate) async fn gather(slot: &Arc<Slot>, root: Option<PathBuf>) -> Result<Ga
     launch.gather(&slot.here).await
 }
 
-/// For an agent that is to start on another machine with no move: in a new chat there, or in place
-/// of another agent. The project's own rules count if the chat has left from here.
-pub(crate) async fn send_for_agent(
+/// An agent that is to start on another machine with no move: in a new chat there, or in place of
+/// another agent.
+pub(crate) struct FarStart {
+    pub agent: Name,
+    pub host: Host,
+    /// The chat's folder on this machine, if there is one.
+    pub cwd: Option<PathBuf>,
+    pub client_env: Option<Env>,
+}
+
+pub(crate) async fn send_for(
+    start: FarStart,
     here: &Arc<Here>,
-    link: &Arc<Link>,
     chat: &ChatId,
-    agent: &Name,
-    host: Host,
-    client: Option<Env>,
+    link: &Arc<Link>,
 ) -> Result<()> {
     // An agent that only the other machine knows has no rules here.
-    let Ok(agent) = here.config.get().agent(agent) else { return Ok(()) };
-    let copy = here.chats.get(chat).map(|slot| slot.summary());
-    let cwd = copy.as_ref().and_then(|copy| Some(copy.view.as_ref()?.cwd.clone().into()));
+    let Ok(agent) = here.config.get().agent(&start.agent) else { return Ok(()) };
+    let home = here.user_home();
+    let cwd = start.cwd.filter(|cwd| !home.starts_with(cwd));
     let launch = Launch {
-        env: here.agent_env(chat, &agent, client).await,
+        env: here.agent_env(chat, &agent, start.client_env).await,
         agent,
-        host,
+        host: start.host,
         flags: Vec::new(),
+        root: OptionFuture::from(cwd.as_ref().map(|cwd| root_of(cwd, &home))).await.transpose()?,
         cwd: cwd.unwrap_or_else(|| here.home.state.join("no-project")),
-        root: copy.and_then(|copy| copy.local.root.filter(|_| copy.local.left_by.is_some())),
     };
     let gathered = launch.gather(here).await?;
     send(here, chat, &gathered.rules, &link.id(), &link.connection().await?).await

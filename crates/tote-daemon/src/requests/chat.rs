@@ -17,7 +17,7 @@ use super::catalogue::name_taken;
 use crate::chats::{Slot, Summary};
 use crate::landing::take_back::go_on_from;
 use crate::random_id;
-use crate::replicas::rules;
+use crate::replicas::rules::{self, FarStart};
 use crate::route::{Caller, ChatRequest, Place, find, on_owner};
 use crate::store::tables;
 
@@ -340,8 +340,14 @@ pub(super) async fn set(caller: &Caller, request: api::Set) -> Result<ChatView> 
         let view = on_owner(caller, api::Show { chat: request.chat.clone() }).await?;
         if view.machine != api::HERE && *agent != view.agent {
             let link = caller.links.named(&view.machine)?;
-            let host = request.host.unwrap_or(view.host);
-            rules::send_for_agent(&caller.here, &link, &view.id, agent, host, None).await?;
+            let copy = caller.here.chats.get(&view.id).and_then(|slot| slot.view().ok());
+            let start = FarStart {
+                agent: agent.clone(),
+                host: request.host.unwrap_or(view.host),
+                cwd: copy.map(|copy| copy.cwd.into()),
+                client_env: None,
+            };
+            rules::send_for(start, &caller.here, &view.id, &link).await?;
         }
     }
     on_owner(caller, request).await

@@ -18,7 +18,7 @@ use crate::chats::setup::IfFailed;
 use crate::chats::{Here, Local, Slot, Summary};
 use crate::protocol::NewChat;
 use crate::replicas::offer::root_of;
-use crate::replicas::rules;
+use crate::replicas::rules::{self, FarStart};
 use crate::route::Caller;
 use crate::{blocking, lock, random_id};
 
@@ -45,8 +45,12 @@ async fn new_on(peer: &Peer, mut request: api::New, machine: Name) -> Result<Cha
     let link = links.named(machine.as_str())?;
     let _in_use = peer.services.pools.hold(&link.id()).await;
     let id = random_id();
-    let agent = request.agent.clone().unwrap_or(here.config.get().default_agent.clone());
-    rules::send_for_agent(here, &link, &id, &agent, request.host.unwrap_or(Host::Acp), env).await?;
+    let agent = request.agent.get_or_insert_with(|| here.config.get().default_agent.clone());
+    let host = request.host.unwrap_or(Host::Acp);
+    // The folder of the same name here has the project's rules that git ignores.
+    let cwd = folder(&request.cwd, &*here.env().await).ok().map(PathBuf::from);
+    let start = FarStart { agent: agent.clone(), host, cwd, client_env: env };
+    rules::send_for(start, here, &id, &link).await?;
 
     let client = link.client().await?;
     let temporary = request.temporary;
