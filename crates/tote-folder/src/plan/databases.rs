@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::{Changes, Planner, Resolution};
 use crate::database;
 use crate::error::Result;
-use crate::snapshot::{Key, RelPath, Snapshot, Value};
+use crate::snapshot::{Key, RelPath, Value};
 
 impl Planner<'_> {
     pub(super) fn judge_databases(&mut self, changes: &mut Changes) -> Result<()> {
@@ -27,12 +27,15 @@ impl Planner<'_> {
         let paths = database::parts(main);
         let keys = paths.clone().map(Key::File);
         let on_disk = paths.iter().map(|path| self.on_disk(path)).collect::<Result<Vec<_>>>()?;
-        let is_as_in = |side: &Snapshot| {
-            let mut parts = keys.iter().zip(&on_disk);
-            parts.all(|(key, ours)| unless_empty(side.get(key)) == unless_empty(ours.as_ref()))
-        };
-        let is_untouched = is_as_in(&self.base);
-        let is_theirs = is_as_in(self.sides.theirs);
+        let parts =
+            || paths.iter().zip(&keys).zip(on_disk.iter().map(|ours| unless_empty(ours.as_ref())));
+        let is_untouched = parts().all(|((path, key), ours)| {
+            let base = self.base.get(key);
+            unless_empty(base) == ours
+                || self.sides.yielding.covers(path, [base, ours], self.sides.is_replica)
+        });
+        let is_theirs =
+            parts().all(|((_, key), ours)| unless_empty(self.sides.theirs.get(key)) == ours);
         let theirs = keys.clone().map(|key| self.sides.theirs.get(&key).cloned());
         for key in keys.iter().chain([&Key::File(database::shared_memory(main))]) {
             changes.remove(key);

@@ -1,10 +1,10 @@
 //! A SQLite database arrives consistent, whatever its program is doing.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rusqlite::Connection;
-use tote_folder::{Error, Resolution};
+use tote_folder::{Error, LastRun, Resolution};
 
 use crate::Side;
 
@@ -79,6 +79,23 @@ fn one_whose_writer_is_frozen_in_a_transaction_has_what_was_committed() {
         writer.execute_batch(work).unwrap();
         laptop.carry(&server);
         assert_eq!(server.query("SELECT sum(balance) FROM accounts"), 2000);
+    }
+}
+
+#[test]
+fn one_that_an_agent_wrote_on_both_sides_of_a_takeover_is_no_conflict() {
+    for journal_mode in ["wal", "delete"] {
+        let ((laptop, ours), server) = (Side::with_accounts(journal_mode), Side::bare());
+        laptop.carry(&server);
+        ours.execute_batch("UPDATE accounts SET balance = 1").unwrap();
+        let commands = vec!["python3 pay.py".into()];
+        let run = LastRun { until: SystemTime::now(), was_alone: true, commands };
+        let records = laptop.records();
+        records.note_late_writes(&records.base_ids()[0], &run, &laptop.includes).unwrap();
+        server.database().execute_batch("UPDATE accounts SET balance = 2").unwrap();
+
+        server.carry(&laptop);
+        assert_eq!(laptop.query("SELECT sum(balance) FROM accounts"), 4000);
     }
 }
 
