@@ -82,7 +82,7 @@ fn the_agent_is_not_in_conflict_with_itself_and_what_the_person_saved_meanwhile_
         laptop.wake(stopped);
         link.restore();
 
-        await_notice(&laptop, "lines that it has changed too: notes, numbers");
+        await_notice(&laptop, "clash with its work: notes, numbers");
         await_home(&laptop);
         assert_eq!(laptop.sh("cat log notes; git log --format=%s"), "server\ntyped\nmine\nfirst\n");
         assert_eq!(laptop.read("numbers"), "one\n2\n3\n4\n5\n6\n7\n8\n9\nserver\n");
@@ -205,10 +205,15 @@ fn an_attached_ui_follows_it_home_with_its_draft(agent: &str) {
     let stopped = laptop.sleep();
     server.await_owner("c", "here");
     server.tote("wait c");
+    let there = server.terminal((140, 30), "tote attach c");
+    there.await_text("finished");
+    there.draft("say: typed there");
     laptop.wake(stopped);
     await_home(&laptop);
-    screen.await_screen("the draft at home", |shown| {
-        shown.contains("here · ") && shown.contains("standby on") && shown.contains("run: cp made")
+    screen.await_screen("both drafts at home", |shown| {
+        ["here · ", "standby on", "run: cp made", "typed there"]
+            .iter()
+            .all(|part| shown.contains(part))
     });
     until("the prompt to run here", || {
         screen.press("Enter");

@@ -44,7 +44,11 @@ pub(crate) async fn settle(here: &Here, step: protocol::Settle) -> Result<Settle
             slot.until_chat(|chat| (chat.agent_is_ready() || !chat.has_agent()).then_some(()));
         let _ = timeout(DIALOG_WAIT, cleared).await;
     }
-    if let Some(draft) = step.draft.or(slot.peek(|summary| summary.local.draft.clone())) {
+    // One may have been left here at a takeover, and another typed there since.
+    let left_here = slot.peek(|summary| summary.local.draft.clone());
+    if let Some(draft) =
+        left_here.into_iter().chain(step.draft).reduce(|first, next| first + "\n" + &next)
+    {
         slot.change_local(|local| local.draft = None).await?;
         let slot = slot.clone();
         tokio::spawn(async move { slot.restore_draft(&draft).await });

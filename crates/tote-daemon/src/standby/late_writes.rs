@@ -101,7 +101,7 @@ pub(super) async fn note(
     .await?;
     let remarks = [
         ("Its last writes here give way, and `tote undo --list` has them", taken_back),
-        ("These changed here as it left, and stay but for lines that it has changed too", staying),
+        ("These changed here as it left, and stay unless they clash with its work", staying),
     ];
     let remarks = remarks.into_iter().filter(|(_, files)| !files.is_empty());
     Ok(remarks.map(|(words, files)| format!("{words}: {}.", some_of(&files))).collect())
