@@ -84,6 +84,7 @@ fn entry(chat: &ChatView, glance: Option<&Glance>) -> Text<'static> {
     let (mark, style) = status(chat);
     let cover = match &chat.standby {
         _ if chat.replica => " replica".dim(),
+        Some(standby) if standby.covered && !chat.is_safe_to_leave() => " behind".yellow(),
         Some(_) if !chat.is_safe_to_leave() => " uncovered".yellow(),
         Some(_) if chat.has_work() => " covered".green(),
         Some(_) | None => Span::default(),

@@ -91,11 +91,11 @@ impl ChatView {
         limit.or(retry).or(quiet)
     }
 
-    /// It has no work, or a standby would go on with that.
+    /// It has no work, or a standby would go on with that as it is now.
     pub fn is_safe_to_leave(&self) -> bool {
-        !self.has_work()
-            || self.machine != HERE
-            || self.standby.as_ref().is_some_and(|standby| standby.covered)
+        let is_current =
+            |standby: &StandbyView| standby.covered && standby.behind_ms < CURRENT_WITHIN_MS;
+        !self.has_work() || self.machine != HERE || self.standby.as_ref().is_some_and(is_current)
     }
 
     /// One line for every face: where the chat is, whether the lid can be shut, and whether the
@@ -142,6 +142,9 @@ impl ChatView {
             (false, _) if self.replica => "nothing to take over".into(),
             (true, Some(problem)) => format!("covered by {machine}, but {problem}"),
             (true, None) if *behind_ms < CURRENT_WITHIN_MS => format!("covered by {machine}"),
+            (false, Some(problem)) if !self.has_work() => {
+                format!("its next turn is uncovered: {problem}")
+            }
             (false, Some(problem)) => format!("uncovered: {problem}"),
             (false, None) if !self.has_work() => format!("standby on {machine}"),
             (_, None) => format!("catching up with {machine}"),
