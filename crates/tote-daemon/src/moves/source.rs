@@ -46,7 +46,7 @@ pub(super) struct Source {
     rules: Mutex<transfer::Source>,
     sending: tokio::sync::Mutex<Sending>,
     /// None in a dry run, which leaves the chat its cover.
-    _uncovered: Option<Uncovered>,
+    uncovered: Option<Uncovered>,
 }
 
 struct Sending {
@@ -137,7 +137,7 @@ impl Sources {
             tracker,
             rules: Mutex::new(transfer::Source::new(id.clone())),
             sending: sending.into(),
-            _uncovered: uncovered,
+            uncovered,
         });
         self.prepared.insert(&id, &source)?;
         self.leaving.insert(id, &source);
@@ -322,7 +322,10 @@ impl Sources {
             slot.observe(|open, now| drop(open.chat().abort(id, None, now))).await;
             slot.set_attended(false);
         }
-        if let Some(source) = source {
+        // A step that is still under way may yet copy the log, and then it is the last to let go.
+        if let Some(mut source) = source.and_then(Arc::into_inner) {
+            // Whoever hears that the move has failed may ask for a standby at once.
+            drop(source.uncovered.take());
             // A large folder's snapshots take a while to free.
             tokio::task::spawn_blocking(move || drop(source));
         }
