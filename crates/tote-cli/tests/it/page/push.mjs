@@ -60,11 +60,16 @@ assert.equal(JSON.parse(Buffer.from(signed.split(".")[1], "base64url")).aud, ori
 const devtools = await context.newCDPSession(page);
 const registered = new Promise((resolve) => devtools.on("ServiceWorker.workerRegistrationUpdated", ({ registrations: [first] }) => first && resolve(first)));
 await devtools.send("ServiceWorker.enable");
-await devtools.send("ServiceWorker.deliverPushMessage", { origin: new URL(url).origin, registrationId: (await registered).registrationId, data: notice });
+await page.evaluate("navigator.serviceWorker.ready.then(() => {})");
+const message = { origin: new URL(url).origin, registrationId: (await registered).registrationId, data: notice };
 const worker = context.serviceWorkers()[0] ?? (await context.waitForEvent("serviceworker"));
 const shown = () => worker.evaluate("registration.getNotifications().then((all) => all.map(({ title, body }) => `${title}: ${body}`))");
-while ((await shown()).length === 0) await page.waitForTimeout(20);
-assert.deepEqual(await shown(), ["c has finished: all is well"]);
+// The browser does not say whether a played push arrived, and one that comes too early is dropped.
+for (let looks = 0; (await shown()).length === 0; looks++) {
+  if (looks % 20 === 0) await devtools.send("ServiceWorker.deliverPushMessage", message);
+  await page.waitForTimeout(200);
+}
+assert.deepEqual([...new Set(await shown())], ["c has finished: all is well"]);
 await worker.evaluate(`registration.getNotifications().then(([notification]) => {
   const tap = new NotificationEvent("notificationclick", { notification });
   tap.waitUntil = (work) => work.catch(() => {});
