@@ -18,7 +18,7 @@ pub enum Part {
     Begin {
         bytes: u64,
     },
-    /// Some of a large file or pack.
+    /// Some of a large file.
     Bytes(BString),
     /// The rest of a file. The receiver names it by its hash.
     Blob(BString),
@@ -28,11 +28,12 @@ pub enum Part {
         mode: Mode,
         bytes: BString,
     },
-    /// The bytes before this were a git pack.
+    /// A git pack begins.
     Pack {
         repo: RelPath,
         format: String,
     },
+    PackBytes(BString),
     Delta(Delta),
     End(Remarks),
     /// Of every repository, ahead of whatever depends on it.

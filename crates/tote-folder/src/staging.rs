@@ -6,7 +6,6 @@ use std::io::{self, BufRead, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::JoinHandle;
 use std::time::SystemTime;
 
 use blake3::Hash;
@@ -14,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use crate::blocks::MIN_BLOCK_BYTES;
 use crate::error::{At, Error, Result};
-use crate::git::Repo;
+use crate::git::{Intake, Repo};
 use crate::snapshot::{Mode, Value};
 use crate::{MAX_FILE_BYTES, disk};
 
@@ -25,7 +24,8 @@ pub(crate) struct Staging {
     bytes_due: AtomicU64,
     /// The same for the blocks in lists of them.
     blocks_due: u64,
-    unpacking: Option<JoinHandle<Result<()>>>,
+    /// git works on a pack while the rest of it comes, and then the files.
+    intake: Option<Intake>,
     /// Files that went straight to their place, in case another has the same content.
     placed: HashMap<Hash, PathBuf>,
     pub unsynced: Vec<PathBuf>,
@@ -66,7 +66,7 @@ impl Staging {
             spool: None,
             bytes_due: AtomicU64::new(0),
             blocks_due: 0,
-            unpacking: None,
+            intake: None,
             placed: HashMap::new(),
             unsynced: Vec::new(),
         };
@@ -173,16 +173,18 @@ impl Staging {
         self.unsynced.push(file.path);
     }
 
-    /// git works on it while the files come.
-    pub(crate) fn end_pack(&mut self, repo: Repo, from_partial: bool) -> Result<()> {
-        self.spool.take().ok_or_else(|| Error::Invalid("an empty pack".into()))?;
+    pub(crate) fn begin_pack(&mut self, repo: Repo, from_partial: bool) -> Result<()> {
         self.await_objects()?;
-        let pack = self.dir.join("pack");
-        fs::rename(self.dir.join("spool"), &pack).at(&pack)?;
-        self.unpacking = Some(std::thread::spawn(move || {
-            repo.unpack(&pack, from_partial).and(disk::remove_tree(&pack))
-        }));
+        self.intake = Some(Intake::begin(repo, from_partial, &self.dir.join("objects"))?);
         Ok(())
+    }
+
+    pub(crate) fn add_to_pack(&mut self, bytes: &[u8]) -> Result<()> {
+        match &mut self.intake {
+            Some(intake) if intake.bytes > MAX_FILE_BYTES => Err(too_large()),
+            Some(intake) => intake.take(bytes),
+            None => Err(Error::Invalid("part of a pack that it had not begun".into())),
+        }
     }
 
     pub(crate) fn end_large_file(&mut self, repo: &Repo) -> Result<()> {
@@ -192,7 +194,7 @@ impl Staging {
     }
 
     pub(crate) fn await_objects(&mut self) -> Result<()> {
-        self.unpacking.take().map_or(Ok(()), |work| work.join().unwrap_or(Err(Error::Abandoned)))
+        self.intake.take().map_or(Ok(()), Intake::finish)
     }
 
     /// `uses` counts how often each content is still needed, so that its last use can be a rename.
@@ -250,12 +252,5 @@ fn copy_and_hash(from: &mut dyn BufRead, mut to: &File) -> io::Result<Hash> {
         to.write_all(piece)?;
         let length = piece.len();
         from.consume(length);
-    }
-}
-
-/// The next attempt must not meet this one's git.
-impl Drop for Staging {
-    fn drop(&mut self) {
-        let _ = self.await_objects();
     }
 }

@@ -24,7 +24,12 @@ impl Packer {
 
     pub(crate) fn push(&mut self, piece: Piece) -> Result<()> {
         self.bytes += match &piece {
-            Piece::Folder(Part::Bytes(bytes) | Part::Blob(bytes) | Part::File { bytes, .. }) => {
+            Piece::Folder(
+                Part::Bytes(bytes)
+                | Part::PackBytes(bytes)
+                | Part::Blob(bytes)
+                | Part::File { bytes, .. },
+            ) => {
                 self.file_bytes += bytes.len() as u64;
                 bytes.len() + 64
             }
@@ -39,10 +44,10 @@ impl Packer {
             Piece::Records(lines) => lines.iter().map(String::len).sum(),
             Piece::Folder(_) | Piece::Session(SessionPiece::End(_)) | Piece::Snapshot(_) => 0,
         };
-        // git can then check a large pack while we compare the files with it. A small round stays
+        // git can then finish a large pack while we compare the files with it. A small round stays
         // one chunk.
         let ends_a_large_pack =
-            self.has_sent_a_chunk && matches!(piece, Piece::Folder(Part::Pack { .. }));
+            self.has_sent_a_chunk && matches!(piece, Piece::Folder(Part::PackBytes(_)));
         self.pieces.push(piece);
         if self.bytes >= CHUNK_BYTES || ends_a_large_pack { self.flush(false) } else { Ok(()) }
     }

@@ -37,6 +37,13 @@ pub(crate) fn format_of(id: &str) -> &'static str {
     if id.len() == 64 { "sha256" } else { "sha1" }
 }
 
+pub(super) fn hasher_for(format: &str) -> Box<dyn DynDigest> {
+    match format {
+        "sha256" => Box::new(sha2::Sha256::default()),
+        _ => Box::new(sha1::Sha1::default()),
+    }
+}
+
 /// Tells whether some bytes are a blob's. With a filter or other line ends, a clean file's are not.
 pub(crate) struct BlobCheck<'a> {
     id: &'a str,
@@ -45,10 +52,7 @@ pub(crate) struct BlobCheck<'a> {
 
 impl BlobCheck<'_> {
     pub(crate) fn new(id: &str, size: u64) -> BlobCheck<'_> {
-        let mut hasher: Box<dyn DynDigest> = match format_of(id) {
-            "sha256" => Box::new(sha2::Sha256::default()),
-            _ => Box::new(sha1::Sha1::default()),
-        };
+        let mut hasher = hasher_for(format_of(id));
         hasher.update(format!("blob {size}\0").as_bytes());
         BlobCheck { id, hasher }
     }

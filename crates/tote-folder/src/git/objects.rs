@@ -35,6 +35,14 @@ pub(crate) fn object_ids(value: &Value) -> Vec<String> {
     }
 }
 
+/// The command that takes in a pack from its input.
+pub(super) fn index_pack(from_partial: bool) -> Vec<&'static str> {
+    let mut args = vec!["index-pack", "--stdin", "--fix-thin"];
+    // git takes what such a pack's objects refer to for something that a remote has.
+    args.extend(from_partial.then_some("--promisor"));
+    args
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Packing {
     /// The receiver has every file of the commits that it holds, so a change can refer to those.
@@ -209,9 +217,7 @@ impl Repo {
 
     /// Adds objects that nothing names yet, so no state of the repository changes.
     pub(crate) fn unpack(&self, pack: &Path, from_partial: bool) -> Result<()> {
-        let mut args = vec!["index-pack", "--stdin", "--fix-thin"];
-        // git takes what such a pack's objects refer to for something that a remote has.
-        args.extend(from_partial.then_some("--promisor"));
+        let args = index_pack(from_partial);
         let output = self.command(&args).stdin(File::open(pack).at(pack)?).output().at(pack)?;
         if output.status.success() { Ok(()) } else { Err(self.failure(&args, &output.stderr)) }
     }

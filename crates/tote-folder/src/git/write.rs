@@ -163,10 +163,4 @@ impl Repo {
         }
         Ok(())
     }
-
-    /// Fills in the index's file stamps, or the first `git status` would read every file.
-    pub(crate) fn refresh(&self) -> Result<()> {
-        self.ask(&["update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh"])
-            .map(drop)
-    }
 }

@@ -1,7 +1,7 @@
 //! The three ways in which a file's bytes get here: sent, taken from its last version, or built
 //! from a git object.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
@@ -12,9 +12,17 @@ use crate::blocks::{LARGE_BYTES, Reuse};
 use crate::error::{At, Error, Result};
 use crate::git::{Repo, format_of, indexed_in};
 use crate::parts::FromGit;
-use crate::snapshot::{Delta, Key, Mode, RelPath, Value, files_in};
+use crate::snapshot::{Delta, GitKey, Key, Mode, RelPath, Value, files_in};
 use crate::staging::Written;
 use crate::{disk, parallel};
+
+/// The files that a round has built from their blobs.
+#[derive(Default)]
+pub(super) struct Built {
+    pub entries: Delta,
+    /// By repository, their paths in it.
+    pub paths: BTreeMap<RelPath, HashSet<RelPath>>,
+}
 
 impl Incoming {
     pub(super) fn accept_file(
@@ -63,24 +71,25 @@ impl Incoming {
         self.staging.spool_from(&mut file.take(*length), &earlier)
     }
 
-    /// Builds `files` from the blobs that the index entries in `delta` name, and gives their own
-    /// entries.
-    pub(super) fn build_from_git(&mut self, files: &[FromGit], delta: &Delta) -> Result<Delta> {
+    /// Builds `files` from the blobs that the index entries in `delta` name.
+    pub(super) fn build_from_git(&mut self, files: &[FromGit], delta: &Delta) -> Result<Built> {
         let blobs = indexed_in(delta);
         let mut by_repo = BTreeMap::<&RelPath, Vec<(&FromGit, &str)>>::new();
         for file in files {
             let blob = blobs.get(&file.path).ok_or_else(|| lacks_content(file))?;
             by_repo.entry(blob.repo).or_default().push((file, blob.id));
         }
-        let mut built = Delta::new();
+        let mut built = Built::default();
         for (at, files) in by_repo {
             let repo = self.object_store(at, format_of(files[0].1))?;
             let shares = parallel::map_shares(&files, |share| self.write_blobs(&repo, share));
             let written = shares.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
             for ((file, _), written) in files.iter().zip(written) {
                 let value = self.note_written(&file.path, file.mode, written)?;
-                built.push((Key::File(file.path.clone()), Some(value)));
+                built.entries.push((Key::File(file.path.clone()), Some(value)));
             }
+            let paths = files.iter().filter_map(|(file, _)| file.path.strip(at));
+            built.paths.insert(at.clone(), paths.collect());
         }
         Ok(built)
     }
@@ -101,6 +110,15 @@ impl Incoming {
             Ok(())
         })?;
         Ok(all)
+    }
+
+    /// For a repository in the mirror, once its index is written.
+    pub(super) fn fill_in_stamps(&self, at: &RelPath, built: &HashSet<RelPath>) -> Result<()> {
+        let format = self.theirs.get(&GitKey::Format.of(at)).and_then(Value::text);
+        let Some((repo, format)) = Repo::at(&at.under(self.root())).zip(format) else {
+            return Ok(());
+        };
+        repo.fill_in_stamps(built, &format.to_string())
     }
 
     pub(super) fn large_files_replaced_by(&self, delta: &Delta) -> Vec<Hash> {

@@ -10,17 +10,18 @@ mod replica;
 mod review;
 mod worktrees;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use contents::Built;
 use meeting::{Kinship, Meeting};
 pub use meeting::{Offered, Placement};
 pub use review::{Review, Switch};
 
 use crate::error::{At, Error, Result};
 use crate::fingerprint::Fingerprint;
-use crate::git::{self, Origin, Repo, Setup};
+use crate::git::{self, FEW_FILES, Origin, Repo, Setup};
 use crate::kept::Cause;
 use crate::parts::{FromGit, History, Holdings, Part};
 use crate::plan::{self, Meanwhile, Plan, Resolution, Sides, Signs};
@@ -168,8 +169,9 @@ impl Incoming {
             Part::Pack { repo, format } => {
                 let from_partial =
                     self.setups.iter().any(|setup| setup.at == repo && setup.is_partial());
-                self.staging.end_pack(self.object_store(&repo, &format)?, from_partial)
+                self.staging.begin_pack(self.object_store(&repo, &format)?, from_partial)
             }
+            Part::PackBytes(bytes) => self.staging.add_to_pack(&bytes),
             Part::LargeFile { repo, format } => {
                 self.staging.end_large_file(&self.object_store(&repo, &format)?)
             }
@@ -239,20 +241,24 @@ impl Incoming {
         let sent = std::mem::take(&mut self.delta);
         let from_git = std::mem::take(&mut self.from_git);
         self.staging.await_objects()?;
-        let mut delta = self.build_from_git(&from_git, &sent)?;
+        let Built { entries: mut delta, paths: built } = self.build_from_git(&from_git, &sent)?;
         delta.extend(sent);
         let stage = self.stage.clone();
         let written = std::mem::take(&mut self.staging.unsynced);
         // The disk and git each have about as much to do for a large round.
         std::thread::scope(|scope| {
             let syncing = scope.spawn(|| disk::sync(&stage, &written));
-            self.take_delta(delta).and(syncing.join().unwrap_or(Err(Error::Abandoned)))
+            self.take_delta(delta, built).and(syncing.join().unwrap_or(Err(Error::Abandoned)))
         })?;
         if self.staging.unsynced.is_empty() { Ok(()) } else { self.staging.sync() }
     }
 
-    fn take_delta(&mut self, delta: Delta) -> Result<()> {
-        let large = delta.len() > 1000;
+    fn take_delta(
+        &mut self,
+        delta: Delta,
+        mut built: BTreeMap<RelPath, HashSet<RelPath>>,
+    ) -> Result<()> {
+        let is_large = delta.len() > FEW_FILES;
         let first_round = std::mem::take(&mut self.first_round);
         let is_meeting = first_round && self.kinship == Kinship::FirstMeeting;
         let only_here = if is_meeting { self.files_missing_from(&delta) } else { Vec::new() };
@@ -270,8 +276,8 @@ impl Incoming {
             let journal = self.stage_plan(self.plan()?, &mirror, self.stage.join("scratch"))?;
             journal.forward(&|_| ())?;
             self.apply_setups(&mirror)?;
-            for (at, _) in journal.git.iter().filter(|_| large) {
-                Repo::at(&at.under(&mirror)).map_or(Ok(()), |repo| repo.refresh())?;
+            for (at, _) in journal.git.iter().filter(|_| is_large) {
+                self.fill_in_stamps(at, &built.remove(at).unwrap_or_default())?;
             }
             self.count_as_applied();
         }

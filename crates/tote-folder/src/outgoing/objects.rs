@@ -1,8 +1,6 @@
 //! Sending the git objects that a round's refs and index entries name.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Read;
-use std::path::Path;
 
 use super::Outgoing;
 use crate::disk;
@@ -43,15 +41,18 @@ impl Outgoing {
             let setup = self.setups_sent.iter().find(|setup| setup.at == *at);
             if setup.is_some_and(Setup::uses_lfs) {
                 for path in repo.unpushed_large_files(&wanted, held)? {
-                    send_bytes(&mut disk::open(&path).at(&path)?, &path, sink)?;
+                    let mut file = disk::open(&path).at(&path)?;
+                    disk::each_piece(&mut file, &path, |piece| sink(Part::Bytes(piece.into())))?;
                     sink(Part::LargeFile { repo: at.clone(), format: format.into() })?;
                 }
             }
             let from_partial = setup.is_some_and(Setup::is_partial);
             let to_partial = self.partial_clones.contains(at);
             let packing = Packing { thin: !from_partial && !to_partial, from_partial };
-            repo.pack(&wanted, held, packing, |pack| send_bytes(pack, &repo.dot_git, sink))?;
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
+            repo.pack(&wanted, held, packing, |pack| {
+                disk::each_piece(pack, &repo.dot_git, |piece| sink(Part::PackBytes(piece.into())))
+            })?;
             held.tips.extend(tips);
             if packing.thin {
                 packed.extend(blobs);
@@ -59,8 +60,4 @@ impl Outgoing {
         }
         Ok(packed)
     }
-}
-
-fn send_bytes(from: &mut dyn Read, path: &Path, sink: Sink) -> Result<()> {
-    disk::each_piece(from, path, |piece| sink(Part::Bytes(piece.into())))
 }

@@ -61,6 +61,15 @@ impl Side {
         format!("{:#?}\n{}", contents(&self.machine.project), self.sh(GIT_STATE))
     }
 
+    fn meet(&self, id: &str, to: &Side, resolution: Resolution) -> Result<(Incoming, Outgoing)> {
+        let names = ["there", "here"].map(String::from);
+        let offered = Offered { bases: self.records().base_ids(), ..Offered::default() };
+        let placement = Placement { is_agreed: to.agrees, ..Placement::default() };
+        let (incoming, held) =
+            Incoming::meet(id, to.records(), &offered, placement, resolution, names)?;
+        Ok((incoming, Outgoing::new(id, self.records(), &self.includes, held)?))
+    }
+
     /// A first round, then `meanwhile`, the last round and the apply, which is left open.
     fn apply_to(
         &self,
@@ -70,12 +79,7 @@ impl Side {
     ) -> Result<(Review, Journal)> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let id = format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        let names = ["there", "here"].map(String::from);
-        let offered = Offered { bases: self.records().base_ids(), ..Offered::default() };
-        let placement = Placement { is_agreed: to.agrees, ..Placement::default() };
-        let (mut incoming, held) =
-            Incoming::meet(&id, to.records(), &offered, placement, resolution, names)?;
-        let mut outgoing = Outgoing::new(&id, self.records(), &self.includes, held)?;
+        let (mut incoming, mut outgoing) = self.meet(&id, to, resolution)?;
         outgoing.round(&mut |part| incoming.accept(part))?;
         meanwhile();
         outgoing.round(&mut |part| incoming.accept(part))?;

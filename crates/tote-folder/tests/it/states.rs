@@ -1,5 +1,7 @@
 //! Each kind of folder goes there and back with equal bytes, status, index, refs and stashes.
 
+use tote_folder::{Error, Part, Resolution};
+
 use crate::{REPO, Side, apart};
 
 const WORK: &str = "echo far >> b; echo new > far-file";
@@ -211,6 +213,44 @@ fn ignore_rules_mean_what_they_mean_to_git() {
     let ignored = laptop.sh("git ls-files --others --ignored --exclude-standard");
     assert_eq!(ignored, "f.{a,b}\nfirst\n{x}\n");
     assert_eq!(laptop.carry(&Side::bare()).left_behind, Vec::from_iter(ignored.lines()));
+}
+
+#[test]
+fn git_need_not_read_a_large_new_repositorys_files_and_still_sees_which_have_changed() {
+    for format in ["sha1", "sha256"] {
+        let laptop = Side::new(&format!(
+            "git init -q --object-format={format}; for n in $(seq 1200); do echo $n > $n; done
+             git add .; git commit -qm first; echo x > 7; chmod +x 8
+             echo new > new; git add --intent-to-add new"
+        ));
+        let server = Side::bare();
+
+        laptop.carry(&server);
+
+        // This lists each file whose stamp is not as the index has it, and reads none for that.
+        assert_eq!(server.sh("git fsck --no-progress; git diff-files --name-only"), "7\n8\nnew\n");
+        assert_eq!(server.describe(), laptop.describe());
+    }
+}
+
+#[test]
+fn a_pack_that_is_cut_short_leaves_nothing_in_the_repository() {
+    let work = "head -c 1000000 /dev/urandom > large; git add large; git commit -qm large";
+    let (laptop, server) = apart(REPO, work, "");
+    let objects = || server.sh("find .git/objects -type f | sort");
+    let before = objects();
+    let (mut incoming, mut outgoing) = laptop.meet("cut", &server, Resolution::Stop).unwrap();
+
+    let mut pieces = 0;
+    let round = outgoing.round(&mut |part| {
+        pieces += usize::from(matches!(part, Part::PackBytes(_)));
+        if pieces == 5 { Err(Error::Abandoned) } else { incoming.accept(part) }
+    });
+    drop((incoming, outgoing));
+
+    assert!(matches!(round, Err(Error::Abandoned)));
+    assert_eq!(objects(), before);
+    laptop.carry_exactly(&server);
 }
 
 #[test]
