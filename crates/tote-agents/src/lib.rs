@@ -19,6 +19,7 @@ mod reset_time;
 mod rules;
 mod signal;
 mod situation;
+mod stamps;
 mod subagents;
 mod terminal;
 mod tree;
@@ -37,6 +38,7 @@ pub use profile::{Agent, Custom, Place, Versions, older};
 pub use rules::{
     Additions, COPY_DATE, Gathered, Listing, Received, Rules, Site, Travelling, personal_files,
 };
+pub use stamps::Stamps;
 pub use terminal::{
     Draft, PaneDir, StatusLine, has_viewer, hook, preflight, quoted, screen_of, show_status,
     type_into,

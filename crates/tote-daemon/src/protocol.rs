@@ -180,7 +180,12 @@ methods! {
     "sync_read" => pub(crate) struct SyncRead { transfer_id: TransferId, stream: StreamId } -> ();
     "sync_done" => pub(crate) struct SyncDone { transfer_id: TransferId, verdict: Verdict } -> ();
     /// Takes edits into the folder of a chat that is here, and answers with what has changed.
-    "sync_write" => pub(crate) struct SyncWrite { terms: Terms, stream: StreamId } -> Edits;
+    /// The id is that of the last offer.
+    "sync_write" => pub(crate) struct SyncWrite {
+        transfer_id: TransferId,
+        terms: Terms,
+        stream: StreamId,
+    } -> Edits;
 
     /// What git says if it may not push to `url` from here, with the settings of the clone in
     /// `cwd`.

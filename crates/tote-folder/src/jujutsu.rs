@@ -1,16 +1,21 @@
 //! A Jujutsu repository that shares a folder with git keeps its own state in `.jj`, which it tells
 //! git to ignore. Its commits are git's, and the rest travels as plain files.
 
+use std::sync::LazyLock;
+
 use bstr::ByteSlice;
+use memchr::memmem::Finder;
 
 use crate::snapshot::RelPath;
 
 pub(crate) const FOLDER: &str = ".jj";
+/// A scan looks for it in every path.
+static INNER: LazyLock<Finder> = LazyLock::new(|| Finder::new("/.jj/"));
 
 /// The rest of a path that is inside a `.jj`.
 fn inside(path: &RelPath) -> Option<&[u8]> {
     let path = path.as_bytes();
-    path.strip_prefix(b".jj/").or_else(|| Some(path.split_once_str("/.jj/")?.1))
+    path.strip_prefix(b".jj/").or_else(|| Some(&path[INNER.find(path)? + INNER.needle().len()..]))
 }
 
 pub(crate) fn is_state(path: &RelPath) -> bool {

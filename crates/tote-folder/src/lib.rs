@@ -56,7 +56,7 @@ pub use parts::{Holdings, Part};
 pub use plan::{Accident, Resolution};
 pub use records::Records;
 pub use remarks::Remarks;
-pub use scan::{Includes, forget_old_scans};
+pub use scan::{Includes, Scan, forget_old_scans};
 pub use snapshot::RelPath;
 pub use yielding::{LastRun, LateWrites};
 

@@ -8,13 +8,15 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use blake3::Hash;
+use itertools::EitherOrBoth::Left;
+use itertools::Itertools;
 
 use crate::blocks::Block;
 use crate::disk;
 use crate::error::{At, Result};
 use crate::git::Repo;
 use crate::lineage::Lineage;
-use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in};
+use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, repo_entries};
 
 /// Begins the name of each folder of bases.
 pub(crate) const BASES: &str = "bases-1-";
@@ -119,6 +121,10 @@ impl Records {
 
     pub(crate) fn blocks(&self) -> PathBuf {
         self.dir.join("blocks")
+    }
+
+    pub(crate) fn hashes(&self) -> PathBuf {
+        self.dir.join("hashes-1")
     }
 
     pub(crate) fn draft_path(&self, id: &str) -> PathBuf {
@@ -227,13 +233,13 @@ impl Records {
             Repo::at(&self.root).map(|repo| repo.unstaged()).transpose()?.unwrap_or_default();
         let mut total = 0;
         let mut wanted = BTreeSet::new();
-        for (path, value) in files_in(base, &top) {
-            let Value::File { hash, size, .. } = value else { continue };
-            let tracked = base.contains_key(&Key::Git(top.clone(), GitKey::Index(path.clone())));
-            if (tracked && !unstaged.contains(path))
-                || *size > MAX_ORIGINAL_BYTES
-                || total > MAX_ORIGINALS_BYTES
-            {
+        let in_git = repo_entries(base, &top).filter_map(|(key, _)| match key {
+            GitKey::Index(path) if !unstaged.contains(path) => Some(path),
+            _ => None,
+        });
+        for entry in files_in(base, &top).merge_join_by(in_git, |(path, _), held| path.cmp(held)) {
+            let Left((path, Value::File { hash, size, .. })) = entry else { continue };
+            if *size > MAX_ORIGINAL_BYTES || total > MAX_ORIGINALS_BYTES {
                 continue;
             }
             total += size.max(&4096);

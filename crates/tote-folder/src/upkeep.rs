@@ -90,7 +90,8 @@ impl Records {
         }
         self.discard_staged()?;
         self.drop_bases_after(BASES_KEPT_UNUSED)?;
-        [self.originals(), self.blocks()].iter().try_for_each(|dir| disk::remove_tree(dir))
+        let spare = [self.originals(), self.blocks(), self.hashes()];
+        spare.iter().try_for_each(|path| disk::remove_tree(path))
     }
 
     /// Frees what a copy that failed has left. No move into the folder may be under way.

@@ -20,7 +20,7 @@ pub use messages::{Held, SessionFile};
 pub use receiver::{Destination, Receiver, Staged, Taken};
 pub use relay::{Carried, relay};
 pub use sender::{ChatFeed, LogFeed, Measure, RoundKind, Sender, Sent, Verdict};
-pub use session::{Session, SessionStamps, session_held_in};
+pub use session::{Session, session_held_in};
 pub use tracker::{Folder, Tracker};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
-use tote_agents::Vault;
+use tote_agents::{Stamps, Vault};
 use tote_core::{Seq, TransferId};
 use tote_folder::{Records, Round};
 use tote_link::{Packed, Stream};
@@ -12,7 +12,7 @@ use tote_link::{Packed, Stream};
 use crate::error::{Error, Result};
 use crate::messages::{Chunk, Held, Piece, SessionFile, SessionPiece};
 use crate::packer::{CHUNK_BYTES, Packer};
-use crate::session::{self, Saved, Session, SessionStamps};
+use crate::session::{self, Saved, Session};
 use crate::tracker::{Folder, Tracker};
 use crate::{blocking, lock};
 
@@ -55,7 +55,7 @@ pub struct Sent {
     pub folder: Round,
     pub has_new_snapshot: bool,
     /// Only for a checkpoint: the session as it was before it was read.
-    pub session: SessionStamps,
+    pub session: Stamps,
 }
 
 /// What the first round will hold.

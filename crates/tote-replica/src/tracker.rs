@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tote_core::TransferId;
-use tote_folder::{Holdings, Includes, Outgoing, Records};
+use tote_folder::{Holdings, Includes, Outgoing, Records, Scan};
 
 use crate::error::{Error, Result};
 use crate::{blocking, lock};
@@ -39,8 +39,13 @@ impl Tracker {
         self.ask(Outgoing::missed).await
     }
 
-    /// Changes count from now.
-    pub async fn note_as_seen(&self, folder: Folder) -> Result<()> {
+    /// The folder as it is now. None before a first look.
+    pub async fn scan(&self) -> Result<Option<Scan>> {
+        self.ask(|outgoing| outgoing.measure().map(|_| outgoing.last_scan())).await
+    }
+
+    /// Changes count from now. Returns what it has seen.
+    pub async fn note_as_seen(&self, folder: Folder) -> Result<Option<Scan>> {
         let tracker = self.clone();
         blocking(move || {
             let mut known = lock(&tracker.0);
@@ -49,8 +54,7 @@ impl Tracker {
                 None => folder.outgoing(folder.records.newest_as_held())?,
             };
             outgoing.skip_round()?;
-            *known = Some((outgoing, folder.includes));
-            Ok(())
+            Ok(known.insert((outgoing, folder.includes)).0.last_scan())
         })
         .await
     }

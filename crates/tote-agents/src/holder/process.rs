@@ -25,6 +25,9 @@ const MAX_UNSENT_BYTES: usize = 256 << 10;
 /// Past this, what a daemon has read and never stored is dropped, and no other can take it up.
 const MAX_UNSTORED_BYTES: usize = 256 << 20;
 const READ_BYTES: usize = 32 << 10;
+/// An agent that floods would wake this process and the daemon for each of its lines, so they are
+/// left to gather for so long. The runtime's own timers are too coarse for that.
+const GATHER_FOR: Duration = Duration::from_micros(200);
 const STDERR_KEPT_BYTES: usize = 4096;
 /// A tool may keep the agent's pipes open after its death. What is in them is read first.
 const LAST_WORDS_WAIT: Duration = Duration::from_millis(500);
@@ -136,6 +139,7 @@ async fn serve(setup: &Setup, (listener, mut agent): (UnixListener, Child)) -> i
     let mut said = vec![0; READ_BYTES];
     let mut complained = [0; 1024];
     let mut give_up_at = None;
+    let mut last_read = Instant::now();
     loop {
         if stdin.is_none() {
             state.input.clear();
@@ -187,7 +191,13 @@ async fn serve(setup: &Setup, (listener, mut agent): (UnixListener, Child)) -> i
             }
             Some(read) =
                 OptionFuture::from(reading) => match read {
-                Ok(count @ 1..) => state.spool.bytes.extend(&said[..count]),
+                Ok(count @ 1..) => {
+                    state.spool.bytes.extend(&said[..count]);
+                    if count < READ_BYTES && last_read.elapsed() < GATHER_FOR {
+                        std::thread::sleep(GATHER_FOR);
+                    }
+                    last_read = Instant::now();
+                }
                 Ok(0) | Err(_) => stdout = None,
             },
             Some(read) = OptionFuture::from(stderr.as_mut().map(|pipe| pipe.read(&mut complained)))

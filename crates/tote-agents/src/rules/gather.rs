@@ -1,7 +1,7 @@
 //! Reading the rules where the person keeps them. Each agent's profile says where that is.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::UNIX_EPOCH;
@@ -13,8 +13,8 @@ use tote_core::scene::some_of;
 
 use super::secrets::Secrets;
 use super::{File, Limit, Need, Role, Rules, TOOLS, digests, fields, files, read_settings, take};
-use crate::Agent;
 use crate::env::{self, Env};
+use crate::{Agent, Stamps};
 
 pub(super) const MAX_FILES: usize = 20_000;
 pub(super) const MAX_BYTES: u64 = 256 << 20;
@@ -31,31 +31,13 @@ pub struct Travelling {
 /// The rules, and what they were read from.
 pub struct Gathered {
     pub rules: Rules,
-    read_from: BTreeMap<PathBuf, Option<Stamp>>,
-}
-
-#[derive(PartialEq)]
-struct Stamp {
-    inode: u64,
-    length: u64,
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    fn of(path: &Path) -> Option<Stamp> {
-        let about = path.metadata().ok()?;
-        Some(Stamp {
-            inode: about.ino(),
-            length: about.len(),
-            changed: (about.ctime(), about.ctime_nsec()),
-        })
-    }
+    read_from: Stamps,
 }
 
 impl Gathered {
     /// Far cheaper than gathering them again.
     pub fn is_current(&self) -> bool {
-        self.read_from.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+        self.read_from.are_current()
     }
 }
 
@@ -70,7 +52,7 @@ pub(crate) struct Gathering<'a> {
     pub(super) variables: BTreeSet<String>,
     /// None if the files stay.
     folder: Option<&'a Travelling>,
-    read_from: BTreeMap<PathBuf, Option<Stamp>>,
+    read_from: Stamps,
     files: BTreeMap<PathBuf, File>,
     passed_over: BTreeSet<PathBuf>,
 }
@@ -105,7 +87,7 @@ impl Agent {
             secrets: Secrets::of(env),
             variables: BTreeSet::new(),
             folder,
-            read_from: BTreeMap::new(),
+            read_from: Stamps::default(),
             files: BTreeMap::new(),
             passed_over: BTreeSet::new(),
         };
@@ -117,7 +99,7 @@ impl Agent {
 
 impl Gathering<'_> {
     pub(crate) fn watch(&mut self, path: &Path) {
-        self.read_from.entry(path.into()).or_insert_with(|| Stamp::of(path));
+        self.read_from.note(path);
     }
 
     /// Null if there is no such file.

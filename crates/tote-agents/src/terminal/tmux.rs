@@ -1,10 +1,12 @@
 //! One chat's private tmux server. Every call has a deadline, and none but the first can start one.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
 use tote_core::Pane;
 
 use super::pane_dir::{PaneDir, read_pid};
@@ -48,8 +50,18 @@ impl Tmux {
     pub(super) fn of(pane: &tote_rpc::api::Tmux, env: &Env) -> Tmux {
         Tmux { socket: pane.socket.clone().into(), env: env.clone(), pid_file: None }
     }
+
     /// The error is what tmux said.
     pub(super) async fn call(&self, args: &[&str], input: &[u8]) -> Result<String, String> {
+        let output = self.output(args, input).await?;
+        match output.status.success() {
+            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            false => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+        }
+    }
+
+    /// Fails only if tmux has given no answer.
+    async fn output(&self, args: &[&str], input: &[u8]) -> Result<Output, String> {
         let mut command = tokio::process::Command::new(
             env::find("tmux", &self.env).ok_or("tmux is not on the PATH")?,
         );
@@ -65,11 +77,7 @@ impl Tmux {
         let output = tokio::time::timeout(DEADLINE, run)
             .await
             .map_err(|_| "tmux did not answer within 10 s")?;
-        let output = output.map_err(|cause| format!("cannot run tmux: {cause}"))?;
-        match output.status.success() {
-            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            false => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
-        }
+        output.map_err(|cause| format!("cannot run tmux: {cause}"))
     }
 
     pub(super) async fn run(&self, args: &[&str]) -> Result<String, String> {
@@ -77,23 +85,14 @@ impl Tmux {
     }
 
     pub(super) async fn look(&self) -> Sight {
-        let both =
-            ["display", "-p", "-t", PANE, FORMAT, ";", "capture-pane", "-p", "-e", "-t", PANE];
-        let text = match self.run(&both).await {
-            Ok(text) => text,
-            Err(said) => {
-                let gone = [
-                    "can't find pane",
-                    "no server running",
-                    "No such file or directory",
-                    "no current target",
-                ];
-                return if gone.iter().any(|words| said.contains(words)) {
-                    Sight::Missing
-                } else {
-                    Sight::Unknown
-                };
+        let display = ["-N", "display", "-p", "-t", PANE, FORMAT];
+        let both = [&display[..], &[";", "capture-pane", "-p", "-e", "-t", PANE]].concat();
+        let text = match self.output(&both, b"").await {
+            Ok(output) if output.status.success() => {
+                String::from_utf8_lossy(&output.stdout).into_owned()
             }
+            Ok(_) if self.has_no_pane().await => return Sight::Missing,
+            Ok(_) | Err(_) => return Sight::Unknown,
         };
         let (head, body) = text.split_once('\n').unwrap_or_default();
         let number = |field: &str| field.parse().unwrap_or_default();
@@ -113,6 +112,16 @@ impl Tmux {
             }),
             _ => Sight::Unknown,
         }
+    }
+
+    /// tmux has one exit status for all its failures, and most of them prove nothing.
+    async fn has_no_pane(&self) -> bool {
+        if let Err(cause) = UnixStream::connect(&self.socket).await {
+            return matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
+        }
+        // Unlike `list-panes`, this works on a server with no session.
+        let panes = self.run(&["list-sessions", "-F", "#{W:#{P:#{pane_id} }}"]).await;
+        panes.is_ok_and(|panes| panes.split_whitespace().all(|pane| pane != PANE))
     }
 
     async fn last_lines(&self) -> String {

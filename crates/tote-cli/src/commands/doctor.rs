@@ -30,6 +30,7 @@ impl Doctor {
             detail: daemon.build_words(),
             fix: (!current).then(|| "run `tote daemon restart`".into()),
             versions: Default::default(),
+            lacks_program: false,
         }];
         findings.extend(
             tote.call(&api::Doctor {

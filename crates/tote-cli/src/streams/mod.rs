@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, ChildStdout};
 use tokio::time::timeout;
 use tote_core::ChatId;
-use tote_daemon::platform::widen_pipe;
+use tote_daemon::platform::{keep_freed_memory, widen_pipe};
 use tote_link::{Opener, Stream, Traffic, receive, send};
 use tote_rpc::api::Route;
 use tote_rpc::{Code, Error, Result};
@@ -87,6 +87,7 @@ impl Streams {
         let (mut to, from) = child.stdin.take().zip(child.stdout.take()).expect("they are piped");
         widen_pipe(&to);
         widen_pipe(&from);
+        keep_freed_memory();
         let mut from = BufReader::new(from);
         let _ = to.write_all(GREETING.as_bytes()).await;
         match timeout(DIAL_WAIT, await_greeting(&mut from)).await {

@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
-use tote_daemon::platform::widen_pipe;
+use tote_daemon::platform::{keep_freed_memory, widen_pipe};
 use tote_link::{Acceptor, Stream, Traffic, receive, send};
 use tote_rpc::{Context, Result};
 
@@ -23,6 +23,7 @@ pub(crate) async fn serve() -> Result<()> {
         .context("the link")?;
     widen_pipe(&from);
     widen_pipe(&to);
+    keep_freed_memory();
     // A login script may have left half a line.
     to.write_all(format!("\n{GREETING}").as_bytes()).await.context("the link")?;
     let mut acceptor = Acceptor::new(from, to, Traffic::Bulk);

@@ -142,7 +142,7 @@ impl Target {
                 cwd: target.cwd.clone(),
                 worktree_of: target.worktree_of.clone(),
             };
-            let folder = target.terms.meet(here, &folders, Cause::Move, receiver)?;
+            let folder = target.terms.meet(here, &folders, Cause::Move, None, receiver)?;
             let session =
                 session_held_in(&here.home.vault(&target.slot.id)).map_err(replica_error)?;
             let is_new = receiver.staged().folder.as_ref().is_some_and(Incoming::is_new_folder);

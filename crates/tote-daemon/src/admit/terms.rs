@@ -2,7 +2,7 @@
 
 use tote_core::transfer::Custody;
 use tote_core::{Limits, TransferId};
-use tote_folder::{Cause, Holdings, Incoming, Offered, Placement, Records, Resolution};
+use tote_folder::{Cause, Holdings, Incoming, Offered, Placement, Records, Resolution, Scan};
 use tote_replica::Receiver;
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Error, Result};
@@ -52,6 +52,7 @@ impl Terms {
         here: &Here,
         folders: &Folders,
         cause: Cause,
+        scan: Option<Scan>,
         receiver: &Receiver,
     ) -> Result<Holdings> {
         let Some(bases) = self.offer.bases.clone() else { return Ok(Holdings::default()) };
@@ -72,6 +73,7 @@ impl Terms {
             cause,
             is_agreed: self.yes,
             worktree_of: folders.worktree_of.clone(),
+            scan,
         };
         let machines = [offer.called.clone(), self.target_name(here).into()];
         let records = Records::new(&here.home.folders(), &folders.root);

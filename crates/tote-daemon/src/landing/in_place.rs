@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use tote_agents::Vault;
 use tote_core::chat::Refusal;
 use tote_core::folder_use::FolderUse;
-use tote_folder::{Cause, Records, Review};
+use tote_folder::{Cause, Records, Review, Scan};
 use tote_link::Stream;
 use tote_replica::{Held, Receiver};
 use tote_rpc::Result;
@@ -44,6 +44,7 @@ impl FolderCopy {
         replicas: &Replicas,
         terms: Terms,
         folders: Folders,
+        scan: Option<Scan>,
         stream: Stream,
     ) -> Result<Arc<FolderCopy>> {
         let (purpose, cause) = match terms.for_standby {
@@ -71,7 +72,7 @@ impl FolderCopy {
         let folder = blocking(move || {
             let (_claim, FolderCopy { here, terms, receiver, .. }) = (claim, &*meeting);
             meeting.records().include(&terms.include).map_err(folder_error)?;
-            terms.meet(here, &folders, cause, receiver)
+            terms.meet(here, &folders, cause, scan, receiver)
         });
         let held = Held { folder: folder.await?, session: Vec::new() };
         copy.receiver.announce(held).await.map_err(replica_error)?;

@@ -59,6 +59,12 @@ pub fn widen_pipe(end: impl AsFd) {
     drop(end);
 }
 
+/// For a process that passes on many large frames. glibc would give the memory of each back to the
+/// system, until it has once seen a larger block freed (see `M_MMAP_THRESHOLD` in mallopt(3)).
+pub fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(16 << 20)));
+}
+
 pub(crate) fn service_file(env: &Env) -> PathBuf {
     let config = env.get("XDG_CONFIG_HOME").map_or(env::home(env).join(".config"), PathBuf::from);
     if MACOS {

@@ -42,6 +42,7 @@ pub(crate) async fn push_access(
             detail: format!("{machine} can push to {url}"),
             fix: None,
             versions: Default::default(),
+            lacks_program: false,
         });
     };
     let fix = if OUT_OF_REACH.iter().any(|words| refusal.contains(words)) {
@@ -60,6 +61,7 @@ pub(crate) async fn push_access(
         detail: format!("{machine} cannot push to {url} ({})", brief(&refusal, 150)),
         fix: Some(format!("{fix}; or push from here, after `tote sync` or a move home")),
         versions: Default::default(),
+        lacks_program: false,
     })
 }
 

@@ -22,6 +22,7 @@ pub(super) fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
         detail: detail.to_string(),
         fix: None,
         versions: Default::default(),
+        lacks_program: false,
     }
 }
 
@@ -164,7 +165,10 @@ async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding
     let id = random_id();
     let env = here.agent_env(&id, agent, client).await;
     if let Err(failure) = agent.check_programs(Host::Acp, &env) {
-        return failed(&agent.name, Health::Absent, failure.into());
+        return Finding {
+            lacks_program: true,
+            ..failed(&agent.name, Health::Absent, failure.into())
+        };
     }
     match here.preflight(&id, agent, &env, &Default::default()).await {
         Ok(host) => {

@@ -106,7 +106,7 @@ impl Replicator {
     async fn look_for_changes(&self, member: Option<&Member>) -> Infallible {
         let Some(member) = member else { return std::future::pending().await };
         let look_at_session = async || {
-            if member.session.are_outdated().await {
+            if member.session_has_changed().await {
                 self.slot
                     .change_replication(|replication| replication.progress.on_look(true, now()));
             }

@@ -44,7 +44,8 @@ impl Ends {
         let Vetted { terms, folders, .. } = vet(here, from_an_owner(step.terms), None).await?;
         refuse_if_in_use(here, &terms.offer.chat, &folders.root)?;
         let id = terms.transfer_id.clone();
-        let copy = FolderCopy::open(here, &self.covers.replicas, terms, folders, stream).await?;
+        let copy =
+            FolderCopy::open(here, &self.covers.replicas, terms, folders, None, stream).await?;
         self.copies.insert(&id, &copy)
     }
 

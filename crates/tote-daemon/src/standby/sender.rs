@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use tote_agents::Gathered;
+use tote_agents::{Gathered, Stamps};
 use tote_core::folder_use::FolderUse;
 use tote_core::{MachineId, Seq, Settings, TransferId};
 use tote_folder::{Includes, Records};
 use tote_link::{Connection, alongside};
-use tote_replica::{ChatFeed, Folder, RoundKind, Sender, SessionStamps, Tracker, Verdict};
+use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Tracker, Verdict};
 use tote_rpc::{Code, Context, Result};
 
 use super::calls::call;
@@ -54,7 +54,7 @@ pub(super) struct Member {
     /// How many chunks its latest checkpoint has had so far.
     pub chunks: Arc<AtomicU64>,
     /// The session that its latest checkpoint had.
-    pub session: SessionStamps,
+    session: Stamps,
     replicas: Arc<Replicas>,
     slot: Arc<Slot>,
     chosen: ChosenStandby,
@@ -121,7 +121,7 @@ impl Member {
         Member {
             sender,
             chunks: Arc::default(),
-            session: SessionStamps::default(),
+            session: Stamps::default(),
             replicas: replicas.clone(),
             slot: slot.clone(),
             chosen,
@@ -130,6 +130,12 @@ impl Member {
             joined: None,
             rules: None,
         }
+    }
+
+    /// Whether a file of the session has been written since. It does not look for new ones.
+    pub(super) async fn session_has_changed(&self) -> bool {
+        let stamps = self.session.clone();
+        blocking(move || Ok(stamps.are_current())).await != Ok(true)
     }
 
     pub(super) async fn checkpoint(&mut self, standby: Connection) -> Result<Sent> {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tote_core::chat::Refusal;
@@ -279,23 +278,22 @@ impl Partner {
             .unwrap_or_else(|| SyncSender::new(here, &syncs.replicas, &self.chat, &folders.root));
         let (sender, _) = self.ours.insert((sender, offer));
         // If the pull is refused, a watch tries again at the next change, and no sooner.
-        let noting = async {
-            if will_push { sender.note_as_seen(request.include.clone()).await } else { Ok(()) }
-        }
-        .boxed()
-        .shared();
+        let scan = match will_push {
+            true => sender.note_as_seen(request.include.clone()).await?,
+            false => sender.scan().await,
+        };
 
         let (id, stream) = self.far.link.open().await?;
         let read = protocol::SyncRead { transfer_id: self.far.id.clone(), stream: id };
         let taking = async {
-            let copy = FolderCopy::open(here, &syncs.replicas, terms, folders, stream).await?;
-            let applied = copy.update(None, noting.clone()).await;
+            let copy =
+                FolderCopy::open(here, &syncs.replicas, terms, folders, scan, stream).await?;
+            let applied = copy.update(None, async { Ok(()) }).await;
             copy.close().await;
             upkeep::tidy_later(copy.records());
             Ok(applied?.review.unwrap_or_default())
         };
-        let (taken, _) = tokio::join!(alongside(self.far.link.call(&read), taking), noting.clone());
-        Ok(taken?.1)
+        Ok(alongside(self.far.link.call(&read), taking).await?.1)
     }
 
     async fn push(&self, syncs: &Syncs, request: &api::SyncFolder) -> Result<Edits> {
@@ -324,7 +322,7 @@ impl Partner {
             ..Terms::plain(random_id(), offer, past.include)
         };
         let (id, stream) = far.open().await?;
-        let write = protocol::SyncWrite { terms, stream: id };
+        let write = protocol::SyncWrite { transfer_id: self.far.id.clone(), terms, stream: id };
         let outcome = alongside(far.call(&write), sending.send(stream)).await;
         sending.finish(verdict(&outcome)).await?;
         Ok(outcome?.0)

@@ -113,16 +113,18 @@ impl Ends {
         let here = &self.caller.here;
         let stream = self.caller.streams.claim(step.stream).await?;
         let terms = Terms { fetch: None, for_standby: false, ..step.terms };
+        let sender = self.senders.get(&step.transfer_id)?;
         let (slot, root) = at_rest(here, &terms.offer.chat, BRIEF_WAIT).await?;
         // The agent has gone to another worktree since the offer.
-        if slot.view()?.cwd != terms.offer.settings.cwd {
+        if slot.view()?.cwd != terms.offer.settings.cwd || root != sender.root {
             return Err(Refusal::StaleTransfer.into());
         }
         let machine = here.clone();
         let folder = root.clone();
         blocking(move || travelling(&machine, &folder, &[])).await?;
         let folders = Folders::in_root(root, &terms.offer)?;
-        let copy = FolderCopy::open(here, &self.replicas, terms, folders, stream).await?;
+        let scan = sender.scan().await;
+        let copy = FolderCopy::open(here, &self.replicas, terms, folders, scan, stream).await?;
         let may_apply = async { at_rest(here, &slot.id, BRIEF_WAIT).await.map(drop) };
         let applied = copy.update(None, may_apply).await.map(|applied| applied.review);
         copy.close().await;

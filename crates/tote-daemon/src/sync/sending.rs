@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tote_core::folder_use::FolderUse;
 use tote_core::{ChatId, TransferId};
+use tote_folder::Scan;
 use tote_link::Stream;
 use tote_replica::{Folder, RoundKind, Sender, Tracker, Verdict};
 use tote_rpc::Result;
@@ -56,11 +57,16 @@ impl SyncSender {
     }
 
     /// [`SyncSender::changed`] counts from now.
-    pub(super) async fn note_as_seen(&self, include: Vec<String>) -> Result<()> {
+    pub(super) async fn note_as_seen(&self, include: Vec<String>) -> Result<Option<Scan>> {
         if !self.root.exists() {
-            return Ok(());
+            return Ok(None);
         }
         self.tracker.note_as_seen(self.folder(include).await?).await.map_err(replica_error)
+    }
+
+    /// For the receiver of the same folder, which then need not look at every file too.
+    pub(super) async fn scan(&self) -> Option<Scan> {
+        self.tracker.scan().await.ok()?
     }
 
     /// Returns once the folder differs from what was last sent or seen.

@@ -12,7 +12,7 @@ use crate::lineage::{Lineage, PLACE};
 use crate::parts::{History, Holdings};
 use crate::plan::{self, Meanwhile, Resolution};
 use crate::records::Records;
-use crate::scan::{Includes, Scanner};
+use crate::scan::{Includes, Scan, Scanner};
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, files_in};
 
 /// What the source says of its folder.
@@ -40,6 +40,8 @@ pub struct Placement {
     pub is_agreed: bool,
     /// If the folder is new here, the repository that it is a worktree of.
     pub worktree_of: Option<PathBuf>,
+    /// The folder as it is now, if this machine has looked at it for a sender of its own.
+    pub scan: Option<Scan>,
 }
 
 impl Offered {
@@ -114,7 +116,7 @@ impl Meeting {
             taken_back.iter().map(|(key, _)| (key.clone(), base.get(key).cloned())).collect();
         // As part of the base they count as untouched, and so the source's versions replace them.
         base.patch(taken_back);
-        let meanwhile = Meanwhile::read(root, &base, since, resolution)?;
+        let meanwhile = Meanwhile::read(root, &base, since, resolution, placement.scan.as_ref())?;
         let rewritten: BTreeSet<&Key> = theirs_before.iter().map(|(key, _)| key).collect();
         let top = RelPath::default();
         let untouched = files_in(&base, &top).filter(|(path, value)| {

@@ -39,7 +39,7 @@ impl Records {
         let Some(id) = self.base_ids().into_iter().next() else { return Ok(Vec::new()) };
         let since = self.intact_until(&id)?;
         let base = self.load(&id)?;
-        let meanwhile = Meanwhile::read(&self.root, &base, since, Resolution::Stop)?.without(
+        let meanwhile = Meanwhile::read(&self.root, &base, since, Resolution::Stop, None)?.without(
             &self.note()?,
             &self.root,
             &base,
@@ -58,7 +58,7 @@ impl Incoming {
         }
         let root = self.root();
         let since = self.records.newest_intact_until()?;
-        let meanwhile = Meanwhile::read(root, &self.base, since, Resolution::Stop)?;
+        let meanwhile = Meanwhile::read(root, &self.base, since, Resolution::Stop, None)?;
         let altered = meanwhile.without(&self.records.note()?, root, &self.base, true).altered();
         if altered.is_empty() {
             self.records.change_note(|unchecked: &mut Unchecked| unchecked.0 = None)?;

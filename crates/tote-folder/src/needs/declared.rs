@@ -25,7 +25,7 @@ const DECLARATIONS: [(&str, Reader); 7] = [
 ];
 
 pub(super) fn is_declaration(path: &Path) -> bool {
-    DECLARATIONS.iter().any(|(name, _)| path == Path::new(name))
+    DECLARATIONS.iter().any(|(name, _)| path.as_os_str() == *name)
 }
 
 pub(super) fn command(root: &Path) -> Result<Option<Found>> {

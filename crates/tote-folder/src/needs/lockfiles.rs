@@ -39,7 +39,7 @@ const LOCKFILES: [(&str, &str, &str); 11] = [
 
 pub fn is_lockfile(path: &Path) -> bool {
     let mut names = LOCKFILES.iter().map(|(name, ..)| name).chain(&MISE);
-    names.any(|name| path.ends_with(name))
+    path.file_name().is_some_and(|own| names.any(|name| own == *name))
 }
 
 /// Those that git does not ignore, from the top down.

@@ -9,6 +9,7 @@ use blake3::Hash;
 use tempfile::TempDir;
 
 use super::Outgoing;
+use super::clean_files::CleanFiles;
 use crate::blocks::{self, Earlier, LARGE_BYTES, Outline};
 use crate::error::{At, Error, Result};
 use crate::git::{BlobCheck, indexed_in};
@@ -27,7 +28,7 @@ struct Content {
 /// Consistent copies of databases, to be read in place of their files.
 #[derive(Default)]
 pub(super) struct Captures {
-    copies: HashMap<RelPath, PathBuf>,
+    pub copies: HashMap<RelPath, PathBuf>,
     _folders: Vec<TempDir>,
 }
 
@@ -72,6 +73,7 @@ impl Outgoing {
         &mut self,
         delta: &mut Delta,
         packed: &HashSet<String>,
+        clean: &CleanFiles,
         captures: &Captures,
         sink: Sink,
     ) -> Result<Vec<FromGit>> {
@@ -89,11 +91,15 @@ impl Outgoing {
             {
                 let mode = *mode;
                 let blob = in_pack.get(path).map(String::as_str);
-                let copy = captures.copies.get(path).cloned();
-                let place = copy.unwrap_or_else(|| self.scanner.on_disk(path));
-                let Some(Content { hash, size, is_blob }) =
-                    self.send_file(path, place, *size, mode, blob, sink)?
-                else {
+                let content = match blob.and(clean.hash_of(path)) {
+                    Some(hash) => Some(Content { hash, size: *size, is_blob: true }),
+                    None => {
+                        let copy = captures.copies.get(path).cloned();
+                        let place = copy.unwrap_or_else(|| self.scanner.on_disk(path));
+                        self.send_file(path, place, *size, mode, blob, sink)?
+                    }
+                };
+                let Some(Content { hash, size, is_blob }) = content else {
                     *value = None;
                     continue;
                 };
@@ -107,7 +113,8 @@ impl Outgoing {
         Ok(from_git)
     }
 
-    /// Sends at most `size` bytes, or none if they are those of `blob`. `None` if the file is gone.
+    /// Sends at most `size` bytes, or none if they are many and are those of `blob`. `None` if the
+    /// file is gone.
     fn send_file(
         &mut self,
         name: &RelPath,
@@ -122,22 +129,16 @@ impl Outgoing {
             Err(_) if disk::stat(&path)?.is_none_or(|meta| !meta.is_file()) => return Ok(None),
             Err(cause) => return Err(Error::Io { path, cause }),
         };
-        let check = blob.map(|id| BlobCheck::new(id, size));
         if size < LARGE_BYTES {
             let mut bytes = Vec::with_capacity(size as usize);
             file.take(size).read_to_end(&mut bytes).at(&path)?;
             let hash = blake3::hash(&bytes);
             let size = bytes.len() as u64;
             self.old_place.look_in(name, &bytes);
-            let is_blob = check.is_some_and(|mut check| {
-                check.update(&bytes);
-                check.matches()
-            });
-            if !is_blob {
-                sink(Part::File { path: name.clone(), mode, bytes: bytes.into() })?;
-            }
-            return Ok(Some(Content { hash, size, is_blob }));
+            sink(Part::File { path: name.clone(), mode, bytes: bytes.into() })?;
+            return Ok(Some(Content { hash, size, is_blob: false }));
         }
+        let check = blob.map(|id| BlobCheck::new(id, size));
         let as_blob =
             check.map(|check| outline_if_blob(&file, size, &path, check)).transpose()?.flatten();
         let is_blob = as_blob.is_some();

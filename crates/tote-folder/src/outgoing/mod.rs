@@ -1,5 +1,6 @@
 //! The sending side. It only reads the folder.
 
+mod clean_files;
 mod files;
 mod objects;
 mod old_place;
@@ -8,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use blake3::Hash;
+use clean_files::CleanFiles;
 use old_place::OldPlace;
 
 use crate::error::{Error, Result};
@@ -84,6 +86,11 @@ impl Outgoing {
         let (delta, _) = self.look()?;
         self.count_as_sent(delta);
         Ok(())
+    }
+
+    /// The folder as the last look has found it.
+    pub fn last_scan(&self) -> Option<Scan> {
+        self.last.clone()
     }
 
     /// Begins again for a target that now has `held`, and looks only at what has changed.
@@ -278,8 +285,14 @@ impl Outgoing {
             self.setups_sent = self.setups().to_vec();
             sink(Part::Setups(self.setups_sent.clone()))?;
         }
-        let packed = self.send_objects(&delta, sink)?;
-        let from_git = self.send_files(&mut delta, &packed, &captures, sink)?;
+        let candidates = self.likely_blobs(&delta, &captures);
+        let mut old_place = self.old_place.clone();
+        let (packed, clean) = std::thread::scope(|scope| {
+            let reading = scope.spawn(|| CleanFiles::among(candidates, &mut old_place));
+            (self.send_objects(&delta, sink), reading.join().map_err(|_| Error::Abandoned))
+        });
+        self.old_place = old_place;
+        let from_git = self.send_files(&mut delta, &packed?, &clean?, &captures, sink)?;
         // NO-LOST-FILE: to a scan, a folder that is taken away looks as if its files were being
         // deleted.
         if self.records.bases() != identity {

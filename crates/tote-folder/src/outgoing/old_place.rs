@@ -8,6 +8,7 @@ use memchr::memmem::Finder;
 use crate::remarks::MAX_NAMED;
 use crate::snapshot::{Delta, GitKey, Key, Value};
 
+#[derive(Clone)]
 pub(super) struct OldPlace {
     /// None if the folder has the same path on the target.
     path: Option<Finder<'static>>,

@@ -11,6 +11,7 @@ use super::checkout::Checkout;
 use super::{Plan, Resolution};
 use crate::error::{At, Result};
 use crate::git::Repo;
+use crate::scan::Scan;
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
 use crate::yielding::Yielding;
 use crate::{disk, jujutsu, links, parallel};
@@ -31,14 +32,20 @@ struct Detour {
 }
 
 impl Meanwhile {
-    /// `recorded` is the time of the base, in Unix seconds.
+    /// `recorded` is the time of the base, in Unix seconds. With a `scan` of the folder as it is
+    /// now, few of its files need a look.
     pub(crate) fn read(
         root: &Path,
         base: &Snapshot,
         recorded: i64,
         resolution: Resolution,
+        scan: Option<&Scan>,
     ) -> Result<Meanwhile> {
-        let changed = changed_files(root, base, recorded)?;
+        let files = match scan {
+            Some(scan) => scan.doubts(base),
+            None => files_in(base, &RelPath::default()).collect(),
+        };
+        let changed = changed_files(root, &files, recorded)?;
         let mut meanwhile = Meanwhile { changed, ..Meanwhile::default() };
         let overruled = matches!(resolution, Resolution::Merge | Resolution::Theirs);
         for at in repos_in(base) {
@@ -168,7 +175,11 @@ impl Meanwhile {
 }
 
 /// Reads only those of the base's files that have been touched since it was `recorded`.
-fn changed_files(root: &Path, base: &Snapshot, recorded: i64) -> Result<BTreeSet<Key>> {
+fn changed_files(
+    root: &Path,
+    files: &[(&RelPath, &Value)],
+    recorded: i64,
+) -> Result<BTreeSet<Key>> {
     // In a large folder, to follow the way to it for each file would take much of the time.
     let folder = File::open(root).at(root)?;
     let has_changed = |&(path, value): &(&RelPath, &Value)| match statat(
@@ -183,8 +194,7 @@ fn changed_files(root: &Path, base: &Snapshot, recorded: i64) -> Result<BTreeSet
         }
         Ok(_) | Err(_) => false,
     };
-    let files = Vec::from_iter(files_in(base, &RelPath::default()));
-    let judged = files.iter().zip(parallel::map(&files, has_changed));
+    let judged = files.iter().zip(parallel::map(files, has_changed));
     Ok(judged
         .filter(|(_, is_it)| *is_it)
         .map(|((path, _), _)| Key::File((*path).clone()))

@@ -1,9 +1,10 @@
 //! What spares a scan from reading again: the hashes of files, and the indexes of repositories,
 //! each with the stamp that it was read at. A folder's scanners share it, and it outlasts them for
-//! a while, so that the next command there reads only what has changed.
+//! a while. A large folder's hashes are on disk too, so a later command reads only what has
+//! changed.
 
-use std::collections::HashMap;
-use std::fs::Metadata;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, Metadata};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,8 +12,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use blake3::Hash;
+use serde::{Deserialize, Serialize};
 
+use crate::disk;
+use crate::error::{At, Result};
 use crate::git::Index;
+use crate::records::Records;
 use crate::snapshot::{Key, Mode, RelPath, Snapshot, Value};
 
 /// A file can change again within its clock's tick and keep its stamp.
@@ -22,6 +27,9 @@ const TICK_SECONDS: i64 = 2;
 const WRITTEN_BACK_WITHIN_SECONDS: i64 = 90;
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const MAX_FOLDERS_KEPT: usize = 8;
+/// The hashes are saved once more than so many are new, and more than one in so many.
+const FEW_UNSAVED: usize = 1000;
+const UNSAVED_ONE_IN: usize = 32;
 
 /// From the longest unused on.
 static KEPT: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
@@ -35,18 +43,22 @@ struct Kept {
 #[derive(Clone, Default)]
 pub(super) struct SharedMemory(Arc<Mutex<Memory>>);
 
-/// It changes when its file does.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// It changes when its file does. With another build of tote it may, too.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp(u64);
 
 #[derive(Default)]
 pub(super) struct Memory {
-    files: HashMap<RelPath, Hashed>,
+    /// A walk asks for them in about this order.
+    files: BTreeMap<RelPath, Hashed>,
+    /// How many that are not recent have been added since they were saved.
+    unsaved: usize,
     pub indexes: HashMap<RelPath, (Stamp, Arc<Index>)>,
     /// What the last whole scan was compared with. Its bulk need then not be loaded again.
     pub known: Snapshot,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Hashed {
     stamp: Stamp,
     hash: Hash,
@@ -64,9 +76,10 @@ impl Stamp {
 
 impl SharedMemory {
     /// What the folder's other scanners have read, as far as a new one may trust that.
-    pub(super) fn of(root: &Path) -> SharedMemory {
+    pub(super) fn of(records: &Records) -> SharedMemory {
+        let root = records.root();
         let known = kept().iter().find(|kept| kept.root == root).map(|kept| kept.memory.clone());
-        let memory = known.unwrap_or_default();
+        let memory = known.unwrap_or_else(|| SharedMemory(Arc::new(Memory::load(records).into())));
         memory.keep_for(root);
         memory.lock().forget_recent_hashes();
         memory
@@ -93,6 +106,26 @@ impl SharedMemory {
 }
 
 impl Memory {
+    /// Hashes that cannot be read are made again.
+    fn load(records: &Records) -> Memory {
+        let bytes = fs::read(records.hashes()).unwrap_or_default();
+        let files: Vec<(RelPath, Hashed)> = postcard::from_bytes(&bytes).unwrap_or_default();
+        Memory { files: files.into_iter().collect(), ..Memory::default() }
+    }
+
+    pub(super) fn has_much_to_save(&self) -> bool {
+        self.unsaved > FEW_UNSAVED.max(self.files.len() / UNSAVED_ONE_IN)
+    }
+
+    pub(super) fn save(&mut self, records: &Records) -> Result<()> {
+        self.unsaved = 0;
+        // On a full disk it takes what it has written with it.
+        let scratch = records.scratch()?;
+        let draft = scratch.path().join("hashes");
+        disk::replace(&draft, &postcard::to_stdvec(&self.files).expect("hashes serialise"))?;
+        fs::rename(&draft, records.hashes()).at(&draft)
+    }
+
     /// None unless the file has been hashed, and has not changed since.
     pub(super) fn value_of(&self, path: &RelPath, meta: &Metadata) -> Option<Value> {
         let Hashed { hash, .. } = self.files.get(path).filter(|it| it.stamp == Stamp::of(meta))?;
@@ -107,6 +140,7 @@ impl Memory {
             && age > TICK_SECONDS
         {
             let is_recent = age <= WRITTEN_BACK_WITHIN_SECONDS;
+            self.unsaved += usize::from(!is_recent);
             self.files.insert(path.clone(), Hashed { stamp: Stamp::of(meta), hash, is_recent });
         }
     }
@@ -140,31 +174,47 @@ fn kept() -> MutexGuard<'static, Vec<Kept>> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
-    use crate::disk;
 
-    /// Whether the next scanner takes the file's hash on trust, if it was read so long after its
-    /// last change.
-    fn is_trusted(seconds: i64, meanwhile: impl Fn(&Path)) -> bool {
+    #[derive(Clone, Copy)]
+    enum Next {
+        Scanner,
+        Daemon,
+    }
+
+    /// Whether the next one takes the file's hash on trust, if it was read so long after its last
+    /// change.
+    fn is_trusted(next: Next, seconds: i64, meanwhile: impl Fn(&Path, &Records)) -> bool {
         let folder = tempfile::tempdir().unwrap();
+        let records = Records::new(&folder.path().join("state"), folder.path());
         let name = RelPath::default().join(b"file");
         let file = name.under(folder.path());
         fs::write(&file, "old").unwrap();
         let meta = file.metadata().unwrap();
-        let memory = SharedMemory::of(folder.path());
+        let memory = SharedMemory::of(&records);
         let value = disk::read(&file, &meta).unwrap().unwrap();
         memory.lock().note(&name, &meta, &value, meta.ctime() + seconds);
-        meanwhile(&file);
-        let next = SharedMemory::of(folder.path());
+        if let Next::Daemon = next {
+            memory.lock().save(&records).unwrap();
+            kept().retain(|kept| kept.root != folder.path());
+        }
+        meanwhile(&file, &records);
+        let next = SharedMemory::of(&records);
         next.lock().value_of(&name, &file.metadata().unwrap()) == Some(value)
     }
 
     #[test]
     fn a_hash_serves_the_next_scanner_only_if_no_write_can_have_gone_unseen() {
-        assert!(is_trusted(600, |_| ()));
-        assert!(!is_trusted(30, |_| ()));
-        assert!(!is_trusted(600, |file| fs::write(file, "longer").unwrap()));
+        for next in [Next::Scanner, Next::Daemon] {
+            assert!(is_trusted(next, 600, |_, _| ()));
+            assert!(!is_trusted(next, 30, |_, _| ()));
+            assert!(!is_trusted(next, 600, |file, _| fs::write(file, "longer").unwrap()));
+        }
+    }
+
+    #[test]
+    fn saved_hashes_that_are_damaged_are_made_again() {
+        let damage = |_: &Path, records: &Records| fs::write(records.hashes(), [0xff; 9]).unwrap();
+        assert!(!is_trusted(Next::Daemon, 600, damage));
     }
 }

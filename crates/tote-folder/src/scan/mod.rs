@@ -59,12 +59,14 @@ pub(crate) struct Scanner {
     newly_known: News,
 }
 
-pub(crate) struct Scan {
-    pub snapshot: Snapshot,
-    pub left_behind: BTreeSet<String>,
+/// A folder as it has been found.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub(crate) snapshot: Snapshot,
+    pub(crate) left_behind: BTreeSet<String>,
     /// Files and folders for which the snapshot has what was known before, and not what is on disk.
-    pub withheld: BTreeSet<RelPath>,
-    pub rules: RuleFiles,
+    pub(crate) withheld: BTreeSet<RelPath>,
+    pub(crate) rules: RuleFiles,
 }
 
 struct Walk<'a> {
@@ -115,8 +117,14 @@ impl Scanner {
     pub(crate) fn scan(&mut self, known: &Snapshot) -> Result<Scan> {
         let walk = Walk { found: Builder::like(known), ..self.begin(known)? };
         let scan = self.walk_all(walk)?;
-        self.memory().forget_all_but(&scan.snapshot);
-        self.memory().known = known.clone();
+        let records = self.records.clone();
+        let mut memory = self.memory();
+        memory.forget_all_but(&scan.snapshot);
+        memory.known = known.clone();
+        if let Some(records) = records.filter(|_| memory.has_much_to_save()) {
+            // At worst, they are made again.
+            let _ = memory.save(&records);
+        }
         Ok(scan)
     }
 
@@ -126,7 +134,7 @@ impl Scanner {
     }
 
     fn memory(&mut self) -> MutexGuard<'_, Memory> {
-        let of_the_folder = || self.records.as_ref().map(|records| SharedMemory::of(&records.root));
+        let of_the_folder = || self.records.as_ref().map(SharedMemory::of);
         self.memory.get_or_insert_with(|| of_the_folder().unwrap_or_default()).lock()
     }
 
@@ -416,6 +424,20 @@ impl Drop for Scanner {
 impl Scan {
     pub(crate) fn withholds(&self, path: &RelPath) -> bool {
         self.withheld.iter().any(|withheld| path.is_within(withheld))
+    }
+
+    /// Those of `base`'s files that it has not found on disk as they are there.
+    pub(crate) fn doubts<'s>(&'s self, base: &'s Snapshot) -> Vec<(&'s RelPath, &'s Value)> {
+        let file = |key: &'s Key, value| match key {
+            Key::File(path) => Some((path, value)),
+            Key::Git(..) => None,
+        };
+        let differing = base.differences(&self.snapshot).filter_map(|(k, old, _)| file(k, old?));
+        let unseen = self.withheld.iter().flat_map(|path| {
+            let itself = base.get_key_value(&Key::File(path.clone()));
+            files_in(base, path).chain(itself.and_then(|(key, value)| file(key, value)))
+        });
+        differing.chain(unseen).collect()
     }
 }
 

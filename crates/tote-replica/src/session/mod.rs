@@ -2,10 +2,8 @@
 
 mod receiving;
 mod sending;
-mod stamps;
 
 pub use receiving::session_held_in;
 pub(crate) use receiving::{Spool, Tally, write};
 pub use sending::Session;
 pub(crate) use sending::{Saved, send};
-pub use stamps::SessionStamps;

@@ -6,10 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tote_agents::env::Env;
-use tote_agents::{Agent, Place, Vault, is_side_file};
+use tote_agents::{Agent, Place, Stamps, Vault, is_side_file};
 use tote_core::SessionId;
 
-use super::stamps::SessionStamps;
 use crate::error::{Result, about};
 use crate::messages::{Piece, SessionFile, SessionPiece};
 use crate::packer::{CHUNK_BYTES, Packer};
@@ -41,8 +40,12 @@ impl Session {
         files.iter().filter_map(|(_, path)| path.metadata().ok()).map(|meta| meta.len()).sum()
     }
 
-    pub(crate) fn stamps(&self) -> SessionStamps {
-        SessionStamps::of(self.agent.session_files(self.place()).into_iter().map(|(_, path)| path))
+    pub(crate) fn stamps(&self) -> Stamps {
+        let mut stamps = Stamps::default();
+        for (_, path) in self.agent.session_files(self.place()) {
+            stamps.note(&path);
+        }
+        stamps
     }
 
     pub(crate) fn save(&self, vault: &Vault) -> Result<Saved> {

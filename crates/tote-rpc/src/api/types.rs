@@ -316,6 +316,9 @@ data! {
         /// Of an agent's programs, by name.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         versions: BTreeMap<String, String>,
+        /// A program that the agent needs is not on the PATH.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        lacks_program: bool,
     }
 }
 

@@ -140,9 +140,8 @@ impl Choices {
                     .collect::<Vec<_>>()
                     .join(" and ")
             };
-            let missing = findings.iter().any(|finding| {
-                finding.subject == name && finding.detail.contains("not on the PATH")
-            });
+            let missing =
+                findings.iter().any(|finding| finding.subject == name && finding.lacks_program);
             let question = match older(&findings) {
                 _ if missing => Some(format!("Install {name} on {} with npm?", far.name)),
                 older if older.is_empty() => None,
