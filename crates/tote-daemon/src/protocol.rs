@@ -180,9 +180,9 @@ methods! {
     "sync_read" => pub(crate) struct SyncRead { transfer_id: TransferId, stream: StreamId } -> ();
     "sync_done" => pub(crate) struct SyncDone { transfer_id: TransferId, verdict: Verdict } -> ();
     /// Takes edits into the folder of a chat that is here, and answers with what has changed.
-    /// The id is that of the last offer.
+    /// `offeredAs` is the id of the last offer.
     "sync_write" => pub(crate) struct SyncWrite {
-        transfer_id: TransferId,
+        offered_as: TransferId,
         terms: Terms,
         stream: StreamId,
     } -> Edits;

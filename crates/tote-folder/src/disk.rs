@@ -84,6 +84,18 @@ pub(crate) fn is_mount_point(folder: &Path) -> bool {
     device(folder).is_some_and(|own| Some(own) != folder.parent().and_then(device))
 }
 
+/// On tmpfs, a write through a memory map may never change a file's times.
+#[cfg(target_os = "linux")]
+pub(crate) fn stamps_miss_mapped_writes(folder: &Path) -> bool {
+    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+    rustix::fs::statfs(folder).is_ok_and(|disk| disk.f_type == TMPFS_MAGIC)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn stamps_miss_mapped_writes(_: &Path) -> bool {
+    false
+}
+
 /// Moves a file, a link or a folder, to another file system too. Fails if `to` exists, which then
 /// appears whole or not at all.
 pub(crate) fn move_new(from: &Path, to: &Path) -> io::Result<()> {

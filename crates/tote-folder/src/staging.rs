@@ -175,7 +175,8 @@ impl Staging {
 
     pub(crate) fn begin_pack(&mut self, repo: Repo, from_partial: bool) -> Result<()> {
         self.await_objects()?;
-        self.intake = Some(Intake::begin(repo, from_partial, &self.dir.join("objects"))?);
+        // What a crash leaves among the blobs is removed by the next attempt.
+        self.intake = Some(Intake::begin(repo, from_partial, &self.dir.join("blobs"))?);
         Ok(())
     }
 

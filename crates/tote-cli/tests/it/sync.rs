@@ -40,6 +40,18 @@ fn edits_pass_both_ways_and_the_agent_is_told_and_the_chat_stays() {
 }
 
 #[test]
+fn what_the_move_has_said_of_git_hooks_is_not_said_again_at_each_sync() {
+    let (laptop, _server) = pair();
+    laptop.sh("git init -q; mkdir -p .git/hooks; install /dev/null .git/hooks/pre-commit");
+    assert_has(&laptop.tote("move c cloud")["warnings"], "pre-commit");
+    laptop.write("file", "edit");
+
+    let synced = laptop.tote("sync c");
+
+    assert_eq!([&synced["sent"], &synced["warnings"]], [&json!(["file"]), &json!([])]);
+}
+
+#[test]
 fn it_waits_for_the_tool_and_the_running_turn_hears_of_the_edit() {
     let (laptop, server) = pair();
     laptop.tote("move c cloud");

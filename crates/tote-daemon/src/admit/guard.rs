@@ -12,7 +12,6 @@ use tote_rpc::{Code, Error, Result};
 
 use crate::chats::{Here, Summary};
 use crate::protocol::{Offer, Terms};
-use crate::replicas::offer::root_of;
 
 pub(crate) struct Folders {
     /// Where files go.
@@ -48,12 +47,11 @@ pub(crate) async fn folders(
     let (root, ours) = match (&terms.cwd, &known.view) {
         (Some(cwd), _) => {
             let cwd = real(&home.join(env::expand(cwd, env)))?;
-            let confirmed =
-                terms.fetch.is_none() || above(&cwd) == Some(root_of(&cwd, &home).await?);
+            let confirmed = terms.fetch.is_none() || above(&cwd) == Some(here.root_of(&cwd).await?);
             (above(&cwd).filter(|_| confirmed).unwrap_or(cwd), terms.fetch.is_some())
         }
         (None, Some(view)) if let Some(arrived_in) = offer.arrived_in.as_ref().filter(|_| sync) => {
-            let left = real(&root_of(Path::new(&view.cwd), &home).await?)?;
+            let left = real(&here.root_of(&view.cwd).await?)?;
             worktree_of = Checkout::around(&left)
                 .filter(|_| terms.fetch.is_some())
                 .map(|checkout| checkout.main);
@@ -67,7 +65,7 @@ pub(crate) async fn folders(
         }
         (None, Some(view)) => {
             let cwd = Path::new(&view.cwd);
-            let tops = [known.local.root.clone(), Some(root_of(cwd, &home).await?)];
+            let tops = [known.local.root.clone(), Some(here.root_of(cwd).await?)];
             let Some(root) = above(cwd).filter(|root| tops.iter().flatten().any(|top| top == root))
             else {
                 let why = format!("the chat now travels with all of {}", offer.root);

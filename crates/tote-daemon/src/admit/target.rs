@@ -80,6 +80,15 @@ impl Target {
         Arc::new(Target { receiver, claim: Mutex::new(Some(claim)), ..self })
     }
 
+    pub(crate) fn on_displaced<F: Future<Output = ()> + Send>(
+        self: &Arc<Self>,
+        make_way: impl FnOnce(Arc<Target>) -> F + Send + 'static,
+    ) {
+        if let Some(claim) = &*lock(&self.claim) {
+            claim.on_displaced(self, make_way);
+        }
+    }
+
     pub(crate) fn receiver(&self) -> Result<&Receiver> {
         Ok(self.receiver.as_ref().ok_or(Refusal::StaleTransfer)?)
     }
@@ -89,7 +98,7 @@ impl Target {
     }
 
     pub(crate) fn records(&self) -> Records {
-        Records::new(&self.slot.here.home.folders(), &self.root)
+        self.slot.here.records(&self.root)
     }
 
     /// A far machine's word is not enough to make this one trust a folder.

@@ -2,7 +2,7 @@
 
 use tote_core::transfer::Custody;
 use tote_core::{Limits, TransferId};
-use tote_folder::{Cause, Holdings, Incoming, Offered, Placement, Records, Resolution, Scan};
+use tote_folder::{Cause, Holdings, Incoming, Offered, Placement, Resolution, Scan};
 use tote_replica::Receiver;
 use tote_rpc::api::OnConflict;
 use tote_rpc::{Code, Error, Result};
@@ -76,7 +76,7 @@ impl Terms {
             scan,
         };
         let machines = [offer.called.clone(), self.target_name(here).into()];
-        let records = Records::new(&here.home.folders(), &folders.root);
+        let records = here.records(&folders.root);
         let id = self.transfer_id.as_str();
         // Whoever closes the receiver waits for this.
         let mut staged = receiver.staged();

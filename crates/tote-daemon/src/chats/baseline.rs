@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tote_core::Moment;
-use tote_folder::{Baseline, Changes, Records};
+use tote_folder::{Baseline, Changes};
 use tote_rpc::{Code, Context, Result};
 
 use super::Slot;
@@ -78,7 +78,7 @@ impl Slot {
     /// IGNORED-STAYS: the agent may change the rules before any move has looked at the folder.
     fn note_ignored(&self, root: &Path) {
         let has_rules = [".git", ".gitignore"].iter().any(|name| root.join(name).exists());
-        let records = Records::new(&self.here.home.folders(), root);
+        let records = self.here.records(root);
         if has_rules && let Err(error) = records.note_ignored() {
             tracing::info!("what git ignores could not be noted: {error}");
         }

@@ -15,6 +15,7 @@ use super::Chats;
 use super::freezing::Launches;
 use super::setup::Runs;
 use super::standby_choice::FolderChoices;
+use crate::blocking;
 use crate::config::ConfigFile;
 use crate::home::Home;
 use crate::outside::Outside;
@@ -95,6 +96,17 @@ impl Here {
             Some(command) => command.clone(),
             None => crate::platform::desktop_notice(&*self.env().await),
         }
+    }
+
+    pub(crate) fn records(&self, root: &Path) -> Records {
+        Records::new(&self.home.folders(), root)
+    }
+
+    /// The folder that travels with a chat in `cwd`.
+    pub(crate) async fn root_of(&self, cwd: impl AsRef<Path>) -> Result<PathBuf> {
+        let cwd = cwd.as_ref().to_owned();
+        let home = self.user_home();
+        blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
     }
 
     /// What travels with a folder though git ignores it. Chats of any agent may share the folder.

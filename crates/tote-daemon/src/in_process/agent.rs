@@ -20,7 +20,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tote_agents::{Host, Launch, Open, Order, Ports, Report};
-use tote_core::chat::{Effect, Ending, Fact};
+use tote_core::chat::{Cause, Effect, Ending, Fact, Failure};
 use tote_core::{Permission, SessionId};
 
 use super::stand_in::StandIn;
@@ -82,11 +82,18 @@ impl Agent {
         }
     }
 
+    fn check_sign_in(&self) -> Result<(), Failure> {
+        match crate::lock(&self.machine.state).is_signed_out {
+            true => Err(Failure::new(Cause::SignIn, "the agent is not signed in")),
+            false => Ok(()),
+        }
+    }
+
     async fn serve(&mut self) {
         while let Some(order) = self.orders.recv().await {
             self.until_thawed().await;
             match order {
-                Order::Check(verdict) => drop(verdict.send(Ok(()))),
+                Order::Check(verdict) => drop(verdict.send(self.check_sign_in())),
                 Order::Open(open) => self.open(open).await,
                 Order::Do(Effect::Deliver { text, .. }) => {
                     self.machine.begin_work(self.chat());

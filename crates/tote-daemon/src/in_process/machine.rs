@@ -278,6 +278,10 @@ impl Machine {
     }
 
     /// Returns once the daemon lets the machine sleep.
+    pub(super) fn sign_out(&self) {
+        lock(&self.outside.state).is_signed_out = true;
+    }
+
     pub(super) async fn shut_lid(&self) {
         let (delay, let_go) = Delay::new();
         self.announce(Power::AboutToSleep(delay), true).await;

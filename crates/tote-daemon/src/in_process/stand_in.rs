@@ -43,6 +43,7 @@ pub(super) struct State {
     pub notices: Vec<String>,
     pub power: Option<mpsc::Sender<Power>>,
     pub is_lid_shut: bool,
+    pub is_signed_out: bool,
     /// ONE-OWNER: the chats whose agent here has been able to work while another was.
     pub shared_chats: Vec<String>,
     /// The chats whose agent is in a turn.

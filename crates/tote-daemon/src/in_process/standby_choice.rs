@@ -58,6 +58,23 @@ async fn the_checks_are_made_again_when_a_setting_changes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_checks_are_made_again_though_the_setting_changed_while_checkpoints_were_failing() {
+    let (laptop, server, _wire) = pair_with_standby("").await;
+    laptop.start_turn("c").await;
+    laptop.await_cover("c").await;
+    let began = tokio::time::Instant::now();
+    server.sign_out();
+
+    laptop.sh("dd if=/dev/null of=vast bs=1048576 seek=17000");
+    laptop.await_line("c", "larger than 16 GiB").await;
+    laptop.set("c", json!({"policy": "edits"})).await;
+    laptop.sh("rm vast");
+
+    laptop.await_line("c", "not signed in").await;
+    assert!(began.elapsed().as_secs() < 300, "only the checks at intervals have found it");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_standby_that_the_config_gains_during_a_tool_covers_that_turn_until_it_is_taken_out() {
     let (laptop, server, _wire) = pair().await;
     laptop.sh("git init -q");

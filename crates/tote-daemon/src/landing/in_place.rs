@@ -59,15 +59,7 @@ impl FolderCopy {
             terms,
             claim: Mutex::new(Some(claim.clone())),
         });
-        let displaced = claim.displaced();
-        let making_way = Arc::downgrade(&copy);
-        tokio::spawn(async move {
-            if displaced.await
-                && let Some(copy) = making_way.upgrade()
-            {
-                copy.close().await;
-            }
-        });
+        claim.on_displaced(&copy, async |copy| copy.close().await);
         let meeting = copy.clone();
         let folder = blocking(move || {
             let (_claim, FolderCopy { here, terms, receiver, .. }) = (claim, &*meeting);
@@ -80,7 +72,7 @@ impl FolderCopy {
     }
 
     pub(crate) fn records(&self) -> Records {
-        Records::new(&self.here.home.folders(), &self.root)
+        self.here.records(&self.root)
     }
 
     /// Takes a checkpoint, and applies it once `may_apply` agrees. A session goes into `vault`.

@@ -9,7 +9,6 @@ use tote_rpc::api::{self, ChatView, Pool, Progress};
 use super::job::Job;
 use super::reports::News;
 use crate::pools::{InUse, Pools};
-use crate::replicas::offer::root_of;
 use crate::route::{self, Caller};
 
 /// Points the request at the pool's member for the chat's folder.
@@ -24,7 +23,7 @@ pub(super) async fn member_for(
     let here = &caller.here;
     // A chat that left from here is known by its folder here.
     let (root, cwd) = match here.chats.get(&view.id).and_then(|slot| slot.view().ok()) {
-        Some(ours) => (root_of(Path::new(&ours.cwd), &here.user_home()).await?, ours.cwd),
+        Some(ours) => (here.root_of(&ours.cwd).await?, ours.cwd),
         None => {
             let glance = api::Glance { chat: view.id.to_string(), count_files: false };
             (route::on_owner(caller, glance).await?.root.into(), view.cwd.clone())

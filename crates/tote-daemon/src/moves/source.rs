@@ -7,7 +7,6 @@ use tote_core::TransferId;
 use tote_core::chat::Refusal;
 use tote_core::folder_use::FolderUse;
 use tote_core::transfer::{self, Custody, Pause, Reading, Unfit};
-use tote_folder::Records;
 use tote_replica::{ChatFeed, Folder, LogFeed, Measure, RoundKind, Sender, Tracker};
 use tote_rpc::{Code, Error, Result};
 
@@ -16,7 +15,7 @@ use crate::protocol::{self, Aborted, Begun, Load, Offer, Sealing, Sizes};
 use crate::replicas::carried::Carried;
 use crate::replicas::covers::{Uncovered, drop_replica};
 use crate::replicas::locks::Live;
-use crate::replicas::offer::{Files, offer, root_of, session_of};
+use crate::replicas::offer::{Files, offer, session_of};
 use crate::replicas::shared::Replicas;
 use crate::replicas::upkeep;
 use crate::replicas::words::{folder_error, replica_error};
@@ -113,7 +112,7 @@ impl Sources {
         here.config.refresh()?;
         let slot = find_here(here, &step.chat)?;
         let cwd = check_that_it_may_leave(&slot, step.dry_run).await?;
-        let root = if step.sync { root_of(&cwd, &here.user_home()).await? } else { cwd };
+        let root = if step.sync { here.root_of(&cwd).await? } else { cwd };
         let claim = self.replicas.folders.claim(&root, FolderUse::Leaving).await?;
         let uncovered = if step.dry_run { None } else { Some(Uncovered::of(&slot).await?) };
         let files = step.sync.then(|| Files {
@@ -129,11 +128,7 @@ impl Sources {
         let source = Arc::new(Source {
             slot,
             root,
-            folder: folder.map(|(records, includes)| Folder {
-                draft: id.clone(),
-                records,
-                includes,
-            }),
+            folder: folder.map(|folder| Folder { draft: id.clone(), ..folder }),
             tracker,
             rules: Mutex::new(transfer::Source::new(id.clone())),
             sending: sending.into(),
@@ -281,7 +276,7 @@ impl Sources {
         open.apply(None, |chat, _| chat.commit(&step.transfer_id)).await?;
         failpoint::reach(&self.caller.here.home, "committed");
         if let Some(root) = open.local.root.as_ref().filter(|_| open.local.left_by.is_some()) {
-            let records = Records::new(&self.caller.here.home.folders(), root);
+            let records = self.caller.here.records(root);
             upkeep::tidy_later(records.clone());
             // At worst, a warning is given twice.
             let _ = blocking(move || records.mark_as_delivered().map_err(folder_error)).await;

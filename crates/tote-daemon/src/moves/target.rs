@@ -43,17 +43,9 @@ impl Targets {
         let warnings = vetted.warnings.clone();
         let arriving = FolderUse::Arriving(chat.clone());
         let claim = claim_to_change(here, &self.replicas, &vetted.folders.root, arriving).await?;
-        let displaced = claim.displaced();
         let target = Target::new(here, vetted)?.claiming(claim, Some(Receiver::new(stream)));
         let replicas = self.replicas.clone();
-        let making_way = Arc::downgrade(&target);
-        tokio::spawn(async move {
-            if displaced.await
-                && let Some(target) = making_way.upgrade()
-            {
-                make_way(&target, &replicas).await;
-            }
-        });
+        target.on_displaced(|target| make_way(target, replicas));
         if target.terms.setup == WantedSetup::Nothing {
             here.end_setup(&target.root).await;
         }
@@ -135,7 +127,7 @@ impl Targets {
 }
 
 /// A later attempt is bringing the same chat.
-async fn make_way(target: &Target, replicas: &Replicas) {
+async fn make_way(target: Arc<Target>, replicas: Arc<Replicas>) {
     target.close().await;
     let _deciding = replicas.deciding.lock(target.terms.transfer_id.clone()).await;
     if let Some(receiver) = &target.receiver {

@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use tote_core::transfer::Custody;
 use tote_core::{MachineId, Name};
-use tote_folder::Records;
 use tote_rpc::api::{Holding, Holdings, Pool};
 use tote_rpc::{Code, Error, Result};
 
@@ -86,7 +85,7 @@ impl Pools {
         if !self.here.chats.matching(|summary| counts_on(summary, &link.id())).is_empty() {
             return Ok(Holding::Chats);
         }
-        let records = Records::new(&self.here.home.folders(), &record.folder);
+        let records = self.here.records(&record.folder);
         let lineage = blocking(move || Ok(records.lineage())).await?;
         link.client().await?.call(&Holdings { lineage }).await
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -94,6 +95,26 @@ impl Holders {
 }
 
 impl Claim {
+    /// Has `holder` make way once another use needs the folder, unless either has gone by then.
+    pub(crate) fn on_displaced<T, F>(
+        &self,
+        holder: &Arc<T>,
+        make_way: impl FnOnce(Arc<T>) -> F + Send + 'static,
+    ) where
+        T: Send + Sync + 'static,
+        F: Future<Output = ()> + Send,
+    {
+        let displaced = self.displaced();
+        let holder = Arc::downgrade(holder);
+        tokio::spawn(async move {
+            if displaced.await
+                && let Some(holder) = holder.upgrade()
+            {
+                make_way(holder).await;
+            }
+        });
+    }
+
     /// True once another use needs the folder, and false if the claim is dropped first.
     pub(crate) fn displaced(&self) -> impl Future<Output = bool> + use<> {
         let mut holders = self.holders.subscribe();

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use tote_agents::{Checkout, Versions};
 use tote_core::scene::some_of;
 use tote_core::{Event, TransferId};
-use tote_folder::{Includes, Origin, Outgoing, Records};
-use tote_replica::Session;
+use tote_folder::{Includes, Origin, Outgoing};
+use tote_replica::{Folder, Session};
 use tote_rpc::{Code, Result};
 
 use super::words::{folder_error, neighbours};
-use crate::blocking;
 use crate::chats::{Here, Open, Slot};
 use crate::protocol::Offer;
 use crate::store::tables;
+use crate::{blocking, random_id};
 
 /// How a chat's folder is to travel.
 pub(crate) struct Files {
@@ -24,12 +24,12 @@ pub(crate) struct Files {
     pub with_origin: bool,
 }
 
-/// With the folder's records and the ignored files that travel all the same, unless the files stay.
+/// With the folder, unless the files stay.
 pub(crate) async fn offer(
     slot: &Arc<Slot>,
     root: &Path,
     files: Option<Files>,
-) -> Result<(Offer, Option<(Records, Includes)>)> {
+) -> Result<(Offer, Option<Folder>)> {
     let here = &slot.here;
     let mut open = slot.open().await?;
     let settings = open.chat().history().settings.clone();
@@ -46,7 +46,7 @@ pub(crate) async fn offer(
             let root = root.to_owned();
             blocking(move || {
                 let folder = travelling(&here, &root, &include)?;
-                let past = Past::of(&folder.0, &folder.1, with_origin);
+                let past = Past::of(&folder, with_origin);
                 Ok((Some(folder), past))
             })
             .await?
@@ -57,9 +57,9 @@ pub(crate) async fn offer(
     let from_editor = slot.surroundings().await.mcp_servers.into_iter();
     let from_editor = from_editor.filter_map(|server| server["name"].as_str().map(String::from));
     let mut warnings = neighbours(here, &slot.id, root);
-    warnings.extend(folder.as_ref().and_then(|(_, includes)| subagents_outside(root, includes)));
+    warnings.extend(folder.as_ref().and_then(|it| subagents_outside(root, &it.includes)));
     let earlier_root = match came_to {
-        Some(folder) => Some(root_of(&folder, &home).await?).filter(|earlier| earlier != root),
+        Some(folder) => Some(here.root_of(&folder).await?).filter(|earlier| earlier != root),
         None => None,
     };
     if let Some(earlier) = earlier_root.clone() {
@@ -108,7 +108,8 @@ pub(crate) struct Past {
 }
 
 impl Past {
-    pub(crate) fn of(records: &Records, includes: &Includes, wants_origin: bool) -> Past {
+    pub(crate) fn of(folder: &Folder, wants_origin: bool) -> Past {
+        let Folder { records, includes, .. } = folder;
         Past {
             bases: Some(records.base_ids()),
             lineage: records.lineage(),
@@ -130,7 +131,7 @@ pub(crate) async fn session_of(here: &Here, open: &mut Open) -> Result<Option<Se
 /// Checkpoints with one `partner` are a series, of which only the latest is kept.
 pub(crate) fn snapshot_id(kind: &str, partner: &str) -> TransferId {
     let series = blake3::hash(partner.as_bytes()).to_hex();
-    let id = format!("{kind}{}-{}", &series[..8], crate::random_id::<TransferId>());
+    let id = format!("{kind}{}-{}", &series[..8], random_id::<TransferId>());
     id.parse().expect("it has only letters, digits and a dash")
 }
 
@@ -153,9 +154,9 @@ async fn changes_left_in(here: &Arc<Here>, root: PathBuf, travels: &Path) -> Opt
     let machine = here.clone();
     let folder = root.clone();
     let changes = blocking(move || {
-        let (records, include) = travelling(&machine, &folder, &[])?;
+        let Folder { records, includes, .. } = travelling(&machine, &folder, &[])?;
         let Some(base) = records.base_ids().into_iter().next() else { return Ok(Vec::new()) };
-        Outgoing::changes_since(&records, &base, &include).map_err(folder_error)
+        Outgoing::changes_since(&records, &base, &includes).map_err(folder_error)
     });
     let paths = changes.await.ok()?.into_iter().map(|(path, _)| path);
     let files: Vec<String> = paths
@@ -195,18 +196,8 @@ fn outside_stores(root: &Path, home: &Path) -> PathBuf {
     linked.map_or(root.into(), |checkout| format!("{}-{tag}", checkout.main.display()).into())
 }
 
-pub(crate) async fn root_of(cwd: &Path, home: &Path) -> Result<PathBuf> {
-    let cwd = cwd.to_owned();
-    let home = home.to_owned();
-    blocking(move || Ok(tote_folder::root_of(&cwd, &home))).await
-}
-
-/// The folder's records, and the ignored files that travel all the same.
-pub(crate) fn travelling(
-    here: &Here,
-    root: &Path,
-    include: &[String],
-) -> Result<(Records, Includes)> {
+/// The folder remembers `include`. It blocks.
+pub(crate) fn travelling(here: &Here, root: &Path, include: &[String]) -> Result<Folder> {
     let refuse = |why| {
         Err(Code::Refused
             .error(format!("{} cannot be carried: {why}", root.display()))
@@ -219,9 +210,9 @@ pub(crate) fn travelling(
     } else if !root.is_dir() {
         return refuse("it is gone");
     }
-    let records = Records::new(&here.home.folders(), root);
+    let records = here.records(root);
     records.include(include).map_err(folder_error)?;
-    here.includes(&records).map(|includes| (records, includes))
+    Ok(Folder { draft: random_id(), includes: here.includes(&records)?, records })
 }
 
 /// `patterns`, and those of the config.

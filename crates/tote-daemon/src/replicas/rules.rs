@@ -10,11 +10,9 @@ use serde::{Deserialize, Serialize};
 use tote_agents::env::Env;
 use tote_agents::{Agent, Gathered, Received, Rules, Travelling};
 use tote_core::{ChatId, Host, MachineId, Name};
-use tote_folder::Records;
 use tote_link::{Connection, Packed, Stream};
 use tote_rpc::{Code, Context, Result};
 
-use super::offer::root_of;
 use crate::blocking;
 use crate::chats::{Here, Slot};
 use crate::links::Link;
@@ -50,7 +48,7 @@ impl Launch {
         let machine = here.clone();
         let read = move || {
             let with_includes = |root: PathBuf| {
-                let includes = machine.includes(&Records::new(&machine.home.folders(), &root));
+                let includes = machine.includes(&machine.records(&root));
                 includes.map(|includes| Travelling { root, included: includes.files })
             };
             let folder = root.map(with_includes).transpose()?;
@@ -103,7 +101,7 @@ pub(crate) async fn send_for(
         agent,
         host: start.host,
         flags: Vec::new(),
-        root: OptionFuture::from(cwd.as_ref().map(|cwd| root_of(cwd, &home))).await.transpose()?,
+        root: OptionFuture::from(cwd.as_ref().map(|cwd| here.root_of(cwd))).await.transpose()?,
         cwd: cwd.unwrap_or_else(|| here.home.state.join("no-project")),
     };
     let gathered = launch.gather(here).await?;

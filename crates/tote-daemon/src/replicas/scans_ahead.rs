@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tote_replica::{Folder, Tracker};
+use tote_replica::Tracker;
 
 use super::offer::travelling;
 use crate::chats::Slot;
-use crate::{blocking, lock, random_id};
+use crate::{blocking, lock};
 
 /// A sender trusts the watcher for the time since the scan, so that is kept short.
 const KEPT_FOR: Duration = Duration::from_secs(5);
@@ -23,10 +23,10 @@ impl ScansAhead {
         let scans = self.0.clone();
         tokio::spawn(async move {
             let finding = move || travelling(&slot.here, &slot.root()?, &[]);
-            let Ok((records, includes)) = blocking(finding).await else { return };
-            let root = records.root().to_owned();
+            let Ok(folder) = blocking(finding).await else { return };
+            let root = folder.records.root().to_owned();
             let tracker = lock(&scans).entry(root.clone()).or_default().clone();
-            let _ = tracker.look_ahead(Folder { draft: random_id(), records, includes }).await;
+            let _ = tracker.look_ahead(folder).await;
             drop(tracker);
             tokio::time::sleep(KEPT_FOR).await;
             let unused = lock(&scans).remove(&root);

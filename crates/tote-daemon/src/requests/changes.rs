@@ -1,15 +1,15 @@
 //! What a far chat has changed since it left this machine.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use tote_core::transfer::Custody;
 use tote_folder::Outgoing;
+use tote_replica::Folder;
 use tote_rpc::api::{self, FileChange};
 use tote_rpc::{Code, Context, Result};
 
 use crate::chats::Here;
-use crate::replicas::offer::{root_of, travelling};
+use crate::replicas::offer::travelling;
 use crate::route::{self, Caller, Place, find_here};
 use crate::{blocking, protocol};
 
@@ -36,12 +36,12 @@ pub(super) async fn changes(
     request: protocol::Changes,
 ) -> Result<Vec<FileChange>> {
     let cwd = find_here(here, request.chat.as_str())?.view()?.cwd;
-    let root = root_of(Path::new(&cwd), &here.user_home()).await?;
+    let root = here.root_of(&cwd).await?;
     let here = here.clone();
     let changes = blocking(move || {
         std::fs::read_dir(&root).context(root.display())?;
-        let (records, include) = travelling(&here, &root, &[])?;
-        Outgoing::changes_since(&records, request.since.as_str(), &include)
+        let Folder { records, includes, .. } = travelling(&here, &root, &[])?;
+        Outgoing::changes_since(&records, request.since.as_str(), &includes)
             .context("comparing the folder")
     })
     .await?;

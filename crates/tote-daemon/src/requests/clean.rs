@@ -4,7 +4,6 @@
 use std::path::Path;
 
 use tote_core::folder_use::FolderUse;
-use tote_folder::Records;
 use tote_rpc::Result;
 use tote_rpc::api::{self, Cleaned, HERE};
 
@@ -25,10 +24,7 @@ pub(super) async fn remove_and_clean(peer: &Peer, request: api::RemoveAndClean) 
         Some(slot) => {
             crate::standby::end_cover_for_good(&slot).await?;
             blocking(move || {
-                Ok(slot
-                    .root()
-                    .map(|root| Records::new(&slot.here.home.folders(), &root).lineage())
-                    .unwrap_or_default())
+                Ok(slot.root().map(|root| slot.here.records(&root).lineage()).unwrap_or_default())
             })
             .await?
         }
@@ -72,7 +68,7 @@ pub(super) async fn clean_folder(peer: &Peer, step: CleanFolder) -> Result<Vec<C
     let _claim = peer.services.replicas.folders.claim(&root, FolderUse::Rewriting).await?;
     blocking(move || {
         let here = &slot.here;
-        let records = Records::new(&here.home.folders(), &root);
+        let records = here.records(&root);
         let mut done = clean_worktree(&slot);
         if records.was_made() {
             let includes = here.includes(&records)?;

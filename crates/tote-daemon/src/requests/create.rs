@@ -17,7 +17,6 @@ use super::catalogue::name_taken;
 use crate::chats::setup::IfFailed;
 use crate::chats::{Here, Local, Slot, Summary};
 use crate::protocol::NewChat;
-use crate::replicas::offer::root_of;
 use crate::replicas::rules::{self, FarStart};
 use crate::route::Caller;
 use crate::{blocking, lock, random_id};
@@ -114,7 +113,7 @@ pub(super) async fn new_here(here: &Arc<Here>, request: api::New, stay: Stay) ->
     warnings.extend(agent.policy_gap(settings.policy));
     warnings.extend(here.lack_of_rules(&id, &agent));
 
-    let from = root_of(settings.cwd.as_ref(), &here.user_home()).await?;
+    let from = here.root_of(&settings.cwd).await?;
     if request.setup.is_some() || request.yes {
         here.choose_setup(&from, request.setup.clone(), request.yes).await?;
     }

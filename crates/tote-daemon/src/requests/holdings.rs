@@ -5,7 +5,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tote_folder::Records;
 use tote_rpc::api::{Holding, Holdings};
 use tote_rpc::{Context, Result};
 
@@ -47,11 +46,11 @@ fn only_copy(here: &Here, lineage: &[String]) -> Result<Option<String>> {
         let entry = entry.context("looking through the home folder")?;
         let path = entry.path();
         let meta = entry.metadata().context(entry.path().display())?;
-        let records = Records::new(&here.home.folders(), path);
+        let records = here.records(path);
         if meta.is_dir() && !records.base_ids().is_empty() {
             entries.skip_current_dir();
             for folder in [path.to_owned()].into_iter().chain(records.worktrees_elsewhere()) {
-                let records = Records::new(&here.home.folders(), &folder);
+                let records = here.records(&folder);
                 let includes = here.includes(&records)?;
                 if let Some(what) =
                     records.only_copy(lineage, &includes).context(folder.display())?

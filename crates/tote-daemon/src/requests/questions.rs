@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tote_folder::{Records, needs};
+use tote_folder::needs;
 use tote_rpc::api::{self, FoundSetup, HERE, Questions};
 use tote_rpc::{Context, Result};
 
@@ -10,7 +10,6 @@ use crate::blocking;
 use crate::chats::Here;
 use crate::chats::setup::{Decided, WantedSetup, found_in};
 use crate::protocol;
-use crate::replicas::offer::root_of;
 use crate::route::{Caller, find};
 
 pub(super) async fn list(caller: &Caller, request: api::ListQuestions) -> Result<Questions> {
@@ -35,7 +34,7 @@ pub(super) async fn list(caller: &Caller, request: api::ListQuestions) -> Result
         let here = here.clone();
         let root = root.clone();
         files = blocking(move || {
-            let known = here.includes(&Records::new(&here.home.folders(), &root))?.files;
+            let known = here.includes(&here.records(&root))?.files;
             needs::local_files(&root, &[known, request.include].concat()).context(root.display())
         })
         .await?;
@@ -57,7 +56,7 @@ async fn folder_of(caller: &Caller, chat: &str) -> Result<Option<PathBuf>> {
         }
     };
     match cwd {
-        Some(cwd) => root_of(cwd.as_ref(), &here.user_home()).await.map(Some),
+        Some(cwd) => here.root_of(&cwd).await.map(Some),
         None => Ok(None),
     }
 }
@@ -76,7 +75,7 @@ async fn has_its_own_setup(caller: &Caller, machine: &str) -> bool {
 pub(super) async fn answer(here: &Here, answers: api::Answers) -> Result<()> {
     let root = Path::new(&answers.folder);
     let patterns: Vec<String> = answers.send.iter().map(|file| needs::pattern_for(file)).collect();
-    let records = Records::new(&here.home.folders(), root);
+    let records = here.records(root);
     blocking(move || records.include(&patterns).context("the folder's records")).await?;
     let mut decided = here.decided_for(root).await?;
     decided.kept_here.extend(answers.keep);

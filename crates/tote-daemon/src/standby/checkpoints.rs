@@ -14,11 +14,10 @@ use tote_rpc::{Code, Reason, Result};
 use super::calls::retry_delay;
 use super::owner::Standbys;
 use super::replicator::Replicator;
-use super::sender::{Member, QUICK};
+use super::sender::{ChatSender, QUICK};
 use crate::chats::{ChosenStandby, SetupCheck, Summary};
 use crate::now;
 use crate::replicas::covers::drop_replica;
-use crate::replicas::offer::root_of;
 
 /// An agent may write a tool's result to its session only after it has reported it, and to a new
 /// file or a database.
@@ -46,20 +45,20 @@ impl Replicator {
                 .until(|summary| summary.has_work() || summary.local.replicated_to.is_some())
                 .await;
         }
-        let mut member = None;
+        let mut sender = None;
         let mut failures = 0;
         let mut was_due = true;
         loop {
             // A frozen chat may have been taken over, and its files must not follow it.
             self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
-            let outcome = self.checkpoint(chosen, &mut member).await;
+            let outcome = self.checkpoint(chosen, &mut sender).await;
             if outcome.as_ref().is_err_and(|error| error.is(Reason::Forked)) {
-                member = None;
+                sender = None;
             }
             match outcome {
                 Ok(settings) => {
                     failures = 0;
-                    was_due = self.await_next(&settings, &mut member, was_due).await;
+                    was_due = self.await_next(&settings, &mut sender, was_due).await;
                 }
                 Err(error) if failures < QUIET_FAILURES && error.code != Code::Unreachable => {
                     sleep(retry_delay(&error, failures)).await;
@@ -80,7 +79,7 @@ impl Replicator {
     async fn await_next(
         &self,
         settings: &Settings,
-        member: &mut Option<Member>,
+        sender: &mut Option<ChatSender>,
         was_due: bool,
     ) -> bool {
         let is_quiet = !was_due && !self.slot.peek(Summary::has_work);
@@ -92,28 +91,28 @@ impl Replicator {
         let due = || self.slot.until(|summary| is_due(summary, settings));
         tokio::select! {
             () = due() => return true,
-            never = self.look_for_changes(member.as_ref().filter(|_| !is_quiet)) => match never {},
+            never = self.look_for_changes(sender.as_ref().filter(|_| !is_quiet)) => match never {},
             () = sleep(rest) => {}
         }
         if is_quiet {
-            member.take();
+            sender.take();
             due().await;
         }
         is_quiet
     }
 
     /// COVERED-IS-TRUE: raises the lag for a change that no record tells of.
-    async fn look_for_changes(&self, member: Option<&Member>) -> Infallible {
-        let Some(member) = member else { return std::future::pending().await };
+    async fn look_for_changes(&self, sender: Option<&ChatSender>) -> Infallible {
+        let Some(sender) = sender else { return std::future::pending().await };
         let look_at_session = async || {
-            if member.session_has_changed().await {
+            if sender.session_has_changed().await {
                 self.slot
                     .change_replication(|replication| replication.progress.on_look(true, now()));
             }
         };
         let look_at_folder = async || {
             let began = now();
-            let has_changed = member.sender.has_changes().await;
+            let has_changed = sender.folder.has_changes().await;
             self.slot
                 .change_replication(|replication| replication.progress.on_look(has_changed, began));
         };
@@ -139,19 +138,19 @@ impl Replicator {
     async fn checkpoint(
         &self,
         chosen: &ChosenStandby,
-        member: &mut Option<Member>,
+        sender: &mut Option<ChatSender>,
     ) -> Result<Settings> {
         let slot = &self.slot;
-        let member = match member {
-            Some(member) => member,
-            None => member.insert(self.join_standby(chosen.clone()).await?),
+        let sender = match sender {
+            Some(sender) => sender,
+            None => sender.insert(self.join_standby(chosen.clone()).await?),
         };
         let standby = self.standbys.link_for(chosen, &slot.summary())?.connection().await?;
         let began = now();
         let is_last = slot.peek(wants_last_checkpoint);
-        let chunks = member.chunks.clone();
+        let chunks = sender.chunks.clone();
         let sent = tokio::select! {
-            sent = member.checkpoint(standby) => sent,
+            sent = sender.checkpoint(standby) => sent,
             never = self.note_slowness(&chunks, began) => match never {},
         };
         let sent = sent.inspect_err(|_| {
@@ -184,11 +183,11 @@ impl Replicator {
         Ok(sent.settings)
     }
 
-    async fn join_standby(&self, mut chosen: ChosenStandby) -> Result<Member> {
+    async fn join_standby(&self, mut chosen: ChosenStandby) -> Result<ChatSender> {
         let slot = &self.slot;
         let Standbys { links, pools, replicas, senders, .. } = &*self.standbys;
         let cwd = PathBuf::from(slot.view()?.cwd);
-        let root = root_of(&cwd, &slot.here.user_home()).await?;
+        let root = slot.here.root_of(&cwd).await?;
         if chosen.is_the_default && !root.join(".git").exists() {
             let problem = format!(
                 "{} is no git repository, so it is not copied unasked",
@@ -209,8 +208,8 @@ impl Replicator {
         self.meet_fork(&link).await?;
         drop_replica(links, slot, Some(&link.id())).await;
         slot.change_local(|local| local.replicated_to = Some(link.id())).await?;
-        let sender = senders.of((root.clone(), link.id()));
-        Ok(Member::new(replicas, sender, slot, chosen, root, link.id()))
+        let folder = senders.of((root.clone(), link.id()));
+        Ok(ChatSender::new(replicas, folder, slot, chosen, root, link.id()))
     }
 }
 

@@ -8,7 +8,6 @@ use futures_util::future::{join_all, try_join_all};
 use tote_core::chat::Refusal;
 use tote_core::standby::runs_on_for;
 use tote_core::{MachineId, Policy};
-use tote_folder::Records;
 use tote_rpc::api::{self, HERE, StandbySet};
 use tote_rpc::{Code, Result};
 
@@ -17,7 +16,6 @@ use crate::blocking;
 use crate::chats::{Choice, ChosenStandby, Replication, SetupCheck, Slot, Summary};
 use crate::replicas::covers::{await_bar, drop_replica};
 use crate::replicas::folder_chats::sharing;
-use crate::replicas::offer::root_of;
 use crate::replicas::words::folder_error;
 use crate::route::{self, Caller};
 
@@ -31,7 +29,7 @@ impl Standbys {
         let chat = match self.any_chat_in(&request.chat) {
             Some(chat) => chat,
             None if request.machine.is_none() && Path::new(&request.chat).is_absolute() => {
-                let root = root_of(Path::new(&request.chat), &self.here.user_home()).await?;
+                let root = self.here.root_of(&request.chat).await?;
                 return self
                     .set_for_folder(&root, Choice::Off)
                     .await
@@ -49,7 +47,7 @@ impl Standbys {
                 ))
                 .hint(format!("`tote move {} here` brings it", view.name))
         })?;
-        let root = root_of(Path::new(&view.cwd), &self.here.user_home()).await?;
+        let root = self.here.root_of(&view.cwd).await?;
         let mut others = self.here.chats.listed_in(&root);
         others
             .retain(|other| other.id != slot.id && !other.peek(|summary| summary.local.temporary));
@@ -73,7 +71,7 @@ impl Standbys {
                 } = request;
                 self.here.choose_setup(&root, setup, yes).await?;
                 self.here.wanted_setup(&root).await?;
-                let records = Records::new(&self.here.home.folders(), &root);
+                let records = self.here.records(&root);
                 let remember = move || {
                     records.include(&include)?;
                     if yes { records.mark_as_meant() } else { Ok(()) }

@@ -19,7 +19,6 @@ use crate::chats::{Fork, Here, Local, Slot, Summary, notice};
 use crate::landing::take_back::copy_of;
 use crate::links::Link;
 use crate::protocol::{FarFork, ForkOf, StopUnattended, Stopped};
-use crate::replicas::offer::root_of;
 
 impl Replicator {
     /// Before the first checkpoint on a connection. Fails unless this chat may have its replica.
@@ -80,7 +79,7 @@ async fn give_way_to_fork(
         return Err(is_forked());
     }
     let local = Local {
-        root: Some(root_of(view.cwd.as_ref(), &here.user_home()).await?),
+        root: Some(here.root_of(&view.cwd).await?),
         left_by: far.snapshot,
         comes_home: standbys.is_to_come_home(&slot, &old),
         draft,

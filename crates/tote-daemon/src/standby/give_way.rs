@@ -3,7 +3,6 @@
 use tote_core::chat::Chat;
 use tote_core::standby::{Cover, is_worth_keeping, kept_after_takeover};
 use tote_core::{ChatId, Name, Seq, Settings};
-use tote_folder::Records;
 use tote_rpc::Result;
 
 use super::late_writes;
@@ -12,7 +11,6 @@ use super::replicator::Replicator;
 use crate::chats::{Choice, Local, Summary};
 use crate::landing::take_back::copy_of;
 use crate::protocol::Takeover;
-use crate::replicas::offer::root_of;
 use crate::replicas::upkeep;
 use crate::store::tables;
 
@@ -31,7 +29,7 @@ impl Replicator {
             true => Some(self.keep_as_fork(cover, view.settings()).await?),
             false => None,
         };
-        let root = root_of(view.cwd.as_ref(), &here.user_home()).await?;
+        let root = here.root_of(&view.cwd).await?;
         let unsent =
             fork.map(|fork| format!("What you typed that never got there is in the chat {fork}."));
         let mut remarks = Vec::from_iter(unsent);
@@ -39,7 +37,7 @@ impl Replicator {
             let noted = late_writes::note(slot, root.clone(), snapshot, run).await;
             remarks.extend(noted.unwrap_or_default());
         }
-        upkeep::tidy_later(Records::new(&here.home.folders(), &root));
+        upkeep::tidy_later(here.records(&root));
         let comes_home = summary.local.forked || self.standbys.is_to_come_home(slot, &summary);
         slot.change_local(|local| {
             local.root = Some(root);

@@ -6,12 +6,10 @@ use tote_core::chat::Chat;
 use tote_core::scene::brief;
 use tote_core::standby::is_work;
 use tote_core::{ChatId, Seq, Settings};
-use tote_folder::Records;
 use tote_rpc::{Code, Error, Reason, Result, api};
 
 use crate::chats::{Fork, Here, Replica, Slot, Summary};
 use crate::protocol::{Awake, FarFork, ForkOf, StopUnattended, Stopped};
-use crate::replicas::offer::root_of;
 use crate::route::{ChatRequest, find_here};
 use crate::store::tables;
 
@@ -68,9 +66,8 @@ pub(crate) async fn awake(here: &Arc<Here>, step: Awake) -> Result<Vec<ChatId>> 
 pub(crate) async fn fork_of(here: &Arc<Here>, step: ForkOf) -> Result<Option<FarFork>> {
     let Some((fork, slot)) = living_fork(here, &step.chat) else { return Ok(None) };
     let view = slot.view()?;
-    let root = root_of(view.cwd.as_ref(), &here.user_home()).await?;
-    let snapshot =
-        Records::new(&here.home.folders(), &root).base_ids().first().and_then(|id| id.parse().ok());
+    let root = here.root_of(&view.cwd).await?;
+    let snapshot = here.records(&root).base_ids().first().and_then(|id| id.parse().ok());
     let has_worked = has_worked(&slot, fork.since).await?;
     Ok(Some(FarFork { fork, name: view.name, has_worked, snapshot }))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use tote_core::scene::some_of;
 use tote_core::{Event, Seq, TransferId};
-use tote_folder::{LastRun, LateWrites, Records};
+use tote_folder::{LastRun, LateWrites};
 use tote_rpc::Result;
 
 use super::owner::Standbys;
@@ -36,7 +36,7 @@ pub(super) async fn prepare_for_merges(standbys: &Standbys, slot: &Arc<Slot>) ->
         let began = now();
         let chat = slot.clone();
         let prepare = move || {
-            let records = Records::new(&chat.here.home.folders(), &chat.root()?);
+            let records = chat.here.records(&chat.root()?);
             records.prepare_for_merges().map_err(folder_error)
         };
         if let Err(error) = blocking(prepare).await {
@@ -94,7 +94,7 @@ pub(super) async fn note(
 ) -> Result<Vec<String>> {
     let here = slot.here.clone();
     let LateWrites { taken_back, staying } = blocking(move || {
-        let records = Records::new(&here.home.folders(), &root);
+        let records = here.records(&root);
         let includes = here.includes(&records)?;
         records.note_late_writes(snapshot.as_str(), &run, &includes).map_err(folder_error)
     })

@@ -11,9 +11,9 @@ use tokio::time::timeout;
 use tote_agents::{Gathered, Stamps};
 use tote_core::folder_use::FolderUse;
 use tote_core::{MachineId, Seq, Settings, TransferId};
-use tote_folder::{Includes, Records};
+use tote_folder::Includes;
 use tote_link::{Connection, alongside};
-use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Tracker, Verdict};
+use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Sent, Tracker, Verdict};
 use tote_rpc::{Code, Context, Result};
 
 use super::calls::call;
@@ -49,8 +49,8 @@ struct OpenCopy {
 }
 
 /// One chat's share in a [`FolderSender`].
-pub(super) struct Member {
-    pub sender: Arc<FolderSender>,
+pub(super) struct ChatSender {
+    pub folder: Arc<FolderSender>,
     /// How many chunks its latest checkpoint has had so far.
     pub chunks: Arc<AtomicU64>,
     /// The session that its latest checkpoint had.
@@ -63,19 +63,21 @@ pub(super) struct Member {
     joined: Option<Joined>,
     /// As they were last read.
     rules: Option<Gathered>,
+    /// They have changed since the last whole checkpoint.
+    has_new_rules: bool,
+    /// Those of the last whole checkpoint.
+    settings: Option<Settings>,
 }
 
 struct Joined {
     copy: TransferId,
-    settings: Settings,
-    has_old_rules: bool,
     feed: ChatFeed,
     cwd: String,
     warnings: Vec<String>,
 }
 
 /// A checkpoint that the standby has whole.
-pub(super) struct Sent {
+pub(super) struct Checkpoint {
     pub seq: Seq,
     pub settings: Settings,
     /// It was slow, and the folder has changed again meanwhile.
@@ -109,17 +111,17 @@ async fn may_have_changed(tracker: &Tracker) -> bool {
     tracker.has_changed_in_any_way().await.unwrap_or(true)
 }
 
-impl Member {
+impl ChatSender {
     pub(super) fn new(
         replicas: &Arc<Replicas>,
-        sender: Arc<FolderSender>,
+        folder: Arc<FolderSender>,
         slot: &Arc<Slot>,
         chosen: ChosenStandby,
         root: PathBuf,
         machine: MachineId,
-    ) -> Member {
-        Member {
-            sender,
+    ) -> ChatSender {
+        ChatSender {
+            folder,
             chunks: Arc::default(),
             session: Stamps::default(),
             replicas: replicas.clone(),
@@ -129,6 +131,8 @@ impl Member {
             machine,
             joined: None,
             rules: None,
+            has_new_rules: false,
+            settings: None,
         }
     }
 
@@ -138,11 +142,11 @@ impl Member {
         blocking(move || Ok(stamps.are_current())).await != Ok(true)
     }
 
-    pub(super) async fn checkpoint(&mut self, standby: Connection) -> Result<Sent> {
+    pub(super) async fn checkpoint(&mut self, standby: Connection) -> Result<Checkpoint> {
         self.chunks.store(0, Ordering::Relaxed);
-        let sender = self.sender.clone();
-        let mut turn = sender.copy.lock().await;
-        sender.checkpoints_begun.fetch_add(1, Ordering::Relaxed);
+        let folder = self.folder.clone();
+        let mut turn = folder.copy.lock().await;
+        folder.checkpoints_begun.fetch_add(1, Ordering::Relaxed);
         let open = turn.take();
         let claim = match &open {
             Some(copy) => copy.claim.clone(),
@@ -160,15 +164,7 @@ impl Member {
     /// A copy that is open and idle is closed when something else needs the folder.
     async fn claim_folder(&self) -> Result<Arc<Claim>> {
         let claim = self.replicas.folders.claim(&self.root, FolderUse::SendingCheckpoints).await?;
-        let displaced = claim.displaced();
-        let sender = Arc::downgrade(&self.sender);
-        tokio::spawn(async move {
-            if displaced.await
-                && let Some(sender) = sender.upgrade()
-            {
-                sender.copy.lock().await.take();
-            }
-        });
+        claim.on_displaced(&self.folder, async |folder| drop(folder.copy.lock().await.take()));
         Ok(Arc::new(claim))
     }
 
@@ -177,12 +173,12 @@ impl Member {
         open: Option<OpenCopy>,
         claim: Arc<Claim>,
         standby: Connection,
-    ) -> Result<(OpenCopy, Sent)> {
+    ) -> Result<(OpenCopy, Checkpoint)> {
         let began = now();
         self.send_rules(&standby).await?;
         let here = self.slot.here.clone();
         let root = self.root.clone();
-        let (_, includes) = blocking(move || travelling(&here, &root, &[])).await?;
+        let Folder { includes, .. } = blocking(move || travelling(&here, &root, &[])).await?;
         let still_serves =
             |copy: &OpenCopy| !copy.far.link.control.is_closed() && copy.includes == includes;
         let mut copy = match open.filter(still_serves) {
@@ -194,13 +190,11 @@ impl Member {
         let settings = open.chat().history().settings.clone();
         let session = session_of(&self.slot.here, &mut open).await?;
         drop(open);
-        let earlier = self.joined.take();
-        let has_new_settings = earlier
-            .as_ref()
-            .is_some_and(|joined| joined.has_old_rules || joined.settings != settings);
-        let joined = match earlier {
-            Some(joined) if joined.copy == copy.far.id && !has_new_settings => joined,
-            Some(_) | None => self.join(&mut copy, settings.clone()).await?,
+        let has_new_terms =
+            self.settings.as_ref().is_some_and(|sent| self.has_new_rules || *sent != settings);
+        let joined = match self.joined.take() {
+            Some(joined) if joined.copy == copy.far.id && !has_new_terms => joined,
+            Some(_) | None => self.join(&mut copy).await?,
         };
 
         let snapshot = snapshot_id("standby", self.machine.as_str());
@@ -216,16 +210,18 @@ impl Member {
             Ok(_) | Err(_) => Verdict::Unknown,
         };
         copy.sender.conclude(snapshot, verdict).await.map_err(replica_error)?;
-        let (agent_settings_changed, tote_replica::Sent { folder, session, .. }) = written?;
+        let (agent_settings_changed, Sent { folder, session, .. }) = written?;
         self.session = session;
+        self.settings = Some(settings.clone());
+        self.has_new_rules = false;
 
         let is_stale = now().since(began) > QUICK && may_have_changed(&copy.tracker).await;
         let joined = self.joined.insert(joined);
-        let sent = Sent {
+        let sent = Checkpoint {
             seq,
             settings,
             is_stale,
-            calls_for_checks: has_new_settings || agent_settings_changed,
+            calls_for_checks: has_new_terms || agent_settings_changed,
             calls_for_setup: folder.bears_on_setup,
             cwd: joined.cwd.clone(),
             warnings: joined
@@ -255,12 +251,9 @@ impl Member {
 
     /// Before any step whose checks they are part of.
     async fn send_rules(&mut self, standby: &Connection) -> Result<()> {
-        let have_changed = self.read_rules().await?;
-        if let Some(joined) = &mut self.joined {
-            joined.has_old_rules |= have_changed;
-        }
+        self.has_new_rules |= self.read_rules().await?;
         match &self.rules {
-            Some(gathered) if self.joined.as_ref().is_none_or(|joined| joined.has_old_rules) => {
+            Some(gathered) if self.joined.is_none() || self.has_new_rules => {
                 rules::send(&self.slot.here, &self.slot.id, &gathered.rules, &self.machine, standby)
                     .await
             }
@@ -269,7 +262,7 @@ impl Member {
     }
 
     /// Also returns whether the agent's settings in the folder have changed.
-    async fn write(&self, copy: &mut OpenCopy, seq: Seq) -> Result<(bool, tote_replica::Sent)> {
+    async fn write(&self, copy: &mut OpenCopy, seq: Seq) -> Result<(bool, Sent)> {
         let step = protocol::WriteCheckpoint {
             transfer_id: copy.far.id.clone(),
             chat: self.slot.id.clone(),
@@ -287,15 +280,10 @@ impl Member {
         alongside(call(&copy.far.link, &step), sending).await
     }
 
-    /// With the folder's records, and the ignored files that travel.
-    async fn terms(
-        &self,
-        id: &TransferId,
-        with_origin: bool,
-    ) -> Result<(Terms, Records, Includes)> {
+    async fn terms(&self, id: &TransferId, with_origin: bool) -> Result<(Terms, Folder)> {
         let files = Files { include: Vec::new(), with_origin };
         let (offer, folder) = offer(&self.slot, &self.root, Some(files)).await?;
-        let (records, include) = folder.ok_or("it does not travel").context(self.root.display())?;
+        let folder = folder.ok_or("it does not travel").context(self.root.display())?;
         let remembered = offer.include.clone();
         let terms = Terms {
             called: Some(self.chosen.machine.clone()),
@@ -305,23 +293,23 @@ impl Member {
             anyway: self.chosen.anyway || self.slot.peek(|summary| summary.local.is_a_trial),
             ..Terms::plain(id.clone(), offer, remembered)
         };
-        Ok((terms, records, include))
+        Ok((terms, folder))
     }
 
     async fn open(&self, standby: Connection, claim: Arc<Claim>) -> Result<OpenCopy> {
         let far = FarEnd::new(standby);
-        let (terms, records, includes) = self.terms(&far.id, true).await?;
+        let (terms, folder) = self.terms(&far.id, true).await?;
         let (id, stream) = far.link.open().await?;
         let tracker = Tracker::default();
         let mut sender = Sender::new(stream, tracker.clone(), claim.clone());
-        let folder = Folder { draft: far.id.clone(), records, includes: includes.clone() };
+        let includes = folder.includes.clone();
         let meeting = async { sender.meet(Some(folder)).await.map_err(replica_error) };
         alongside(call(&far.link, &protocol::OpenFolder { terms, stream: id }), meeting).await?;
         Ok(OpenCopy { far, sender, tracker, includes, claim })
     }
 
-    async fn join(&self, copy: &mut OpenCopy, settings: Settings) -> Result<Joined> {
-        let (mut terms, ..) = self.terms(&copy.far.id, false).await?;
+    async fn join(&self, copy: &mut OpenCopy) -> Result<Joined> {
+        let (mut terms, _) = self.terms(&copy.far.id, false).await?;
         terms.offer.programs = programs_run(&self.slot).await?;
         terms.setup = self.slot.here.wanted_setup(&self.root).await.unwrap_or_default();
         let meeting = async { copy.sender.meet(None).await.map_err(replica_error) };
@@ -329,8 +317,6 @@ impl Member {
             alongside(call(&copy.far.link, &protocol::Join { terms }), meeting).await?;
         Ok(Joined {
             copy: copy.far.id.clone(),
-            settings,
-            has_old_rules: false,
             feed: ChatFeed::new(self.slot.here.home.vault(&self.slot.id), held, None),
             cwd: welcome.cwd,
             warnings: welcome.warnings,

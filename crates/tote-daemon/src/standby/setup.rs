@@ -11,7 +11,6 @@ use super::replicator::Replicator;
 use crate::chats::setup::{IfFailed, Readiness, WantedSetup, news_of};
 use crate::chats::{ChosenStandby, Here, SetupCheck, Summary};
 use crate::protocol::SetUpReplica;
-use crate::replicas::offer::root_of;
 
 fn is_due(summary: &Summary) -> bool {
     let replication = &summary.replication;
@@ -51,7 +50,7 @@ impl Replicator {
     async fn set_up(&self, chosen: &ChosenStandby, is_asked_for: bool) -> Result<()> {
         let slot = &self.slot;
         let here = &self.slot.here;
-        let root = root_of(slot.view()?.cwd.as_ref(), &here.user_home()).await?;
+        let root = here.root_of(&slot.view()?.cwd).await?;
         let setup = match here.wanted_setup(&root).await {
             Ok(setup) => setup,
             Err(error) => {

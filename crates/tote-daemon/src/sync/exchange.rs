@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, Status};
-use tote_folder::{Records, Review};
+use tote_folder::Review;
 use tote_link::alongside;
 use tote_replica::Verdict;
 use tote_rpc::api::{self, ChatView, HERE, OnConflict, Synced};
@@ -322,7 +322,7 @@ impl Partner {
             ..Terms::plain(random_id(), offer, past.include)
         };
         let (id, stream) = far.open().await?;
-        let write = protocol::SyncWrite { transfer_id: self.far.id.clone(), terms, stream: id };
+        let write = protocol::SyncWrite { offered_as: self.far.id.clone(), terms, stream: id };
         let outcome = alongside(far.call(&write), sending.send(stream)).await;
         sending.finish(verdict(&outcome)).await?;
         Ok(outcome?.0)
@@ -349,7 +349,7 @@ async fn our_folders(here: &Here, terms: &Terms) -> Result<Folders> {
     // FAR-SIDE-IS-A-GUEST: this folder's files will go there, so it must not be one that it merely
     // names.
     let has_met = || {
-        let ours = Records::new(&here.home.folders(), &folders.root).base_ids();
+        let ours = here.records(&folders.root).base_ids();
         offer.lineage.iter().chain(offer.bases.iter().flatten()).any(|id| ours.contains(id))
     };
     let left_from_it = known.view.is_some() && offer.arrived_in.is_none();

@@ -1,6 +1,6 @@
 //! The steps of a sync that the machine which has the chat serves.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::landing::in_place::FolderCopy;
 use crate::protocol::{self, Edits, Offer, Terms};
 use crate::replicas::carried::Carried;
 use crate::replicas::folder_chats::{chat_with_a_tool, has_a_tool, tell_agents, tool_is_running};
-use crate::replicas::offer::{Files, offer, root_of, travelling};
+use crate::replicas::offer::{Files, offer, travelling};
 use crate::replicas::shared::Replicas;
 use crate::replicas::upkeep;
 use crate::route::{Caller, find_here};
@@ -113,7 +113,7 @@ impl Ends {
         let here = &self.caller.here;
         let stream = self.caller.streams.claim(step.stream).await?;
         let terms = Terms { fetch: None, for_standby: false, ..step.terms };
-        let sender = self.senders.get(&step.transfer_id)?;
+        let sender = self.senders.get(&step.offered_as)?;
         let (slot, root) = at_rest(here, &terms.offer.chat, BRIEF_WAIT).await?;
         // The agent has gone to another worktree since the offer.
         if slot.view()?.cwd != terms.offer.settings.cwd || root != sender.root {
@@ -163,7 +163,7 @@ async fn at_rest(here: &Here, chat: &ChatId, limit: Duration) -> Result<(Arc<Slo
     let resting = async {
         loop {
             slot.until_chat(look).await??;
-            let root = root_of(Path::new(&slot.view()?.cwd), &here.user_home()).await?;
+            let root = here.root_of(&slot.view()?.cwd).await?;
             match chat_with_a_tool(here, &root).await? {
                 Some(other) => {
                     drop(other.until_chat(|other| (!has_a_tool(other)).then_some(())).await)
@@ -187,7 +187,7 @@ async fn at_rest_or_mid_tool(
             if slot.peek(|summary| summary.is_away() || summary.transfer.is_some()) {
                 return Err(Refusal::Moving.into());
             }
-            let root = root_of(Path::new(&slot.view()?.cwd), &here.user_home()).await?;
+            let root = here.root_of(&slot.view()?.cwd).await?;
             Ok((slot, root))
         }
         outcome => outcome,

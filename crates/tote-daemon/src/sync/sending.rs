@@ -13,13 +13,13 @@ use tote_link::Stream;
 use tote_replica::{Folder, RoundKind, Sender, Tracker, Verdict};
 use tote_rpc::Result;
 
+use crate::blocking;
 use crate::chats::Here;
 use crate::replicas::claims::Claim;
 use crate::replicas::offer::{Past, snapshot_id, travelling};
 use crate::replicas::shared::Replicas;
 use crate::replicas::upkeep;
 use crate::replicas::words::replica_error;
-use crate::{blocking, random_id};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// Where a look is a whole scan, it rests this many times as long as that took.
@@ -93,8 +93,7 @@ impl SyncSender {
     async fn folder(&self, include: Vec<String>) -> Result<Folder> {
         let here = self.here.clone();
         let root = self.root.clone();
-        let (records, includes) = blocking(move || travelling(&here, &root, &include)).await?;
-        Ok(Folder { draft: random_id(), records, includes })
+        blocking(move || travelling(&here, &root, &include)).await
     }
 }
 
@@ -107,8 +106,8 @@ impl Sending {
     }
 
     pub(super) async fn past(&mut self) -> Result<Past> {
-        let Folder { records, includes, .. } = self.folder.clone();
-        blocking(move || Ok(Past::of(&records, &includes, false))).await
+        let folder = self.folder.clone();
+        blocking(move || Ok(Past::of(&folder, false))).await
     }
 
     pub(super) async fn send(&mut self, stream: Stream) -> Result<()> {

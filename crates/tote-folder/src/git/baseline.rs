@@ -13,6 +13,7 @@ use std::time::SystemTime;
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
+use super::streaming::Streaming;
 use super::{Repo, cannot_run};
 use crate::error::{At, Error, Result};
 
@@ -415,21 +416,14 @@ impl Scratch {
             new,
             "--",
         ];
-        let mut child = self
-            .command(&args)
-            .spawn()
+        let (mut git, _input, output) = Streaming::start(self.command(&args))
             .map_err(|cause| self.repo.failure(&args, &cannot_run(&cause)))?;
         let mut patch = Vec::new();
-        child
-            .stdout
-            .take()
-            .expect("it is piped")
-            .take(most_bytes)
-            .read_to_end(&mut patch)
-            .at(&self.repo.work_tree)?;
-        let output = child.wait_with_output().at(&self.repo.work_tree)?;
-        let is_done = output.status.success() || patch.len() as u64 == most_bytes;
-        if is_done { Ok(patch) } else { Err(self.repo.failure(&args, &output.stderr)) }
+        output.take(most_bytes).read_to_end(&mut patch).at(&self.repo.work_tree)?;
+        match git.failure().filter(|_| (patch.len() as u64) < most_bytes) {
+            Some(words) => Err(self.repo.failure(&args, &words)),
+            None => Ok(patch),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use sha2::digest::DynDigest;
 
 use super::Repo;
+use super::streaming::Streaming;
 use crate::error::{At, Error, Result};
 use crate::snapshot::{Delta, GitKey, Key, RelPath, Value};
 
@@ -74,10 +75,9 @@ impl Repo {
         mut read: impl FnMut(usize, u64, &mut dyn BufRead) -> Result<()>,
     ) -> Result<()> {
         let place = &self.work_tree;
-        let mut child = self.command(&["cat-file", "--buffer", "--batch"]).spawn().at(place)?;
-        let mut questions = child.stdin.take().expect("it is piped");
-        let answers = child.stdout.take().expect("it is piped");
-        let outcome = std::thread::scope(|scope| {
+        let command = self.command(&["cat-file", "--buffer", "--batch"]);
+        let (_git, mut questions, answers) = Streaming::start(command).at(place)?;
+        std::thread::scope(|scope| {
             scope.spawn(move || questions.write_all((ids.join("\n") + "\n").as_bytes()));
             // Dropped on a failure, which ends git and with it the thread.
             let mut answers = BufReader::with_capacity(256 << 10, answers);
@@ -88,9 +88,7 @@ impl Repo {
                 answers.skip_until(b'\n').at(place)?;
             }
             Ok(())
-        });
-        child.wait().at(place)?;
-        outcome
+        })
     }
 }
 

@@ -4,51 +4,60 @@
 use std::fs;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::path::Path;
+use std::process::{ChildStdin, ChildStdout};
+
+use tempfile::TempDir;
 
 use super::Repo;
 use super::objects::index_pack;
+use super::streaming::Streaming;
 use crate::disk;
 use crate::error::{At, Error, Result};
 
+/// When it is dropped, git is ended before its folder goes.
 pub(crate) struct Intake {
     repo: Repo,
+    git: Streaming,
+    /// None once git has had all that it will get.
+    input: Option<ChildStdin>,
+    /// git writes only the pack's name there.
+    _output: ChildStdout,
     /// The object store that git writes to meanwhile.
-    quarantine: PathBuf,
-    /// None once it has ended.
-    git: Option<Child>,
+    quarantine: TempDir,
     pub bytes: u64,
 }
 
 impl Intake {
-    /// Makes the folder `quarantine` afresh.
-    pub(crate) fn begin(repo: Repo, from_partial: bool, quarantine: &Path) -> Result<Intake> {
+    /// The quarantine is made in `scratch`.
+    pub(crate) fn begin(repo: Repo, from_partial: bool, scratch: &Path) -> Result<Intake> {
         let objects = repo.common_dir()?.join("objects");
-        disk::remove_tree(quarantine)?;
+        let quarantine = tempfile::tempdir_in(scratch).at(scratch)?;
+        let store = quarantine.path();
         // A thin pack refers to those. By way of a link, their path needs no quoting.
-        fs::create_dir_all(quarantine.join("info"))
-            .and_then(|()| symlink(objects, quarantine.join("known")))
-            .and_then(|()| fs::write(quarantine.join("info/alternates"), "known\n"))
-            .at(quarantine)?;
+        fs::create_dir(store.join("info"))
+            .and_then(|()| symlink(objects, store.join("known")))
+            .and_then(|()| fs::write(store.join("info/alternates"), "known\n"))
+            .at(store)?;
         let mut command = repo.command(&index_pack(from_partial));
-        let git = command.env("GIT_OBJECT_DIRECTORY", quarantine).spawn().at(quarantine)?;
-        Ok(Intake { repo, quarantine: quarantine.into(), git: Some(git), bytes: 0 })
+        command.env("GIT_OBJECT_DIRECTORY", store);
+        let (git, input, _output) = Streaming::start(command).at(store)?;
+        Ok(Intake { repo, git, input: Some(input), _output, quarantine, bytes: 0 })
     }
 
     pub(crate) fn take(&mut self, bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
-        let input = self.git.as_mut().and_then(|git| git.stdin.as_mut());
-        if input.is_some_and(|input| input.write_all(bytes).is_ok()) {
+        if self.input.as_mut().is_some_and(|input| input.write_all(bytes).is_ok()) {
             return Ok(());
         }
-        self.await_git().and(Err(Error::Invalid("more than a pack".into())))
+        self.await_git()?;
+        Err(Error::Invalid("more than a pack".into()))
     }
 
     /// Adds its objects, which nothing names yet, so no state of the repository changes.
     pub(crate) fn finish(mut self) -> Result<()> {
         self.await_git()?;
-        let made = self.quarantine.join("pack");
+        let made = self.quarantine.path().join("pack");
         let packs = self.repo.common_dir()?.join("objects/pack");
         let names = fs::read_dir(&made).at(&made)?.map(|entry| entry.map(|it| it.file_name()));
         let mut names: Vec<_> = names.collect::<Result<_, _>>().at(&made)?;
@@ -66,23 +75,7 @@ impl Intake {
     }
 
     fn await_git(&mut self) -> Result<()> {
-        let Some(git) = self.git.take() else { return Err(Error::Abandoned) };
-        let output = git.wait_with_output().at(&self.quarantine)?;
-        if output.status.success() {
-            Ok(())
-        } else {
-            Err(self.repo.failure(&["index-pack"], &output.stderr))
-        }
-    }
-}
-
-/// The next attempt must not meet this one's git.
-impl Drop for Intake {
-    fn drop(&mut self) {
-        if let Some(mut git) = self.git.take() {
-            let _ = git.kill();
-            let _ = git.wait();
-        }
-        let _ = disk::remove_tree(&self.quarantine);
+        self.input = None;
+        self.git.failure().map_or(Ok(()), |words| Err(self.repo.failure(&["index-pack"], &words)))
     }
 }

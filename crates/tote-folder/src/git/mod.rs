@@ -18,6 +18,7 @@ mod remote;
 mod rules;
 mod setup;
 mod stamps;
+mod streaming;
 mod worktree;
 mod write;
 

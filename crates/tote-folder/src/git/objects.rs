@@ -7,6 +7,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
+use super::streaming::Streaming;
 use super::{Config, Repo};
 use crate::error::{At, Result};
 use crate::parts::History;
@@ -194,16 +195,15 @@ impl Repo {
             args.push("--revs");
             revisions.into_bytes()
         };
-        let mut child = self.command(&args).spawn().at(&self.work_tree)?;
+        let (mut git, mut questions, mut pack) =
+            Streaming::start(self.command(&args)).at(&self.work_tree)?;
         // git reads all its input before it writes anything.
-        let fed = child.stdin.take().expect("it is piped").write_all(&input);
-        let consumed = read(&mut child.stdout.take().expect("it is piped"));
-        let output = child.wait_with_output().at(&self.work_tree)?;
-        consumed?;
-        if output.status.success() {
-            fed.at(&self.work_tree)
-        } else {
-            Err(self.failure(&args, &output.stderr))
+        let fed = questions.write_all(&input);
+        drop(questions);
+        read(&mut pack)?;
+        match git.failure() {
+            Some(words) => Err(self.failure(&args, &words)),
+            None => fed.at(&self.work_tree),
         }
     }
 

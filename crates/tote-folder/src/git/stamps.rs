@@ -32,7 +32,8 @@ impl Repo {
         let id_bytes = checksum.output_size();
         let mut unread = usize::MAX;
         if let Some(entries) = entries_of(&index, id_bytes) {
-            unread = entries.len();
+            // A split index has most of its entries in another file.
+            unread = entries.len().max(built.len());
             for (start, name) in entries.iter().filter(|(_, name)| built.contains(name)) {
                 if let Some(meta) = disk::stat(&name.under(&self.work_tree))? {
                     write_stamp(&mut index[*start..], &meta);

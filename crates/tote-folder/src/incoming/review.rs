@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Incoming, repo_in};
 use crate::error::{At, Error, Result};
+use crate::kept::Cause;
 use crate::plan::{Plan, name_of_head};
 use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
 use crate::{database, disk, git};
@@ -152,7 +153,8 @@ impl Incoming {
             })
         });
         let mut warnings = [&plan.warnings[..], &plan.merges, &self.remarks.warnings()].concat();
-        for setup in &self.setups {
+        // The move has said so, and a sync may follow each save.
+        for setup in self.setups.iter().filter(|_| self.placement.cause != Cause::Sync) {
             warnings.extend(setup.hooks_left_behind(self.repo_for(setup).as_ref())?);
         }
         if let Some(first) = self.own_files.first() {

@@ -37,6 +37,7 @@ impl Outgoing {
         for (key, value) in delta {
             if let (Key::File(name), Some(Value::File { hash, size, .. })) = (key, value)
                 && let Some(blob) = blobs.get(name)
+                && self.packing_for(blob.repo).thin
                 && *size < LARGE_BYTES
                 && !captures.copies.contains_key(name)
                 && !self.blobs_held.contains(hash)

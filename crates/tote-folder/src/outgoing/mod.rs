@@ -206,7 +206,12 @@ impl Outgoing {
         Repo::at(&self.records.root).filter(|_| is_new).map_or(Ok(0), |repo| repo.history_bytes())
     }
 
+    /// One that fails has used up the watcher's news, so a whole scan must follow.
     fn look(&mut self) -> Result<(Delta, Round)> {
+        self.try_to_look().inspect_err(|_| self.last = None)
+    }
+
+    fn try_to_look(&mut self) -> Result<(Delta, Round)> {
         let none = Snapshot::new();
         let known = if self.sent_is_ours { &self.sent } else { &none };
         let touched =

@@ -10,6 +10,11 @@ use crate::parts::{Part, Sink};
 use crate::snapshot::{Delta, GitKey, Key, RelPath};
 
 impl Outgoing {
+    pub(super) fn packing_for(&self, at: &RelPath) -> Packing {
+        let from_partial = self.setups_sent.iter().any(|it| it.at == *at && it.is_partial());
+        Packing { thin: !from_partial && !self.partial_clones.contains(at), from_partial }
+    }
+
     /// Returns the blobs that the target can now build files from.
     pub(super) fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<HashSet<String>> {
         let mut packed = HashSet::new();
@@ -31,6 +36,7 @@ impl Outgoing {
         for (at, (tips, blobs, deepened)) in named {
             let Some(repo) = Repo::at(&at.under(&self.records.root)) else { continue };
             let mut tips = repo.present(&tips)?;
+            let packing = self.packing_for(at);
             let held = self.histories.entry(at.clone()).or_default();
             if deepened {
                 tips.extend(repo.parents(&held.ends)?);
@@ -46,9 +52,6 @@ impl Outgoing {
                     sink(Part::LargeFile { repo: at.clone(), format: format.into() })?;
                 }
             }
-            let from_partial = setup.is_some_and(Setup::is_partial);
-            let to_partial = self.partial_clones.contains(at);
-            let packing = Packing { thin: !from_partial && !to_partial, from_partial };
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
             repo.pack(&wanted, held, packing, |pack| {
                 disk::each_piece(pack, &repo.dot_git, |piece| sink(Part::PackBytes(piece.into())))

@@ -121,7 +121,10 @@ impl Scanner {
         let mut memory = self.memory();
         memory.forget_all_but(&scan.snapshot);
         memory.known = known.clone();
-        if let Some(records) = records.filter(|_| memory.has_much_to_save()) {
+        if let Some(records) = records
+            && memory.has_much_to_save()
+            && !disk::stamps_miss_mapped_writes(&records.root)
+        {
             // At worst, they are made again.
             let _ = memory.save(&records);
         }
@@ -426,7 +429,8 @@ impl Scan {
         self.withheld.iter().any(|withheld| path.is_within(withheld))
     }
 
-    /// Those of `base`'s files that it has not found on disk as they are there.
+    /// Those of `base`'s files that it has not found on disk as they are there, and the large
+    /// ones: parts of those are used again unread, so a watcher's word will not do.
     pub(crate) fn doubts<'s>(&'s self, base: &'s Snapshot) -> Vec<(&'s RelPath, &'s Value)> {
         let file = |key: &'s Key, value| match key {
             Key::File(path) => Some((path, value)),
@@ -437,7 +441,8 @@ impl Scan {
             let itself = base.get_key_value(&Key::File(path.clone()));
             files_in(base, path).chain(itself.and_then(|(key, value)| file(key, value)))
         });
-        differing.chain(unseen).collect()
+        let large = files_in(base, &RelPath::default()).filter(|(_, it)| it.large_hash().is_some());
+        differing.chain(unseen).chain(large).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Each kind of folder goes there and back with equal bytes, status, index, refs and stashes.
 
 use tote_folder::{Error, Part, Resolution};
+use tote_testkit::eventually;
 
 use crate::{REPO, Side, apart};
 
@@ -251,6 +252,33 @@ fn a_pack_that_is_cut_short_leaves_nothing_in_the_repository() {
     assert!(matches!(round, Err(Error::Abandoned)));
     assert_eq!(objects(), before);
     laptop.carry_exactly(&server);
+}
+
+#[test]
+fn a_repository_of_which_git_complains_at_every_object_goes_there_and_back() {
+    // macOS leaves such a file beside each that it copies to a foreign disk.
+    let litter = "git gc -q; yes | head -c 4096 > .git/objects/pack/._pack-1.idx
+                  yes | head -c 4096 > .git/objects/pack/._pack-1.pack";
+    let many = "for n in $(seq 2000); do echo $n > $n; done; git add .; git commit -qm many";
+    let (laptop, server) = apart(REPO, litter, &format!("{many}; {litter}"));
+
+    server.carry(&laptop);
+
+    assert_eq!(laptop.read("2000"), "2000\n");
+}
+
+#[test]
+fn an_edit_is_not_forgotten_because_the_look_that_heard_of_it_failed() {
+    let (laptop, server) = apart(REPO, "", "");
+    let (_incoming, mut outgoing) = laptop.meet("look", &server, Resolution::Stop).unwrap();
+    assert!(!outgoing.has_changed().unwrap());
+
+    laptop.sh("echo more >> a; dd if=/dev/null of=vast bs=1048576 seek=17000");
+    let refusal = eventually("the refusal", || outgoing.has_changed().err());
+    laptop.sh("rm vast");
+
+    assert!(refusal.to_string().contains("larger than 16 GiB"), "{refusal}");
+    assert!(outgoing.has_changed().unwrap());
 }
 
 #[test]

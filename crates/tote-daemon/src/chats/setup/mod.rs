@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, oneshot, watch};
 use tote_agents::env::Env;
 use tote_core::scene::brief;
-use tote_folder::Records;
 use tote_rpc::api::{SetupState, SetupView};
 use tote_rpc::{Code, Context, Error, Result};
 
@@ -151,7 +150,7 @@ impl Here {
     }
 
     async fn fingerprint(&self, setup: &Setup) -> Result<String> {
-        let records = Records::new(&self.home.folders(), &setup.root);
+        let records = self.records(&setup.root);
         blocking(move || records.setup_fingerprint().context("reading the lockfiles")).await
     }
 
@@ -184,7 +183,7 @@ impl Here {
                 }
             };
             let readiness = ended(end.problem());
-            let records = Records::new(&self.home.folders(), &setup.root);
+            let records = self.records(&setup.root);
             let installed = blocking(move || Ok(records.installed())).await?;
             let row = Ended {
                 setup: setup.clone(),
@@ -208,7 +207,7 @@ impl Here {
         report: &watch::Sender<Readiness>,
         unwanted: &mut oneshot::Receiver<()>,
     ) -> Result<run::End> {
-        let records = Records::new(&self.home.folders(), &setup.root);
+        let records = self.records(&setup.root);
         let began = SystemTime::now();
         let beginning = records.clone();
         blocking(move || beginning.begin_setup().context("the folder's records")).await?;

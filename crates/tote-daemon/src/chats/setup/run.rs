@@ -11,7 +11,6 @@ use tokio::process::{Child, Command};
 use tokio::sync::{oneshot, watch};
 use tote_agents::env::{self, Env};
 use tote_agents::{Checkout, Tree};
-use tote_folder::Records;
 use tote_folder::needs::{FOLDER_VARIABLES, MAIN_CHECKOUT_VARIABLES, stand_in_for_main_checkout};
 use tote_rpc::{Context, Result};
 
@@ -81,7 +80,7 @@ pub(super) async fn run(
 /// With the variables that other tools give their set-up scripts.
 async fn with_places(here: &Here, setup: &Setup, mut env: Env) -> Result<Env> {
     let root = setup.root.clone();
-    let records = Records::new(&here.home.folders(), &setup.root);
+    let records = here.records(&setup.root);
     let main = blocking(move || match Checkout::around(&root).filter(Checkout::is_linked) {
         Some(checkout) => Ok(checkout.main),
         None => stand_in_for_main_checkout(&records).context("the folder's records"),

@@ -12,7 +12,7 @@ use tote_rpc::{Code, Result};
 use super::{BothEnds, End, MoveTask};
 use crate::chats::setup::WantedSetup;
 use crate::protocol::{self, Checked, Fetch, Offer, Outcome, Terms};
-use crate::replicas::offer::{programs_run, root_of, with_configured};
+use crate::replicas::offer::{programs_run, with_configured};
 use crate::replicas::push_access::push_access;
 use crate::replicas::rules;
 use crate::replicas::words::likely_missed;
@@ -133,7 +133,7 @@ impl MoveTask {
 
     async fn send_rules(&self, far: &Connection, cwd: &str, files_stay: bool) -> Result<()> {
         let slot = find_here(&self.machines.here, self.job.chat.as_str())?;
-        let root = root_of(cwd.as_ref(), &slot.here.user_home()).await?;
+        let root = slot.here.root_of(&cwd).await?;
         let gathered = rules::gather(&slot, (!files_stay).then_some(root)).await?;
         rules::send(&slot.here, &slot.id, &gathered.rules, &self.job.target, far).await
     }
@@ -167,20 +167,16 @@ impl MoveTask {
             offer.origin = None;
         }
         Ok(Terms {
-            transfer_id: self.job.id.clone(),
-            offer,
             called: name_of(&self.job.target),
             cwd,
             policy,
             on_conflict,
-            include,
             fetch: (self.job.target == self.machines.here.id).then_some(Fetch { trust, env }),
             own_wish,
             anyway,
             yes,
             setup,
-            for_standby: false,
-            takeover_limits: tote_core::Limits::default(),
+            ..Terms::plain(self.job.id.clone(), offer, include)
         })
     }
 

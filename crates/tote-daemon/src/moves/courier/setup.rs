@@ -7,7 +7,7 @@ use tote_rpc::{Code, Result};
 use super::{BothEnds, MoveTask};
 use crate::chats::setup::WantedSetup;
 use crate::protocol;
-use crate::replicas::offer::{root_of, snapshot_id};
+use crate::replicas::offer::snapshot_id;
 
 impl MoveTask {
     /// FAR-SIDE-IS-A-GUEST: it comes from the user and from our own folder, whatever the source is.
@@ -17,7 +17,7 @@ impl MoveTask {
         let Some(view) = ours.filter(|_| self.job.target != here.id && !request.no_sync) else {
             return Ok(WantedSetup::of(request.setup.clone()));
         };
-        let root = root_of(view.cwd.as_ref(), &here.user_home()).await?;
+        let root = here.root_of(&view.cwd).await?;
         if !request.dry_run {
             here.choose_setup(&root, request.setup.clone(), request.yes).await?;
         } else if request.setup.is_some() || request.yes {
