@@ -55,7 +55,7 @@ pub enum Error {
     #[error("git's lock {} is in the way", .0.display())]
     Locked(PathBuf),
     #[error(
-        "the disk of {} has {} MiB free, and the move needs {} MiB",
+        "the disk of {} has {} MiB free, and the copy needs {} MiB",
         path.display(),
         free >> 20,
         needed.div_ceil(1 << 20),

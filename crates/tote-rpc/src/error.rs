@@ -142,7 +142,12 @@ impl From<Refusal> for Error {
             Refusal::StaleTransfer => (Code::Refused, "start the move again"),
             Refusal::Sealed => (Code::Sealed, "it settles once that machine can be reached"),
             Refusal::Covered => (Code::Busy, "`tote standby CHAT off` ends the cover"),
-            Refusal::Frozen | Refusal::Unconfirmed => (
+            Refusal::Unconfirmed => (
+                Code::InDoubt,
+                "once the standby answers, `tote ls` shows whether it has taken over; if so, ask \
+                 again",
+            ),
+            Refusal::Frozen => (
                 Code::InDoubt,
                 "it settles by itself once the standby answers; if that is gone, run `tote move \
                  CHAT here --take-back`",

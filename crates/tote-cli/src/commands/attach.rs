@@ -136,7 +136,9 @@ impl Attach {
                         .unwrap_or("the agent did not start".into()),
                 ));
             }
-            let status = viewer(tote, &chat).await?.status().context("running tmux or ssh")?;
+            // The runtime goes on meanwhile, and so notices a daemon that is restarted.
+            let mut viewer = tokio::process::Command::from(viewer(tote, &chat).await?);
+            let status = viewer.status().await.context("running tmux or ssh")?;
             if self.quiet {
                 std::process::exit(status.code().unwrap_or(1));
             }

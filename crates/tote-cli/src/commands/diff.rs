@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use tote_rpc::api::{self, FileChange, Reviewed};
-use tote_rpc::{Context, Result};
+use tote_rpc::{Code, Context, Result};
 
 use crate::connection::Tote;
 use crate::output::{Stream, Style, warn};
@@ -37,7 +37,12 @@ impl Diff {
             };
         }
         if review.patch_is_cut {
-            warn("the patch ends at its limit of 16 MiB; `tote exec CHAT -- git diff` has none");
+            let way_out = "git can show more in the chat's folder, which `tote sync` brings here";
+            // A program would take a part of it for the whole.
+            if !Stream::Out.is_terminal() {
+                return Err(Code::Refused.error("the patch has over 16 MiB").hint(way_out));
+            }
+            warn(format_args!("the patch ends at its limit of 16 MiB; {way_out}"));
         }
         if self.patch && !review.too_large.is_empty() {
             let names = tote_core::scene::some_of(&review.too_large);

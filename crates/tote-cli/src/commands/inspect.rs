@@ -83,11 +83,15 @@ fn detail(chat: &ChatView) -> String {
             Some(format!("jobs: {} and {} more", brief(&job.title, 40), more.len()))
         }
     };
-    let retry = chat.resume_at.map(|at| format!("goes on at {at}"));
+    let now = SystemTime::now().into();
+    let retry = chat.resume_at.map(|at| match at.since(now) {
+        wait if wait.as_secs() < 3600 => format!("goes on in {}", tote_core::scene::span(wait)),
+        _ => format!("goes on at {at}"),
+    });
     let failed = (chat.last_outcome == Some(Outcome::Failed) && !chat.busy)
         .then(|| "last turn failed".to_owned());
     let queued = (!chat.queue.is_empty()).then(|| format!("{} queued", chat.queue.len()));
-    let trouble = chat.trouble(SystemTime::now().into());
+    let trouble = chat.trouble(now);
     [asks, trouble, retry, failed, queued, jobs]
         .into_iter()
         .flatten()

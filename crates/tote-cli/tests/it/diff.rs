@@ -23,6 +23,19 @@ fn it_lists_what_has_changed_since_the_chat_left_a_plain_folder() {
 }
 
 #[test]
+fn a_patch_that_is_past_its_limit_is_not_passed_to_a_program_as_if_it_were_whole() {
+    let laptop = laptop();
+    laptop.sh("git init -q; git commit -q --allow-empty -m first; tote new big");
+    laptop.ask("big", "run: for n in $(seq 20); do yes $n$PWD | head -c 900000 > $n; done");
+
+    let run = laptop.run("diff big --patch");
+
+    assert_eq!((run.code, &*run.stdout), (1, ""));
+    assert_has(run.stderr, "the patch has over 16 MiB");
+    assert_eq!(laptop.tote("diff big --patch")["patchIsCut"], true);
+}
+
+#[test]
 fn it_shows_commits_and_untracked_files_and_not_what_was_there_before() {
     let (laptop, server) = pair();
     laptop.sh("git init -q; echo 1 > a; echo build > .gitignore; git add .; git commit -qm \

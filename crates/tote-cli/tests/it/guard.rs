@@ -126,7 +126,7 @@ fn a_link_cannot_use_the_far_machines_own_links() {
     let (laptop, _server) = pair();
     let mut guest = laptop.connect();
     guest.call("status", json!({})).unwrap();
-    guest.call("hello", json!({"linkVersion": 2})).unwrap();
+    guest.call("hello", json!({"linkVersion": tote_rpc::api::LINK_VERSION})).unwrap();
     for method in ["machine_list", "move", "machine_add"] {
         assert_eq!(guest.call(method, json!({})).unwrap_err()["code"], "unknown_method");
     }

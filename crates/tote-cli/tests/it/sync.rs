@@ -95,6 +95,19 @@ fn a_conflict_or_an_untrusted_change_changes_nothing_on_either_side() {
 }
 
 #[test]
+fn a_clean_merge_is_called_a_merge_and_nothing_is_said_to_have_lost() {
+    let (laptop, server) = pair();
+    laptop.sh("git init -q; seq 9 > both; git add both; tote move c cloud; echo ours >> both");
+    server.sh("(echo theirs; seq 9) > both");
+
+    let warnings = laptop.tote("sync c --on-conflict merge")["warnings"].to_string();
+
+    assert_has(&warnings, "they are merged");
+    assert!(!warnings.contains("lost"), "{warnings}");
+    assert_eq!(server.sh("grep -v '[0-9]' both"), "theirs\nours\n");
+}
+
+#[test]
 fn the_far_side_cannot_have_another_folder_sent_to_it() {
     let (laptop, server, link) = linked_pair();
     laptop.sh("mkdir ~/private; echo secret > ~/private/notes");

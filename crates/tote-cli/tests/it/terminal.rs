@@ -338,6 +338,7 @@ fn tote_claude_feels_like_claude_inside_the_users_tmux_and_follows_a_move_over_s
         laptop.pane_of("project").tmux(&["display", "-p", "#{pane_width}"]) == "90\n"
     });
 
+    laptop.tote("daemon restart");
     laptop.tote("move project cloud");
 
     until("the viewer", || !server.pane_of("project").tmux(&["list-clients"]).is_empty());

@@ -220,7 +220,7 @@ pub enum Refusal {
     Covered,
     #[error("the chat is paused, because its standby cannot be reached and may be running it")]
     Frozen,
-    #[error("that holds here, but the chat's standby cannot be reached and may go on without it")]
+    #[error("it is done here, but the chat's standby cannot be reached and may go on without it")]
     Unconfirmed,
     #[error("prompt {0} is not in the queue")]
     NotQueued(PromptId),

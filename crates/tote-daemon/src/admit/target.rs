@@ -10,7 +10,6 @@ use tote_core::scene::some_of;
 use tote_core::{SessionId, Settings};
 use tote_folder::{Cause, Incoming, Records, Review};
 use tote_replica::{Destination, Held, Receiver, session_held_in};
-use tote_rpc::api::OnConflict;
 use tote_rpc::{Error, Result};
 
 use super::guard::Folders;
@@ -113,19 +112,10 @@ impl Target {
 
     pub(crate) fn outcome(&self, review: Review) -> Outcome {
         let lockfiles = changed_lockfiles(&review).filter(|_| self.terms.fetch.is_some());
-        let Review {
-            changed, deleted, rewound, resolved, standing, mut warnings, left_behind, ..
-        } = review;
+        let conflicts = review.conflicts_in_words();
+        let Review { changed, deleted, rewound, standing, mut warnings, left_behind, .. } = review;
         warnings.extend(lockfiles);
-        if !resolved.is_empty() {
-            warnings.push(format!("changed on both machines: {}", resolved.join(", ")));
-        }
-        if !resolved.is_empty() && self.terms.on_conflict == OnConflict::Merge {
-            warnings.push("where their lines clash, merged files now hold conflict markers".into());
-        }
-        if resolved.iter().any(|name| name.contains(".git/refs/")) {
-            warnings.push("`git for-each-ref refs/tote` lists the commits that lost".into());
-        }
+        warnings.extend(conflicts);
         if !standing.is_empty() {
             let machine = self.name();
             let names = some_of(&standing);

@@ -63,5 +63,5 @@ async fn a_prompt_that_the_standby_never_got_is_kept_in_a_fork() {
     server.await_owner("c", "here").await;
     wire.restore();
     laptop.await_notice("is in the chat c-unsent").await;
-    assert_has(laptop.log("c-unsent").await, "precious");
+    assert_has(laptop.log("c-unsent").await.field("warning", "text"), "say: precious");
 }

@@ -36,6 +36,18 @@ async fn a_link_that_hangs_during_the_wait_leaves_the_chat_here_and_the_user_is_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_move_whose_link_falls_silent_says_that_the_chat_is_where_it_was() {
+    let (laptop, _server, wire) = pair().await;
+    wire.silence();
+
+    let error = laptop.move_with("c", "cloud", json!({})).await.unwrap_err();
+
+    assert_has(error.in_one_line(), "silent for 30 s, so nothing was moved");
+    assert_has(error.in_one_line(), "the chat is where it was");
+    assert_eq!(laptop.ask("c", "say: still here").await, "still here");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_chat_that_was_removed_there_can_be_taken_back() {
     let (laptop, server, _wire) = pair().await;
     laptop.move_to("c", "cloud").await;

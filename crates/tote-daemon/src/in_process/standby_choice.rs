@@ -75,6 +75,22 @@ async fn the_checks_are_made_again_though_the_setting_changed_while_checkpoints_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_longer_takeover_after_holds_for_a_turn_that_is_under_way() {
+    let (laptop, _server, wire) = pair_with_standby("").await;
+    laptop.start_turn("c").await;
+    laptop.await_cover("c").await;
+
+    laptop.configure("standby.takeover_after = '10m'");
+    super::pass(10).await;
+    let chat = laptop.await_cover("c").await;
+    wire.take_down();
+    super::pass(60).await;
+
+    assert!(!laptop.has_a_frozen_agent(&chat));
+    assert_eq!(laptop.show("c").await.status, tote_core::Status::Running);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_standby_that_the_config_gains_during_a_tool_covers_that_turn_until_it_is_taken_out() {
     let (laptop, server, _wire) = pair().await;
     laptop.sh("git init -q");

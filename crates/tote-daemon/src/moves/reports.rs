@@ -24,6 +24,8 @@ pub(crate) struct Reports {
 
 struct Report {
     chat: ChatId,
+    /// That of the move's latest try. The report keeps the id of the first.
+    transfer: TransferId,
     news: watch::Receiver<Result<Progress>>,
     /// Somebody knows how it ended.
     heard: bool,
@@ -55,9 +57,24 @@ impl Reports {
             return Err(Refusal::Moving.into());
         }
         let (sender, news) = watch::channel(Ok(Progress::default()));
-        let report = Report { chat: chat.clone(), news, heard: false, is_called_off: false };
+        let report = Report {
+            chat: chat.clone(),
+            transfer: id.clone(),
+            news,
+            heard: false,
+            is_called_off: false,
+        };
         reports.insert(id.clone(), report);
         Ok(sender)
+    }
+
+    /// The move that `news` is about begins afresh.
+    pub(super) fn note_try(&self, news: &News, transfer: &TransferId) {
+        let ours = news.subscribe();
+        for report in lock(&self.reports).values_mut().filter(|it| it.news.same_channel(&ours)) {
+            report.transfer = transfer.clone();
+        }
+        news.send_modify(|news| *news = Ok(Progress::default()));
     }
 
     pub(super) fn remove(&self, id: &TransferId) {
@@ -92,12 +109,12 @@ impl Reports {
         let is_waiting =
             |news: &Progress| matches!(news.phase, Phase::SettingUp | Phase::WaitingForSafePoint);
         let mut reports = lock(&self.reports);
-        let (id, report) = reports.iter_mut().find(|(_, report)| {
+        let report = reports.values_mut().find(|report| {
             report.chat == *chat && report.news.borrow().as_ref().is_ok_and(is_waiting)
         })?;
         report.heard = true;
         report.is_called_off = true;
-        Some((id.clone(), report.news.clone()))
+        Some((report.transfer.clone(), report.news.clone()))
     }
 
     pub(super) fn is_called_off(&self, chat: &ChatId) -> bool {

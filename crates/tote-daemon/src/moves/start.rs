@@ -10,7 +10,7 @@ use tote_core::{ChatId, MachineId, Name, Status, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, Pool, Progress};
 use tote_rpc::{Code, Result};
 
-use super::courier::MoveTask;
+use super::courier::{Ending, MoveTask};
 use super::job::{JOBS, Job};
 use super::members::{hold_members, member_for};
 use super::reports::{News, Reports, is_over};
@@ -24,6 +24,8 @@ use crate::{protocol, random_id};
 
 const HEARD_WITHIN: Duration = Duration::from_secs(1);
 const CALL_OFF_WAIT: Duration = Duration::from_secs(15);
+/// So many restarts of a far daemon does a move outlast.
+const MAX_FAR_RESTARTS: u32 = 3;
 const REPORT_KEPT: Duration = Duration::from_secs(600);
 
 pub(crate) struct Moves {
@@ -86,7 +88,8 @@ impl Moves {
     ) {
         let settling = watch::Sender::new(Ok(Progress::default()));
         let still_held = hold_members(&self.pools, &job).await;
-        self.carry(job.clone(), None, settling.clone(), members).await;
+        self.carry(job.clone(), None, settling.clone(), false).await;
+        self.let_go(members);
         let outcome = settling.borrow().clone();
         let first_id = job.id.clone();
         let Some((again, news)) = job.again.take().zip(report) else {
@@ -262,14 +265,23 @@ impl Moves {
 
     async fn store_and_carry(
         self: &Arc<Self>,
-        job: Job,
+        mut job: Job,
         request: (api::Move, Name),
         news: &News,
         members: [Option<InUse>; 2],
     ) -> Result<()> {
-        let stored = job.clone();
-        self.here.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await?;
-        self.carry(job, Some(request), news.clone(), members).await;
+        for restarts in 0.. {
+            self.reports.note_try(news, &job.id);
+            let stored = job.clone();
+            self.here.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await?;
+            let may_repeat = restarts < MAX_FAR_RESTARTS;
+            let carrying = self.carry(job.clone(), Some(request.clone()), news.clone(), may_repeat);
+            if carrying.await == Ending::Over {
+                break;
+            }
+            job.id = random_id();
+        }
+        self.let_go(members);
         Ok(())
     }
 
@@ -291,12 +303,19 @@ impl Moves {
         job: Job,
         request: Option<(api::Move, Name)>,
         news: News,
-        members: [Option<InUse>; 2],
-    ) {
+        may_move_again: bool,
+    ) -> Ending {
         let id = job.id.clone();
-        MoveTask::new(self.machines.clone(), self.reports.clone(), job, request, news).run().await;
+        let machines = self.machines.clone();
+        let task =
+            MoveTask::new(machines, self.reports.clone(), job, request, news, may_move_again);
+        let ending = task.run().await;
         // If this fails, the next daemon settles the transfer again, which changes nothing.
         let _ = self.here.store.write(move |db| JOBS.delete(db, id)).await;
+        ending
+    }
+
+    fn let_go(&self, members: [Option<InUse>; 2]) {
         drop(members);
         // The chat's standby may have been a member.
         self.pools.look_again();

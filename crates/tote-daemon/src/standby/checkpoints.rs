@@ -141,6 +141,8 @@ impl Replicator {
         sender: &mut Option<ChatSender>,
     ) -> Result<Settings> {
         let slot = &self.slot;
+        // The person may change it and shut the lid with no command. The next reports a mistake.
+        let _ = slot.here.config.refresh();
         let sender = match sender {
             Some(sender) => sender,
             None => sender.insert(self.join_standby(chosen.clone()).await?),

@@ -2,7 +2,7 @@
 
 use tote_core::chat::Chat;
 use tote_core::standby::{Cover, is_worth_keeping, kept_after_takeover};
-use tote_core::{ChatId, Name, Seq, Settings};
+use tote_core::{ChatId, Event, Name, Seq, Settings};
 use tote_rpc::Result;
 
 use super::late_writes;
@@ -25,8 +25,9 @@ impl Replicator {
         let summary = slot.summary();
         let view = slot.view()?;
         let kept = kept_after_takeover(takeover.kept, summary.covered.as_ref(), summary.tip.seq);
-        let fork = match !summary.local.forked && self.has_more_than(kept).await? {
-            true => Some(self.keep_as_fork(cover, view.settings()).await?),
+        let unsent = self.prompts_after(kept).await?;
+        let fork = match !summary.local.forked && !unsent.is_empty() {
+            true => Some(self.keep_as_fork(cover, view.settings(), unsent).await?),
             false => None,
         };
         let root = here.root_of(&view.cwd).await?;
@@ -59,18 +60,29 @@ impl Replicator {
         Ok(())
     }
 
-    async fn has_more_than(&self, kept: Seq) -> Result<bool> {
+    /// Those that a person has typed.
+    async fn prompts_after(&self, kept: Seq) -> Result<Vec<String>> {
         let id = self.slot.id.clone();
-        let mut found = false;
         let search = move |db: &_| {
-            tables::each_record(db, &id, kept, |record| found |= is_worth_keeping(&record.event))?;
+            let mut found = Vec::new();
+            tables::each_record(db, &id, kept, |record| match &record.event {
+                Event::Queued { text, .. } if is_worth_keeping(&record.event) => {
+                    found.push(text.clone())
+                }
+                _ => {}
+            })?;
             Ok(found)
         };
         self.slot.here.store.read(search).await
     }
 
     /// Returns the fork's name.
-    async fn keep_as_fork(&self, cover: &Cover, settings: Settings) -> Result<Name> {
+    async fn keep_as_fork(
+        &self,
+        cover: &Cover,
+        settings: Settings,
+        unsent: Vec<String>,
+    ) -> Result<Name> {
         let here = &self.slot.here;
         let id: ChatId = cover.id.as_str().parse().expect("it is ours, and made like a chat's id");
         let local = Local { standby: Some(Choice::Off), ..Local::default() };
@@ -83,10 +95,13 @@ impl Replicator {
         let _naming = here.naming.lock().await;
         let name = format!("{}-unsent", settings.name).parse().unwrap_or(settings.name.clone());
         let name = here.chats.free_name(&name);
-        let warning = format!("this is what {} did here that its standby never got", settings.name);
+        let warning = format!("the standby of {} never got this prompt", settings.name);
         let begin = |chat: &mut Chat, now| {
             chat.fork(Settings { name: name.clone(), ..settings }, None, now);
-            chat.warn(warning, now);
+            // A fork has no queue, and a prompt that had not started shows nowhere else.
+            for text in unsent {
+                chat.warn(format!("{warning}:\n{text}"), now);
+            }
         };
         open.apply(None, begin).await?;
         Ok(name)

@@ -35,6 +35,7 @@ struct Purpose {
     cwd: String,
     agent: Name,
     host: Host,
+    takeover_after: Duration,
     attempt: u32,
 }
 
@@ -140,6 +141,7 @@ impl Replicator {
             cwd: view.cwd.clone(),
             agent: view.agent.clone(),
             host: view.host,
+            takeover_after: self.slot.here.config.get().standby.takeover_after,
             attempt: summary.replication.attempt,
         })
     }

@@ -8,10 +8,7 @@ use crate::protocol::Edits;
 use crate::replicas::words::{changed_lockfiles, names_of};
 
 pub(super) fn edits_in(review: Review, place: &str) -> Edits {
-    let mut warnings = Vec::new();
-    if !review.resolved.is_empty() {
-        warnings.push(format!("changed on both machines: {}", review.resolved.join(", ")));
-    }
+    let mut warnings = review.conflicts_in_words();
     if let Some(Switch::OnSource(branch)) = &review.switch {
         warnings.push(format!("{branch} is now checked out {place}"));
     }

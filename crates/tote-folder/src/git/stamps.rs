@@ -9,6 +9,7 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 
 use bstr::ByteSlice;
+use itertools::Itertools;
 
 use super::Repo;
 use super::blobs::hasher_for;
@@ -20,12 +21,15 @@ const HEADER_BYTES: usize = 12;
 const STAMP_BYTES: usize = 40;
 /// In an entry's first byte of flags: two more bytes of them follow.
 const HAS_MORE_FLAGS: u8 = 0x40;
+/// With these attributes git changes a file on its way in, and so may find that it is not its blob.
+const CONVERSIONS: [&[u8]; 6] =
+    [b"text", b"crlf", b"eol", b"ident", b"filter", b"working-tree-encoding"];
 /// So many files are soon read.
 pub(crate) const FEW_FILES: usize = 1000;
 
 impl Repo {
     /// Each of `built` is the blob that its entry names. Nobody else may be using the repository.
-    pub(crate) fn fill_in_stamps(&self, built: &HashSet<RelPath>, format: &str) -> Result<()> {
+    pub(crate) fn fill_in_stamps(&self, mut built: HashSet<RelPath>, format: &str) -> Result<()> {
         let path = self.dirs()?.own.join("index");
         let Ok(mut index) = fs::read(&path) else { return Ok(()) };
         let mut checksum = hasher_for(format);
@@ -34,6 +38,9 @@ impl Repo {
         if let Some(entries) = entries_of(&index, id_bytes) {
             // A split index has most of its entries in another file.
             unread = entries.len().max(built.len());
+            for path in self.converted_among(&built)? {
+                built.remove(&path);
+            }
             for (start, name) in entries.iter().filter(|(_, name)| built.contains(name)) {
                 if let Some(meta) = disk::stat(&name.under(&self.work_tree))? {
                     write_stamp(&mut index[*start..], &meta);
@@ -49,6 +56,19 @@ impl Repo {
             self.ask(&["update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh"])?;
         }
         Ok(())
+    }
+
+    fn converted_among(&self, paths: &HashSet<RelPath>) -> Result<Vec<RelPath>> {
+        let input = bstr::join("\0", paths.iter().map(RelPath::as_bytes).sorted_unstable());
+        let attributes = self.feed(&["check-attr", "--all", "-z", "--stdin"], &input)?;
+        // `text=auto` leaves alone a file whose blob has CRLF.
+        let converts = |(_, name, value): &(&[u8], &[u8], &[u8])| {
+            CONVERSIONS.contains(name)
+                && *value != b"unset"
+                && (*name, *value) != (b"text", b"auto")
+        };
+        let converted = attributes.split_str("\0").tuples().filter(converts);
+        Ok(converted.map(|(path, ..)| RelPath::default().join(path)).collect())
     }
 }
 

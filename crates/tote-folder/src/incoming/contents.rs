@@ -113,7 +113,7 @@ impl Incoming {
     }
 
     /// For a repository in the mirror, once its index is written.
-    pub(super) fn fill_in_stamps(&self, at: &RelPath, built: &HashSet<RelPath>) -> Result<()> {
+    pub(super) fn fill_in_stamps(&self, at: &RelPath, built: HashSet<RelPath>) -> Result<()> {
         let format = self.theirs.get(&GitKey::Format.of(at)).and_then(Value::text);
         let Some((repo, format)) = Repo::at(&at.under(self.root())).zip(format) else {
             return Ok(());

@@ -277,7 +277,7 @@ impl Incoming {
             journal.forward(&|_| ())?;
             self.apply_setups(&mirror)?;
             for (at, _) in journal.git.iter().filter(|_| is_large) {
-                self.fill_in_stamps(at, &built.remove(at).unwrap_or_default())?;
+                self.fill_in_stamps(at, built.remove(at).unwrap_or_default())?;
             }
             self.count_as_applied();
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Incoming, repo_in};
 use crate::error::{At, Error, Result};
 use crate::kept::Cause;
-use crate::plan::{Plan, name_of_head};
+use crate::plan::{Plan, Resolution, name_of_head};
 use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, repos_in};
 use crate::{database, disk, git};
 
@@ -26,6 +26,8 @@ pub struct Review {
     pub merges: Vec<String>,
     /// Conflicts that the chosen resolution settles.
     pub resolved: Vec<String>,
+    /// It does so by merging.
+    pub is_merged: bool,
     /// What was changed on the target alone, so that the chat does not find it as it left it.
     pub standing: Vec<String>,
     pub warnings: Vec<String>,
@@ -67,11 +69,27 @@ impl Review {
         }
     }
 
+    /// Warnings, if a conflict has been settled.
+    pub fn conflicts_in_words(&self) -> Vec<String> {
+        if self.resolved.is_empty() {
+            return Vec::new();
+        }
+        let mut words = vec![format!("changed on both machines: {}", self.resolved.join(", "))];
+        if self.is_merged {
+            words.push("they are merged, with conflict markers wherever their lines clash".into());
+        }
+        if self.resolved.iter().any(|name| name.contains(".git/refs/")) {
+            words.push("`git for-each-ref refs/tote` lists the commits that lost".into());
+        }
+        words
+    }
+
     /// A warning, if anything has lost a conflict. `kept` is from [`crate::Journal::keep`].
     pub fn where_the_losers_are(&self, kept: &Path) -> Option<String> {
         let place = kept.display();
+        let versions = if self.is_merged { "earlier versions" } else { "versions that lost" };
         (!self.resolved.is_empty())
-            .then(|| format!("the versions that lost are kept for 7 days in {place}"))
+            .then(|| format!("the {versions} are kept for 7 days in {place}"))
     }
 }
 
@@ -178,6 +196,7 @@ impl Incoming {
             merges: plan.merges.clone(),
             switch: self.switch(&plan),
             resolved: plan.conflicts.clone(),
+            is_merged: self.resolution == Resolution::Merge,
             standing: self
                 .meanwhile
                 .standing(&plan, |key| self.base.get(key) == self.theirs.get(key)),

@@ -25,7 +25,9 @@ use crate::stored::Draft;
 use crate::yielding::Yielding;
 
 const DELTA_ENTRIES: usize = 2000;
-const WHOLE_SCAN_EVERY: Duration = Duration::from_secs(10);
+const WHOLE_SCAN_EVERY: Duration = Duration::from_secs(5);
+/// After one that has found a change, since more may follow of which no watcher hears.
+const WHOLE_SCAN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// Whole scans of a large folder rest this many times as long as they take.
 const REST_FACTOR: u32 = 20;
 
@@ -126,7 +128,11 @@ impl Outgoing {
         self.scanner.forget_recent_hashes();
         self.last = None;
         let has_changed = self.has_changed();
-        self.next_whole_scan = began + WHOLE_SCAN_EVERY.max(began.elapsed() * REST_FACTOR);
+        let rest = match has_changed {
+            Ok(true) => WHOLE_SCAN_AGAIN_AFTER,
+            Ok(false) | Err(_) => WHOLE_SCAN_EVERY,
+        };
+        self.next_whole_scan = began + rest.max(began.elapsed() * REST_FACTOR);
         has_changed
     }
 

@@ -235,6 +235,21 @@ fn git_need_not_read_a_large_new_repositorys_files_and_still_sees_which_have_cha
 }
 
 #[test]
+fn git_reads_a_new_repositorys_file_itself_if_an_attribute_may_make_it_differ_from_its_blob() {
+    let laptop = Side::new(
+        "git init -q; for n in $(seq 1200); do echo $n > $n; done; printf 'x\\r\\n' > dos.c
+         git add .; git commit -qm first; echo '*.c text' > .gitattributes",
+    );
+    let server = Side::bare();
+
+    laptop.carry(&server);
+
+    // git would also read a file that is as new as its index.
+    let status = server.sh("touch -t 203701010000 .git/index; git status --porcelain dos.c");
+    assert_eq!(status, " M dos.c\n");
+}
+
+#[test]
 fn a_pack_that_is_cut_short_leaves_nothing_in_the_repository() {
     let work = "head -c 1000000 /dev/urandom > large; git add large; git commit -qm large";
     let (laptop, server) = apart(REPO, work, "");

@@ -30,6 +30,7 @@ impl MoveTask {
             self.machines.connect(&self.job.target)
         )?;
         self.state.ends = Some(BothEnds { source: source.clone(), target: target.clone() });
+        self.state.far_daemons = self.far_daemons().await.ok();
         let transfer_id = self.job.id.clone();
         let dry_run = request.dry_run;
         let id = || transfer_id.clone();

@@ -8,6 +8,7 @@ mod setup;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tote_core::chat::Paused;
@@ -17,7 +18,7 @@ use tote_rpc::api::{self, Moved, Progress};
 use tote_rpc::{Code, Error, Result};
 
 use super::job::Job;
-use super::reports::{News, Reports};
+use super::reports::{News, Reports, is_over};
 use super::steps::{End, Machines, Step};
 use crate::chats::in_doubt;
 use crate::failpoint;
@@ -32,6 +33,13 @@ const BRIEF_WAIT: Duration = Duration::from_secs(5);
 /// A remote that is slower to refuse holds up no move, and `tote doctor --on` waits for it.
 const PUSH_ACCESS_WAIT: Duration = Duration::from_secs(2);
 
+#[derive(PartialEq)]
+pub(super) enum Ending {
+    Over,
+    /// The chat is where it was, and the same move is to be made under a new id.
+    MoveAgain,
+}
+
 pub(super) struct MoveTask {
     machines: Arc<Machines>,
     reports: Arc<Reports>,
@@ -39,6 +47,7 @@ pub(super) struct MoveTask {
     /// None for a job left by the last daemon, which is only settled.
     request: Option<(api::Move, Name)>,
     news: News,
+    may_move_again: bool,
     state: State,
 }
 
@@ -46,6 +55,8 @@ pub(super) struct MoveTask {
 struct State {
     /// They hold the transfer's state, so its steps must all go to these very connections.
     ends: Option<BothEnds>,
+    /// As the move began.
+    far_daemons: Option<Vec<u32>>,
     /// It passes on all that the two ends send each other.
     relay: Option<JoinHandle<()>>,
     round: u32,
@@ -76,11 +87,12 @@ impl MoveTask {
         job: Job,
         request: Option<(api::Move, Name)>,
         news: News,
+        may_move_again: bool,
     ) -> MoveTask {
-        MoveTask { machines, reports, job, request, news, state: State::default() }
+        MoveTask { machines, reports, job, request, news, may_move_again, state: State::default() }
     }
 
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(mut self) -> Ending {
         // Its snapshots must not change under the move.
         let _no_sync = self.machines.replicas.syncing.of(self.job.chat.clone()).read_owned().await;
         let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
@@ -114,18 +126,39 @@ impl MoveTask {
             }
         }
         self.release().await;
+        if !has_landed && self.has_lost_a_daemon().await {
+            return Ending::MoveAgain;
+        }
         // The last daemon's job, which has turned out not to have landed.
         let cut_off = || {
             Code::Failed.error("tote's daemon ended before the move was made").hint("move it again")
         };
         let trouble = match (&self.request, has_landed) {
-            (None, true) => return,
+            (None, true) => return Ending::Over,
             (None, false) => Some(cut_off()),
-            (Some(_), _) => self.state.trouble.take(),
+            (Some(_), _) => self.state.trouble.take().map(with_a_way_on),
         };
         self.conclude(
             Err(trouble.unwrap_or_else(|| Code::Failed.error("the move did not happen"))),
         );
+        Ending::Over
+    }
+
+    /// Whether it has failed only because a far daemon was restarted, and nobody has been told.
+    async fn has_lost_a_daemon(&self) -> bool {
+        let is_cut = self.state.trouble.as_ref().is_some_and(|it| it.code == Code::Unreachable);
+        if !is_cut || !self.may_move_again || is_over(&self.news.borrow()) {
+            return false;
+        }
+        let Some(before) = &self.state.far_daemons else { return false };
+        briefly(self.far_daemons()).await.is_some_and(|now| now != *before)
+    }
+
+    /// Their process ids.
+    async fn far_daemons(&self) -> Result<Vec<u32>> {
+        let ends = [&self.job.source, &self.job.target];
+        let links = ends.into_iter().filter_map(|end| self.machines.links.with_id(end));
+        try_join_all(links.map(async |link| Ok(link.connect().await?.1.pid))).await
     }
 
     fn machine_asked(&self, step: &CourierStep) -> &MachineId {
@@ -239,6 +272,15 @@ impl MoveTask {
         let both = async { tokio::join!(source.call(step()), target.call(step())) };
         let _ = tokio::time::timeout(BRIEF_WAIT, both).await;
     }
+}
+
+/// For the error of a move that has not happened. A link's own errors know of no move.
+fn with_a_way_on(error: Error) -> Error {
+    if error.code != Code::Unreachable || error.hint.is_some() {
+        return error;
+    }
+    Error { message: format!("{error}, so nothing was moved"), ..error }
+        .hint("the chat is where it was; move it again when `tote machine ls` shows the machine")
 }
 
 /// None if the answer fails or is slow.
