@@ -24,6 +24,30 @@ async fn a_change_that_no_record_tells_of_counts_as_lag_until_the_standby_has_it
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_prompt_after_a_large_write_waits_for_one_round_trip_and_not_for_two() {
+    let (laptop, server, wire) = pair_with_standby("standby.takeover_after = '1h'").await;
+    laptop.start_turn("c").await;
+    laptop.send("c", "next", "run: touch ~/next\nwait: never").await.unwrap();
+    laptop.await_cover("c").await;
+    wire.set_round_trip(Duration::from_secs(8));
+    // No more than is packed ahead, since the clock stands still while a thread waits.
+    laptop.sh("head -c 1900000 /dev/urandom > large");
+    let has_some = async || !server.sh("find ~/.tote/folders -name spool -size +300k").is_empty();
+    until("a part of it", has_some).await;
+    let ending_the_turn = async {
+        super::pass(2).await;
+        let began = tokio::time::Instant::now();
+        laptop.open_gate();
+        until("the next turn", async || laptop.path("~/next").exists()).await;
+        began.elapsed()
+    };
+
+    let (_, waited) = tokio::join!(laptop.send("c", "on-its-way", "say: third"), ending_the_turn);
+
+    assert!(waited < Duration::from_secs(12), "{waited:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_an_agent_writes_to_its_session_late_reaches_the_standby_within_a_second() {
     let (laptop, server, _wire) = pair_with_standby("").await;
     laptop.start_turn("c").await;

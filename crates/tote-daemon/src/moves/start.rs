@@ -24,7 +24,7 @@ use crate::{protocol, random_id};
 
 const HEARD_WITHIN: Duration = Duration::from_secs(1);
 const CALL_OFF_WAIT: Duration = Duration::from_secs(15);
-/// So many restarts of a far daemon does a move outlast.
+/// How many restarts of a far daemon a move outlasts.
 const MAX_FAR_RESTARTS: u32 = 3;
 const REPORT_KEPT: Duration = Duration::from_secs(600);
 

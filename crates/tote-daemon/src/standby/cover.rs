@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tote_core::chat::{Chat, Refusal};
-use tote_core::standby::{Cover, Covered, Exchange, Next, Progress};
+use tote_core::standby::{Checkpoints, Cover, Covered, Exchange, Next, Progress};
 use tote_core::transfer::Unfit;
 use tote_core::{MachineId, Record, Seq};
 use tote_rpc::{Code, Error, Result};
@@ -115,6 +115,13 @@ impl Replicator {
             .then(|| rules.next(&owner, progress, covered, summary.tip.seq, uptime()))
     }
 
+    /// Whether the cover is to end, so that the next turn need not wait for a checkpoint.
+    fn holds_up_a_turn(&self, summary: &Summary) -> bool {
+        let owner = self.slot.as_owner(summary);
+        owner.checkpoints == Checkpoints::HoldingUp
+            && summary.covered.as_ref().is_some_and(|covered| owner.must_end(covered))
+    }
+
     fn link_for(&self, summary: &Summary) -> Result<Arc<Link>> {
         match (&summary.covered, self.slot.chosen_standby(summary)) {
             (Some(covered), _) => self.link_to(&covered.cover.standby),
@@ -145,7 +152,16 @@ impl Replicator {
             given_up: covered.as_ref().is_some_and(|covered| covered.given_up),
         };
         let sent = uptime();
-        let shared = match (call(&standby, &request).await?, &covered) {
+        let answer = tokio::select! {
+            biased;
+            answer = call(&standby, &request) => answer?,
+            // As if the answer were lost. On a full link, to wait for it would double the wait.
+            () = slot.until(|summary| self.holds_up_a_turn(summary)) => {
+                *known = Known::default();
+                return Ok(());
+            }
+        };
+        let shared = match (answer, &covered) {
             (Updated::Held(shared), _) => shared,
             (Updated::MustFollow, _) => return give_up(slot).await,
             (Updated::Ended(end), Some(covered)) => return self.settle(&covered.cover, end).await,
