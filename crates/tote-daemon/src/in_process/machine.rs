@@ -277,11 +277,11 @@ impl Machine {
         self.outside.is_in_a_turn(chat.id.as_str())
     }
 
-    /// Returns once the daemon lets the machine sleep.
     pub(super) fn sign_out(&self) {
         lock(&self.outside.state).is_signed_out = true;
     }
 
+    /// Returns once the daemon lets the machine sleep.
     pub(super) async fn shut_lid(&self) {
         let (delay, let_go) = Delay::new();
         self.announce(Power::AboutToSleep(delay), true).await;
