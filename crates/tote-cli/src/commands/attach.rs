@@ -1,8 +1,9 @@
 use std::io::IsTerminal;
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 use std::time::Duration;
 
 use clap::Args;
+use tokio::time::timeout;
 use tote_agents::PaneDir;
 use tote_core::{ChatId, Event, Host, Status};
 use tote_rpc::api::{self, ChatView, HERE, Route};
@@ -14,9 +15,9 @@ use crate::connection::{Patient, Tote};
 use crate::follow::Tail;
 use crate::output::{agree, ask, say};
 
-/// For the daemon to notice that a pane has been lost.
+/// For the daemon or tmux to say what has become of a pane.
 const SETTLE_WAIT: Duration = Duration::from_secs(1);
-/// For the daemon to save the session of an agent whose pane it has closed.
+/// For the daemon to notice that a pane has gone, and to save its agent's session.
 const CLOSE_WAIT: Duration = Duration::from_secs(60);
 
 const LAST_RECORDS: u64 = 20;
@@ -136,13 +137,11 @@ impl Attach {
                         .unwrap_or("the agent did not start".into()),
                 ));
             }
-            // The runtime goes on meanwhile, and so notices a daemon that is restarted.
-            let mut viewer = tokio::process::Command::from(viewer(tote, &chat).await?);
-            let status = viewer.status().await.context("running tmux or ssh")?;
+            let code = view(tote, &chat).await?;
             if self.quiet {
-                std::process::exit(status.code().unwrap_or(1));
+                std::process::exit(code);
             }
-            if status.code() == Some(PaneDir::TAKE_BACK_STATUS) && chat.machine == HERE {
+            if code == PaneDir::TAKE_BACK_STATUS && chat.machine == HERE {
                 // The standby may have answered since the key was pressed.
                 let taken_back = tote
                     .call(&api::TakeBack { chat: chat.id.to_string(), env: super::env() })
@@ -150,7 +149,7 @@ impl Attach {
                 chat = taken_back.unwrap_or(chat);
                 continue;
             }
-            let after = match settled(tote, &chat, status).await {
+            let after = match settled(tote, &chat, code).await {
                 Err(gone) if gone.code == Code::NotFound => {
                     successor(tote, &chat).await.ok_or(gone)?
                 }
@@ -166,7 +165,9 @@ impl Attach {
                 return Attach::own_ui_of(tote, owner).await;
             }
             if after.machine != chat.machine || (after.tmux.is_some() && after.pid != chat.pid) {
-                say(format_args!("Following {} to {}.", after.name, after.machine));
+                if after.machine != chat.machine {
+                    say(format_args!("Following {} to {}.", after.name, after.machine));
+                }
                 continue;
             }
             if after.tmux.is_none()
@@ -225,13 +226,30 @@ async fn last_warning(tote: &Tote, chat: &ChatView, after: u64) -> Option<String
     warnings.last()
 }
 
-async fn viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
-    if let Some(pane) = chat.tmux.as_ref().filter(|_| chat.machine == HERE) {
-        let mut tmux = Command::new("tmux");
+/// Shows the chat's pane until the viewer exits, and returns its status.
+async fn view(tote: &Tote, chat: &ChatView) -> Result<i32> {
+    // The runtime goes on meanwhile, and so notices a daemon that is restarted.
+    let run = async |mut viewer: tokio::process::Command| {
+        Ok(viewer.status().await.context("running tmux or ssh")?.code().unwrap_or(1))
+    };
+    let Some(pane) = chat.tmux.as_ref().filter(|_| chat.machine == HERE) else {
+        return run(far_viewer(tote, chat).await?.into()).await;
+    };
+    let tmux = |command| {
+        let mut tmux = tokio::process::Command::new("tmux");
         // Without TMUX it attaches from inside the user's own tmux too.
-        tmux.args(["-u", "-N", "-S", &pane.socket, "attach", "-t", &pane.pane]).env_remove("TMUX");
-        return Ok(tmux);
-    }
+        tmux.args(["-u", "-N", "-S", &pane.socket, command, "-t", &pane.pane]).env_remove("TMUX");
+        tmux
+    };
+    let code = run(tmux("attach")).await?;
+    let is_lost = async || {
+        let asking = tmux("has-session").kill_on_drop(true).output();
+        matches!(timeout(SETTLE_WAIT, asking).await, Ok(Ok(answer)) if !answer.status.success())
+    };
+    Ok(if code == 1 && is_lost().await { PaneDir::CLOSED_STATUS } else { code })
+}
+
+async fn far_viewer(tote: &Tote, chat: &ChatView) -> Result<Command> {
     let Route::Ssh { target, options } = super::machine::route_of(tote, &chat.machine).await?
     else {
         let mut exec = Command::new(super::program()?);
@@ -254,10 +272,15 @@ async fn successor(tote: &Tote, chat: &ChatView) -> Option<ChatView> {
         .then_some(named)
 }
 
-/// The chat once any move that ended its pane is over.
-async fn settled(tote: &Tote, chat: &ChatView, viewer: ExitStatus) -> Result<ChatView> {
-    let detached = viewer.success();
-    let wait = if viewer.code() == Some(PaneDir::CLOSED_STATUS) { CLOSE_WAIT } else { SETTLE_WAIT };
+/// The chat once any move that ended its pane is over, or its turn has been taken up again. The
+/// viewer has exited with `code`.
+async fn settled(tote: &Tote, chat: &ChatView, code: i32) -> Result<ChatView> {
+    let detached = code == 0;
+    let wait = if code == PaneDir::CLOSED_STATUS { CLOSE_WAIT } else { SETTLE_WAIT };
+    let is_to_restart = |now: &ChatView| {
+        now.busy && now.tmux.is_none() && now.host == Host::Terminal && now.machine == chat.machine
+    };
+    let mut has_said_so = false;
     let mut tail = Tail::new(tote, chat.id.clone(), u64::MAX);
     let mut page = tail.page().await?;
     loop {
@@ -267,15 +290,21 @@ async fn settled(tote: &Tote, chat: &ChatView, viewer: ExitStatus) -> Result<Cha
             Status::Moving if !detached || page.chat.turn.is_none() => tail.next().await?,
             Status::InDoubt if !detached => match successor(tote, chat).await {
                 Some(fork) => return Ok(fork),
-                None => match tokio::time::timeout(SETTLE_WAIT, tail.next()).await {
+                None => match timeout(SETTLE_WAIT, tail.next()).await {
                     Ok(next) => next?,
                     Err(_) => page,
                 },
             },
+            _ if !detached && is_to_restart(&page.chat) => {
+                if !std::mem::replace(&mut has_said_so, true) {
+                    say("Its agent has gone, and will be started again. Ctrl-C stops waiting.");
+                }
+                tail.next().await?
+            }
             _ if detached || page.chat.tmux.is_none() || page.chat.pid != chat.pid => {
                 return Ok(page.chat);
             }
-            _ => tokio::time::timeout(wait, tail.next()).await.unwrap_or_else(|_| {
+            _ => timeout(wait, tail.next()).await.unwrap_or_else(|_| {
                 Err(Code::Failed.error("lost the connection to the chat's pane"))
             })?,
         };

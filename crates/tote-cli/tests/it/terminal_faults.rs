@@ -87,6 +87,23 @@ fn a_lost_pane_fails_the_turn_once_and_it_goes_on() {
 }
 
 #[test]
+fn an_attached_ui_waits_for_the_retry_of_a_turn_whose_pane_was_lost() {
+    let laptop = laptop();
+    laptop.configure("watchdog_interval = '2s'\nauto_resume_delays_ms = [1000]");
+    laptop.tote("daemon restart");
+    let screen = laptop.terminal((100, 24), "tote attach c; echo detached; read line");
+    start_work(&laptop);
+    until("the viewer", || !laptop.pane_of("c").tmux(&["list-clients"]).is_empty());
+
+    laptop.pane_of("c").tmux(&["kill-server"]);
+
+    laptop.tote("wait c");
+    until("a new viewer", || !laptop.pane_of("c").tmux(&["list-clients"]).is_empty());
+    laptop.pane_of("c").tmux(&["detach-client"]);
+    screen.await_text("c goes on.");
+}
+
+#[test]
 fn a_ui_that_cannot_start_says_why() {
     let laptop = with_cursor("laptop");
     laptop.terminal((80, 24), "tote cursor --model broken").await_text("Unknown model: broken");
