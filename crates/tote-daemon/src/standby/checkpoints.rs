@@ -30,8 +30,10 @@ const LOOK_AT_SESSION_EVERY: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 5;
 /// Nothing tells of a session's new files, or of a change to the person's rules.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
-/// A slow checkpoint with more than this is not worth waiting for.
+/// A checkpoint with more than so many chunks is not worth waiting for once it has taken so long.
+/// That is told before the link has room for more of it, behind which the next request would wait.
 const FEW_CHUNKS: u64 = 2;
+const WORTH_WAITING: Duration = Duration::from_millis(250);
 /// An idle chat then frees the folder's listing on both machines, and lets the link close.
 const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
 /// Git may hold a lock, or a file may go as it is read, so a first failure is no news.
@@ -125,12 +127,13 @@ impl Replicator {
     /// For a checkpoint that is under way, with this count of its chunks.
     async fn note_slowness(&self, chunks: &AtomicU64, began: Moment) -> Infallible {
         loop {
-            sleep(QUICK).await;
-            self.slot.change_replication(|replication| {
-                replication
-                    .progress
-                    .on_slow_checkpoint(began, chunks.load(Ordering::Relaxed) > FEW_CHUNKS);
-            });
+            sleep(WORTH_WAITING).await;
+            let has_much_to_send = chunks.load(Ordering::Relaxed) > FEW_CHUNKS;
+            if has_much_to_send || now().since(began) >= QUICK {
+                self.slot.change_replication(|replication| {
+                    replication.progress.on_slow_checkpoint(began, has_much_to_send);
+                });
+            }
         }
     }
 
