@@ -1,18 +1,19 @@
 //! A large file that changed a little sends a little.
 //!
 //! Such a file is cut where its content says, so an insertion moves no later cut. Both machines
-//! keep the list of its blocks, and the next version sends only those that the list lacks.
+//! keep the list of its blocks, and the next version sends only those that the list lacks. A git
+//! pack that was cut off is sent again in the same way.
 
 use std::collections::HashMap;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use blake3::Hash;
 use fastcdc::v2020::StreamCDC;
 use serde::{Deserialize, Serialize};
 
+use crate::disk;
 use crate::error::{At, Result};
-use crate::parts::{Part, Sink};
 use crate::snapshot::RelPath;
 
 /// A smaller file is sent whole.
@@ -30,38 +31,57 @@ pub struct Block {
     length: u32,
 }
 
-/// A stretch of an earlier version of the file at `path`, which the target has.
+/// Some bytes of something that the target has.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Span {
+    offset: u64,
+    pub length: u64,
+}
+
+impl Span {
+    pub(crate) fn in_file(self, path: &Path) -> Result<impl Read + use<>> {
+        let mut file = disk::open(path).at(path)?;
+        file.seek(SeekFrom::Start(self.offset)).at(path)?;
+        Ok(file.take(self.length))
+    }
+}
+
+/// A span of an earlier version of the file at `path`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reuse {
     pub(crate) path: RelPath,
     pub(crate) version: Hash,
-    pub(crate) offset: u64,
-    pub length: u64,
+    pub span: Span,
 }
 
-/// Where each block lies in the version of a file that the target has.
-pub(crate) struct Earlier {
-    path: RelPath,
-    version: Hash,
-    offsets: HashMap<Block, u64>,
-}
+/// Where each block lies in something that the target has.
+#[derive(Default)]
+pub(crate) struct Held(HashMap<Block, u64>);
 
-impl Earlier {
-    pub(crate) fn new(path: RelPath, version: Hash, blocks: &[Block]) -> Earlier {
+impl Held {
+    pub(crate) fn new(blocks: &[Block]) -> Held {
         let mut offsets = HashMap::new();
         let mut offset = 0;
         for block in blocks {
             offsets.entry(*block).or_insert(offset);
             offset += u64::from(block.length);
         }
-        Earlier { path, version, offsets }
+        Held(offsets)
     }
 
-    fn find(&self, block: &Block) -> Option<Reuse> {
-        let offset = *self.offsets.get(block)?;
-        let length = block.length.into();
-        Some(Reuse { path: self.path.clone(), version: self.version, offset, length })
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
+
+    fn find(&self, block: &Block) -> Option<Span> {
+        Some(Span { offset: *self.0.get(block)?, length: block.length.into() })
+    }
+}
+
+/// The next part of what is being sent.
+pub(crate) enum Stretch {
+    New(Vec<u8>),
+    Held(Span),
 }
 
 /// A whole file, as it was read.
@@ -90,16 +110,16 @@ pub(crate) fn outline(
     Ok(Outline { hash: whole.finalize(), size: whole.count(), blocks })
 }
 
-/// Sends the file as one blob, of which only the blocks that `earlier` lacks are bytes.
-pub(crate) fn send(
+/// Reads `from`, which is the file at `path`, and tells `send` which stretches the target has.
+pub(crate) fn compare(
     from: impl Read,
     path: &Path,
-    earlier: Option<&Earlier>,
-    sink: Sink,
+    held: &Held,
+    mut send: impl FnMut(Stretch) -> Result<()>,
 ) -> Result<Outline> {
-    let mut run: Option<Reuse> = None;
+    let mut run: Option<Span> = None;
     let outline = outline(from, path, |block, bytes| {
-        let found = earlier.and_then(|earlier| earlier.find(&block));
+        let found = held.find(&block);
         if let (Some(run), Some(next)) = (&mut run, &found)
             && run.offset + run.length == next.offset
             && run.length < MAX_REUSE_BYTES
@@ -108,13 +128,12 @@ pub(crate) fn send(
             return Ok(());
         }
         if let Some(ended) = std::mem::replace(&mut run, found) {
-            sink(Part::Reuse(ended))?;
+            send(Stretch::Held(ended))?;
         }
-        if run.is_none() { sink(Part::Bytes(bytes.into())) } else { Ok(()) }
+        if run.is_none() { send(Stretch::New(bytes)) } else { Ok(()) }
     })?;
     if let Some(last) = run {
-        sink(Part::Reuse(last))?;
+        send(Stretch::Held(last))?;
     }
-    sink(Part::Blob(Vec::new().into()))?;
     Ok(outline)
 }

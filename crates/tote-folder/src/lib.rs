@@ -26,6 +26,7 @@ mod lineage;
 mod links;
 pub mod needs;
 mod notes;
+mod originals;
 mod outgoing;
 mod parallel;
 mod parts;
@@ -42,7 +43,7 @@ mod watch;
 mod yielding;
 
 pub use apply::{Journal, Progress};
-pub use blocks::{Block, Reuse};
+pub use blocks::{Block, Reuse, Span};
 pub use disk::ensure_space;
 pub use error::{Error, Result};
 pub use git::{

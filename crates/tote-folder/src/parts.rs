@@ -6,7 +6,7 @@ use blake3::Hash;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::blocks::{Block, Reuse};
+use crate::blocks::{Block, Reuse, Span};
 use crate::git::Setup;
 use crate::remarks::Remarks;
 use crate::snapshot::{Delta, Key, Mode, RelPath, Snapshot};
@@ -49,6 +49,8 @@ pub enum Part {
     Blocks(Hash, Vec<Block>),
     /// In place of these files' bytes, and of their entries in a `Delta`.
     FromGit(Vec<FromGit>),
+    /// Like `PackBytes`, for bytes of the pack that an earlier attempt has left.
+    PackReuse(Span),
 }
 
 /// A file that is, byte for byte, the blob in its index entry.
@@ -83,6 +85,8 @@ pub struct Holdings {
     pub(crate) listing: Snapshot,
     /// Left by an earlier attempt.
     pub(crate) blobs: Vec<Hash>,
+    /// Those of a git pack, or of its start, that an earlier attempt has left.
+    pub(crate) pack_blocks: Vec<Block>,
     pub(crate) histories: BTreeMap<RelPath, History>,
     /// These repositories may lack any file of a commit that they have.
     pub(crate) partial_clones: Vec<RelPath>,

@@ -1,30 +1,21 @@
 //! What this machine remembers about one folder: the snapshots of past moves, the files that the
 //! user includes, and the keep area.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use blake3::Hash;
-use itertools::EitherOrBoth::Left;
-use itertools::Itertools;
 
 use crate::blocks::Block;
 use crate::disk;
 use crate::error::{At, Result};
-use crate::git::Repo;
 use crate::lineage::Lineage;
-use crate::snapshot::{GitKey, Key, RelPath, Snapshot, Value, files_in, repo_entries};
+use crate::snapshot::Snapshot;
 
 /// Begins the name of each folder of bases.
 pub(crate) const BASES: &str = "bases-1-";
-/// Past these, `--on-conflict merge` has no base for a file that git does not have either.
-const MAX_ORIGINAL_BYTES: u64 = 1 << 20;
-const MAX_ORIGINALS_BYTES: u64 = 64 << 20;
-/// A takeover may build on an earlier checkpoint than the newest.
-const MAX_EARLIER_ORIGINALS_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Records {
@@ -113,10 +104,6 @@ impl Records {
     pub(crate) fn scratch(&self) -> Result<tempfile::TempDir> {
         let drafts = self.drafts();
         fs::create_dir_all(&drafts).and_then(|()| tempfile::tempdir_in(&drafts)).at(&drafts)
-    }
-
-    pub(crate) fn originals(&self) -> PathBuf {
-        self.dir.join("originals")
     }
 
     pub(crate) fn blocks(&self) -> PathBuf {
@@ -222,62 +209,6 @@ impl Records {
             fs::write(&path, all.join("\n")).at(&path)?;
         }
         Ok(all)
-    }
-
-    /// Copies the base's small files whose bytes git does not hold.
-    pub(crate) fn save_originals(&self, base: &Snapshot) -> Result<()> {
-        let dir = self.originals();
-        let top = RelPath::default();
-        fs::create_dir_all(&dir).at(&dir)?;
-        let unstaged =
-            Repo::at(&self.root).map(|repo| repo.unstaged()).transpose()?.unwrap_or_default();
-        let mut total = 0;
-        let mut wanted = BTreeSet::new();
-        let in_git = repo_entries(base, &top).filter_map(|(key, _)| match key {
-            GitKey::Index(path) if !unstaged.contains(path) => Some(path),
-            _ => None,
-        });
-        for entry in files_in(base, &top).merge_join_by(in_git, |(path, _), held| path.cmp(held)) {
-            let Left((path, Value::File { hash, size, .. })) = entry else { continue };
-            if *size > MAX_ORIGINAL_BYTES || total > MAX_ORIGINALS_BYTES {
-                continue;
-            }
-            total += size.max(&4096);
-            let copy = dir.join(hash.to_string());
-            let mark_as_wanted = |copy: fs::File| copy.set_modified(SystemTime::now());
-            if fs::File::open(&copy).and_then(mark_as_wanted).is_err()
-                && let Ok(bytes) = fs::read(path.under(&self.root))
-                && blake3::hash(&bytes) == *hash
-            {
-                fs::write(&copy, bytes).at(&copy)?;
-            }
-            wanted.insert(copy);
-        }
-        // From the last that was wanted on.
-        let mut earlier = crate::upkeep::entries(&dir);
-        earlier.retain(|(copy, _)| !wanted.contains(copy));
-        let mut spared = 0;
-        for (copy, _) in earlier {
-            spared += copy.metadata().map_or(0, |meta| meta.len()).max(4096);
-            if spared > MAX_EARLIER_ORIGINALS_BYTES {
-                disk::remove_tree(&copy)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The bytes that `path` had in `base`, or nothing if they are not to be had.
-    pub(crate) fn original(&self, base: &Snapshot, path: &RelPath) -> Vec<u8> {
-        let Some(Value::File { hash, .. }) = base.get(&Key::File(path.clone())) else {
-            return vec![];
-        };
-        let from_git = || {
-            let key = Key::Git(RelPath::default(), GitKey::Index(path.clone()));
-            let Value::Staged(entries) = base.get(&key)? else { return None };
-            Repo::at(&self.root)?.checked_out(path, &entries.first()?.oid).ok()?
-        };
-        let saved = fs::read(self.originals().join(hash.to_string())).ok();
-        saved.or_else(from_git).filter(|bytes| blake3::hash(bytes) == *hash).unwrap_or_default()
     }
 
     /// Staging must share the folder's file system, for renames to work.

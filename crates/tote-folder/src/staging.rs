@@ -11,11 +11,16 @@ use std::time::SystemTime;
 use blake3::Hash;
 use tempfile::NamedTempFile;
 
-use crate::blocks::MIN_BLOCK_BYTES;
+use crate::blocks::{self, Block, LARGE_BYTES, MIN_BLOCK_BYTES, Span};
 use crate::error::{At, Error, Result};
 use crate::git::{Intake, Repo};
 use crate::snapshot::{Mode, Value};
+use crate::upkeep::entries;
 use crate::{MAX_FILE_BYTES, disk};
+
+/// Holds a round's git packs until it ends, so that they serve the next attempt if it does not.
+const PACKS: &str = "packs";
+const SALVAGED: &str = "salvaged";
 
 pub(crate) struct Staging {
     dir: PathBuf,
@@ -175,9 +180,34 @@ impl Staging {
 
     pub(crate) fn begin_pack(&mut self, repo: Repo, from_partial: bool) -> Result<()> {
         self.await_objects()?;
-        // What a crash leaves among the blobs is removed by the next attempt.
-        self.intake = Some(Intake::begin(repo, from_partial, &self.dir.join("blobs"))?);
+        self.intake = Some(Intake::begin(repo, from_partial, &self.dir.join(PACKS))?);
         Ok(())
+    }
+
+    /// Keeps the longest pack, or start of one, that earlier attempts have left, and lists it.
+    pub(crate) fn salvage_pack(&self) -> Result<Vec<Block>> {
+        let packs = self.dir.join(PACKS);
+        let files = walkdir::WalkDir::new(&packs).into_iter().flatten();
+        let files = files.filter(|entry| entry.file_type().is_file());
+        let sized = files.filter_map(|file| Some((file.metadata().ok()?.len(), file.into_path())));
+        let longest = sized.max().filter(|(length, _)| *length >= LARGE_BYTES);
+        let Some((_, longest)) = longest else { return self.drop_packs().map(|()| Vec::new()) };
+        let salvaged = packs.join(SALVAGED);
+        fs::rename(&longest, &salvaged).at(&longest)?;
+        for (other, _) in entries(&packs).iter().filter(|(path, _)| *path != salvaged) {
+            disk::remove_tree(other)?;
+        }
+        let pack = disk::open(&salvaged).at(&salvaged)?;
+        Ok(blocks::outline(pack, &salvaged, |_, _| Ok(()))?.blocks)
+    }
+
+    pub(crate) fn reuse_in_pack(&mut self, span: Span) -> Result<()> {
+        let salvaged = self.dir.join(PACKS).join(SALVAGED);
+        disk::each_piece(&mut span.in_file(&salvaged)?, &salvaged, |piece| self.add_to_pack(&piece))
+    }
+
+    pub(crate) fn drop_packs(&self) -> Result<()> {
+        disk::remove_tree(&self.dir.join(PACKS))
     }
 
     pub(crate) fn add_to_pack(&mut self, bytes: &[u8]) -> Result<()> {

@@ -75,7 +75,14 @@ impl Records {
     pub(crate) fn load(&self, id: &str) -> Result<Snapshot> {
         let missing = || Error::Invalid("a snapshot id that is not on record here".into());
         let dir = self.bases().filter(|_| self.base_ids().iter().any(|known| known == id));
-        let path = dir.ok_or_else(missing)?.join(id);
+        self.read_snapshot(dir.ok_or_else(missing)?.join(id))
+    }
+
+    pub(crate) fn load_draft(&self, id: &str) -> Result<Snapshot> {
+        self.read_snapshot(self.draft_path(id))
+    }
+
+    fn read_snapshot(&self, path: PathBuf) -> Result<Snapshot> {
         let _alone = self.lock(BULKS)?;
         let bytes = fs::read(&path).at(&path)?;
         let (mut snapshot, mut rest) = match split_off_bulk(&bytes) {

@@ -7,13 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Serialize};
-
 use crate::apply::Journal;
 use crate::disk;
 use crate::error::Result;
 use crate::kept::{APPLIES, EARLIER_AREAS, KEEP_FOR};
-use crate::notes::Note;
 use crate::records::Records;
 use crate::snapshot::{RelPath, Snapshot, files_in};
 
@@ -22,14 +19,6 @@ const BASES_KEPT: usize = 16;
 const BASES_KEPT_UNUSED: usize = 4;
 /// For a copy that failed to serve the next try.
 const KEEP_STAGED_FOR: Duration = Duration::from_secs(24 * 3600);
-
-/// The snapshot whose originals are saved. To find them takes as long as `git status`.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Prepared(Option<String>);
-
-impl Note for Prepared {
-    const FILE: &str = "prepared-1";
-}
 
 impl Records {
     /// Those of every folder that `state` knows.
@@ -41,16 +30,6 @@ impl Records {
 
     pub fn root(&self) -> &Path {
         &self.root
-    }
-
-    /// For a folder that another machine may be about to change, as the person may.
-    pub fn prepare_for_merges(&self) -> Result<()> {
-        let _alone = self.lock("preparing")?;
-        let newest = self.base_ids().into_iter().next();
-        let is_done = self.note::<Prepared>()?.0 == newest && self.originals().exists();
-        let Some(id) = newest.filter(|_| !is_done) else { return Ok(()) };
-        self.save_originals(&self.load(&id)?)?;
-        self.change_note(|prepared: &mut Prepared| prepared.0 = Some(id))
     }
 
     /// After a move: saves what a later merge needs, and drops old snapshots.
@@ -89,9 +68,9 @@ impl Records {
             return Ok(());
         }
         self.discard_staged()?;
+        self.drop_originals()?;
         self.drop_bases_after(BASES_KEPT_UNUSED)?;
-        let spare = [self.originals(), self.blocks(), self.hashes()];
-        spare.iter().try_for_each(|path| disk::remove_tree(path))
+        [self.blocks(), self.hashes()].iter().try_for_each(|path| disk::remove_tree(path))
     }
 
     /// Frees what a copy that failed has left. No move into the folder may be under way.

@@ -1,7 +1,7 @@
 //! Gathering a round's pieces into chunks.
 
 use tokio::sync::mpsc;
-use tote_folder::Part;
+use tote_folder::{Part, Reuse};
 use tote_link::Packed;
 
 use crate::error::{Error, Result};
@@ -33,8 +33,8 @@ impl Packer {
                 self.file_bytes += bytes.len() as u64;
                 bytes.len() + 64
             }
-            Piece::Folder(Part::Reuse(reuse)) => {
-                self.file_bytes += reuse.length;
+            Piece::Folder(Part::Reuse(Reuse { span, .. }) | Part::PackReuse(span)) => {
+                self.file_bytes += span.length;
                 64
             }
             Piece::Folder(Part::Blocks(_, blocks)) => blocks.len() * 20,

@@ -4,10 +4,8 @@
 use std::fs;
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, ChildStdout};
-
-use tempfile::TempDir;
 
 use super::Repo;
 use super::objects::index_pack;
@@ -15,7 +13,7 @@ use super::streaming::Streaming;
 use crate::disk;
 use crate::error::{At, Error, Result};
 
-/// When it is dropped, git is ended before its folder goes.
+/// When it is dropped, git is ended, and what has come of the pack stays in the quarantine.
 pub(crate) struct Intake {
     repo: Repo,
     git: Streaming,
@@ -24,16 +22,17 @@ pub(crate) struct Intake {
     /// git writes only the pack's name there.
     _output: ChildStdout,
     /// The object store that git writes to meanwhile.
-    quarantine: TempDir,
+    quarantine: PathBuf,
     pub bytes: u64,
 }
 
 impl Intake {
-    /// The quarantine is made in `scratch`.
+    /// The quarantine is made in `scratch`, which the caller removes.
     pub(crate) fn begin(repo: Repo, from_partial: bool, scratch: &Path) -> Result<Intake> {
         let objects = repo.common_dir()?.join("objects");
-        let quarantine = tempfile::tempdir_in(scratch).at(scratch)?;
-        let store = quarantine.path();
+        fs::create_dir_all(scratch).at(scratch)?;
+        let quarantine = tempfile::tempdir_in(scratch).at(scratch)?.keep();
+        let store = quarantine.as_path();
         // A thin pack refers to those. By way of a link, their path needs no quoting.
         fs::create_dir(store.join("info"))
             .and_then(|()| symlink(objects, store.join("known")))
@@ -57,7 +56,7 @@ impl Intake {
     /// Adds its objects, which nothing names yet, so no state of the repository changes.
     pub(crate) fn finish(mut self) -> Result<()> {
         self.await_git()?;
-        let made = self.quarantine.path().join("pack");
+        let made = self.quarantine.join("pack");
         let packs = self.repo.common_dir()?.join("objects/pack");
         let names = fs::read_dir(&made).at(&made)?.map(|entry| entry.map(|it| it.file_name()));
         let mut names: Vec<_> = names.collect::<Result<_, _>>().at(&made)?;
@@ -65,6 +64,8 @@ impl Intake {
         names.sort_by_key(|name| name.as_encoded_bytes().ends_with(b".idx"));
         fs::create_dir_all(&packs).at(&packs)?;
         for name in names {
+            // If the rest of the round fails, the next attempt can send it again from this.
+            let _ = fs::hard_link(made.join(&name), self.quarantine.join(&name));
             match disk::move_new(&made.join(&name), &packs.join(&name)) {
                 // It is named by its content.
                 Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}

@@ -2,7 +2,6 @@
 //! from a git object.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use blake3::Hash;
@@ -31,6 +30,10 @@ impl Incoming {
         mode: Mode,
         mut bytes: &[u8],
     ) -> Result<()> {
+        // Nobody edits a replica, so nothing is merged into one.
+        if !self.placement.is_replica {
+            self.carried.add(bytes);
+        }
         let size = bytes.len() as u64;
         let written = self.staging.write(self.place_of(path, mode), size, &mut bytes)?;
         self.note_written(path, mode, written).map(drop)
@@ -54,7 +57,7 @@ impl Incoming {
 
     /// A blob is named by its hash, so if the last version has changed meanwhile, nothing uses it.
     pub(super) fn reuse(&mut self, reuse: &Reuse) -> Result<()> {
-        let Reuse { path, version, offset, length } = reuse;
+        let Reuse { path, version, span } = reuse;
         let mut earlier = self.staging.blob(version);
         if !earlier.exists() {
             let root = self.root().canonicalize().at(self.root())?;
@@ -66,9 +69,7 @@ impl Incoming {
                 )));
             }
         }
-        let mut file = disk::open(&earlier).at(&earlier)?;
-        file.seek(SeekFrom::Start(*offset)).at(&earlier)?;
-        self.staging.spool_from(&mut file.take(*length), &earlier)
+        self.staging.spool_from(&mut span.in_file(&earlier)?, &earlier)
     }
 
     /// Builds `files` from the blobs that the index entries in `delta` name.

@@ -23,6 +23,7 @@ use crate::error::{At, Error, Result};
 use crate::fingerprint::Fingerprint;
 use crate::git::{self, FEW_FILES, Origin, Repo, Setup};
 use crate::kept::Cause;
+use crate::originals::Carried;
 use crate::parts::{FromGit, History, Holdings, Part};
 use crate::plan::{self, Meanwhile, Plan, Resolution, Sides, Signs};
 use crate::records::Records;
@@ -58,6 +59,7 @@ pub struct Incoming {
     draft: Draft,
     delta: Delta,
     from_git: Vec<FromGit>,
+    carried: Carried,
     staging: Staging,
     first_round: bool,
     has_checkpoints: bool,
@@ -94,6 +96,7 @@ impl Incoming {
             meeting::refuse_anothers_copy(&records, offered)?;
         }
         holdings.blobs = blobs;
+        holdings.pack_blocks = staging.salvage_pack()?;
         holdings.root = records.root.as_os_str().as_encoded_bytes().into();
         let draft = records.draft(id, &assumed)?;
         let their_fingerprint = Fingerprint::of(&assumed);
@@ -109,6 +112,7 @@ impl Incoming {
             meanwhile,
             delta: Delta::new(),
             from_git: Vec::new(),
+            carried: Carried::default(),
             first_round: true,
             has_checkpoints: false,
             direct: is_empty && mirror.is_some(),
@@ -172,6 +176,7 @@ impl Incoming {
                 self.staging.begin_pack(self.object_store(&repo, &format)?, from_partial)
             }
             Part::PackBytes(bytes) => self.staging.add_to_pack(&bytes),
+            Part::PackReuse(span) => self.staging.reuse_in_pack(span),
             Part::LargeFile { repo, format } => {
                 self.staging.end_large_file(&self.object_store(&repo, &format)?)
             }
@@ -240,6 +245,7 @@ impl Incoming {
     fn end_round(&mut self) -> Result<()> {
         let sent = std::mem::take(&mut self.delta);
         let from_git = std::mem::take(&mut self.from_git);
+        self.records.keep_carried(std::mem::take(&mut self.carried));
         self.staging.await_objects()?;
         let Built { entries: mut delta, paths: built } = self.build_from_git(&from_git, &sent)?;
         delta.extend(sent);
@@ -250,6 +256,7 @@ impl Incoming {
             let syncing = scope.spawn(|| disk::sync(&stage, &written));
             self.take_delta(delta, built).and(syncing.join().unwrap_or(Err(Error::Abandoned)))
         })?;
+        self.staging.drop_packs()?;
         if self.staging.unsynced.is_empty() { Ok(()) } else { self.staging.sync() }
     }
 

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::Outgoing;
 use super::clean_files::CleanFiles;
-use crate::blocks::{self, Earlier, LARGE_BYTES, Outline};
+use crate::blocks::{self, Held, LARGE_BYTES, Outline, Reuse, Stretch};
 use crate::error::{At, Error, Result};
 use crate::git::{BlobCheck, indexed_in};
 use crate::parts::{FromGit, Part, Sink};
@@ -135,6 +135,7 @@ impl Outgoing {
             let hash = blake3::hash(&bytes);
             let size = bytes.len() as u64;
             self.old_place.look_in(name, &bytes);
+            self.carried.add(&bytes);
             sink(Part::File { path: name.clone(), mode, bytes: bytes.into() })?;
             return Ok(Some(Content { hash, size, is_blob: false }));
         }
@@ -144,7 +145,7 @@ impl Outgoing {
         let is_blob = as_blob.is_some();
         let Outline { hash, size, blocks } = match as_blob {
             Some(outline) => outline,
-            None => blocks::send(file.take(size), &path, self.earlier(name).as_ref(), sink)?,
+            None => self.send_blocks(name, file.take(size), &path, sink)?,
         };
         self.records.save_blocks(&hash, &blocks)?;
         self.large_held.insert(name.clone());
@@ -152,12 +153,34 @@ impl Outgoing {
         Ok(Some(Content { hash, size, is_blob }))
     }
 
+    /// Sends a large file as one blob, of which only the blocks that the target lacks are bytes.
+    fn send_blocks(
+        &self,
+        name: &RelPath,
+        from: impl Read,
+        path: &Path,
+        sink: Sink,
+    ) -> Result<Outline> {
+        let (version, held) = self.earlier(name).unzip();
+        let outline = blocks::compare(from, path, &held.unwrap_or_default(), |stretch| {
+            sink(match stretch {
+                Stretch::New(bytes) => Part::Bytes(bytes.into()),
+                Stretch::Held(span) => {
+                    let version = version.expect("only a version has blocks");
+                    Part::Reuse(Reuse { path: name.clone(), version, span })
+                }
+            })
+        })?;
+        sink(Part::Blob(Vec::new().into()))?;
+        Ok(outline)
+    }
+
     /// The version of a large file that the target has.
-    fn earlier(&self, name: &RelPath) -> Option<Earlier> {
+    fn earlier(&self, name: &RelPath) -> Option<(Hash, Held)> {
         let sent =
             self.sent.get(&Key::File(name.clone())).filter(|_| self.large_held.contains(name));
         let version = sent?.large_hash()?;
-        Some(Earlier::new(name.clone(), version, &self.records.blocks_of(&version)?))
+        Some((version, Held::new(&self.records.blocks_of(&version)?)))
     }
 }
 

@@ -12,10 +12,12 @@ use blake3::Hash;
 use clean_files::CleanFiles;
 use old_place::OldPlace;
 
+use crate::blocks::Held;
 use crate::error::{Error, Result};
 use crate::fingerprint::Fingerprint;
 use crate::git::{Repo, Setup};
 use crate::needs::bears_on_setup;
+use crate::originals::Carried;
 use crate::parts::{FromGit, History, Holdings, Part, Sink};
 use crate::records::Records;
 use crate::remarks::MAX_NAMED;
@@ -42,6 +44,8 @@ pub struct Outgoing {
     /// To send once, even if they have not changed.
     lacking: Vec<Key>,
     blobs_held: HashSet<Hash>,
+    /// What the target has of a pack, for the first round.
+    pack_held: Held,
     /// The large files that the target has as `sent` lists them.
     large_held: HashSet<RelPath>,
     histories: BTreeMap<RelPath, History>,
@@ -56,6 +60,7 @@ pub struct Outgoing {
     /// Where `last` may differ from `sent`.
     unsent: BTreeSet<Key>,
     old_place: OldPlace,
+    carried: Carried,
     next_whole_scan: Instant,
 }
 
@@ -165,11 +170,13 @@ impl Outgoing {
             next_whole_scan: Instant::now() + WHOLE_SCAN_EVERY,
             unsent: BTreeSet::new(),
             old_place: OldPlace::new(&records.root, &held.root),
+            carried: Carried::default(),
             sent_is_ours: held.base.is_some() || held.listing_is_base,
             large_held: held.large_files.into_iter().collect(),
             sent,
             lacking: held.lacking,
             blobs_held: held.blobs.into_iter().collect(),
+            pack_held: Held::new(&held.pack_blocks),
             histories: held.histories,
             partial_clones: held.partial_clones,
             setups: None,
@@ -310,6 +317,7 @@ impl Outgoing {
             return Err(Error::Unsupported(format!("{} is gone", self.records.root.display())));
         }
         send_manifest(&delta, &from_git, sink)?;
+        self.records.keep_carried(std::mem::take(&mut self.carried));
 
         self.old_place.look_in_entries(&delta);
         self.records.note_old_places(self.old_place.take_names())?;

@@ -1,8 +1,10 @@
 //! Sending the git objects that a round's refs and index entries name.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io::Read;
 
 use super::Outgoing;
+use crate::blocks::{self, Held, Stretch};
 use crate::disk;
 use crate::error::{At, Result};
 use crate::git::{Packing, Repo, Setup, format_of, object_ids};
@@ -17,6 +19,7 @@ impl Outgoing {
 
     /// Returns the blobs that the target can now build files from.
     pub(super) fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<HashSet<String>> {
+        let pack_held = std::mem::take(&mut self.pack_held);
         let mut packed = HashSet::new();
         let mut named: BTreeMap<&RelPath, (Vec<String>, Vec<String>, bool)> = BTreeMap::new();
         for (key, value) in delta {
@@ -53,9 +56,7 @@ impl Outgoing {
                 }
             }
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
-            repo.pack(&wanted, held, packing, |pack| {
-                disk::each_piece(pack, &repo.dot_git, |piece| sink(Part::PackBytes(piece.into())))
-            })?;
+            repo.pack(&wanted, held, packing, |pack| send_pack(pack, &repo, &pack_held, sink))?;
             held.tips.extend(tips);
             if packing.thin {
                 packed.extend(blobs);
@@ -63,4 +64,15 @@ impl Outgoing {
         }
         Ok(packed)
     }
+}
+
+fn send_pack(pack: &mut dyn Read, repo: &Repo, held: &Held, sink: Sink) -> Result<()> {
+    if held.is_empty() {
+        return disk::each_piece(pack, &repo.dot_git, |piece| sink(Part::PackBytes(piece.into())));
+    }
+    let send = |stretch| match stretch {
+        Stretch::New(bytes) => sink(Part::PackBytes(bytes.into())),
+        Stretch::Held(span) => sink(Part::PackReuse(span)),
+    };
+    blocks::compare(pack, &repo.dot_git, held, send).map(drop)
 }

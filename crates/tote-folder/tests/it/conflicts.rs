@@ -65,6 +65,52 @@ fn a_clean_checkout_loses_no_file_to_a_folder_with_another_history_or_none() {
 }
 
 #[test]
+fn a_file_that_is_edited_as_soon_as_it_has_travelled_is_merged_by_lines_on_either_machine() {
+    for setup in [REPO, &format!("{REPO} rm -rf .git")] {
+        for merges_at_home in [true, false] {
+            let (laptop, server) = apart(setup, "echo 6 >> a", "");
+            // Nothing is tidied, as in the first seconds after a move.
+            laptop.carry_around(&server, "");
+            laptop.sh("echo end >> a");
+            server.sh("printf 'top\\n2\\n3\\n4\\n5\\n6\\n' > a");
+            let (from, to) = if merges_at_home { (&server, &laptop) } else { (&laptop, &server) };
+
+            from.carry_with(to, Resolution::Merge).unwrap();
+
+            assert_eq!(to.read("a"), "top\n2\n3\n4\n5\n6\nend\n");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_has_been_merged_is_merged_again() {
+    let (laptop, server) = apart(REPO, "printf 'top\\n2\\n3\\n4\\n5\\n' > a", "echo 6 >> a");
+    server.carry_with(&laptop, Resolution::Merge).unwrap();
+    server.sh("echo 7 >> a");
+
+    server.carry_with(&laptop, Resolution::Merge).unwrap();
+
+    assert_eq!(laptop.read("a"), "top\n2\n3\n4\n5\n6\n7\n");
+}
+
+#[test]
+fn a_file_that_git_has_let_go_of_is_still_merged_by_lines_many_moves_later() {
+    let (laptop, server) = apart(REPO, "git rm -q --cached a", "");
+    for _ in 0..4 {
+        laptop.sh("for n in 1 2 3; do head -c 600000 /dev/urandom > noise$n; done");
+        laptop.carry(&server);
+    }
+    laptop.sh("printf 'top\\n2\\n3\\n4\\n5\\n' > a");
+    server.sh("echo end >> a");
+
+    server.carry_with(&laptop, Resolution::Merge).unwrap();
+
+    assert_eq!(laptop.read("a"), "top\n2\n3\n4\n5\nend\n");
+    let kept: u64 = laptop.sh("cat ~/.tote/folders/*/carried* | wc -c").trim().parse().unwrap();
+    assert!(kept < 8 << 20, "{kept} bytes");
+}
+
+#[test]
 fn merge_joins_lines_and_marks_those_that_clash() {
     for setup in [REPO, &format!("{REPO} rm -rf .git")] {
         let (laptop, server) = apart(

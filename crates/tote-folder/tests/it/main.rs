@@ -9,6 +9,7 @@ mod kept;
 mod layouts;
 mod merges;
 mod needs;
+mod retries;
 mod setups;
 mod states;
 
