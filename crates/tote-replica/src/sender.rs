@@ -145,9 +145,11 @@ impl Sender {
     }
 
     /// Sends the round's next chunk. After the last, it says what the round has held.
-    pub async fn send_chunk(&mut self) -> Result<Option<Sent>> {
+    /// `count` is told the chunk's size before the link has taken it.
+    pub async fn send_chunk(&mut self, count: impl Fn(u64)) -> Result<Option<Sent>> {
         let (chunks, _) = self.round.as_mut().ok_or(Error::Closed)?;
         if let Some(chunk) = chunks.recv().await {
+            count(chunk.pieces.bytes());
             tote_link::send(&mut self.stream, &chunk).await?;
             if !chunk.is_last {
                 return Ok(None);
@@ -157,9 +159,9 @@ impl Sender {
         packing.await?.map(Some)
     }
 
-    pub async fn send_rest(&mut self) -> Result<Sent> {
+    pub async fn send_rest(&mut self, count: impl Fn(u64)) -> Result<Sent> {
         loop {
-            if let Some(sent) = self.send_chunk().await? {
+            if let Some(sent) = self.send_chunk(&count).await? {
                 return Ok(sent);
             }
         }

@@ -103,7 +103,7 @@ impl<'a> Replica<'a> {
     async fn checkpoint(&mut self, number: u64) -> Result<Option<Review>> {
         let snapshot: TransferId = format!("series-{number}").parse().unwrap();
         self.start(RoundKind::Checkpoint(snapshot.clone()));
-        self.sender.send_rest().await?;
+        self.sender.send_rest(drop).await?;
         self.receiver.take_checkpoint(self.to.path("")).await?;
         let (state, vault) = (self.to.path("state"), self.to.vault());
         let review = self.receiver.staged().apply_checkpoint(&state, Some(&vault), |_| Ok(()))?;
@@ -149,7 +149,7 @@ async fn a_checkpoint_that_is_cut_short_changes_neither_folder_nor_session() {
     laptop.write("work/a", "two!");
     laptop.write(SESSION, "{}\n".repeat(200_000));
     replica.start(RoundKind::Checkpoint("series-2".parse().unwrap()));
-    assert!(replica.sender.send_chunk().await.unwrap().is_none());
+    assert!(replica.sender.send_chunk(drop).await.unwrap().is_none());
     let Replica { sender, receiver, .. } = replica;
     drop(sender);
 
@@ -185,7 +185,7 @@ async fn a_moves_last_round_has_the_rest_of_the_log_and_leaves_the_folder_to_the
     let log = LogFeed { sent: 2, read: Box::new(read) };
     let mut replica = Replica::meet(&laptop, &server, Some(log)).await;
     replica.start(RoundKind::Last);
-    assert!(replica.sender.send_chunk().await.unwrap().is_some());
+    assert!(replica.sender.send_chunk(drop).await.unwrap().is_some());
 
     let taken = replica.receiver.take_chunk(Destination::Arrival(server.vault())).await.unwrap();
     assert_eq!(taken.records, ["3", "4", "5"]);

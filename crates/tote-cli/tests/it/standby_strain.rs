@@ -30,15 +30,25 @@ fn a_write_that_no_watcher_hears_reaches_the_standby() {
 }
 
 #[test]
-fn a_prompt_does_not_wait_for_a_large_checkpoint() {
-    let (laptop, _server, link) = pair_with_standby(PATIENT);
-    laptop.queue("c", "p", &format!("{GATE}\nrun: head -c 9000000 /dev/urandom > large"));
-    laptop.queue("c", "next", "run: touch ~/next\nrun: sleep 600");
-    laptop.await_cover("c");
-    link.meddle_with_data(|_| std::thread::sleep(Duration::from_millis(500)));
-    open_gate(&laptop);
-    until("the next turn", || laptop.path("~/next").exists());
-    assert_has(laptop.run("ls").stdout, "keep the lid open · catching up with cloud");
+fn a_prompt_does_not_wait_for_a_large_checkpoint_whether_it_has_one_chunk_or_many() {
+    for bytes in [900_000, 9_000_000] {
+        let (laptop, _server, link) = pair_with_standby(PATIENT);
+        let write = format!("head -c {bytes} /dev/urandom > ~/large; mv ~/large .");
+        laptop.queue("c", "p", &format!("{GATE}\nrun: {write}"));
+        laptop.queue("c", "next", "run: touch ~/next\nrun: sleep 600");
+        laptop.await_cover("c");
+        let (_until_the_end, held) = std::sync::mpsc::channel::<()>();
+        link.meddle_with_data(move |data| {
+            if data.bytes.len() > 100_000 {
+                let _ = held.recv();
+            }
+        });
+        open_gate(&laptop);
+        until("the next turn", || laptop.path("~/next").exists());
+        until("the lag to show", || {
+            laptop.run("ls").stdout.contains("keep the lid open · catching up with cloud")
+        });
+    }
 }
 
 /// ONE-OWNER.

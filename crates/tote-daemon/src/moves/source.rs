@@ -80,8 +80,8 @@ impl Source {
         }
         drop(open);
         let sent = match amount {
-            Amount::OneChunk => sender.send_chunk().await,
-            Amount::TheRest => sender.send_rest().await.map(Some),
+            Amount::OneChunk => sender.send_chunk(drop).await,
+            Amount::TheRest => sender.send_rest(drop).await.map(Some),
         };
         if sent.map_err(replica_error)?.is_some() {
             lock(&self.rules).end_round();

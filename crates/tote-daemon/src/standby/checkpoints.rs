@@ -30,9 +30,9 @@ const LOOK_AT_SESSION_EVERY: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 5;
 /// Nothing tells of a session's new files, or of a change to the person's rules.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
-/// A checkpoint with more than so many chunks is not worth waiting for once it has taken so long.
+/// A checkpoint with more than so many bytes is not worth waiting for once it has taken so long.
 /// That is told before the link has room for more of it, behind which the next request would wait.
-const FEW_CHUNKS: u64 = 2;
+const FEW_BYTES: u64 = 128 << 10;
 const WORTH_WAITING: Duration = Duration::from_millis(250);
 /// An idle chat then frees the folder's listing on both machines, and lets the link close.
 const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
@@ -124,11 +124,11 @@ impl Replicator {
         }
     }
 
-    /// For a checkpoint that is under way, with this count of its chunks.
-    async fn note_slowness(&self, chunks: &AtomicU64, began: Moment) -> Infallible {
+    /// For a checkpoint that is under way, with this count of its bytes.
+    async fn note_slowness(&self, bytes: &AtomicU64, began: Moment) -> Infallible {
         loop {
             sleep(WORTH_WAITING).await;
-            let has_much_to_send = chunks.load(Ordering::Relaxed) > FEW_CHUNKS;
+            let has_much_to_send = bytes.load(Ordering::Relaxed) > FEW_BYTES;
             if has_much_to_send || now().since(began) >= QUICK {
                 self.slot.change_replication(|replication| {
                     replication.progress.on_slow_checkpoint(began, has_much_to_send);
@@ -153,10 +153,10 @@ impl Replicator {
         let standby = self.standbys.link_for(chosen, &slot.summary())?.connection().await?;
         let began = now();
         let is_last = slot.peek(wants_last_checkpoint);
-        let chunks = sender.chunks.clone();
+        let bytes = sender.bytes.clone();
         let sent = tokio::select! {
             sent = sender.checkpoint(standby) => sent,
-            never = self.note_slowness(&chunks, began) => match never {},
+            never = self.note_slowness(&bytes, began) => match never {},
         };
         let sent = sent.inspect_err(|_| {
             slot.change_replication(|replication| replication.progress.on_failed_checkpoint());

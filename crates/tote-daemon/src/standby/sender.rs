@@ -51,8 +51,8 @@ struct OpenCopy {
 /// One chat's share in a [`FolderSender`].
 pub(super) struct ChatSender {
     pub folder: Arc<FolderSender>,
-    /// How many chunks its latest checkpoint has had so far.
-    pub chunks: Arc<AtomicU64>,
+    /// How much its latest checkpoint has given the link so far.
+    pub bytes: Arc<AtomicU64>,
     /// The session that its latest checkpoint had.
     session: Stamps,
     replicas: Arc<Replicas>,
@@ -122,7 +122,7 @@ impl ChatSender {
     ) -> ChatSender {
         ChatSender {
             folder,
-            chunks: Arc::default(),
+            bytes: Arc::default(),
             session: Stamps::default(),
             replicas: replicas.clone(),
             slot: slot.clone(),
@@ -143,7 +143,7 @@ impl ChatSender {
     }
 
     pub(super) async fn checkpoint(&mut self, standby: Connection) -> Result<Checkpoint> {
-        self.chunks.store(0, Ordering::Relaxed);
+        self.bytes.store(0, Ordering::Relaxed);
         let folder = self.folder.clone();
         let mut turn = folder.copy.lock().await;
         folder.checkpoints_begun.fetch_add(1, Ordering::Relaxed);
@@ -269,14 +269,10 @@ impl ChatSender {
             seq,
             owner_sleeps: self.slot.peek(|summary| summary.replication.is_going_to_sleep),
         };
-        let sending = async {
-            loop {
-                self.chunks.fetch_add(1, Ordering::Relaxed);
-                if let Some(sent) = copy.sender.send_chunk().await.map_err(replica_error)? {
-                    return Ok(sent);
-                }
-            }
+        let count = |bytes| {
+            self.bytes.fetch_add(bytes, Ordering::Relaxed);
         };
+        let sending = async { copy.sender.send_rest(count).await.map_err(replica_error) };
         alongside(call(&copy.far.link, &step), sending).await
     }
 

@@ -115,7 +115,7 @@ impl Sending {
         let sender = self.sender.insert(sender);
         sender.meet(Some(self.folder.clone())).await.map_err(replica_error)?;
         sender.start(RoundKind::Checkpoint(self.snapshot.clone()), None, None);
-        sender.send_rest().await.map(drop).map_err(replica_error)
+        sender.send_rest(drop).await.map(drop).map_err(replica_error)
     }
 
     pub(super) async fn finish(self, verdict: Verdict) -> Result<()> {
