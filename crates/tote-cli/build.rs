@@ -12,7 +12,8 @@ use walkdir::{DirEntry, WalkDir};
 
 fn main() -> Result<()> {
     let folder = |variable| PathBuf::from(env::var_os(variable).expect("cargo sets it"));
-    let (own, archive) = (folder("CARGO_MANIFEST_DIR"), folder("OUT_DIR").join("source.tar.gz"));
+    let own = folder("CARGO_MANIFEST_DIR");
+    let archive = folder("OUT_DIR").join("source.tar.gz");
     println!("cargo::rerun-if-changed=build.rs");
     // A package has only its own source, and a server gets the same from the registry.
     let id = match own.ends_with("crates/tote-cli") {

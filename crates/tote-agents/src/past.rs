@@ -110,7 +110,8 @@ impl Agent {
 
     /// None if there is no such session, or it never had a prompt.
     pub fn past(&self, place: Place) -> Option<Past> {
-        let (profile, Place { env, session, .. }) = (self.profile_of_its_kind(), place);
+        let profile = self.profile_of_its_kind();
+        let Place { env, session, .. } = place;
         let parts = profile.transcript(place);
         let (path, _) = parts.last()?;
         let mut setup = Setup::default();

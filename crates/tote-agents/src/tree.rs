@@ -21,7 +21,7 @@ const TERM_GRACE: Duration = Duration::from_secs(2);
 const GIVE_UP: Duration = Duration::from_secs(10);
 /// For git to remove its lock files.
 const GIT_GRACE: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(2);
+const POLL: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marker(pub String);

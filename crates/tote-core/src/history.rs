@@ -231,8 +231,11 @@ impl History {
                 self.session = session_id.clone();
             }
             Event::Forked { session_id } => {
-                (self.session, self.session_used) = (session_id.clone(), session_id.is_some());
-                (self.resume, self.released, self.leaving) = (None, None, None);
+                self.session = session_id.clone();
+                self.session_used = session_id.is_some();
+                self.resume = None;
+                self.released = None;
+                self.leaving = None;
                 self.jobs.clear();
             }
             Event::AgentReleased { reason } => {

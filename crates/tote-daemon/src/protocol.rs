@@ -187,9 +187,8 @@ methods! {
         stream: StreamId,
     } -> Edits;
 
-    /// What git says if it may not push to `url` from here, with the settings of the clone in
-    /// `cwd`.
-    "try_push" => pub(crate) struct TryPush { url: String, cwd: Option<String> } -> Option<String>;
+    /// Whether git may push to `url` from here, with the settings of the clone in `cwd`.
+    "try_push" => pub(crate) struct TryPush { url: String, cwd: Option<String> } -> PushTrial;
     /// Removes what was made here for the chat, which is about to be removed. `lineage` is that of
     /// the caller's own folder.
     "clean_folder" => pub(crate) struct CleanFolder {
@@ -362,6 +361,15 @@ pub(crate) enum Updated {
 pub(crate) enum CoverEnd {
     Landed(Takeover),
     Barred(Bar),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PushTrial {
+    Accepted,
+    Unanswered,
+    /// With what git has said.
+    Failed(String),
 }
 
 /// What one way of a sync has done to a folder.

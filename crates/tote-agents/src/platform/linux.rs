@@ -6,6 +6,8 @@ use rustix::time::ClockId;
 use super::{Process, Uptime};
 
 pub(super) const CLOCK: ClockId = ClockId::Boottime;
+/// A flag in `stat`. Such threads are often most of the list, and no agent starts one.
+const KERNEL_THREAD: u32 = 0x0020_0000;
 
 /// It returns as soon as the machine wakes, if `time` has passed meanwhile.
 pub(crate) fn sleep_until(time: Uptime) {
@@ -28,7 +30,8 @@ fn process(pid: i32) -> Option<Process> {
     let stat = String::from_utf8_lossy(&stat);
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
     let fields: Vec<&str> = rest.split(' ').collect();
-    (!matches!(*fields.first()?, "Z" | "X")).then_some(Process {
+    let is_the_kernels = fields.get(6)?.parse::<u32>().ok()? & KERNEL_THREAD != 0;
+    (!is_the_kernels && !matches!(fields[0], "Z" | "X")).then_some(Process {
         pid,
         parent: fields.get(1)?.parse().ok()?,
         group: fields.get(2)?.parse().ok()?,

@@ -49,7 +49,8 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
             ';' | '|' | '&' | '`' => next = Place::Command,
             '(' => (next, depth) = (Place::Command, depth + 1),
             ')' if depth > 0 => {
-                (next, depth) = (Place::Argument, depth - 1);
+                next = Place::Argument;
+                depth -= 1;
                 so_far.clear();
             }
             // The words so far were the patterns of a `case`.

@@ -20,17 +20,12 @@ impl Doctor {
         let daemon = tote.call(&api::DaemonStatus {}).await?;
         let ours = this_build();
         let current = (&daemon.version, &daemon.build) == (&ours.version, &ours.id);
-        let mut findings = vec![api::Finding {
-            subject: "daemon".into(),
-            health: match current {
-                true => Health::Ok,
-                false if daemon.version == ours.version => Health::Absent,
-                false => Health::Broken,
-            },
-            detail: daemon.build_words(),
-            fix: (!current).then(|| "run `tote daemon restart`".into()),
-            versions: Default::default(),
-            lacks_program: false,
+        let build = daemon.build_words();
+        let health = if daemon.version == ours.version { Health::Absent } else { Health::Broken };
+        let mut findings = vec![if current {
+            api::Finding::fine("daemon", build)
+        } else {
+            api::Finding::problem("daemon", health, build, "run `tote daemon restart`")
         }];
         findings.extend(
             tote.call(&api::Doctor {

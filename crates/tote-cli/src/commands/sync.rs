@@ -129,7 +129,8 @@ fn describe(synced: &Synced) {
     let split = |names: &[String]| -> (Vec<String>, Vec<String>) {
         names.iter().cloned().partition(|name| !deleted.contains(name))
     };
-    let ((came, deleted_here), (went, deleted_there)) = (split(received), split(sent));
+    let (came, deleted_here) = split(received);
+    let (went, deleted_there) = split(sent);
     let has_lost = !deleted_here.is_empty() || !rewound.is_empty();
     let lines = [
         (came, format!("from {machine}")),

@@ -134,7 +134,8 @@ impl Editor {
     }
 
     fn ask(&self, method: &str, params: &Value) -> (u64, oneshot::Receiver<Value>) {
-        let ((reply, answer), mut asked) = (oneshot::channel(), self.asked.borrow_mut());
+        let (reply, answer) = oneshot::channel();
+        let mut asked = self.asked.borrow_mut();
         let id = asked.len() as u64;
         asked.push(Some(reply));
         Stream::Out.raw(&wire::request(Some(id), method, &wire::raw(params)));

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use serde_json::json;
 use tote_testkit::{Fate, Machine, Run, Signal, is_alive, is_stopped, signal, until};

@@ -102,14 +102,16 @@ impl Chat {
     /// The machine is about to sleep, and a last checkpoint should miss nothing.
     pub fn freeze_until(&mut self, uptime: Uptime) {
         if let Some(covered) = &mut self.covered {
-            (covered.deadline, covered.frozen_until) = (None, uptime);
+            covered.deadline = None;
+            covered.frozen_until = uptime;
         }
     }
 
     /// To be committed before the standby is told not to wait.
     pub fn give_up(&mut self) {
         if let Some(covered) = &mut self.covered {
-            (covered.deadline, covered.given_up) = (None, true);
+            covered.deadline = None;
+            covered.given_up = true;
         }
     }
 

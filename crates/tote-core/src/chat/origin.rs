@@ -8,7 +8,9 @@ impl Chat {
     /// Logs a conversation as if its host had reported it, and cuts a turn that is still open.
     /// The chat then stays parked until [`Chat::unpark`].
     pub fn adopt(&mut self, session: SessionId, past: impl IntoIterator<Item = Fact>, now: Moment) {
-        (self.now, self.gate, self.agent) = (now, Gate::Parked, Agent::Starting);
+        self.now = now;
+        self.gate = Gate::Parked;
+        self.agent = Agent::Starting;
         self.learn(Fact::Ready { session: Some(session), resumed: true });
         for fact in past {
             self.learn(fact);

@@ -111,7 +111,8 @@ impl Scene {
                     if let (changed, Item::Tool(tool)) = &mut self.items[at]
                         && !matches!(tool.status.as_str(), "completed" | "failed")
                     {
-                        (*changed, tool.status) = (record.seq, "cut".into());
+                        *changed = record.seq;
+                        tool.status = "cut".into();
                     }
                 }
             }

@@ -63,7 +63,8 @@ impl Slot {
             chat.set_rules(rules);
             return Ok(open);
         }
-        let (id, Summary { tip, custody, covered, .. }) = (self.id.clone(), self.summary());
+        let id = self.id.clone();
+        let Summary { tip, custody, covered, .. } = self.summary();
         let history = self.here.store.read(move |db| tables::history(db, &id)).await?;
         let history =
             history.ok_or_else(|| Code::Failed.error("the chat's log has no beginning"))?;

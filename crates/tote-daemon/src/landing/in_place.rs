@@ -62,7 +62,8 @@ impl FolderCopy {
         claim.on_displaced(&copy, async |copy| copy.close().await);
         let meeting = copy.clone();
         let folder = blocking(move || {
-            let (_claim, FolderCopy { here, terms, receiver, .. }) = (claim, &*meeting);
+            let _claim = claim;
+            let FolderCopy { here, terms, receiver, .. } = &*meeting;
             meeting.records().include(&terms.include).map_err(folder_error)?;
             terms.meet(here, &folders, cause, scan, receiver)
         });

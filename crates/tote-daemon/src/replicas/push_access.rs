@@ -12,18 +12,13 @@ use tote_rpc::{Client, Context, Result};
 use super::words::folder_error;
 use crate::blocking;
 use crate::chats::Here;
-use crate::protocol;
+use crate::protocol::{self, PushTrial};
 
 const PUSH_WAIT: Duration = Duration::from_secs(15);
-/// How ssh, curl and our own deadline say that no key would help.
-const OUT_OF_REACH: [&str; 6] = [
-    "timed out",
-    "Could not resolve",
-    "Connection refused",
-    "unreachable",
-    "Failed to connect",
-    "no answer",
-];
+const SUBJECT: &str = "remote";
+/// How ssh and curl say that no key would help. git has one exit status for all its failures.
+const OUT_OF_REACH: [&str; 5] =
+    ["timed out", "Could not resolve", "Connection refused", "unreachable", "Failed to connect"];
 
 /// None if `folder` has no remote, or the machine cannot say.
 pub(crate) async fn push_access(
@@ -33,19 +28,17 @@ pub(crate) async fn push_access(
     far_folder: Option<String>,
 ) -> Option<Finding> {
     let Remote(url) = blocking(move || Ok(Remote::of(Path::new(&folder)))).await.ok()??;
-    let refusal = far.call(&protocol::TryPush { url: url.clone(), cwd: far_folder }).await.ok()?;
-    let subject = "remote".into();
-    let Some(refusal) = refusal else {
-        return Some(Finding {
-            subject,
-            health: Health::Ok,
-            detail: format!("{machine} can push to {url}"),
-            fix: None,
-            versions: Default::default(),
-            lacks_program: false,
-        });
+    let trial = far.call(&protocol::TryPush { url: url.clone(), cwd: far_folder }).await.ok()?;
+    let (why, is_out_of_reach) = match &trial {
+        PushTrial::Accepted => {
+            return Some(Finding::fine(SUBJECT, format!("{machine} can push to {url}")));
+        }
+        PushTrial::Unanswered => (format!("no answer within {} s", PUSH_WAIT.as_secs()), true),
+        PushTrial::Failed(said) => {
+            (brief(said, 150), OUT_OF_REACH.iter().any(|words| said.contains(words)))
+        }
     };
-    let fix = if OUT_OF_REACH.iter().any(|words| refusal.contains(words)) {
+    let fix = if is_out_of_reach {
         "check that machine's network, its firewall and its proxy"
     } else if url.starts_with("http") {
         "sign git in there, as with `gh auth login` or a credential helper"
@@ -55,17 +48,15 @@ pub(crate) async fn push_access(
     } else {
         "that path is on this machine"
     };
-    Some(Finding {
-        subject,
-        health: Health::Absent,
-        detail: format!("{machine} cannot push to {url} ({})", brief(&refusal, 150)),
-        fix: Some(format!("{fix}; or push from here, after `tote sync` or a move home")),
-        versions: Default::default(),
-        lacks_program: false,
-    })
+    Some(Finding::problem(
+        SUBJECT,
+        Health::Absent,
+        format!("{machine} cannot push to {url} ({why})"),
+        format!("{fix}; or push from here, after `tote sync` or a move home"),
+    ))
 }
 
-pub(crate) async fn try_push(here: &Here, step: protocol::TryPush) -> Result<Option<String>> {
+pub(crate) async fn try_push(here: &Here, step: protocol::TryPush) -> Result<PushTrial> {
     let scratch = tempfile::tempdir().context("a temporary folder")?;
     let path = scratch.path().to_owned();
     let folder = step.cwd.map(PathBuf::from).filter(|cwd| cwd.is_dir());
@@ -83,10 +74,13 @@ pub(crate) async fn try_push(here: &Here, step: protocol::TryPush) -> Result<Opt
     let Ok(output) =
         tokio::time::timeout(PUSH_WAIT, command.envs(env).kill_on_drop(true).output()).await
     else {
-        return Ok(Some("no answer within 15 s".into()));
+        return Ok(PushTrial::Unanswered);
     };
     let output = output.context("git")?;
+    if output.status.success() {
+        return Ok(PushTrial::Accepted);
+    }
     let said = String::from_utf8_lossy(&output.stderr);
-    Ok((!output.status.success())
-        .then(|| said.lines().find(|line| !line.starts_with("Warning")).unwrap_or_default().into()))
+    let first = said.lines().find(|line| !line.starts_with("Warning"));
+    Ok(PushTrial::Failed(first.unwrap_or_default().into()))
 }

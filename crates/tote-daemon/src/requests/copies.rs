@@ -294,7 +294,8 @@ async fn copy(
         if slot.summary().tip.seq < header.records {
             return Err(Code::Failed.error("its end is missing"));
         }
-        let (vault, Header { settings, session, .. }) = (here.home.vault(&slot.id), header);
+        let vault = here.home.vault(&slot.id);
+        let Header { settings, session, .. } = header;
         let session = blocking(move || {
             session.map_or(Ok(None), |old| {
                 vault.save_as_new(&agent, &old, files).context("the agent's session")

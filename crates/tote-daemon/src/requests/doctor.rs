@@ -15,29 +15,9 @@ use crate::replicas::push_access::push_access;
 use crate::route::Caller;
 use crate::{platform, random_id};
 
-pub(super) fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
-    Finding {
-        subject: subject.to_string(),
-        health: Health::Ok,
-        detail: detail.to_string(),
-        fix: None,
-        versions: Default::default(),
-        lacks_program: false,
-    }
-}
-
-pub(super) fn problem(
-    subject: impl ToString,
-    health: Health,
-    detail: impl ToString,
-    fix: impl ToString,
-) -> Finding {
-    Finding { health, fix: Some(fix.to_string()), ..fine(subject, detail) }
-}
-
 fn failed(subject: impl ToString, health: Health, error: Error) -> Finding {
     let error = platform::explained(error);
-    problem(
+    Finding::problem(
         subject,
         health,
         &error.message,
@@ -93,12 +73,13 @@ pub(super) async fn examine(
     }
     let by_hand = "end such a script by hand";
     findings.extend(
-        platform::blind_spot().map(|what| problem("strays", Health::Absent, what, by_hand)),
+        platform::blind_spot()
+            .map(|what| Finding::problem("strays", Health::Absent, what, by_hand)),
     );
     if here.env().await.contains_key(tote_agents::env::NO_LOGIN_VARIABLE) {
         let detail = "the login shell gave no environment within 5 s, so agents lack its variables";
         let fix = "have its profile start no other program unless it has a terminal";
-        findings.push(problem("shell", Health::Broken, detail, fix));
+        findings.push(Finding::problem("shell", Health::Broken, detail, fix));
     }
     findings.push(service(&env));
     let damaged = here.store.read(|db| crate::chats::CHATS.damaged(db)).await?;
@@ -108,7 +89,7 @@ pub(super) async fn examine(
             here.home.store().display(),
             damaged.join(", ")
         );
-        findings.push(problem(
+        findings.push(Finding::problem(
             "store",
             Health::Broken,
             detail,
@@ -133,8 +114,10 @@ pub(super) async fn examine(
 
 async fn check_pool(pools: &Pools, pool: &Pool) -> Finding {
     match pools.strays(pool).await {
-        Ok(strays) if strays.is_empty() => fine(&pool.name, format!("a pool of {}", pool.image)),
-        Ok(strays) => problem(
+        Ok(strays) if strays.is_empty() => {
+            Finding::fine(&pool.name, format!("a pool of {}", pool.image))
+        }
+        Ok(strays) => Finding::problem(
             &pool.name,
             Health::Broken,
             format!(
@@ -150,14 +133,14 @@ async fn check_pool(pools: &Pools, pool: &Pool) -> Finding {
 fn service(env: &Env) -> Finding {
     let file = platform::service_file(env);
     match platform::linger_advice(env) {
-        _ if !file.exists() => problem(
+        _ if !file.exists() => Finding::problem(
             "service",
             Health::Absent,
             "after a reboot, cut turns wait for the next command",
             "run `tote daemon install`",
         ),
-        Some(advice) => problem("service", Health::Broken, file.display(), advice),
-        None => fine("service", file.display()),
+        Some(advice) => Finding::problem("service", Health::Broken, file.display(), advice),
+        None => Finding::fine("service", file.display()),
     }
 }
 
@@ -177,7 +160,7 @@ async fn agent_works(here: &Here, agent: &Agent, client: Option<Env>) -> Finding
                 && agent.check_programs(Host::Terminal, &env).is_ok();
             match OptionFuture::from(has_ui.then(|| agent.check_ui(&env))).await {
                 Some(Err(failure)) => failed(&agent.name, Health::SignedOut, failure.into()),
-                Some(Ok(())) | None => fine(&agent.name, "starts, and is signed in"),
+                Some(Ok(())) | None => Finding::fine(&agent.name, "starts, and is signed in"),
             }
         }
         Err(error) => failed(
@@ -193,9 +176,9 @@ async fn reach(here: &Here, link: &Arc<Link>) -> Finding {
     let ours = &here.build;
     match link.connect().await {
         Ok((_, far)) if (&far.version, &far.build) == (&ours.version, &ours.id) => {
-            fine(&name, format!("{}, {}", far.hostname, far.build_words()))
+            Finding::fine(&name, format!("{}, {}", far.hostname, far.build_words()))
         }
-        Ok((_, far)) => problem(
+        Ok((_, far)) => Finding::problem(
             &name,
             // Builds of one version work together.
             if far.version == ours.version { Health::Absent } else { Health::Broken },

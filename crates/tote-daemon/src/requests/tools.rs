@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 use tote_agents::env::{self, Env};
 use tote_rpc::api::{Finding, Health};
 
-use super::doctor::{fine, problem};
 use crate::platform;
 
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
@@ -63,21 +62,29 @@ async fn check(tool: &Tool, env: &Env) -> Finding {
         }
     };
     let Some(path) = env::find(program, env) else {
-        return problem(program, tool.if_unfit, format!("{needed_for} needs it"), fix);
+        return Finding::problem(program, tool.if_unfit, format!("{needed_for} needs it"), fix);
     };
     let mut command = tokio::process::Command::new(&path);
     command.arg(tool.version_flag).env_clear().envs(env).stdin(Stdio::null()).kill_on_drop(true);
     let answer =
         tokio::time::timeout(ANSWER_WAIT, command.output()).await.ok().and_then(Result::ok);
     let Some(answer) = answer.filter(|answer| answer.status.success()) else {
-        return problem(program, Health::Broken, format!("{} does not run", path.display()), fix);
+        return Finding::problem(
+            program,
+            Health::Broken,
+            format!("{} does not run", path.display()),
+            fix,
+        );
     };
     let said = String::from_utf8_lossy(&answer.stdout);
     let found = format!("{}, {}", path.display(), said.trim());
     match platform::is_at_least(&said, least) {
-        true => fine(program, found),
-        false => {
-            problem(program, tool.if_unfit, format!("{found}; {needed_for} needs {least}"), fix)
-        }
+        true => Finding::fine(program, found),
+        false => Finding::problem(
+            program,
+            tool.if_unfit,
+            format!("{found}; {needed_for} needs {least}"),
+            fix,
+        ),
     }
 }

@@ -69,7 +69,8 @@ async fn give_way_to_fork(
     link: Arc<Link>,
     far: FarFork,
 ) -> Result<()> {
-    let (here, Fork { id, since, .. }) = (&slot.here, far.fork);
+    let here = &slot.here;
+    let Fork { id, since, .. } = far.fork;
     let draft = slot.draft().await.map(|draft| draft.text);
     let mut open = slot.open().await?;
     let old = slot.summary();

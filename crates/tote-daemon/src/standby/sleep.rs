@@ -17,7 +17,8 @@ use crate::chats::{Slot, Summary};
 use crate::clock::uptime;
 
 pub(super) async fn watch(standbys: Arc<Standbys>) {
-    let ((events, mut power), listener) = (mpsc::channel(1), standbys.clone());
+    let (events, mut power) = mpsc::channel(1);
+    let listener = standbys.clone();
     tokio::spawn(async move {
         if let Err(cause) = listener.here.outside.watch_power(events).await {
             listener.gets_no_notice_of_sleep.store(true, Ordering::Relaxed);

@@ -61,7 +61,8 @@ impl Store {
         if !missing.is_empty() {
             migrate(&mut db, missing).map_err(failure)?;
         }
-        let ((jobs, waiting), path) = (mpsc::channel(), Arc::new(path.to_owned()));
+        let (jobs, waiting) = mpsc::channel();
+        let path = Arc::new(path.to_owned());
         let same_path = path.clone();
         std::thread::Builder::new()
             .name("store".into())

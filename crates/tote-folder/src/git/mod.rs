@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 pub use baseline::{Baseline, ChangedFile, Changes, branch_of};
-pub(crate) use blobs::{BlobCheck, format_of, indexed_in};
+pub(crate) use blobs::{Blob, BlobCheck, format_of, indexed_in};
 use bstr::ByteSlice;
 pub(crate) use config::Config;
 pub(crate) use intake::Intake;

@@ -12,7 +12,7 @@ use super::files::Captures;
 use super::old_place::OldPlace;
 use crate::blocks::LARGE_BYTES;
 use crate::disk;
-use crate::git::{BlobCheck, indexed_in};
+use crate::git::{Blob, BlobCheck};
 use crate::snapshot::{Delta, Key, RelPath, Value};
 
 pub(super) struct Candidate<'d> {
@@ -22,6 +22,7 @@ pub(super) struct Candidate<'d> {
     blob: &'d str,
 }
 
+#[derive(Default)]
 pub(super) struct CleanFiles(HashMap<RelPath, Hash>);
 
 impl Outgoing {
@@ -29,15 +30,16 @@ impl Outgoing {
     pub(super) fn likely_blobs<'d>(
         &self,
         delta: &'d Delta,
+        blobs: &HashMap<RelPath, Blob<'d>>,
         captures: &Captures,
     ) -> Vec<Candidate<'d>> {
-        let blobs = indexed_in(delta);
+        let mut is_thin = HashMap::new();
         let mut seen = HashSet::new();
         let mut candidates = Vec::new();
         for (key, value) in delta {
             if let (Key::File(name), Some(Value::File { hash, size, .. })) = (key, value)
                 && let Some(blob) = blobs.get(name)
-                && self.packing_for(blob.repo).thin
+                && *is_thin.entry(blob.repo).or_insert_with(|| self.packing_for(blob.repo).thin)
                 && *size < LARGE_BYTES
                 && !captures.copies.contains_key(name)
                 && !self.blobs_held.contains(hash)

@@ -1,6 +1,6 @@
 //! Sending the bytes of the files that a round has found changed.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::Outgoing;
 use super::clean_files::CleanFiles;
 use crate::blocks::{self, Held, LARGE_BYTES, Outline, Reuse, Stretch};
 use crate::error::{At, Error, Result};
-use crate::git::{BlobCheck, indexed_in};
+use crate::git::BlobCheck;
 use crate::parts::{FromGit, Part, Sink};
 use crate::snapshot::{Delta, Key, Mode, RelPath, Value};
 use crate::{database, disk};
@@ -68,20 +68,15 @@ impl Outgoing {
     }
 
     /// The agent may be writing still, so `delta` is corrected to what was read. Returns the files
-    /// that the target is to build from the pack.
+    /// that the target is to build from the pack, which has the blobs that `in_pack` names.
     pub(super) fn send_files(
         &mut self,
         delta: &mut Delta,
-        packed: &HashSet<String>,
+        in_pack: &HashMap<RelPath, String>,
         clean: &CleanFiles,
         captures: &Captures,
         sink: Sink,
     ) -> Result<Vec<FromGit>> {
-        let in_pack: HashMap<RelPath, String> = indexed_in(delta)
-            .into_iter()
-            .filter(|(_, blob)| packed.contains(blob.id))
-            .map(|(path, blob)| (path, blob.id.to_owned()))
-            .collect();
         // The target uses up a round's blobs, so none is counted on in the next.
         let mut held = std::mem::take(&mut self.blobs_held);
         let mut from_git = Vec::new();

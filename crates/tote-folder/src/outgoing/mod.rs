@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use blake3::Hash;
 use clean_files::CleanFiles;
+use files::Captures;
 use old_place::OldPlace;
 
 use crate::blocks::Held;
 use crate::error::{Error, Result};
 use crate::fingerprint::Fingerprint;
-use crate::git::{Repo, Setup};
+use crate::git::{Repo, Setup, indexed_in};
 use crate::needs::bears_on_setup;
 use crate::originals::Carried;
 use crate::parts::{FromGit, History, Holdings, Part, Sink};
@@ -303,14 +304,7 @@ impl Outgoing {
             self.setups_sent = self.setups().to_vec();
             sink(Part::Setups(self.setups_sent.clone()))?;
         }
-        let candidates = self.likely_blobs(&delta, &captures);
-        let mut old_place = self.old_place.clone();
-        let (packed, clean) = std::thread::scope(|scope| {
-            let reading = scope.spawn(|| CleanFiles::among(candidates, &mut old_place));
-            (self.send_objects(&delta, sink), reading.join().map_err(|_| Error::Abandoned))
-        });
-        self.old_place = old_place;
-        let from_git = self.send_files(&mut delta, &packed?, &clean?, &captures, sink)?;
+        let from_git = self.send_contents(&mut delta, &captures, sink)?;
         // NO-LOST-FILE: to a scan, a folder that is taken away looks as if its files were being
         // deleted.
         if self.records.bases() != identity {
@@ -338,6 +332,29 @@ impl Outgoing {
         round.warnings = remarks.warnings();
         sink(Part::End(remarks))?;
         Ok(round)
+    }
+
+    /// Sends the git objects, and then the files that are not among those. Returns those that are.
+    fn send_contents(
+        &mut self,
+        delta: &mut Delta,
+        captures: &Captures,
+        sink: Sink,
+    ) -> Result<Vec<FromGit>> {
+        let blobs = indexed_in(delta);
+        let candidates = self.likely_blobs(delta, &blobs, captures);
+        let mut old_place = self.old_place.clone();
+        let (packed, clean) = std::thread::scope(|scope| {
+            let reading = (!candidates.is_empty())
+                .then(|| scope.spawn(|| CleanFiles::among(candidates, &mut old_place)));
+            let packed = self.send_objects(delta, sink);
+            let clean = reading.map(|thread| thread.join()).transpose();
+            Ok((packed?, clean.map_err(|_| Error::Abandoned)?.unwrap_or_default()))
+        })?;
+        self.old_place = old_place;
+        let in_pack = blobs.into_iter().filter(|(_, blob)| packed.contains(blob.id));
+        let in_pack = in_pack.map(|(path, blob)| (path, blob.id.to_owned())).collect();
+        self.send_files(delta, &in_pack, &clean, captures, sink)
     }
 
     /// Puts what has been sent on record as the snapshot `id`, and goes on. False, with nothing

@@ -143,7 +143,8 @@ fn judge(sides: &Sides, mut changes: Changes) -> Result<Plan> {
     }
     planner.judge_databases(&mut changes)?;
 
-    let (mut files, mut repos) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut files = Vec::new();
+    let mut repos = BTreeMap::<_, Vec<_>>::new();
     for (key, theirs) in changes {
         match key {
             Key::File(path) => files.push((path, theirs)),

@@ -397,6 +397,28 @@ impl Page {
     }
 }
 
+impl Finding {
+    pub fn fine(subject: impl ToString, detail: impl ToString) -> Finding {
+        Finding {
+            subject: subject.to_string(),
+            health: Health::Ok,
+            detail: detail.to_string(),
+            fix: None,
+            versions: BTreeMap::new(),
+            lacks_program: false,
+        }
+    }
+
+    pub fn problem(
+        subject: impl ToString,
+        health: Health,
+        detail: impl ToString,
+        fix: impl ToString,
+    ) -> Finding {
+        Finding { health, fix: Some(fix.to_string()), ..Finding::fine(subject, detail) }
+    }
+}
+
 impl Identity {
     /// Its version and its build, for people.
     pub fn build_words(&self) -> String {

@@ -31,9 +31,7 @@ impl MoveTask {
         )?;
         self.state.ends = Some(BothEnds { source: source.clone(), target: target.clone() });
         self.state.far_daemons = self.far_daemons().await.ok();
-        let transfer_id = self.job.id.clone();
         let dry_run = request.dry_run;
-        let id = || transfer_id.clone();
 
         let include = match target {
             End::Here(_) => with_configured(&self.machines.here, request.include.clone()),
@@ -42,7 +40,7 @@ impl MoveTask {
         let setup = self.wanted_setup(&request).await?;
         let (stream, from_source) = source.open().await?;
         let prepare = protocol::Prepare {
-            transfer_id: id(),
+            transfer_id: self.id(),
             stream,
             chat: self.job.chat.to_string(),
             sync: !request.no_sync,
@@ -72,9 +70,10 @@ impl MoveTask {
             );
             self.state.push_access = Some(tokio::spawn(asking));
         }
-        let plan = protocol::Plan { transfer_id: id(), log: welcome.log, folder_only: dry_run };
+        let plan =
+            protocol::Plan { transfer_id: self.id(), log: welcome.log, folder_only: dry_run };
         let load = source.call(plan).await?;
-        target.call(protocol::Room { transfer_id: id(), sizes: load.sizes }).await?;
+        target.call(protocol::Room { transfer_id: self.id(), sizes: load.sizes }).await?;
 
         warnings.extend(welcome.warnings);
         warnings.extend(likely_missed(&load.left_behind));
@@ -101,7 +100,7 @@ impl MoveTask {
             self.copy_until_quick().await?;
         }
         let Checked { outcome: checked, needs_setup } =
-            target.call(protocol::Check { transfer_id: id(), dry_run }).await?;
+            target.call(protocol::Check { transfer_id: self.id(), dry_run }).await?;
         if copies {
             self.state.outcome.files_changed = checked.files_changed;
         }
@@ -177,7 +176,7 @@ impl MoveTask {
             anyway,
             yes,
             setup,
-            ..Terms::plain(self.job.id.clone(), offer, include)
+            ..Terms::plain(self.id(), offer, include)
         })
     }
 
@@ -190,9 +189,9 @@ impl MoveTask {
 
     /// Carries the rest of the current round.
     pub(super) async fn carry_round(&self) -> Result<()> {
-        let (BothEnds { source, target }, id) = (self.ends()?, || self.job.id.clone());
-        let read = source.call(protocol::Read { transfer_id: id(), round: self.state.round });
-        let write = target.call(protocol::Write { transfer_id: id() });
+        let BothEnds { source, target } = self.ends()?;
+        let read = source.call(protocol::Read { transfer_id: self.id(), round: self.state.round });
+        let write = target.call(protocol::Write { transfer_id: self.id() });
         tokio::try_join!(read, write).map(drop)
     }
 

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tote_core::chat::Paused;
 use tote_core::transfer::{Answer, Courier, CourierStep};
-use tote_core::{MachineId, Name};
+use tote_core::{MachineId, Name, TransferId};
 use tote_rpc::api::{self, Moved, Progress};
 use tote_rpc::{Code, Error, Result};
 
@@ -173,7 +173,7 @@ impl MoveTask {
     }
 
     async fn perform(&mut self, step: &CourierStep) -> Result<Answer> {
-        let transfer_id = self.job.id.clone();
+        let transfer_id = self.id();
         match step {
             CourierStep::Copy => self.copy().await,
             CourierStep::Begin => self.begin().await.map(|()| Answer::Done),
@@ -217,6 +217,10 @@ impl MoveTask {
     /// For a step that any connection will do for.
     async fn call<S: Step>(&self, machine: &MachineId, step: S) -> Result<S::Reply> {
         self.machines.connect(machine).await?.call(step).await
+    }
+
+    fn id(&self) -> TransferId {
+        self.job.id.clone()
     }
 
     fn ends(&self) -> Result<&BothEnds> {
@@ -268,7 +272,7 @@ impl MoveTask {
             relay.abort();
         }
         let Some(BothEnds { source, target }) = self.state.ends.take() else { return };
-        let step = || protocol::Release { transfer_id: self.job.id.clone() };
+        let step = || protocol::Release { transfer_id: self.id() };
         let both = async { tokio::join!(source.call(step()), target.call(step())) };
         let _ = tokio::time::timeout(BRIEF_WAIT, both).await;
     }

@@ -23,7 +23,8 @@ const MAX_REST: Duration = Duration::from_secs(30);
 impl MoveTask {
     pub(super) async fn begin(&mut self) -> Result<()> {
         self.report(|progress| progress.phase = Phase::WaitingForSafePoint);
-        let (BothEnds { source, target }, id) = (self.ends()?.clone(), self.job.id.clone());
+        let BothEnds { source, target } = self.ends()?.clone();
+        let id = self.id();
         // A turn is not worth cutting for a target that has gone meanwhile.
         let (Begun { paused, sealing, draft }, since) = tokio::select! {
             biased;
@@ -52,7 +53,7 @@ impl MoveTask {
                 .as_ref()
                 .map(|(request, _)| request.interrupt)
                 .unwrap_or_default(),
-            transfer_id: Some(self.job.id.clone()),
+            transfer_id: Some(self.id()),
             then: Some(self.seal_step(self.state.round + 1)),
         };
         let mut asking = std::pin::pin!(async { Ok((source.call(begin).await?, Instant::now())) });
@@ -61,7 +62,7 @@ impl MoveTask {
             if let Ok(begun) = timeout(rest, &mut asking).await {
                 return begun;
             }
-            if !source.call(protocol::KeepUp { transfer_id: self.job.id.clone() }).await? {
+            if !source.call(protocol::KeepUp { transfer_id: self.id() }).await? {
                 return asking.await;
             }
             let mut round = std::pin::pin!(self.catch_up());
@@ -77,11 +78,7 @@ impl MoveTask {
     }
 
     fn seal_step(&self, round: u32) -> protocol::SealUp {
-        protocol::SealUp {
-            transfer_id: self.job.id.clone(),
-            target: self.job.target.clone(),
-            round,
-        }
+        protocol::SealUp { transfer_id: self.id(), target: self.job.target.clone(), round }
     }
 
     pub(super) async fn seal(&mut self) -> Result<Seal> {

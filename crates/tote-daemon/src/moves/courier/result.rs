@@ -13,7 +13,7 @@ impl MoveTask {
     /// The user hears of the move even if the source cannot be told yet.
     pub(super) async fn commit(&mut self) -> Result<()> {
         self.report(|progress| progress.phase = Phase::StartingAgent);
-        let commit = protocol::Commit { transfer_id: self.job.id.clone() };
+        let commit = protocol::Commit { transfer_id: self.id() };
         let Some((_, name)) = self.request.clone() else {
             return self.call(&self.job.source, commit).await;
         };
@@ -61,7 +61,7 @@ impl MoveTask {
     }
 
     async fn late_changes(&self) -> Option<String> {
-        let step = protocol::Missed { transfer_id: self.job.id.clone() };
+        let step = protocol::Missed { transfer_id: self.id() };
         let files = briefly(self.ends().ok()?.source.call(step)).await;
         let files = files.filter(|files| !files.is_empty())?.join(", ");
         Some(format!("these changed during or after the move, and that stayed behind: {files}"))
@@ -72,7 +72,7 @@ impl MoveTask {
             self.state.outcome.clone();
         let paused = self.state.paused.as_ref();
         Moved {
-            transfer_id: self.job.id.clone(),
+            transfer_id: self.id(),
             machine: self
                 .request
                 .as_ref()

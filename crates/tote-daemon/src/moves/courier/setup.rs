@@ -27,13 +27,15 @@ impl MoveTask {
     }
 
     pub(super) async fn set_up(&self, machine: &Name) -> Result<()> {
-        let (BothEnds { source, target }, id) = (self.ends()?, || self.job.id.clone());
+        let BothEnds { source, target } = self.ends()?;
         let snapshot = snapshot_id("setup", self.job.target.as_str());
         self.report(|progress| progress.phase = Phase::SettingUp);
-        source.call(protocol::Snapshot { transfer_id: id(), snapshot: snapshot.clone() }).await?;
+        source
+            .call(protocol::Snapshot { transfer_id: self.id(), snapshot: snapshot.clone() })
+            .await?;
         let mut snapshot = Some(snapshot);
         loop {
-            let step = protocol::SetUp { transfer_id: id(), snapshot: snapshot.take() };
+            let step = protocol::SetUp { transfer_id: self.id(), snapshot: snapshot.take() };
             let readiness = target.call(step).await?;
             let words = readiness.is_running().then(|| readiness.progress_in_words());
             self.report(|progress| progress.starting = words);
