@@ -28,9 +28,8 @@ use crate::stored::Draft;
 use crate::yielding::Yielding;
 
 const DELTA_ENTRIES: usize = 2000;
-const WHOLE_SCAN_EVERY: Duration = Duration::from_secs(5);
-/// After one that has found a change, since more may follow of which no watcher hears.
-const WHOLE_SCAN_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// COVERED-IS-TRUE: a write of which no watcher hears must count within 2 s.
+const WHOLE_SCAN_EVERY: Duration = Duration::from_secs(1);
 /// Whole scans of a large folder rest this many times as long as they take.
 const REST_FACTOR: u32 = 20;
 
@@ -134,11 +133,7 @@ impl Outgoing {
         self.scanner.forget_recent_hashes();
         self.last = None;
         let has_changed = self.has_changed();
-        let rest = match has_changed {
-            Ok(true) => WHOLE_SCAN_AGAIN_AFTER,
-            Ok(false) | Err(_) => WHOLE_SCAN_EVERY,
-        };
-        self.next_whole_scan = began + rest.max(began.elapsed() * REST_FACTOR);
+        self.next_whole_scan = began + WHOLE_SCAN_EVERY.max(began.elapsed() * REST_FACTOR);
         has_changed
     }
 
