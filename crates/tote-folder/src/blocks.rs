@@ -1,8 +1,7 @@
 //! A large file that changed a little sends a little.
 //!
 //! Such a file is cut where its content says, so an insertion moves no later cut. Both machines
-//! keep the list of its blocks, and the next version sends only those that the list lacks. A git
-//! pack that was cut off is sent again in the same way.
+//! keep the list of its blocks, and the next version sends only those that the list lacks.
 
 use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom};

@@ -29,6 +29,7 @@ mod notes;
 mod originals;
 mod outgoing;
 mod parallel;
+mod partial;
 mod parts;
 mod plan;
 mod records;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::blocks::{Block, Reuse, Span};
 use crate::git::Setup;
+use crate::partial::Partial;
 use crate::remarks::Remarks;
 use crate::snapshot::{Delta, Key, Mode, RelPath, Snapshot};
 
@@ -49,8 +50,8 @@ pub enum Part {
     Blocks(Hash, Vec<Block>),
     /// In place of these files' bytes, and of their entries in a `Delta`.
     FromGit(Vec<FromGit>),
-    /// Like `PackBytes`, for bytes of the pack that an earlier attempt has left.
-    PackReuse(Span),
+    /// Like `PackBytes` or `Bytes`, for bytes that an earlier attempt has left.
+    Salvaged(Partial, Span),
 }
 
 /// A file that is, byte for byte, the blob in its index entry.
@@ -85,8 +86,9 @@ pub struct Holdings {
     pub(crate) listing: Snapshot,
     /// Left by an earlier attempt.
     pub(crate) blobs: Vec<Hash>,
-    /// Those of a git pack, or of its start, that an earlier attempt has left.
-    pub(crate) pack_blocks: Vec<Block>,
+    /// The blocks of a git pack and of a large file that such an attempt has left.
+    pub(crate) partial_pack: Vec<Block>,
+    pub(crate) partial_file: Vec<Block>,
     pub(crate) histories: BTreeMap<RelPath, History>,
     /// These repositories may lack any file of a commit that they have.
     pub(crate) partial_clones: Vec<RelPath>,

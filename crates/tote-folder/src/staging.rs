@@ -11,16 +11,12 @@ use std::time::SystemTime;
 use blake3::Hash;
 use tempfile::NamedTempFile;
 
-use crate::blocks::{self, Block, LARGE_BYTES, MIN_BLOCK_BYTES, Span};
+use crate::blocks::{MIN_BLOCK_BYTES, Span};
 use crate::error::{At, Error, Result};
 use crate::git::{Intake, Repo};
+use crate::partial::Partial;
 use crate::snapshot::{Mode, Value};
-use crate::upkeep::entries;
 use crate::{MAX_FILE_BYTES, disk};
-
-/// Holds a round's git packs until it ends, so that they serve the next attempt if it does not.
-const PACKS: &str = "packs";
-const SALVAGED: &str = "salvaged";
 
 pub(crate) struct Staging {
     dir: PathBuf,
@@ -110,11 +106,26 @@ impl Staging {
         }
     }
 
+    /// Adds a span of what an earlier attempt has left to the pack or the file that is coming.
+    pub(crate) fn add_salvaged(&mut self, kind: Partial, span: Span) -> Result<()> {
+        kind.read(&self.dir.clone(), span, |piece| match kind {
+            Partial::Pack => self.add_to_pack(&piece),
+            Partial::File => self.spool(&piece),
+        })
+    }
+
+    fn spool_path(&self) -> PathBuf {
+        Partial::File.folder(&self.dir).join("spool")
+    }
+
     pub(crate) fn spool(&mut self, bytes: &[u8]) -> Result<()> {
-        let path = self.dir.join("spool");
+        let path = self.spool_path();
         let (file, hasher) = match &mut self.spool {
             Some(spool) => spool,
-            none => none.insert((File::create(&path).at(&path)?, blake3::Hasher::new())),
+            none => {
+                disk::make_parent(&path)?;
+                none.insert((File::create(&path).at(&path)?, blake3::Hasher::new()))
+            }
         };
         if hasher.update(bytes).count() > MAX_FILE_BYTES {
             return Err(too_large());
@@ -130,7 +141,7 @@ impl Staging {
         let Some((mut file, mut hasher)) = self.spool.take() else { return self.add_blob(rest) };
         let hash = hasher.update(rest).finalize();
         let blob = self.blob(&hash);
-        file.write_all(rest).and_then(|()| fs::rename(self.dir.join("spool"), &blob)).at(&blob)?;
+        file.write_all(rest).and_then(|()| fs::rename(self.spool_path(), &blob)).at(&blob)?;
         self.unsynced.push(blob);
         Ok(hash)
     }
@@ -180,34 +191,8 @@ impl Staging {
 
     pub(crate) fn begin_pack(&mut self, repo: Repo, from_partial: bool) -> Result<()> {
         self.await_objects()?;
-        self.intake = Some(Intake::begin(repo, from_partial, &self.dir.join(PACKS))?);
+        self.intake = Some(Intake::begin(repo, from_partial, &Partial::Pack.folder(&self.dir))?);
         Ok(())
-    }
-
-    /// Keeps the longest pack, or start of one, that earlier attempts have left, and lists it.
-    pub(crate) fn salvage_pack(&self) -> Result<Vec<Block>> {
-        let packs = self.dir.join(PACKS);
-        let files = walkdir::WalkDir::new(&packs).into_iter().flatten();
-        let files = files.filter(|entry| entry.file_type().is_file());
-        let sized = files.filter_map(|file| Some((file.metadata().ok()?.len(), file.into_path())));
-        let longest = sized.max().filter(|(length, _)| *length >= LARGE_BYTES);
-        let Some((_, longest)) = longest else { return self.drop_packs().map(|()| Vec::new()) };
-        let salvaged = packs.join(SALVAGED);
-        fs::rename(&longest, &salvaged).at(&longest)?;
-        for (other, _) in entries(&packs).iter().filter(|(path, _)| *path != salvaged) {
-            disk::remove_tree(other)?;
-        }
-        let pack = disk::open(&salvaged).at(&salvaged)?;
-        Ok(blocks::outline(pack, &salvaged, |_, _| Ok(()))?.blocks)
-    }
-
-    pub(crate) fn reuse_in_pack(&mut self, span: Span) -> Result<()> {
-        let salvaged = self.dir.join(PACKS).join(SALVAGED);
-        disk::each_piece(&mut span.in_file(&salvaged)?, &salvaged, |piece| self.add_to_pack(&piece))
-    }
-
-    pub(crate) fn drop_packs(&self) -> Result<()> {
-        disk::remove_tree(&self.dir.join(PACKS))
     }
 
     pub(crate) fn add_to_pack(&mut self, bytes: &[u8]) -> Result<()> {
@@ -220,8 +205,8 @@ impl Staging {
 
     pub(crate) fn end_large_file(&mut self, repo: &Repo) -> Result<()> {
         self.spool.take().ok_or_else(|| Error::Invalid("an empty large file".into()))?;
-        self.unsynced.push(repo.store_large_file(&self.dir.join("spool"))?);
-        disk::remove_tree(&self.dir.join("spool"))
+        self.unsynced.push(repo.store_large_file(&self.spool_path())?);
+        disk::remove_tree(&self.spool_path())
     }
 
     pub(crate) fn await_objects(&mut self) -> Result<()> {

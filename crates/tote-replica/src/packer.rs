@@ -33,7 +33,7 @@ impl Packer {
                 self.file_bytes += bytes.len() as u64;
                 bytes.len() + 64
             }
-            Piece::Folder(Part::Reuse(Reuse { span, .. }) | Part::PackReuse(span)) => {
+            Piece::Folder(Part::Reuse(Reuse { span, .. }) | Part::Salvaged(_, span)) => {
                 self.file_bytes += span.length;
                 64
             }

@@ -24,6 +24,7 @@ use crate::fingerprint::Fingerprint;
 use crate::git::{self, FEW_FILES, Origin, Repo, Setup};
 use crate::kept::Cause;
 use crate::originals::Carried;
+use crate::partial::Partial;
 use crate::parts::{FromGit, History, Holdings, Part};
 use crate::plan::{self, Meanwhile, Plan, Resolution, Sides, Signs};
 use crate::records::Records;
@@ -96,7 +97,8 @@ impl Incoming {
             meeting::refuse_anothers_copy(&records, offered)?;
         }
         holdings.blobs = blobs;
-        holdings.pack_blocks = staging.salvage_pack()?;
+        holdings.partial_pack = Partial::Pack.salvage(&stage)?;
+        holdings.partial_file = Partial::File.salvage(&stage)?;
         holdings.root = records.root.as_os_str().as_encoded_bytes().into();
         let draft = records.draft(id, &assumed)?;
         let their_fingerprint = Fingerprint::of(&assumed);
@@ -176,7 +178,7 @@ impl Incoming {
                 self.staging.begin_pack(self.object_store(&repo, &format)?, from_partial)
             }
             Part::PackBytes(bytes) => self.staging.add_to_pack(&bytes),
-            Part::PackReuse(span) => self.staging.reuse_in_pack(span),
+            Part::Salvaged(kind, span) => self.staging.add_salvaged(kind, span),
             Part::LargeFile { repo, format } => {
                 self.staging.end_large_file(&self.object_store(&repo, &format)?)
             }
@@ -256,7 +258,7 @@ impl Incoming {
             let syncing = scope.spawn(|| disk::sync(&stage, &written));
             self.take_delta(delta, built).and(syncing.join().unwrap_or(Err(Error::Abandoned)))
         })?;
-        self.staging.drop_packs()?;
+        Partial::drop_all(&stage)?;
         if self.staging.unsynced.is_empty() { Ok(()) } else { self.staging.sync() }
     }
 

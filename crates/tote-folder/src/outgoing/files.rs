@@ -13,6 +13,7 @@ use super::clean_files::CleanFiles;
 use crate::blocks::{self, Held, LARGE_BYTES, Outline, Reuse, Stretch};
 use crate::error::{At, Error, Result};
 use crate::git::BlobCheck;
+use crate::partial::Partial;
 use crate::parts::{FromGit, Part, Sink};
 use crate::snapshot::{Delta, Key, Mode, RelPath, Value};
 use crate::{database, disk};
@@ -156,14 +157,15 @@ impl Outgoing {
         path: &Path,
         sink: Sink,
     ) -> Result<Outline> {
-        let (version, held) = self.earlier(name).unzip();
-        let outline = blocks::compare(from, path, &held.unwrap_or_default(), |stretch| {
-            sink(match stretch {
-                Stretch::New(bytes) => Part::Bytes(bytes.into()),
-                Stretch::Held(span) => {
-                    let version = version.expect("only a version has blocks");
-                    Part::Reuse(Reuse { path: name.clone(), version, span })
+        let earlier = self.earlier(name);
+        let held = earlier.as_ref().map_or(&self.partial_file, |(_, held)| held);
+        let outline = blocks::compare(from, path, held, |stretch| {
+            sink(match (stretch, &earlier) {
+                (Stretch::New(bytes), _) => Part::Bytes(bytes.into()),
+                (Stretch::Held(span), Some((version, _))) => {
+                    Part::Reuse(Reuse { path: name.clone(), version: *version, span })
                 }
+                (Stretch::Held(span), None) => Part::Salvaged(Partial::File, span),
             })
         })?;
         sink(Part::Blob(Vec::new().into()))?;

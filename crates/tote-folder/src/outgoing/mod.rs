@@ -44,8 +44,9 @@ pub struct Outgoing {
     /// To send once, even if they have not changed.
     lacking: Vec<Key>,
     blobs_held: HashSet<Hash>,
-    /// What the target has of a pack, for the first round.
-    pack_held: Held,
+    /// What an earlier attempt has left on the target, which keeps it for the first round.
+    partial_pack: Held,
+    partial_file: Held,
     /// The large files that the target has as `sent` lists them.
     large_held: HashSet<RelPath>,
     histories: BTreeMap<RelPath, History>,
@@ -145,6 +146,8 @@ impl Outgoing {
         if let Some(last) = &mut self.last {
             last.snapshot.share_bulk_with(&self.sent);
         }
+        self.partial_pack = Held::default();
+        self.partial_file = Held::default();
         self.unsent.clear();
         self.lacking.clear();
     }
@@ -172,7 +175,8 @@ impl Outgoing {
             sent,
             lacking: held.lacking,
             blobs_held: held.blobs.into_iter().collect(),
-            pack_held: Held::new(&held.pack_blocks),
+            partial_pack: Held::new(&held.partial_pack),
+            partial_file: Held::new(&held.partial_file),
             histories: held.histories,
             partial_clones: held.partial_clones,
             setups: None,

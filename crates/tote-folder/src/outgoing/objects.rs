@@ -8,6 +8,7 @@ use crate::blocks::{self, Held, Stretch};
 use crate::disk;
 use crate::error::{At, Result};
 use crate::git::{Packing, Repo, Setup, format_of, object_ids};
+use crate::partial::Partial;
 use crate::parts::{Part, Sink};
 use crate::snapshot::{Delta, GitKey, Key, RelPath};
 
@@ -19,7 +20,6 @@ impl Outgoing {
 
     /// Returns the blobs that the target can now build files from.
     pub(super) fn send_objects(&mut self, delta: &Delta, sink: Sink) -> Result<HashSet<String>> {
-        let pack_held = std::mem::take(&mut self.pack_held);
         let mut packed = HashSet::new();
         let mut named: BTreeMap<&RelPath, (Vec<String>, Vec<String>, bool)> = BTreeMap::new();
         for (key, value) in delta {
@@ -56,7 +56,9 @@ impl Outgoing {
                 }
             }
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
-            repo.pack(&wanted, held, packing, |pack| send_pack(pack, &repo, &pack_held, sink))?;
+            repo.pack(&wanted, held, packing, |pack| {
+                send_pack(pack, &repo, &self.partial_pack, sink)
+            })?;
             held.tips.extend(tips);
             if packing.thin {
                 packed.extend(blobs);
@@ -72,7 +74,7 @@ fn send_pack(pack: &mut dyn Read, repo: &Repo, held: &Held, sink: Sink) -> Resul
     }
     let send = |stretch| match stretch {
         Stretch::New(bytes) => sink(Part::PackBytes(bytes.into())),
-        Stretch::Held(span) => sink(Part::PackReuse(span)),
+        Stretch::Held(span) => sink(Part::Salvaged(Partial::Pack, span)),
     };
     blocks::compare(pack, &repo.dot_git, held, send).map(drop)
 }

@@ -16,14 +16,14 @@ fn add_history(side: &Side) {
 }
 
 /// A first round, which is cut off at the first part that `is_lost`, given how many bytes of
-/// history have been sent. Returns that count.
+/// history and large files have been sent. Returns that count.
 fn attempt(from: &Side, to: &Side, is_lost: impl Fn(&Part, usize) -> bool) -> usize {
     let (mut incoming, mut outgoing) = from.meet("t", to, Resolution::Stop).unwrap();
     let mut sent = 0;
     let round = outgoing.round(&mut |part| {
         if is_lost(&part, sent) {
             return Err(Error::Abandoned);
-        } else if let Part::PackBytes(bytes) = &part {
+        } else if let Part::PackBytes(bytes) | Part::Bytes(bytes) = &part {
             sent += bytes.len();
         }
         incoming.accept(part)
@@ -50,7 +50,7 @@ fn a_history_that_is_cut_off_goes_on_where_it_stopped_though_it_has_grown() {
         assert!(rest < HISTORY_BYTES / 2, "{rest} bytes");
         laptop.carry_exactly(&server);
         server.sh("git fsck --strict");
-        assert_eq!(server.sh("find ~/.tote -name packs"), "");
+        assert_eq!(server.sh("find ~/.tote -name 'partial*'"), "");
     }
 }
 
@@ -65,6 +65,20 @@ fn a_history_that_came_whole_is_not_sent_again_for_what_was_cut_off_after_it() {
     let rest = attempt(&laptop, &server, |_, _| false);
 
     assert!(rest < HISTORY_BYTES / 8, "{rest} bytes");
+    laptop.carry_exactly(&server);
+}
+
+#[test]
+fn a_large_file_that_is_cut_off_goes_on_where_it_stopped_though_it_has_changed() {
+    let (laptop, server) = (Side::new(REPO), Side::bare());
+    add_history(&laptop);
+    laptop.sh("head -c 8000000 /dev/urandom > large");
+    attempt(&laptop, &server, |_, sent| sent > HISTORY_BYTES + 6_000_000);
+    laptop.sh("(echo start; cat large) > longer; mv longer large");
+
+    let rest = attempt(&laptop, &server, |_, _| false);
+
+    assert!(rest < 3_000_000, "{rest} bytes");
     laptop.carry_exactly(&server);
 }
 
