@@ -5,13 +5,13 @@ use std::time::Duration;
 use clap::Args;
 use tokio::time::timeout;
 use tote_agents::PaneDir;
-use tote_core::{ChatId, Event, Host, Status};
+use tote_core::{ChatId, Event, Host, ReleaseReason, Status};
 use tote_rpc::api::{self, ChatView, HERE, Route};
 use tote_rpc::{Code, Context, Result};
 
 use tote_tui::Aside;
 
-use crate::connection::{Patient, Tote};
+use crate::connection::{Patient, Tote, patiently};
 use crate::follow::Tail;
 use crate::output::{agree, ask, say};
 
@@ -278,7 +278,8 @@ async fn settled(tote: &Tote, chat: &ChatView, code: i32) -> Result<ChatView> {
     let detached = code == 0;
     let wait = if code == PaneDir::CLOSED_STATUS { CLOSE_WAIT } else { SETTLE_WAIT };
     let is_to_restart = |now: &ChatView| {
-        now.busy && now.tmux.is_none() && now.host == Host::Terminal && now.machine == chat.machine
+        let has_gone = now.tmux.is_none() && now.released != Some(ReleaseReason::ExplicitClose);
+        has_gone && now.busy && now.host == Host::Terminal && now.machine == chat.machine
     };
     let mut has_said_so = false;
     let mut tail = Tail::new(tote, chat.id.clone(), u64::MAX);
@@ -299,7 +300,8 @@ async fn settled(tote: &Tote, chat: &ChatView, code: i32) -> Result<ChatView> {
                 if !std::mem::replace(&mut has_said_so, true) {
                     say("Its agent has gone, and will be started again. Ctrl-C stops waiting.");
                 }
-                tail.next().await?
+                patiently(None, &format!("`tote attach {}` returns to it", chat.name), tail.next())
+                    .await?
             }
             _ if detached || page.chat.tmux.is_none() || page.chat.pid != chat.pid => {
                 return Ok(page.chat);
