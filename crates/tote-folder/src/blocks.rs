@@ -72,15 +72,16 @@ impl Held {
         self.0.is_empty()
     }
 
-    fn find(&self, block: &Block) -> Option<Span> {
+    pub(crate) fn find(&self, block: &Block) -> Option<Span> {
         Some(Span { offset: *self.0.get(block)?, length: block.length.into() })
     }
 }
 
 /// The next part of what is being sent.
-pub(crate) enum Stretch {
+pub(crate) enum Stretch<Place> {
     New(Vec<u8>),
-    Held(Span),
+    /// The target has it in that place.
+    Held(Place, Span),
 }
 
 /// A whole file, as it was read.
@@ -110,29 +111,30 @@ pub(crate) fn outline(
 }
 
 /// Reads `from`, which is the file at `path`, and tells `send` which stretches the target has.
-pub(crate) fn compare(
+pub(crate) fn compare<Place: PartialEq>(
     from: impl Read,
     path: &Path,
-    held: &Held,
-    mut send: impl FnMut(Stretch) -> Result<()>,
+    find: impl Fn(&Block) -> Option<(Place, Span)>,
+    mut send: impl FnMut(Stretch<Place>) -> Result<()>,
 ) -> Result<Outline> {
-    let mut run: Option<Span> = None;
+    let mut run: Option<(Place, Span)> = None;
     let outline = outline(from, path, |block, bytes| {
-        let found = held.find(&block);
-        if let (Some(run), Some(next)) = (&mut run, &found)
+        let found = find(&block);
+        if let (Some((place, run)), Some((next_place, next))) = (&mut run, &found)
+            && place == next_place
             && run.offset + run.length == next.offset
             && run.length < MAX_REUSE_BYTES
         {
             run.length += next.length;
             return Ok(());
         }
-        if let Some(ended) = std::mem::replace(&mut run, found) {
-            send(Stretch::Held(ended))?;
+        if let Some((place, span)) = std::mem::replace(&mut run, found) {
+            send(Stretch::Held(place, span))?;
         }
         if run.is_none() { send(Stretch::New(bytes)) } else { Ok(()) }
     })?;
-    if let Some(last) = run {
-        send(Stretch::Held(last))?;
+    if let Some((place, span)) = run {
+        send(Stretch::Held(place, span))?;
     }
     Ok(outline)
 }

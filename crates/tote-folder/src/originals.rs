@@ -3,13 +3,14 @@
 //! git has most. Of the others a copy is saved soon after each base. The person or the agent may be
 //! quicker than that, so both machines also keep the small files that their latest rounds carried.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use blake3::Hash;
+use bstr::BString;
 use itertools::Itertools;
 
 use crate::disk;
@@ -26,19 +27,25 @@ const MAX_BYTES: u64 = 64 << 20;
 const MAX_EARLIER_BYTES: u64 = 4 << 20;
 /// What even an empty copy takes.
 const MIN_FILE_BYTES: u64 = 4096;
-/// Of one round's files, and about as much in each of the two lists on disk.
+/// In memory, and about as much in each of the two lists on disk.
 const MAX_CARRIED_BYTES: usize = 2 << 20;
 /// The draft of the snapshot whose originals were last saved. No transfer can have this id.
 const PREPARED: &str = "originals.base";
 
-/// The contents of the first small files of a round, one after the other.
+/// The contents of the last small files that have travelled.
 #[derive(Default)]
-pub(crate) struct Carried(Vec<u8>);
+pub(crate) struct Carried {
+    files: VecDeque<BString>,
+    bytes: usize,
+}
 
 impl Carried {
-    pub(crate) fn add(&mut self, bytes: &[u8]) {
-        if self.0.len() + bytes.len() <= MAX_CARRIED_BYTES {
-            postcard::to_io(bstr::BStr::new(bytes), &mut self.0).expect("bytes serialise");
+    pub(crate) fn add(&mut self, content: &[u8]) {
+        // No base is as good as an empty one.
+        self.files.extend((!content.is_empty()).then(|| content.into()));
+        self.bytes += content.len();
+        while self.bytes > MAX_CARRIED_BYTES {
+            self.bytes -= self.files.pop_front().map_or(0, |oldest| oldest.len());
         }
     }
 }
@@ -54,30 +61,33 @@ impl Records {
     }
 
     /// It is not synced, and may fail: at worst a merge marks more lines than it had to.
-    pub(crate) fn keep_carried(&self, Carried(contents): Carried) {
+    pub(crate) fn keep_carried(&self, Carried { files, .. }: Carried) {
         let [newer, older] = self.carried_lists();
         let append = || {
             if newer.metadata().is_ok_and(|meta| meta.len() > MAX_CARRIED_BYTES as u64) {
                 fs::rename(&newer, older)?;
             }
-            File::options().create(true).append(true).open(&newer)?.write_all(&contents)
+            let entry = postcard::to_stdvec(&files).map_err(io::Error::other)?;
+            File::options().create(true).append(true).open(&newer)?.write_all(&entry)
         };
         // Nothing could be read after half an entry.
-        if !contents.is_empty() && append().is_err() {
+        if !files.is_empty() && append().is_err() {
             let _ = fs::remove_file(&newer);
         }
     }
 
-    fn carried(&self) -> HashMap<Hash, Vec<u8>> {
-        let mut all = HashMap::new();
+    fn find_carried(&self, hash: &Hash, size: u64) -> Option<Vec<u8>> {
+        let is_it = |bytes: &&[u8]| bytes.len() as u64 == size && blake3::hash(bytes) == *hash;
         for list in self.carried_lists().iter().filter_map(|list| fs::read(list).ok()) {
             let mut rest = &list[..];
-            while let Ok((bytes, after)) = postcard::take_from_bytes::<&[u8]>(rest) {
-                all.insert(blake3::hash(bytes), bytes.to_vec());
+            while let Ok((files, after)) = postcard::take_from_bytes::<Vec<&[u8]>>(rest) {
+                if let Some(found) = files.into_iter().find(is_it) {
+                    return Some(found.to_vec());
+                }
                 rest = after;
             }
         }
-        all
+        None
     }
 
     /// Saves the newest base's originals, for a folder that another machine may be about to change,
@@ -128,7 +138,6 @@ impl Records {
         let copies = entries(&dir);
         let hash_of = |copy: &Path| Hash::from_hex(copy.file_name()?.as_encoded_bytes()).ok();
         let saved: HashSet<Hash> = copies.iter().filter_map(|(copy, _)| hash_of(copy)).collect();
-        let carried = self.carried();
         let mut total = 0;
         let mut wanted = HashSet::new();
         for (path, value) in files_in(base, &RelPath::default()) {
@@ -139,10 +148,11 @@ impl Records {
             }
             total += MIN_FILE_BYTES.max(*size);
             let copy = dir.join(hash.to_string());
-            let on_disk = || fs::read(path.under(&self.root)).ok();
+            let on_disk = || {
+                fs::read(path.under(&self.root)).ok().filter(|bytes| blake3::hash(bytes) == *hash)
+            };
             if mark_as_wanted(&copy).is_err()
-                && let Some(bytes) = carried.get(hash).cloned().or_else(on_disk)
-                && blake3::hash(&bytes) == *hash
+                && let Some(bytes) = on_disk().or_else(|| self.find_carried(hash, *size))
             {
                 fs::write(&copy, bytes).at(&copy)?;
             }
@@ -161,7 +171,7 @@ impl Records {
 
     /// The bytes that `path` had in `base`, or nothing if they are not to be had.
     pub(crate) fn original(&self, base: &Snapshot, path: &RelPath) -> Vec<u8> {
-        let Some(Value::File { hash, .. }) = base.get(&Key::File(path.clone())) else {
+        let Some(Value::File { hash, size, .. }) = base.get(&Key::File(path.clone())) else {
             return vec![];
         };
         let is_right = |bytes: &Vec<u8>| blake3::hash(bytes) == *hash;
@@ -171,7 +181,7 @@ impl Records {
             Repo::at(&self.root)?.checked_out(path, &entries.first()?.oid).ok()?.filter(is_right)
         };
         let saved = fs::read(self.originals().join(hash.to_string())).ok().filter(is_right);
-        saved.or_else(from_git).or_else(|| self.carried().remove(hash)).unwrap_or_default()
+        saved.or_else(from_git).or_else(|| self.find_carried(hash, *size)).unwrap_or_default()
     }
 
     pub(crate) fn drop_originals(&self) -> Result<()> {

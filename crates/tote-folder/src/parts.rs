@@ -86,9 +86,8 @@ pub struct Holdings {
     pub(crate) listing: Snapshot,
     /// Left by an earlier attempt.
     pub(crate) blobs: Vec<Hash>,
-    /// The blocks of a git pack and of a large file that such an attempt has left.
-    pub(crate) partial_pack: Vec<Block>,
-    pub(crate) partial_file: Vec<Block>,
+    /// What such attempts have left of git packs and of large files.
+    pub(crate) salvaged: Vec<Block>,
     pub(crate) histories: BTreeMap<RelPath, History>,
     /// These repositories may lack any file of a commit that they have.
     pub(crate) partial_clones: Vec<RelPath>,

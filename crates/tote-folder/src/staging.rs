@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use crate::blocks::{MIN_BLOCK_BYTES, Span};
 use crate::error::{At, Error, Result};
 use crate::git::{Intake, Repo};
-use crate::partial::Partial;
+use crate::partial::{Partial, Partials};
 use crate::snapshot::{Mode, Value};
 use crate::{MAX_FILE_BYTES, disk};
 
@@ -79,7 +79,10 @@ impl Staging {
     }
 
     pub(crate) fn expect(&mut self, bytes: u64) -> Result<()> {
-        disk::ensure_space(&[(&self.dir, bytes)])?;
+        if let Err(lack) = disk::ensure_space(&[(&self.dir, bytes)]) {
+            // The next attempt may find room in their place.
+            return Partials::of(&self.dir).clear().and(Err(lack));
+        }
         self.bytes_due = AtomicU64::new(bytes);
         // A file's last block may be a short one.
         self.blocks_due = 2 * bytes / u64::from(MIN_BLOCK_BYTES);
@@ -108,14 +111,14 @@ impl Staging {
 
     /// Adds a span of what an earlier attempt has left to the pack or the file that is coming.
     pub(crate) fn add_salvaged(&mut self, kind: Partial, span: Span) -> Result<()> {
-        kind.read(&self.dir.clone(), span, |piece| match kind {
+        Partials::of(&self.dir).read(span, |piece| match kind {
             Partial::Pack => self.add_to_pack(&piece),
             Partial::File => self.spool(&piece),
         })
     }
 
     fn spool_path(&self) -> PathBuf {
-        Partial::File.folder(&self.dir).join("spool")
+        Partials::of(&self.dir).folder().join("spool")
     }
 
     pub(crate) fn spool(&mut self, bytes: &[u8]) -> Result<()> {
@@ -191,7 +194,7 @@ impl Staging {
 
     pub(crate) fn begin_pack(&mut self, repo: Repo, from_partial: bool) -> Result<()> {
         self.await_objects()?;
-        self.intake = Some(Intake::begin(repo, from_partial, &Partial::Pack.folder(&self.dir))?);
+        self.intake = Some(Intake::begin(repo, from_partial, &Partials::of(&self.dir).folder())?);
         Ok(())
     }
 

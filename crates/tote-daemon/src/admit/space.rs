@@ -20,7 +20,9 @@ pub(crate) async fn check(target: Arc<Target>, sizes: Sizes) -> Result<()> {
     // A log is written twice, first to the store's journal. The session is in our copy and in the
     // agent's.
     let in_state = log.saturating_mul(2).saturating_add(session);
-    blocking(move || ensure(&target, folder, in_state, session)).await
+    let make_room = |target: &Target| drop(target.records().discard_partials());
+    blocking(move || ensure(&target, folder, in_state, session).inspect_err(|_| make_room(&target)))
+        .await
 }
 
 /// Fails unless the folder, tote's state and the agent's store can each grow by so many bytes.

@@ -100,6 +100,7 @@ impl Incoming {
         if self.mirror.is_some() {
             self.records.mark_as_made()?;
         }
+        self.records.keep_carried(std::mem::take(&mut self.carried));
         self.records.note_state(self.their_fingerprint)?;
         Ok((review, journal))
     }

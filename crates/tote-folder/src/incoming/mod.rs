@@ -24,7 +24,7 @@ use crate::fingerprint::Fingerprint;
 use crate::git::{self, FEW_FILES, Origin, Repo, Setup};
 use crate::kept::Cause;
 use crate::originals::Carried;
-use crate::partial::Partial;
+use crate::partial::Partials;
 use crate::parts::{FromGit, History, Holdings, Part};
 use crate::plan::{self, Meanwhile, Plan, Resolution, Sides, Signs};
 use crate::records::Records;
@@ -60,6 +60,7 @@ pub struct Incoming {
     draft: Draft,
     delta: Delta,
     from_git: Vec<FromGit>,
+    /// It goes on record only with an apply, so that a copy that is refused leaves none of it.
     carried: Carried,
     staging: Staging,
     first_round: bool,
@@ -97,8 +98,7 @@ impl Incoming {
             meeting::refuse_anothers_copy(&records, offered)?;
         }
         holdings.blobs = blobs;
-        holdings.partial_pack = Partial::Pack.salvage(&stage)?;
-        holdings.partial_file = Partial::File.salvage(&stage)?;
+        holdings.salvaged = Partials::of(&stage).salvage()?;
         holdings.root = records.root.as_os_str().as_encoded_bytes().into();
         let draft = records.draft(id, &assumed)?;
         let their_fingerprint = Fingerprint::of(&assumed);
@@ -247,7 +247,6 @@ impl Incoming {
     fn end_round(&mut self) -> Result<()> {
         let sent = std::mem::take(&mut self.delta);
         let from_git = std::mem::take(&mut self.from_git);
-        self.records.keep_carried(std::mem::take(&mut self.carried));
         self.staging.await_objects()?;
         let Built { entries: mut delta, paths: built } = self.build_from_git(&from_git, &sent)?;
         delta.extend(sent);
@@ -258,7 +257,7 @@ impl Incoming {
             let syncing = scope.spawn(|| disk::sync(&stage, &written));
             self.take_delta(delta, built).and(syncing.join().unwrap_or(Err(Error::Abandoned)))
         })?;
-        Partial::drop_all(&stage)?;
+        Partials::of(&stage).clear()?;
         if self.staging.unsynced.is_empty() { Ok(()) } else { self.staging.sync() }
     }
 

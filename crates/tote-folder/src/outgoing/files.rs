@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::Outgoing;
 use super::clean_files::CleanFiles;
-use crate::blocks::{self, Held, LARGE_BYTES, Outline, Reuse, Stretch};
+use crate::blocks::{self, Block, Held, LARGE_BYTES, Outline, Reuse, Stretch};
 use crate::error::{At, Error, Result};
 use crate::git::BlobCheck;
 use crate::partial::Partial;
@@ -158,14 +158,20 @@ impl Outgoing {
         sink: Sink,
     ) -> Result<Outline> {
         let earlier = self.earlier(name);
-        let held = earlier.as_ref().map_or(&self.partial_file, |(_, held)| held);
-        let outline = blocks::compare(from, path, held, |stretch| {
-            sink(match (stretch, &earlier) {
-                (Stretch::New(bytes), _) => Part::Bytes(bytes.into()),
-                (Stretch::Held(span), Some((version, _))) => {
-                    Part::Reuse(Reuse { path: name.clone(), version: *version, span })
+        // A block's place is a version of this file, or else among those that were salvaged.
+        let find = |block: &Block| {
+            let in_earlier = earlier
+                .as_ref()
+                .and_then(|(version, held)| Some((Some(*version), held.find(block)?)));
+            in_earlier.or_else(|| Some((None, self.salvaged.find(block)?)))
+        };
+        let outline = blocks::compare(from, path, find, |stretch| {
+            sink(match stretch {
+                Stretch::New(bytes) => Part::Bytes(bytes.into()),
+                Stretch::Held(Some(version), span) => {
+                    Part::Reuse(Reuse { path: name.clone(), version, span })
                 }
-                (Stretch::Held(span), None) => Part::Salvaged(Partial::File, span),
+                Stretch::Held(None, span) => Part::Salvaged(Partial::File, span),
             })
         })?;
         sink(Part::Blob(Vec::new().into()))?;

@@ -45,8 +45,7 @@ pub struct Outgoing {
     lacking: Vec<Key>,
     blobs_held: HashSet<Hash>,
     /// What an earlier attempt has left on the target, which keeps it for the first round.
-    partial_pack: Held,
-    partial_file: Held,
+    salvaged: Held,
     /// The large files that the target has as `sent` lists them.
     large_held: HashSet<RelPath>,
     histories: BTreeMap<RelPath, History>,
@@ -146,8 +145,7 @@ impl Outgoing {
         if let Some(last) = &mut self.last {
             last.snapshot.share_bulk_with(&self.sent);
         }
-        self.partial_pack = Held::default();
-        self.partial_file = Held::default();
+        self.salvaged = Held::default();
         self.unsent.clear();
         self.lacking.clear();
     }
@@ -175,8 +173,7 @@ impl Outgoing {
             sent,
             lacking: held.lacking,
             blobs_held: held.blobs.into_iter().collect(),
-            partial_pack: Held::new(&held.partial_pack),
-            partial_file: Held::new(&held.partial_file),
+            salvaged: Held::new(&held.salvaged),
             histories: held.histories,
             partial_clones: held.partial_clones,
             setups: None,

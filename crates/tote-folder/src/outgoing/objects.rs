@@ -1,10 +1,8 @@
 //! Sending the git objects that a round's refs and index entries name.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Read;
 
 use super::Outgoing;
-use crate::blocks::{self, Held, Stretch};
 use crate::disk;
 use crate::error::{At, Result};
 use crate::git::{Packing, Repo, Setup, format_of, object_ids};
@@ -51,13 +49,13 @@ impl Outgoing {
             if setup.is_some_and(Setup::uses_lfs) {
                 for path in repo.unpushed_large_files(&wanted, held)? {
                     let mut file = disk::open(&path).at(&path)?;
-                    disk::each_piece(&mut file, &path, |piece| sink(Part::Bytes(piece.into())))?;
+                    Partial::File.send(&mut file, &path, &self.salvaged, sink)?;
                     sink(Part::LargeFile { repo: at.clone(), format: format.into() })?;
                 }
             }
             sink(Part::Pack { repo: at.clone(), format: format.into() })?;
             repo.pack(&wanted, held, packing, |pack| {
-                send_pack(pack, &repo, &self.partial_pack, sink)
+                Partial::Pack.send(pack, &repo.dot_git, &self.salvaged, sink)
             })?;
             held.tips.extend(tips);
             if packing.thin {
@@ -66,15 +64,4 @@ impl Outgoing {
         }
         Ok(packed)
     }
-}
-
-fn send_pack(pack: &mut dyn Read, repo: &Repo, held: &Held, sink: Sink) -> Result<()> {
-    if held.is_empty() {
-        return disk::each_piece(pack, &repo.dot_git, |piece| sink(Part::PackBytes(piece.into())));
-    }
-    let send = |stretch| match stretch {
-        Stretch::New(bytes) => sink(Part::PackBytes(bytes.into())),
-        Stretch::Held(span) => sink(Part::Salvaged(Partial::Pack, span)),
-    };
-    blocks::compare(pack, &repo.dot_git, held, send).map(drop)
 }

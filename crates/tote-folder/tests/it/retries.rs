@@ -50,7 +50,7 @@ fn a_history_that_is_cut_off_goes_on_where_it_stopped_though_it_has_grown() {
         assert!(rest < HISTORY_BYTES / 2, "{rest} bytes");
         laptop.carry_exactly(&server);
         server.sh("git fsck --strict");
-        assert_eq!(server.sh("find ~/.tote -name 'partial*'"), "");
+        assert_eq!(server.sh("find ~/.tote -name partial"), "");
     }
 }
 
@@ -80,6 +80,33 @@ fn a_large_file_that_is_cut_off_goes_on_where_it_stopped_though_it_has_changed()
 
     assert!(rest < 3_000_000, "{rest} bytes");
     laptop.carry_exactly(&server);
+}
+
+#[test]
+fn every_attempt_gets_further_whatever_it_is_cut_off_in() {
+    let (laptop, server) = (Side::new(REPO), Side::bare());
+    laptop.sh("head -c 2000000 /dev/urandom > grows");
+    laptop.carry(&server);
+    add_history(&laptop);
+    laptop.sh("head -c 6000000 /dev/urandom >> grows; head -c 5000000 /dev/urandom > new");
+    for _ in 0..6 {
+        attempt(&laptop, &server, |_, sent| sent > 3_000_000);
+    }
+
+    let rest = attempt(&laptop, &server, |_, _| false);
+
+    assert!(rest < 3_000_000, "{rest} bytes");
+    laptop.carry_exactly(&server);
+}
+
+#[test]
+fn a_copy_that_is_never_applied_leaves_no_content_outside_its_stage() {
+    let (laptop, server) = crate::apart(REPO, "echo plum > secret", "");
+    attempt(&laptop, &server, |_, _| false);
+
+    server.records().discard_staged().unwrap();
+
+    assert_eq!(server.sh("grep -rl plum ~ || true"), "");
 }
 
 #[test]
