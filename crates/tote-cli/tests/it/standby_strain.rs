@@ -29,6 +29,17 @@ fn a_write_that_no_watcher_hears_reaches_the_standby() {
 }
 
 #[test]
+fn such_a_write_reaches_it_though_one_checkpoint_follows_another() {
+    let (laptop, server, _link) = pair_with_standby(PATIENT);
+    laptop.sh("echo old > linked; ln linked ~/outside");
+    laptop.queue("c", "p", &"run: sleep 0.1\n".repeat(2000));
+    laptop.await_cover("c");
+    laptop.sh("echo new > ~/outside");
+    until("the write", || server.read("linked") == "new\n");
+    assert_eq!(laptop.tote("show c")["turn"], "p");
+}
+
+#[test]
 fn a_prompt_does_not_wait_for_a_large_checkpoint_whether_it_has_one_chunk_or_many() {
     for bytes in [900_000, 9_000_000] {
         let (laptop, _server, link) = pair_with_standby(PATIENT);

@@ -100,6 +100,13 @@ impl Target {
         self.slot.here.records(&self.root)
     }
 
+    /// For a replica, whose session came with its checkpoints. It blocks.
+    pub(crate) fn look_for_session(&self, session: Option<&SessionId>) {
+        let vault = self.slot.here.home.vault(&self.slot.id);
+        lock(&self.prepared).has_session =
+            !vault.is_torn() && session.is_some_and(|session| !vault.own_files(session).is_empty());
+    }
+
     /// A far machine's word is not enough to make this one trust a folder.
     pub(crate) fn brings_trust(&self) -> bool {
         self.terms.offer.trusted && self.terms.fetch.as_ref().is_none_or(|fetch| fetch.trust)

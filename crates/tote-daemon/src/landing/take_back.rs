@@ -16,7 +16,7 @@ use crate::admit::vet::vet_again;
 use crate::chats::{CHATS, Fork, Local, Open, Slot, Spare, Summary};
 use crate::route::{Caller, find, on_owner};
 use crate::store::tables;
-use crate::{blocking, lock, random_id};
+use crate::{blocking, random_id};
 
 pub(crate) async fn take_back(caller: &Caller, request: api::TakeBack) -> Result<ChatView> {
     let here = &caller.here;
@@ -114,9 +114,7 @@ pub(crate) async fn go_on_from(original: &Arc<Slot>, env: Option<Env>) -> Result
 /// Gives the agent the replica's session, and returns what to tell it of its place.
 async fn settle_in(target: Target, session: Option<SessionId>, review: Review) -> Result<String> {
     blocking(move || {
-        let vault = target.slot.here.home.vault(&target.slot.id);
-        lock(&target.prepared).has_session = !vault.is_torn()
-            && session.as_ref().is_some_and(|session| !vault.own_files(session).is_empty());
+        target.look_for_session(session.as_ref());
         let placed = placing::settle_in(&target, session)?;
         target.records().mark_as_used();
         Ok(placing::note(&target, &placed, &review, true))

@@ -2,10 +2,10 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tote_core::standby::Stage;
 use tote_core::{Moment, Settings};
 use tote_rpc::api::ChatView;
@@ -14,10 +14,10 @@ use tote_rpc::{Code, Reason, Result};
 use super::calls::retry_delay;
 use super::owner::Standbys;
 use super::replicator::Replicator;
-use super::sender::{ChatSender, QUICK};
+use super::sender::{ChatSender, Outflow, QUICK};
 use crate::chats::{ChosenStandby, SetupCheck, Summary};
-use crate::now;
 use crate::replicas::covers::drop_replica;
+use crate::{lock, now};
 
 /// An agent may write a tool's result to its session only after it has reported it, and to a new
 /// file or a database.
@@ -30,10 +30,12 @@ const LOOK_AT_SESSION_EVERY: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 5;
 /// Nothing tells of a session's new files, or of a change to the person's rules.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
-/// A checkpoint with more than so many bytes is not worth waiting for once it has taken so long.
-/// That is told before the link has room for more of it, behind which the next request would wait.
+/// A slow checkpoint with more than this is not worth waiting for.
 const FEW_BYTES: u64 = 128 << 10;
-const WORTH_WAITING: Duration = Duration::from_millis(250);
+/// Nor is one that the link has not taken after so long. That is found out before the link has room
+/// for more of it, behind which the next request would wait.
+const LINK_IS_FULL_AFTER: Duration = Duration::from_millis(250);
+const LOOK_AT_OUTFLOW_EVERY: Duration = Duration::from_millis(100);
 /// An idle chat then frees the folder's listing on both machines, and lets the link close.
 const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
 /// Git may hold a lock, or a file may go as it is read, so a first failure is no news.
@@ -50,6 +52,8 @@ impl Replicator {
         let mut sender = None;
         let mut failures = 0;
         let mut was_due = true;
+        // Checkpoints go by the watcher, so they must not put off the look that checks on it.
+        let mut next_look = Instant::now() + LOOK_EVERY;
         loop {
             // A frozen chat may have been taken over, and its files must not follow it.
             self.slot.until(|summary| !summary.is_frozen() || wants_last_checkpoint(summary)).await;
@@ -60,7 +64,8 @@ impl Replicator {
             match outcome {
                 Ok(settings) => {
                     failures = 0;
-                    was_due = self.await_next(&settings, &mut sender, was_due).await;
+                    was_due =
+                        self.await_next(&settings, &mut sender, was_due, &mut next_look).await;
                 }
                 Err(error) if failures < QUIET_FAILURES && error.code != Code::Unreachable => {
                     sleep(retry_delay(&error, failures)).await;
@@ -83,6 +88,7 @@ impl Replicator {
         settings: &Settings,
         sender: &mut Option<ChatSender>,
         was_due: bool,
+        next_look: &mut Instant,
     ) -> bool {
         let is_quiet = !was_due && !self.slot.peek(Summary::has_work);
         let rest = match (was_due, is_quiet) {
@@ -90,10 +96,11 @@ impl Replicator {
             (false, true) => KEEP_OPEN_FOR,
             (false, false) => CHECKPOINT_EVERY,
         };
+        let watched = sender.as_ref().filter(|_| !is_quiet);
         let due = || self.slot.until(|summary| is_due(summary, settings));
         tokio::select! {
             () = due() => return true,
-            never = self.look_for_changes(sender.as_ref().filter(|_| !is_quiet)) => match never {},
+            never = self.look_for_changes(watched, next_look) => match never {},
             () = sleep(rest) => {}
         }
         if is_quiet {
@@ -104,7 +111,11 @@ impl Replicator {
     }
 
     /// COVERED-IS-TRUE: raises the lag for a change that no record tells of.
-    async fn look_for_changes(&self, sender: Option<&ChatSender>) -> Infallible {
+    async fn look_for_changes(
+        &self,
+        sender: Option<&ChatSender>,
+        next_look: &mut Instant,
+    ) -> Infallible {
         let Some(sender) = sender else { return std::future::pending().await };
         let look_at_session = async || {
             if sender.session_has_changed().await {
@@ -118,18 +129,22 @@ impl Replicator {
             self.slot
                 .change_replication(|replication| replication.progress.on_look(has_changed, began));
         };
+        let mut next_at_session = Instant::now() + LOOK_AT_SESSION_EVERY;
         tokio::select! {
-            never = repeat(LOOK_AT_SESSION_EVERY, look_at_session) => never,
-            never = repeat(LOOK_EVERY, look_at_folder) => never,
+            never = repeat(&mut next_at_session, LOOK_AT_SESSION_EVERY, look_at_session) => never,
+            never = repeat(next_look, LOOK_EVERY, look_at_folder) => never,
         }
     }
 
-    /// For a checkpoint that is under way, with this count of its bytes.
-    async fn note_slowness(&self, bytes: &AtomicU64, began: Moment) -> Infallible {
+    /// For a checkpoint that is under way.
+    async fn note_slowness(&self, outflow: &Mutex<Outflow>, began: Moment) -> Infallible {
         loop {
-            sleep(WORTH_WAITING).await;
-            let has_much_to_send = bytes.load(Ordering::Relaxed) > FEW_BYTES;
-            if has_much_to_send || now().since(began) >= QUICK {
+            sleep(LOOK_AT_OUTFLOW_EVERY).await;
+            let Outflow { bytes, since } = *lock(outflow);
+            let has_much_to_send = bytes > FEW_BYTES;
+            let fills_the_link = has_much_to_send
+                && since.is_some_and(|since| now().since(since) > LINK_IS_FULL_AFTER);
+            if fills_the_link || now().since(began) >= QUICK {
                 self.slot.change_replication(|replication| {
                     replication.progress.on_slow_checkpoint(began, has_much_to_send);
                 });
@@ -153,10 +168,10 @@ impl Replicator {
         let standby = self.standbys.link_for(chosen, &slot.summary())?.connection().await?;
         let began = now();
         let is_last = slot.peek(wants_last_checkpoint);
-        let bytes = sender.bytes.clone();
+        let outflow = sender.outflow.clone();
         let sent = tokio::select! {
             sent = sender.checkpoint(standby) => sent,
-            never = self.note_slowness(&bytes, began) => match never {},
+            never = self.note_slowness(&outflow, began) => match never {},
         };
         let sent = sent.inspect_err(|_| {
             slot.change_replication(|replication| replication.progress.on_failed_checkpoint());
@@ -218,13 +233,16 @@ impl Replicator {
     }
 }
 
-async fn repeat<F: Future>(period: Duration, look: impl Fn() -> F) -> Infallible {
-    let mut rest = period;
+async fn repeat<F: Future>(
+    next: &mut Instant,
+    period: Duration,
+    look: impl Fn() -> F,
+) -> Infallible {
     loop {
-        sleep(rest).await;
-        let began = now();
+        sleep_until(*next).await;
+        let began = Instant::now();
         look().await;
-        rest = period.max(now().since(began) * REST_FACTOR);
+        *next = Instant::now() + period.max(began.elapsed() * REST_FACTOR);
     }
 }
 

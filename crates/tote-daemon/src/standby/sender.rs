@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tote_agents::{Gathered, Stamps};
 use tote_core::folder_use::FolderUse;
-use tote_core::{MachineId, Seq, Settings, TransferId};
+use tote_core::{MachineId, Moment, Seq, Settings, TransferId};
 use tote_folder::Includes;
 use tote_link::{Connection, alongside};
 use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Sent, Tracker, Verdict};
@@ -25,7 +25,7 @@ use crate::replicas::offer::{Files, offer, programs_run, session_of, snapshot_id
 use crate::replicas::rules;
 use crate::replicas::shared::Replicas;
 use crate::replicas::words::{likely_missed, replica_error};
-use crate::{blocking, now};
+use crate::{blocking, lock, now};
 
 /// Another chat's checkpoint that takes longer is sending something.
 const TURN_WAIT: Duration = Duration::from_millis(500);
@@ -51,8 +51,7 @@ struct OpenCopy {
 /// One chat's share in a [`FolderSender`].
 pub(super) struct ChatSender {
     pub folder: Arc<FolderSender>,
-    /// How much its latest checkpoint has given the link so far.
-    pub bytes: Arc<AtomicU64>,
+    pub outflow: Arc<std::sync::Mutex<Outflow>>,
     /// The session that its latest checkpoint had.
     session: Stamps,
     replicas: Arc<Replicas>,
@@ -67,6 +66,14 @@ pub(super) struct ChatSender {
     has_new_rules: bool,
     /// Those of the last whole checkpoint.
     settings: Option<Settings>,
+}
+
+/// What the latest checkpoint has given the link.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Outflow {
+    pub bytes: u64,
+    /// When its first chunk was ready. None before that, and once the link has taken its last.
+    pub since: Option<Moment>,
 }
 
 struct Joined {
@@ -122,7 +129,7 @@ impl ChatSender {
     ) -> ChatSender {
         ChatSender {
             folder,
-            bytes: Arc::default(),
+            outflow: Arc::default(),
             session: Stamps::default(),
             replicas: replicas.clone(),
             slot: slot.clone(),
@@ -143,7 +150,7 @@ impl ChatSender {
     }
 
     pub(super) async fn checkpoint(&mut self, standby: Connection) -> Result<Checkpoint> {
-        self.bytes.store(0, Ordering::Relaxed);
+        *lock(&self.outflow) = Outflow::default();
         let folder = self.folder.clone();
         let mut turn = folder.copy.lock().await;
         folder.checkpoints_begun.fetch_add(1, Ordering::Relaxed);
@@ -270,9 +277,15 @@ impl ChatSender {
             owner_sleeps: self.slot.peek(|summary| summary.replication.is_going_to_sleep),
         };
         let count = |bytes| {
-            self.bytes.fetch_add(bytes, Ordering::Relaxed);
+            let mut outflow = lock(&self.outflow);
+            outflow.bytes += bytes;
+            outflow.since.get_or_insert_with(now);
         };
-        let sending = async { copy.sender.send_rest(count).await.map_err(replica_error) };
+        let sending = async {
+            let sent = copy.sender.send_rest(count).await;
+            lock(&self.outflow).since = None;
+            sent.map_err(replica_error)
+        };
         alongside(call(&copy.far.link, &step), sending).await
     }
 

@@ -25,7 +25,7 @@ use crate::protocol::{self, CoverEnd, Finished, Takeover, Updated};
 use crate::replicas::shared::Replicas;
 use crate::replicas::words::folder_error;
 use crate::store::tables;
-use crate::{blocking, failpoint, lock, now};
+use crate::{blocking, failpoint, now};
 
 /// After a ledger that could not be written.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -261,9 +261,7 @@ async fn hold_still(
                 }
             })
         })?;
-        let vault = here.home.vault(&slot.id);
-        lock(&target.prepared).has_session = !vault.is_torn()
-            && session.is_some_and(|session| !vault.own_files(&session).is_empty());
+        target.look_for_session(session.as_ref());
         let snapshot = records.base_ids().first().and_then(|id| id.parse().ok());
         Ok(HeldReplica {
             review: Review {
