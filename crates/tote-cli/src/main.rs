@@ -11,6 +11,7 @@ mod output;
 mod prompt;
 mod reply;
 mod streams;
+mod terminal;
 mod transcript;
 
 use std::process::ExitCode;

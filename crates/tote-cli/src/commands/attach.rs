@@ -14,12 +14,14 @@ use tote_tui::Aside;
 use crate::connection::{Patient, Tote, patiently};
 use crate::follow::Tail;
 use crate::output::{agree, ask, say};
+use crate::terminal;
 
 /// For the daemon or tmux to say what has become of a pane.
 const SETTLE_WAIT: Duration = Duration::from_secs(1);
 /// For the daemon to notice that a pane has gone, and to save its agent's session.
 const CLOSE_WAIT: Duration = Duration::from_secs(60);
 
+const SSH_FAILED: i32 = 255;
 const LAST_RECORDS: u64 = 20;
 
 /// Open a terminal chat's own UI, wherever it runs; any other chat opens in the TUI
@@ -230,7 +232,13 @@ async fn last_warning(tote: &Tote, chat: &ChatView, after: u64) -> Option<String
 async fn view(tote: &Tote, chat: &ChatView) -> Result<i32> {
     // The runtime goes on meanwhile, and so notices a daemon that is restarted.
     let run = async |mut viewer: tokio::process::Command| {
-        Ok(viewer.status().await.context("running tmux or ssh")?.code().unwrap_or(1))
+        let before = terminal::Saved::now()?;
+        let code = viewer.status().await.context("running tmux or ssh")?.code().unwrap_or(1);
+        // It is the tmux server that restores the terminal, unless it dies or is out of reach.
+        if before.has_changed() || code == SSH_FAILED {
+            terminal::reset_screen();
+        }
+        Ok(code)
     };
     let Some(pane) = chat.tmux.as_ref().filter(|_| chat.machine == HERE) else {
         return run(far_viewer(tote, chat).await?.into()).await;
@@ -300,8 +308,10 @@ async fn settled(tote: &Tote, chat: &ChatView, code: i32) -> Result<ChatView> {
                 if !std::mem::replace(&mut has_said_so, true) {
                     say("Its agent has gone, and will be started again. Ctrl-C stops waiting.");
                 }
-                patiently(None, &format!("`tote attach {}` returns to it", chat.name), tail.next())
-                    .await?
+                let hint = format!("`tote attach {}` returns to it", chat.name);
+                let next = patiently(None, &hint, tail.next()).await?;
+                terminal::discard_keys();
+                next
             }
             _ if detached || page.chat.tmux.is_none() || page.chat.pid != chat.pid => {
                 return Ok(page.chat);

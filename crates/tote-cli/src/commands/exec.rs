@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use clap::Args;
-use rustix::termios::{self, OptionalActions, Termios};
+use rustix::termios;
 use tokio::io::WriteHalf;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -18,6 +18,7 @@ use super::attach::has_terminal;
 use super::machine::route_of;
 use crate::connection::Tote;
 use crate::streams::{BUFFER_BYTES, Input, Job, Output, Purpose, Size, Streams};
+use crate::terminal;
 
 /// Run a command, or a shell, in a chat's folder, wherever that is
 #[derive(Args)]
@@ -31,26 +32,6 @@ pub(crate) struct Exec {
     command: Vec<String>,
 }
 
-/// The terminal passes every key on, for as long as this lasts.
-struct RawMode(Termios);
-
-impl RawMode {
-    fn enter() -> Result<RawMode> {
-        let before = termios::tcgetattr(std::io::stdin()).context("the terminal")?;
-        let mut raw = before.clone();
-        raw.make_raw();
-        termios::tcsetattr(std::io::stdin(), OptionalActions::Drain, &raw)
-            .context("the terminal")?;
-        Ok(RawMode(before))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = termios::tcsetattr(std::io::stdin(), OptionalActions::Drain, &self.0);
-    }
-}
-
 impl Exec {
     pub(super) async fn run(self, tote: &Tote) -> Result<()> {
         let chat = reachable(tote, self.chat).await?;
@@ -61,7 +42,7 @@ impl Exec {
             return run_here(&job);
         }
         let link = Streams::dial(&chat.machine, &route_of(tote, &chat.machine).await?).await?;
-        let raw = job.terminal.as_ref().map(|_| RawMode::enter());
+        let raw = job.terminal.as_ref().map(|_| terminal::Saved::and_make_raw());
         let stream = link
             .open(&Purpose::Command(job))
             .await?

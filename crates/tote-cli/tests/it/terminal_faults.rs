@@ -1,7 +1,7 @@
 //! The terminal host against a scripted stand-in for Cursor, and against tmux's own faults.
 
 use serde_json::json;
-use tote_testkit::{Machine, is_alive, until};
+use tote_testkit::{Machine, Signal, is_alive, signal, until};
 
 use crate::{assert_has, machine};
 
@@ -101,6 +101,25 @@ fn an_attached_ui_waits_for_the_retry_of_a_turn_whose_pane_was_lost() {
     until("a new viewer", || !laptop.pane_of("c").tmux(&["list-clients"]).is_empty());
     laptop.pane_of("c").tmux(&["detach-client"]);
     screen.await_text("c goes on.");
+}
+
+#[test]
+fn a_viewer_whose_tmux_server_dies_restores_the_terminal_so_that_ctrl_c_ends_its_wait() {
+    let laptop = laptop();
+    laptop.configure("watchdog_interval = '200ms'\nauto_resume_delays_ms = [600000]");
+    laptop.tote("daemon restart");
+    let screen = laptop.terminal((100, 24), "trap : INT; tote attach c; echo ended $?; read line");
+    start_work(&laptop);
+    screen.await_text("detaches");
+
+    let server = laptop.pane_of("c").tmux(&["display", "-p", "#{pid}"]);
+    signal(server.trim().parse().unwrap(), Signal::KILL);
+
+    screen.await_text("will be started again");
+    assert_eq!(screen.tmux(&["display", "-p", "#{alternate_on}#{mouse_any_flag}"]).trim(), "00");
+    screen.tmux(&["send-keys", "C-c"]);
+    screen.await_text("ended 130");
+    assert_eq!(laptop.tote("show c")["queue"], json!(["p~resume-1"]));
 }
 
 #[test]
