@@ -60,6 +60,7 @@ pub use records::Records;
 pub use remarks::Remarks;
 pub use scan::{Includes, Scan, forget_old_scans};
 pub use snapshot::RelPath;
+pub use upkeep::PLENTY_BYTES;
 pub use yielding::{LastRun, LateWrites};
 
 /// Files, refs and index entries in one folder.

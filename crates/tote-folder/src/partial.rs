@@ -53,6 +53,10 @@ impl Partials {
         Partials(stage.join("partial"))
     }
 
+    pub(crate) fn exist(&self) -> bool {
+        self.0.exists()
+    }
+
     /// Where this attempt writes.
     pub(crate) fn folder(&self) -> PathBuf {
         self.0.join("coming")
@@ -75,7 +79,7 @@ impl Partials {
 
     fn gather(&self) -> Result<Vec<Block>> {
         let salvaged = self.salvaged();
-        if !self.0.exists() {
+        if !self.exist() {
             return Ok(Vec::new());
         }
         let store = File::options().read(true).append(true).create(true).open(&salvaged);

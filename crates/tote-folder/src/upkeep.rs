@@ -11,6 +11,7 @@ use crate::apply::Journal;
 use crate::disk;
 use crate::error::Result;
 use crate::kept::{APPLIES, EARLIER_AREAS, KEEP_FOR};
+use crate::partial::Partials;
 use crate::records::Records;
 use crate::snapshot::{RelPath, Snapshot, files_in};
 
@@ -19,6 +20,8 @@ const BASES_KEPT: usize = 16;
 const BASES_KEPT_UNUSED: usize = 4;
 /// For a copy that failed to serve the next try.
 const KEEP_STAGED_FOR: Duration = Duration::from_secs(24 * 3600);
+/// On a disk with less than this left, a failed copy is not kept for the next try.
+pub const PLENTY_BYTES: u64 = 1 << 30;
 
 impl Records {
     /// Those of every folder that `state` knows.
@@ -67,10 +70,19 @@ impl Records {
         if self.has_open_journal()? {
             return Ok(());
         }
-        self.discard_staged()?;
+        if !self.first_copy_may_go_on()? {
+            self.discard_staged()?;
+        }
         self.drop_originals()?;
         self.drop_bases_after(BASES_KEPT_UNUSED)?;
         [self.blocks(), self.hashes()].iter().try_for_each(|path| disk::remove_tree(path))
+    }
+
+    /// One that was cut off is likely to be asked for again, and expires by itself.
+    fn first_copy_may_go_on(&self) -> Result<bool> {
+        let stage = self.stage()?;
+        let has_room = || disk::ensure_space(&[(&stage, PLENTY_BYTES)]).is_ok();
+        Ok(!self.root.exists() && Partials::of(&stage).exist() && has_room())
     }
 
     /// Frees what a copy that failed has left. No move into the folder may be under way.

@@ -1,7 +1,7 @@
 //! "Covered" is true, and an answer is final, also when things go wrong around a cover.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde_json::json;
 use tote_testkit::{Fate, Machine, Run, Signal, is_alive, is_stopped, signal, until};
@@ -59,6 +59,30 @@ fn a_prompt_does_not_wait_for_a_large_checkpoint_whether_it_has_one_chunk_or_man
             laptop.run("ls").stdout.contains("keep the lid open · catching up with cloud")
         });
     }
+}
+
+#[test]
+fn a_first_copy_that_is_cut_off_goes_on_where_it_stopped_when_it_is_asked_for_again() {
+    let (laptop, server, link) = linked_pair();
+    laptop.sh("head -c 9000000 /dev/urandom > large");
+    let sent = Arc::new(AtomicUsize::new(0));
+    let counted = sent.clone();
+    let (holding, held) = std::sync::mpsc::channel::<()>();
+    link.meddle_with_data(move |data| {
+        if counted.fetch_add(data.bytes.len(), Ordering::Relaxed) > 7_000_000 {
+            let _ = held.recv();
+        }
+    });
+    let first = laptop.spawn("standby c cloud");
+    until("most of the file", || !server.sh("find ~/.tote -name spool -size +6000k").is_empty());
+    link.cut();
+    drop(holding);
+    assert_has(Run::of(first).stderr, "run it again");
+
+    laptop.tote("standby c cloud");
+
+    assert_eq!(server.sh("cksum large"), laptop.sh("cksum large"));
+    assert!(sent.load(Ordering::Relaxed) < 12_000_000, "{sent:?} bytes");
 }
 
 /// ONE-OWNER.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tote_folder::ensure_space;
+use tote_folder::{PLENTY_BYTES, ensure_space};
 use tote_rpc::{Error, Result};
 
 use super::target::Target;
@@ -12,8 +12,6 @@ use crate::replicas::words::folder_error;
 
 /// For the ledger, the journal, and the first minutes of the turn.
 const RESERVE_BYTES: u64 = 2 << 20;
-/// On a disk with less than this left, a failed copy is not kept for the next try.
-const PLENTY_BYTES: u64 = 1 << 30;
 
 pub(crate) async fn check(target: Arc<Target>, sizes: Sizes) -> Result<()> {
     let Sizes { folder, session, log } = sizes;

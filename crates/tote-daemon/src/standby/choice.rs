@@ -177,6 +177,9 @@ impl Standbys {
             if chosen_before.is_none() && await_bar(first).await.is_ok() {
                 drop_replica(&self.links, first, None).await;
             }
+            if error.code == Code::Unreachable && error.hint.is_none() {
+                return Err(error.hint("run it again when `tote machine ls` shows the machine"));
+            }
             return Err(error);
         }
         let outcomes = join_all(others.iter().map(|slot| self.try_out(slot, choice))).await;
