@@ -101,6 +101,9 @@ async fn serve(
         leave_the_agents(&here).await;
     }
     chats::stop_agents(&here).await;
+    if matches!(end, End::Stop | End::Uninstall) {
+        chats::stop_early_agents(&here).await;
+    }
     here.store.checkpoint().await
 }
 

@@ -217,6 +217,22 @@ fn a_move_goes_on_when_the_far_daemon_is_restarted_whichever_way_it_goes() {
     assert_eq!(laptop.log("c").turns(), ["cloud completed", "here completed"]);
 }
 
+/// NO-STRAYS.
+#[test]
+fn a_daemon_that_is_stopped_ends_the_agent_that_it_started_for_a_chat_on_its_way() {
+    let (laptop, server, link) = linked_pair();
+    server.configure_agent("", &["sh", "-c", "echo $$ > ~/agent.pid; exec sleep 3000"]);
+    let moving = laptop.spawn("move c cloud");
+    let agent = server.pid_in("~/agent.pid");
+    link.meddle(|message| if message.method == "hello" { Fate::Down } else { Fate::Pass });
+
+    server.tote("daemon stop");
+
+    assert_ne!(Run::of(moving).code, 0);
+    assert!(!is_alive(agent));
+    until("its holder's end", || server.processes("tote hold").is_empty());
+}
+
 #[test]
 fn a_move_that_has_outlasted_a_restart_can_be_called_off() {
     let (laptop, server, link) = linked_pair();

@@ -33,7 +33,7 @@ pub(crate) use here::Here;
 pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
-pub(crate) use shutdown::{hand_over, stop_agents};
+pub(crate) use shutdown::{hand_over, stop_agents, stop_early_agents};
 pub(crate) use standby::{Replica, Replication, SetupCheck, will_pass};
 pub(crate) use standby_choice::{Choice, ChosenStandby};
 use tokio::sync::watch;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tote_agents::Marker;
 use tote_core::ChatId;
-
 use tote_core::transfer::Custody;
 use tote_rpc::api::Surroundings;
 
-use super::{Here, Slot};
+use super::agent::LAUNCHES;
+use super::{Here, Slot, Summary};
 
 /// An agent gets 10 s to obey a Stop, and its processes 10 more to die.
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(25);
@@ -23,6 +24,17 @@ pub(crate) async fn stop_agents(here: &Here) {
     };
     let chats = chats_without_tmux(here);
     let _ = tokio::time::timeout(SHUTDOWN_WAIT, join_all(chats.iter().map(stop))).await;
+}
+
+/// NO-STRAYS: those that were started for chats which are not here yet. After a restart, the next
+/// daemon ends them.
+pub(crate) async fn stop_early_agents(here: &Here) {
+    let launches = here.store.read(|db| LAUNCHES.all(db)).await.unwrap_or_default();
+    let early = launches.into_iter().filter(|launched| {
+        here.chats.get(&launched.chat).is_some_and(|slot| slot.peek(Summary::is_away))
+    });
+    let ending = early.map(|launched| here.end_launch(Marker(launched.marker)));
+    let _ = tokio::time::timeout(SHUTDOWN_WAIT, join_all(ending)).await;
 }
 
 fn chats_without_tmux(here: &Here) -> Vec<Arc<Slot>> {
