@@ -55,9 +55,7 @@ fn a_prompt_does_not_wait_for_a_large_checkpoint_whether_it_has_one_chunk_or_man
         });
         open_gate(&laptop);
         until("the next turn", || laptop.path("~/next").exists());
-        until("the lag to show", || {
-            laptop.run("ls").stdout.contains("keep the lid open · catching up with cloud")
-        });
+        assert_has(laptop.run("ls").stdout, "keep the lid open · catching up with cloud");
     }
 }
 
