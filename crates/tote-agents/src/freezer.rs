@@ -2,7 +2,8 @@
 //! processes at a deadline. The daemon only extends that deadline, so it holds without the daemon.
 //!
 //! The daemon gives its order in a file, which it replaces whole. Without one there is no deadline.
-//! A second file exists while the processes are frozen, and holds the order that has been obeyed.
+//! A second file exists while the processes are frozen. It holds the order that has been obeyed, or
+//! nothing, as on a full disk.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -82,8 +83,11 @@ impl Freezer {
 
     /// Returns once the latest order has frozen the processes, and never if it does not.
     pub async fn frozen(&self) {
-        let obeyed = || read(&frozen_mark(&self.order)).ok().flatten();
-        while obeyed().is_none_or(|obeyed| Some(obeyed) != read(&self.order).ok().flatten()) {
+        let is_obeyed = |mark: Vec<u8>| {
+            let latest = read(&self.order).ok().flatten();
+            mark.is_empty() || (latest.is_some() && serde_json::from_slice(&mark).ok() == latest)
+        };
+        while !fs::read(frozen_mark(&self.order)).is_ok_and(is_obeyed) {
             tokio::time::sleep(FIRST_LOOK).await;
         }
     }
@@ -225,7 +229,9 @@ impl Watch {
             if !self.trees.is_empty() {
                 let _ = File::create_new(stopped_mark(&self.mark));
             }
-            let _ = serde_json::to_vec(order).map(|bytes| fs::write(&self.mark, bytes));
+            let draft = self.mark.with_extension("freezing");
+            let _ = serde_json::to_vec(order).map(|bytes| fs::write(&draft, bytes));
+            let _ = fs::rename(draft, &self.mark);
         }
         if is_check_due {
             frozen.checked = uptime();
@@ -259,6 +265,31 @@ impl Watch {
     fn signal(&self, signal: Signal) {
         for tree in self.trees.values() {
             tree.signal(signal);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn order(given_at_second: u64) -> Vec<u8> {
+        let given = Uptime(Duration::from_secs(given_at_second));
+        let order = Order { deadline: None, markers: Vec::new(), roots: BTreeMap::new(), given };
+        serde_json::to_vec(&order).unwrap()
+    }
+
+    #[tokio::test]
+    async fn an_empty_mark_shows_a_freeze_and_one_of_an_earlier_order_does_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let freezer = Freezer::new(folder.path().join("chat"), "tote".into());
+        fs::write(&freezer.order, order(2)).unwrap();
+        assert!(freezer.frozen().now_or_never().is_none());
+        for (mark, is_frozen) in [(order(1), false), (order(2), true), (Vec::new(), true)] {
+            fs::write(frozen_mark(&freezer.order), mark).unwrap();
+            assert_eq!(freezer.frozen().now_or_never().is_some(), is_frozen);
         }
     }
 }

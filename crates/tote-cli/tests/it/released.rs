@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 use tote_testkit::{Fate, Link, Machine, Sshd, is_alive, until};
 
+use crate::homecoming::await_home;
 use crate::{assert_has, machine, open_gate, start_turn};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.cache/released");
@@ -94,8 +95,8 @@ fn a_covered_chat_is_taken_over_from_the_replica_that_the_release_made() {
     server.tote("wait c");
     server.write("far", "there\n");
     link.restore();
-    laptop.await_owner("c", "cloud");
-    laptop.tote("move c here");
+    await_home(&laptop);
+    assert_eq!(laptop.log("c").turns()[1..], ["p cut", "p~resume-1 completed"]);
     assert_eq!(laptop.sh("cat near far"), "loose\nthere\n");
 }
 
