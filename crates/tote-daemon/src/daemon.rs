@@ -102,7 +102,7 @@ async fn serve(
     }
     chats::stop_agents(&here).await;
     if matches!(end, End::Stop | End::Uninstall) {
-        chats::stop_early_agents(&here).await;
+        chats::end_other_launches(&here).await;
     }
     here.store.checkpoint().await
 }

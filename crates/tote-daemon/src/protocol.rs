@@ -336,6 +336,7 @@ data! {
         resume: Option<Resume>,
         problem: Option<String>,
         held_as: Option<Name>,
+        cwd: String,
     }
 }
 

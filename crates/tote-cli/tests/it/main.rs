@@ -43,6 +43,7 @@ mod memory;
 mod mishaps;
 mod moves;
 mod moves_astray;
+mod moves_restarted;
 mod network;
 mod new_server;
 mod night;

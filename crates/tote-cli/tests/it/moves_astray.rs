@@ -83,3 +83,21 @@ fn an_original_that_is_fetched_after_a_take_back_is_reported_as_held() {
     assert_has(run.stderr, "`tote queue c-2 resume`");
     assert!(run.stdout.contains("c-2 is here") && !run.stdout.contains("goes on"));
 }
+
+#[test]
+fn what_a_failed_move_has_left_there_is_deleted_with_the_chat() {
+    let (laptop, server, link) = linked_pair();
+    laptop.write("notes", "plum");
+    laptop.ask("c", "say: plum");
+    link.meddle(|message| match message.method == "transfer_check" && message.is_answer {
+        true => Fate::Cut,
+        false => Fate::Pass,
+    });
+    assert_ne!(laptop.run("move c cloud").code, 0);
+    let holding_it = || server.sh("grep -rl plum ~/.tote --exclude='*.db*' || true");
+    assert_ne!(holding_it(), "");
+
+    laptop.tote("rm c");
+
+    until("its copy to go", || holding_it().is_empty());
+}

@@ -1,10 +1,10 @@
 //! "Covered" is true, and an answer is final, also when things go wrong around a cover.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::json;
-use tote_testkit::{Fate, Machine, Run, Signal, is_alive, is_stopped, signal, until};
+use tote_testkit::{Machine, Run, Signal, is_alive, is_stopped, signal, until};
 
 use crate::standby::{QUICK, pair_with_standby};
 use crate::{GATE, assert_has, linked_pair, open_gate, start_turn};
@@ -195,73 +195,4 @@ fn at_sleep_every_chat_of_a_folder_has_its_last_checkpoint() {
         server.await_owner(chat, "here");
         assert_eq!(server.read(&file), "latest");
     }
-}
-
-#[test]
-fn a_move_goes_on_when_the_far_daemon_is_restarted_whichever_way_it_goes() {
-    let (laptop, server, _link) = linked_pair();
-    for (from, to) in [(&laptop, "cloud"), (&server, "here")] {
-        laptop.queue("c", to, GATE);
-        from.pid_in("~/tool.pid");
-        let moving = laptop.spawn(&format!("move c {to} --after-turn"));
-        from.await_status("c", "moving");
-
-        server.tote("daemon restart");
-        open_gate(from);
-
-        assert_eq!(Run::of(moving).code, 0);
-        assert_eq!(laptop.tote("show c")["machine"], to);
-    }
-    assert_eq!(laptop.log("c").turns(), ["cloud completed", "here completed"]);
-}
-
-/// NO-STRAYS.
-#[test]
-fn a_daemon_that_is_stopped_ends_the_agent_that_it_started_for_a_chat_on_its_way() {
-    let (laptop, server, link) = linked_pair();
-    server.configure_agent("", &["sh", "-c", "echo $$ > ~/agent.pid; exec sleep 3000"]);
-    let moving = laptop.spawn("move c cloud");
-    let agent = server.pid_in("~/agent.pid");
-    link.meddle(|message| if message.method == "hello" { Fate::Down } else { Fate::Pass });
-
-    server.tote("daemon stop");
-
-    assert_ne!(Run::of(moving).code, 0);
-    assert!(!is_alive(agent));
-    until("its holder's end", || server.processes("tote hold").is_empty());
-}
-
-#[test]
-fn a_move_that_has_outlasted_a_restart_can_be_called_off() {
-    let (laptop, server, link) = linked_pair();
-    start_turn(&laptop);
-    let moving = laptop.spawn("move c cloud --after-turn");
-    laptop.await_status("c", "moving");
-    let has_begun_again = Arc::new(AtomicBool::new(false));
-    let seen = has_begun_again.clone();
-    link.meddle(move |message| {
-        seen.fetch_or(message.method == "transfer_check", Ordering::SeqCst);
-        Fate::Pass
-    });
-    server.tote("daemon restart");
-    until("the move to begin again", || has_begun_again.load(Ordering::SeqCst));
-    laptop.await_status("c", "moving");
-
-    assert_has(laptop.fails(2, "move c here"), "called off");
-
-    assert_eq!(Run::of(moving).code, 1);
-    assert_eq!(laptop.tote("show c")["status"], "running");
-}
-
-#[test]
-fn a_move_goes_on_when_its_daemon_is_restarted() {
-    let (laptop, server, _link) = linked_pair();
-    start_turn(&laptop);
-    let moving = laptop.spawn("move c cloud --after-turn");
-    laptop.await_status("c", "moving");
-    laptop.tote("daemon restart");
-    open_gate(&laptop);
-    let moved = Run::of(moving);
-    assert_eq!(moved.code, 0, "{moved:?}");
-    assert_eq!(server.tote("show c")["machine"], "here");
 }

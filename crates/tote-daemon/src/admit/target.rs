@@ -57,8 +57,10 @@ impl Target {
     pub(crate) fn new(here: &Arc<Here>, vetted: Vetted) -> Result<Target> {
         let Vetted { terms, agent, env, folders, settings, additions, .. } = vetted;
         let Folders { root, cwd, worktree_of } = folders;
+        let mut copy = terms.new_copy();
+        copy.local.staged_for = Some(root.clone());
         Ok(Target {
-            slot: here.chats.admit(here, terms.new_copy())?,
+            slot: here.chats.admit(here, copy)?,
             terms,
             agent,
             env,

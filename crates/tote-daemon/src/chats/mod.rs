@@ -33,7 +33,7 @@ pub(crate) use here::Here;
 pub(crate) use open::{Extra, Open};
 pub(crate) use recovery::recover;
 use serde::{Deserialize, Serialize};
-pub(crate) use shutdown::{hand_over, stop_agents, stop_early_agents};
+pub(crate) use shutdown::{end_other_launches, hand_over, stop_agents};
 pub(crate) use standby::{Replica, Replication, SetupCheck, will_pass};
 pub(crate) use standby_choice::{Choice, ChosenStandby};
 use tokio::sync::watch;
@@ -107,8 +107,10 @@ pub(crate) struct Local {
     pub comes_home: bool,
     /// What the person had typed into its UI here as it was taken over.
     pub draft: Option<String>,
-    /// When a move first tried to bring it here.
+    /// When a move first tried to bring it here, or to take it away.
     pub first_offered: Option<Moment>,
+    /// The folder that it was first offered for.
+    pub staged_for: Option<std::path::PathBuf>,
     pub standby: Option<Choice>,
     /// The standby that has a replica of it.
     pub replicated_to: Option<MachineId>,

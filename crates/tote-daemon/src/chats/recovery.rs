@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tote_agents::{Marker, Place};
 use tote_core::ChatId;
 use tote_core::chat::Remains;
@@ -48,12 +49,10 @@ pub(crate) async fn recover(
     Ok(())
 }
 
-async fn end_all(here: &Here, launches: Vec<Launched>) -> Vec<String> {
-    let mut ended = Vec::new();
-    for marker in launches.into_iter().map(|launched| Marker(launched.marker)) {
-        ended.extend(here.end_launch(marker).await);
-    }
-    ended
+/// Returns the names of the tools that were still running.
+pub(super) async fn end_all(here: &Here, launches: Vec<Launched>) -> Vec<String> {
+    let ending = launches.into_iter().map(|launched| here.end_launch(Marker(launched.marker)));
+    join_all(ending).await.concat()
 }
 
 async fn take_up(slot: Arc<Slot>, mut open: Open, mut launches: Vec<Launched>) {

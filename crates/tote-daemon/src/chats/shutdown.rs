@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tote_agents::Marker;
 use tote_core::ChatId;
 use tote_core::transfer::Custody;
 use tote_rpc::api::Surroundings;
 
 use super::agent::LAUNCHES;
+use super::recovery::end_all;
 use super::{Here, Slot, Summary};
 
 /// An agent gets 10 s to obey a Stop, and its processes 10 more to die.
@@ -26,15 +26,12 @@ pub(crate) async fn stop_agents(here: &Here) {
     let _ = tokio::time::timeout(SHUTDOWN_WAIT, join_all(chats.iter().map(stop))).await;
 }
 
-/// NO-STRAYS: those that were started for chats which are not here yet. After a restart, the next
-/// daemon ends them.
-pub(crate) async fn stop_early_agents(here: &Here) {
-    let launches = here.store.read(|db| LAUNCHES.all(db)).await.unwrap_or_default();
-    let early = launches.into_iter().filter(|launched| {
-        here.chats.get(&launched.chat).is_some_and(|slot| slot.peek(Summary::is_away))
-    });
-    let ending = early.map(|launched| here.end_launch(Marker(launched.marker)));
-    let _ = tokio::time::timeout(SHUTDOWN_WAIT, join_all(ending)).await;
+/// NO-STRAYS: what no chat here has, such as a set-up, or an agent that was started for a chat on
+/// its way. After a restart, the next daemon ends them.
+pub(crate) async fn end_other_launches(here: &Here) {
+    let mut launches = here.store.read(|db| LAUNCHES.all(db)).await.unwrap_or_default();
+    launches.retain(|it| here.chats.get(&it.chat).is_none_or(|slot| slot.peek(Summary::is_away)));
+    let _ = tokio::time::timeout(SHUTDOWN_WAIT, end_all(here, launches)).await;
 }
 
 fn chats_without_tmux(here: &Here) -> Vec<Arc<Slot>> {

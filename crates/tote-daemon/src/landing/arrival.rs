@@ -54,7 +54,8 @@ pub(crate) async fn settle(here: &Here, step: protocol::Settle) -> Result<Settle
         tokio::spawn(async move { slot.restore_draft(&draft).await });
     }
     let view = slot.view()?;
-    let mut settled = Settled { resume: view.resume, problem: view.waiting_for, held_as: None };
+    let mut settled =
+        Settled { resume: view.resume, problem: view.waiting_for, held_as: None, cwd: view.cwd };
     if settled.resume.is_some() {
         return Ok(settled);
     }

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use tote_core::{ChatId, MachineId, Name, TransferId};
-use tote_rpc::api;
+use tote_rpc::{Result, api};
 
+use crate::store::Store;
 use crate::store::tables::Table;
 
 pub(super) const JOBS: Table<Job> = Table::named("jobs");
@@ -17,4 +18,18 @@ pub(super) struct Job {
     /// With the chat's name, if a restart has cut the move short and it is to be made afresh.
     #[serde(default)]
     pub again: Option<(api::Move, Name)>,
+    /// A source that has been told so has forgotten the transfer, and would accept its abort.
+    #[serde(default)]
+    pub has_landed: bool,
+}
+
+impl Job {
+    pub(super) async fn note_landing(&self, store: &Store) -> Result<()> {
+        let id = self.id.clone();
+        let note = move |db: &_| match JOBS.get(db, &id)? {
+            Some(job) => JOBS.put(db, id, &Job { has_landed: true, ..job }),
+            None => Ok(()),
+        };
+        store.write(note).await
+    }
 }

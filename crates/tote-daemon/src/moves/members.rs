@@ -40,6 +40,8 @@ pub(super) async fn member_for(
 }
 
 /// ONE-OWNER: a pool must not remove an end, with its ledger, before the move is settled.
-pub(super) async fn hold_members(pools: &Arc<Pools>, job: &Job) -> [Option<InUse>; 2] {
+pub(super) type Members = [Option<InUse>; 2];
+
+pub(super) async fn hold_members(pools: &Arc<Pools>, job: &Job) -> Members {
     [pools.hold(&job.source).await, pools.hold(&job.target).await]
 }

@@ -84,14 +84,14 @@ impl Reports {
     pub(super) fn note_as_latest(
         &self,
         id: &TransferId,
-        chat: &api::ChatView,
+        chat: &ChatId,
+        name: &Name,
         request: &api::Move,
         news: &News,
     ) {
         let request = api::Move { env: None, own_wish: false, ..request.clone() };
-        let latest =
-            Latest { id: id.clone(), name: chat.name.clone(), request, news: news.subscribe() };
-        lock(&self.latest).insert(chat.id.clone(), latest);
+        let latest = Latest { id: id.clone(), name: name.clone(), request, news: news.subscribe() };
+        lock(&self.latest).insert(chat.clone(), latest);
     }
 
     /// What was asked for, and the chat's name.

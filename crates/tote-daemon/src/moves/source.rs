@@ -115,6 +115,10 @@ impl Sources {
         let root = if step.sync { here.root_of(&cwd).await? } else { cwd };
         let claim = self.replicas.folders.claim(&root, FolderUse::Leaving).await?;
         let uncovered = if step.dry_run { None } else { Some(Uncovered::of(&slot).await?) };
+        // What a move that fails has left there goes with the chat.
+        if slot.peek(|summary| !summary.local.has_travelled()) {
+            slot.change_local(|local| local.first_offered = Some(now())).await?;
+        }
         let files = step.sync.then(|| Files {
             include: step.include,
             with_origin: !step.dry_run && !self.caller.is_link(),

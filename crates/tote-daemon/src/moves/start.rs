@@ -3,21 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tote_core::chat::Refusal;
 use tote_core::transfer::Custody;
 use tote_core::{ChatId, MachineId, Name, Status, TransferId};
 use tote_rpc::api::{self, ChatView, HERE, Pool, Progress};
 use tote_rpc::{Code, Result};
 
-use super::courier::{Ending, MoveTask};
+use super::courier::{Ending, MoveTask, Try};
 use super::job::{JOBS, Job};
-use super::members::{hold_members, member_for};
+use super::members::{Members, hold_members, member_for};
 use super::reports::{News, Reports, is_over};
 use super::steps::{Ends, Machines};
 use crate::chats::{Here, Summary, in_doubt, notice};
 use crate::links::Links;
-use crate::pools::{InUse, Pools};
+use crate::pools::Pools;
 use crate::replicas::shared::Replicas;
 use crate::route::{self, Caller};
 use crate::{protocol, random_id};
@@ -25,7 +24,7 @@ use crate::{protocol, random_id};
 const HEARD_WITHIN: Duration = Duration::from_secs(1);
 const CALL_OFF_WAIT: Duration = Duration::from_secs(15);
 /// How many restarts of a far daemon a move outlasts.
-const MAX_FAR_RESTARTS: u32 = 3;
+const MAX_RESTARTS: u32 = 3;
 const REPORT_KEPT: Duration = Duration::from_secs(600);
 
 pub(crate) struct Moves {
@@ -70,47 +69,28 @@ impl Moves {
     /// Takes up the jobs that the last daemon left.
     pub(crate) async fn resume(self: &Arc<Self>) -> Result<()> {
         for job in self.here.store.read(|db| JOBS.all(db)).await? {
-            let moves = self.clone();
             let members = hold_members(&self.pools, &job).await;
-            let report =
-                job.again.as_ref().and_then(|_| self.reports.open(&job.id, &job.chat).ok());
-            tokio::spawn(moves.take_up(job, members, report));
+            let report = job.again.as_ref().and_then(|(request, name)| {
+                let news = self.reports.open(&job.id, &job.chat).ok()?;
+                self.reports.note_as_latest(&job.id, &job.chat, name, request, &news);
+                Some(news)
+            });
+            tokio::spawn(self.clone().take_up(job, members, report));
         }
         Ok(())
     }
 
-    /// Settles the job, and makes its move afresh if it has a `report` and has not landed.
-    async fn take_up(
-        self: Arc<Self>,
-        mut job: Job,
-        members: [Option<InUse>; 2],
-        report: Option<News>,
-    ) {
-        let settling = watch::Sender::new(Ok(Progress::default()));
-        let still_held = hold_members(&self.pools, &job).await;
-        self.carry(job.clone(), None, settling.clone(), false).await;
-        self.let_go(members);
-        let outcome = settling.borrow().clone();
-        let first_id = job.id.clone();
-        let Some((again, news)) = job.again.take().zip(report) else {
-            return self.tell_of_failure(&job.chat, outcome).await;
-        };
-        let finishing = async {
-            if outcome.is_err() {
-                return self
-                    .store_and_carry(Job { id: random_id(), ..job }, again, &news, still_held)
-                    .await;
-            }
-            let caller = Caller::new(&self.here, &self.links);
-            let view = route::on_owner(&caller, api::Show { chat: job.chat.to_string() }).await?;
-            let moved = Some(api::Moved::to(view.machine, view.cwd, job.id));
-            news.send_modify(|news| *news = Ok(Progress { moved, ..Progress::default() }));
-            Ok(())
-        };
-        if let Err(error) = finishing.await {
-            news.send_modify(|news| *news = Err(error));
+    /// Without a `report` the job is only settled.
+    async fn take_up(self: Arc<Self>, mut job: Job, members: Members, report: Option<News>) {
+        let Job { id, chat, .. } = job.clone();
+        let request = job.again.take().filter(|_| report.is_some());
+        let news = report.clone().unwrap_or_else(|| News::new(Ok(Progress::default())));
+        self.carry(job, request, &news, members, Try::Inherited).await;
+        let outcome = news.borrow().clone();
+        match report {
+            Some(_) => self.close_report(&id).await,
+            None => self.tell_of_failure(&chat, outcome).await,
         }
-        self.close_report(&first_id).await;
     }
 
     /// The daemon is being restarted, which is no reason to give up a move.
@@ -216,7 +196,7 @@ impl Moves {
         let id: TransferId = random_id();
         let news = self.reports.open(&id, &view.id)?;
         if !request.dry_run {
-            self.reports.note_as_latest(&id, &view, &request, &news);
+            self.reports.note_as_latest(&id, &view.id, &view.name, &request, &news);
         }
         let moves = self.clone();
         let transfer = id.clone();
@@ -255,34 +235,43 @@ impl Moves {
                 (member.link.id(), Some(member))
             }
         };
-        let job = Job { id, chat: view.id, source, target, again: None };
+        let job = Job { id, chat: view.id, source, target, again: None, has_landed: false };
         let members = match started {
             Some(member) => [self.pools.hold(&job.source).await, Some(member)],
             None => hold_members(&self.pools, &job).await,
         };
-        self.store_and_carry(job, (request, view.name), news, members).await
+        self.carry(job, Some((request, view.name)), news, members, Try::New).await;
+        Ok(())
     }
 
-    async fn store_and_carry(
-        self: &Arc<Self>,
+    /// Sees the job through, under a new id each time that a daemon's restart has cut it short.
+    async fn carry(
+        &self,
         mut job: Job,
-        request: (api::Move, Name),
+        request: Option<(api::Move, Name)>,
         news: &News,
-        members: [Option<InUse>; 2],
-    ) -> Result<()> {
+        members: Members,
+        mut this_try: Try,
+    ) {
         for restarts in 0.. {
             self.reports.note_try(news, &job.id);
-            let stored = job.clone();
-            self.here.store.write(move |db| JOBS.put(db, &stored.id, &stored)).await?;
-            let may_repeat = restarts < MAX_FAR_RESTARTS;
-            let carrying = self.carry(job.clone(), Some(request.clone()), news.clone(), may_repeat);
-            if carrying.await == Ending::Over {
+            let task = MoveTask::new(
+                &self.machines,
+                &self.reports,
+                job.clone(),
+                request.clone(),
+                news,
+                this_try,
+            );
+            if task.run().await == Ending::Over {
                 break;
             }
             job.id = random_id();
+            this_try = if restarts + 1 < MAX_RESTARTS { Try::New } else { Try::Last };
         }
-        self.let_go(members);
-        Ok(())
+        drop(members);
+        // The chat's standby may have been a member.
+        self.pools.look_again();
     }
 
     fn machine_called(&self, name: &str) -> Result<MachineId> {
@@ -296,29 +285,6 @@ impl Moves {
         self.machines.connect(source).await?.call(abort).await.map_err(|_| Refusal::Moving)?;
         let _ = tokio::time::timeout(CALL_OFF_WAIT, news.wait_for(is_over)).await;
         Ok(true)
-    }
-
-    async fn carry(
-        self: &Arc<Self>,
-        job: Job,
-        request: Option<(api::Move, Name)>,
-        news: News,
-        may_move_again: bool,
-    ) -> Ending {
-        let id = job.id.clone();
-        let machines = self.machines.clone();
-        let task =
-            MoveTask::new(machines, self.reports.clone(), job, request, news, may_move_again);
-        let ending = task.run().await;
-        // If this fails, the next daemon settles the transfer again, which changes nothing.
-        let _ = self.here.store.write(move |db| JOBS.delete(db, id)).await;
-        ending
-    }
-
-    fn let_go(&self, members: [Option<InUse>; 2]) {
-        drop(members);
-        // The chat's standby may have been a member.
-        self.pools.look_again();
     }
 
     async fn close_report(&self, id: &TransferId) {

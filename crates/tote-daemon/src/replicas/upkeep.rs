@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tote_agents::Received;
+use tote_core::ChatId;
 use tote_core::folder_use::FolderUse;
 use tote_folder::Records;
 use tote_rpc::Context;
@@ -49,7 +50,7 @@ pub(crate) async fn forget_scans_for_ever() {
 pub(crate) async fn expire_for_ever(here: Arc<Here>, replicas: Arc<Replicas>) {
     loop {
         for records in all_records(&here).await {
-            unless_arriving(&replicas, records, Records::expire).await;
+            free_as(FolderUse::Upkeep, &replicas, records, Records::expire).await;
         }
         let is_stale = |copy: &Summary| {
             let is_old = |since| now().since(since) > KEEP_UNLANDED_FOR;
@@ -81,9 +82,14 @@ pub(crate) async fn free_folder(here: &Here, replicas: &Replicas, cwd: &Path) {
                 .is_some_and(|view| Path::new(&view.cwd).starts_with(records.root()))
         };
         if cwd.starts_with(records.root()) && here.chats.matching(works_in_it).is_empty() {
-            unless_arriving(replicas, records, Records::release).await;
+            free_as(FolderUse::Upkeep, replicas, records, Records::release).await;
         }
     }
+}
+
+/// The chat has been removed. Its failed move may still have the folder, on a link that has died.
+pub(crate) async fn discard_staged(replicas: Arc<Replicas>, chat: ChatId, records: Records) {
+    free_as(FolderUse::Arriving(chat), &replicas, records, Records::discard_staged).await;
 }
 
 async fn all_records(here: &Here) -> Vec<Records> {
@@ -91,12 +97,14 @@ async fn all_records(here: &Here) -> Vec<Records> {
     blocking(move || Ok(Records::all(&state))).await.unwrap_or_default()
 }
 
-async fn unless_arriving(
+/// Does nothing if the folder cannot be had for that purpose.
+async fn free_as(
+    purpose: FolderUse,
     replicas: &Replicas,
     records: Records,
     free: fn(&Records) -> tote_folder::Result<()>,
 ) {
-    let Ok(_claim) = replicas.folders.claim(records.root(), FolderUse::Upkeep).await else {
+    let Ok(_claim) = replicas.folders.claim(records.root(), purpose).await else {
         return;
     };
     if let Err(error) = blocking(move || free(&records).map_err(folder_error)).await {

@@ -7,9 +7,9 @@ use tote_core::chat::Chat;
 use tote_rpc::Result;
 use tote_rpc::api::{self, ChatView, HERE};
 
-use super::Peer;
+use super::{Peer, Services};
 use crate::chats::{Slot, Summary};
-use crate::replicas::upkeep::free_folder;
+use crate::replicas::upkeep::{discard_staged, free_folder};
 use crate::route::{self, ChatRequest, Place};
 
 impl ChatRequest for api::Remove {
@@ -69,10 +69,16 @@ pub(super) async fn remove_copy(peer: &Peer, request: api::RemoveCopy) -> Result
 }
 
 async fn discard(peer: &Peer, copy: &Arc<Slot>) -> Result<()> {
+    let Services { here, replicas, .. } = &*peer.services;
     let view = copy.view();
+    let staged_for = copy.peek(|summary| summary.local.staged_for.clone());
     copy.remove().await?;
-    if let Ok(view) = view {
-        free_folder(&peer.services.here, &peer.services.replicas, view.cwd.as_ref()).await;
+    match (view, staged_for) {
+        (Ok(view), _) => free_folder(here, replicas, view.cwd.as_ref()).await,
+        (Err(_), Some(root)) => {
+            tokio::spawn(discard_staged(replicas.clone(), copy.id.clone(), here.records(&root)));
+        }
+        (Err(_), None) => {}
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ pub use setup::*;
 pub use types::*;
 
 /// Both ends of a link have the same one. It goes up with any change to what daemons exchange.
-pub const LINK_VERSION: u32 = 4;
+pub const LINK_VERSION: u32 = 5;
 
 /// The `machine` of a chat that this daemon owns.
 pub const HERE: &str = "here";

@@ -17,7 +17,7 @@ use tote_core::{MachineId, Name, TransferId};
 use tote_rpc::api::{self, Moved, Progress};
 use tote_rpc::{Code, Error, Result};
 
-use super::job::Job;
+use super::job::{JOBS, Job};
 use super::reports::{News, Reports, is_over};
 use super::steps::{End, Machines, Step};
 use crate::chats::in_doubt;
@@ -40,14 +40,23 @@ pub(super) enum Ending {
     MoveAgain,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Try {
+    New,
+    /// New, and not to be made again.
+    Last,
+    /// The last daemon has left it at an unknown step.
+    Inherited,
+}
+
 pub(super) struct MoveTask {
     machines: Arc<Machines>,
     reports: Arc<Reports>,
     job: Job,
-    /// None for a job left by the last daemon, which is only settled.
+    /// None if the job is only to be settled.
     request: Option<(api::Move, Name)>,
     news: News,
-    may_move_again: bool,
+    this_try: Try,
     state: State,
 }
 
@@ -82,26 +91,56 @@ struct BothEnds {
 
 impl MoveTask {
     pub(super) fn new(
-        machines: Arc<Machines>,
-        reports: Arc<Reports>,
+        machines: &Arc<Machines>,
+        reports: &Arc<Reports>,
         job: Job,
         request: Option<(api::Move, Name)>,
-        news: News,
-        may_move_again: bool,
+        news: &News,
+        this_try: Try,
     ) -> MoveTask {
-        MoveTask { machines, reports, job, request, news, may_move_again, state: State::default() }
+        MoveTask {
+            machines: machines.clone(),
+            reports: reports.clone(),
+            job,
+            request,
+            news: news.clone(),
+            this_try,
+            state: State::default(),
+        }
     }
 
+    /// The job is on record for as long as this runs.
     pub(super) async fn run(mut self) -> Ending {
+        let store = self.machines.here.store.clone();
+        let job = self.job.clone();
+        let courier = match self.this_try {
+            Try::Inherited => Courier::resume(),
+            Try::New | Try::Last => {
+                match store.write(move |db| JOBS.put(db, &job.id, &job)).await {
+                    Ok(()) => Courier::start(),
+                    Err(error) => {
+                        self.conclude(Err(error));
+                        return Ending::Over;
+                    }
+                }
+            }
+        };
+        let has_landed = self.follow(courier).await;
+        let ending = self.end(has_landed).await;
+        let id = self.id();
+        // If this fails, the next daemon settles the transfer again, which changes nothing.
+        let _ = store.write(move |db| JOBS.delete(db, id)).await;
+        ending
+    }
+
+    /// Returns whether the chat has landed.
+    async fn follow(&mut self, mut courier: Courier) -> bool {
         // Its snapshots must not change under the move.
         let _no_sync = self.machines.replicas.syncing.of(self.job.chat.clone()).read_owned().await;
-        let mut courier = if self.request.is_some() { Courier::start() } else { Courier::resume() };
         let mut awake = self.request.as_ref().and_then(|_| crate::platform::keep_awake());
         let mut silences = 0;
-        let mut has_landed = false;
         while *courier.step() != CourierStep::Done {
             let step = courier.step().clone();
-            has_landed |= step == CourierStep::Commit;
             let answer = self.perform(&step).await.unwrap_or_else(|error| {
                 // An end that has not answered may have done it; one that failed may yet do it.
                 let definite = error.code == Code::Sealed
@@ -126,32 +165,36 @@ impl MoveTask {
             }
         }
         self.release().await;
-        if !has_landed && self.has_lost_a_daemon().await {
+        courier.landed()
+    }
+
+    async fn end(&mut self, has_landed: bool) -> Ending {
+        if has_landed || is_over(&self.news.borrow()) {
+            return Ending::Over;
+        } else if self.request.is_some() && self.has_lost_a_daemon().await {
             return Ending::MoveAgain;
         }
-        // The last daemon's job, which has turned out not to have landed.
-        let cut_off = || {
-            Code::Failed.error("tote's daemon ended before the move was made").hint("move it again")
+        let error = match (self.this_try, self.state.trouble.take()) {
+            (Try::Inherited, _) => Code::Failed
+                .error("tote's daemon ended before the move was made")
+                .hint("move it again"),
+            (Try::New | Try::Last, Some(trouble)) => with_a_way_on(trouble),
+            (Try::New | Try::Last, None) => Code::Failed.error("the move did not happen"),
         };
-        let trouble = match (&self.request, has_landed) {
-            (None, true) => return Ending::Over,
-            (None, false) => Some(cut_off()),
-            (Some(_), _) => self.state.trouble.take().map(with_a_way_on),
-        };
-        self.conclude(
-            Err(trouble.unwrap_or_else(|| Code::Failed.error("the move did not happen"))),
-        );
+        self.conclude(Err(error));
         Ending::Over
     }
 
-    /// Whether it has failed only because a far daemon was restarted, and nobody has been told.
+    /// Whether it has failed only because a daemon was restarted.
     async fn has_lost_a_daemon(&self) -> bool {
         let is_cut = self.state.trouble.as_ref().is_some_and(|it| it.code == Code::Unreachable);
-        if !is_cut || !self.may_move_again || is_over(&self.news.borrow()) {
-            return false;
+        match (self.this_try, &self.state.far_daemons) {
+            (Try::Inherited, _) => true,
+            (Try::New, Some(before)) if is_cut => {
+                briefly(self.far_daemons()).await.is_some_and(|now| now != *before)
+            }
+            (Try::New | Try::Last, _) => false,
         }
-        let Some(before) = &self.state.far_daemons else { return false };
-        briefly(self.far_daemons()).await.is_some_and(|now| now != *before)
     }
 
     /// Their process ids.
@@ -191,6 +234,7 @@ impl MoveTask {
                 Ok(self.hear(finished))
             }
             CourierStep::Commit => self.commit().await.map(|()| Answer::Done),
+            CourierStep::Abort(None) if self.job.has_landed => Ok(Answer::Refused),
             CourierStep::Abort(bar) => {
                 let abort = protocol::Abort { transfer_id, bar: bar.clone() };
                 self.call(&self.job.source, abort).await.map(|_| Answer::Done)

@@ -5,7 +5,7 @@ use tote_core::{Name, Resume};
 use tote_rpc::api::{Moved, Phase};
 use tote_rpc::{Code, Result};
 
-use super::{BRIEF_WAIT, MoveTask, briefly};
+use super::{BRIEF_WAIT, MoveTask, Try, briefly};
 use crate::landing::arrival::UPTAKE_WAIT;
 use crate::protocol::{self, AtWork, Outcome, Settled};
 
@@ -13,21 +13,22 @@ impl MoveTask {
     /// The user hears of the move even if the source cannot be told yet.
     pub(super) async fn commit(&mut self) -> Result<()> {
         self.report(|progress| progress.phase = Phase::StartingAgent);
-        let commit = protocol::Commit { transfer_id: self.id() };
-        let Some((_, name)) = self.request.clone() else {
-            return self.call(&self.job.source, commit).await;
-        };
+        let Some((_, name)) = self.request.clone() else { return self.tell_source().await };
         let settle =
             protocol::Settle { chat: self.job.chat.clone(), draft: self.state.draft.take() };
         let settling =
             async { (self.call(&self.job.target, settle).await, self.moved(None).pause_ms) };
         let (committed, (settled, pause_ms)) =
-            tokio::join!(timeout(BRIEF_WAIT, self.call(&self.job.source, commit)), settling);
+            tokio::join!(timeout(BRIEF_WAIT, self.tell_source()), settling);
         let settled = settled.unwrap_or_else(|error| Settled {
             resume: None,
             problem: Some(error.message),
             held_as: None,
+            cwd: self.state.cwd.clone(),
         });
+        if self.this_try == Try::Inherited {
+            self.state.cwd = settled.cwd.clone();
+        }
         let AtWork { stalled, warnings } = if settled.held_as.is_some() {
             self.state.paused = None;
             AtWork::default()
@@ -44,6 +45,12 @@ impl MoveTask {
         self.conclude(Ok(Moved { pause_ms, stalled, ..self.moved(settled.resume) }));
         self.request = None;
         committed.map_err(|_| Code::Unreachable.error("the source did not answer"))?
+    }
+
+    async fn tell_source(&self) -> Result<()> {
+        // A full disk must not keep the source in doubt.
+        let _ = self.job.note_landing(&self.machines.here.store).await;
+        self.call(&self.job.source, protocol::Commit { transfer_id: self.id() }).await
     }
 
     /// MOVED-MEANS-WORKING: a turn that the target cannot vouch for counts as stalled.
