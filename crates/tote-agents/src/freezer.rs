@@ -3,11 +3,12 @@
 //!
 //! The daemon gives its order in a file, which it replaces whole. Without one there is no deadline.
 //! A second file exists while the processes are frozen. It holds the order that has been obeyed, or
-//! nothing, as on a full disk.
+//! nothing, as on a full disk. Meanwhile the freezer rests, and a new order rings its socket.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -24,12 +25,12 @@ use crate::platform::{sleep_until, uptime};
 use crate::tree::{Marker, Root, Tree};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// For an order to thaw.
-const LOOK_WHILE_FROZEN_EVERY: Duration = Duration::from_millis(400);
 /// Something else may have let frozen processes run, or ended them.
 const CHECK_FROZEN_EVERY: Duration = Duration::from_secs(1);
 /// A process may have been starting another as it was stopped, so the first looks come quickly.
 const FIRST_LOOK: Duration = Duration::from_millis(2);
+/// Those looks list all processes, until they are so far apart.
+const SETTLED_AFTER: Duration = Duration::from_millis(400);
 /// For a new process to take the lock, or an old one to leave it.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
@@ -45,17 +46,21 @@ struct Order {
     /// Tells it from an earlier order that said the same.
     #[serde(default)]
     given: Uptime,
+    #[serde(default)]
+    bell: PathBuf,
 }
 
 /// One chat's freezer, as the daemon sees it.
 pub struct Freezer {
     order: PathBuf,
+    bell: PathBuf,
     tote: PathBuf,
 }
 
 impl Freezer {
-    pub fn new(order: PathBuf, tote: PathBuf) -> Freezer {
-        Freezer { order, tote }
+    pub fn new(order: PathBuf, sockets: &Path, tote: PathBuf) -> Freezer {
+        let chat = order.file_name().unwrap_or_default().to_string_lossy();
+        Freezer { bell: sockets.join(format!("bell-{chat:.16}")), order, tote }
     }
 
     /// Has the processes of these launches frozen from `deadline` on, or at once.
@@ -67,10 +72,17 @@ impl Freezer {
         let markers = launches.iter().map(|(marker, _)| marker.0.clone()).collect();
         let roots =
             launches.iter().filter_map(|(marker, root)| Some((marker.0.clone(), root.clone()?)));
-        let order = Order { deadline, markers, roots: roots.collect(), given: uptime() };
+        let order = Order {
+            deadline,
+            markers,
+            roots: roots.collect(),
+            given: uptime(),
+            bell: self.bell.clone(),
+        };
         let draft = self.order.with_extension("new");
         fs::write(&draft, serde_json::to_vec(&order)?)?;
         fs::rename(draft, &self.order)?;
+        self.ring();
         if lock(&self.order)?.is_some() {
             let mut command = std::process::Command::new(&self.tote);
             command.arg("freeze").arg(&self.order).env_clear().envs(crate::env::current());
@@ -101,6 +113,7 @@ impl Freezer {
     pub fn dismiss(&self) {
         let Ok(Some(last)) = read(&self.order) else { return };
         let _ = fs::remove_file(&self.order);
+        self.ring();
         if frozen_mark(&self.order).exists()
             && let Ok(Some(_alone)) = lock(&self.order)
         {
@@ -109,6 +122,14 @@ impl Freezer {
             watch.thaw();
         }
         let _ = fs::remove_file(stopped_mark(&self.order));
+    }
+
+    /// Unheard, an order is found at the next check.
+    fn ring(&self) {
+        let _ = UnixDatagram::unbound().and_then(|socket| {
+            socket.set_nonblocking(true)?;
+            socket.send_to(&[0], &self.bell)
+        });
     }
 }
 
@@ -171,12 +192,41 @@ struct Watch {
 struct Frozen {
     /// Until the next look.
     wait: Duration,
-    checked: Uptime,
+    bell: Option<Bell>,
 }
 
 impl Frozen {
     fn just_now() -> Frozen {
-        Frozen { wait: FIRST_LOOK, checked: uptime() }
+        Frozen { wait: FIRST_LOOK, bell: None }
+    }
+
+    /// Unlike the wait for a deadline, it may go on after the machine wakes.
+    fn rest(&mut self) {
+        match &self.bell {
+            Some(Bell { socket, .. }) if socket.set_read_timeout(Some(self.wait)).is_ok() => {
+                let _ = socket.recv(&mut [0]);
+            }
+            Some(_) | None => std::thread::sleep(self.wait),
+        }
+        self.wait = CHECK_FROZEN_EVERY.min(self.wait * 2);
+    }
+}
+
+struct Bell {
+    socket: UnixDatagram,
+    path: PathBuf,
+}
+
+impl Bell {
+    fn at(path: &Path) -> Option<Bell> {
+        let _ = fs::remove_file(path);
+        UnixDatagram::bind(path).ok().map(|socket| Bell { socket, path: path.into() })
+    }
+}
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
     }
 }
 
@@ -193,38 +243,38 @@ impl Watch {
         while let Some(order) = read(file)? {
             let is_new = last.as_ref() != Some(&order);
             let is_to_end = is_asked_to_end.load(Ordering::Relaxed);
-            let next_look = match order.deadline.filter(|deadline| uptime() < *deadline) {
-                Some(deadline) => {
-                    if is_new || is_to_end {
-                        self.survey(&order);
-                    }
-                    self.thaw();
-                    deadline.min(uptime() + LOOK_EVERY)
+            let deadline = order.deadline.filter(|deadline| uptime() < *deadline);
+            if deadline.is_none() {
+                self.keep_frozen(&order, is_new);
+            } else {
+                if is_new || is_to_end {
+                    self.survey(&order);
                 }
-                None => self.keep_frozen(&order, is_new),
-            };
+                self.thaw();
+            }
             if self.trees.is_empty() && (is_to_end || self.frozen.is_some()) {
                 return Ok(Some(order));
             }
-            sleep_until(next_look);
+            match (deadline, &mut self.frozen) {
+                (Some(deadline), _) => sleep_until(deadline.min(uptime() + LOOK_EVERY)),
+                (None, frozen) => frozen.get_or_insert_with(Frozen::just_now).rest(),
+            }
             last = Some(order);
         }
         self.thaw();
         Ok(None)
     }
 
-    /// Returns when to look again.
-    fn keep_frozen(&mut self, order: &Order, is_new: bool) -> Uptime {
+    fn keep_frozen(&mut self, order: &Order, is_new: bool) {
         let is_first = is_new || self.frozen.is_none();
         let mut frozen = self.frozen.take().filter(|_| !is_first).unwrap_or_else(Frozen::just_now);
-        let is_fresh = frozen.wait < LOOK_WHILE_FROZEN_EVERY;
-        let is_check_due = uptime().since(frozen.checked) > CHECK_FROZEN_EVERY;
-        if is_fresh || (is_check_due && !self.trees.values().all(Tree::is_all_stopped)) {
+        if frozen.wait < SETTLED_AFTER || !self.trees.values().all(Tree::is_all_stopped) {
             self.signal(Signal::STOP);
             self.survey(order);
             self.signal(Signal::STOP);
         }
         if is_first {
+            frozen.bell = Bell::at(&order.bell);
             // A full disk must not end the freezer.
             if !self.trees.is_empty() {
                 let _ = File::create_new(stopped_mark(&self.mark));
@@ -233,13 +283,7 @@ impl Watch {
             let _ = serde_json::to_vec(order).map(|bytes| fs::write(&draft, bytes));
             let _ = fs::rename(draft, &self.mark);
         }
-        if is_check_due {
-            frozen.checked = uptime();
-        }
-        let next_look = uptime() + frozen.wait;
-        frozen.wait = LOOK_WHILE_FROZEN_EVERY.min(frozen.wait * 2);
         self.frozen = Some(frozen);
-        next_look
     }
 
     fn survey(&mut self, order: &Order) {
@@ -277,14 +321,20 @@ mod tests {
 
     fn order(given_at_second: u64) -> Vec<u8> {
         let given = Uptime(Duration::from_secs(given_at_second));
-        let order = Order { deadline: None, markers: Vec::new(), roots: BTreeMap::new(), given };
+        let order = Order {
+            deadline: None,
+            markers: Vec::new(),
+            roots: BTreeMap::new(),
+            given,
+            bell: PathBuf::new(),
+        };
         serde_json::to_vec(&order).unwrap()
     }
 
     #[tokio::test]
     async fn an_empty_mark_shows_a_freeze_and_one_of_an_earlier_order_does_not() {
         let folder = tempfile::tempdir().unwrap();
-        let freezer = Freezer::new(folder.path().join("chat"), "tote".into());
+        let freezer = Freezer::new(folder.path().join("chat"), folder.path(), "tote".into());
         fs::write(&freezer.order, order(2)).unwrap();
         assert!(freezer.frozen().now_or_never().is_none());
         for (mark, is_frozen) in [(order(1), false), (order(2), true), (Vec::new(), true)] {

@@ -65,7 +65,7 @@ impl Home {
             "trusted-lobby",
             "untrusted-lobby",
         ];
-        const FILES: [&str; 5] = ["tote.", "daemon.", "tmux-", "hold-", "reserve"];
+        const FILES: [&str; 6] = ["tote.", "daemon.", "tmux-", "hold-", "bell-", "reserve"];
         for records in tote_folder::Records::all(&self.folders()) {
             records.remove_stage();
         }

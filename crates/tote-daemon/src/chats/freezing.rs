@@ -53,7 +53,8 @@ impl Launches {
 
 impl Slot {
     fn freezer(&self) -> Box<dyn Freezer> {
-        self.here.outside.freezer(self.here.home.freezers().join(self.id.as_str()))
+        let home = &self.here.home;
+        self.here.outside.freezer(home.freezers().join(self.id.as_str()), &home.sockets())
     }
 
     /// Does nothing if the freezer knows it all.
@@ -110,7 +111,7 @@ pub(super) fn dismiss_stale_freezers(here: &Here) {
     let (orders, others): (Vec<_>, Vec<_>) =
         files.map(|file| file.path()).filter(is_stale).partition(|path| path.extension().is_none());
     for order in orders {
-        here.outside.freezer(order).dismiss();
+        here.outside.freezer(order, &here.home.sockets()).dismiss();
     }
     for path in others {
         let _ = std::fs::remove_file(path);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -99,7 +99,7 @@ impl Outside for Arc<StandIn> {
         Box::pin(ready(Ok(agent::start(self.clone(), launch))))
     }
 
-    fn freezer(&self, order: PathBuf) -> Box<dyn Freezer> {
+    fn freezer(&self, order: PathBuf, _sockets: &Path) -> Box<dyn Freezer> {
         let chat = order.file_name().unwrap().to_string_lossy().into();
         Box::new(Deadline { machine: self.clone(), chat })
     }

@@ -5,7 +5,7 @@ pub(crate) mod dial;
 mod system;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
@@ -30,7 +30,7 @@ pub(crate) trait Outside: Send + Sync {
     fn start_acp(&self, launch: Launch, holder: Holder) -> BoxFuture<'_, Result<Host, Failure>>;
 
     /// The one whose orders go into this file.
-    fn freezer(&self, order: PathBuf) -> Box<dyn Freezer>;
+    fn freezer(&self, order: PathBuf, sockets: &Path) -> Box<dyn Freezer>;
 
     fn dial(
         &self,

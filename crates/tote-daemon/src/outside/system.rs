@@ -1,7 +1,7 @@
 //! The real system, and real processes.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
@@ -52,8 +52,8 @@ impl Outside for System {
         Box::pin(Host::acp(launch, holder))
     }
 
-    fn freezer(&self, order: PathBuf) -> Box<dyn Freezer> {
-        Box::new(tote_agents::Freezer::new(order, self.program.clone()))
+    fn freezer(&self, order: PathBuf, sockets: &Path) -> Box<dyn Freezer> {
+        Box::new(tote_agents::Freezer::new(order, sockets, self.program.clone()))
     }
 
     fn dial(

@@ -39,7 +39,7 @@ impl Replicator {
             if alarming_since.is_some_and(|since| since.elapsed() > NOTICE_AFTER) && alarm != told {
                 let (what, why) = alarm.clone().unwrap_or_default();
                 notice::send(&slot.here, &view, &what, &why).await;
-                told = alarm;
+                told = alarm.clone();
             } else if alarm.is_none()
                 && view.standby.as_ref().is_some_and(|standby| standby.covered)
             {
@@ -47,7 +47,8 @@ impl Replicator {
             }
 
             sleep(REDRAW_EVERY).await;
-            match view.has_work() {
+            let is_known_as_paused = view.status == tote_core::Status::InDoubt && told == alarm;
+            match view.has_work() && !is_known_as_paused {
                 true => drop(timeout(LOOK_EVERY, changes.changed()).await),
                 false => drop(changes.changed().await),
             }
