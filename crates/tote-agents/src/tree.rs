@@ -21,7 +21,9 @@ const TERM_GRACE: Duration = Duration::from_secs(2);
 const GIVE_UP: Duration = Duration::from_secs(10);
 /// For git to remove its lock files.
 const GIT_GRACE: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_micros(500);
+/// A move's pause waits for an exit, so the first looks come quickly.
+const QUICK_POLL: Duration = Duration::from_micros(500);
+const SLOW_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marker(pub String);
@@ -247,7 +249,7 @@ impl Tree {
         while !git.living().is_empty() && began.elapsed() < GIT_GRACE {
             // Again and again, because the freezer stops whatever runs.
             git.signal(Signal::CONT);
-            std::thread::sleep(POLL);
+            rest_after_waiting(began.elapsed());
         }
     }
 
@@ -255,7 +257,8 @@ impl Tree {
     fn await_exits(&self, deadline: Instant) {
         let exists =
             |p: &&Process| Pid::from_raw(p.pid).is_some_and(|pid| test_kill_process(pid).is_ok());
-        let mut looked = Instant::now();
+        let began = Instant::now();
+        let mut looked = began;
         while Instant::now() < deadline {
             let mut left = self.known.iter().filter(exists);
             let any_left = if looked.elapsed() >= platform::LOOK_EVERY {
@@ -267,7 +270,7 @@ impl Tree {
             if !any_left {
                 return;
             }
-            std::thread::sleep(POLL);
+            rest_after_waiting(began.elapsed());
         }
     }
 
@@ -300,6 +303,10 @@ impl Tree {
         names.truncate(20);
         names
     }
+}
+
+fn rest_after_waiting(so_far: Duration) {
+    std::thread::sleep((so_far / 50).clamp(QUICK_POLL, SLOW_POLL));
 }
 
 /// An agent that runs `tote` may start a daemon, which is not the agent's to take down with it.

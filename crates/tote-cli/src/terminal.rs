@@ -9,7 +9,8 @@ use crate::output::Stream;
 
 /// Ends what tmux switches on: styles, a scroll region, the alternate screen, the keypad, the
 /// mouse, focus events, bracketed paste, extended keys and a hidden cursor.
-const PLAIN_SCREEN: &str = "\x1b[m\x1b[r\x1b[?1049l\x1b[?1l\x1b>\
+/// The cursor is saved around the end of the scroll region, which would send it to the top.
+const PLAIN_SCREEN: &str = "\x1b[m\x1b7\x1b[r\x1b8\x1b[?1049l\x1b[?1l\x1b>\
                             \x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\
                             \x1b[?1004l\x1b[?2004l\x1b[>4m\x1b[?25h";
 

@@ -44,10 +44,15 @@ pub(super) fn words(source: &str) -> Vec<Word<'_>> {
         match first {
             '#' => length = rest.find('\n').unwrap_or(rest.len()),
             '\\' if rest[1..].starts_with('\n') => length = 2,
-            '\n' => (next, patterns_began) = (Place::Command, found.len()),
-            ';' if rest.starts_with(";;") => (next, patterns_began) = (Place::Command, found.len()),
+            _ if first == '\n' || rest.starts_with(";;") => {
+                next = Place::Command;
+                patterns_began = found.len();
+            }
             ';' | '|' | '&' | '`' => next = Place::Command,
-            '(' => (next, depth) = (Place::Command, depth + 1),
+            '(' => {
+                next = Place::Command;
+                depth += 1;
+            }
             ')' if depth > 0 => {
                 next = Place::Argument;
                 depth -= 1;
