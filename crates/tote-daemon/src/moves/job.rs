@@ -24,6 +24,16 @@ pub(super) struct Job {
 }
 
 impl Job {
+    pub(super) async fn save(&self, store: &Store) -> Result<()> {
+        let job = self.clone();
+        store.write(move |db| JOBS.put(db, &job.id, &job)).await
+    }
+
+    pub(super) async fn delete(&self, store: &Store) -> Result<()> {
+        let id = self.id.clone();
+        store.write(move |db| JOBS.delete(db, id)).await
+    }
+
     pub(super) async fn note_landing(&self, store: &Store) -> Result<()> {
         let id = self.id.clone();
         let note = move |db: &_| match JOBS.get(db, &id)? {

@@ -89,7 +89,7 @@ impl Reports {
         request: &api::Move,
         news: &News,
     ) {
-        let request = api::Move { env: None, own_wish: false, ..request.clone() };
+        let request = api::Move { env: None, ..request.clone() };
         let latest = Latest { id: id.clone(), name: name.clone(), request, news: news.subscribe() };
         lock(&self.latest).insert(chat.clone(), latest);
     }
@@ -137,7 +137,7 @@ impl Reports {
         }
         Some(api::MoveReport {
             transfer_id: id,
-            request,
+            request: api::Move { own_wish: false, ..request },
             error: news.clone().err(),
             progress: news.ok(),
         })

@@ -17,7 +17,7 @@ use tote_core::{MachineId, Name, TransferId};
 use tote_rpc::api::{self, Moved, Progress};
 use tote_rpc::{Code, Error, Result};
 
-use super::job::{JOBS, Job};
+use super::job::Job;
 use super::reports::{News, Reports, is_over};
 use super::steps::{End, Machines, Step};
 use crate::chats::in_doubt;
@@ -112,24 +112,21 @@ impl MoveTask {
     /// The job is on record for as long as this runs.
     pub(super) async fn run(mut self) -> Ending {
         let store = self.machines.here.store.clone();
-        let job = self.job.clone();
-        let courier = match self.this_try {
-            Try::Inherited => Courier::resume(),
-            Try::New | Try::Last => {
-                match store.write(move |db| JOBS.put(db, &job.id, &job)).await {
-                    Ok(()) => Courier::start(),
-                    Err(error) => {
-                        self.conclude(Err(error));
-                        return Ending::Over;
-                    }
-                }
-            }
-        };
+        // A dry run leaves nothing for the next daemon to settle.
+        let is_dry_run = self.request.as_ref().is_some_and(|(request, _)| request.dry_run);
+        let is_inherited = self.this_try == Try::Inherited;
+        if !is_inherited
+            && !is_dry_run
+            && let Err(error) = self.job.save(&store).await
+        {
+            self.conclude(Err(error));
+            return Ending::Over;
+        }
+        let courier = if is_inherited { Courier::resume() } else { Courier::start() };
         let has_landed = self.follow(courier).await;
         let ending = self.end(has_landed).await;
-        let id = self.id();
         // If this fails, the next daemon settles the transfer again, which changes nothing.
-        let _ = store.write(move |db| JOBS.delete(db, id)).await;
+        let _ = self.job.delete(&store).await;
         ending
     }
 
