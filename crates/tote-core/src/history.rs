@@ -6,8 +6,8 @@ use crate::continuation::Task;
 use crate::queue::{Prompt, Queue};
 use crate::tally::Tally;
 use crate::{
-    Event, Extras, Job, Moment, Outcome, Permission, PromptId, Quiet, Record, ReleaseReason,
-    Resume, Seq, SessionId, Settings, Topic, TransferId,
+    Event, Extras, Job, Moment, Outcome, Permission, Policy, PromptId, Quiet, Record,
+    ReleaseReason, Resume, Seq, SessionId, Settings, Topic, TransferId,
 };
 
 #[derive(Clone, Debug)]
@@ -54,6 +54,8 @@ pub struct History {
 pub struct Reverted {
     pub model: bool,
     pub mode: bool,
+    /// The policy has been widened to `all`, so the mode that made the agent ask is not needed.
+    pub policy: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -281,6 +283,7 @@ impl History {
         self.reverted = Reverted {
             model: new.model.is_none() && (old.model.is_some() || was.model),
             mode: new.mode.is_none() && (old.mode.is_some() || was.mode),
+            policy: new.policy == Policy::All && (old.policy < Policy::All || was.policy),
         };
         self.own_ui_left &= (&old.agent, old.host) == (&new.agent, new.host);
         self.settings = new.clone();

@@ -97,6 +97,8 @@ pub(crate) struct Basics {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Asking {
     InMode(&'static str),
+    /// That mode also keeps it from writing, unless it thinks of asking.
+    InSandbox(&'static str),
     OnlyIfSetTo,
     #[default]
     Unknown,

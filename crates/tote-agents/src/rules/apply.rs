@@ -296,7 +296,9 @@ impl Agent {
             is_terminal
                 && [flags, &additions.flags].iter().any(|flags| ui.traits().names_a_mode(flags))
         });
-        let Asking::InMode(asking) = self.basics().asking else { return settings.mode.clone() };
+        let (Asking::InMode(asking) | Asking::InSandbox(asking)) = self.basics().asking else {
+            return settings.mode.clone();
+        };
         if settings.mode.is_some() || flags_name_one {
             return settings.mode.clone();
         }
@@ -310,6 +312,11 @@ impl Agent {
             Policy::Ask if is_terminal && named.is_some() => None,
             _ => narrower_mode(named, Some(asking.into())),
         }
+    }
+
+    /// Whether the mode in which it asks would hinder it under the policy `all`.
+    pub fn asks_from_a_sandbox(&self) -> bool {
+        matches!(self.basics().asking, Asking::InSandbox(_))
     }
 
     /// A warning, if no mode of this agent makes the policy hold.

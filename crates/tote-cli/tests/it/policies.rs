@@ -4,7 +4,7 @@ use serde_json::json;
 use tote_testkit::Model;
 
 use crate::assert_has;
-use crate::real_agents::with_agent;
+use crate::real_agents::{pair_with, with_agent};
 
 fn the_policy_holds_where_the_agents_own_default_would_never_ask(host: &str) {
     for agent in ["claude", "codex"] {
@@ -23,7 +23,27 @@ fn the_policy_holds_where_the_agents_own_default_would_never_ask(host: &str) {
     }
 }
 
-for_each_host!(the_policy_holds_where_the_agents_own_default_would_never_ask);
+fn codex_can_write_once_its_policy_is_all(host: &str) {
+    let model = Model::start();
+    let (laptop, server) = pair_with("codex", &model);
+    for chat in ["set", "moved"] {
+        laptop.tote(&format!("new {chat} --agent codex {host}"));
+        laptop.ask(chat, &format!("run: touch {chat}-too-soon"));
+    }
+    laptop.tote("set set --policy all");
+    laptop.ask("set", "run: touch here");
+    laptop.tote("move moved cloud --policy all");
+    laptop.ask("moved", "run: touch there");
+    laptop.tote("set moved --policy none");
+    laptop.ask("moved", "run: touch too-late");
+
+    assert_eq!(server.sh("ls"), "a\nhere\nthere\n");
+}
+
+for_each_host!(
+    the_policy_holds_where_the_agents_own_default_would_never_ask,
+    codex_can_write_once_its_policy_is_all
+);
 
 #[test]
 fn a_policy_that_is_narrowed_narrows_the_mode_and_one_that_cannot_hold_is_named() {

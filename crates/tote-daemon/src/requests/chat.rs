@@ -319,7 +319,7 @@ impl ChatRequest for api::Wake {
     }
 }
 
-/// Whether the mode that tote has chosen for the agent would be wider than a narrower policy.
+/// Whether the mode that tote has chosen for the agent would be another under `policy`.
 async fn needs_another_mode(
     slot: &Arc<Slot>,
     agent: &Agent,
@@ -379,10 +379,12 @@ impl ChatRequest for api::Set {
             let _ = tokio::time::timeout(SAFE_POINT_WAIT, safe).await;
             slot.command(None, |chat, now| chat.switch_host(host, now)).await?;
         }
-        let needs_another_mode = match self.policy.filter(|policy| *policy < view.policy) {
+        let needs_another_mode = match self.policy {
             Some(policy) => needs_another_mode(slot, &agent, view.settings(), policy).await?,
             None => false,
         };
+        let is_narrowed = self.policy.is_some_and(|policy| policy < view.policy);
+        let is_let_out = needs_another_mode && !is_narrowed && agent.asks_from_a_sandbox();
         // An empty word goes back to the agent's default.
         // So does another agent, whose models and modes have other names.
         let choose = |new: &Option<String>, old: &Option<String>| {
@@ -404,9 +406,15 @@ impl ChatRequest for api::Set {
             let cleared = (old.model.is_some() && new.model.is_none())
                 || (old.mode.is_some() && new.mode.is_none());
             let only_at_launch = new.host == tote_core::Host::Terminal
-                && (needs_another_mode || (&new.model, &new.mode) != (&old.model, &old.mode));
-            let restart =
-                new.host != old.host || new.agent != old.agent || cleared || only_at_launch;
+                && ((needs_another_mode && is_narrowed)
+                    || (&new.model, &new.mode) != (&old.model, &old.mode));
+            // An agent at work can ask for what it needs, which is better than a cut.
+            let leaves_its_sandbox = is_let_out && !chat.has_work();
+            let restart = new.host != old.host
+                || new.agent != old.agent
+                || cleared
+                || only_at_launch
+                || leaves_its_sandbox;
             chat.change(new, restart, now)
         };
         slot.command(None, change).await?;

@@ -68,7 +68,7 @@ impl Profile for Codex {
                 "CODEX_SANDBOX_NETWORK_DISABLED",
                 "CODEX_THREAD_ID",
             ],
-            asking: Asking::InMode("read-only"),
+            asking: Asking::InSandbox("read-only"),
             starts_early: true,
             counts_tokens: true,
             tested: &[

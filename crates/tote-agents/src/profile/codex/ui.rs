@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tote_core::Decision;
 
-use super::{Codex, config, config_file, hooks, is_a_side_chat, mode_of_sandbox, rules, setting};
+use super::{Codex, config, config_file, hooks, is_a_side_chat, rules, setting};
 use crate::Checkout;
 use crate::env::Env;
 use crate::ports::Open;
@@ -123,10 +123,20 @@ impl Ui for Codex {
         pane_dir: &PaneDir,
         open: &Open,
         carried: &Value,
-        _: &Env,
+        env: &Env,
         user: &[String],
     ) -> io::Result<Vec<String>> {
+        let configured = |key| carried[key].as_str().map(String::from).or(setting(env, key));
+        let usual_sandbox = configured("sandbox_mode").unwrap_or("workspace-write".into());
+        let is_reverted = open.resume.is_some()
+            && (open.reverted.mode || open.reverted.policy)
+            && !self.traits().names_a_mode(user);
         let (sandbox, approval) = match open.mode.as_deref() {
+            // A session that is resumed has the sandbox of its last turn.
+            None if is_reverted => (
+                Some(&*usual_sandbox),
+                configured("approval_policy").is_none().then_some("on-request"),
+            ),
             None | Some("agent") => (None, None),
             mode @ Some("read-only" | "workspace-write") => (mode, Some("on-request")),
             Some("agent-full-access") => (Some("danger-full-access"), Some("never")),
@@ -153,8 +163,7 @@ impl Ui for Codex {
     }
 
     fn defaults(&self, env: &Env, _: &Path) -> Defaults {
-        let mode = mode_of_sandbox(&setting(env, "sandbox_mode").unwrap_or_default());
-        Defaults { model: setting(env, "model"), mode: Some(mode.into()) }
+        Defaults { model: setting(env, "model"), mode: None }
     }
 
     fn composer(&self, screen: &Screen, _: &Env) -> Composer {
