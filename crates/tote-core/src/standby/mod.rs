@@ -19,7 +19,7 @@ pub use exchange::{Exchange, Next};
 pub use hand_over::{AtSleep, Sleeper, Stage, hand_over};
 pub use homecoming::{Away, Homecoming, StaysFor};
 pub use owner::{Checkpoints, Owner, TakeoverOn, Trouble};
-pub use progress::Progress;
+pub use progress::{Outflow, Progress, QUICK_CHECKPOINT};
 use serde::{Deserialize, Serialize};
 pub use waits::{Reception, Renewal, Waits};
 

@@ -8,6 +8,22 @@ use std::time::Duration;
 use super::{Checkpoints, Covered, calls_for_checkpoint, settled};
 use crate::{Event, Moment, Record, Seq, TransferId};
 
+/// A checkpoint that takes longer counts as lag, whatever it was for.
+pub const QUICK_CHECKPOINT: Duration = Duration::from_secs(1);
+/// A slow checkpoint with more than this is not worth waiting for.
+const FEW_BYTES: u64 = 128 << 10;
+/// Nor is one that the link has not taken after so long. That is found out before the link has room
+/// for more of it, behind which the next request would wait.
+const LINK_IS_FULL_AFTER: Duration = Duration::from_millis(250);
+
+/// What a checkpoint has given the link so far.
+#[derive(Clone, Copy, Default)]
+pub struct Outflow {
+    pub bytes: u64,
+    /// When its first chunk was ready. None before that, and once the link has taken its last.
+    pub since: Option<Moment>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
     log: Lag,
@@ -74,10 +90,15 @@ impl Progress {
         }
     }
 
-    /// A checkpoint that takes long counts as lag, whatever it was for.
-    pub fn on_slow_checkpoint(&mut self, began: Moment, has_much_to_send: bool) {
-        self.files.raise(0, began);
-        self.is_slow = has_much_to_send;
+    /// The checkpoint that began at `began` is still under way.
+    pub fn on_outflow(&mut self, outflow: Outflow, began: Moment, now: Moment) {
+        let has_much_to_send = outflow.bytes > FEW_BYTES;
+        let fills_the_link = has_much_to_send
+            && outflow.since.is_some_and(|since| now.since(since) > LINK_IS_FULL_AFTER);
+        if fills_the_link || now.since(began) >= QUICK_CHECKPOINT {
+            self.files.raise(0, began);
+            self.is_slow = has_much_to_send;
+        }
     }
 
     /// The standby has the whole checkpoint that began at `began`, when the log ended at `seq`.

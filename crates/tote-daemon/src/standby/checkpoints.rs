@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
-use tote_core::standby::Stage;
+use tote_core::standby::{Outflow, Stage};
 use tote_core::{Moment, Settings};
 use tote_rpc::api::ChatView;
 use tote_rpc::{Code, Reason, Result};
@@ -14,7 +14,7 @@ use tote_rpc::{Code, Reason, Result};
 use super::calls::retry_delay;
 use super::owner::Standbys;
 use super::replicator::Replicator;
-use super::sender::{ChatSender, Outflow, QUICK};
+use super::sender::ChatSender;
 use crate::chats::{ChosenStandby, SetupCheck, Summary};
 use crate::replicas::covers::drop_replica;
 use crate::{lock, now};
@@ -30,11 +30,6 @@ const LOOK_AT_SESSION_EVERY: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 5;
 /// Nothing tells of a session's new files, or of a change to the person's rules.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
-/// A slow checkpoint with more than this is not worth waiting for.
-const FEW_BYTES: u64 = 128 << 10;
-/// Nor is one that the link has not taken after so long. That is found out before the link has room
-/// for more of it, behind which the next request would wait.
-const LINK_IS_FULL_AFTER: Duration = Duration::from_millis(250);
 const LOOK_AT_OUTFLOW_EVERY: Duration = Duration::from_millis(100);
 /// An idle chat then frees the folder's listing on both machines, and lets the link close.
 const KEEP_OPEN_FOR: Duration = Duration::from_secs(30);
@@ -140,15 +135,8 @@ impl Replicator {
     async fn note_slowness(&self, outflow: &Mutex<Outflow>, began: Moment) -> Infallible {
         loop {
             sleep(LOOK_AT_OUTFLOW_EVERY).await;
-            let Outflow { bytes, since } = *lock(outflow);
-            let has_much_to_send = bytes > FEW_BYTES;
-            let fills_the_link = has_much_to_send
-                && since.is_some_and(|since| now().since(since) > LINK_IS_FULL_AFTER);
-            if fills_the_link || now().since(began) >= QUICK {
-                self.slot.change_replication(|replication| {
-                    replication.progress.on_slow_checkpoint(began, has_much_to_send);
-                });
-            }
+            let outflow = *lock(outflow);
+            self.slot.change_replication(|it| it.progress.on_outflow(outflow, began, now()));
         }
     }
 

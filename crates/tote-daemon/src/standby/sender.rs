@@ -10,7 +10,8 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tote_agents::{Gathered, Stamps};
 use tote_core::folder_use::FolderUse;
-use tote_core::{MachineId, Moment, Seq, Settings, TransferId};
+use tote_core::standby::{Outflow, QUICK_CHECKPOINT};
+use tote_core::{MachineId, Seq, Settings, TransferId};
 use tote_folder::Includes;
 use tote_link::{Connection, alongside};
 use tote_replica::{ChatFeed, Folder, RoundKind, Sender, Sent, Tracker, Verdict};
@@ -29,8 +30,6 @@ use crate::{blocking, lock, now};
 
 /// Another chat's checkpoint that takes longer is sending something.
 const TURN_WAIT: Duration = Duration::from_millis(500);
-/// A checkpoint that takes longer counts as lag, whatever it was for.
-pub(super) const QUICK: Duration = Duration::from_secs(1);
 
 /// What sends one folder to one standby.
 #[derive(Default)]
@@ -66,14 +65,6 @@ pub(super) struct ChatSender {
     has_new_rules: bool,
     /// Those of the last whole checkpoint.
     settings: Option<Settings>,
-}
-
-/// What the latest checkpoint has given the link.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Outflow {
-    pub bytes: u64,
-    /// When its first chunk was ready. None before that, and once the link has taken its last.
-    pub since: Option<Moment>,
 }
 
 struct Joined {
@@ -222,7 +213,8 @@ impl ChatSender {
         self.settings = Some(settings.clone());
         self.has_new_rules = false;
 
-        let is_stale = now().since(began) > QUICK && may_have_changed(&copy.tracker).await;
+        let is_stale =
+            now().since(began) > QUICK_CHECKPOINT && may_have_changed(&copy.tracker).await;
         let joined = self.joined.insert(joined);
         let sent = Checkpoint {
             seq,

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use tote_core::chat::{Chat, Effect, Fact};
 use tote_core::folder_use::{FolderUse, Precedence};
 use tote_core::standby::{
-    AtSleep, Cover, Exchange, Next, Owner, PendingAnswer, Progress, Sleeper, Stage, Standing,
-    TakeoverOn, Trouble, hand_over,
+    AtSleep, Cover, Exchange, Next, Outflow, Owner, PendingAnswer, Progress, QUICK_CHECKPOINT,
+    Sleeper, Stage, Standing, TakeoverOn, Trouble, hand_over,
 };
 use tote_core::transfer::{Bar, Verdict};
 use tote_core::{Extras, Moment, Record, Seq, Uptime};
@@ -216,9 +216,16 @@ impl Laptop {
         }
     }
 
-    /// Between two checkpoints, the folder is compared with what has been sent.
+    /// Between two checkpoints, the folder is compared with what has been sent. During one, it is
+    /// the link that is looked at, and each edit is taken for a large file.
     pub(super) fn look(&mut self, at: usize, clock: Clock) {
-        if self.checkpoint.is_some() {
+        if let Some(Checkpoint { at, began, edits, .. }) = self.checkpoint {
+            let bytes = (edits - self.edits_sent) as u64 * 100_000;
+            let progress = &mut self.chats[at].progress;
+            progress.on_outflow(Outflow { bytes, since: Some(began) }, began, clock.now);
+            let took = clock.now.since(began);
+            let counts = took < QUICK_CHECKPOINT || progress.behind(clock.now) >= took;
+            assert!(counts, "COVERED-IS-TRUE: a slow checkpoint is no lag");
             return;
         }
         let (own, oldest) = (&mut self.chats[at], self.edits.get(self.edits_sent));
