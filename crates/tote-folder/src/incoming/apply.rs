@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use blake3::Hash;
@@ -14,8 +15,12 @@ use crate::error::{At, Error, Result};
 use crate::git::{self, Clashes, Repo};
 use crate::kept::{APPLIES, Step};
 use crate::plan::{FileChange, GitChange, Plan};
+use crate::remarks::MAX_NAMED;
 use crate::snapshot::{GitKey, Key, RelPath, Value};
 use crate::staging::Staging;
+
+/// Of each file, for conflict markers.
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 
 impl Incoming {
     /// Changes the folder, if `approve` agrees. The caller must then keep or undo the journal.
@@ -95,6 +100,10 @@ impl Incoming {
         match linked.and_then(|warnings| self.apply_setups(&root).map(|()| warnings)) {
             Ok(warnings) => review.warnings.extend(warnings),
             Err(error) => return Err(journal.undo(state).err().unwrap_or(error)),
+        }
+        if review.is_merged && had_conflicts {
+            let marked = review.changed.iter().filter(|path| has_markers(&path.under(&root)));
+            review.marked = Some(marked.take(MAX_NAMED).map(ToString::to_string).collect());
         }
         disk::remove_tree(&self.stage.join("blobs"))?;
         if self.mirror.is_some() {
@@ -198,4 +207,13 @@ impl Incoming {
         git::merge_file(ours, &base, theirs, clashes)?
             .map_or(Ok(()), |merged| fs::write(theirs, merged).at(theirs))
     }
+}
+
+fn has_markers(file: &Path) -> bool {
+    let is_a_marker = |line: Vec<u8>| line.starts_with(b"<<<<<<< ");
+    let Ok(file) = disk::open(file) else { return false };
+    BufReader::new(file.take(MAX_SEARCHED_BYTES))
+        .split(b'\n')
+        .map_while(Result::ok)
+        .any(is_a_marker)
 }

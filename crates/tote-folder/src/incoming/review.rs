@@ -28,6 +28,8 @@ pub struct Review {
     pub resolved: Vec<String>,
     /// It does so by merging.
     pub is_merged: bool,
+    /// The files that have conflict markers then. None before the apply.
+    pub marked: Option<Vec<String>>,
     /// What was changed on the target alone, so that the chat does not find it as it left it.
     pub standing: Vec<String>,
     pub warnings: Vec<String>,
@@ -76,7 +78,13 @@ impl Review {
         }
         let mut words = vec![format!("changed on both machines: {}", self.resolved.join(", "))];
         if self.is_merged {
-            words.push("they are merged, with conflict markers wherever their lines clash".into());
+            words.push(match self.marked.as_deref() {
+                None => "they are merged, with conflict markers wherever their lines clash".into(),
+                Some([]) => "they are merged, with no conflict markers".into(),
+                Some(files) => {
+                    format!("they are merged, with conflict markers in {}", files.join(", "))
+                }
+            });
         }
         if self.resolved.iter().any(|name| name.contains(".git/refs/")) {
             words.push("`git for-each-ref refs/tote` lists the commits that lost".into());
@@ -196,6 +204,7 @@ impl Incoming {
             merges: plan.merges.clone(),
             switch: self.switch(&plan),
             resolved: plan.conflicts.clone(),
+            marked: None,
             is_merged: self.resolution == Resolution::Merge,
             standing: self
                 .meanwhile

@@ -83,6 +83,15 @@ fn a_file_that_is_edited_as_soon_as_it_has_travelled_is_merged_by_lines_on_eithe
 }
 
 #[test]
+fn a_merge_names_the_files_that_it_has_left_markers_in() {
+    for (there, words) in [("echo 6 >> a", "no conflict markers"), ("echo x > a", "markers in a")] {
+        let (laptop, server) = apart(REPO, "printf 'top\\n2\\n3\\n4\\n5\\n' > a", there);
+        let review = server.carry_with(&laptop, Resolution::Merge).unwrap();
+        assert!(review.conflicts_in_words()[1].ends_with(words), "{review:?}");
+    }
+}
+
+#[test]
 fn a_file_that_has_been_merged_is_merged_again() {
     let (laptop, server) = apart(REPO, "printf 'top\\n2\\n3\\n4\\n5\\n' > a", "echo 6 >> a");
     server.carry_with(&laptop, Resolution::Merge).unwrap();
