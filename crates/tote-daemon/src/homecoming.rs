@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout};
 use tote_agents::{StatusLine, Tree};
-use tote_core::standby::{Away, Homecoming};
+use tote_core::standby::{Away, Homecoming, StaysFor};
 use tote_core::transfer::{Custody, Interrupt};
 use tote_core::{ChatId, Name, Status};
 use tote_rpc::api::{self, ChatView, HERE, HomecomingView, Moved, OnConflict};
@@ -110,7 +110,7 @@ impl WayHome {
             if error.code == Code::Unreachable {
                 self.rules.lose_link();
                 self.files_are_current = false;
-                self.show(&chats, "comes home when it can be reached".into());
+                self.show(&chats, api::OUT_OF_REACH.into());
             }
             let _ =
                 timeout(retry_delay(&error, failures), self.standbys.wakes.subscribe().changed())
@@ -145,7 +145,11 @@ impl WayHome {
             self.sync_refusal.clone().or(self.move_refusal.clone().map(|(error, _)| error));
         match (refusal, stays_for) {
             (Some(refusal), _) => self.tell_once(chats, &all[0].chat, refusal).await,
-            (None, Some(reason)) => self.show(chats, reason.to_string()),
+            (None, Some(reason)) => {
+                for (slot, doings) in chats.iter().zip(&all) {
+                    self.show(std::slice::from_ref(slot), wait_in_words(reason, doings));
+                }
+            }
             (None, None) => {
                 self.show(chats, "coming home".into());
                 return self.move_home(chats, &all).await;
@@ -303,6 +307,16 @@ fn together(all: &[Doings]) -> Away {
         has_jobs: all.iter().any(|one| one.has_jobs),
         draft: all.iter().filter_map(|one| one.draft.as_deref()).collect(),
         draft_can_travel: all.iter().all(|one| one.draft_is_whole),
+    }
+}
+
+/// A folder's chats come home together, so one may wait for another's work.
+fn wait_in_words(reason: StaysFor, doings: &Doings) -> String {
+    let own = together(std::slice::from_ref(doings));
+    match reason {
+        StaysFor::Turn if !own.is_busy => "comes home after another chat's turn".into(),
+        StaysFor::Jobs if !own.has_jobs => "comes home after another chat's jobs".into(),
+        _ => reason.to_string(),
     }
 }
 

@@ -51,6 +51,7 @@ pub(crate) struct Link {
     env: Arc<Mutex<Option<Env>>>,
     dial: Mutex<Option<Dial>>,
     last_used: Mutex<Instant>,
+    reached: watch::Sender<()>,
 }
 
 pub(crate) struct Links {
@@ -59,6 +60,7 @@ pub(crate) struct Links {
     env: Arc<Mutex<Option<Env>>>,
     by_name: Mutex<BTreeMap<Name, Arc<Link>>>,
     added: watch::Sender<()>,
+    reached: watch::Sender<()>,
 }
 
 impl Links {
@@ -69,6 +71,7 @@ impl Links {
             env: Arc::default(),
             by_name: Mutex::default(),
             added: watch::Sender::default(),
+            reached: watch::Sender::default(),
         };
         for machine in store.read(|db| MACHINES.all(db)).await? {
             links.insert(machine, None);
@@ -85,6 +88,7 @@ impl Links {
             env: self.env.clone(),
             dial: Mutex::new(connection.map(|live| std::future::ready(Ok(live)).boxed().shared())),
             last_used: Mutex::new(Instant::now()),
+            reached: self.reached.clone(),
         });
         tokio::spawn(link.clone().hang_up_when_unused());
         lock(&self.by_name).insert(name, link.clone());
@@ -105,6 +109,11 @@ impl Links {
     /// Returns at once, unless the machine has been removed: there is no use in trying it then.
     pub(crate) async fn until_known(&self, id: &MachineId) {
         let _ = self.added.subscribe().wait_for(|()| self.with_id(id).is_some()).await;
+    }
+
+    /// Changes each time that a machine has been dialled, and has answered.
+    pub(crate) fn reconnections(&self) -> watch::Receiver<()> {
+        self.reached.subscribe()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Link>> {
@@ -207,6 +216,7 @@ impl Link {
                 .error(format!("{name} is no longer the machine that was added"))
                 .hint(hint));
         }
+        self.reached.send_replace(());
         tokio::spawn(self.clone().hang_up_when_unused());
         tokio::spawn(self.remove_copies(connection.control.clone()));
         Ok((connection, identity))

@@ -135,10 +135,7 @@ pub(crate) async fn on_owner<R: ChatRequest>(caller: &Caller, mut request: R) ->
         let id = place.id().clone();
         let from_memory = hop == 0 && matches!(place, Place::Far(..));
         // Its owner has the last word on a name, which may have passed to another chat.
-        *request.chat() = match split(&spec) {
-            (_, name) if from_memory && !name.starts_with('/') => name.into(),
-            _ => id.to_string(),
-        };
+        *request.chat() = name_in(&spec).filter(|_| from_memory).unwrap_or(id.as_str()).into();
         let copy =
             || {
                 caller.here.chats.get(&id).filter(|slot| {
@@ -175,6 +172,7 @@ pub(crate) async fn on_owner<R: ChatRequest>(caller: &Caller, mut request: R) ->
                 tokio::time::sleep(Duration::from_millis(20) * hop).await;
                 locate(caller, id.as_str(), hop > 0 || from_memory).await?
             }
+            Err(error) => return Err(error.about(name_in(&spec).unwrap_or(id.as_str()))),
             outcome => return outcome,
         };
     }
@@ -270,6 +268,11 @@ async fn locate(caller: &Caller, spec: &str, stale: bool) -> Result<Place> {
 fn split(spec: &str) -> (Option<&str>, &str) {
     let parts = spec.split_once(':').filter(|_| !spec.starts_with('/'));
     parts.map_or((None, spec), |(machine, rest)| (Some(machine), rest))
+}
+
+/// None if it is a folder.
+fn name_in(spec: &str) -> Option<&str> {
+    Some(split(spec).1).filter(|name| !name.starts_with('/'))
 }
 
 /// Among the chats and copies on this machine.

@@ -11,7 +11,6 @@ use crate::apply::Journal;
 use crate::disk;
 use crate::error::Result;
 use crate::kept::{APPLIES, EARLIER_AREAS, KEEP_FOR};
-use crate::partial::Partials;
 use crate::records::Records;
 use crate::snapshot::{RelPath, Snapshot, files_in};
 
@@ -70,19 +69,10 @@ impl Records {
         if self.has_open_journal()? {
             return Ok(());
         }
-        if !self.first_copy_may_go_on()? {
-            self.discard_staged()?;
-        }
+        self.discard_staged()?;
         self.drop_originals()?;
         self.drop_bases_after(BASES_KEPT_UNUSED)?;
         [self.blocks(), self.hashes()].iter().try_for_each(|path| disk::remove_tree(path))
-    }
-
-    /// One that was cut off is likely to be asked for again, and expires by itself.
-    fn first_copy_may_go_on(&self) -> Result<bool> {
-        let stage = self.stage()?;
-        let has_room = || disk::ensure_space(&[(&stage, PLENTY_BYTES)]).is_ok();
-        Ok(!self.root.exists() && Partials::of(&stage).exist() && has_room())
     }
 
     /// Frees what a copy that failed has left. No move into the folder may be under way.

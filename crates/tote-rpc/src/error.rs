@@ -101,6 +101,11 @@ impl Error {
         Error { hint: Some(hint.to_string()), ..self }
     }
 
+    /// A hint that does not know its chat has `CHAT` for the name.
+    pub fn about(self, chat: &str) -> Error {
+        Error { hint: self.hint.map(|hint| hint.replace("CHAT", chat)), ..self }
+    }
+
     pub fn because(self, reason: Reason) -> Error {
         Error { reason: Some(reason), ..self }
     }

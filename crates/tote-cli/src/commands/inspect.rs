@@ -74,6 +74,8 @@ fn folder(chat: &ChatView) -> String {
 fn detail(chat: &ChatView) -> String {
     let asks = match chat.pending.first() {
         Some(open) => Some(format!("asks: {}", brief(&open.title, 50))),
+        // Its whereabouts say that.
+        None if chat.status == Status::InDoubt && chat.standby.is_some() => None,
         None => chat.waiting_for_in_short().map(|what| format!("waits for: {}", brief(what, 50))),
     };
     let jobs = match &chat.jobs[..] {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::json;
-use tote_testkit::{Machine, Run, Signal, is_alive, is_stopped, signal, until};
+use tote_testkit::{Link, Machine, Run, Signal, is_alive, is_stopped, signal, until};
 
 use crate::standby::{QUICK, pair_with_standby};
 use crate::{GATE, assert_has, linked_pair, open_gate, start_turn};
@@ -59,9 +59,8 @@ fn a_prompt_does_not_wait_for_a_large_checkpoint_whether_it_has_one_chunk_or_man
     }
 }
 
-#[test]
-fn a_first_copy_that_is_cut_off_goes_on_where_it_stopped_when_it_is_asked_for_again() {
-    let (laptop, server, link) = linked_pair();
+/// Returns a count of the bytes that the link carries.
+fn cut_off_a_first_copy(laptop: &Machine, server: &Machine, link: &Link) -> Arc<AtomicUsize> {
     laptop.sh("head -c 9000000 /dev/urandom > large");
     let sent = Arc::new(AtomicUsize::new(0));
     let counted = sent.clone();
@@ -76,6 +75,24 @@ fn a_first_copy_that_is_cut_off_goes_on_where_it_stopped_when_it_is_asked_for_ag
     link.cut();
     drop(holding);
     assert_has(Run::of(first).stderr, "run it again");
+    sent
+}
+
+#[test]
+fn a_first_copy_that_was_cut_off_is_deleted_with_its_chat() {
+    let (laptop, server, link) = linked_pair();
+    cut_off_a_first_copy(&laptop, &server, &link);
+
+    laptop.tote("rm c");
+
+    until("it to go", || server.sh("find ~/.tote -type f -size +5000k || true").is_empty());
+    assert_eq!(server.tote("ls"), json!([]));
+}
+
+#[test]
+fn a_first_copy_that_is_cut_off_goes_on_where_it_stopped_when_it_is_asked_for_again() {
+    let (laptop, server, link) = linked_pair();
+    let sent = cut_off_a_first_copy(&laptop, &server, &link);
 
     laptop.tote("standby c cloud");
 
@@ -137,6 +154,21 @@ fn a_standby_that_is_shut_down_in_order_leaves_the_chat_working() {
     assert!(!is_stopped(tool));
     open_gate(&laptop);
     laptop.tote("wait c");
+}
+
+#[test]
+fn a_restart_raises_no_doubt_in_the_list_while_the_standby_answers() {
+    let (laptop, _server, link) = pair_with_standby(PATIENT);
+    start_turn(&laptop);
+    laptop.await_cover("c");
+    link.set_round_trip(std::time::Duration::from_millis(100));
+    laptop.tote("daemon restart");
+    until("a list that no slow machine has outlasted", || {
+        let began = std::time::Instant::now();
+        let status = laptop.tote("ls")[0]["status"].take();
+        assert!(status == "running" || began.elapsed().as_secs() >= 3, "{status}");
+        status == "running"
+    });
 }
 
 #[test]

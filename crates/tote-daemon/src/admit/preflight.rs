@@ -64,10 +64,13 @@ fn refusal(target: &Target, tried_in: &Path, error: Error) -> Error {
     let withheld = target.terms.offer.trusted && !target.brings_trust();
     let trust =
         if withheld { "--trust brings the agent's trust in the folder along; else " } else { "" };
-    Code::Refused.error(format!("on {machine}, {screen}")).hint(format!(
-        "{trust}run `{agent}` there once and answer it, or move with --anyway and answer it in \
-         `tote attach`"
-    ))
+    let way_on = match target.terms.for_standby {
+        true => "then run `tote standby` again; with --anyway a takeover waits at that screen",
+        false => "or move with --anyway and answer it in `tote attach`",
+    };
+    Code::Refused
+        .error(format!("on {machine}, {screen}"))
+        .hint(format!("{trust}run `{agent}` there once and answer it, {way_on}"))
 }
 
 /// Always the same folder, so that the agent's settings gain one trusted folder and no more.

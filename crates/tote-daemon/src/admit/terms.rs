@@ -90,10 +90,11 @@ impl Terms {
     pub(crate) fn refusal(&self, error: impl Into<tote_replica::Error>) -> Error {
         let error = replica_error(error.into());
         let hint = match error.code {
-            Code::Conflict if self.for_standby => {
-                "delete the standby's versions or give it another folder with --cwd, and run `tote \
-                 standby` again; or move the chat there once, with --on-conflict merge"
-            }
+            Code::Conflict if self.for_standby => &format!(
+                "delete the standby's versions in {} or give it another folder with --cwd, and run \
+                 `tote standby` again; or move the chat there once, with --on-conflict merge",
+                self.cwd.as_ref().unwrap_or(&self.offer.root)
+            ),
             Code::Accident if self.for_standby => {
                 "if that is meant, run `tote standby` again with --yes"
             }

@@ -45,7 +45,7 @@ pub(crate) async fn vet(here: &Here, terms: Terms, root: Option<PathBuf>) -> Res
     let (settings, mut warnings) =
         guard::settings(here, &terms, &known, terms.offer.settings.clone())?;
     agent.check_programs(settings.host, &env).map_err(Error::from).map_err(on_target)?;
-    warnings.extend(neighbours(here, &id, root));
+    warnings.extend(neighbours(here, &id, root, terms.target_name(here)));
     if !terms.for_standby {
         warnings.extend(here.setup_for(&terms.setup, root, cwd).err());
     } else if !notice::can_reach_someone(here).await {

@@ -107,7 +107,7 @@ pub(crate) struct Local {
     pub comes_home: bool,
     /// What the person had typed into its UI here as it was taken over.
     pub draft: Option<String>,
-    /// When a move first tried to bring it here, or to take it away.
+    /// When a copy of it first came here, or was first sent from here.
     pub first_offered: Option<Moment>,
     /// The folder that it was first offered for.
     pub staged_for: Option<std::path::PathBuf>,
@@ -158,7 +158,9 @@ impl Summary {
     }
 
     pub(crate) fn has_never_landed(&self) -> bool {
-        self.is_away() && self.view.is_none() && self.local.replica.is_none()
+        let is_a_whole_replica =
+            self.local.replica.as_ref().is_some_and(|replica| replica.checkpoint.is_some());
+        self.is_away() && self.view.is_none() && !is_a_whole_replica
     }
 
     /// As its replica has it, or else as it last was here.

@@ -226,6 +226,12 @@ impl Slot {
         });
     }
 
+    /// After a restart or a wake it is frozen until its standby has answered, or has failed to.
+    pub(crate) async fn await_first_answer(&self) {
+        let is_known = |it: &Summary| !it.is_frozen() || it.replication.trouble.update.is_some();
+        let _ = tokio::time::timeout(THAW_WAIT, self.until(is_known)).await;
+    }
+
     /// Fails if the chat stays frozen.
     pub(super) async fn await_thaw(&self) -> Result<()> {
         let thawed = self.until(|summary| !summary.is_frozen());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tote_core::Status;
 use tote_rpc::api::ChatView;
 
-use super::{STAYS, pair_with_standby, pass};
+use super::{STAYS, pair_with_standby, pass, until};
 
 #[tokio::test(start_paused = true)]
 async fn an_idle_chat_works_with_its_standby_down_and_is_covered_once_that_is_back() {
@@ -16,6 +16,21 @@ async fn an_idle_chat_works_with_its_standby_down_and_is_covered_once_that_is_ba
     laptop.await_line("c", "uncovered: cannot reach cloud").await;
     wire.restore();
     laptop.await_cover("c").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_chat_catches_up_once_its_standby_has_been_reached_for_any_reason() {
+    let (laptop, server, wire) = pair_with_standby(STAYS).await;
+    wire.take_down();
+    laptop.ask("c", "run: touch made").await;
+    laptop.await_line("c", "its next turn is uncovered").await;
+    pass(60).await;
+    wire.restore();
+
+    laptop.list().await;
+
+    laptop.await_line("c", "standby on cloud").await;
+    until("its work", async || server.path("made").exists()).await;
 }
 
 /// ONE-OWNER, ACKED-IS-KEPT.

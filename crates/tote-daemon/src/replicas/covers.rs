@@ -12,6 +12,8 @@ use crate::links::Links;
 
 /// For a standby that answers to bar a cover.
 const BAR_WAIT: Duration = Duration::from_secs(15);
+/// For one that has been out of reach long enough to pause the chat.
+const LAST_CHANCE: Duration = Duration::from_secs(3);
 
 /// The chat takes no cover until this is dropped. The other chats of its folder keep theirs.
 pub(crate) struct Uncovered(Arc<Slot>);
@@ -35,14 +37,17 @@ pub(crate) async fn await_bar(slot: &Arc<Slot>) -> Result<()> {
     // A cover that is just being taken is on record once the chat can be opened.
     drop(slot.open().await);
     let barred = slot.until(|summary| summary.covered.is_none());
-    tokio::time::timeout(BAR_WAIT, barred).await.map_err(|_| {
-        Code::InDoubt
-            .error("the chat's standby does not answer, and only it can end the chat's cover")
-            .hint(
-                "try again when it does; if it is gone, run `tote move CHAT here --take-back` \
+    let is_lost = slot.peek(|it| it.is_frozen() && it.replication.trouble.update.is_some());
+    tokio::time::timeout(if is_lost { LAST_CHANCE } else { BAR_WAIT }, barred).await.map_err(
+        |_| {
+            Code::InDoubt
+                .error("the chat's standby does not answer, and only it can end the chat's cover")
+                .hint(
+                    "try again when it does; if it is gone, run `tote move CHAT here --take-back` \
                  once the chat has paused",
-            )
-    })?;
+                )
+        },
+    )?;
     match slot.peek(Summary::is_away) {
         true => Err(Refusal::NotHere.into()),
         false => Ok(()),

@@ -56,7 +56,7 @@ pub(crate) async fn offer(
     let agent = here.config.get().agent(&settings.agent)?;
     let from_editor = slot.surroundings().await.mcp_servers.into_iter();
     let from_editor = from_editor.filter_map(|server| server["name"].as_str().map(String::from));
-    let mut warnings = neighbours(here, &slot.id, root);
+    let mut warnings = neighbours(here, &slot.id, root, &here.hostname);
     warnings.extend(folder.as_ref().and_then(|it| subagents_outside(root, &it.includes)));
     let earlier_root = match came_to {
         Some(folder) => Some(here.root_of(&folder).await?).filter(|earlier| earlier != root),

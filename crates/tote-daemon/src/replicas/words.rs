@@ -93,19 +93,14 @@ pub(crate) fn names_of(all: &[impl ToString]) -> Vec<String> {
 }
 
 /// A warning for each other chat that is at work in the folder.
-pub(crate) fn neighbours(here: &Here, chat: &ChatId, root: &Path) -> Vec<String> {
+pub(crate) fn neighbours(here: &Here, chat: &ChatId, root: &Path, machine: &str) -> Vec<String> {
     let others = here.chats.matching(|summary| summary.is_listed() && summary.id != *chat);
     let busy = others
         .iter()
         .filter_map(|slot| slot.view().ok())
         .filter(|view| view.busy && Path::new(&view.cwd).starts_with(root));
     busy.map(|view| {
-        format!(
-            "the chat {} is still at work in {} on {}",
-            view.name,
-            root.display(),
-            here.hostname
-        )
+        format!("the chat {} is still at work in {} on {machine}", view.name, root.display(),)
     })
     .collect()
 }

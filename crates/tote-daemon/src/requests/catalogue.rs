@@ -23,7 +23,11 @@ pub(super) fn name_taken(name: &Name) -> Error {
 pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
     let here = &caller.here;
     let links = if caller.is_link() { Vec::new() } else { caller.links.all() };
-    let listings = join_all(links.iter().cloned().map(Link::chats)).await;
+    let frozen = here.chats.matching(|summary| summary.is_frozen() && !caller.is_link());
+    let (listings, _) = tokio::join!(
+        join_all(links.iter().cloned().map(Link::chats)),
+        join_all(frozen.iter().map(|slot| slot.await_first_answer()))
+    );
     // Later entries for an id replace earlier ones, so the least certain come first.
     let mut by_id = BTreeMap::new();
     let mut add = |view: ChatView| by_id.insert(view.id.clone(), view);

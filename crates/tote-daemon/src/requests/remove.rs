@@ -71,11 +71,11 @@ pub(super) async fn remove_copy(peer: &Peer, request: api::RemoveCopy) -> Result
 async fn discard(peer: &Peer, copy: &Arc<Slot>) -> Result<()> {
     let Services { here, replicas, .. } = &*peer.services;
     let view = copy.view();
-    let staged_for = copy.peek(|summary| summary.local.staged_for.clone());
+    let staged_for = copy.peek(|it| it.local.staged_for.clone().filter(|_| it.has_never_landed()));
     copy.remove().await?;
     match (view, staged_for) {
-        (Ok(view), _) => free_folder(here, replicas, view.cwd.as_ref()).await,
-        (Err(_), Some(root)) => {
+        (Ok(view), None) => free_folder(here, replicas, view.cwd.as_ref()).await,
+        (_, Some(root)) => {
             tokio::spawn(discard_staged(replicas.clone(), copy.id.clone(), here.records(&root)));
         }
         (Err(_), None) => {}

@@ -165,7 +165,7 @@ fn from_an_owner(terms: Terms) -> Terms {
 
 /// Files must not change under an agent that is at work.
 fn refuse_if_in_use(here: &Here, chat: &ChatId, root: &Path) -> Result<()> {
-    match neighbours(here, chat, root).pop() {
+    match neighbours(here, chat, root, "the standby").pop() {
         Some(neighbour) => {
             Err(Code::Refused.error(neighbour).hint("bring that chat here, or move this one there"))
         }

@@ -37,9 +37,10 @@ impl Replicator {
         }
     }
 
-    /// Waits before another try. An idle chat tries again only once its log grows, unless it was a
-    /// move that stood in the way.
+    /// Waits before another try. An idle chat tries again only once its log grows, unless a move or
+    /// the link stood in the way, and no longer does.
     pub(super) async fn rest_after(&self, error: &Error, failures: u32) {
+        let mut reconnections = self.standbys.links.reconnections();
         let end = self.slot.peek(|summary| summary.tip.seq);
         sleep(retry_delay(error, failures)).await;
         if error.code == Code::Busy {
@@ -50,6 +51,9 @@ impl Replicator {
                 || summary.tip.seq > end
                 || self.slot.chosen_standby(summary).is_none()
         };
-        self.slot.until(is_worth_it).await;
+        tokio::select! {
+            () = self.slot.until(is_worth_it) => {}
+            Ok(()) = reconnections.changed(), if error.code == Code::Unreachable => {}
+        }
     }
 }

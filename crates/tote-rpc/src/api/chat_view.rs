@@ -9,6 +9,7 @@ use super::{ChatView, HERE, HomecomingView, SetupState, StandbyView};
 
 /// A standby that lacks only changes younger than this counts as current.
 pub const CURRENT_WITHIN_MS: u64 = 2000;
+pub const OUT_OF_REACH: &str = "comes home when it can be reached";
 
 impl ChatView {
     /// Of a chat on this machine that has never run.
@@ -104,6 +105,9 @@ impl ChatView {
         let machine = &self.machine;
         let parts = match &self.homecoming {
             _ if self.replica => return self.cover_in_words(),
+            Some(_) if self.status == Status::Unreachable => {
+                [format!("on {machine}"), "files here are old".into(), OUT_OF_REACH.into()]
+            }
             Some(HomecomingView { files_are_current: true, next }) => {
                 [format!("on {machine}"), "files here are current".into(), next.clone()]
             }

@@ -11,7 +11,7 @@ mod types;
 
 use std::collections::BTreeMap;
 
-pub use chat_view::{CURRENT_WITHIN_MS, sort_for_people};
+pub use chat_view::{CURRENT_WITHIN_MS, OUT_OF_REACH, sort_for_people};
 pub use kept::*;
 pub use methods::*;
 pub use pools::*;

@@ -178,7 +178,8 @@ impl MoveTask {
             (Try::New | Try::Last, Some(trouble)) => with_a_way_on(trouble),
             (Try::New | Try::Last, None) => Code::Failed.error("the move did not happen"),
         };
-        self.conclude(Err(error));
+        let name = self.request.as_ref().map_or(self.job.chat.as_str(), |(_, name)| name.as_str());
+        self.conclude(Err(error.about(name)));
         Ending::Over
     }
 
