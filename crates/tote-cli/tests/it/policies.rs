@@ -40,6 +40,18 @@ fn codex_can_write_once_its_policy_is_all(host: &str) {
     assert_eq!(server.sh("ls"), "a\nhere\nthere\n");
 }
 
+#[test]
+fn a_sandbox_that_the_project_names_holds_in_codexs_ui_under_any_policy() {
+    let model = Model::start();
+    let (laptop, _server) = pair_with("codex", &model);
+    laptop.write(".codex/config.toml", "sandbox_mode = 'read-only'");
+    laptop.tote("new c --agent codex --terminal");
+    laptop.ask("c", "say: hello");
+    laptop.tote("set c --policy all");
+    laptop.ask("c", "run: touch made");
+    assert!(!laptop.path("made").exists());
+}
+
 for_each_host!(
     the_policy_holds_where_the_agents_own_default_would_never_ask,
     codex_can_write_once_its_policy_is_all

@@ -10,6 +10,7 @@ use tote_core::chat::Failure;
 use tote_core::{Host, narrower_mode};
 
 use super::{Codex, config_file, home, hooks, mode_of_sandbox, rollouts};
+use crate::env::Env;
 use crate::profile::{cannot_prepare, children, file_name};
 use crate::rules::{
     Additions, Gathering, Module, Need, Site, fields, merge, read_settings, strings, take,
@@ -48,6 +49,30 @@ const RULES: &str = "rules";
 const SHARED_FOLDERS: [&str; 5] = ["sessions", "archived_sessions", "skills", "prompts", "agents"];
 const SHARED_FILES: [&str; 5] =
     ["config.toml", "auth.json", "history.jsonl", "AGENTS.md", "AGENTS.override.md"];
+
+/// The sandbox that a new session in `cwd` would get, or a narrower one, and when it asks.
+pub(super) fn usual_limits(carried: &Value, env: &Env, cwd: &Path) -> [&'static str; 2] {
+    let read = |file: PathBuf| read_settings(&file).unwrap_or_default();
+    let own =
+        [carried.clone(), read(config_file(env)), read(Path::new(SYSTEM).join("config.toml"))];
+    // A project may not be trusted, so it can only narrow those.
+    let projects: Vec<Value> =
+        cwd.ancestors().map(|folder| read(folder.join(".codex/config.toml"))).collect();
+    let all = || own.iter().chain(&projects);
+    let names = |sandbox: &str| all().any(|layer| layer["sandbox_mode"] == sandbox);
+    // No flag names a profile of permissions.
+    let has_a_profile = all().any(|layer| !layer["default_permissions"].is_null());
+    let is_unconfined = own.iter().any(|layer| layer["sandbox_mode"] == "danger-full-access");
+    let sandbox = if names("read-only") || has_a_profile {
+        "read-only"
+    } else if is_unconfined && !names("workspace-write") {
+        "danger-full-access"
+    } else {
+        "workspace-write"
+    };
+    let approval = own.iter().find_map(|layer| layer["approval_policy"].as_str());
+    [sandbox, if approval == Some("never") { "never" } else { "on-request" }]
+}
 
 pub(super) fn gather(gathering: &mut Gathering) -> Result<(), Failure> {
     let store = home(gathering.env);

@@ -126,17 +126,12 @@ impl Ui for Codex {
         env: &Env,
         user: &[String],
     ) -> io::Result<Vec<String>> {
-        let configured = |key| carried[key].as_str().map(String::from).or(setting(env, key));
-        let usual_sandbox = configured("sandbox_mode").unwrap_or("workspace-write".into());
         let is_reverted = open.resume.is_some()
             && (open.reverted.mode || open.reverted.policy)
             && !self.traits().names_a_mode(user);
         let (sandbox, approval) = match open.mode.as_deref() {
             // A session that is resumed has the sandbox of its last turn.
-            None if is_reverted => (
-                Some(&*usual_sandbox),
-                configured("approval_policy").is_none().then_some("on-request"),
-            ),
+            None if is_reverted => rules::usual_limits(carried, env, &open.cwd).map(Some).into(),
             None | Some("agent") => (None, None),
             mode @ Some("read-only" | "workspace-write") => (mode, Some("on-request")),
             Some("agent-full-access") => (Some("danger-full-access"), Some("never")),
