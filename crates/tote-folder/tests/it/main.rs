@@ -6,6 +6,7 @@ mod conflicts;
 mod databases;
 mod ignored;
 mod kept;
+mod late_writes;
 mod layouts;
 mod merges;
 mod needs;

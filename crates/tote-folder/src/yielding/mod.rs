@@ -4,8 +4,11 @@
 //! The person may have saved a file in that time too, and no file says who wrote it. So one counts
 //! as the agent's only if a tool call names it. Of any other, only lines that clash give way.
 
+mod git_work;
+
 use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -20,24 +23,6 @@ use crate::snapshot::{Delta, GitKey, Key, RelPath, Snapshot, Value, diff};
 
 /// File systems stamp with a clock that lags a little.
 const CLOCK_LAG: Duration = Duration::from_millis(20);
-const GIT_WRITES: [&str; 16] = [
-    "add",
-    "am",
-    "branch",
-    "checkout",
-    "cherry-pick",
-    "commit",
-    "merge",
-    "mv",
-    "pull",
-    "rebase",
-    "reset",
-    "restore",
-    "revert",
-    "rm",
-    "stash",
-    "switch",
-];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Yielding {
@@ -122,7 +107,7 @@ pub struct LastRun {
     pub commands: Vec<String>,
 }
 
-/// The files that have changed in a [`LastRun`].
+/// What has changed in a [`LastRun`].
 #[derive(Default)]
 pub struct LateWrites {
     pub taken_back: Vec<String>,
@@ -133,14 +118,6 @@ pub struct LateWrites {
 impl LastRun {
     fn names(&self, file: &RelPath) -> bool {
         self.commands.iter().any(|command| has_word(command, &file.to_string()))
-    }
-
-    fn has_changed_a_repository(&self) -> bool {
-        let changes_one = |command: &String| {
-            let has = |word: &&str| has_word(command, word);
-            has(&"jj") || (has(&"git") && GIT_WRITES.iter().any(has))
-        };
-        self.commands.iter().any(changes_one)
     }
 }
 
@@ -162,7 +139,8 @@ impl Records {
         if let Some(id) = self.base_ids().first() {
             let (base, mut changes) = self.changes_since(id, includes)?;
             changes.retain(|(key, _)| {
-                matches!(key, Key::File(_)) && self.last_changed(key) >= began - CLOCK_LAG
+                let Key::File(path) = key else { return false };
+                last_changed(&path.under(&self.root)) >= began - CLOCK_LAG
             });
             writes = writes_in(&changes, &base, Writer::SetUp);
         }
@@ -180,13 +158,10 @@ impl Records {
         includes: &Includes,
     ) -> Result<LateWrites> {
         let (base, mut changes) = self.changes_since(id, includes)?;
-        let has_run_git = run.has_changed_a_repository();
-        changes.retain(|(key, _)| {
-            let may_be_its = match key {
-                Key::File(_) => true,
-                Key::Git(_, key) => has_run_git && !key.is_setting(),
-            };
-            may_be_its && self.last_changed(key) <= run.until
+        let git_work = git_work::made_in(run, &self.root, &base, &changes)?;
+        changes.retain(|(key, _)| match key {
+            Key::File(path) => last_changed(&path.under(&self.root)) <= run.until,
+            Key::Git(..) => git_work.contains(key),
         });
         let staged: HashSet<RelPath> =
             changes.iter().filter_map(|(key, _)| staged_file(key)).collect();
@@ -196,8 +171,7 @@ impl Records {
         };
         let (certain, uncertain): (Delta, Delta) =
             changes.into_iter().partition(|(key, _)| is_the_agents(key));
-        let late =
-            LateWrites { taken_back: files_named(&certain), staying: files_named(&uncertain) };
+        let late = LateWrites { taken_back: names_in(&certain), staying: names_in(&uncertain) };
         self.change_note(|note: &mut Yielding| {
             note.files.retain(|_, write| write.by == Writer::SetUp);
             note.files.extend(writes_in(&certain, &base, Writer::Agent));
@@ -236,22 +210,14 @@ impl Records {
         let changes = diff(&base, &Scanner::new(self, includes)?.scan(&base)?.snapshot);
         Ok((base, changes))
     }
+}
 
-    /// For what is gone, that of the folder that it was in. For a repository, when HEAD last moved.
-    fn last_changed(&self, key: &Key) -> SystemTime {
-        let path = match key {
-            Key::File(path) => path.under(&self.root),
-            Key::Git(at, _) => {
-                let repo = Repo::at(&at.under(&self.root)).and_then(|repo| repo.dirs().ok());
-                let log = repo.map(|dirs| dirs.own.join("logs/HEAD")).filter(|log| log.exists());
-                log.unwrap_or_else(|| at.under(&self.root).join(".git"))
-            }
-        };
-        let meta = path.ancestors().find_map(|path| path.symlink_metadata().ok());
-        meta.map_or(UNIX_EPOCH, |meta| {
-            UNIX_EPOCH + Duration::new(meta.ctime() as u64, meta.ctime_nsec() as u32)
-        })
-    }
+/// For what is gone, that of the folder that it was in.
+fn last_changed(path: &Path) -> SystemTime {
+    let meta = path.ancestors().find_map(|path| path.symlink_metadata().ok());
+    meta.map_or(UNIX_EPOCH, |meta| {
+        UNIX_EPOCH + Duration::new(meta.ctime() as u64, meta.ctime_nsec() as u32)
+    })
 }
 
 /// The file that an entry of the index is for.
@@ -260,9 +226,13 @@ fn staged_file(key: &Key) -> Option<RelPath> {
     Some(at.join(path.as_bytes()))
 }
 
-fn files_named(changes: &Delta) -> Vec<String> {
-    let files = changes.iter().filter(|(key, _)| key.repo().is_none());
-    files.map(|(key, _)| key.to_string()).collect()
+/// Its files and branches, for people.
+fn names_in(changes: &Delta) -> Vec<String> {
+    let name = |(key, _): &(Key, _)| match key {
+        Key::File(path) => Some(path.to_string()),
+        Key::Git(at, key) => Some(format!("the commits on {}", key.branch_in_words(at)?)),
+    };
+    changes.iter().filter_map(name).collect()
 }
 
 fn writes_in(changes: &Delta, base: &Snapshot, by: Writer) -> Vec<(RelPath, Write)> {
