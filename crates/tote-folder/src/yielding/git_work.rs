@@ -67,8 +67,11 @@ pub(super) fn made_in(
                     && (branches_before.contains(&name) || may_have_meant(run, name.as_bstr())));
             is_its_branch && ref_last_moved(&dirs, name.as_bstr()) <= run.until
         };
+        let has_a_later_index = last_changed(&dirs.own.join("index")) > run.until;
         let is_staged_since = |path: &RelPath| {
-            staged.contains(path) && last_changed(&path.under(&folder)) > run.until
+            let is_unexplained =
+                || !run.names(path) || last_changed(&path.under(&folder)) > run.until;
+            has_a_later_index && staged.contains(path) && is_unexplained()
         };
         let is_its = |key: &&Key| match key {
             Key::Git(_, GitKey::Ref(name)) => name == "HEAD" || is_its_ref(name.as_bstr()),

@@ -65,15 +65,19 @@ fn what_the_person_does_later_without_moving_head_stays() {
     laptop.carry(&server);
     let command = format!("{COMMIT} # as on keep");
     laptop.sh(&command);
+    laptop.sh("echo mine >> c");
     let until = laptop.pause();
-    laptop.sh("git branch keep; git tag v1; echo mine >> b; git add b");
+    laptop.sh("git branch keep; git tag v1; echo mine >> b; git add b c");
 
     laptop.give_way(&command, until);
     server.sh(COMMIT);
     server.carry(&laptop);
 
     assert_eq!(laptop.sh("git rev-parse HEAD"), server.sh("git rev-parse HEAD"));
-    assert_eq!(laptop.sh("git branch --list keep; git tag; git status -s"), "  keep\nv1\nM  b\n");
+    assert_eq!(
+        laptop.sh("git branch --list keep; git tag; git status -s"),
+        "  keep\nv1\nM  b\nM  c\n"
+    );
 }
 
 #[test]
