@@ -13,6 +13,7 @@ use super::shared_file::read_json;
 use crate::env::{self, Env};
 
 const ANSWER_WAIT: Duration = Duration::from_secs(10);
+const LEAST_NODE: u32 = 22;
 
 /// By the name of each program.
 pub type Versions = BTreeMap<String, String>;
@@ -44,6 +45,20 @@ impl Agent {
             versions.extend(version.map(|version| (program.to_string(), version)));
         }
         versions
+    }
+
+    /// For an agent that has failed to start. With too old a Node, its own words seldom say so.
+    pub async fn hint_at_old_node(&self, env: &Env) -> Option<String> {
+        let node = env::find("node", env).filter(|_| !self.basics().packages.is_empty())?;
+        let version = version_as_it_says(node.clone(), env).await?;
+        let major: u32 = version.split('.').next()?.parse().ok()?;
+        (major < LEAST_NODE).then(|| {
+            format!(
+                "{} is Node {version}; put Node {LEAST_NODE} or later first on the login \
+                 shell's PATH",
+                node.display()
+            )
+        })
     }
 
     pub fn tested_versions(&self) -> Versions {

@@ -105,8 +105,9 @@ fn describe(set: &StandbySet, machine: Option<&Name>) {
                                   and is never paused.\nAfter a crash or with no network it \
                                   stays here; --takeover silence covers those too."),
     }
-    say(match set.comes_home {
-        true => "It comes home by itself once this machine is back.",
-        false => "It stays there until `tote move CHAT here`.",
-    });
+    let chat = if let [one] = &names[..] { one } else { "CHAT" };
+    match set.comes_home {
+        true => say("It comes home by itself once this machine is back."),
+        false => say(format_args!("It stays there until `tote move {chat} here`.")),
+    }
 }

@@ -27,6 +27,18 @@ pub(crate) fn pair_with(agent: &str, model: &Model) -> (Machine, Machine) {
     (laptop, server)
 }
 
+#[test]
+fn an_agent_that_fails_under_an_old_node_is_refused_with_that_cause() {
+    let (laptop, server) = pair_with("pi", &Model::start());
+    let node = server.sh("mkdir ~/old; echo ~/old/node");
+    server.write("~/old/node", "#!/bin/sh\n[ \"$1\" = --version ] && echo v20.1.0\n");
+    server.sh("chmod +x ~/old/node");
+    server.configure(&format!("[agents.pi.env]\nPATH = '{}'", server.sh("printf %s ~/old:$PATH")));
+    laptop.tote("new c --agent pi --policy all");
+    let hint = laptop.fails(1, "move c cloud")["hint"].take();
+    assert_has(hint, &format!("{} is Node 20.1.0", node.trim()));
+}
+
 /// A line of a prompt that has the model call this tool.
 pub(crate) fn call(tool: &str, input: serde_json::Value) -> String {
     format!("tool: {tool} {input}\n")

@@ -10,6 +10,7 @@ use tote_agents::{
     Unfinished,
 };
 use tote_core::chat::Effect;
+use tote_core::chat::{Cause, Failure};
 use tote_core::{ChatId, SessionId, Settings};
 use tote_rpc::api::Tmux;
 use tote_rpc::{Context, Result};
@@ -165,7 +166,9 @@ impl Here {
             Ok(()) => Ok(host),
             Err(failure) => {
                 self.dismiss(host).await;
-                Err(failure.into())
+                let may_be_node = failure.cause != Cause::SignIn;
+                let hint = agent.hint_at_old_node(env).await.filter(|_| may_be_node);
+                Err(Failure { hint: hint.or(failure.hint), ..failure }.into())
             }
         }
     }

@@ -173,6 +173,8 @@ fn change_of_state(
                 }
             }
         }
+        // The person has just done that.
+        Some((Outcome::Stopped, _)) => None,
         _ if became(Status::Held) && after.allowance.used_up().is_none() => other("is held", ""),
         Some((Outcome::Completed, _)) => Some(News::Finished),
         _ => None,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::Instant;
 use tote_core::Status;
+use tote_rpc::api;
 
 use super::{Machine, STAYS, assert_has, pair, pair_with_standby, pass, until};
 
@@ -115,4 +116,17 @@ async fn a_queue_has_1000_prompts() {
     let refusal = laptop.send("c", "", "x").await.unwrap_err();
     assert_eq!(refusal.code.exit_status(), 1);
     assert_has(refusal, "the queue is full");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_the_persons_own_close_holds_is_worth_no_notice() {
+    let laptop = Machine::laptop().await;
+    laptop.start_turn("c").await;
+    laptop.send("c", "next", "say: next").await.unwrap();
+
+    laptop.call(api::Close { chat: "c".into() }).await.unwrap();
+
+    laptop.await_status("c", Status::Held).await;
+    pass(10).await;
+    assert_eq!(laptop.notices(), "");
 }

@@ -124,9 +124,13 @@ pub(crate) fn note(target: &Target, placed: &Placed, review: &Review, files_came
     }
     if !review.resolved.is_empty() {
         let how = match terms.on_conflict {
-            OnConflict::Merge => {
-                "They were merged, and may hold conflict markers for you to resolve"
-            }
+            OnConflict::Merge => &match review.marked.as_deref() {
+                Some([]) => "They were merged, with no conflict markers".into(),
+                files => format!(
+                    "They were merged, with conflict markers for you to resolve in {}",
+                    files.unwrap_or(&review.resolved).join(", ")
+                ),
+            },
             OnConflict::Target => "This machine's versions were kept, not yours",
             OnConflict::Source | OnConflict::Stop => "Your versions replaced this machine's",
         };
