@@ -60,7 +60,7 @@ fn a_prompt_does_not_wait_for_a_large_checkpoint_whether_it_has_one_chunk_or_man
 }
 
 /// Returns a count of the bytes that the link carries.
-fn cut_off_a_first_copy(laptop: &Machine, server: &Machine, link: &Link) -> Arc<AtomicUsize> {
+fn cut_off(command: &str, laptop: &Machine, server: &Machine, link: &Link) -> Arc<AtomicUsize> {
     laptop.sh("head -c 9000000 /dev/urandom > large");
     let sent = Arc::new(AtomicUsize::new(0));
     let counted = sent.clone();
@@ -70,7 +70,7 @@ fn cut_off_a_first_copy(laptop: &Machine, server: &Machine, link: &Link) -> Arc<
             let _ = held.recv();
         }
     });
-    let first = laptop.spawn("standby c cloud");
+    let first = laptop.spawn(command);
     until("most of the file", || !server.sh("find ~/.tote -name spool -size +6000k").is_empty());
     link.cut();
     drop(holding);
@@ -81,23 +81,28 @@ fn cut_off_a_first_copy(laptop: &Machine, server: &Machine, link: &Link) -> Arc<
 #[test]
 fn a_first_copy_that_was_cut_off_is_deleted_with_its_chat() {
     let (laptop, server, link) = linked_pair();
-    cut_off_a_first_copy(&laptop, &server, &link);
+    cut_off("standby c cloud", &laptop, &server, &link);
 
     laptop.tote("rm c");
 
     until("it to go", || server.sh("find ~/.tote -type f -size +5000k || true").is_empty());
-    assert_eq!(server.tote("ls"), json!([]));
 }
 
 #[test]
 fn a_first_copy_that_is_cut_off_goes_on_where_it_stopped_when_it_is_asked_for_again() {
-    let (laptop, server, link) = linked_pair();
-    let sent = cut_off_a_first_copy(&laptop, &server, &link);
+    for has_a_chat in [true, false] {
+        let (laptop, server, link) = linked_pair();
+        if !has_a_chat {
+            laptop.tote("rm c");
+        }
+        let sent = cut_off("standby . cloud", &laptop, &server, &link);
+        assert_eq!(server.tote("ls"), json!([]));
 
-    laptop.tote("standby c cloud");
+        laptop.tote("standby . cloud");
 
-    assert_eq!(server.sh("cksum large"), laptop.sh("cksum large"));
-    assert!(sent.load(Ordering::Relaxed) < 12_000_000, "{sent:?} bytes");
+        assert_eq!(server.sh("cksum large"), laptop.sh("cksum large"));
+        assert!(sent.load(Ordering::Relaxed) < 12_000_000, "{sent:?} bytes");
+    }
 }
 
 /// ONE-OWNER.

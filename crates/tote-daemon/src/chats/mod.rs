@@ -128,6 +128,14 @@ pub(crate) struct Fork {
 }
 
 impl Local {
+    /// So that what is left on another machine goes with the chat. What a stand-in has sent is for
+    /// the chat that follows it.
+    pub(crate) fn note_as_offered(&mut self) {
+        if !self.temporary && !self.is_a_trial {
+            self.first_offered.get_or_insert_with(crate::now);
+        }
+    }
+
     pub(crate) fn has_travelled(&self) -> bool {
         self.root.is_some()
             || self.came_to.is_some()

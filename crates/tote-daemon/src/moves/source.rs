@@ -10,7 +10,7 @@ use tote_core::transfer::{self, Custody, Pause, Reading, Unfit};
 use tote_replica::{ChatFeed, Folder, LogFeed, Measure, RoundKind, Sender, Tracker};
 use tote_rpc::{Code, Error, Result};
 
-use crate::chats::{Here, Slot, in_doubt};
+use crate::chats::{Here, Local, Slot, in_doubt};
 use crate::protocol::{self, Aborted, Begun, Load, Offer, Sealing, Sizes};
 use crate::replicas::carried::Carried;
 use crate::replicas::covers::{Uncovered, drop_replica};
@@ -115,9 +115,8 @@ impl Sources {
         let root = if step.sync { here.root_of(&cwd).await? } else { cwd };
         let claim = self.replicas.folders.claim(&root, FolderUse::Leaving).await?;
         let uncovered = if step.dry_run { None } else { Some(Uncovered::of(&slot).await?) };
-        // What a move that fails has left there goes with the chat.
         if slot.peek(|summary| !summary.local.has_travelled()) {
-            slot.change_local(|local| local.first_offered = Some(now())).await?;
+            slot.change_local(Local::note_as_offered).await?;
         }
         let files = step.sync.then(|| Files {
             include: step.include,

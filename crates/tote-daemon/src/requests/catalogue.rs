@@ -31,7 +31,9 @@ pub(super) async fn list(caller: &Caller) -> Vec<ChatView> {
     // Later entries for an id replace earlier ones, so the least certain come first.
     let mut by_id = BTreeMap::new();
     let mut add = |view: ChatView| by_id.insert(view.id.clone(), view);
-    let is_replica = |summary: &Summary| summary.local.replica.is_some() && !summary.local.forked;
+    let is_replica = |summary: &Summary| {
+        summary.local.replica.is_some() && !summary.local.forked && !summary.has_never_landed()
+    };
     for replica in here.chats.matching(is_replica).iter().filter(|_| !caller.is_link()) {
         replica.view().ok().map(&mut add);
     }

@@ -12,12 +12,12 @@ use tote_rpc::api::{self, HERE, StandbySet};
 use tote_rpc::{Code, Result};
 
 use super::owner::Standbys;
+use crate::blocking;
 use crate::chats::{Choice, ChosenStandby, Local, Replication, SetupCheck, Slot, Summary};
 use crate::replicas::covers::{await_bar, drop_replica};
 use crate::replicas::folder_chats::sharing;
 use crate::replicas::words::folder_error;
 use crate::route::{self, Caller};
-use crate::{blocking, now};
 
 impl Standbys {
     pub(crate) async fn choose(
@@ -178,10 +178,10 @@ impl Standbys {
             let is_cut_off = error.code == Code::Unreachable && !has_a_checkpoint;
             let give_up = |local: &mut Local| {
                 local.standby = before;
-                // What has come serves the next try. It goes with the chat, or else by age.
+                // What has come serves the next try.
                 if local.replicated_to.take_if(|_| is_cut_off && chosen_before.is_none()).is_some()
                 {
-                    local.first_offered.get_or_insert(now());
+                    local.note_as_offered();
                 }
             };
             first.change_local(give_up).await?;
